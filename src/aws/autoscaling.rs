@@ -1,0 +1,80 @@
+//! Auto Scaling groups.
+
+use std::collections::HashMap;
+
+use aws_sdk_autoscaling::types::AutoScalingGroup;
+
+use super::calls::{by_values, pages, send, timestamp, whole};
+use super::error::classify;
+use super::{Aws, Detail, Owned, Resource, clusters_named};
+use crate::engine::{Class, Fault};
+
+impl Aws {
+    /// Those whose tags name a cluster.
+    pub async fn scaling_groups(&self) -> Result<Vec<Resource>, Fault> {
+        let mut groups = pages("autoscaling:DescribeAutoScalingGroups", async |token| {
+            let request = self.autoscaling.describe_auto_scaling_groups().max_records(100);
+            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            Ok((whole(page.auto_scaling_groups, group)?, page.next_token))
+        })
+        .await?;
+        groups.retain(|(group, _)| clusters_named(&group.tags).next().is_some());
+        let subnets: Vec<_> = groups.iter().filter_map(|(_, subnet)| subnet.clone()).collect();
+        let vpcs = self.vpcs_of(&subnets).await?;
+        let located = |(group, subnet): (Resource, Option<String>)| Resource {
+            vpc: subnet.and_then(|subnet| vpcs.get(&subnet).cloned()),
+            ..group
+        };
+        Ok(groups.into_iter().map(located).collect())
+    }
+
+    async fn vpcs_of(&self, subnets: &[String]) -> Result<HashMap<String, String>, Fault> {
+        let found = by_values("subnet-id", subnets, async |filters| {
+            pages("ec2:DescribeSubnets", async |token| {
+                let request = self.ec2.describe_subnets().set_filters(Some(filters.clone()));
+                let page = request.set_next_token(token).send().await.map_err(classify)?;
+                Ok((whole(page.subnets, |it| it.subnet_id.zip(it.vpc_id))?, page.next_token))
+            })
+            .await
+        });
+        Ok(found.await?.into_iter().collect())
+    }
+
+    /// Terminates its members and its warm pool too, and does not wait for them.
+    pub(super) async fn delete_scaling_group(&self, group: &Owned<Resource>) -> Result<(), Fault> {
+        let request =
+            self.autoscaling.delete_auto_scaling_group().auto_scaling_group_name(&group.name);
+        let sent = send(
+            format!("autoscaling:DeleteAutoScalingGroup {}", group.name),
+            request.force_delete(true).send(),
+        );
+        // This service has no code of its own for a missing group.
+        let is_gone = |fault: &Fault| {
+            fault.message.contains("ValidationError") && fault.message.contains("not found")
+        };
+        sent.await
+            .map_err(|fault| if is_gone(&fault) { fault.with_class(Class::Gone) } else { fault })
+    }
+}
+
+/// The group, and one of its subnets.
+fn group(it: AutoScalingGroup) -> Option<(Resource, Option<String>)> {
+    let name = it.auto_scaling_group_name?;
+    let tags = it
+        .tags
+        .into_iter()
+        .flatten()
+        .filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
+    let subnet =
+        it.vpc_zone_identifier.and_then(|list| Some(list.split(',').next()?.trim().to_owned()));
+    let detail = Detail::ScalingGroup {
+        // The field is there only while a deletion goes on.
+        is_deleting: it.status.is_some_and(|status| status.to_lowercase().contains("delet")),
+        is_protected: it.deletion_protection.is_some_and(|level| level.as_str() != "none"),
+    };
+    let (id, created) = (format!("auto-scaling-group/{name}"), it.created_time.and_then(timestamp));
+    Some((
+        Resource { id, name, tags: tags.collect(), vpc: None, created, detail },
+        subnet.filter(|id| !id.is_empty()),
+    ))
+}

@@ -1,0 +1,118 @@
+//! What calls to all services share: paging, batching and filters.
+
+use std::collections::{BTreeMap, HashSet};
+
+use aws_sdk_ec2::config::http::HttpResponse;
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_ec2::primitives::DateTime;
+use aws_sdk_ec2::types::{Filter, Tag};
+use jiff::Timestamp;
+
+use super::{Tags, error};
+use crate::engine::{Fault, concurrently, read, write};
+
+/// EC2 refuses a call with more filter values than this.
+const MOST_FILTER_VALUES: usize = 200;
+
+/// A page's items, if the answer had a list at all, and the token for the next page.
+type Page<T> = (Option<Vec<T>>, Option<String>);
+
+/// Reads every page, or fails: a part of a list is never returned.
+pub async fn pages<T>(
+    action: &str,
+    page: impl AsyncFn(Option<String>) -> Result<Page<T>, Fault>,
+) -> Result<Vec<T>, Fault> {
+    let (mut all, mut token, mut tokens) = (Vec::new(), None, HashSet::new());
+    loop {
+        let (items, next) = read(action, async || match page(token.clone()).await? {
+            (None, None) => Err(Fault::transient("the answer holds no list")),
+            (items, next) => Ok((items.unwrap_or_default(), next)),
+        })
+        .await?;
+        all.extend(items);
+        // An empty page may still carry a token, so only a missing token is the end.
+        let Some(next) = next.filter(|next| !next.is_empty()) else { return Ok(all) };
+        if !tokens.insert(next.clone()) {
+            return Err(Fault::permanent(format!("{action}: its pages lead in a circle")));
+        }
+        token = Some(next);
+    }
+}
+
+/// Sends a write whose answer holds nothing of interest.
+pub async fn send<T, E>(
+    what: String,
+    call: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+) -> Result<(), Fault>
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+{
+    write(&what, async { call.await.map(drop).map_err(error::classify) }).await
+}
+
+/// Lists by a filter with any number of values. With none, it lists nothing, where EC2 would list
+/// everything.
+pub async fn by_values<T>(
+    name: &str,
+    values: &[String],
+    list: impl AsyncFn(Vec<Filter>) -> Result<Vec<T>, Fault>,
+) -> Result<Vec<T>, Fault> {
+    flattened(values.chunks(MOST_FILTER_VALUES).map(|values| list(vec![filter(name, values)])))
+        .await
+}
+
+/// Makes reads side by side, and joins what they found.
+pub async fn flattened<T, Found: IntoIterator<Item = T>>(
+    reads: impl IntoIterator<Item: Future<Output = Result<Found, Fault>>>,
+) -> Result<Vec<T>, Fault> {
+    let found = concurrently(reads).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+    Ok(found.into_iter().flatten().collect())
+}
+
+/// Both balancer APIs give tags for 20 at a time, and fail them all if one has gone meanwhile.
+pub async fn tags_in_batches(
+    ids: &[String],
+    describe: impl AsyncFn(&[String]) -> Result<Vec<(String, Tags)>, Fault>,
+) -> Result<BTreeMap<String, Tags>, Fault> {
+    let batch = async |ids: &[String]| {
+        let whole = async || match describe(ids).await? {
+            found if found.len() < ids.len() => Err(Fault::transient("the answer leaves some out")),
+            found => Ok(found),
+        };
+        Fault::unless_gone(read("elasticloadbalancing:DescribeTags", whole).await)
+    };
+    let batches = ids.chunks(20).map(async |ids| match batch(ids).await? {
+        Some(found) => Ok(found),
+        None => {
+            flattened(ids.chunks(1).map(async |id| Ok(batch(id).await?.unwrap_or_default()))).await
+        }
+    });
+    Ok(flattened(batches).await?.into_iter().collect())
+}
+
+/// For an entry without the field that identifies it. Skipping it would hide a resource.
+pub fn whole<T, U>(
+    listed: Option<Vec<T>>,
+    read: impl FnMut(T) -> Option<U>,
+) -> Result<Option<Vec<U>>, Fault> {
+    let partial = || Fault::transient("an entry in the answer is incomplete");
+    listed
+        .map(|all| all.into_iter().map(read).collect::<Option<_>>().ok_or_else(partial))
+        .transpose()
+}
+
+pub fn filter(name: impl Into<String>, values: &[impl AsRef<str>]) -> Filter {
+    let values = values.iter().map(|value| value.as_ref().to_owned()).collect();
+    Filter::builder().name(name).set_values(Some(values)).build()
+}
+
+pub fn ec2_tags(tags: Option<Vec<Tag>>) -> Tags {
+    tags.into_iter()
+        .flatten()
+        .filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())))
+        .collect()
+}
+
+pub fn timestamp(time: DateTime) -> Option<Timestamp> {
+    Timestamp::from_nanosecond(time.as_nanos()).ok()
+}

@@ -1,0 +1,231 @@
+//! EKS: the cluster, its managed node groups and its Fargate profiles.
+
+use std::time::Duration;
+
+use aws_sdk_eks::types::ClusterStatus;
+use futures::future::try_join;
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::calls::{flattened, pages, send, timestamp};
+use super::error::classify;
+use super::{Aws, Owned, Tags};
+use crate::engine::{Fault, Subject, read};
+use crate::plan::ClusterName;
+
+/// EKS has been seen to say "not found" of a cluster that it still has.
+const NOT_FOUNDS_TO_BELIEVE: u32 = 3;
+const BETWEEN_NOT_FOUNDS: Duration = Duration::from_millis(400);
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub name: ClusterName,
+    /// With the name, this tells a cluster from its namesakes.
+    pub created: Timestamp,
+    pub state: ClusterState,
+    pub arn: Option<String>,
+    pub endpoint: Option<String>,
+    /// Base64 of PEM, as EKS gives it.
+    pub certificate_authority: Option<String>,
+    pub vpc: Option<String>,
+    pub tags: Tags,
+    pub is_protected: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ClusterState {
+    /// Updating too: its API answers meanwhile.
+    Active,
+    Deleting,
+    Failed,
+    /// Still being created, or a status that this release does not know.
+    Other(String),
+}
+
+/// What EKS wants gone before it deletes a cluster.
+#[derive(Clone, Debug)]
+pub struct Child {
+    pub kind: ChildKind,
+    pub name: String,
+    pub is_deleting: bool,
+    /// Why an earlier deletion failed, if one did.
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChildKind {
+    NodeGroup,
+    FargateProfile,
+}
+
+impl Child {
+    fn new(kind: ChildKind, name: &str, status: &str, issues: &[&str]) -> Self {
+        let cause =
+            if issues.is_empty() { "EKS gives no cause".to_owned() } else { issues.join("; ") };
+        let failure = (status == "DELETE_FAILED").then_some(cause);
+        Self { kind, name: name.to_owned(), is_deleting: status == "DELETING", failure }
+    }
+
+    pub fn subject(&self) -> Subject {
+        match self.kind {
+            ChildKind::NodeGroup => Subject::new("node group", format!("node-group/{}", self.name)),
+            ChildKind::FargateProfile => {
+                Subject::new("Fargate profile", format!("fargate-profile/{}", self.name))
+            }
+        }
+    }
+}
+
+impl Aws {
+    /// `None` only after EKS has said "not found" several times in a row.
+    pub async fn cluster(&self, name: &ClusterName) -> Result<Option<Cluster>, Fault> {
+        for answers in 0..NOT_FOUNDS_TO_BELIEVE {
+            if answers > 0 {
+                sleep(BETWEEN_NOT_FOUNDS).await;
+            }
+            let described = read("eks:DescribeCluster", async || {
+                let request = self.eks.describe_cluster().name(name.as_str());
+                let cluster = request.send().await.map_err(classify)?.cluster;
+                let cluster = cluster.and_then(|cluster| Cluster::from_sdk(name, cluster));
+                cluster.ok_or_else(undescribed)
+            });
+            if let Some(cluster) = Fault::unless_gone(described.await)? {
+                return Ok(Some(cluster));
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn cluster_names(&self) -> Result<Vec<String>, Fault> {
+        pages("eks:ListClusters", async |token| {
+            let page =
+                self.eks.list_clusters().set_next_token(token).send().await.map_err(classify)?;
+            Ok((page.clusters, page.next_token))
+        })
+        .await
+    }
+
+    pub async fn children(&self, cluster: &Owned<Cluster>) -> Result<Vec<Child>, Fault> {
+        let name = cluster.name.as_str();
+        let listed = Fault::unless_gone(
+            try_join(self.node_groups(name), self.fargate_profiles(name)).await,
+        )?;
+        Ok(listed.map(|(groups, profiles)| [groups, profiles].concat()).unwrap_or_default())
+    }
+
+    async fn node_groups(&self, cluster: &str) -> Result<Vec<Child>, Fault> {
+        let names = pages("eks:ListNodegroups", async |token| {
+            let request = self.eks.list_nodegroups().cluster_name(cluster);
+            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            Ok((page.nodegroups, page.next_token))
+        });
+        flattened(names.await?.iter().map(async |name| {
+            let described = read("eks:DescribeNodegroup", async || {
+                let request =
+                    self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
+                let group =
+                    request.send().await.map_err(classify)?.nodegroup.ok_or_else(undescribed)?;
+                let issues: Vec<_> = group
+                    .health()
+                    .iter()
+                    .flat_map(|it| it.issues())
+                    .filter_map(|it| it.message())
+                    .collect();
+                Ok(Child::new(
+                    ChildKind::NodeGroup,
+                    name,
+                    group.status().ok_or_else(undescribed)?.as_str(),
+                    &issues,
+                ))
+            });
+            Fault::unless_gone(described.await)
+        }))
+        .await
+    }
+
+    async fn fargate_profiles(&self, cluster: &str) -> Result<Vec<Child>, Fault> {
+        let names = pages("eks:ListFargateProfiles", async |token| {
+            let request = self.eks.list_fargate_profiles().cluster_name(cluster);
+            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            Ok((page.fargate_profile_names, page.next_token))
+        });
+        flattened(names.await?.iter().map(async |name| {
+            let described = read("eks:DescribeFargateProfile", async || {
+                let request = self
+                    .eks
+                    .describe_fargate_profile()
+                    .cluster_name(cluster)
+                    .fargate_profile_name(name);
+                let it = request
+                    .send()
+                    .await
+                    .map_err(classify)?
+                    .fargate_profile
+                    .ok_or_else(undescribed)?;
+                let issues: Vec<_> = it
+                    .health()
+                    .iter()
+                    .flat_map(|it| it.issues())
+                    .filter_map(|it| it.message())
+                    .collect();
+                Ok(Child::new(
+                    ChildKind::FargateProfile,
+                    name,
+                    it.status().ok_or_else(undescribed)?.as_str(),
+                    &issues,
+                ))
+            });
+            Fault::unless_gone(described.await)
+        }))
+        .await
+    }
+
+    pub async fn delete_child(&self, cluster: &Owned<Cluster>, child: &Child) -> Result<(), Fault> {
+        let (cluster, name) = (cluster.name.as_str(), &child.name);
+        match child.kind {
+            ChildKind::NodeGroup => {
+                let request =
+                    self.eks.delete_nodegroup().cluster_name(cluster).nodegroup_name(name);
+                send(format!("eks:DeleteNodegroup {name}"), request.send()).await
+            }
+            ChildKind::FargateProfile => {
+                let request = self
+                    .eks
+                    .delete_fargate_profile()
+                    .cluster_name(cluster)
+                    .fargate_profile_name(name);
+                send(format!("eks:DeleteFargateProfile {name}"), request.send()).await
+            }
+        }
+    }
+
+    pub async fn delete_cluster(&self, cluster: &Owned<Cluster>) -> Result<(), Fault> {
+        let request = self.eks.delete_cluster().name(cluster.name.as_str());
+        send(format!("eks:DeleteCluster {}", cluster.name), request.send()).await
+    }
+}
+
+fn undescribed() -> Fault {
+    Fault::transient("the answer does not describe it")
+}
+
+impl Cluster {
+    fn from_sdk(name: &ClusterName, cluster: aws_sdk_eks::types::Cluster) -> Option<Self> {
+        Some(Self {
+            name: cluster.name.is_some_and(|it| it == name.as_str()).then(|| name.clone())?,
+            created: timestamp(cluster.created_at?)?,
+            state: match cluster.status? {
+                ClusterStatus::Active | ClusterStatus::Updating => ClusterState::Active,
+                ClusterStatus::Deleting => ClusterState::Deleting,
+                ClusterStatus::Failed => ClusterState::Failed,
+                other => ClusterState::Other(other.to_string()),
+            },
+            arn: cluster.arn,
+            endpoint: cluster.endpoint,
+            certificate_authority: cluster.certificate_authority.and_then(|it| it.data),
+            vpc: cluster.resources_vpc_config.and_then(|it| it.vpc_id).filter(|id| !id.is_empty()),
+            tags: cluster.tags.into_iter().flatten().collect(),
+            is_protected: cluster.deletion_protection.unwrap_or(false),
+        })
+    }
+}

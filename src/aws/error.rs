@@ -1,0 +1,131 @@
+//! The one place where AWS's errors are classed.
+
+use std::error::Error;
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_ec2::config::http::HttpResponse;
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+
+use crate::engine::{Class, Fault};
+
+const THROTTLED: &[&str] = &[
+    "EC2ThrottledException",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "RequestThrottledException",
+    "RequestTimeout",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+];
+
+const BUSY: &[&str] = &[
+    "ConcurrentModification",
+    "DeleteConflict",
+    "DependencyViolation",
+    "IncorrectInstanceState",
+    "IncorrectState",
+    "InvalidNetworkInterface.InUse",
+    "ResourceInUse",
+    "ResourceInUseException",
+    "ScalingActivityInProgress",
+    "VolumeInUse",
+];
+
+const GONE: &[&str] =
+    &["LoadBalancerNotFound", "NoSuchEntity", "ResourceNotFoundException", "TargetGroupNotFound"];
+
+const DENIED: &[&str] = &["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
+
+const EXPIRED: &[&str] = &["ExpiredToken", "ExpiredTokenException", "RequestExpired"];
+
+#[expect(clippy::needless_pass_by_value, reason = "the shape that `map_err` takes")]
+pub fn classify<E>(error: SdkError<E, HttpResponse>) -> Fault
+where
+    E: ProvideErrorMetadata + Error + 'static,
+{
+    let status = error.raw_response().map(|response| response.status().as_u16());
+    match (status, error.code()) {
+        (Some(status), Some(code)) => answered(status, code, error.message().unwrap_or_default()),
+        (Some(status @ (429 | 500..)), None) => Fault::waiting(format!("HTTP {status}")),
+        // A proxy's 404 says nothing about the resource.
+        (Some(status), None) => {
+            Fault::transient(format!("HTTP {status}, with no answer from AWS in it"))
+        }
+        (None, _) => unanswered(&error),
+    }
+}
+
+fn unanswered(error: &(dyn Error + 'static)) -> Fault {
+    let mut chain = std::iter::successors(Some(error), |&error| error.source());
+    match chain.find_map(|error| error.downcast_ref::<CredentialsError>()) {
+        Some(error) => no_credentials(error),
+        None => Fault::transient(format!("AWS is unreachable: {}", root_cause(error))),
+    }
+}
+
+pub fn no_credentials(error: &CredentialsError) -> Fault {
+    let cause = root_cause(error).split_whitespace().collect::<Vec<_>>().join(" ");
+    let class = match error {
+        _ if DENIED.iter().any(|code| cause.contains(code)) => Class::Permanent,
+        CredentialsError::CredentialsNotLoaded(_) | CredentialsError::InvalidConfiguration(_) => {
+            Class::Permanent
+        }
+        _ => Class::Transient,
+    };
+    Fault::new(
+        class,
+        format!("no AWS credentials ({cause}); sign in, or check --profile and --role-arn"),
+    )
+}
+
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.last().unwrap_or(error).to_string()
+}
+
+fn answered(status: u16, code: &str, message: &str) -> Fault {
+    // EC2 appends a kilobyte of base64 to a denial.
+    let message = message.split(" Encoded authorization failure message").next().unwrap_or(message);
+    let (class, advice) =
+        if THROTTLED.contains(&code) || BUSY.contains(&code) || status == 429 || status >= 500 {
+            (Class::Waiting, "")
+        } else if GONE.contains(&code)
+            || code.rsplit_once('.').is_some_and(|(_, end)| end.starts_with("NotFound"))
+            || (code == "ClientException" && message.starts_with("No cluster found for name"))
+        {
+            (Class::Gone, "")
+        } else if DENIED.contains(&code) {
+            (Class::Permanent, "; allow this IAM action for the caller")
+        } else if EXPIRED.contains(&code) {
+            (Class::Fatal, "; the AWS credentials have expired: renew them and run again")
+        } else {
+            (Class::Permanent, "")
+        };
+    Fault::new(class, format!("{code}: {}{advice}", message.trim_end_matches('.')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_not_found_code_means_gone() {
+        let cases = [
+            (404, "ResourceNotFoundException", "", Class::Gone),
+            (400, "InvalidGroup.NotFound", "", Class::Gone),
+            (400, "InvalidLaunchTemplateName.NotFoundException", "", Class::Gone),
+            (400, "ClientException", "No cluster found for name: c1.", Class::Gone),
+            (400, "ClientException", "something else", Class::Permanent),
+            (404, "UnknownOperationException", "", Class::Permanent),
+            (500, "ResourceNotFoundException", "", Class::Waiting),
+            (400, "Throttling", "", Class::Waiting),
+            (409, "ResourceInUseException", "", Class::Waiting),
+            (403, "UnauthorizedOperation", "", Class::Permanent),
+            (400, "RequestExpired", "", Class::Fatal),
+        ];
+        for (status, code, message, class) in cases {
+            assert_eq!(answered(status, code, message).class, class, "{status} {code}");
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! EC2: instances.
+
+use std::collections::HashMap;
+
+use aws_sdk_ec2::types::{Filter, InstanceStateName};
+use jiff::Timestamp;
+
+use super::calls::{by_values, ec2_tags, filter, pages, send, timestamp, whole};
+use super::error::classify;
+use super::{Aws, Owned, Tags};
+use crate::engine::{Class, Fault};
+
+/// EC2 takes 1,000 ids in a call, and advises fewer.
+const TERMINATE_BATCH: usize = 500;
+const NOT_TERMINATED: [&str; 5] = ["pending", "running", "stopping", "stopped", "shutting-down"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Instance {
+    pub id: String,
+    pub state: InstanceState,
+    pub tags: Tags,
+    pub vpc: Option<String>,
+    pub launched: Option<Timestamp>,
+    /// What EKS names its Node.
+    pub private_dns: Option<String>,
+    pub size: String,
+    /// Run by an AWS service, as EKS Auto Mode's instances are.
+    pub is_managed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum InstanceState {
+    Pending,
+    /// Also any state that this release does not know: running is the careful guess.
+    #[default]
+    Running,
+    /// Stopping too.
+    Stopped,
+    ShuttingDown,
+    Terminated,
+}
+
+impl InstanceState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Stopped => "stopped",
+            Self::ShuttingDown => "shutting down",
+            Self::Terminated => "terminated",
+        }
+    }
+}
+
+impl Aws {
+    /// Instances that are not terminated and have a tag with one of these keys.
+    pub async fn instances_with_tag_key(&self, keys: &[&str]) -> Result<Vec<Instance>, Fault> {
+        self.instances(&[filter("tag-key", keys), filter("instance-state-name", &NOT_TERMINATED)])
+            .await
+    }
+
+    pub async fn instances_tagged(&self, key: &str, value: &str) -> Result<Vec<Instance>, Fault> {
+        let tagged = filter(format!("tag:{key}"), &[value]);
+        self.instances(&[tagged, filter("instance-state-name", &NOT_TERMINATED)]).await
+    }
+
+    /// By filter, because one unknown id in `InstanceIds` fails the whole call.
+    pub async fn instances_by_id(&self, ids: &[String]) -> Result<Vec<Instance>, Fault> {
+        by_values("instance-id", ids, async |filters| self.instances(&filters).await).await
+    }
+
+    async fn instances(&self, filters: &[Filter]) -> Result<Vec<Instance>, Fault> {
+        pages("ec2:DescribeInstances", async |token| {
+            let request = self.ec2.describe_instances().set_filters(Some(filters.to_vec()));
+            let request = request.include_managed_resources(true).max_results(1000);
+            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            let instances = page.reservations.map(|reservations| {
+                reservations.into_iter().flat_map(|it| it.instances.unwrap_or_default()).collect()
+            });
+            Ok((whole(instances, Instance::from_sdk)?, page.next_token))
+        })
+        .await
+    }
+
+    /// Terminates in batches, and returns the failures by instance id.
+    ///
+    /// One protected or unknown instance fails its whole batch, so a refused batch is halved until
+    /// the culprits stand alone. Terminating twice does no harm.
+    pub async fn terminate(&self, instances: &[&Owned<Instance>]) -> HashMap<String, Fault> {
+        let mut batches: Vec<_> = instances.chunks(TERMINATE_BATCH).collect();
+        let mut failures = HashMap::new();
+        while let Some(batch) = batches.pop() {
+            let ids: Vec<_> = batch.iter().map(|instance| instance.id.clone()).collect();
+            let what = format!("ec2:TerminateInstances {}", ids.join(" "));
+            let request = self.ec2.terminate_instances().set_instance_ids(Some(ids.clone()));
+            match send(what.clone(), request.send()).await {
+                Ok(()) => {}
+                Err(fault)
+                    if batch.len() > 1 && matches!(fault.class, Class::Permanent | Class::Gone) =>
+                {
+                    batches.extend(batch.chunks(batch.len().div_ceil(2)));
+                }
+                Err(fault) => {
+                    let message = fault.message.replacen(&what, "ec2:TerminateInstances", 1);
+                    failures
+                        .extend(ids.into_iter().map(|id| (id, Fault::new(fault.class, &message))));
+                }
+            }
+        }
+        failures
+    }
+}
+
+impl Instance {
+    pub fn is_going(&self) -> bool {
+        matches!(self.state, InstanceState::ShuttingDown | InstanceState::Terminated)
+    }
+
+    fn from_sdk(instance: aws_sdk_ec2::types::Instance) -> Option<Self> {
+        Some(Self {
+            id: instance.instance_id?,
+            state: match instance.state?.name? {
+                InstanceStateName::Pending => InstanceState::Pending,
+                InstanceStateName::Stopping | InstanceStateName::Stopped => InstanceState::Stopped,
+                InstanceStateName::ShuttingDown => InstanceState::ShuttingDown,
+                InstanceStateName::Terminated => InstanceState::Terminated,
+                _ => InstanceState::Running,
+            },
+            tags: ec2_tags(instance.tags),
+            vpc: instance.vpc_id.filter(|id| !id.is_empty()),
+            launched: instance.launch_time.and_then(timestamp),
+            private_dns: instance.private_dns_name.filter(|name| !name.is_empty()),
+            size: instance.instance_type.map(|size| size.to_string()).unwrap_or_default(),
+            is_managed: instance.operator.and_then(|it| it.managed).unwrap_or(false),
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! EC2: network interfaces.
+
+use std::collections::{BTreeMap, HashMap};
+
+use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus, Tag};
+
+use super::calls::{by_values, ec2_tags, filter, flattened, pages, send, whole};
+use super::error::classify;
+use super::ownership::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG};
+use super::{Aws, Detail, Instance, Interface, Owned, Resource, Scope};
+use crate::engine::Fault;
+
+/// EC2 takes 1,000 resources in a call, and advises fewer.
+const TAG_BATCH: usize = 500;
+
+impl Aws {
+    /// Those that may be this cluster's, or without one, any cluster's. Each comes with its host.
+    pub async fn interfaces(&self, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
+        let queries = match scope {
+            None => vec![Vec::new()],
+            Some(scope) => vec![
+                vec![filter("tag-key", &[CNI_INSTANCE_TAG])],
+                vec![filter(format!("tag:{CNI_CLUSTER_TAG}"), &[scope.name.as_str()])],
+                vec![filter("tag-key", &[scope.cluster_tag()])],
+            ],
+        };
+        let found =
+            flattened(queries.into_iter().map(|filters| self.list_interfaces(filters))).await?;
+        // One that is in use matters only if it is about to be left behind, which takes a name.
+        let may_matter = |it: &Resource| {
+            matches!(it.detail, Detail::Interface(Interface { is_available: true, .. }))
+                || scope.is_some_and(|scope| scope.concerns(it))
+        };
+        let mut found: BTreeMap<_, _> =
+            found.into_iter().filter(may_matter).map(|it| (it.id.clone(), it)).collect();
+
+        let mut ids: Vec<_> = found.values().filter_map(host_id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        let hosts = self.instances_by_id(&ids).await?;
+        let hosts: HashMap<_, _> = hosts.iter().map(|host| (&host.id, host)).collect();
+        for resource in found.values_mut() {
+            let host = host_id(resource).and_then(|id| hosts.get(&id).copied());
+            if let Detail::Interface(interface) = &mut resource.detail {
+                interface.host = host.cloned();
+            }
+        }
+        Ok(found.into_values().collect())
+    }
+
+    pub async fn interfaces_in_groups(&self, groups: &[String]) -> Result<Vec<Resource>, Fault> {
+        by_values("group-id", groups, async |filters| self.list_interfaces(filters).await).await
+    }
+
+    /// Writes the cluster's name on the interfaces that the CNI made for these instances. An hour
+    /// after an instance has died, nothing else would show whose they were.
+    pub async fn name_interfaces(
+        &self,
+        hosts: &[&Owned<Instance>],
+        scope: &Scope,
+    ) -> Result<(), Fault> {
+        let hosts: Vec<_> = hosts.iter().map(|host| host.id.clone()).collect();
+        let key = format!("tag:{CNI_INSTANCE_TAG}");
+        let found =
+            by_values(&key, &hosts, async |filters| self.list_interfaces(filters).await).await?;
+        let is_unnamed = |it: &Resource| {
+            it.tag(CNI_CLUSTER_TAG).is_none()
+                && it.tags.get(CNI_INSTANCE_TAG).is_some_and(|id| hosts.contains(id))
+        };
+        let unnamed: Vec<_> = found.into_iter().filter(is_unnamed).map(|it| it.id).collect();
+        for ids in unnamed.chunks(TAG_BATCH) {
+            let tag = Tag::builder().key(CNI_CLUSTER_TAG).value(scope.name.as_str()).build();
+            let request = self.ec2.create_tags().set_resources(Some(ids.to_vec())).tags(tag);
+            send(format!("ec2:CreateTags {}", ids.join(" ")), request.send()).await?;
+        }
+        Ok(())
+    }
+
+    async fn list_interfaces(&self, filters: Vec<Filter>) -> Result<Vec<Resource>, Fault> {
+        pages("ec2:DescribeNetworkInterfaces", async |token| {
+            let request = self
+                .ec2
+                .describe_network_interfaces()
+                .set_filters(Some(filters.clone()).filter(|all| !all.is_empty()));
+            let page =
+                request.max_results(1000).set_next_token(token).send().await.map_err(classify)?;
+            Ok((whole(page.network_interfaces, interface)?, page.next_token))
+        })
+        .await
+    }
+
+    pub(super) async fn delete_interface(&self, interface: &Owned<Resource>) -> Result<(), Fault> {
+        let request = self.ec2.delete_network_interface().network_interface_id(&interface.id);
+        send(format!("ec2:DeleteNetworkInterface {}", interface.id), request.send()).await
+    }
+}
+
+fn host_id(resource: &Resource) -> Option<String> {
+    let Detail::Interface(interface) = &resource.detail else { return None };
+    interface
+        .attached_to
+        .as_ref()
+        .or(resource.tags.get(CNI_INSTANCE_TAG))
+        .filter(|id| id.starts_with("i-"))
+        .cloned()
+}
+
+fn interface(it: NetworkInterface) -> Option<Resource> {
+    let tags = ec2_tags(it.tag_set);
+    Some(Resource {
+        id: it.network_interface_id?,
+        name: it.description.unwrap_or_default(),
+        vpc: it.vpc_id,
+        created: tags.get("node.k8s.amazonaws.com/createdAt").and_then(|time| time.parse().ok()),
+        tags,
+        detail: Detail::Interface(Interface {
+            is_available: it.status? == NetworkInterfaceStatus::Available,
+            is_managed: it.requester_managed == Some(true)
+                || it.operator.and_then(|it| it.managed) == Some(true),
+            attached_to: it.attachment.and_then(|it| it.instance_id).filter(|id| !id.is_empty()),
+            groups: it.groups.into_iter().flatten().filter_map(|group| group.group_id).collect(),
+            host: None,
+        }),
+    })
+}

@@ -1,0 +1,110 @@
+//! AWS, one file per service. Every deleting call takes an [`Owned`].
+
+mod account;
+mod autoscaling;
+mod calls;
+mod eks;
+mod elb;
+mod elbv2;
+mod error;
+mod iam;
+mod instances;
+mod interfaces;
+mod launch_templates;
+mod ownership;
+mod resource;
+mod security_groups;
+mod token;
+mod volumes;
+
+use std::collections::BTreeMap;
+
+use aws_config::retry::RetryConfig;
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::{BehaviorVersion, SdkConfig};
+use aws_credential_types::provider::SharedCredentialsProvider;
+
+pub use eks::{Child, ChildKind, Cluster, ClusterState};
+pub use error::root_cause;
+pub use instances::{Instance, InstanceState};
+pub use ownership::{Owned, POOL_TAGS, Scope, Veto, clusters_named};
+pub use resource::{Detail, Interface, Resource, Volume};
+pub use token::TokenSigner;
+
+use crate::plan::Region;
+
+pub type Tags = BTreeMap<String, String>;
+
+/// Whose credentials to use, where the SDK's usual chain is not to decide alone.
+#[derive(Debug)]
+pub struct Login {
+    pub profile: Option<String>,
+    pub role_arn: Option<String>,
+}
+
+/// The clients for one account and region.
+pub struct Aws {
+    config: SdkConfig,
+    autoscaling: aws_sdk_autoscaling::Client,
+    ec2: aws_sdk_ec2::Client,
+    elb: aws_sdk_elasticloadbalancing::Client,
+    elbv2: aws_sdk_elasticloadbalancingv2::Client,
+    iam: aws_sdk_iam::Client,
+    eks: aws_sdk_eks::Client,
+    sts: aws_sdk_sts::Client,
+}
+
+impl Aws {
+    /// Follows the SDK's usual chain for whatever is not given.
+    pub async fn load(region: Option<&Region>, login: &Login) -> Self {
+        let mut loader = aws_config::defaults(BehaviorVersion::latest());
+        if let Some(region) = region {
+            loader = loader.region(aws_config::Region::new(region.to_string()));
+        }
+        if let Some(profile) = &login.profile {
+            loader = loader.profile_name(profile);
+        }
+        let config = Box::pin(loader.load()).await;
+        // Without a region nothing is called, and the provider could not be built.
+        let Some(role) = login.role_arn.as_ref().filter(|_| config.region().is_some()) else {
+            return Self::new(config);
+        };
+        let assumed = AssumeRoleProvider::builder(role)
+            .session_name("lastout")
+            .configure(&config)
+            .build()
+            .await;
+        Self::new(
+            config
+                .into_builder()
+                .credentials_provider(SharedCredentialsProvider::new(assumed))
+                .build(),
+        )
+    }
+
+    fn new(config: SdkConfig) -> Self {
+        // The engine retries, so that every wait is named and has a deadline.
+        let config = config.into_builder().retry_config(RetryConfig::disabled()).build();
+        Self {
+            autoscaling: aws_sdk_autoscaling::Client::new(&config),
+            ec2: aws_sdk_ec2::Client::new(&config),
+            elb: aws_sdk_elasticloadbalancing::Client::new(&config),
+            elbv2: aws_sdk_elasticloadbalancingv2::Client::new(&config),
+            iam: aws_sdk_iam::Client::new(&config),
+            eks: aws_sdk_eks::Client::new(&config),
+            sts: aws_sdk_sts::Client::new(&config),
+            config,
+        }
+    }
+
+    /// The same credentials in another region.
+    pub fn in_region(&self, region: &Region) -> Self {
+        Self::new(
+            self.config.to_builder().region(aws_config::Region::new(region.to_string())).build(),
+        )
+    }
+
+    pub fn region(&self) -> Option<&str> {
+        self.config.region().map(AsRef::as_ref)
+    }
+}

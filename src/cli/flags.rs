@@ -1,0 +1,143 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+
+use super::failure::Failure;
+use crate::aws::Login;
+use crate::plan::{Account, ClusterRef, ClusterSpec, Plan, Region, Source, compile};
+use crate::report::{Format, Report};
+use crate::target::{Route, TargetError, Wanted};
+
+#[derive(Args)]
+pub struct PlanArg {
+    /// A file (with a `/` or `.toml`), `-` for standard input, or a shipped plan: full, ephemeral,
+    /// terraform, orphans
+    pub plan: String,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Target")]
+pub struct ClusterFlags {
+    /// The cluster's name, or its ARN, which pins region and account too
+    #[arg(long, env = "LASTOUT_CLUSTER", value_name = "NAME|ARN")]
+    cluster: Option<ClusterRef>,
+
+    /// The region [default: the AWS SDK's]
+    #[arg(long, env = "LASTOUT_REGION")]
+    region: Option<Region>,
+
+    #[command(flatten)]
+    account: AccountFlags,
+}
+
+#[derive(Args)]
+pub struct AccountFlags {
+    /// Refuse to run with credentials for any other account
+    #[arg(long, env = "LASTOUT_ACCOUNT", value_name = "ID")]
+    pub account: Option<Account>,
+
+    /// The AWS profile
+    #[arg(long, env = "LASTOUT_PROFILE", value_parser = NonEmptyStringValueParser::new())]
+    profile: Option<String>,
+
+    /// Assume this role, for AWS and Kubernetes alike
+    #[arg(long, env = "LASTOUT_ROLE_ARN", value_name = "ARN", value_parser = role_arn)]
+    role_arn: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Kubernetes access")]
+pub struct KubeconfigFlags {
+    /// For a tunnel or proxy; its CA must be the one that EKS reports. No kubeconfig is read unasked
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The context in that file [default: its current one]
+    #[arg(long, requires = "kubeconfig")]
+    context: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RouteFlags {
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
+
+    /// Leave Kubernetes out and terminate without draining (teardown plans only)
+    #[arg(long, conflicts_with = "kubeconfig")]
+    aws_only: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct FormatFlag {
+    /// Of the result on standard output. Progress goes to standard error
+    #[arg(long, default_value = "text", value_parser = tabular_format())]
+    pub format: Format,
+}
+
+impl PlanArg {
+    pub fn load(&self, report: &mut Report) -> Result<Plan, Failure> {
+        let plan = compile(&Source::find(&self.plan)?)?;
+        report.set_plan(&plan);
+        Ok(plan)
+    }
+}
+
+impl ClusterFlags {
+    pub fn wanted(&self, plan: &ClusterSpec) -> Result<Wanted, TargetError> {
+        let flags = ClusterSpec {
+            name: self.cluster.clone(),
+            region: self.region.clone(),
+            account: self.account.account.clone(),
+            profile: self.account.profile.clone(),
+            ..ClusterSpec::default()
+        };
+        Wanted::from(&flags, plan, self.account.role_arn.clone())
+    }
+}
+
+impl AccountFlags {
+    pub fn login(&self) -> Login {
+        Login { profile: self.profile.clone(), role_arn: self.role_arn.clone() }
+    }
+}
+
+impl KubeconfigFlags {
+    pub fn route(&self) -> Route {
+        self.kubeconfig
+            .clone()
+            .map_or(Route::Direct, |path| Route::Kubeconfig { path, context: self.context.clone() })
+    }
+}
+
+impl RouteFlags {
+    pub fn route(&self, plan: &Plan) -> Result<Route, TargetError> {
+        match (self.aws_only, plan.kind) {
+            (false, _) => Ok(self.kubeconfig.route()),
+            (true, crate::plan::Kind::Teardown) => Ok(Route::AwsOnly),
+            (true, crate::plan::Kind::Live) => Err(TargetError::usage(
+                "--aws-only would make every working node look like an orphan, and this is a live plan",
+                "drop the flag, or use a teardown plan such as `terraform`",
+            )),
+        }
+    }
+}
+
+fn tabular_format() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(["text", "json", "markdown"])
+        .try_map(|name| Format::from_str(&name, false))
+}
+
+fn role_arn(text: &str) -> Result<String, &'static str> {
+    match text.splitn(6, ':').collect::<Vec<_>>().as_slice() {
+        ["arn", _, "iam", "", account, role]
+            if account.parse::<Account>().is_ok() && role.starts_with("role/") =>
+        {
+            Ok(text.to_owned())
+        }
+        _ => Err("a role's ARN looks like arn:aws:iam::111111111111:role/teardown"),
+    }
+}

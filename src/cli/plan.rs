@@ -1,0 +1,69 @@
+//! `lastout plan`, which is also the first half of `apply`.
+
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use super::failure::Failure;
+use super::flags::{ClusterFlags, PlanArg, RouteFlags};
+use super::output::finish;
+use super::session::Session;
+use crate::engine::{self, Dag};
+use crate::plan::Plan;
+use crate::report::{Command, Format, Report};
+use crate::steps::Context;
+use crate::target::{Route, Target, Wanted, guards};
+
+const EXAMPLES: &str = "\
+Examples:
+  lastout plan full --cluster dev
+  lastout plan teardown.toml --format markdown
+  lastout plan full --cluster dev --format dot | dot -Tsvg > plan.svg";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    plan: PlanArg,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    route: RouteFlags,
+    /// Of the result on standard output
+    #[arg(long, value_enum, default_value_t, help_heading = "Output")]
+    format: Format,
+}
+
+impl Args {
+    pub fn run(self) -> ExitCode {
+        let mut report = Report::new(Command::Plan);
+        let ended = self.plan.load(&mut report).and_then(|plan| {
+            let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.route.route(&plan)?);
+            Session::run(None, async |session| {
+                preview(session, &plan, wanted, &route, &mut report).await.map(drop)
+            })
+        });
+        finish(report, ended, self.format)
+    }
+}
+
+/// Pins the target, makes every read that the plan needs, and applies the guards. It writes nothing.
+pub async fn preview(
+    session: &Session,
+    plan: &Plan,
+    wanted: Wanted,
+    route: &Route,
+    report: &mut Report,
+) -> Result<(Rc<Context>, Dag), Failure> {
+    let reads = async {
+        let target = Target::resolve(wanted, &plan.cluster, plan.kind, route).await?;
+        report.set_target(&target.identity, target.standing(), &target.near_misses);
+        let context = Context::new(target, plan);
+        let mut dag = context.dag(plan);
+        let previews = engine::preview(&mut dag).await?;
+        let reach = context.reach(&previews).await?;
+        report.set_preview(previews);
+        guards::reach(&reach, &context.target, plan)?;
+        Ok((context, dag))
+    };
+    session.look("preview", plan.defaults, reads).await
+}

@@ -1,0 +1,48 @@
+//! `lastout thaw`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::failure::Failure;
+use super::flags::{ClusterFlags, FormatFlag, KubeconfigFlags};
+use super::output::finish;
+use super::plan::preview;
+use super::session::Session;
+use crate::plan::Plan;
+use crate::report::{Command, Report};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  lastout thaw --cluster dev")]
+pub struct Args {
+    /// Accepted, so that one script can call `apply` and `thaw` alike. A thaw never asks
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    access: KubeconfigFlags,
+    #[command(flatten)]
+    output: FormatFlag,
+    /// Append every write to this file, before and after it, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    events: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self) -> ExitCode {
+        let mut report = Report::new(Command::Thaw);
+        let ended = self.thaw(&mut report);
+        finish(report, ended, self.output.format)
+    }
+
+    fn thaw(&self, report: &mut Report) -> Result<(), Failure> {
+        let plan = Plan::thaw();
+        let wanted = self.cluster.wanted(&plan.cluster)?;
+        report.set_plan(&plan);
+        Session::run(self.events.as_deref(), async |session| {
+            let (_, dag) = preview(session, &plan, wanted, &self.access.route(), report).await?;
+            report.set_results(session.execute(dag).await);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! Timeouts and retries for single calls.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::{Class, Event, Events, Fault};
+use crate::words::span;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+const BRIEF_RETRIES: u32 = 2;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
+/// How patient a step is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub timeout: Duration,
+    /// Consecutive transient failures allowed to one call or one item.
+    pub retries: u32,
+    /// The first pause after a failure.
+    pub backoff: Duration,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { timeout: Duration::from_mins(20), retries: 8, backoff: Duration::from_millis(250) }
+    }
+}
+
+impl Policy {
+    /// Doubles with each failure. The upper half is random, so that many callers spread out.
+    pub(super) fn pause_after(self, failures: u32) -> Duration {
+        let doubled = self.backoff.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1)));
+        let full = doubled.min(LONGEST_BACKOFF.max(self.backoff));
+        full.mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
+}
+
+/// Whose time a call is spending.
+struct Scope {
+    step: String,
+    policy: Policy,
+    events: Events,
+    /// Why a read is being repeated right now, for the message at the deadline.
+    retrying: RefCell<Option<String>>,
+}
+
+tokio::task_local! {
+    static SCOPE: Rc<Scope>;
+}
+
+/// Runs `work` under the policy's deadline. Reads inside it retry by that policy, and report as
+/// `step`.
+pub async fn within<T, E: From<Fault>>(
+    step: &str,
+    policy: Policy,
+    events: &Events,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    let (step, events) = (step.to_owned(), events.clone());
+    let scope = Rc::new(Scope { step, policy, events, retrying: RefCell::default() });
+    timeout(policy.timeout, SCOPE.scope(Rc::clone(&scope), work)).await.unwrap_or_else(|_| {
+        let last = scope.retrying.take().map(|cause| format!("; last error: {cause}"));
+        let message =
+            format!("timed out after {}{}", span(policy.timeout), last.unwrap_or_default());
+        Err(Fault::permanent(message).into())
+    })
+}
+
+/// Makes a call that changes nothing, until it is answered or hopeless.
+pub async fn read<T>(what: &str, call: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
+    persist(what, u32::MAX, call).await
+}
+
+/// As [`read`], for a first contact: no answer now most likely means none ever.
+pub async fn read_briefly<T>(
+    what: &str,
+    call: impl AsyncFn() -> Result<T, Fault>,
+) -> Result<T, Fault> {
+    persist(what, BRIEF_RETRIES, call).await
+}
+
+async fn persist<T>(
+    what: &str,
+    most_retries: u32,
+    call: impl AsyncFn() -> Result<T, Fault>,
+) -> Result<T, Fault> {
+    let scope = SCOPE.try_with(Rc::clone).ok();
+    let policy = scope.as_ref().map(|scope| scope.policy).unwrap_or_default();
+    let (mut failures, mut transient) = (0, 0);
+    let result = loop {
+        let fault = match once(what, call()).await {
+            Err(fault) if matches!(fault.class, Class::Waiting | Class::Transient) => fault,
+            answered => break answered,
+        };
+        failures += 1;
+        transient = if fault.class == Class::Transient { transient + 1 } else { 0 };
+        if transient > policy.retries.min(most_retries) {
+            break Err(Fault::permanent(format!("{fault} (tried {failures} times)")));
+        }
+        if let Some(scope) = &scope {
+            scope.retrying.replace(Some(fault.message.clone()));
+            scope.events.emit(Event::Retrying { step: scope.step.clone(), cause: fault.message });
+        }
+        sleep(policy.pause_after(failures)).await;
+    };
+    if let Some(scope) = scope.filter(|_| failures > 0) {
+        scope.retrying.take();
+    }
+    result
+}
+
+/// Makes a call that changes something, once.
+pub async fn write<T>(
+    what: &str,
+    call: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    let announce = |event: &dyn Fn(String) -> Event| {
+        let _ = SCOPE.try_with(|scope| scope.events.emit(event(scope.step.clone())));
+    };
+    tracing::info!("{what}");
+    announce(&|step| Event::Writing { step, call: what.to_owned() });
+    let result = once(what, call).await;
+    let fault = result.as_ref().err();
+    announce(&|step| Event::Wrote { step, call: what.to_owned(), fault: fault.cloned() });
+    result
+}
+
+async fn once<T>(what: &str, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    let silent = |_| Err(Fault::transient(format!("no answer in {}s", CALL_TIMEOUT.as_secs())));
+    let result = timeout(CALL_TIMEOUT, Box::pin(call)).await.unwrap_or_else(silent);
+    tracing::debug!(fault = ?result.as_ref().err(), "{what}");
+    result.map_err(|fault| Fault::new(fault.class, format!("{what}: {fault}")))
+}

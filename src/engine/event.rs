@@ -1,0 +1,85 @@
+//! The one stream that every renderer reads.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::{Fault, Item};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Started {
+        step: String,
+    },
+    /// The step's view changed. `outstanding` leaves out kept items.
+    Observed {
+        step: String,
+        outstanding: Vec<Item>,
+        done: usize,
+        hold: Option<String>,
+    },
+    /// A write for this item is about to be sent.
+    Acting {
+        step: String,
+        item: Item,
+    },
+    /// This call is sent as soon as the listener returns.
+    Writing {
+        step: String,
+        call: String,
+    },
+    Wrote {
+        step: String,
+        call: String,
+        fault: Option<Fault>,
+    },
+    /// A call failed, and will be made again.
+    Retrying {
+        step: String,
+        cause: String,
+    },
+    Warning {
+        step: String,
+        text: String,
+    },
+    Ended(StepReport),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    Failed {
+        cause: String,
+    },
+    /// Never started. `by` is the step that failed, not one that was blocked in between.
+    Blocked {
+        by: String,
+    },
+    /// Cut off, or never started, because the whole run was stopped.
+    Stopped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StepReport {
+    pub step: String,
+    pub outcome: Outcome,
+    pub elapsed: Duration,
+    /// Items that were seen, and later seen to be finished.
+    pub done: Vec<Item>,
+    /// The last observation.
+    pub left: Vec<Item>,
+    pub warnings: Vec<String>,
+}
+
+/// Hands each event to a listener at once, so that a journal can hold a write before it is sent.
+#[derive(Clone)]
+pub struct Events(Rc<dyn Fn(Event)>);
+
+impl Events {
+    pub fn new(listener: impl Fn(Event) + 'static) -> Self {
+        Self(Rc::new(listener))
+    }
+
+    pub(super) fn emit(&self, event: Event) {
+        (self.0)(event);
+    }
+}

@@ -1,0 +1,60 @@
+//! Failures, classed by what can be done about them.
+
+/// What a failure allows, from the mildest to the gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    /// The thing is already gone. For a write, that is success.
+    Gone,
+    /// The server said "not now": throttling, a 5xx, something still in use. Spends the deadline.
+    Waiting,
+    /// No clear answer: a timeout, a reset, a conflict. Spends one of `retries`.
+    Transient,
+    /// Asking again would change nothing.
+    Permanent,
+    /// No step may go on.
+    Fatal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub class: Class,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(class: Class, message: impl Into<String>) -> Self {
+        Self { class, message: message.into() }
+    }
+
+    pub fn waiting(message: impl Into<String>) -> Self {
+        Self::new(Class::Waiting, message)
+    }
+
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self::new(Class::Transient, message)
+    }
+
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self::new(Class::Permanent, message)
+    }
+
+    pub fn with_class(self, class: Class) -> Self {
+        Self { class, ..self }
+    }
+
+    /// Turns "already gone" into `None`.
+    pub fn unless_gone<T>(result: Result<T, Self>) -> Result<Option<T>, Self> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(fault) if fault.class == Class::Gone => Ok(None),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// The gravest failure of several writes. "Already gone" is none.
+    pub fn gravest(results: impl IntoIterator<Item = Result<(), Self>>) -> Result<(), Self> {
+        let faults = results.into_iter().filter_map(|result| Self::unless_gone(result).err());
+        faults.max_by_key(|fault| fault.class).map_or(Ok(()), Err)
+    }
+}

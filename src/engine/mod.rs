@@ -1,0 +1,24 @@
+//! Runs a DAG of steps: observe, act, repeat. It knows neither Kubernetes nor AWS.
+//!
+//! All retrying happens here. A read is retried where it stands ([`read`]). A write is sent once,
+//! and sent again only if a fresh observation still asks for it.
+
+mod call;
+mod drive;
+mod event;
+mod fault;
+mod item;
+mod preview;
+mod run;
+mod step;
+#[cfg(test)]
+mod tests;
+mod tracker;
+
+pub use call::{Policy, read, read_briefly, within, write};
+pub use event::{Event, Events, Outcome, StepReport};
+pub use fault::{Class, Fault};
+pub use item::{Effect, Findings, Item, Status, Subject};
+pub use preview::{StepPreview, preview};
+pub use run::{Dag, Job, OnFailure, order, run};
+pub use step::{Failures, Pass, Runnable, Step, Task, concurrently, each, split};

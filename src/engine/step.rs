@@ -1,0 +1,97 @@
+//! The contract between the engine and a step.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::future::{Either, LocalBoxFuture};
+use futures::{FutureExt, StreamExt, stream};
+
+use super::tracker::Tracker;
+use super::{Fault, Findings, drive};
+
+/// How many calls of one batch are in flight at once.
+const IN_FLIGHT: usize = 32;
+
+pub trait Step {
+    /// One write, decided by `observe` and carried out by `act`.
+    type Work;
+
+    /// The longest pause between two passes.
+    const PACE: Duration = Duration::from_secs(1);
+
+    /// Lists every item that is not done yet. It must not write.
+    async fn observe(&mut self, pass: &Pass) -> Result<Findings<Self::Work>, Fault>;
+
+    /// Pushes ready items on. Success here only means "accepted": the next pass decides.
+    async fn act(&mut self, tasks: Vec<Task<Self::Work>>) -> Failures;
+}
+
+/// What the engine knows that a step cannot see for itself.
+#[derive(Debug, Default)]
+pub struct Pass {
+    /// No `act` will follow this observation.
+    pub preview: bool,
+    /// Ids of the items that the last pass left blocked.
+    pub blocked: HashSet<String>,
+}
+
+#[derive(Debug)]
+pub struct Task<W> {
+    pub id: String,
+    pub work: W,
+}
+
+/// The tasks that failed, by item id.
+pub type Failures = Vec<(String, Fault)>;
+
+/// Awaits a batch of calls, a bounded number at a time, and keeps their order.
+pub async fn concurrently<T>(calls: impl IntoIterator<Item: Future<Output = T>>) -> Vec<T> {
+    let numbered = calls.into_iter().enumerate().map(|(at, call)| call.map(move |done| (at, done)));
+    let mut done: Vec<_> = stream::iter(numbered).buffer_unordered(IN_FLIGHT).collect().await;
+    done.sort_unstable_by_key(|(at, _)| *at);
+    done.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Carries out tasks that do not depend on each other.
+pub async fn each<W>(tasks: Vec<Task<W>>, act: impl AsyncFn(W) -> Result<(), Fault>) -> Failures {
+    let act = &act;
+    let calls = tasks.into_iter().map(async |task| Some((task.id, act(task.work).await.err()?)));
+    concurrently(calls).await.into_iter().flatten().collect()
+}
+
+/// Sorts the tasks of a step that is built from two.
+pub fn split<A, B>(tasks: Vec<Task<Either<A, B>>>) -> (Vec<Task<A>>, Vec<Task<B>>) {
+    let (mut left, mut right) = (Vec::new(), Vec::new());
+    for Task { id, work } in tasks {
+        match work {
+            Either::Left(work) => left.push(Task { id, work }),
+            Either::Right(work) => right.push(Task { id, work }),
+        }
+    }
+    (left, right)
+}
+
+/// A [`Step`] with its work type erased, so that steps of all kinds fit in one graph.
+pub struct Runnable(pub(super) Box<dyn Erased>);
+
+impl Runnable {
+    pub fn new(step: impl Step + 'static) -> Self {
+        Self(Box::new(step))
+    }
+}
+
+pub(super) trait Erased {
+    fn look(&mut self) -> LocalBoxFuture<'_, Result<Findings<()>, Fault>>;
+    fn drive<'a>(&'a mut self, tracker: &'a mut Tracker) -> LocalBoxFuture<'a, Result<(), Fault>>;
+}
+
+impl<S: Step> Erased for S {
+    fn look(&mut self) -> LocalBoxFuture<'_, Result<Findings<()>, Fault>> {
+        let pass = Pass { preview: true, ..Pass::default() };
+        async move { Ok(self.observe(&pass).await?.map(drop)) }.boxed_local()
+    }
+
+    fn drive<'a>(&'a mut self, tracker: &'a mut Tracker) -> LocalBoxFuture<'a, Result<(), Fault>> {
+        drive::drive(self, tracker).boxed_local()
+    }
+}

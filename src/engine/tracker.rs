@@ -1,0 +1,205 @@
+//! What the engine remembers about one step's items from pass to pass.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    Class, Event, Events, Failures, Fault, Findings, Item, Outcome, Pass, Policy, Status,
+    StepReport, Task,
+};
+
+/// Reads lag writes, so an accepted write is not repeated sooner than this, doubling each time.
+const FIRST_ECHO: Duration = Duration::from_secs(1);
+const LONGEST_ECHO: Duration = Duration::from_secs(30);
+/// A write accepted this often to no effect never will have one.
+const MOST_ECHOES: u32 = 8;
+
+pub(super) enum Verdict<W> {
+    Done,
+    Stuck(String),
+    Wait,
+    Act(Vec<Task<W>>),
+}
+
+/// How one write for one item has fared.
+struct Attempts {
+    /// The item's reason when the write was decided. Another reason is progress, and starts anew.
+    intent: String,
+    accepted: u32,
+    failures: u32,
+    transient: u32,
+    last_fault: Option<Fault>,
+    not_before: Instant,
+}
+
+pub(super) struct Tracker {
+    step: String,
+    policy: Policy,
+    events: Events,
+    started: Instant,
+    attempts: HashMap<String, Attempts>,
+    items: Vec<Item>,
+    hold: Option<String>,
+    /// Every item that was ever outstanding, as first seen.
+    seen: BTreeMap<String, Item>,
+    warnings: BTreeSet<String>,
+}
+
+impl Tracker {
+    pub fn new(step: &str, policy: Policy, events: &Events) -> Self {
+        Self {
+            step: step.to_owned(),
+            policy,
+            events: events.clone(),
+            started: Instant::now(),
+            attempts: HashMap::new(),
+            items: Vec::new(),
+            hold: None,
+            seen: BTreeMap::new(),
+            warnings: BTreeSet::new(),
+        }
+    }
+
+    pub fn pass(&self) -> Pass {
+        let blocked = self.items.iter().filter(|item| item.status == Status::Blocked);
+        Pass { preview: false, blocked: blocked.map(|item| item.subject.id.clone()).collect() }
+    }
+
+    /// Sets an observation against earlier attempts, and says what follows from it.
+    pub fn weigh<W>(&mut self, findings: Findings<W>) -> Verdict<W> {
+        for text in findings.warnings {
+            if self.warnings.insert(text.clone()) {
+                self.events.emit(Event::Warning { step: self.step.clone(), text });
+            }
+        }
+        let (mut items, mut tasks) = (Vec::new(), Vec::new());
+        for (mut item, work) in findings.entries {
+            if item.status != Status::Kept && !self.seen.contains_key(&item.subject.id) {
+                self.seen.insert(item.subject.id.clone(), item.clone());
+            }
+            if let Some(work) = work.filter(|_| self.admit(&mut item)) {
+                tasks.push(Task { id: item.subject.id.clone(), work });
+            }
+            items.push(item);
+        }
+        self.publish(items, findings.hold);
+
+        let count = |status| self.items.iter().filter(|item| item.status == status).count();
+        if !tasks.is_empty() {
+            Verdict::Act(tasks)
+        } else if count(Status::Waiting) > 0 {
+            Verdict::Wait
+        } else if count(Status::Blocked) > 0 {
+            Verdict::Stuck(format!("{} blocked", count(Status::Blocked)))
+        } else if self.hold.is_some() || count(Status::Queued) > 0 {
+            Verdict::Wait
+        } else {
+            Verdict::Done
+        }
+    }
+
+    /// Whether a ready item may be written now. If not, its status and reason say why.
+    fn admit(&mut self, item: &mut Item) -> bool {
+        let now = Instant::now();
+        let fresh = || Attempts {
+            intent: item.reason.clone(),
+            accepted: 0,
+            failures: 0,
+            transient: 0,
+            last_fault: None,
+            not_before: now,
+        };
+        let attempts = self.attempts.entry(item.subject.id.clone()).or_insert_with(fresh);
+        if attempts.intent != item.reason {
+            *attempts = fresh();
+        }
+        let due = now >= attempts.not_before;
+        let intent = &attempts.intent;
+        let (status, reason) = match &attempts.last_fault {
+            Some(fault) if fault.class == Class::Permanent => (Status::Blocked, fault.to_string()),
+            Some(fault) if attempts.transient > self.policy.retries => {
+                (Status::Blocked, format!("{fault} (tried {} times)", attempts.failures))
+            }
+            // The cause stays on show during the retry too: the deadline may fall at any moment.
+            Some(fault) => (Status::Waiting, fault.to_string()),
+            None if attempts.accepted == 0 => {
+                self.events.emit(Event::Acting { step: self.step.clone(), item: item.clone() });
+                return true;
+            }
+            None if due && attempts.accepted >= MOST_ECHOES => {
+                (Status::Blocked, format!("{intent}: accepted {MOST_ECHOES} times, to no effect"))
+            }
+            None => (Status::Waiting, format!("{intent}: accepted, but not seen to take effect")),
+        };
+        (item.status, item.reason) = (status, reason);
+        due && status == Status::Waiting
+    }
+
+    /// Notes how the writes for `ids` went. A fatal fault ends the step.
+    pub fn record(&mut self, ids: Vec<String>, failures: Failures) -> Result<(), Fault> {
+        let mut failures: HashMap<_, _> = failures.into_iter().collect();
+        for id in ids {
+            let Some(attempts) = self.attempts.get_mut(&id) else { continue };
+            let fault = failures.remove(&id).filter(|fault| fault.class != Class::Gone);
+            let transient = fault.as_ref().is_some_and(|fault| fault.class == Class::Transient);
+            attempts.transient = if transient { attempts.transient + 1 } else { 0 };
+            let pause = match &fault {
+                Some(fault) if fault.class == Class::Fatal => return Err(fault.clone()),
+                Some(fault) => {
+                    if fault.class != Class::Permanent
+                        && attempts.last_fault.as_ref() != Some(fault)
+                    {
+                        let (step, cause) = (self.step.clone(), fault.to_string());
+                        self.events.emit(Event::Retrying { step, cause });
+                    }
+                    attempts.failures += 1;
+                    self.policy.pause_after(attempts.failures)
+                }
+                None => {
+                    attempts.accepted += 1;
+                    (FIRST_ECHO * 2_u32.pow(attempts.accepted - 1)).min(LONGEST_ECHO)
+                }
+            };
+            attempts.last_fault = fault;
+            attempts.not_before = Instant::now() + pause;
+        }
+        Ok(())
+    }
+
+    fn publish(&mut self, items: Vec<Item>, hold: Option<String>) {
+        if items == self.items && hold == self.hold {
+            return;
+        }
+        (self.items, self.hold) = (items, hold);
+        let outstanding = self.items.iter().filter(|item| item.status != Status::Kept);
+        self.events.emit(Event::Observed {
+            step: self.step.clone(),
+            outstanding: outstanding.cloned().collect(),
+            done: self.done().count(),
+            hold: self.hold.clone(),
+        });
+    }
+
+    fn done(&self) -> impl Iterator<Item = &Item> {
+        let listed: HashSet<_> = self.items.iter().map(|item| &item.subject.id).collect();
+        self.seen.values().filter(move |item| !listed.contains(&item.subject.id))
+    }
+
+    pub fn close(self, mut outcome: Outcome) -> StepReport {
+        if let (Outcome::Failed { cause }, Some(hold)) = (&mut outcome, &self.hold) {
+            *cause = format!("{cause}, while waiting for {hold}");
+        }
+        let report = StepReport {
+            done: self.done().cloned().collect(),
+            step: self.step,
+            outcome,
+            elapsed: self.started.elapsed(),
+            left: self.items,
+            warnings: self.warnings.into_iter().collect(),
+        };
+        self.events.emit(Event::Ended(report.clone()));
+        report
+    }
+}

@@ -1,0 +1,28 @@
+//! Disruption budgets. They are read only to name them early; the API server enforces them.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
+
+use super::{Object, Pod};
+
+pub type Budget = Object<BudgetSpec, BudgetStatus>;
+
+#[derive(Default, Deserialize)]
+pub struct BudgetSpec {
+    selector: Option<LabelSelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    pub disruptions_allowed: i32,
+}
+
+impl Budget {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        let selector = || Selector::try_from(self.spec.selector.clone()?).ok();
+        self.meta.namespace == pod.meta.namespace
+            && selector().is_some_and(|it| it.matches(&pod.meta.labels))
+    }
+}

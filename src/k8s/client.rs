@@ -1,0 +1,210 @@
+//! The connection, and reads through it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use http::header::{AUTHORIZATION, HeaderValue, USER_AGENT};
+use kube::api::{GetParams, ListParams, WatchEvent, WatchParams};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::time::timeout;
+
+use super::error::classify;
+use super::{Kind, Meta, Object, kind};
+use crate::aws::TokenSigner;
+use crate::engine::{Class, Fault, read, read_briefly};
+
+const PAGE: u32 = 500;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// A list is begun again this often when its pages expire under it.
+const MOST_RELISTS: u32 = 3;
+
+pub(super) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+#[derive(Clone)]
+pub struct Kube {
+    client: kube::Client,
+    /// `None` if a kubeconfig brings its own credentials.
+    signer: Option<Arc<TokenSigner>>,
+}
+
+/// Narrows a list on the server.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Query<'a> {
+    pub namespace: Option<&'a str>,
+    pub labels: Option<&'a str>,
+    pub metadata_only: bool,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: PageMeta,
+    /// Present in every real answer, though it may be null.
+    #[serde(deserialize_with = "Option::deserialize", bound = "T: Deserialize<'de>")]
+    items: Option<Vec<T>>,
+}
+
+#[derive(Deserialize)]
+struct PageMeta {
+    #[serde(rename = "resourceVersion")]
+    version: String,
+    #[serde(rename = "continue")]
+    next: Option<String>,
+}
+
+impl Kube {
+    /// May run a kubeconfig's credential plugin, and so may block.
+    pub fn new(mut config: kube::Config, signer: Option<TokenSigner>) -> Result<Self, kube::Error> {
+        config.default_retry = false;
+        config.headers.push((
+            USER_AGENT,
+            HeaderValue::from_static(concat!("lastout/", env!("CARGO_PKG_VERSION"))),
+        ));
+        Ok(Self { client: config.try_into()?, signer: signer.map(Arc::new) })
+    }
+
+    /// Finds out in seconds whether the API can be reached and used.
+    pub async fn probe(&self) -> Result<(), Fault> {
+        read_briefly("list nodes", async || {
+            let request = kind::NODE.requests(None).list_metadata(&ListParams::default().limit(1));
+            let silent =
+                |_| Err(Fault::transient("the Kubernetes API is unreachable: it does not answer"));
+            timeout(PROBE_TIMEOUT, self.send::<Page<IgnoredAny>>(request))
+                .await
+                .unwrap_or_else(silent)
+        })
+        .await
+        .map(drop)
+    }
+
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<T>, Fault> {
+        let call =
+            async || self.send(kind.requests(namespace).get(name, &GetParams::default())).await;
+        Fault::unless_gone(read(&format!("get {} {name}", kind.resource()), call).await)
+    }
+
+    pub async fn list<T: DeserializeOwned>(&self, kind: &Kind) -> Result<Vec<T>, Fault> {
+        self.query(kind, Query::default()).await
+    }
+
+    pub async fn list_metadata(&self, kind: &Kind) -> Result<Vec<Meta>, Fault> {
+        let objects = self.query::<Object>(kind, Query { metadata_only: true, ..Query::default() });
+        Ok(objects.await?.into_iter().map(|object| object.meta).collect())
+    }
+
+    pub async fn query<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        query: Query<'_>,
+    ) -> Result<Vec<T>, Fault> {
+        Ok(self.list_versioned(kind, query).await?.0)
+    }
+
+    /// Every page, and the version to watch from. There is none if the kind's CRD is gone.
+    pub(super) async fn list_versioned<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        query: Query<'_>,
+    ) -> Result<(Vec<T>, Option<String>), Fault> {
+        let what = format!("list {}", kind.resource());
+        let mut params =
+            ListParams { label_selector: query.labels.map(str::to_owned), ..ListParams::default() };
+        let (mut all, mut relists) = (Vec::new(), 0);
+        params.limit = Some(PAGE);
+        loop {
+            match read(&what, async || self.page(kind, query, &params).await).await {
+                Ok(None) => return Ok((Vec::new(), None)),
+                Ok(Some(Page { metadata, items })) => {
+                    all.extend(items.into_iter().flatten());
+                    params.continue_token = metadata.next.filter(|next| !next.is_empty());
+                    if params.continue_token.is_none() {
+                        return Ok((all, Some(metadata.version)));
+                    }
+                }
+                Err(fault) if fault.class == Class::Gone && relists < MOST_RELISTS => {
+                    (all, relists, params.continue_token) = (Vec::new(), relists + 1, None);
+                }
+                Err(fault) if fault.class == Class::Gone => {
+                    return Err(fault.with_class(Class::Permanent));
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+    }
+
+    async fn page<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        query: Query<'_>,
+        params: &ListParams,
+    ) -> Result<Option<Page<T>>, Fault> {
+        let requests = kind.requests(query.namespace);
+        let request = if query.metadata_only {
+            requests.list_metadata(params)
+        } else {
+            requests.list(params)
+        };
+        match self.client.request(self.authorize(request).await?).await {
+            Ok(page) => Ok(Some(page)),
+            Err(kube::Error::Api(status)) if status.code == 410 => {
+                Err(Fault::new(Class::Gone, status.message))
+            }
+            // Only the CRD's own absence proves that there are no such objects.
+            Err(kube::Error::Api(status)) if status.code == 404 && kind.is_custom => {
+                let request =
+                    kind::CRD.requests(None).get_metadata(&kind.resource(), &GetParams::default());
+                match Fault::unless_gone(self.send::<Object>(request).await)? {
+                    Some(_) => Err(classify(kube::Error::Api(status))),
+                    None => Ok(None),
+                }
+            }
+            Err(error) => Err(self.fault(error).await),
+        }
+    }
+
+    pub(super) async fn watch<T: Clone + DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        version: &str,
+        seconds: u32,
+    ) -> Result<impl Stream<Item = Result<WatchEvent<T>, Fault>> + use<T>, Fault> {
+        let request = kind.requests(None).watch(&WatchParams::default().timeout(seconds), version);
+        match self.client.request_events(self.authorize(request).await?).await {
+            Ok(events) => Ok(events.map(|event| event.map_err(classify))),
+            Err(error) => Err(self.fault(error).await),
+        }
+    }
+
+    pub(super) async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T, Fault> {
+        match self.client.request(self.authorize(request).await?).await {
+            Ok(answer) => Ok(answer),
+            Err(error) => Err(self.fault(error).await),
+        }
+    }
+
+    async fn authorize(&self, request: Request) -> Result<http::Request<Vec<u8>>, Fault> {
+        let mut request = request.map_err(|error| Fault::permanent(error.to_string()))?;
+        if let Some(signer) = &self.signer {
+            let bearer = HeaderValue::try_from(format!("Bearer {}", signer.token().await?));
+            let mut bearer = bearer.map_err(|error| Fault::permanent(error.to_string()))?;
+            bearer.set_sensitive(true);
+            request.headers_mut().insert(AUTHORIZATION, bearer);
+        }
+        Ok(request)
+    }
+
+    async fn fault(&self, error: kube::Error) -> Fault {
+        if let (kube::Error::Api(status), Some(signer)) = (&error, &self.signer)
+            && status.code == 401
+        {
+            signer.discard().await;
+        }
+        classify(error)
+    }
+}

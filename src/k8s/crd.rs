@@ -1,0 +1,109 @@
+//! Custom kinds, found by reading their definitions.
+//!
+//! The discovery endpoints can lag, or hide a broken group. A CRD that is not found is not there.
+
+use futures::future::try_join_all;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::webhooks::ClientConfig;
+use super::{Kind, Kube, Object, kind};
+use crate::engine::Fault;
+
+pub type Crd = Object<CrdSpec>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct CrdSpec {
+    group: String,
+    names: Names,
+    versions: Vec<Version>,
+    pub(super) conversion: Conversion,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Names {
+    kind: String,
+    plural: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Version {
+    name: String,
+    served: bool,
+    storage: bool,
+    schema: Value,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Conversion {
+    pub webhook: Option<ConversionWebhook>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ConversionWebhook {
+    pub client_config: ClientConfig,
+}
+
+impl Crd {
+    /// The stored version where it is served: that one needs no conversion webhook.
+    fn version(&self) -> Option<&Version> {
+        self.spec.versions.iter().max_by_key(|version| (version.served, version.storage))
+    }
+
+    pub fn kind(&self) -> Kind {
+        Kind {
+            group: self.spec.group.clone().into(),
+            version: self.version().map(|version| version.name.clone()).unwrap_or_default().into(),
+            name: self.spec.names.kind.clone().into(),
+            plural: self.spec.names.plural.clone().into(),
+            is_custom: true,
+        }
+    }
+
+    /// Whether the API server would keep a value written at this JSON pointer.
+    pub fn has_field(&self, pointer: &str) -> bool {
+        let mut schema = self.version().and_then(|version| version.schema.get("openAPIV3Schema"));
+        for key in pointer.split('/').skip(1) {
+            let Some(parent) = schema else { return false };
+            schema = parent
+                .get("properties")
+                .and_then(|it| it.get(key))
+                .or(parent.get("additionalProperties"));
+            if schema.is_none()
+                && parent.get("x-kubernetes-preserve-unknown-fields").is_some_and(|it| it == true)
+            {
+                return true;
+            }
+        }
+        schema.is_some()
+    }
+}
+
+impl Kube {
+    /// The definitions in one API group.
+    pub async fn crds_in(&self, group: &str) -> Result<Vec<Crd>, Fault> {
+        let mut names = self.list_metadata(&kind::CRD).await?;
+        names.retain(|crd| crd.name.split_once('.').is_some_and(|(_, it)| it == group));
+        Ok(try_join_all(names.iter().map(|crd| self.crd(&crd.name)))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
+    }
+
+    /// `name` is `plural.group`.
+    pub async fn crd(&self, name: &str) -> Result<Option<Crd>, Fault> {
+        let crd: Option<Crd> = self.get(&kind::CRD, None, name).await?;
+        match crd {
+            Some(crd) if crd.version().is_none() => {
+                Err(Fault::permanent(format!("the definition of {name} has no version")))
+            }
+            crd => Ok(crd),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The one place where Kubernetes' errors are classed.
+
+use kube::core::Status;
+
+use super::webhooks::Obstacle;
+use crate::aws::root_cause;
+use crate::engine::{Class, Fault};
+
+/// The API server's words when a pod has two budgets. It will refuse every eviction of that pod.
+pub const SEVERAL_BUDGETS: &str = "more than one PodDisruptionBudget";
+
+pub fn classify(error: kube::Error) -> Fault {
+    match error {
+        kube::Error::Api(status) => answered(&status),
+        kube::Error::SerdeError(error) => Fault::transient(format!("unreadable answer: {error}")),
+        kube::Error::BuildRequest(error) => Fault::permanent(error.to_string()),
+        other => {
+            Fault::transient(format!("the Kubernetes API is unreachable: {}", root_cause(&other)))
+        }
+    }
+}
+
+pub fn answered(status: &Status) -> Fault {
+    let causes = status.details.as_ref().map(|it| it.causes.as_slice()).unwrap_or_default();
+    let cause = |reason: &str| causes.iter().find(|cause| cause.reason == reason);
+    let message: String = status.message.chars().take(600).collect();
+    if let Some(budget) = cause("DisruptionBudget") {
+        return Fault::waiting(budget.message.clone());
+    }
+    let is_hopeless = message.contains("denied the request")
+        || message.contains(SEVERAL_BUDGETS)
+        || Obstacle::blamed_in(&message).is_some();
+    let (class, message) = match status.code {
+        _ if is_hopeless => (Class::Permanent, message),
+        // A proxy's 404, or one for a path that is not served, says nothing about the object.
+        404 if status.reason == "NotFound" && status.details.as_ref().is_some_and(|it| !it.name.is_empty()) => {
+            (Class::Gone, message)
+        }
+        401 => (
+            Class::Transient,
+            "unauthorized (401): the cluster does not know these credentials; give the caller an EKS access entry"
+                .to_owned(),
+        ),
+        403 if cause("NamespaceTerminating").is_some() => (Class::Waiting, message),
+        403 => (Class::Permanent, format!("forbidden (403): {message}")),
+        // A 422 that names no field is a failed JSON patch test: the object has changed.
+        422 if causes.is_empty() => (Class::Transient, "the object changed meanwhile".to_owned()),
+        404 | 408..=410 => (Class::Transient, format!("HTTP {}: {message}", status.code)),
+        429 | 500.. => (Class::Waiting, format!("HTTP {}: {message}", status.code)),
+        _ => (Class::Permanent, message),
+    };
+    Fault::new(class, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn answers_are_classed_by_what_waiting_can_change() {
+        let budget = json!({"causes": [{"reason": "DisruptionBudget", "message": "web needs 2"}]});
+        let cases = [
+            (json!({"code": 404, "reason": "NotFound", "details": {"name": "a"}}), Class::Gone),
+            (json!({"code": 404, "reason": "NotFound", "details": {}}), Class::Transient),
+            (json!({"code": 404, "reason": "Failed to parse error data"}), Class::Transient),
+            (json!({"code": 429, "details": budget}), Class::Waiting),
+            (json!({"code": 503}), Class::Waiting),
+            (
+                json!({"code": 500, "message": "has more than one PodDisruptionBudget"}),
+                Class::Permanent,
+            ),
+            (
+                json!({"code": 500, "message": "webhook \"a\" denied the request: no"}),
+                Class::Permanent,
+            ),
+            (json!({"code": 403}), Class::Permanent),
+            (json!({"code": 409}), Class::Transient),
+            (
+                json!({"code": 422, "details": {"causes": [{"reason": "FieldValueInvalid"}]}}),
+                Class::Permanent,
+            ),
+        ];
+        for (status, class) in cases {
+            assert_eq!(
+                answered(&serde_json::from_value(status.clone()).unwrap()).class,
+                class,
+                "{status}"
+            );
+        }
+    }
+}

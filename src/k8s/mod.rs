@@ -1,0 +1,32 @@
+//! Kubernetes: reads, watches and writes, on views that hold only the fields lastout uses.
+
+pub mod balancers;
+mod budget;
+mod client;
+mod controllers;
+mod crd;
+mod error;
+pub mod frozen;
+pub mod gitops;
+pub mod helm;
+pub mod karpenter;
+pub mod kind;
+mod mirror;
+mod node;
+mod object;
+mod pod;
+pub mod storage;
+pub mod webhooks;
+mod write;
+
+pub use budget::Budget;
+pub use client::{Kube, Query};
+pub use controllers::Controllers;
+pub use crd::Crd;
+pub use error::SEVERAL_BUDGETS;
+pub use kind::{Kind, Ref};
+pub use mirror::Mirror;
+pub use node::{Mark, Node};
+pub use object::{Labels, Meta, Object, Secret};
+pub use pod::{Pod, PodSpec};
+pub use write::Deletion;

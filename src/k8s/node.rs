@@ -1,0 +1,127 @@
+//! Nodes, and the mark that lastout puts on one that it is retiring.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Kube, Object, kind};
+use crate::engine::Fault;
+
+pub const TAINT: &str = "lastout.sh/retiring";
+const ANNOTATION: &str = "lastout.sh/mark";
+const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const OURS: &str = "lastout";
+
+pub type Node = Object<NodeSpec, NodeStatus>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    pub unschedulable: bool,
+    /// Whole, because a merge patch has to send the list back.
+    pub taints: Vec<Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeStatus {
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub last_transition_time: Option<Timestamp>,
+}
+
+/// The value of the annotation. Released versions have written it, so fields are only ever added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Mark {
+    pub at: Timestamp,
+    /// Somebody else had cordoned the node, so unmarking leaves it cordoned.
+    #[serde(default)]
+    pub was_cordoned: bool,
+    /// When its pods were gone and only volumes were left to wait for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drained_at: Option<Timestamp>,
+}
+
+impl Node {
+    pub fn condition(&self, name: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == name)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready").is_some_and(|ready| ready.status == "True")
+    }
+
+    /// When the control plane stopped hearing from the kubelet.
+    pub fn silent_since(&self) -> Option<Timestamp> {
+        self.condition("Ready").filter(|ready| ready.status == "Unknown")?.last_transition_time
+    }
+
+    /// `None` also if somebody has undone a part of it: pods may have come since.
+    pub fn mark(&self) -> Option<Mark> {
+        self.written_mark().filter(|_| self.spec.unschedulable && self.has_taint())
+    }
+
+    pub fn has_trace_of_mark(&self) -> bool {
+        self.meta.annotations.contains_key(ANNOTATION) || self.has_taint()
+    }
+
+    /// The mark to put on it now.
+    pub fn new_mark(&self, at: Timestamp) -> Mark {
+        let was_cordoned =
+            self.spec.unschedulable && self.written_mark().is_none_or(|old| old.was_cordoned);
+        Mark { at, was_cordoned, drained_at: None }
+    }
+
+    pub fn mark_patch(&self, mark: Mark) -> Value {
+        let mut taints = self.other_taints();
+        taints.push(json!({"key": TAINT, "effect": "NoSchedule"}));
+        let label = self.meta.label(EXCLUDE_FROM_BALANCERS).unwrap_or(OURS);
+        json!({
+            "metadata": {
+                "labels": {EXCLUDE_FROM_BALANCERS: label},
+                "annotations": {ANNOTATION: json!(mark).to_string()},
+            },
+            "spec": {"unschedulable": true, "taints": taints},
+        })
+    }
+
+    pub fn unmark_patch(&self) -> Value {
+        let label = self.meta.label(EXCLUDE_FROM_BALANCERS).filter(|value| *value != OURS);
+        let stays_cordoned =
+            self.spec.unschedulable && self.written_mark().is_none_or(|it| it.was_cordoned);
+        json!({
+            "metadata": {"labels": {EXCLUDE_FROM_BALANCERS: label}, "annotations": {ANNOTATION: null}},
+            "spec": {"unschedulable": stays_cordoned.then_some(true), "taints": self.other_taints()},
+        })
+    }
+
+    fn written_mark(&self) -> Option<Mark> {
+        serde_json::from_str(self.meta.annotation(ANNOTATION)?).ok()
+    }
+
+    fn has_taint(&self) -> bool {
+        self.spec.taints.iter().any(is_our_taint)
+    }
+
+    fn other_taints(&self) -> Vec<Value> {
+        self.spec.taints.iter().filter(|taint| !is_our_taint(taint)).cloned().collect()
+    }
+}
+
+fn is_our_taint(taint: &Value) -> bool {
+    taint.get("key").is_some_and(|key| key == TAINT)
+}
+
+impl Kube {
+    pub async fn update_node(&self, node: &Node, patch: Value) -> Result<(), Fault> {
+        self.update(&kind::NODE.of(&node.meta), &node.meta.resource_version, patch).await
+    }
+}

@@ -1,0 +1,109 @@
+//! The shape that all objects share.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// Kubernetes' own controllers clear these within moments.
+const SELF_CLEARING_FINALIZERS: [&str; 3] =
+    ["foregroundDeletion", "orphan", "batch.kubernetes.io/job-tracking"];
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(bound = "Spec: Deserialize<'de> + Default, Status: Deserialize<'de> + Default")]
+pub struct Object<Spec = IgnoredAny, Status = IgnoredAny> {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    #[serde(default)]
+    pub spec: Spec,
+    #[serde(default)]
+    pub status: Status,
+}
+
+/// Or a ConfigMap. It has no `Debug`, so that it cannot reach a log.
+#[derive(Deserialize)]
+pub struct Secret {
+    #[serde(default)]
+    pub data: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: String,
+    pub namespace: Option<String>,
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub finalizers: Vec<String>,
+    pub owner_references: Vec<Owner>,
+    pub managed_fields: Vec<FieldManager>,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub deletion_grace_period_seconds: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct FieldManager {
+    pub manager: String,
+    pub subresource: Option<String>,
+}
+
+impl Meta {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == name)
+    }
+
+    /// The finalizers that only somebody else's controller would remove.
+    pub fn lasting_finalizers(&self) -> Vec<&str> {
+        let names = self.finalizers.iter().map(String::as_str);
+        names.filter(|name| !SELF_CLEARING_FINALIZERS.contains(name)).collect()
+    }
+
+    pub fn is_owned_by(&self, kind: &str) -> bool {
+        self.owner_references.iter().any(|owner| owner.kind == kind)
+    }
+
+    /// Who wrote it, as far as the API server recorded.
+    pub fn authors(&self) -> String {
+        let managers = self.managed_fields.iter().filter(|entry| entry.subresource.is_none());
+        let managers = managers.map(|entry| format!("field manager {}", entry.manager));
+        let owners =
+            self.owner_references.iter().map(|owner| format!("{} {}", owner.kind, owner.name));
+        let authors: Vec<_> =
+            owners.chain(managers).filter(|it| it != "field manager lastout").collect();
+        if authors.is_empty() { "something".to_owned() } else { authors.join(", ") }
+    }
+
+    /// `namespace/name`, or the name alone.
+    pub fn path(&self) -> String {
+        self.namespace
+            .as_ref()
+            .map_or_else(|| self.name.clone(), |it| format!("{it}/{}", self.name))
+    }
+}

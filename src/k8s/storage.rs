@@ -1,0 +1,142 @@
+//! PersistentVolumes and their attachments.
+
+use std::collections::HashMap;
+
+use futures::future::try_join;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Kube, Labels, Meta, Object, kind};
+use crate::engine::Fault;
+
+/// Holds the reclaim policy that a volume had before lastout made it `Retain`.
+const SAVED: &str = "lastout.sh/reclaim-policy";
+const DELETE: &str = "Delete";
+const AUTO_MODE_DRIVER: &str = "ebs.csi.eks.amazonaws.com";
+pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
+pub const EBS_ATTACHER_FINALIZER: &str = "external-attacher/ebs-csi-aws-com";
+
+pub type Attachment = Object<AttachmentSpec>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachmentSpec {
+    pub attacher: String,
+    pub node_name: String,
+    pub source: AttachmentSource,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachmentSource {
+    pub persistent_volume_name: Option<String>,
+}
+
+impl Attachment {
+    pub fn describe(&self) -> String {
+        let volume =
+            self.spec.source.persistent_volume_name.as_deref().unwrap_or("an inline volume");
+        format!("{volume} (attachment {})", self.meta.name)
+    }
+}
+
+pub type Volume = Object<VolumeSpec>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeSpec {
+    persistent_volume_reclaim_policy: String,
+    claim_ref: Option<ClaimRef>,
+    csi: Option<CsiSource>,
+    aws_elastic_block_store: Option<InTreeSource>,
+    capacity: Labels,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ClaimRef {
+    uid: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CsiSource {
+    driver: String,
+    volume_handle: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct InTreeSource {
+    #[serde(rename = "volumeID")]
+    volume_id: String,
+}
+
+/// The PersistentVolumes, each with the claim that is bound to it.
+pub async fn volumes(kube: &Kube) -> Result<Vec<(Volume, Option<Meta>)>, Fault> {
+    let (volumes, claims) =
+        try_join(kube.list::<Volume>(&kind::VOLUME), kube.list_metadata(&kind::VOLUME_CLAIM))
+            .await?;
+    let mut claims: HashMap<_, _> =
+        claims.into_iter().map(|claim| (claim.uid.clone(), claim)).collect();
+    let with_claim = |volume: Volume| {
+        let claim = volume.spec.claim_ref.as_ref().and_then(|it| claims.remove(&it.uid));
+        (volume, claim)
+    };
+    Ok(volumes.into_iter().map(with_claim).collect())
+}
+
+impl Volume {
+    /// The id of its EBS volume, if it has one.
+    pub fn ebs_id(&self) -> Option<&str> {
+        let csi = self
+            .spec
+            .csi
+            .as_ref()
+            .filter(|csi| [EBS_DRIVER, AUTO_MODE_DRIVER].contains(&csi.driver.as_str()));
+        let in_tree = self.spec.aws_elastic_block_store.as_ref().map(|it| &it.volume_id);
+        let id = csi.map(|csi| &csi.volume_handle).or(in_tree)?.rsplit('/').next()?;
+        // EC2 would take anything else for a pattern.
+        id.strip_prefix("vol-")
+            .is_some_and(|digits| digits.chars().all(|c| c.is_ascii_alphanumeric()))
+            .then_some(id)
+    }
+
+    pub fn size(&self) -> &str {
+        self.spec.capacity.get("storage").map_or("of no stated size", String::as_str)
+    }
+
+    /// Whether its data is deleted as soon as its claim is.
+    pub fn goes_with_claim(&self) -> bool {
+        self.spec.persistent_volume_reclaim_policy == DELETE
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.meta.annotation(SAVED) == Some(DELETE)
+    }
+
+    /// Whether its owner gave it the policy `Delete`, though lastout may have changed that since.
+    pub fn is_disposable(&self) -> bool {
+        self.goes_with_claim() || self.is_saved()
+    }
+}
+
+impl Kube {
+    /// Lets a volume outlive its claim, and notes the policy that it had.
+    pub async fn save_volume(&self, volume: &Meta) -> Result<(), Fault> {
+        self.set_policy(volume, "Retain", Some(DELETE)).await
+    }
+
+    pub async fn unsave_volume(&self, volume: &Meta) -> Result<(), Fault> {
+        self.set_policy(volume, DELETE, None).await
+    }
+
+    async fn set_policy(
+        &self,
+        volume: &Meta,
+        policy: &str,
+        former: Option<&str>,
+    ) -> Result<(), Fault> {
+        let patch = json!({"metadata": {"annotations": {SAVED: former}}, "spec": {"persistentVolumeReclaimPolicy": policy}});
+        self.update(&kind::VOLUME.of(volume), &volume.resource_version, patch).await
+    }
+}

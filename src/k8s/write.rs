@@ -1,0 +1,94 @@
+//! Writes. Each is tied to the object that was observed, by UID or by version.
+
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions, PropagationPolicy};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::{Kube, Meta, Ref};
+use crate::engine::{Fault, write};
+
+/// How to delete.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Deletion<'a> {
+    /// `None` leaves a pod its own grace period.
+    pub grace_seconds: Option<u32>,
+    /// Refuse if the object has changed at all since this version.
+    pub unchanged_since: Option<&'a str>,
+}
+
+/// The answer to a delete: the object if it lingers, or else a status.
+#[derive(Deserialize)]
+struct Deleted {
+    #[serde(default)]
+    metadata: Meta,
+}
+
+impl Deletion<'_> {
+    fn params(self, object: &Ref) -> DeleteParams {
+        let resource_version = self.unchanged_since.map(str::to_owned);
+        DeleteParams {
+            grace_period_seconds: self.grace_seconds,
+            // Named because a Job's default is to leave its pods behind.
+            propagation_policy: Some(PropagationPolicy::Background),
+            preconditions: Some(Preconditions { uid: Some(object.uid.clone()), resource_version }),
+            ..DeleteParams::default()
+        }
+    }
+}
+
+impl Kube {
+    /// Returns what is left of the object: its finalizers, if it has any.
+    pub async fn delete(&self, object: &Ref, how: Deletion<'_>) -> Result<Meta, Fault> {
+        let request = object.requests().delete(&object.name, &how.params(object));
+        Ok(write(&format!("delete {object}"), self.send::<Deleted>(request)).await?.metadata)
+    }
+
+    pub async fn evict(&self, pod: &Ref, how: Deletion<'_>) -> Result<(), Fault> {
+        let params =
+            EvictParams { delete_options: Some(how.params(pod)), ..EvictParams::default() };
+        let request = pod.requests().evict(&pod.name, &params);
+        write(&format!("evict {pod}"), self.send::<IgnoredAny>(request)).await.map(drop)
+    }
+
+    /// A merge patch that holds only if nobody has written since `version`.
+    pub async fn update(&self, object: &Ref, version: &str, mut patch: Value) -> Result<(), Fault> {
+        json_patch::merge(&mut patch, &json!({"metadata": {"resourceVersion": version}}));
+        self.patch(object, &Patch::Merge(patch)).await
+    }
+
+    /// Removes the named finalizers and no others. `seen` is the object as last observed.
+    pub async fn remove_finalizers(
+        &self,
+        object: &Ref,
+        seen: &Meta,
+        names: &[String],
+    ) -> Result<(), Fault> {
+        let slots =
+            seen.finalizers.iter().enumerate().rev().filter(|(_, name)| names.contains(name));
+        let removals = slots.flat_map(|(slot, name)| {
+            let path = format!("/metadata/finalizers/{slot}");
+            [
+                json!({"op": "test", "path": path, "value": name}),
+                json!({"op": "remove", "path": path}),
+            ]
+        });
+        self.edit(object, removals.collect()).await
+    }
+
+    /// A JSON patch behind a test of the UID.
+    pub(super) async fn edit(&self, object: &Ref, mut operations: Vec<Value>) -> Result<(), Fault> {
+        if operations.is_empty() {
+            return Ok(());
+        }
+        operations.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": object.uid}));
+        let patch = serde_json::from_value(operations.into());
+        self.patch(object, &Patch::Json(patch.map_err(|it| Fault::permanent(it.to_string()))?))
+            .await
+    }
+
+    async fn patch(&self, object: &Ref, patch: &Patch<Value>) -> Result<(), Fault> {
+        let request = object.requests().patch(&object.name, &PatchParams::default(), patch);
+        write(&format!("patch {object}"), self.send::<IgnoredAny>(request)).await.map(drop)
+    }
+}

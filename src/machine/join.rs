@@ -1,0 +1,200 @@
+//! Joins instances, claims and Nodes into machines.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::census::Census;
+use super::{Machine, Presence, Tenant, Tier};
+use crate::aws::{Instance, Veto};
+use crate::k8s::karpenter::{self, Claim};
+use crate::k8s::storage::Attachment;
+use crate::k8s::{Controllers, Kind, Node, Pod, kind};
+use crate::target::Myself;
+
+#[derive(Default)]
+pub struct Records {
+    pub nodes: Vec<Arc<Node>>,
+    pub claims: Vec<(Rc<Kind>, Arc<Claim>)>,
+    pub pods: Vec<Arc<Pod>>,
+    pub attachments: Vec<Arc<Attachment>>,
+}
+
+pub struct Snapshot {
+    pub machines: Vec<Machine>,
+    /// Live instances that carry the cluster's name and are no machine of Karpenter's.
+    pub bystanders: Vec<(Rc<Instance>, Veto)>,
+    /// How many reads of EC2 have gone into it.
+    pub reads: u64,
+}
+
+/// The id in `aws:///ZONE/INSTANCE`. Fargate's provider ids have another shape.
+pub fn instance_id(provider_id: &str) -> Option<&str> {
+    let id = provider_id.strip_prefix("aws://")?.rsplit('/').next()?;
+    let digits = id.strip_prefix("i-")?;
+    (!digits.is_empty() && digits.chars().all(|c| c.is_ascii_alphanumeric())).then_some(id)
+}
+
+impl Records {
+    /// The instances that Karpenter's Nodes and claims name.
+    pub fn instance_ids(&self) -> HashSet<&str> {
+        let nodes = self.nodes.iter().filter(|node| is_karpenters(node));
+        let claims = self.claims.iter().map(|(_, claim)| claim.provider_id());
+        nodes
+            .map(|node| node.spec.provider_id.as_str())
+            .chain(claims)
+            .filter_map(instance_id)
+            .collect()
+    }
+}
+
+fn is_karpenters(node: &Node) -> bool {
+    karpenter::pool_of(&node.meta).is_some()
+}
+
+/// `node_names` holds, by machine id, the Node names seen earlier in the run.
+pub fn join(
+    records: &Records,
+    census: &Census,
+    node_names: &HashMap<String, String>,
+    controllers: Option<&Controllers>,
+    myself: &Myself,
+) -> Snapshot {
+    let mut joined = Joined { machines: BTreeMap::new(), census };
+    for (kind, claim) in &records.claims {
+        let id = instance_id(claim.provider_id())
+            .map_or_else(|| kind.of(&claim.meta).to_string(), str::to_owned);
+        joined.machine(&id).claims.push((Rc::clone(kind), Arc::clone(claim)));
+    }
+    for (id, presence) in census.unfinished() {
+        if !matches!(presence, Presence::Foreign(..)) {
+            joined.machine(id);
+        }
+    }
+    for id in node_names.keys() {
+        joined.machine(id).had_node = true;
+    }
+    // Those with a provider id first, so that a guess by name never displaces one.
+    let (certain, uncertain): (Vec<_>, Vec<_>) =
+        records.nodes.iter().partition(|it| !it.spec.provider_id.is_empty());
+    for node in certain.into_iter().chain(uncertain) {
+        joined.add_node(node);
+    }
+
+    let taken: HashSet<_> = records.nodes.iter().map(|node| node.meta.name.as_str()).collect();
+    let mut pods = by_node(&records.pods, |pod| &pod.spec.node_name);
+    let mut attachments = by_node(&records.attachments, |attachment| &attachment.spec.node_name);
+    for machine in joined.machines.values_mut() {
+        // Names follow addresses, which get reused: a former name counts only while no Node has it.
+        let claimed = machine.claims.iter().map(|(_, claim)| &claim.status.node_name);
+        let former = claimed
+            .chain(node_names.get(&machine.id))
+            .find(|it| !it.is_empty() && !taken.contains(it.as_str()));
+        if let Some(name) = machine.node.as_ref().map(|node| &node.meta.name).or(former).cloned() {
+            let tenants = pods.remove(name.as_str()).unwrap_or_default().into_iter();
+            let tenant = |pod: Arc<Pod>| Tenant {
+                tier: Tier::of(&pod, controllers),
+                pod,
+                has_returned: false,
+                was_asked: false,
+            };
+            machine.pods = tenants.map(tenant).collect();
+            machine.attachments = attachments.remove(name.as_str()).unwrap_or_default();
+        }
+        machine.is_own_host = is_own_host(machine, myself);
+    }
+
+    let mut machines = joined.machines;
+    let unfinished: HashSet<_> = census
+        .unfinished()
+        .filter(|(_, it)| !matches!(it, Presence::Foreign(..)))
+        .map(|(id, _)| id)
+        .collect();
+    machines.retain(|id, it| {
+        it.has_records()
+            || unfinished.contains(id)
+            || (it.instance == Presence::Terminated && !it.pods.is_empty())
+    });
+    let bystanders = census.unfinished().filter_map(|(id, presence)| match presence {
+        Presence::Foreign(instance, veto) if !machines.contains_key(id) => {
+            Some((Rc::clone(instance), veto.clone()))
+        }
+        _ => None,
+    });
+    Snapshot {
+        bystanders: bystanders.collect(),
+        machines: machines.into_values().collect(),
+        reads: census.reads,
+    }
+}
+
+struct Joined<'a> {
+    machines: BTreeMap<String, Machine>,
+    census: &'a Census,
+}
+
+impl Joined<'_> {
+    fn machine(&mut self, id: &str) -> &mut Machine {
+        self.machines.entry(id.to_owned()).or_insert_with(|| Machine {
+            id: id.to_owned(),
+            instance: self.census.presence(id).cloned().unwrap_or(Presence::Unlaunched),
+            node: None,
+            had_node: false,
+            claims: Vec::new(),
+            pods: Vec::new(),
+            attachments: Vec::new(),
+            is_own_host: false,
+        })
+    }
+
+    fn add_node(&mut self, node: &Arc<Node>) {
+        let id = instance_id(&node.spec.provider_id)
+            .map(str::to_owned)
+            .or_else(|| self.instance_named_like(node));
+        let id = id.unwrap_or_else(|| kind::NODE.of(&node.meta).to_string());
+        if !is_karpenters(node) && !self.machines.contains_key(&id) {
+            return;
+        }
+        // An instance that registered twice is drained through its working Node. The stale one
+        // takes its place once that is released.
+        let rank = |node: &Node| (node.is_ready(), node.meta.creation_timestamp);
+        let slot = &mut self.machine(&id).node;
+        if slot.as_ref().is_none_or(|other| rank(other) < rank(node)) {
+            *slot = Some(Arc::clone(node));
+        }
+    }
+
+    /// A Node lacks its provider id until the cloud controller has been round. Its instance must
+    /// not pass for an orphan meanwhile.
+    fn instance_named_like(&self, node: &Node) -> Option<String> {
+        let host = |name: &str| name.split('.').next().map(str::to_owned);
+        let name = host(&node.meta.name).filter(|_| node.spec.provider_id.is_empty())?;
+        let fits = |machine: &&Machine| {
+            let dns = machine.instance.seen().and_then(|it| host(it.private_dns.as_ref()?));
+            let is_claimed =
+                machine.claims.iter().any(|(_, claim)| claim.status.node_name == node.meta.name);
+            machine.node.is_none()
+                && (machine.id == name || dns.as_ref() == Some(&name) || is_claimed)
+        };
+        self.machines.values().find(fits).map(|machine| machine.id.clone())
+    }
+}
+
+fn by_node<'a, T>(
+    objects: &'a [Arc<T>],
+    node: impl Fn(&'a T) -> &'a String,
+) -> HashMap<&'a str, Vec<Arc<T>>> {
+    let mut grouped: HashMap<_, Vec<_>> = HashMap::new();
+    for object in objects {
+        grouped.entry(node(object).as_str()).or_default().push(Arc::clone(object));
+    }
+    grouped
+}
+
+fn is_own_host(machine: &Machine, myself: &Myself) -> bool {
+    let dns = machine.instance.seen().and_then(|instance| instance.private_dns.as_ref());
+    let mut names = machine.node.iter().map(|node| &node.meta.name).chain(dns).chain([&machine.id]);
+    let is_mine = |tenant: &Tenant| !tenant.pod.has_finished() && myself.is_pod(&tenant.pod.meta);
+    machine.instance.seen().is_some()
+        && (names.any(|name| myself.is_host(name)) || machine.pods.iter().any(is_mine))
+}

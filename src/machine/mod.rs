@@ -1,0 +1,112 @@
+//! A machine is the join of instance, claim and Node. This module finds them and retires them.
+//!
+//! [`Fleet`] takes snapshots, the pure [`next`] decides each machine's move, and [`carry_out`]
+//! batches the writes.
+
+mod act;
+mod census;
+mod fleet;
+mod holds;
+mod join;
+mod next;
+mod release;
+mod roster;
+mod stop;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use act::carry_out;
+pub use census::Presence;
+pub use fleet::{Depth, Fleet};
+pub use holds::Holds;
+pub use next::{Act, Decision, LATE_BINDINGS, Next, RUNNING_HERE, decide};
+pub use roster::Roster;
+use stop::Tier;
+
+use crate::aws::{Instance, InstanceState};
+use crate::engine::Subject;
+use crate::k8s::karpenter::{self, Claim};
+use crate::k8s::storage::Attachment;
+use crate::k8s::{Kind, Meta, Node, Pod};
+use crate::words::counted;
+
+/// The kind of every subject whose removal terminates an instance.
+pub const INSTANCE: &str = "instance";
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// The instance id, or failing that, the Node or claim.
+    pub id: String,
+    pub instance: Presence,
+    pub node: Option<Arc<Node>>,
+    /// It had a Node earlier in this run.
+    pub had_node: bool,
+    /// More than one only while a cluster changes API generation.
+    pub claims: Vec<(Rc<Kind>, Arc<Claim>)>,
+    pub pods: Vec<Tenant>,
+    pub attachments: Vec<Arc<Attachment>>,
+    /// This very process runs on it.
+    pub is_own_host: bool,
+}
+
+/// A pod bound to a machine.
+#[derive(Clone, Debug)]
+pub struct Tenant {
+    pub pod: Arc<Pod>,
+    pub tier: Tier,
+    /// Its controller put it back after the mark, so it is not chased.
+    pub has_returned: bool,
+    /// A stop was accepted moments ago, though the pod does not show it yet.
+    pub was_asked: bool,
+}
+
+impl Machine {
+    /// The Node's and the claims' metadata.
+    pub fn records(&self) -> impl Iterator<Item = &Meta> {
+        self.node
+            .iter()
+            .map(|node| &node.meta)
+            .chain(self.claims.iter().map(|(_, claim)| &claim.meta))
+    }
+
+    pub fn has_records(&self) -> bool {
+        self.records().next().is_some()
+    }
+
+    pub fn pool(&self) -> Option<&str> {
+        self.records().find_map(karpenter::pool_of).or_else(|| self.instance.seen()?.pool())
+    }
+
+    /// Its id and its records' UIDs. The id changes when a claim gets its instance; those do not.
+    pub fn identities(&self) -> impl Iterator<Item = &String> {
+        self.records().map(|record| &record.uid).chain([&self.id])
+    }
+
+    pub fn subject(&self) -> Subject {
+        let mut about: Vec<_> = self.instance.seen().map(describe).into_iter().collect();
+        about
+            .extend(self.pool().filter(|pool| !pool.is_empty()).map(|pool| format!("pool {pool}")));
+        about.extend(self.node.iter().map(|node| format!("node {}", node.meta.name)));
+        about.extend(self.claims.iter().map(|(_, claim)| format!("claim {}", claim.meta.name)));
+        about.extend((!self.pods.is_empty()).then(|| counted(self.pods.len(), "pod")));
+        let kind = if self.instance.seen().is_some() { INSTANCE } else { "stale record" };
+        Subject::new(kind, &self.id)
+            .about(about.join(", "))
+            .created(self.instance.seen().and_then(|it| it.launched))
+    }
+
+    fn state(&self) -> Option<InstanceState> {
+        self.instance.seen().map(|instance| instance.state)
+    }
+}
+
+pub fn instance_subject(instance: &Instance) -> Subject {
+    Subject::new(INSTANCE, &instance.id).about(describe(instance)).created(instance.launched)
+}
+
+fn describe(instance: &Instance) -> String {
+    format!("{} {}", instance.state.name(), instance.size).trim_end().to_owned()
+}

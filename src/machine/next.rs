@@ -1,0 +1,320 @@
+//! The retirement state machine. Pure: a machine, a policy and the time decide the next move.
+//!
+//! ```text
+//! mark → ordinary pods → critical pods → volumes detach, daemons stop → terminate → release
+//! ```
+
+use std::collections::HashSet;
+use std::fmt;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::release::{Release, release};
+use super::stop::{PodMove, Stop};
+use super::{Machine, Presence, Tier};
+use crate::aws::{Instance, InstanceState, Owned, Veto};
+use crate::k8s::{Mark, Node, karpenter};
+use crate::plan::{Budgets, DrainPolicy};
+use crate::words::some_of;
+
+pub const RUNNING_HERE: &str = "lastout is running on it";
+
+/// A kubelet silent for this long is dead.
+const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(1);
+/// The scheduler may have chosen the node just before the mark.
+pub const LATE_BINDINGS: SignedDuration = SignedDuration::from_secs(1);
+/// EC2 can take minutes to list what it has just launched.
+const CLAIM_TOO_YOUNG: SignedDuration = SignedDuration::from_mins(5);
+/// How long a Ready Node and a silent EC2 get to agree.
+const CONTRADICTION_LASTS: SignedDuration = SignedDuration::from_mins(1);
+
+#[derive(Clone, Debug)]
+pub enum Next {
+    Do(Act),
+    Wait(Wait),
+    Blocked(String),
+    /// It stays, and that fails nothing.
+    Kept(String),
+    Retired,
+}
+
+#[derive(Clone, Debug)]
+pub enum Act {
+    /// Also starts the detach clock, which is a part of the mark.
+    Mark(Arc<Node>, Mark),
+    Stop(Vec<Stop>),
+    Terminate(Rc<Owned<Instance>>),
+    Release(Release),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    LateBindings,
+    NodeOptOut(&'static str),
+    Pods(Vec<String>),
+    Volumes(Vec<String>),
+    /// It hosts a controller that other machines still need.
+    Turn,
+    Shutdown,
+    /// EC2 does not list the instance, and that is not proof yet.
+    Evidence,
+}
+
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub next: Next,
+    pub warnings: Vec<String>,
+}
+
+/// Decides for every machine. `given_up` names those that the engine has found blocked.
+pub fn decide(
+    machines: &[Machine],
+    policy: &DrainPolicy,
+    given_up: &HashSet<String>,
+    now: Timestamp,
+) -> Vec<Decision> {
+    let mut decisions: Vec<_> =
+        machines.iter().map(|machine| next(machine, policy, false, now)).collect();
+    let is_needy = |(machine, decision): (&Machine, &Decision)| {
+        !given_up.contains(&machine.id)
+            && machine.node.is_some()
+            && needs_controllers(&decision.next)
+    };
+    if !machines.iter().zip(&decisions).any(is_needy) {
+        for (machine, decision) in machines.iter().zip(&mut decisions) {
+            if matches!(decision.next, Next::Wait(Wait::Turn)) {
+                *decision = next(machine, policy, true, now);
+            }
+        }
+    }
+    decisions
+}
+
+fn needs_controllers(next: &Next) -> bool {
+    match next {
+        Next::Do(Act::Mark(..) | Act::Stop(_) | Act::Terminate(_))
+        | Next::Wait(Wait::LateBindings | Wait::NodeOptOut(_) | Wait::Pods(_) | Wait::Volumes(_)) => {
+            true
+        }
+        Next::Do(Act::Release(_))
+        | Next::Wait(Wait::Turn | Wait::Shutdown | Wait::Evidence)
+        | Next::Blocked(_)
+        | Next::Kept(_)
+        | Next::Retired => false,
+    }
+}
+
+/// `has_turn` once no other machine needs the controllers that this one may host.
+pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timestamp) -> Decision {
+    let mut warnings = Vec::new();
+    let is_ready = machine.node.as_ref().is_some_and(|node| node.is_ready());
+    let next = match &machine.instance {
+        _ if is_auto_mode(machine) => {
+            Next::Kept("EKS Auto Mode runs it, and AWS removes it with the cluster".into())
+        }
+        _ if machine.state() == Some(InstanceState::ShuttingDown) => Next::Wait(Wait::Shutdown),
+        Presence::Foreign(_, veto) => {
+            Next::Blocked(format!("its instance is not this cluster's to terminate: {veto}"))
+        }
+        Presence::Owned(_) if machine.is_own_host => Next::Blocked(RUNNING_HERE.into()),
+        Presence::Owned(instance) => {
+            let mut drain = Drain { machine, policy, now, warnings: &mut warnings };
+            drain
+                .run(has_turn)
+                .break_value()
+                .unwrap_or_else(|| Next::Do(Act::Terminate(Rc::clone(instance))))
+        }
+        Presence::Unlaunched if is_ready => {
+            Next::Blocked("its Node is Ready, and names no EC2 instance".into())
+        }
+        Presence::Missing { since, is_settled: true }
+            if is_ready && now.duration_since(*since) >= CONTRADICTION_LASTS =>
+        {
+            Next::Blocked(
+                "its Node is Ready, yet EC2 has no such instance in this account and region".into(),
+            )
+        }
+        Presence::Missing { is_settled, .. }
+            if !is_settled || is_ready || may_be_launching(machine, now) =>
+        {
+            Next::Wait(Wait::Evidence)
+        }
+        Presence::Terminated | Presence::Unlaunched | Presence::Missing { .. } => {
+            release(machine, &mut warnings)
+        }
+    };
+    Decision { next, warnings }
+}
+
+fn is_auto_mode(machine: &Machine) -> bool {
+    matches!(machine.instance, Presence::Foreign(_, Veto::Managed))
+        || machine.node.as_ref().is_some_and(|node| karpenter::is_auto_mode_node(&node.meta))
+        || machine.claims.iter().any(|(_, claim)| claim.is_auto_mode())
+}
+
+fn may_be_launching(machine: &Machine, now: Timestamp) -> bool {
+    let is_young =
+        |born: Option<Timestamp>| born.is_none_or(|at| now.duration_since(at) < CLAIM_TOO_YOUNG);
+    // A Node that this run has just released was not Ready, and that settled it.
+    machine.node.is_none()
+        && !machine.had_node
+        && machine.records().any(|claim| is_young(claim.creation_timestamp))
+}
+
+/// All that must happen before a live instance may be terminated. `Continue` means "terminate".
+struct Drain<'a> {
+    machine: &'a Machine,
+    policy: &'a DrainPolicy,
+    now: Timestamp,
+    warnings: &'a mut Vec<String>,
+}
+
+impl Drain<'_> {
+    fn run(&mut self, has_turn: bool) -> ControlFlow<Next> {
+        let opt_out = self
+            .machine
+            .records()
+            .find_map(karpenter::opt_out)
+            .filter(|_| self.policy.budgets == Budgets::Respect);
+        let can_escalate = self.policy.force_after.is_some() && self.machine.node.is_some();
+        if let Some(key) = opt_out.filter(|_| !can_escalate) {
+            return Break(Next::Blocked(format!(
+                "it is annotated {key}; remove that, or set `force_after`"
+            )));
+        }
+        let Some(node) = &self.machine.node else { return Continue(()) };
+        let Some(mark) = node.mark() else {
+            return Break(Next::Do(Act::Mark(Arc::clone(node), node.new_mark(self.now))));
+        };
+        let is_polite = self.policy.budgets == Budgets::Respect
+            && self.policy.force_after.is_none_or(|after| !self.has_passed(after, mark.at));
+        if let Some(key) = opt_out.filter(|_| is_polite) {
+            return Break(Next::Wait(Wait::NodeOptOut(key)));
+        }
+        let is_silent =
+            node.silent_since().is_some_and(|since| self.now.duration_since(since) >= DEAD_AFTER);
+        if is_silent || self.machine.state() == Some(InstanceState::Stopped) {
+            return Continue(());
+        }
+
+        self.stop(Tier::Ordinary, is_polite)?;
+        self.stop(Tier::Critical, is_polite)?;
+        if self.now.duration_since(mark.at) < LATE_BINDINGS {
+            return Break(Next::Wait(Wait::LateBindings));
+        }
+        // Daemons stop while the volumes detach, so a write of either comes before a wait of either.
+        match (self.detach(node, mark), self.stop(Tier::Daemon, is_polite)) {
+            (Break(next @ Next::Do(_)), _)
+            | (_, Break(next @ Next::Do(_)))
+            | (Break(next), _)
+            | (_, Break(next)) => {
+                return Break(next);
+            }
+            (Continue(()), Continue(())) => {}
+        }
+        self.stop(Tier::StoragePlugin, is_polite)?;
+        let is_running = |it: &super::Tenant| {
+            it.tier == Tier::Controller && it.is_awaited() && !it.pod.meta.is_deleting()
+        };
+        if !has_turn && self.machine.pods.iter().any(is_running) {
+            return Break(Next::Wait(Wait::Turn));
+        }
+        self.stop(Tier::Controller, is_polite)
+    }
+
+    fn stop(&mut self, tier: Tier, is_polite: bool) -> ControlFlow<Next> {
+        let (mut stops, mut awaited) = (Vec::new(), Vec::new());
+        for tenant in self.machine.pods.iter().filter(|tenant| tenant.tier == tier) {
+            let name = || tenant.pod.meta.path();
+            match tenant.next(self.policy, is_polite, self.now) {
+                PodMove::Stop(stop) => stops.push(stop),
+                PodMove::OptedOut(key) => {
+                    awaited.insert(0, format!("{} (annotated {key})", name()))
+                }
+                PodMove::Stopping => awaited.push(name()),
+                PodMove::Overdue => {
+                    self.warnings.push(format!(
+                        "pod {} is a minute past its deletion time, and no longer awaited",
+                        name()
+                    ));
+                }
+                PodMove::Nothing => {}
+            }
+        }
+        match (stops.is_empty(), awaited.is_empty()) {
+            (false, _) => Break(Next::Do(Act::Stop(stops))),
+            (true, false) => Break(Next::Wait(Wait::Pods(awaited))),
+            (true, true) => Continue(()),
+        }
+    }
+
+    fn detach(&mut self, node: &Arc<Node>, mark: Mark) -> ControlFlow<Next> {
+        let volumes: Vec<_> = self.machine.attachments.iter().map(|it| it.describe()).collect();
+        match mark.drained_at {
+            _ if volumes.is_empty() => Continue(()),
+            None => Break(Next::Do(Act::Mark(
+                Arc::clone(node),
+                Mark { drained_at: Some(self.now), ..mark },
+            ))),
+            Some(since) if !self.has_passed(self.policy.detach_timeout, since) => {
+                Break(Next::Wait(Wait::Volumes(volumes)))
+            }
+            Some(_) => {
+                let problem =
+                    format!("{} did not detach within `detach_timeout`", some_of(&volumes));
+                if !self.policy.outwaits_volumes {
+                    return Break(Next::Blocked(format!(
+                        "{problem}; check the CSI driver, or set `force_after`"
+                    )));
+                }
+                self.warnings
+                    .push(format!("{problem}; {} is terminated all the same", self.machine.id));
+                Continue(())
+            }
+        }
+    }
+
+    fn has_passed(&self, wait: Duration, since: Timestamp) -> bool {
+        Duration::try_from(self.now.duration_since(since)).is_ok_and(|waited| waited >= wait)
+    }
+}
+
+impl fmt::Display for Act {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mark(node, Mark { drained_at: None, .. }) => {
+                write!(f, "cordon and taint node {}", node.meta.name)
+            }
+            Self::Mark(..) => f.write_str("start the clock for its volumes to detach"),
+            Self::Stop(stops) => {
+                let verb = if stops.iter().any(|stop| stop.evict) { "evict" } else { "stop" };
+                let pods: Vec<_> = stops.iter().map(|stop| stop.pod.meta.path()).collect();
+                write!(f, "{verb} {}", some_of(&pods))
+            }
+            Self::Terminate(_) => f.write_str("terminate"),
+            Self::Release(release) => release.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LateBindings => {
+                f.write_str("waiting a moment for pods that the scheduler had already placed")
+            }
+            Self::NodeOptOut(key) => write!(f, "annotated {key}; waiting for `force_after`"),
+            Self::Pods(pods) => write!(f, "waiting for {} to stop", some_of(pods)),
+            Self::Volumes(volumes) => write!(f, "waiting for {} to detach", some_of(volumes)),
+            Self::Turn => f.write_str("hosts a controller that others need, so it goes last"),
+            Self::Shutdown => f.write_str("waiting for EC2 to report it terminated"),
+            Self::Evidence => {
+                f.write_str("EC2 does not list its instance, which does not yet prove it gone")
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The last move: removing the records of a machine whose instance is gone.
+
+use std::fmt;
+
+use super::next::{Act, Next};
+use super::{Machine, Presence};
+use crate::k8s::karpenter::TERMINATION_FINALIZER;
+use crate::k8s::storage::{EBS_ATTACHER_FINALIZER, EBS_DRIVER};
+use crate::k8s::{Kind, Meta, Ref, kind};
+use crate::words::some_of;
+
+/// The Node and claim are what lead a later run to the rest, so they go last.
+#[derive(Clone, Debug, Default)]
+pub struct Release {
+    pub pods: Vec<Ref>,
+    /// Released only once EC2 confirms that nothing is attached to the instance.
+    pub attachments: Vec<Record>,
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub object: Ref,
+    pub seen: Meta,
+    /// The one finalizer whose work lastout has done.
+    pub finalizer: &'static str,
+    /// The evidence is this very version: a claim may get its instance at any moment.
+    pub must_be_unchanged: bool,
+}
+
+pub(super) fn release(machine: &Machine, warnings: &mut Vec<String>) -> Next {
+    let must_be_unchanged = machine.instance == Presence::Unlaunched;
+    let mut held = Vec::new();
+    let mut record = |kind: &Kind, seen: &Meta, finalizer| {
+        let object = kind.of(seen);
+        if !seen.is_deleting() || seen.has_finalizer(finalizer) {
+            return Some(Record { object, seen: seen.clone(), finalizer, must_be_unchanged });
+        }
+        held.extend(held_by(&object, seen));
+        None
+    };
+
+    let mut release = Release::default();
+    for attachment in &machine.attachments {
+        if attachment.spec.attacher == EBS_DRIVER {
+            release.attachments.extend(record(
+                &kind::ATTACHMENT,
+                &attachment.meta,
+                EBS_ATTACHER_FINALIZER,
+            ));
+        } else {
+            let (volume, driver) = (attachment.describe(), &attachment.spec.attacher);
+            warnings
+                .push(format!("{volume} is left for {driver} to release: EC2 cannot vouch for it"));
+        }
+    }
+    release.records.extend(
+        machine.node.as_ref().and_then(|it| record(&kind::NODE, &it.meta, TERMINATION_FINALIZER)),
+    );
+    let is_node_held = machine.node.is_some() && release.records.is_empty();
+    let claims: Vec<_> = machine
+        .claims
+        .iter()
+        .filter_map(|(kind, it)| record(kind, &it.meta, TERMINATION_FINALIZER))
+        .collect();
+
+    // While somebody holds the Node, its daemons keep coming back.
+    for tenant in machine.pods.iter().filter(|tenant| !(is_node_held && tenant.has_returned)) {
+        let pod = kind::POD.of(&tenant.pod.meta);
+        if tenant.pod.is_past_deletion() {
+            held.extend(held_by(&pod, &tenant.pod.meta));
+        } else {
+            release.pods.push(pod);
+        }
+    }
+    if release.is_empty() {
+        release.records = claims;
+    }
+    match (release.is_empty(), held.is_empty()) {
+        (false, _) => Next::Do(Act::Release(release)),
+        (true, true) => Next::Retired,
+        (true, false) => Next::Kept(format!("its instance is gone, but {}", held.join("; "))),
+    }
+}
+
+fn held_by(object: &Ref, seen: &Meta) -> Option<String> {
+    let finalizers = seen.lasting_finalizers().join(", ");
+    (!finalizers.is_empty()).then(|| {
+        format!("{object} is held by the finalizer {finalizers}, which is not lastout's to remove")
+    })
+}
+
+impl Release {
+    fn is_empty(&self) -> bool {
+        self.pods.is_empty() && self.attachments.is_empty() && self.records.is_empty()
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let records = self.records.iter().chain(&self.attachments).map(|record| &record.object);
+        let names: Vec<_> = records.chain(&self.pods).map(Ref::to_string).collect();
+        write!(f, "remove {}", some_of(&names))
+    }
+}

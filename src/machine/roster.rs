@@ -1,0 +1,73 @@
+//! Remembers a drain's pods, so that each is stopped once and none is chased.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Machine, Tenant};
+use crate::plan::Budgets;
+
+/// How long an accepted stop may take to show on the pod before it is sent again.
+const ECHO: SignedDuration = SignedDuration::from_secs(5);
+
+/// All keys are UIDs.
+#[derive(Default)]
+pub struct Roster {
+    nodes: HashMap<String, NodeRoster>,
+    /// The controllers that have a pod to lose anywhere in this drain.
+    losing: HashSet<String>,
+    asked: HashMap<String, Timestamp>,
+}
+
+#[derive(Default)]
+struct NodeRoster {
+    /// For each pod seen, whether it counts as put back.
+    pods: HashMap<String, bool>,
+    losing: HashSet<String>,
+    /// Controllers that have got a pod past the mark without tolerating it.
+    persistent: HashSet<String>,
+}
+
+impl Roster {
+    pub fn note_asked(&mut self, pod_uid: &str, now: Timestamp) {
+        self.asked.insert(pod_uid.to_owned(), now);
+    }
+
+    /// Fills in what a snapshot cannot show.
+    ///
+    /// Pods are told apart by UID, which needs no common clock. Only for a mark left by an earlier
+    /// run do creation times decide.
+    pub fn annotate(&mut self, machine: &mut Machine, budgets: Budgets, now: Timestamp) {
+        let Some(node) = &machine.node else { return };
+        let is_resumed = !self.nodes.contains_key(&node.meta.uid);
+        let roster = self.nodes.entry(node.meta.uid.clone()).or_default();
+        let (mark, persistent) = (node.mark(), roster.persistent.clone());
+        for Tenant { pod, has_returned, was_asked, .. } in &mut machine.pods {
+            *was_asked =
+                self.asked.get(&pod.meta.uid).is_some_and(|at| now.duration_since(*at) < ECHO);
+            let owner = pod.meta.owner_references.first().map(|owner| &owner.uid);
+            *has_returned = *roster.pods.entry(pod.meta.uid.clone()).or_insert_with(|| {
+                let Some(owner) = owner else { return false };
+                // A pod that came from another node may be what keeps a respected budget whole.
+                let losing = if budgets == Budgets::Ignore { &self.losing } else { &roster.losing };
+                let has_returned = match mark {
+                    None => false,
+                    Some(mark) if is_resumed => {
+                        pod.tolerates_mark() && pod.meta.creation_timestamp > Some(mark.at)
+                    }
+                    Some(_) if pod.tolerates_mark() => losing.contains(owner),
+                    // The first may have been bound as the mark landed. A second names its node.
+                    Some(_) => {
+                        persistent.contains(owner) || {
+                            roster.persistent.insert(owner.clone());
+                            false
+                        }
+                    }
+                };
+                roster.losing.insert(owner.clone());
+                self.losing.insert(owner.clone());
+                has_returned
+            });
+        }
+    }
+}

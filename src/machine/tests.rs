@@ -1,0 +1,353 @@
+//! Drives the pure state machine through random machines and random orders of events.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::{SignedDuration, Timestamp};
+use proptest::prelude::*;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::join::instance_id;
+use super::next::Wait;
+use super::*;
+use crate::aws::Veto;
+use crate::k8s::kind;
+use crate::plan::{self, Budgets, DrainPolicy};
+use crate::testing::{at, instance, scope, seeded};
+
+const MINUTE: SignedDuration = SignedDuration::from_mins(1);
+const TIERS: [Tier; 6] = [
+    Tier::Ordinary,
+    Tier::Critical,
+    Tier::Daemon,
+    Tier::StoragePlugin,
+    Tier::Controller,
+    Tier::Resident,
+];
+
+fn object<T: DeserializeOwned>(name: &str, mut fields: Value) -> Arc<T> {
+    let meta = json!({"name": name, "uid": name, "creationTimestamp": at(-3600)});
+    json_patch::merge(&mut fields, &json!({"metadata": meta}));
+    Arc::new(serde_json::from_value(fields).unwrap())
+}
+
+fn ready(status: &str, since: Timestamp) -> Value {
+    json!({"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": since}]})
+}
+
+fn owned(id: &str, state: InstanceState) -> Presence {
+    Presence::Owned(Rc::new(scope().own_instance(&Instance { state, ..instance(id) }).unwrap()))
+}
+
+fn random_machine(id: String, rng: &mut Rng) -> Machine {
+    let instance = match rng.u8(..12) {
+        0 => Presence::Unlaunched,
+        1 => Presence::Terminated,
+        2 => Presence::Missing { since: at(0), is_settled: false },
+        3 => Presence::Foreign(
+            Rc::new(instance(&id)),
+            rng.choice([Veto::NoPoolTag, Veto::Managed]).unwrap(),
+        ),
+        4 => owned(&id, InstanceState::Stopped),
+        5 => owned(&id, InstanceState::Pending),
+        _ => owned(&id, InstanceState::Running),
+    };
+    let status = ready(
+        rng.choice(["True", "True", "True", "False", "Unknown"]).unwrap(),
+        at(-rng.i64(0..120)),
+    );
+    let node = (rng.u8(..8) > 0).then(|| object(&id, json!({"status": status})));
+    let contents = if node.is_some() { 5 } else { 1 };
+    let tenant = |number: u8, rng: &mut Rng| {
+        let opt_out = json!({"karpenter.sh/do-not-disrupt": (rng.u8(..8) == 0).to_string()});
+        let pod = json!({"metadata": {"annotations": opt_out}, "spec": {"terminationGracePeriodSeconds": rng.u32(1..600)}});
+        Tenant {
+            pod: object(&format!("{id}-{number}"), pod),
+            tier: rng.choice(TIERS).unwrap(),
+            has_returned: false,
+            was_asked: false,
+        }
+    };
+    let attachment = json!({"spec": {"attacher": "ebs.csi.aws.com"}});
+    Machine {
+        pods: (0..rng.u8(..contents)).map(|number| tenant(number, rng)).collect(),
+        attachments: (0..rng.u8(..contents) / 2)
+            .map(|it| object(&format!("{id}-{it}"), attachment.clone()))
+            .collect(),
+        claims: rng
+            .bool()
+            .then(|| (Rc::new(kind::JOB), object(&format!("{id}-claim"), json!({}))))
+            .into_iter()
+            .collect(),
+        id,
+        instance,
+        node,
+        had_node: false,
+        is_own_host: rng.u8(..30) == 0,
+    }
+}
+
+fn random_policy(rng: &mut Rng) -> DrainPolicy {
+    let policy =
+        DrainPolicy::default_for(rng.choice([plan::Kind::Live, plan::Kind::Teardown]).unwrap());
+    let force_after = rng.bool().then(|| Duration::from_secs(rng.u64(..300)));
+    DrainPolicy {
+        force_after,
+        outwaits_volumes: policy.outwaits_volumes || force_after.is_some(),
+        ..policy
+    }
+}
+
+struct Simulation {
+    rng: Rng,
+    now: Timestamp,
+    policy: DrainPolicy,
+    machines: Vec<Machine>,
+    /// By machine. Kept apart from the mark, so that the checks do not trust what they test.
+    marked_at: HashMap<String, Timestamp>,
+    pods_last_held_at: HashMap<String, Timestamp>,
+}
+
+impl Simulation {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let machines =
+            (0..rng.u8(1..6)).map(|it| random_machine(format!("i-{it}"), &mut rng)).collect();
+        let policy = random_policy(&mut rng);
+        Self {
+            rng,
+            now: at(0),
+            policy,
+            machines,
+            marked_at: HashMap::new(),
+            pods_last_held_at: HashMap::new(),
+        }
+    }
+
+    /// Decides for every machine, checks each move, and lets most of them take effect.
+    fn pass(&mut self) -> Vec<Next> {
+        let decisions = decide(&self.machines, &self.policy, &HashSet::new(), self.now);
+        let moves: Vec<_> = decisions.into_iter().map(|decision| decision.next).collect();
+        for (mut machine, next) in std::mem::take(&mut self.machines).into_iter().zip(&moves) {
+            if machine.pods.iter().any(|it| {
+                matches!(it.tier, Tier::Ordinary | Tier::Critical) && !self.is_overdue(it)
+            }) {
+                self.pods_last_held_at.insert(machine.id.clone(), self.now);
+            }
+            if let Next::Do(act) = next {
+                self.check(&machine, act);
+                if self.rng.u8(..4) > 0 {
+                    self.apply(&mut machine, act);
+                }
+            }
+            self.let_things_happen(&mut machine);
+            self.machines.push(machine);
+        }
+        self.now +=
+            SignedDuration::from_millis(self.rng.choice([100, 100, 1000, 5000, 40_000]).unwrap());
+        moves
+    }
+
+    fn is_overdue(&self, tenant: &Tenant) -> bool {
+        tenant.pod.meta.deletion_timestamp.is_some_and(|deadline| self.now >= deadline + MINUTE)
+    }
+
+    fn check(&self, machine: &Machine, act: &Act) {
+        let is_ready = machine.node.as_ref().is_some_and(|node| node.is_ready());
+        let Presence::Owned(instance) = &machine.instance else {
+            assert!(
+                matches!(act, Act::Release(_)),
+                "only an owned instance is drained or terminated"
+            );
+            let is_absent = matches!(
+                machine.instance,
+                Presence::Unlaunched | Presence::Missing { is_settled: true, .. }
+            );
+            assert!(
+                machine.instance == Presence::Terminated || (is_absent && !is_ready),
+                "released too early"
+            );
+            return;
+        };
+        assert!(
+            !machine.is_own_host && !matches!(act, Act::Release(_)),
+            "released while its instance lives"
+        );
+        let marked_at = self.marked_at.get(&machine.id);
+        if let Act::Stop(stops) = act {
+            let is_forced = self
+                .policy
+                .force_after
+                .is_some_and(|after| self.now >= *marked_at.unwrap() + after);
+            for stop in stops.iter().filter(|stop| !stop.pod.meta.is_deleting()) {
+                let is_polite = stop.evict && stop.pod.opt_out(self.now).is_none();
+                assert!(
+                    is_polite || is_forced || self.policy.budgets == Budgets::Ignore,
+                    "a budget was ignored"
+                );
+                assert!(stop.grace.is_none() || stop.grace == self.policy.max_grace);
+            }
+        }
+        let is_dead =
+            |node: &Arc<Node>| node.silent_since().is_some_and(|since| self.now >= since + MINUTE);
+        let is_healthy = instance.state != InstanceState::Stopped
+            && machine.node.as_ref().is_some_and(|node| !is_dead(node));
+        if matches!(act, Act::Terminate(_)) && is_healthy {
+            assert!(
+                machine.pods.iter().all(|it| it.tier == Tier::Resident || self.is_overdue(it)),
+                "a pod was cut short"
+            );
+            let clock_started =
+                *marked_at.unwrap().max(self.pods_last_held_at.get(&machine.id).unwrap_or(&at(0)));
+            let has_outwaited = self.policy.outwaits_volumes
+                && self.now >= clock_started + self.policy.detach_timeout;
+            assert!(machine.attachments.is_empty() || has_outwaited, "a volume was cut off");
+        }
+    }
+
+    fn apply(&mut self, machine: &mut Machine, act: &Act) {
+        match act {
+            Act::Mark(node, mark) => {
+                self.marked_at.entry(machine.id.clone()).or_insert(self.now);
+                let mut marked = object::<Node>(&machine.id, node.mark_patch(*mark));
+                Arc::make_mut(&mut marked).status = node.status.clone();
+                machine.node = Some(marked);
+            }
+            Act::Stop(stops) => {
+                for stop in stops {
+                    let tenant = machine
+                        .pods
+                        .iter_mut()
+                        .find(|it| it.pod.meta.uid == stop.pod.meta.uid)
+                        .unwrap();
+                    let (grace, meta) = (
+                        stop.grace.unwrap_or(stop.pod.grace()),
+                        &mut Arc::make_mut(&mut tenant.pod).meta,
+                    );
+                    (meta.deletion_timestamp, meta.deletion_grace_period_seconds) =
+                        (Some(self.now + grace), Some(grace.as_secs()));
+                }
+            }
+            Act::Terminate(_) => machine.instance = owned(&machine.id, InstanceState::ShuttingDown),
+            Act::Release(release) => {
+                let is_kept = |uid: &String, records: &[release::Record]| {
+                    records.iter().all(|it| it.object.uid != *uid)
+                };
+                machine
+                    .pods
+                    .retain(|tenant| release.pods.iter().all(|it| it.uid != tenant.pod.meta.uid));
+                machine.attachments.retain(|it| is_kept(&it.meta.uid, &release.attachments));
+                machine.claims.retain(|(_, it)| is_kept(&it.meta.uid, &release.records));
+                machine.had_node |=
+                    machine.node.take_if(|it| !is_kept(&it.meta.uid, &release.records)).is_some();
+            }
+        }
+    }
+
+    /// Some seeds never let a pod stop, or a volume detach. A pod that opts out ends in its own time.
+    fn let_things_happen(&mut self, machine: &mut Machine) {
+        let (is_stubborn, now) = (machine.id.ends_with(['1', '3']), self.now);
+        let ends = |tenant: &Tenant| {
+            if tenant.pod.meta.is_deleting() {
+                !is_stubborn
+            } else {
+                tenant.pod.opt_out(now).is_some()
+            }
+        };
+        match (self.rng.u8(..40), &mut machine.instance) {
+            (0..8, _) => drop(machine.pods.iter().position(ends).map(|at| machine.pods.remove(at))),
+            (8..11, _) if !is_stubborn => drop(machine.attachments.pop()),
+            (11..20, Presence::Owned(it)) if it.state == InstanceState::ShuttingDown => {
+                machine.instance = Presence::Terminated
+            }
+            (11..20, Presence::Missing { is_settled, .. }) => *is_settled = true,
+            (20, _) if self.rng.u8(..4) == 0 && now < at(600) => {
+                let status = ready(self.rng.choice(["True", "Unknown"]).unwrap(), now);
+                machine.node.iter_mut().for_each(|it| {
+                    Arc::make_mut(it).status = serde_json::from_value(status.clone()).unwrap()
+                });
+            }
+            _ => {}
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(3000))]
+
+    #[test]
+    fn every_move_is_safe_and_every_machine_comes_to_an_end(seed: u64) {
+        let mut simulation = Simulation::new(seed);
+        let has_ended = |next: &Next| match next {
+            Next::Retired => true,
+            Next::Blocked(reason) | Next::Kept(reason) => !reason.is_empty(),
+            Next::Do(_) | Next::Wait(_) => false,
+        };
+        prop_assert!((0..3000).any(|_| simulation.pass().iter().all(has_ended)), "{:#?}", simulation.pass());
+    }
+}
+
+#[test]
+fn the_simulation_reaches_every_kind_of_move() {
+    let mut seen = HashSet::new();
+    for seed in 0..100 {
+        let mut simulation = Simulation::new(seed);
+        for next in (0..200).flat_map(|_| simulation.pass()) {
+            seen.insert(
+                format!("{next:?}")
+                    .split(['(', ')'])
+                    .take(if matches!(next, Next::Do(_) | Next::Wait(_)) { 2 } else { 1 })
+                    .collect::<String>(),
+            );
+        }
+    }
+    let expected = "DoMark DoStop DoTerminate DoRelease WaitLateBindings WaitPods WaitVolumes WaitTurn WaitShutdown WaitEvidence Blocked Kept Retired";
+    assert_eq!(seen, expected.split(' ').map(str::to_owned).collect());
+}
+
+#[test]
+fn a_controllers_host_does_not_wait_for_a_machine_that_has_been_given_up() {
+    let policy = DrainPolicy::default_for(plan::Kind::Teardown);
+    let machines = [Tier::Controller, Tier::Ordinary].map(|tier| {
+        let node = Node::default();
+        Machine {
+            id: format!("i-{tier:?}"),
+            instance: owned("i-1", InstanceState::Running),
+            node: Some(object("node", node.mark_patch(node.new_mark(at(0))))),
+            pods: vec![Tenant {
+                pod: object("pod", json!({})),
+                tier,
+                has_returned: false,
+                was_asked: false,
+            }],
+            had_node: false,
+            claims: Vec::new(),
+            attachments: Vec::new(),
+            is_own_host: false,
+        }
+    });
+    let hosts_move =
+        |given_up: HashSet<String>| decide(&machines, &policy, &given_up, at(9)).remove(0).next;
+    assert!(matches!(hosts_move(HashSet::new()), Next::Wait(Wait::Turn)));
+    assert!(matches!(hosts_move(["i-Ordinary".to_owned()].into()), Next::Do(Act::Stop(_))));
+}
+
+#[test]
+fn only_an_ec2_provider_id_names_an_instance() {
+    assert_eq!(instance_id("aws:///eu-west-1a/i-0abc"), Some("i-0abc"));
+    for other in [
+        "",
+        "i-0abc",
+        "aws:///eu-west-1a/",
+        "aws:///a/i-",
+        "aws:///a/i-*",
+        "aws:///a/1/fargate-ip-10-0-0-1",
+        "gce://p/z/i-1",
+    ] {
+        assert_eq!(instance_id(other), None, "{other}");
+    }
+}

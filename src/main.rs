@@ -1,0 +1,5 @@
+//! The `lastout` command.
+
+fn main() -> std::process::ExitCode {
+    lastout::run()
+}

@@ -1,0 +1,267 @@
+//! From text to a [`Plan`], reporting every problem on the way.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use petgraph::algo::tarjan_scc;
+use petgraph::graph::DiGraph;
+use toml::Spanned;
+use toml::de::DeTable;
+
+use super::action::Definition;
+use super::order::{self, Draft};
+use super::problem::{Code, Invalid, Problem, Problems, Span};
+use super::table::Table;
+use super::value::Positive;
+use super::{ClusterSpec, DeadWebhooks, Kind, Plan, PlanStep, Source, nearest};
+use crate::engine::Policy;
+
+const VERSION: u32 = 1;
+const MOST_STEPS: usize = 1000;
+const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
+
+pub fn compile(source: &Source) -> Result<Plan, Box<Invalid>> {
+    let problems = Problems::default();
+    let plan = match DeTable::parse(&source.text) {
+        Ok(document) => read_plan(Table::root(document.get_ref(), &problems), &source.name),
+        Err(error) => {
+            problems.add(syntax(&error, &source.text));
+            None
+        }
+    };
+    plan.filter(|_| problems.count() == 0).ok_or_else(|| problems.into_error(source))
+}
+
+fn syntax(error: &toml::de::Error, text: &str) -> Problem {
+    let span = error.span().unwrap_or(0..0);
+    let start = text.get(..span.start).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
+    let line = text.get(start..).and_then(|rest| rest.lines().next()).unwrap_or_default().trim();
+    let key = line.split('=').next().unwrap_or_default();
+    let help = if line.contains(['“', '”', '‘', '’']) {
+        "replace the curly quotes with straight ones"
+    } else if line.starts_with('{') {
+        "this looks like JSON, and a plan is TOML: `[step.NAME]` headers and `key = value` lines"
+    } else if line == "---" || key.contains(':') {
+        "this looks like YAML, and a plan is TOML: `[step.NAME]` headers and `key = value` lines"
+    } else if key.ends_with('{') {
+        "this looks like HCL, and a plan is TOML: `[step.NAME]` headers and `key = value` lines"
+    } else {
+        "a plan is TOML: strings and durations go in double quotes, and each key stands once"
+    };
+    Problem::new(Code::Syntax, format!("not valid TOML: {}", error.message()), help).at(span)
+}
+
+fn read_plan(mut root: Table<'_>, name: &str) -> Option<Plan> {
+    let problems = root.problems;
+    let version = root.require::<Spanned<u32>>("version", "start the file with `version = 1`");
+    if let Some(version) = version.filter(|version| *version.get_ref() != VERSION) {
+        let message = format!("this lastout reads version {VERSION}, not {}", version.get_ref());
+        let help = "write `version = 1`, or upgrade lastout";
+        problems.add(Problem::new(Code::Version, message, help).at(version.span()));
+    }
+    let cluster = root.table("cluster").map(read_cluster).unwrap_or_default();
+    let (defaults, steps) = (root.table("defaults"), root.table("step"));
+    if steps.as_ref().map_or(!root.has("step"), Table::is_empty) {
+        let help = "add a [step.NAME] table with an `action`, or use a shipped plan such as `full`";
+        problems.add(Problem::new(Code::MissingStep, "the plan has no steps", help).at(0..0));
+    }
+    root.finish();
+    if let Some(steps) = steps.as_ref().filter(|steps| steps.len() > MOST_STEPS) {
+        let message = format!("the plan has {} steps, and {MOST_STEPS} is the most", steps.len());
+        let help = "let one step take many things: selectors and lists do that";
+        problems.add(Problem::new(Code::TooLarge, message, help).at(steps.span.clone()));
+        return None;
+    }
+
+    let help = "say what it does, for example `action = \"drain-nodes\"`";
+    let written: Vec<_> = (steps.iter().flat_map(Table::children))
+        .map(|(name, mut table)| (name, table.require::<Definition>("action", help), table))
+        .collect();
+    let live = |(_, action, table): &(_, Option<Definition>, _)| {
+        action.is_some_and(|it| it.is_live(table))
+    };
+    let kind = if written.iter().all(live) { Kind::Live } else { Kind::Teardown };
+
+    let mut shared = Shared::default_for(kind);
+    if let Some(mut table) = defaults {
+        shared = shared.overridden(&mut table, kind);
+        table.finish();
+    }
+    let steps: Vec<_> = (written.into_iter())
+        .map(|(name, action, table)| read_step(name, action, table, &shared, kind))
+        .collect();
+
+    let problems_before = problems.count();
+    let edges = link(&steps, problems);
+    check_cycles(&edges, &steps, problems);
+    let is_sound = problems.count() == problems_before;
+    let settle = steps.iter().filter_map(|step| step.settle).max().or(shared.settle);
+    // The order rules would only echo a mistake that is already reported.
+    let drafts: Vec<_> = steps.into_iter().map(|step| step.draft).collect::<Option<_>>()?;
+    let drafts = edges.filter_map(|at, ()| drafts.get(at.index()).cloned(), |_, ()| Some(()));
+    if kind == Kind::Teardown {
+        order::check_steps(&drafts, problems);
+        if is_sound {
+            order::check_order(&drafts, problems);
+        }
+    }
+    let mut graph = drafts.map(|_, draft| draft.step.clone(), |_, ()| ());
+    if kind == Kind::Teardown && problems.count() == 0 {
+        order::complete(
+            &mut graph,
+            shared.policy,
+            &shared.dead_webhooks,
+            settle.unwrap_or(DEFAULT_SETTLE),
+        );
+    }
+    Some(Plan { name: name.to_owned(), kind, cluster, defaults: shared.policy, graph })
+}
+
+fn read_cluster(mut table: Table<'_>) -> ClusterSpec {
+    let spec = ClusterSpec {
+        name: table.get("name"),
+        region: table.get("region"),
+        account: table.get("account"),
+        profile: table.get("profile"),
+        require_tags: table.get("require_tags").unwrap_or_default(),
+        max_instances: table.get("max_instances"),
+    };
+    if let Some(arn) = &spec.name
+        && (differ(arn.region.as_ref(), spec.region.as_ref())
+            || differ(arn.account.as_ref(), spec.account.as_ref()))
+    {
+        let message = "the cluster's ARN contradicts `region` or `account`";
+        let problem = Problem::new(Code::BadValue, message, "keep the ARN alone: it names both");
+        table.problems.add(problem.at(table.span.clone()));
+    }
+    table.finish();
+    spec
+}
+
+fn differ<T: PartialEq>(one: Option<&T>, other: Option<&T>) -> bool {
+    one.zip(other).is_some_and(|(one, other)| one != other)
+}
+
+/// The keys that `[defaults]` and every step have in common.
+struct Shared {
+    policy: Policy,
+    /// As written in this very table.
+    settle: Option<Duration>,
+    dead_webhooks: DeadWebhooks,
+}
+
+impl Shared {
+    fn default_for(kind: Kind) -> Self {
+        let dead_webhooks = match kind {
+            Kind::Live => DeadWebhooks::Report,
+            Kind::Teardown => DeadWebhooks::KnownAnd(Vec::new()),
+        };
+        Self { policy: Policy::default(), settle: None, dead_webhooks }
+    }
+
+    fn overridden(&self, table: &mut Table<'_>, kind: Kind) -> Self {
+        let policy = Policy {
+            timeout: table.get("timeout").map_or(self.policy.timeout, |Positive(it)| it),
+            retries: table.get("retries").unwrap_or(self.policy.retries),
+            backoff: table.get("backoff").map_or(self.policy.backoff, |Positive(it)| it),
+        };
+        let settle = table.get("settle");
+        let webhooks = table.get::<Spanned<DeadWebhooks>>("remove_dead_webhooks");
+        if let (Kind::Live, Some(webhooks)) = (kind, &webhooks) {
+            let message = "a live plan reports dead webhooks and never removes them";
+            table
+                .problems
+                .add(Problem::new(Code::BadValue, message, "remove the key").at(webhooks.span()));
+        }
+        let dead_webhooks =
+            webhooks.map_or_else(|| self.dead_webhooks.clone(), Spanned::into_inner);
+        Self { policy, settle, dead_webhooks }
+    }
+}
+
+/// A step as written, before its dependencies are looked up.
+struct Written<'a> {
+    name: &'a str,
+    span: Span,
+    after: Vec<Spanned<String>>,
+    settle: Option<Duration>,
+    /// `None` if its action is missing or unknown.
+    draft: Option<Draft>,
+}
+
+fn read_step<'a>(
+    name: &'a str,
+    definition: Option<Definition>,
+    mut table: Table<'_>,
+    shared: &Shared,
+    kind: Kind,
+) -> Written<'a> {
+    let span = table.span.clone();
+    if name.trim().is_empty() || name.contains(char::is_control) {
+        let problem =
+            Problem::new(Code::BadValue, "this cannot name a step", "use a word, such as `drain`");
+        table.problems.add(problem.at(span.clone()));
+    }
+    let after: Vec<Spanned<String>> = table.get("after").unwrap_or_default();
+    let on_failure = table.get("on_failure").unwrap_or_default();
+    let Shared { policy, settle, dead_webhooks } = shared.overridden(&mut table, kind);
+    let draft = definition.map(|definition| {
+        let action = (definition.read)(&mut table, kind);
+        let is_live = definition.is_live(&table);
+        table.finish();
+        let step = PlanStep {
+            name: name.to_owned(),
+            action,
+            policy,
+            on_failure,
+            dead_webhooks,
+            added: false,
+        };
+        Draft { step, span: span.clone(), is_live }
+    });
+    Written { name, span, after, settle, draft }
+}
+
+/// Node `n` of the result stands for `steps[n]`.
+fn link(steps: &[Written<'_>], problems: &Problems) -> DiGraph<(), ()> {
+    let mut graph = DiGraph::new();
+    let index: HashMap<_, _> = steps.iter().map(|step| (step.name, graph.add_node(()))).collect();
+    let names: Vec<_> = steps.iter().map(|step| step.name).collect();
+    for (step, at) in steps.iter().zip(graph.node_indices()) {
+        for before in &step.after {
+            if let Some(&from) = index.get(before.get_ref().as_str()) {
+                graph.update_edge(from, at, ());
+                continue;
+            }
+            let near = problems.has_room().then(|| nearest(before.get_ref(), &names)).flatten();
+            let help = match near {
+                Some(near) => format!("did you mean \"{near}\"?"),
+                None => "`after` takes the NAME of a [step.NAME] table, not an action".to_owned(),
+            };
+            let message = format!(
+                "step `{}` comes after {:?}, which is no step",
+                step.name,
+                before.get_ref()
+            );
+            problems.add(Problem::new(Code::UnknownDependency, message, help).at(before.span()));
+        }
+    }
+    graph
+}
+
+fn check_cycles(graph: &DiGraph<(), ()>, steps: &[Written<'_>], problems: &Problems) {
+    let mut cycles = tarjan_scc(graph);
+    cycles.retain(|group| group.len() > 1 || group.iter().any(|&at| graph.contains_edge(at, at)));
+    for cycle in &mut cycles {
+        cycle.sort_unstable();
+        let members: Vec<_> = cycle.iter().filter_map(|at| steps.get(at.index())).collect();
+        let names: Vec<_> = members.iter().map(|step| step.name).collect();
+        let message = format!("a cycle: none of these steps can start: {}", names.join(", "));
+        let problem =
+            Problem::new(Code::Cycle, message, "remove an `after` entry from one of them");
+        let label = |problem: Problem, step: &&Written<'_>| {
+            problem.labelled(step.span.clone(), "in the cycle")
+        };
+        problems.add(members.iter().take(10).fold(problem, label));
+    }
+}

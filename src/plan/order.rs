@@ -1,0 +1,151 @@
+//! The rules that make a teardown plan safe, and the two steps that the compiler adds to it.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::{Dfs, Reversed};
+
+use super::action::{DRAIN_NODES, Stage, TERMINATE_ORPHANS};
+use super::problem::{Code, Problem, Problems, Span};
+use super::{Action, DeadWebhooks, PlanStep};
+use crate::engine::{OnFailure, Policy};
+
+/// A step, and where its name stands in the file.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub step: PlanStep,
+    pub span: Span,
+    /// Whether a live plan could hold it.
+    pub is_live: bool,
+}
+
+type Drafts = DiGraph<Draft, ()>;
+type Steps = DiGraph<PlanStep, ()>;
+type ActionTest = fn(&Action) -> bool;
+
+/// Between them, these two retire every machine.
+const RETIRING: [(&str, ActionTest); 2] = [
+    (DRAIN_NODES, |action| action.full_drain().is_some()),
+    (TERMINATE_ORPHANS, |action| matches!(action, Action::TerminateOrphans { .. })),
+];
+
+/// The author must ask for both retiring steps, so that the closing check does nothing new.
+pub fn check_steps(graph: &Drafts, problems: &Problems) {
+    let cause = graph.node_weights().find(|draft| !draft.is_live);
+    for (action, is_it) in RETIRING {
+        let steps: Vec<_> =
+            graph.node_weights().filter(|draft| is_it(&draft.step.action)).collect();
+        if let (Some(cause), []) = (cause, steps.as_slice()) {
+            let bare = if action == DRAIN_NODES { " and no `select`" } else { "" };
+            let message =
+                format!("a teardown plan needs a `{action}` step, or it would strand instances");
+            let help = format!("add a step with `action = \"{action}\"`{bare}");
+            let problem = Problem::new(Code::MissingStep, message, help);
+            problems.add(problem.labelled(cause.span.clone(), "this makes it a teardown plan"));
+        }
+        for draft in steps.iter().filter(|draft| draft.step.on_failure == OnFailure::Continue) {
+            let message = format!("nothing may go on after step `{}` has failed", draft.step.name);
+            let help =
+                format!("remove `on_failure = \"continue\"`: a failed `{action}` leaves instances");
+            problems.add(Problem::new(Code::UnsafeOrder, message, help).at(draft.span.clone()));
+        }
+    }
+}
+
+pub fn check_order(graph: &Drafts, problems: &Problems) {
+    for at in graph.node_indices() {
+        let Draft { step, span, .. } = &graph[at];
+        let before = ancestors(graph, at);
+        let refuse = |message: String, help: String| {
+            problems.add(Problem::new(Code::UnsafeOrder, message, help).at(span.clone()));
+        };
+        let (name, stage) = (&step.name, step.action.stage());
+        for (action, is_it) in RETIRING.iter().filter(|(action, _)| stage.follows(action)) {
+            let found: Vec<_> =
+                graph.node_indices().filter(|&it| is_it(&graph[it].step.action)).collect();
+            if let Some(&first) =
+                found.first().filter(|_| !found.iter().any(|it| before.contains(it)))
+            {
+                refuse(
+                    format!(
+                        "step `{name}` (`{}`) could run before `{action}` has ended",
+                        step.action.name()
+                    ),
+                    format!("add \"{}\" to its `after`", graph[first].step.name),
+                );
+            }
+        }
+        let earlier =
+            graph.node_indices().filter(|it| before.contains(it)).map(|it| &graph[it].step);
+        let mut finals = earlier.filter(|earlier| earlier.action.stage() == Stage::Final);
+        if let Some(last) = finals.next().filter(|_| stage.needs_kubernetes()) {
+            refuse(
+                format!(
+                    "step `{name}` needs Kubernetes, which `{}` has taken away by then",
+                    last.action.name()
+                ),
+                format!("move it before step `{}`", last.name),
+            );
+        }
+    }
+}
+
+/// Puts `freeze` first, unless the author did, and the closing check before the point of no return.
+pub fn complete(graph: &mut Steps, policy: Policy, dead_webhooks: &DeadWebhooks, settle: Duration) {
+    let add = |graph: &mut Steps, action: Action, policy| {
+        let taken = |name: &String| graph.node_weights().any(|step| step.name == *name);
+        let mut name = action.name().to_owned();
+        while taken(&name) {
+            name.push('_');
+        }
+        let (on_failure, dead_webhooks) = (OnFailure::Block, dead_webhooks.clone());
+        graph.add_node(PlanStep { name, action, policy, on_failure, dead_webhooks, added: true })
+    };
+
+    let is_frozen_at =
+        |at| ancestors(graph, at).iter().any(|&it| graph[it].action == Action::Freeze);
+    if !graph.node_indices().filter(|&at| graph[at].action.full_drain().is_some()).all(is_frozen_at)
+    {
+        let roots: Vec<_> = graph.externals(petgraph::Incoming).collect();
+        let freeze = add(graph, Action::Freeze, policy);
+        connect(graph, &[freeze], &roots);
+    }
+
+    let is_final = |at: NodeIndex| graph[at].action.stage() == Stage::Final;
+    let late: HashSet<_> = (graph.node_indices())
+        .filter(|&at| is_final(at) || ancestors(graph, at).into_iter().any(is_final))
+        .collect();
+    let (late_ones, early_ones): (Vec<_>, Vec<_>) =
+        graph.node_indices().partition(|at| late.contains(at));
+    let is_last_early = |&at: &NodeIndex| graph.neighbors(at).all(|next| late.contains(&next));
+    let is_first_late = |&at: &NodeIndex| {
+        !graph.neighbors_directed(at, petgraph::Incoming).any(|it| late.contains(&it))
+    };
+    let before: Vec<_> = early_ones.into_iter().filter(is_last_early).collect();
+    let after: Vec<_> = late_ones.into_iter().filter(is_first_late).collect();
+    // The quiet period is no part of the time that the author allowed for work.
+    let policy = Policy { timeout: policy.timeout + settle, ..policy };
+    let check = add(graph, Action::ClosingCheck { settle }, policy);
+    // The check stands in for every edge that crosses it.
+    graph.retain_edges(|graph, edge| {
+        graph
+            .edge_endpoints(edge)
+            .is_some_and(|(from, to)| late.contains(&from) == late.contains(&to))
+    });
+    connect(graph, &before, &[check]);
+    connect(graph, &[check], &after);
+}
+
+fn connect(graph: &mut Steps, earlier: &[NodeIndex], later: &[NodeIndex]) {
+    for &from in earlier {
+        for &to in later {
+            graph.add_edge(from, to, ());
+        }
+    }
+}
+
+fn ancestors<N>(graph: &DiGraph<N, ()>, of: NodeIndex) -> HashSet<NodeIndex> {
+    let mut walk = Dfs::new(Reversed(graph), of);
+    std::iter::from_fn(|| walk.next(Reversed(graph))).filter(|&at| at != of).collect()
+}

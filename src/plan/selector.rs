@@ -1,0 +1,106 @@
+//! Label selectors, spelt as for `kubectl -l`.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+/// Terms that must all hold. Never empty, so it never selects everything by accident.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LabelSelector(Vec<Term>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Term {
+    key: String,
+    /// `None` accepts any value.
+    values: Option<Vec<String>>,
+    negated: bool,
+}
+
+impl LabelSelector {
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.0.iter().all(|term| {
+            let accepted = |value| term.values.as_ref().is_none_or(|values| values.contains(value));
+            labels.get(&term.key).is_some_and(accepted) != term.negated
+        })
+    }
+}
+
+impl FromStr for LabelSelector {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut in_set = false;
+        let terms = text.split(|c| {
+            in_set = (in_set || c == '(') && c != ')';
+            c == ',' && !in_set
+        });
+        terms.map(term).collect::<Option<_>>().map(Self).ok_or(
+            "write terms such as `k=v`, `k!=v`, `k`, `!k`, `k in (a,b)` or `k notin (a,b)`, with commas between them",
+        )
+    }
+}
+
+fn term(text: &str) -> Option<Term> {
+    let text = text.trim();
+    let (key, values, negated) = if let Some((head, set)) = text.split_once('(') {
+        let (key, operator) = head.trim_end().split_once(' ')?;
+        let values: Vec<_> = set.strip_suffix(')')?.split(',').map(str::trim).collect();
+        let known = matches!(operator.trim(), "in" | "notin") && !values.contains(&"");
+        known.then_some((key, Some(values), operator.trim() == "notin"))?
+    } else if let Some((key, value)) = text.split_once("!=") {
+        (key, Some(vec![value.trim()]), true)
+    } else if let Some((key, value)) = text.split_once("==").or_else(|| text.split_once('=')) {
+        (key, Some(vec![value.trim()]), false)
+    } else {
+        text.strip_prefix('!').map_or((text, None, false), |key| (key, None, true))
+    };
+    let key = key.trim();
+    let valid = key.splitn(2, '/').all(is_word)
+        && values.iter().flatten().all(|value| value.is_empty() || is_word(value));
+    let values = values.map(|values| values.into_iter().map(str::to_owned).collect());
+    valid.then(|| Term { key: key.to_owned(), values, negated })
+}
+
+fn is_word(text: &str) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(edge)
+        && text.ends_with(edge)
+        && text.chars().all(|c| edge(c) || "-_.".contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selects_as_kubectl_does() {
+        let labels = [("a", "1"), ("x.io/b", "2"), ("blank", "")];
+        let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        let selects = |text: &str| text.parse::<LabelSelector>().unwrap().matches(&labels);
+        for text in [
+            "a=1",
+            "a == 1",
+            "a!=2",
+            "c!=1",
+            "a",
+            "!c",
+            "blank=",
+            "a in (1, 2),x.io/b=2",
+            "c notin (1)",
+        ] {
+            assert!(selects(text), "{text}");
+        }
+        for text in ["a=2", "a!=1", "c", "!a", "c=", "a=1,c=1", "a notin (1,2)", "c in (1)"] {
+            assert!(!selects(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn refuses_what_is_blank_or_malformed() {
+        for text in [
+            "", " ", ",", "a=1,", "=1", "a=*", "a b", "a in ()", "a in (1", "a on (1)", "!",
+            "a=b=c", "a/b/c",
+        ] {
+            assert!(text.parse::<LabelSelector>().is_err(), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Finds a plan's text: in a file, on standard input, or built in.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use miette::Diagnostic;
+
+use super::nearest;
+
+const LARGEST: usize = 1 << 20;
+
+pub const SHIPPED: &[(&str, &str)] = &[
+    ("full", include_str!("../../plans/full.toml")),
+    ("ephemeral", include_str!("../../plans/ephemeral.toml")),
+    ("terraform", include_str!("../../plans/terraform.toml")),
+    ("orphans", include_str!("../../plans/orphans.toml")),
+];
+
+#[derive(Debug)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+#[derive(Debug, thiserror::Error, Diagnostic)]
+pub enum SourceError {
+    #[error("cannot read plan {name}: {cause}")]
+    #[diagnostic(code(lastout::plan::unreadable), help("check the path and its permissions"))]
+    Unreadable { name: String, cause: io::Error },
+
+    #[error("no plan is shipped under the name {name:?}")]
+    #[diagnostic(code(lastout::plan::not_shipped))]
+    NotShipped {
+        name: String,
+        #[help]
+        help: String,
+    },
+
+    #[error("plan {name} is larger than 1 MiB")]
+    #[diagnostic(code(lastout::plan::too_large), help("check that this is the file you meant"))]
+    TooLarge { name: String },
+
+    #[error("plan {name} is neither UTF-8 nor UTF-16 text")]
+    #[diagnostic(code(lastout::plan::encoding), help("save it as UTF-8"))]
+    Encoding { name: String },
+}
+
+impl Source {
+    /// `argument` is `-`, a path (it has a `/` or ends in `.toml`), or a shipped plan's name.
+    pub fn find(argument: &str) -> Result<Self, SourceError> {
+        let is_toml =
+            Path::new(argument).extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"));
+        if argument == "-" {
+            Self::read("<stdin>", Ok(io::stdin()))
+        } else if is_toml || argument.contains(std::path::is_separator) {
+            Self::read(argument, File::open(argument))
+        } else {
+            Self::shipped(argument)
+        }
+    }
+
+    pub fn shipped(name: &str) -> Result<Self, SourceError> {
+        if let Some((_, text)) = SHIPPED.iter().find(|(shipped, _)| *shipped == name) {
+            return Ok(Self { name: name.to_owned(), text: (*text).to_owned() });
+        }
+        let names: Vec<_> = SHIPPED.iter().map(|(name, _)| *name).collect();
+        let guess = nearest(name, &names).map(|near| format!("did you mean `{near}`? "));
+        let (guess, names) = (guess.unwrap_or_default(), names.join(", "));
+        let help = format!("{guess}Shipped plans are {names}. For a file, write ./{name}");
+        Err(SourceError::NotShipped { name: name.to_owned(), help })
+    }
+
+    pub(super) fn read(name: &str, reader: io::Result<impl Read>) -> Result<Self, SourceError> {
+        let name = name.to_owned();
+        let mut bytes = Vec::new();
+        if let Err(cause) =
+            reader.and_then(|it| it.take(LARGEST as u64 + 1).read_to_end(&mut bytes))
+        {
+            return Err(SourceError::Unreadable { name, cause });
+        }
+        if bytes.len() > LARGEST {
+            return Err(SourceError::TooLarge { name });
+        }
+        match decode(&bytes) {
+            Some(text) => Ok(Self { name, text }),
+            None => Err(SourceError::Encoding { name }),
+        }
+    }
+}
+
+/// Windows editors and PowerShell write byte-order marks and UTF-16.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
+        (pairs, []) => {
+            char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
+        }
+        _ => None,
+    };
+    match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+}

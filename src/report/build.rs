@@ -1,0 +1,273 @@
+//! Fills a [`Report`] as a command goes on, so that whatever stops it, the report is whole.
+
+use std::collections::{HashMap, HashSet};
+
+use super::document::{Cluster, Item, Outcome, Plan, Scanned, Step, Target, Totals, VERSION};
+use super::{Command, Fate, Problem, Report};
+use crate::engine::{self, Effect, Status, StepPreview, StepReport};
+use crate::inventory::Survey;
+use crate::machine::INSTANCE;
+use crate::plan::{Account, Region};
+use crate::target::{Identity, Standing};
+use crate::words::counted;
+
+impl Report {
+    pub fn new(command: Command) -> Self {
+        Self {
+            version: VERSION,
+            command,
+            clean: false,
+            exit_code: 0,
+            summary: String::new(),
+            target: None,
+            scanned: None,
+            plan: None,
+            steps: Vec::new(),
+            clusters: Vec::new(),
+            totals: Totals::default(),
+            error: None,
+            was_shown: false,
+        }
+    }
+
+    pub fn set_plan(&mut self, plan: &crate::plan::Plan) {
+        self.plan = Some(Plan { name: plan.name.clone(), kind: plan.kind.name() });
+        let steps = plan.steps().map(|(step, after)| Step {
+            name: step.name.clone(),
+            action: step.action.name(),
+            after: after.into_iter().map(str::to_owned).collect(),
+            added: step.added,
+            outcome: Outcome::Planned,
+            cause: None,
+            seconds: None,
+            items: Vec::new(),
+            warnings: Vec::new(),
+        });
+        self.steps = steps.collect();
+    }
+
+    pub fn set_target(&mut self, identity: &Identity, standing: Standing, near_misses: &[String]) {
+        self.target = Some(Target {
+            cluster: identity.cluster.to_string(),
+            region: identity.region.to_string(),
+            account: identity.account.to_string(),
+            state: standing.name(),
+            near_misses: near_misses.to_vec(),
+        });
+    }
+
+    pub fn set_scanned(&mut self, account: &Account, regions: &[Region]) {
+        self.scanned = Some(Scanned {
+            account: account.to_string(),
+            regions: regions.iter().map(Region::to_string).collect(),
+        });
+    }
+
+    pub fn set_preview(&mut self, previews: Vec<StepPreview>) {
+        for preview in previews {
+            let Some(step) = self.step_named(&preview.step) else { continue };
+            step.items = preview.items.into_iter().map(Item::from).collect();
+            step.warnings = preview.warnings;
+        }
+    }
+
+    pub fn set_results(&mut self, results: Vec<StepReport>) {
+        for result in results {
+            let Some(step) = self.step_named(&result.step) else { continue };
+            let has_looked = result.outcome == engine::Outcome::Done
+                || !(result.done.is_empty() && result.left.is_empty());
+            (step.outcome, step.cause) = match result.outcome {
+                engine::Outcome::Done => (Outcome::Done, None),
+                engine::Outcome::Failed { cause } => (Outcome::Failed, Some(cause)),
+                engine::Outcome::Blocked { by } => (Outcome::Blocked, Some(by)),
+                engine::Outcome::Stopped => (Outcome::Stopped, None),
+            };
+            step.seconds = Some((result.elapsed.as_secs_f64() * 1000.0).round() / 1000.0);
+            step.warnings = result.warnings;
+            if has_looked {
+                let done = result.done.into_iter().map(|item| Item {
+                    status: Fate::Done,
+                    reason: String::new(),
+                    ..item.into()
+                });
+                step.items = done.chain(result.left.into_iter().map(Item::from)).collect();
+            } else {
+                // The preview is all that is known of it.
+                for item in step.items.iter_mut().filter(|item| item.status == Fate::Remaining) {
+                    "its step did not get to it".clone_into(&mut item.reason);
+                }
+            }
+        }
+        self.list_each_item_once();
+    }
+
+    fn step_named(&mut self, name: &str) -> Option<&mut Step> {
+        self.steps.iter_mut().find(|step| step.name == name)
+    }
+
+    /// Under the last step that had work with it. It counts as kept only if none had.
+    fn list_each_item_once(&mut self) {
+        let key = |item: &Item| (item.change, item.id.clone());
+        let mut last_step = HashMap::new();
+        for (at, step) in self.steps.iter().enumerate() {
+            last_step.extend(
+                step.items
+                    .iter()
+                    .filter(|item| item.status != Fate::Kept)
+                    .map(|item| (key(item), at)),
+            );
+        }
+        let mut kept = HashSet::new();
+        for (at, step) in self.steps.iter_mut().enumerate() {
+            step.items.retain(|item| match last_step.get(&key(item)) {
+                Some(last) => *last == at && item.status != Fate::Kept,
+                None => kept.insert(key(item)),
+            });
+        }
+    }
+
+    pub fn add_survey(&mut self, survey: Survey, account: &Account) {
+        let Survey { scope, items, has_scaling_groups } = survey;
+        let plan = if has_scaling_groups { "full" } else { "orphans" };
+        let can_be_cleaned =
+            scope.created.is_none() && items.iter().any(|item| item.status != Status::Kept);
+        let command = format!(
+            "lastout apply {plan} --cluster {} --region {} --account {account}",
+            scope.name, scope.region
+        );
+        self.clusters.push(Cluster {
+            cluster: scope.name.to_string(),
+            region: scope.region.to_string(),
+            items: items.into_iter().map(Item::from).collect(),
+            command: can_be_cleaned.then_some(command),
+        });
+    }
+
+    /// Draws the conclusions. `failure` is what ended the command early, with its exit code.
+    pub fn conclude(&mut self, failure: Option<(Problem, u8)>) {
+        let count = |test: fn(&Item) -> bool| self.items().filter(|item| test(item)).count();
+        self.totals = Totals {
+            terminated: count(|item| item.status == Fate::Done && item.kind == INSTANCE),
+            done: count(|item| item.status == Fate::Done),
+            remaining: count(Item::is_left),
+            blocked: count(|item| item.status == Fate::Blocked),
+            kept: count(|item| item.status == Fate::Kept),
+        };
+        let has_failed =
+            self.steps.iter().any(|step| !matches!(step.outcome, Outcome::Planned | Outcome::Done));
+        self.clean = failure.is_none() && !has_failed && self.totals.remaining == 0;
+        let is_preview = self.command == Command::Plan;
+        self.exit_code =
+            failure.as_ref().map_or(u8::from(!self.clean && !is_preview), |(_, code)| *code);
+        self.error = failure.map(|(problem, _)| problem);
+        self.summary = self.summarise();
+    }
+
+    fn summarise(&self) -> String {
+        let place = self
+            .target
+            .as_ref()
+            .map(|it| format!("cluster {} in {}, account {}", it.cluster, it.region, it.account));
+        let place = place.unwrap_or_default();
+        let tally = |verb: &str, test: &dyn Fn(&Item) -> bool| {
+            Some(by_kind(self.items().filter(|item| test(item))))
+                .filter(|it| !it.is_empty())
+                .map(|it| format!("{verb} {it}"))
+        };
+        let clauses = |clauses: &[Option<String>]| {
+            clauses.iter().flatten().cloned().collect::<Vec<_>>().join("; ")
+        };
+        let kept = tally("kept", &|item| item.status == Fate::Kept);
+        let removed = tally("removed", &|item| item.status == Fate::Done && !item.change);
+        let changed = tally("changed", &|item| item.status == Fate::Done && item.change);
+        let left = tally("left are", &Item::is_left);
+        let unfinished = || {
+            let failed = self.steps.iter().filter(|step| step.outcome == Outcome::Failed);
+            let failed = failed.map(|step| Some(format!("step {} failed", step.name)));
+            clauses(&failed.chain([left.clone(), removed.clone()]).collect::<Vec<_>>())
+        };
+        match (self.command, &self.error) {
+            (_, Some(error)) if self.has_run() => format!(
+                "Not clean: {}.",
+                clauses(&[Some(error.message.clone()), left.clone(), removed.clone()])
+            ),
+            (_, Some(error)) => error.message.clone(),
+            (Command::Validate, _) => {
+                let plan = self
+                    .plan
+                    .as_ref()
+                    .map(|plan| format!("{} is a valid {} plan", plan.name, plan.kind));
+                format!("{} of {}.", plan.unwrap_or_default(), counted(self.steps.len(), "step"))
+            }
+            (Command::Scan, _) if self.clean => {
+                "Clean: no deleted cluster has left anything but data.".to_owned()
+            }
+            (Command::Verify, _) if self.clean => format!(
+                "Clean: {}.{}",
+                clauses(&[Some(format!("nothing is left of {place}")), kept]),
+                self.hint()
+            ),
+            _ if self.clean && self.totals.done == 0 => {
+                format!("Nothing to do for {place}.{}", self.hint())
+            }
+            _ if self.clean => format!("Clean: {}.", clauses(&[removed, changed, kept])),
+            (Command::Plan | Command::Apply, _) if !self.has_run() => {
+                let remove =
+                    tally("remove", &|item| item.status == Fate::Remaining && !item.change);
+                let change = tally("change", &|item| item.status == Fate::Remaining && item.change);
+                let keep = tally("keep", &|item| item.status == Fate::Kept);
+                format!(
+                    "Would {}.",
+                    clauses(&[
+                        remove,
+                        change,
+                        keep,
+                        tally("be blocked by", &|item| item.status == Fate::Blocked)
+                    ])
+                )
+            }
+            _ => format!("Not clean: {}.", unfinished()),
+        }
+    }
+
+    fn hint(&self) -> String {
+        let near_misses = self
+            .target
+            .as_ref()
+            .map(|it| it.near_misses.join(", "))
+            .filter(|names| !names.is_empty());
+        near_misses
+            .map(|names| format!(" EKS has no cluster of that name. Did you mean {names}?"))
+            .unwrap_or_default()
+    }
+}
+
+/// `3 instances, 1 NodePool`, in the order of first mention.
+pub(super) fn by_kind<'a>(items: impl Iterator<Item = &'a Item>) -> String {
+    let mut counts: Vec<(&str, usize)> = Vec::new();
+    for item in items {
+        match counts.iter_mut().find(|(kind, _)| *kind == item.kind) {
+            Some((_, count)) => *count += 1,
+            None => counts.push((&item.kind, 1)),
+        }
+    }
+    counts.into_iter().map(|(kind, count)| counted(count, kind)).collect::<Vec<_>>().join(", ")
+}
+
+impl From<engine::Item> for Item {
+    fn from(engine::Item { subject, status, reason }: engine::Item) -> Self {
+        Self {
+            id: subject.id,
+            kind: subject.kind.into_owned(),
+            about: subject.about,
+            created: subject.created,
+            change: subject.effect == Effect::Change,
+            status: match status {
+                Status::Blocked => Fate::Blocked,
+                Status::Kept => Fate::Kept,
+                Status::Ready | Status::Waiting | Status::Queued => Fate::Remaining,
+            },
+            reason,
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Renders progress from the engine's events, and results from one [`Report`].
+
+mod build;
+mod document;
+pub mod escape;
+pub mod github;
+mod graph;
+mod journal;
+mod markdown;
+mod progress;
+mod text;
+
+pub use document::{Command, Fate, Problem, Report};
+pub use journal::Journal;
+pub use progress::Progress;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    /// One versioned document
+    Json,
+    Markdown,
+    /// The steps as a Graphviz graph (`plan` only)
+    Dot,
+    /// The steps as a Mermaid flowchart (`plan` only)
+    Mermaid,
+}
+
+impl Report {
+    pub fn render(&self, format: Format, has_colour: bool) -> String {
+        match format {
+            Format::Text => text::render(self, has_colour),
+            Format::Json => escape::json(&format!("{:#}\n", serde_json::json!(self))),
+            Format::Markdown => markdown::render(self),
+            Format::Dot => graph::dot(self),
+            Format::Mermaid => graph::mermaid(self),
+        }
+    }
+}

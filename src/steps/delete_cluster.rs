@@ -1,0 +1,68 @@
+//! `delete-cluster`: the point of no return, so it checks once more that no instance is alive.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Context;
+use super::write::{self, Write};
+use crate::aws::ClusterState;
+use crate::engine::{Failures, Fault, Findings, Pass, Step, Subject, Task};
+use crate::machine::instance_subject;
+
+pub struct DeleteCluster {
+    context: Rc<Context>,
+}
+
+impl DeleteCluster {
+    pub fn new(context: Rc<Context>) -> Self {
+        Self { context }
+    }
+}
+
+impl Step for DeleteCluster {
+    type Work = Write;
+    const PACE: Duration = Duration::from_secs(2);
+
+    async fn observe(&mut self, pass: &Pass) -> Result<Findings<Write>, Fault> {
+        let (target, mut findings) = (&self.context.target, Findings::default());
+        let subject = Subject::new("cluster", format!("cluster/{}", target.scope.name));
+        let cluster = target.cluster_now().await?;
+        if cluster.as_ref().is_some_and(|cluster| cluster.state == ClusterState::Deleting) {
+            findings.waiting(subject, "EKS is deleting it");
+            return Ok(findings);
+        }
+        // Also once the cluster has gone: a launch may have been under way.
+        for instance in if pass.preview { Vec::new() } else { target.owned_instances().await? } {
+            if instance.is_going() {
+                findings.waiting(
+                    instance_subject(&instance),
+                    "waiting for EC2 to report it terminated",
+                );
+            } else {
+                findings.blocked(
+                    instance_subject(&instance),
+                    "it was launched after the closing check; run again to retire it",
+                );
+            }
+        }
+        let Some(cluster) = cluster else { return Ok(findings) };
+        for child in target.aws.children(&cluster).await? {
+            if child.is_deleting {
+                findings.waiting(child.subject(), "EKS is deleting it");
+            } else {
+                findings.blocked(
+                    child.subject(),
+                    "EKS keeps a cluster that has it; put a `delete-node-groups` step first",
+                );
+            }
+        }
+        let mut last = Findings::default();
+        last.ready(subject, "delete", Write::DeleteCluster(cluster));
+        findings.then(last, "delete, once it is empty");
+        Ok(findings)
+    }
+
+    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
+        write::carry_out(tasks, &self.context.target).await
+    }
+}

@@ -1,0 +1,162 @@
+//! `delete-volumes`: the only step that deletes data.
+//!
+//! The PersistentVolume is the proof that a volume may go, so it goes last.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Context;
+use super::removal::{IfHeld, Removal, finalizers};
+use super::write::{self, Write};
+use crate::aws::{Owned, Resource, Volume};
+use crate::engine::{Failures, Fault, Findings, Pass, Step, Subject, Task};
+use crate::inventory::Verdict;
+use crate::k8s::storage::{self, EBS_ATTACHER_FINALIZER};
+use crate::k8s::{Meta, kind};
+
+/// How long EC2 must go on leaving a volume out before that is believed.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(2);
+/// These guard the EBS volume, and nothing else.
+const VOLUME_FINALIZERS: [&str; 3] = [
+    "external-provisioner.volume.kubernetes.io/finalizer",
+    "kubernetes.io/pv-controller",
+    EBS_ATTACHER_FINALIZER,
+];
+
+pub struct DeleteVolumes {
+    context: Rc<Context>,
+    detach_timeout: Duration,
+    removal: Removal,
+    /// By volume id, since when it has been attached, or since when unlisted.
+    attached: HashMap<String, Instant>,
+    unlisted: HashMap<String, Instant>,
+}
+
+impl Step for DeleteVolumes {
+    type Work = Write;
+
+    async fn observe(&mut self, pass: &Pass) -> Result<Findings<Write>, Fault> {
+        let context = Rc::clone(&self.context);
+        let (target, mut findings) = (&context.target, Findings::default());
+        let Some(api) = target.api() else { return Ok(findings) };
+        let records = storage::volumes(&api.kube).await?;
+        let handles = |disposable| {
+            records
+                .iter()
+                .filter(move |(it, _)| it.is_disposable() == disposable)
+                .filter_map(|(it, _)| it.ebs_id())
+        };
+        // Two PersistentVolumes can name one volume, and one `Retain` among them keeps it.
+        let retained: HashSet<_> = handles(false).collect();
+        let released: HashSet<_> = handles(true).filter(|id| !retained.contains(id)).collect();
+        let ids: Vec<_> = released.iter().map(|id| (*id).to_owned()).collect();
+        let volumes: HashMap<_, _> = target
+            .aws
+            .volumes_by_id(&ids)
+            .await?
+            .into_iter()
+            .map(|it| (it.id.clone(), it))
+            .collect();
+
+        let mut listed = HashSet::new();
+        for (record, claim) in &records {
+            let Some(id) = record.ebs_id().filter(|id| released.contains(id)) else { continue };
+            let is_first = listed.insert(id);
+            let Some(volume) = volumes.get(id) else {
+                if self.unlisted.entry(id.to_owned()).or_insert_with(Instant::now).elapsed()
+                    >= SHORTEST_SILENCE
+                    || pass.preview
+                {
+                    self.list_records(&mut findings, &record.meta, claim.as_ref());
+                } else if is_first {
+                    findings.waiting(
+                        Subject::new("volume", id),
+                        "waiting for EC2 to confirm that it is gone",
+                    );
+                }
+                continue;
+            };
+            self.unlisted.remove(id);
+            match target.scope.own_volume(volume, &released) {
+                _ if !is_first => {}
+                Err(veto) => findings.kept(volume.subject(), veto.to_string()),
+                Ok(volume) => {
+                    self.list_volume(&mut findings, volume, pass);
+                    findings.queued(
+                        kind::VOLUME.of(&record.meta).subject(),
+                        format!("delete with its claim, once {id} is gone"),
+                    );
+                }
+            }
+        }
+        if pass.preview {
+            self.unlisted.clear();
+        }
+        Ok(findings)
+    }
+
+    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
+        write::carry_out(tasks, &self.context.target).await
+    }
+}
+
+impl DeleteVolumes {
+    pub fn new(context: Rc<Context>, detach_timeout: Duration) -> Self {
+        Self {
+            context,
+            detach_timeout,
+            removal: Removal::default(),
+            attached: HashMap::new(),
+            unlisted: HashMap::new(),
+        }
+    }
+
+    fn list_volume(
+        &mut self,
+        findings: &mut Findings<Write>,
+        volume: Owned<Resource>,
+        pass: &Pass,
+    ) {
+        let verdict = match volume.as_volume() {
+            Some(Volume { is_deleting: true, .. }) => {
+                Verdict::Waiting("AWS is deleting it".to_owned())
+            }
+            Some(Volume { is_available: false, attached_to, .. }) if !pass.preview => {
+                let hosts = if attached_to.is_empty() {
+                    "its user".to_owned()
+                } else {
+                    attached_to.join(", ")
+                };
+                if self.attached.entry(volume.id.clone()).or_insert_with(Instant::now).elapsed()
+                    < self.detach_timeout
+                {
+                    Verdict::Waiting(format!("waiting for it to detach from {hosts}"))
+                } else {
+                    Verdict::Blocked(format!(
+                        "it is still attached to {hosts} after `detach_timeout`; stop the pod that uses it"
+                    ))
+                }
+            }
+            _ => Verdict::Free { named_in: Vec::new() },
+        };
+        write::list_resource(findings, &Rc::new(volume), verdict);
+    }
+
+    fn list_records(
+        &mut self,
+        findings: &mut Findings<Write>,
+        record: &Meta,
+        claim: Option<&Meta>,
+    ) {
+        if let Some(claim) = claim {
+            self.removal.list(findings, &kind::VOLUME_CLAIM, claim, IfHeld::GiveUp);
+            findings.queued(kind::VOLUME.of(record).subject(), "delete, after its claim");
+        } else {
+            let done = finalizers(record, |name| VOLUME_FINALIZERS.contains(&name));
+            self.removal.list(findings, &kind::VOLUME, record, IfHeld::Release(done));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Deleting Kubernetes objects: what to do when one lingers, and when one comes back.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::write::Write;
+use crate::engine::Findings;
+use crate::k8s::{Kind, Meta};
+
+/// How long somebody else's finalizer is waited for, where nothing slow stands behind it.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A reconciler that watches puts an object back within this time.
+const RETURN_WINDOW: Duration = Duration::from_secs(3);
+const MOST_DELETES: usize = 3;
+
+/// What to do about an object that has been deleted and is still there.
+pub enum IfHeld {
+    /// After a short wait.
+    GiveUp,
+    /// Until the step's deadline, for this reason.
+    Wait(String),
+    /// Remove these of its finalizers, whose work is done. If it has none of them, give up.
+    Release(Vec<String>),
+}
+
+#[derive(Default)]
+pub struct Removal {
+    /// By object, every UID that it has had.
+    lives: HashMap<String, HashSet<String>>,
+    /// By UID.
+    held_since: HashMap<String, Instant>,
+    last_seen: Option<Instant>,
+}
+
+impl Removal {
+    pub fn list(
+        &mut self,
+        findings: &mut Findings<Write>,
+        kind: &Kind,
+        seen: &Meta,
+        if_held: IfHeld,
+    ) {
+        let (object, lives) = (kind.of(seen), self.lives(kind, seen));
+        let subject = object.subject();
+        self.last_seen = Some(Instant::now());
+        if !seen.is_deleting() {
+            return match lives {
+                1 => findings.ready(subject, "delete", Write::Delete(object)),
+                ..=MOST_DELETES => findings.ready(subject, format!("delete again: it is back ({lives})"), Write::Delete(object)),
+                _ => findings.blocked(
+                    subject,
+                    format!("deleted {MOST_DELETES} times, and put back each time by {}; stop that, and run again", seen.authors()),
+                ),
+            };
+        }
+        let holders = seen.finalizers.join(", ");
+        match if_held {
+            IfHeld::Release(names) if !names.is_empty() => {
+                let reason = format!("remove the finalizer {}", names.join(", "));
+                findings.ready(subject, reason, Write::Release(object, seen.clone(), names));
+            }
+            IfHeld::Wait(reason) => findings.waiting(subject, reason),
+            _ if self.held_for(seen) < PATIENCE => {
+                findings.waiting(subject, format!("waiting for the finalizer {holders}"))
+            }
+            _ => findings.blocked(
+                subject,
+                format!("held by the finalizer {holders}, which is not lastout's to remove"),
+            ),
+        }
+    }
+
+    /// How many UIDs this name has had, this one included.
+    pub fn lives(&mut self, kind: &Kind, seen: &Meta) -> usize {
+        let uids = self.lives.entry(format!("{}/{}", kind.resource(), seen.path())).or_default();
+        uids.insert(seen.uid.clone());
+        uids.len()
+    }
+
+    /// Since this run first saw it being deleted.
+    pub fn held_for(&mut self, seen: &Meta) -> Duration {
+        if !seen.is_deleting() {
+            return Duration::ZERO;
+        }
+        self.held_since.entry(seen.uid.clone()).or_insert_with(Instant::now).elapsed()
+    }
+
+    /// Keeps the step open long enough to see an object come back.
+    pub fn watch_for_returns(&self, findings: &mut Findings<Write>) {
+        if !findings.has_outstanding()
+            && self.last_seen.is_some_and(|at| at.elapsed() < RETURN_WINDOW)
+        {
+            findings.hold("a moment, in case something puts back what was deleted");
+        }
+    }
+}
+
+/// Those of an object's finalizers that pass the test.
+pub fn finalizers(seen: &Meta, test: impl Fn(&str) -> bool) -> Vec<String> {
+    seen.finalizers.iter().filter(|name| test(name)).cloned().collect()
+}

@@ -1,0 +1,85 @@
+//! `remove-provisioners`: pools, then node classes, with what Karpenter made in AWS for those.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::Either;
+
+use super::Context;
+use super::freeze::AUTO_MODE;
+use super::removal::{IfHeld, Removal, finalizers};
+use super::retire::Retire;
+use super::write::{self, Write};
+use crate::engine::{Failures, Fault, Findings, Pass, Step, Task, split};
+use crate::inventory::{Family, Inventory};
+use crate::k8s::Crd;
+use crate::k8s::karpenter::{CLASS_FINALIZER, Pool};
+use crate::machine::Act;
+
+pub struct RemoveProvisioners {
+    context: Rc<Context>,
+    /// Deleting a pool would hand its machines to Karpenter's own, laxer termination.
+    latecomers: Retire,
+    removal: Removal,
+}
+
+impl Step for RemoveProvisioners {
+    type Work = Either<Act, Write>;
+    const PACE: Duration = Duration::from_millis(500);
+
+    async fn observe(&mut self, pass: &Pass) -> Result<Findings<Self::Work>, Fault> {
+        let mut findings = self.latecomers.observe(pass).await?.map(Either::Left);
+        if pass.preview || !findings.has_outstanding() {
+            findings.include(self.provisioners().await?, Either::Right);
+        }
+        Ok(findings)
+    }
+
+    async fn act(&mut self, tasks: Vec<Task<Self::Work>>) -> Failures {
+        let (moves, writes) = split(tasks);
+        [self.latecomers.act(moves).await, write::carry_out(writes, &self.context.target).await]
+            .concat()
+    }
+}
+
+impl RemoveProvisioners {
+    pub fn new(context: Rc<Context>) -> Self {
+        Self { latecomers: Retire::latecomers(&context), context, removal: Removal::default() }
+    }
+
+    async fn provisioners(&mut self) -> Result<Findings<Write>, Fault> {
+        let target = &self.context.target;
+        let [mut findings, mut classes, mut releases] =
+            std::array::from_fn(|_| Findings::default());
+        for installed in target.api().iter().flat_map(|api| &api.karpenter) {
+            if let Some(kind) = installed.pools.as_ref().map(Crd::kind) {
+                for pool in target.kube()?.list::<Pool>(&kind).await? {
+                    if pool.is_auto_mode() {
+                        findings.kept(kind.of(&pool.meta).subject(), AUTO_MODE);
+                    } else {
+                        self.removal.list(&mut findings, &kind, &pool.meta, IfHeld::GiveUp);
+                    }
+                }
+            }
+            if let Some(kind) = installed.classes.as_ref().map(Crd::kind) {
+                for class in target.kube()?.list_metadata(&kind).await? {
+                    let stage = if class.is_deleting() { &mut releases } else { &mut classes };
+                    self.removal.list(
+                        stage,
+                        &kind,
+                        &class,
+                        IfHeld::Release(finalizers(&class, |it| it == CLASS_FINALIZER)),
+                    );
+                }
+            }
+        }
+        // A live Karpenter makes a new profile for any class that is not being deleted.
+        findings.then(classes, "delete, after the pools");
+        let made = Inventory::read(&target.aws, &target.scope, &[Family::Launch]).await?;
+        findings
+            .then(write::list_inventory(&made), "delete, once the node classes are being deleted");
+        findings.then(releases, "release, once its profiles and templates are gone");
+        self.removal.watch_for_returns(&mut findings);
+        Ok(findings)
+    }
+}

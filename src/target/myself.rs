@@ -1,0 +1,71 @@
+//! Where this process runs, as far as it can tell without asking a metadata service.
+
+use std::{env, fs};
+
+use crate::engine::Fault;
+use crate::k8s::{Kube, Meta, Object, kind};
+
+#[derive(Debug, Default)]
+pub struct Myself {
+    /// Host, node and instance names.
+    names: Vec<String>,
+    namespace: Option<String>,
+}
+
+impl Myself {
+    pub fn detect() -> Self {
+        let variables = ["HOSTNAME", "NODE_NAME", "POD_NAME"].map(|name| env::var(name).ok());
+        // On EC2's Nitro hosts, the asset tag is the instance id, and containers can read it.
+        let files =
+            ["/proc/sys/kernel/hostname", "/sys/devices/virtual/dmi/id/board_asset_tag"].map(file);
+        let namespace = env::var("POD_NAMESPACE").ok();
+        Self {
+            names: variables
+                .into_iter()
+                .chain(files)
+                .flatten()
+                .filter(|name| !name.is_empty())
+                .collect(),
+            namespace: namespace
+                .or_else(|| file("/var/run/secrets/kubernetes.io/serviceaccount/namespace")),
+        }
+    }
+
+    /// Whether this instance id, private DNS name or Node name is the host's.
+    pub fn is_host(&self, name: &str) -> bool {
+        self.names.iter().any(|mine| mine == name)
+    }
+
+    pub fn is_pod(&self, pod: &Meta) -> bool {
+        self.is_host(&pod.name) && (self.namespace.is_none() || self.namespace == pod.namespace)
+    }
+
+    /// Whether this process is a pod of that cluster.
+    pub async fn is_inside(&self, kube: &Kube) -> Result<bool, Fault> {
+        let Some(namespace) = &self.namespace else { return Ok(false) };
+        for name in &self.names {
+            let could_name_a_pod =
+                name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+            if could_name_a_pod
+                && kube.get::<Object>(&kind::POD, Some(namespace), name).await?.is_some()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether a workload of this name could have made the pod, which is named after it.
+    pub fn may_belong_to(&self, workload: &Meta) -> bool {
+        let is_child = |mine: &String| {
+            mine.strip_prefix(&workload.name).is_some_and(|rest| rest.starts_with('-'))
+        };
+        self.namespace.is_some()
+            && self.namespace == workload.namespace
+            && self.names.iter().any(is_child)
+    }
+}
+
+fn file(path: &str) -> Option<String> {
+    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}

@@ -1,0 +1,35 @@
+//! Helpers for unit tests.
+
+use jiff::Timestamp;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::aws::{Instance, Scope};
+
+/// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
+pub fn seeded(cases: u32) -> Config {
+    let config = Config { cases, failure_persistence: None, ..Config::default() };
+    match config.rng_seed {
+        RngSeed::Random => Config { rng_seed: RngSeed::Fixed(0x1a57_0075), ..config },
+        RngSeed::Fixed(_) => config,
+    }
+}
+
+pub fn scope() -> Scope {
+    Scope {
+        name: "c1".parse().unwrap(),
+        region: "eu-west-1".parse().unwrap(),
+        created: Some(Timestamp::UNIX_EPOCH),
+        vpc: Some("vpc-1".into()),
+    }
+}
+
+/// A running instance that [`scope`] owns.
+pub fn instance(id: &str) -> Instance {
+    let tags = [("kubernetes.io/cluster/c1", "owned"), ("karpenter.sh/nodepool", "default")];
+    let tags = tags.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+    Instance { id: id.into(), tags, vpc: Some("vpc-1".into()), ..Instance::default() }
+}
+
+pub fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + second).unwrap()
+}
