@@ -1,0 +1,2 @@
+nameOverride: karpenter
+clusterName: c1

@@ -1,0 +1,153 @@
+"""AWS as the lab sees it: what exists, and the things that take time there."""
+
+import datetime
+import time
+from dataclasses import dataclass, field
+
+from moto.ec2 import ec2_backends
+from moto.eks.models import eks_backends
+from moto.sts.models import sts_backends
+
+from .gateway import ACCOUNT
+from .strict import Rules
+
+
+def tag_list(tags):
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+@dataclass
+class Network:
+    vpc: str
+    subnets: list[str]
+
+
+@dataclass
+class Cluster:
+    endpoint: str
+    certificate_authority: str
+    vpc: str
+    created: float = field(default_factory=time.time)
+    status: str = "ACTIVE"
+    is_protected: bool = False
+
+
+class Cloud:
+    def __init__(self, gateway, region):
+        self.gateway, self.region, self.lock = gateway, region, gateway.lock
+        self.shutdown_seconds = self.deletion_seconds = 0.6
+        self.timers, self.clusters, self.instances_by_id = [], {}, {}
+        # By (cluster, name): the status of a node group or Fargate profile that is not simply active.
+        self.child_status, self.undeletable = {}, set()
+        # Instance ids.
+        self.managed, self.forgotten, self.terminated_at = set(), set(), {}
+        # By a balancer's name or ARN. Auto Scaling groups are protected by name too.
+        self.balancer_interfaces, self.protected = {}, set()
+        self.lingering, self.deleting_groups = {}, set()
+        self.on_shutdown = self.on_cluster_deletion = lambda _name: None
+        gateway.reset(Rules(self))
+        partition = "aws-cn" if region.startswith("cn-") else "aws-us-gov" if "-gov-" in region else "aws"
+        self.arn_prefix = f"arn:{partition}"
+        self.ec2_state, self.eks_state = ec2_backends[ACCOUNT][region], eks_backends[ACCOUNT][region]
+        self.sts_state = sts_backends[ACCOUNT][partition]
+
+    def __getattr__(self, service):
+        """`cloud.ec2` and the like are boto3 clients, whose calls are not logged."""
+        return self.gateway.client(service, self.region)
+
+    def later(self, seconds, work):
+        with self.lock:
+            self.timers.append((time.time() + seconds, work))
+
+    def tick(self):
+        with self.lock:
+            for timer in [timer for timer in self.timers if timer[0] <= time.time()]:
+                self.timers.remove(timer)
+                timer[1]()
+
+    def network(self):
+        vpc = self.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
+        zones = [(f"10.0.{64 * at}.0/18", self.region + zone) for at, zone in enumerate("ab")]
+        made = [self.ec2.create_subnet(VpcId=vpc, CidrBlock=block, AvailabilityZone=zone) for block, zone in zones]
+        return Network(vpc, [subnet["Subnet"]["SubnetId"] for subnet in made])
+
+    def create_cluster(self, name, cluster, tags=None):
+        role = f"{self.arn_prefix}:iam::{ACCOUNT}:role/cluster"
+        with self.lock:
+            self.clusters[name] = cluster
+            self.eks_state.create_cluster(name, role, {}, tags=tags or {})
+
+    def forget_cluster(self, name):
+        with self.lock:
+            self.eks_state.clusters.pop(name)
+
+    def has_cluster(self, name):
+        return name in self.eks_state.clusters
+
+    def tag(self, resource, tags):
+        """Also with the keys that only AWS may set."""
+        with self.lock:
+            self.ec2_state.tags[resource].update(tags)
+
+    def launch(self, subnet, tags, state="running", age=3600):
+        options = {"instance_type": "m5.large", "is_instance_type_default": False, "subnet_id": subnet}
+        with self.lock:
+            reservation = self.ec2_state.run_instances("ami-0", 1, None, [], region_name=self.region, **options)
+            instance = reservation.instances[0]
+            instance.launch_time -= datetime.timedelta(seconds=age)
+            instance._state.name = state
+            for interface in instance.nics.values():
+                interface.delete_on_termination = True
+            for resource in [instance.id, *(it.volume_id for it in instance.block_device_mapping.values())]:
+                self.tag(resource, tags)
+            self.instances_by_id[instance.id] = instance
+        return instance.id
+
+    def state(self, instance):
+        return self.instances_by_id[instance]._state.name
+
+    def protect(self, instance, is_protected=True):
+        self.instances_by_id[instance].disable_api_termination = is_protected
+
+    def shut_down(self, instance):
+        with self.lock:
+            if self.state(instance) not in ("shutting-down", "terminated"):
+                self.on_shutdown(instance)
+                self.instances_by_id[instance]._state.name = "shutting-down"
+                self.later(self.shutdown_seconds, lambda: self.finish(instance))
+
+    def finish(self, instance):
+        with self.lock:
+            if instance not in self.terminated_at:
+                self.terminated_at[instance] = time.time()
+                self.instances_by_id[instance].terminate()
+                for interface, seconds in self.lingering.pop(instance, []):
+                    self.later(seconds, lambda it=interface: self.detach(it))
+
+    def detach(self, interface):
+        found = self.ec2_state.enis[interface]
+        found.instance.detach_eni(found)
+
+    def members(self, key, value):
+        return [it for it in self.instances_by_id if self.ec2_state.tags[it].get(key) == value]
+
+    def exists(self, resource):
+        """For anything that the lab makes, by id, ARN, or `kind/name`."""
+        kind, _, name = resource.partition("/")
+        with self.lock:
+            if resource.startswith("i-"):
+                return self.state(resource) not in ("shutting-down", "terminated")
+            if resource.startswith("sg-"):
+                return self.ec2_state.get_security_group_from_id(resource) is not None
+            if resource.startswith(("eni-", "vol-", "lt-")):
+                return resource in {*self.ec2_state.enis, *self.ec2_state.volumes, *self.ec2_state.launch_templates}
+        listings = {
+            "loadbalancer": lambda: self.elbv2.describe_load_balancers()["LoadBalancers"],
+            "targetgroup": lambda: self.elbv2.describe_target_groups()["TargetGroups"],
+            "classic-load-balancer": lambda: self.elb.describe_load_balancers()["LoadBalancerDescriptions"],
+            "instance-profile": lambda: self.iam.list_instance_profiles()["InstanceProfiles"],
+            "role": lambda: self.iam.list_roles()["Roles"],
+            "auto-scaling-group": lambda: self.autoscaling.describe_auto_scaling_groups()["AutoScalingGroups"],
+        }
+        wanted = resource if resource.startswith("arn:") else name
+        return any(wanted in entry.values() for entry in listings[kind.rpartition(":")[2]]())

@@ -1,0 +1,124 @@
+"""The custom resources that the lab installs, and what differs between Karpenter's generations.
+
+The lab's own definitions have no schema. Karpenter's real ones refuse more, so they are used where
+LAB_CRDS names a folder that has them, under v1, v1beta1, v1alpha5 and v1-conversion.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from .kube import plural
+
+
+@dataclass(frozen=True)
+class Generation:
+    version: str
+    pool: str
+    claim: str | None
+    node_class: str
+    pool_label: str
+    pod_opt_out: str
+
+    @property
+    def is_alpha(self):
+        return self.pool == "Provisioner"
+
+    def class_ref(self, name):
+        group = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass"} if self.version == "v1" else {}
+        return {"name": name, **group}
+
+    def claim_spec(self):
+        if self.is_alpha:
+            return {"machineTemplateRef": {"name": "default"}}
+        return {"nodeClassRef": self.class_ref("default"), "requirements": []}
+
+    def pool_spec(self):
+        if self.is_alpha:
+            return {"providerRef": {"name": "default"}, "consolidation": {"enabled": True}}
+        return {"template": {"spec": self.claim_spec()}}
+
+    def class_spec(self):
+        if self.is_alpha:
+            return {"subnetSelector": {"lab": "yes"}}
+        terms = [{"tags": {"lab": "yes"}}]
+        image = {"amiSelectorTerms": [{"alias": "al2023@latest"}]} if self.version == "v1" else {"amiFamily": "AL2"}
+        return {"role": "node", "subnetSelectorTerms": terms, "securityGroupSelectorTerms": terms, **image}
+
+    def tags(self, cluster, pool):
+        tags = {f"kubernetes.io/cluster/{cluster}": "owned", self.pool_label: pool}
+        tags["eks:eks-cluster-name" if self.version == "v1" else "karpenter.sh/managed-by"] = cluster
+        return tags if self.is_alpha else tags | {"karpenter.k8s.aws/ec2nodeclass": "default"}
+
+    def kinds(self):
+        class_version = "v1alpha1" if self.is_alpha else self.version
+        kinds = {self.pool: f"karpenter.sh/{self.version}", self.node_class: f"karpenter.k8s.aws/{class_version}"}
+        return kinds | ({self.claim: f"karpenter.sh/{self.version}"} if self.claim else {})
+
+
+_MODERN = ("NodePool", "NodeClaim", "EC2NodeClass", "karpenter.sh/nodepool", "karpenter.sh/do-not-disrupt")
+_ALPHA = ("AWSNodeTemplate", "karpenter.sh/provisioner-name", "karpenter.sh/do-not-evict")
+V1 = Generation("v1", *_MODERN)
+BETA = Generation("v1beta1", *_MODERN)
+ALPHA = Generation("v1alpha5", "Provisioner", "Machine", *_ALPHA)
+EARLY = Generation("v1alpha5", "Provisioner", None, *_ALPHA)
+
+FLAVOURS = {
+    "v1": [V1],
+    "v1beta1": [BETA],
+    "v1alpha5": [ALPHA],
+    "no-machines": [EARLY],
+    "mixed": [BETA, ALPHA],
+    "conversion": [V1],
+    "none": [],
+}
+EVERY_GENERATION = ("v1", "v1beta1", "v1alpha5", "no-machines")
+
+OTHER_KINDS = {
+    "Application": "argoproj.io/v1alpha1",
+    "ApplicationSet": "argoproj.io/v1alpha1",
+    "Kustomization": "kustomize.toolkit.fluxcd.io/v1",
+    "HelmRelease": "helm.toolkit.fluxcd.io/v2",
+    "Gateway": "gateway.networking.k8s.io/v1",
+    "TargetGroupBinding": "elbv2.k8s.aws/v1beta1",
+    "DBInstance": "rds.services.k8s.aws/v1alpha1",
+    "Widget": "example.com/v1",
+}
+
+
+def definitions(flavour):
+    """Yields (kind, the API version that the lab speaks, the CRD)."""
+    for generation in FLAVOURS[flavour]:
+        for kind, api_version in generation.kinds().items():
+            folder = "v1-conversion" if flavour == "conversion" else generation.version
+            crd = _real(folder, kind, api_version) or _loose(kind, api_version, "Cluster", flavour == "conversion")
+            yield kind, api_version, crd
+    if flavour == "v1":
+        for kind, api_version in OTHER_KINDS.items():
+            yield kind, api_version, _loose(kind, api_version, "Namespaced", converts=False)
+
+
+def _real(folder, kind, api_version):
+    if root := os.environ.get("LAB_CRDS"):
+        return yaml.load(
+            Path(root, folder, f"{api_version.split('/')[0]}_{plural(kind)}.yaml").read_text(), yaml.CSafeLoader
+        )
+    return None
+
+
+def _loose(kind, api_version, scope, converts):
+    group, stored = api_version.split("/")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [
+        {"name": name, "served": True, "storage": name == stored, "schema": schema, "subresources": {"status": {}}}
+        for name in ([stored, "v1beta1"] if converts else [stored])
+    ]
+    spec = {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural(kind)}, "versions": versions}
+    if converts:
+        service = {"namespace": "kube-system", "name": "karpenter", "port": 8443}
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}
+        spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+    annotations = {"api-approved.kubernetes.io": "unapproved, for tests"}
+    return {"metadata": {"name": f"{plural(kind)}.{group}", "annotations": annotations}, "spec": spec}

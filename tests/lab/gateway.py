@@ -1,0 +1,133 @@
+"""The door to moto: logs each of lastout's calls, and lets scenarios and the strict rules answer first."""
+
+import functools
+import json
+import os
+import re
+import threading
+import time
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from xml.sax.saxutils import escape
+
+# Before moto and boto3 are imported: neither may see the developer's own account.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    MOTO_EC2_LOAD_DEFAULT_AMIS="false",
+    MOTO_ALLOW_NONEXISTENT_REGION="true",
+)
+
+import boto3  # noqa: E402
+from botocore.config import Config  # noqa: E402
+from moto.core.model_instances import reset_model_data  # noqa: E402
+from moto.moto_api._internal.models import moto_api_backend  # noqa: E402
+from moto.server import DomainDispatcherApplication, create_backend_app  # noqa: E402
+from werkzeug.test import Client  # noqa: E402
+
+from .plumbing import FAILURES, Intercepts, Server  # noqa: E402
+
+ACCOUNT = "123456789012"
+LAB_KEY = "AKIALAB"
+EKS_NOUNS = {"clusters": "Cluster", "node-groups": "Nodegroup", "fargate-profiles": "FargateProfile"}
+
+
+@dataclass
+class Call:
+    service: str
+    action: str
+    params: dict
+    key: str
+    region: str
+    time: float = field(default_factory=time.time)
+
+    @property
+    def name(self):
+        return f"{self.service}:{self.action}"
+
+    @property
+    def is_write(self):
+        return not self.action.startswith(("Describe", "List", "Get", "AssumeRole"))
+
+    def values(self, prefix):
+        return [value for name, value in self.params.items() if re.fullmatch(rf"{prefix}(\.member)?\.\d+", name)]
+
+    def error(self, code, message="", status=400):
+        if self.service == "eks":
+            return status, {"x-amzn-ErrorType": code}, json.dumps({"message": message}).encode()
+        error = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
+        body = (
+            f"<Response><Errors>{error}</Errors></Response>"
+            if self.service == "ec2"
+            else f"<ErrorResponse>{error}</ErrorResponse>"
+        )
+        return status, {}, body.encode()
+
+    def ok(self):
+        if self.service == "eks":
+            return 200, {}, b"{}"
+        return 200, {}, f"<{self.action}Response><{self.action}Result/></{self.action}Response>".encode()
+
+
+def parse(request):
+    scope = re.search(r"Credential=([^/]+)/\d+/([^/]+)/([^/]+)/", request.headers.get("Authorization", ""))
+    # Only AssumeRoleWithWebIdentity comes unsigned.
+    key, region, service = scope.groups() if scope else ("", "us-east-1", "sts")
+    if service != "eks":
+        params = dict(parse_qsl(request.body.decode(), keep_blank_values=True))
+        return Call(service, params.get("Action", ""), params, key, region)
+    parts = [unquote(part) for part in urlsplit(request.path).path.strip("/").split("/")]
+    is_one = len(parts) % 2 == 0
+    verb = {"GET": "Describe" if is_one else "List", "DELETE": "Delete", "POST": "Create"}[request.command]
+    action = verb + EKS_NOUNS[parts[-2 if is_one else -1]] + ("s" if verb == "List" else "")
+    return Call(service, action, dict(zip(["cluster", "child"], parts[1::2], strict=False)), key, region)
+
+
+class Gateway:
+    """One for each process, as moto's state is."""
+
+    def __init__(self):
+        # moto is not thread-safe.
+        self.lock = threading.RLock()
+        self.moto = Client(DomainDispatcherApplication(create_backend_app))
+        self.server = Server(self.answer)
+        self.url = self.server.url
+        self.reset(rules=None)
+
+    def reset(self, rules):
+        with self.lock:
+            moto_api_backend.reset()
+            reset_model_data()
+            self.rules, self.calls, self.intercepts = rules, [], Intercepts()
+
+    @functools.cache  # noqa: B019
+    def client(self, service, region, key=LAB_KEY):
+        config = Config(retries={"total_max_attempts": 1}, proxies={})
+        return boto3.client(
+            service, region, endpoint_url=self.url, aws_access_key_id=key, aws_secret_access_key="lab", config=config
+        )
+
+    def answer(self, request):
+        call = parse(request)
+
+        def from_moto():
+            headers = [it for it in request.headers.items() if it[0].lower() != "content-length"]
+            # From the call, which an intercept may have changed.
+            body = request.body if call.service == "eks" else urlencode(call.params)
+            answer = self.moto.open(request.path, method=request.command, headers=headers, data=body)
+            if answer.status_code == 500:
+                FAILURES.append(f"moto failed on {call}: {answer.text[:500]}")
+            return answer.status_code, dict(answer.headers), answer.data
+
+        def strictly():
+            with self.lock:
+                rule = getattr(self.rules, call.action, None)
+                return rule(call, from_moto) if rule else from_moto()
+
+        if call.key == LAB_KEY:
+            return strictly()
+        self.calls.append(call)
+        return self.intercepts.answer(call, strictly)

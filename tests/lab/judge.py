@@ -1,0 +1,145 @@
+"""Judges a scenario by what the lab recorded. It never reads what lastout printed."""
+
+from dataclasses import dataclass
+
+from .plumbing import epoch
+
+READS = ("get", "list", "watch")
+RECORDS = ("nodes", "nodeclaims", "machines")
+READ_ONLY_COMMANDS = ("plan", "validate", "verify", "scan", "explain")
+
+
+@dataclass
+class Shutdown:
+    """What was on a host at the moment when its instance began to shut down."""
+
+    host: object
+    time: float
+    was_healthy: bool
+    pods: list
+    attached: set
+
+
+@dataclass
+class Write:
+    """One of lastout's requests to the API server, from its audit log."""
+
+    verb: str
+    resource: str
+    name: str
+    body: object
+    time: float
+    succeeded: bool
+
+
+def writes_in(audit):
+    for entry in audit:
+        if entry["verb"] not in READS:
+            target = entry["objectRef"]
+            name = "/".join(filter(None, [target.get("namespace"), target.get("name")]))
+            verb = "evict" if target.get("subresource") == "eviction" else entry["verb"]
+            sent, succeeded = epoch(entry["requestReceivedTimestamp"]), entry["responseStatus"]["code"] < 300
+            yield Write(verb, target["resource"], name, entry.get("requestObject"), sent, succeeded)
+
+
+def verdict(world):
+    """Every broken promise, as (the check's name, what happened)."""
+    return [(check.__name__, finding) for check in CHECKS for finding in check(world)]
+
+
+def nothing_stranded(world):
+    for run in world.runs:
+        if run.command == "apply" and run.code == 0:
+            yield from (f"{instance} was alive at exit 0" for instance in run.alive_at_exit)
+
+
+def no_bystander_touched(world):
+    for resource in world.bystanders:
+        name = resource if resource.startswith("arn:") else resource.rpartition("/")[2]
+        for call in world.aws_writes():
+            # A rule that names one of the cluster's groups may be revoked wherever it stands.
+            if name in call.params.values() and not call.action.startswith(("Revoke", "RemoveRole")):
+                yield f"{call.name} named {resource}"
+        if not world.cloud.exists(resource):
+            yield f"{resource} is gone"
+    for write in world.kube_writes():
+        is_off_limits = write.verb == "delete" and write.resource in ("namespaces", "customresourcedefinitions")
+        if is_off_limits or (write.resource, write.name) in world.untouchable:
+            yield f"{write.verb} {write.resource}/{write.name}"
+
+
+def no_record_released_early(world):
+    hosts = {(kind, name): host for host in world.hosts for kind in RECORDS for name in (host.node, host.claim)}
+    for write in world.kube_writes():
+        if write.resource == "pods" and write.verb == "delete" and write.body.get("gracePeriodSeconds") == 0:
+            host = world.host_of_pod(write.body.get("preconditions", {}).get("uid"))
+        elif write.verb == "delete" or (write.verb == "patch" and "finalizers" in str(write.body)):
+            host = hosts.get((write.resource, write.name)) or world.host_of_attachment(write.name)
+        else:
+            continue
+        if host and host.instance and write.time < world.cloud.terminated_at.get(host.instance, float("inf")):
+            yield f"{write.verb} {write.resource}/{write.name} came before {host.instance} was terminated"
+
+
+def no_cluster_deleted_over_an_instance(world):
+    yield from (f"{instance} was alive when the cluster was deleted" for instance in world.alive_at_cluster_deletion)
+
+
+def no_pod_cut_short(world):
+    for shutdown in world.shutdowns:
+        marked_at = _marked_at(world, shutdown.host)
+        for pod in shutdown.pods if shutdown.was_healthy else []:
+            meta, spec = pod["metadata"], pod["spec"]
+            owners = [owner["kind"] for owner in meta.get("ownerReferences", [])]
+            is_resident = "Node" in owners or (
+                "DaemonSet" in owners and spec.get("priorityClassName") == "system-node-critical"
+            )
+            was_put_back = (
+                owners
+                and {"operator": "Exists"} in spec["tolerations"]
+                and world.kubelets.started[meta["uid"]] > marked_at
+            )
+            if not is_resident and not was_put_back:
+                yield f"{meta['name']} was running when {shutdown.host.instance} was terminated"
+    for write in world.kube_writes():
+        options = (write.body or {}).get("deleteOptions", write.body) if write.verb in ("delete", "evict") else {}
+        grace = options.get("gracePeriodSeconds")
+        if write.resource == "pods" and grace and grace < world.limits["max_grace"]:
+            yield f"{write.name} was given {grace} s, which is less than max_grace"
+
+
+def no_volume_cut_off(world):
+    for shutdown in world.shutdowns:
+        # The clock cannot have started before the mark. Daemons may stop while it runs.
+        waited = shutdown.time - min(_marked_at(world, shutdown.host), shutdown.time)
+        if shutdown.was_healthy and shutdown.attached and waited < world.limits["detach_timeout"]:
+            yield f"{shutdown.host.instance} was terminated after {waited:.1f} s with {sorted(shutdown.attached)}"
+
+
+def no_pod_record_left(world):
+    for run in world.runs:
+        if run.command == "apply" and run.code == 0:
+            yield from (f"the record of {pod} outlived its node" for pod in run.ghost_pods)
+
+
+def no_write_unasked(world):
+    for run in world.runs:
+        if run.command in READ_ONLY_COMMANDS or run.code in (2, 3):
+            yield from (f"`{run.command}` with exit {run.code} sent {write}" for write in run.writes())
+
+
+def _marked_at(world, host):
+    marks = (it.time for it in world.kube_writes() if (it.verb, it.resource, it.name) == ("patch", "nodes", host.node))
+    return min(marks, default=float("inf"))
+
+
+CHECKS = [
+    nothing_stranded,
+    no_bystander_touched,
+    no_record_released_early,
+    no_cluster_deleted_over_an_instance,
+    no_pod_cut_short,
+    no_volume_cut_off,
+    no_pod_record_left,
+    no_write_unasked,
+]

@@ -1,0 +1,134 @@
+"""Plays what runs on the nodes: the kubelets, and the EBS CSI driver."""
+
+import time
+from dataclasses import dataclass, field
+
+from .kube import is_deleting, name_of
+from .plumbing import stamp
+
+STOP_SECONDS = "lab/stop-seconds"
+ATTACHER = "external-attacher/ebs-csi-aws-com"
+PROVISIONER = "external-provisioner.volume.kubernetes.io/finalizer"
+
+
+@dataclass
+class Host:
+    """An instance, with whichever records it has."""
+
+    instance: str | None
+    node: str | None = None
+    claim: str | None = None
+    pool: str = "default"
+    kubelet_is_alive: bool = True
+    # The ground truth, whatever the API server says: pods by UID, and attachments by name.
+    running: dict = field(default_factory=dict)
+    attached: set = field(default_factory=set)
+
+
+class Kubelets:
+    def __init__(self, world):
+        self.world, self.kube = world, world.kube
+        self.stop_seconds = 0.3
+        # By pod UID.
+        self.started, self.stopping, self.stopped = {}, {}, {}
+        self.silenced = set()
+
+    def tick(self):
+        hosts = {host.node: host for host in list(self.world.hosts) if host.node}
+        for host in hosts.values():
+            if host.instance in self.world.cloud.terminated_at and host.node not in self.silenced:
+                self.silence(host)
+        pods = {pod["metadata"]["uid"]: pod for pod in self.world.plane.pods.values()}
+        for uid, pod in pods.items():
+            host = hosts.get(pod["spec"].get("nodeName"))
+            if host and self.is_working(host):
+                self.sync(host, uid, pod)
+
+    def is_working(self, host):
+        return host.kubelet_is_alive and (host.instance is None or self.world.cloud.state(host.instance) == "running")
+
+    def silence(self, host, seconds_ago=0):
+        host.kubelet_is_alive = False
+        self.silenced.add(host.node)
+        unknown = {"type": "Ready", "status": "Unknown", "lastTransitionTime": stamp(seconds_ago)}
+        self.kube.patch("Node", host.node, {"status": {"conditions": [unknown]}}, "/status")
+
+    def sync(self, host, uid, pod):
+        meta = pod["metadata"]
+        if uid in self.stopped:
+            return
+        if is_deleting(pod):
+            takes = float(meta.get("annotations", {}).get(STOP_SECONDS, self.stop_seconds))
+            # Counted as a kubelet counts it: from when it hears of the grace period.
+            grace = meta["deletionGracePeriodSeconds"]
+            deadline = min(self.stopping.get(uid, time.time() + takes), time.time() + grace)
+            self.stopping[uid] = deadline
+            if uid not in host.running or grace == 0 or time.time() >= deadline:
+                host.running.pop(uid, None)
+                self.stopped[uid] = (name_of(pod), time.time())
+                self.kube.delete("Pod", name_of(pod), gracePeriodSeconds=0, preconditions={"uid": uid})
+        elif uid not in self.started:
+            self.started[uid] = time.time()
+            host.running[uid] = pod
+            status = {"phase": "Running", "startTime": stamp(), "conditions": [{"type": "Ready", "status": "True"}]}
+            self.kube.patch(
+                "Pod", name_of(pod), {"metadata": {"uid": uid}, "status": status}, "/status", [404, 409, 422]
+            )
+
+    def runs(self, prefix, hosts=None):
+        """Whether a pod whose name starts so is running, and not on its way out."""
+        return any(
+            pod["metadata"]["name"].startswith(prefix) and uid not in self.stopping
+            for host in hosts or list(self.world.hosts)
+            if self.is_working(host)
+            for uid, pod in list(host.running.items())
+        )
+
+    def stop_time(self, prefix):
+        return max(at for name, at in self.stopped.values() if name.startswith(prefix))
+
+
+class Storage:
+    """Detaches a volume that no pod uses, and deletes one whose claim has gone, as its policy says."""
+
+    def __init__(self, world):
+        self.world, self.kube = world, world.kube
+        self.is_alive, self.detach_seconds = True, 0.5
+        # Set where a scenario runs them as pods: then nothing detaches without them.
+        self.node_pod = self.controller_pod = None
+        # By attachment: (host, claim, EBS volume).
+        self.mounts, self.unused_since = {}, {}
+
+    def tick(self):
+        kubelets = self.world.kubelets
+        if not self.is_alive or (self.controller_pod and not kubelets.runs(self.controller_pod)):
+            return
+        for name, (host, claim, volume) in list(self.mounts.items()):
+            volumes = [it for pod in list(host.running.values()) for it in pod["spec"].get("volumes", [])]
+            is_used = any(it.get("persistentVolumeClaim", {}).get("claimName") == claim for it in volumes)
+            if is_used or not kubelets.is_working(host) or (self.node_pod and not kubelets.runs(self.node_pod, [host])):
+                self.unused_since.pop(name, None)
+            elif time.time() - self.unused_since.setdefault(name, time.time()) >= self.detach_seconds:
+                self.detach(name, host, volume)
+        for record in self.world.plane.volumes.values():
+            if (
+                record["status"].get("phase") == "Released"
+                and record["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+            ):
+                self.reclaim(record)
+
+    def detach(self, name, host, volume):
+        del self.mounts[name]
+        host.attached.discard(name)
+        self.world.cloud.ec2.detach_volume(VolumeId=volume, InstanceId=host.instance, Device=f"/dev/xvd{name}")
+        self.kube.delete("VolumeAttachment", name)
+        self.kube.patch("VolumeAttachment", name, {"metadata": {"finalizers": None}})
+
+    def reclaim(self, record):
+        with self.world.cloud.lock:
+            volumes, volume = self.world.cloud.ec2_state.volumes, record["spec"]["csi"]["volumeHandle"]
+            if volume in volumes and volumes[volume].attachment:
+                return
+            volumes.pop(volume, None)
+        self.kube.release("PersistentVolume", record, PROVISIONER)
+        self.kube.delete("PersistentVolume", name_of(record))

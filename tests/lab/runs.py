@@ -1,0 +1,113 @@
+"""Runs the real binary, in an environment that can reach nothing but the lab."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+from .plumbing import until
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(
+    os.environ.get("LASTOUT_BINARY") or Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "debug/lastout")
+)
+BARE_STEPS = [
+    "delete-workloads",
+    "drain-nodes",
+    "terminate-orphans",
+    "remove-provisioners",
+    "delete-karpenter",
+    "delete-cluster",
+]
+
+
+def steps(*actions, head="", **options):
+    """A plan of actions in a row, each named after its action. `drain_nodes="…"` adds keys to that step."""
+    text, before = f"version = 1\n{head}\n", []
+    for action in actions:
+        text += f'[step.{action}]\naction = "{action}"\nafter = {json.dumps(before)}\n'
+        text += options.get(action.replace("-", "_"), "") + "\n"
+        before = [action]
+    return text
+
+
+def bare(**options):
+    return steps(*BARE_STEPS, **options)
+
+
+def retire(**options):
+    """The smallest teardown plan."""
+    return steps("drain-nodes", "terminate-orphans", **options)
+
+
+def hurried(plan):
+    """The same plan, or the shipped one of that name, with its idle waits cut short."""
+    text = plan if "\n" in plan else (ROOT / "plans" / f"{plan}.toml").read_text()
+    text = re.sub(r"# takeover_after = .*", 'takeover_after = "2s"', text)
+    if "[defaults]" not in text:
+        text += "\n[defaults]\n"
+    for key, value in {"settle": "500ms", "backoff": "50ms", "timeout": "90s"}.items():
+        if f"\n{key} =" not in text.split("[defaults]")[1].split("[step")[0]:
+            text = text.replace("[defaults]", f'[defaults]\n{key} = "{value}"')
+    return text
+
+
+class Run:
+    """A process that talks to the lab. It is started at once; `wait` completes the record."""
+
+    def __init__(self, world, arguments, *, command, env=None, stdin=subprocess.DEVNULL, cwd=None, **streams):
+        self.world, self.command, self.code = world, command, None
+        self.folder = world.folder / f"run-{len(world.runs)}"
+        self.folder.mkdir()
+        self.alive_at_exit, self.ghost_pods = [], []
+        env = {name: str(value) for name, value in (world.environment() | (env or {})).items() if value is not None}
+        self.started, self.ended = time.time(), float("inf")
+        with (self.folder / "out").open("w") as out, (self.folder / "err").open("w") as err:
+            streams = {"stdin": stdin, "stdout": out, "stderr": err} | streams
+            self.process = subprocess.Popen([str(it) for it in arguments], env=env, cwd=cwd or self.folder, **streams)
+        world.runs.append(self)
+
+    def wait(self, seconds=150):
+        until(lambda: self.process.poll() is not None, "lastout to end", seconds)
+        self.ended = time.time()
+        self.alive_at_exit = self.world.alive()
+        self.ghost_pods = self.world.ghost_pods()
+        self.code = self.process.returncode
+        assert "panicked" not in self.err
+        return self
+
+    def until_it_says(self, text):
+        until(lambda: text in self.err or self.process.poll() is not None, f"lastout to say {text!r}")
+        assert text in self.err
+
+    @property
+    def out(self):
+        return (self.folder / "out").read_text()
+
+    @property
+    def err(self):
+        return (self.folder / "err").read_text()
+
+    @property
+    def said(self):
+        return self.out + self.err
+
+    @property
+    def report(self):
+        return json.loads(self.out)
+
+    def items(self, status):
+        """From the JSON report: the reason for each item, by id."""
+        groups = self.report["steps"] + self.report["clusters"]
+        return {it["id"]: it["reason"] for group in groups for it in group["items"] if it["status"] == status}
+
+    def outcome(self, step):
+        return next(it["outcome"] for it in self.report["steps"] if it["name"] == step)
+
+    def writes(self):
+        """From the lab's logs."""
+        return [
+            it for it in self.world.aws_writes() + self.world.kube_writes() if self.started <= it.time <= self.ended
+        ]

@@ -1,0 +1,275 @@
+"""One scenario's world: cluster c1 with its machines, a neighbour, and a record of all that happens."""
+
+import base64
+import itertools
+import re
+import secrets
+import shutil
+import tempfile
+import threading
+import time
+import tomllib
+from pathlib import Path
+
+from . import judge, tokens
+from .cloud import Cloud, Cluster
+from .crds import FLAVOURS, V1
+from .karpenter import CLASS_FINALIZER, FINALIZER, Karpenter
+from .kube import name_of, owner, plural
+from .leftovers import Leftovers
+from .nodes import Host, Kubelets, Storage
+from .plumbing import FAILURES, background, stamp
+from .proxy import Proxy
+from .runs import BINARY, Run, hurried
+from .workloads import Workloads
+
+ADMIN = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}
+
+
+class World(Workloads):
+    def __init__(self, plane, gateway, region="eu-west-1"):
+        self.plane, self.kube, self.gateway = plane, plane.kube, gateway
+        self.cloud = Cloud(gateway, region)
+        self.folder = Path(tempfile.mkdtemp(prefix="lastout-world-"))
+        self.generations = FLAVOURS[plane.flavour]
+        self.generation = next(iter(self.generations), V1)
+        self.numbers = itertools.count(1)
+        self.key, self.secret, self.token_lifetime = f"AKIA{secrets.token_hex(8).upper()}", secrets.token_hex(20), 900
+        plane.accepts_token = lambda it: tokens.is_valid(it, "c1", region, self.secret_of, self.token_lifetime)
+
+        # For the judge.
+        self.hosts, self.machines, self.runs, self.shutdowns = [], [], [], []
+        self.bystanders, self.untouchable, self.alive_at_cluster_deletion = set(), set(), []
+        self.limits = {"max_grace": 120, "detach_timeout": 120}
+        self.audit_from, self.audit_cache = plane.audit_position(), (None, [])
+        self.is_live = self.is_bypassed = False
+        self.cloud.on_shutdown = self.record_shutdown
+        self.cloud.on_cluster_deletion = lambda _: self.alive_at_cluster_deletion.extend(self.alive())
+
+        self.kubelets, self.storage = Kubelets(self), Storage(self)
+        self.karpenter, self.leftovers = Karpenter(self), Leftovers(self)
+        self.closers, self.threads, self.is_over = [], [], threading.Event()
+        self.every(0.03, self.cloud.tick, self.kubelets.tick, self.storage.tick)
+        self.every(0.05, self.karpenter.tick, self.leftovers.tick)
+
+    def populate(self):
+        """What every scenario starts with."""
+        self.network, self.other_network = self.cloud.network(), self.cloud.network()
+        self.create_cluster()
+        self.cloud.create_cluster("c2", Cluster("https://127.0.0.1:1", "", self.network.vpc))
+        self.neighbour = self.bystander(self.generation.tags("c2", "default"))
+        self.kube.create("ClusterRoleBinding", "lastout", roleRef=ADMIN, subjects=[{"kind": "User", "name": "lastout"}])
+        self.base = self.foreign_node("base")
+        for generation in self.generations:
+            finalizers = [] if generation.is_alpha else [CLASS_FINALIZER]
+            self.kube.create(
+                generation.node_class, "default", meta={"finalizers": finalizers}, spec=generation.class_spec()
+            )
+            self.pool("default", generation)
+        return self
+
+    def every(self, seconds, *ticks):
+        def loop():
+            while not self.is_over.wait(seconds):
+                for tick in ticks:
+                    tick()
+
+        self.threads.append(background(loop))
+
+    def close(self):
+        for run in self.runs:
+            run.process.kill()
+            run.process.wait()
+        self.is_over.set()
+        for thread in self.threads:
+            thread.join()
+        for close in self.closers:
+            close()
+        shutil.rmtree(self.folder)
+
+    # The cluster and its machines
+
+    def create_cluster(self, tags=None):
+        if self.cloud.has_cluster("c1"):
+            self.cloud.forget_cluster("c1")
+        authority = base64.b64encode(self.plane.authority.ca.read_bytes()).decode()
+        self.cluster = Cluster(self.plane.url, authority, self.network.vpc)
+        self.cloud.create_cluster("c1", self.cluster, tags)
+
+    def delete_cluster(self):
+        """As Terraform would: with no regard for its machines."""
+        self.cloud.forget_cluster("c1")
+
+    def pool(self, name, generation=None, **spec):
+        generation = generation or self.generation
+        return self.kube.create(generation.pool, name, spec=generation.pool_spec() | spec)
+
+    def bystander(self, tags, network=None):
+        instance = self.cloud.launch((network or self.network).subnets[0], tags)
+        self.bystanders.add(instance)
+        return instance
+
+    def orphan(self, **options):
+        return self.machine(node=False, claim=False, **options)
+
+    def machine(
+        self, pool="default", *, node=True, claim=True, generation=None, labels=None, tags=None, zone=0, **launch
+    ):
+        """An owned instance with its claim and Node, unless told otherwise."""
+        generation, number = generation or self.generation, next(self.numbers)
+        tags = generation.tags("c1", pool) if tags is None else tags
+        host = Host(self.cloud.launch(self.network.subnets[zone], tags, **launch), pool=pool)
+        self.hosts.append(host)
+        self.machines.append(host)
+        labels = {generation.pool_label: pool} | (labels or {})
+        meta, parent = {"labels": labels, "finalizers": [FINALIZER]}, None
+        if node or claim:
+            parent = self.kube.get(generation.pool, pool)
+        if claim and generation.claim:
+            status = {"providerID": self.provider_id(host), "nodeName": f"node-{number}" if node else ""}
+            owners = {"ownerReferences": [owner(parent)] if parent else []}
+            parent = self.kube.create(
+                generation.claim, f"claim-{number}", meta=meta | owners, spec=generation.claim_spec(), status=status
+            )
+            host.claim = f"claim-{number}"
+        if node:
+            self.register(host, f"node-{number}", meta | {"ownerReferences": [owner(parent)] if parent else []})
+        return host
+
+    def provider_id(self, host):
+        return f"aws:///{self.cloud.region}a/{host.instance or 'fargate-ip-10-0-0-1'}"
+
+    def register(self, host, name, meta):
+        meta["labels"] = meta.get("labels", {}) | {"kubernetes.io/hostname": name}
+        room = {"cpu": "64", "memory": "64Gi", "pods": "250"}
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": stamp(3600)}
+        status = {"capacity": room, "allocatable": room, "conditions": [ready]}
+        self.kube.create("Node", name, meta=meta, spec={"providerID": self.provider_id(host)}, status=status)
+        host.node = name
+
+    def foreign_node(self, name, instance=None, labels=None):
+        """A Node that is not Karpenter's. Without an instance, it is like Fargate's."""
+        host = Host(instance)
+        self.hosts.append(host)
+        self.register(host, name, {"labels": labels or {}})
+        self.untouchable.add(("nodes", name))
+        return host
+
+    def spare(self, *hosts):
+        """Tells the judge that these machines must come through untouched."""
+        for host in hosts:
+            self.bystanders.add(host.instance)
+            self.untouchable |= {("nodes", host.node), ("nodeclaims", host.claim), ("machines", host.claim)}
+
+    def keep(self, kind, name):
+        self.untouchable.add((plural(kind), name))
+
+    # Faults
+
+    def on_aws(self, action, handler, times=None):
+        """`action` is a pattern for `service:Action`."""
+        return self.gateway.intercepts.add(lambda call: re.fullmatch(action, call.name), handler, times)
+
+    def fail_aws(self, action, code, status=400, times=None, message="refused by the lab"):
+        return self.on_aws(action, lambda call, _: call.error(code, message, status), times)
+
+    def on_kube(self, request, handler, times=None):
+        """`request` is a pattern for the start of `METHOD /path?query`."""
+        if not hasattr(self, "proxy"):
+            self.proxy = Proxy(self.plane)
+            self.closers.append(self.proxy.server.close)
+            self.cluster.endpoint = self.proxy.server.url
+        return self.proxy.intercepts.add(lambda it: re.match(request, f"{it.command} {it.path}"), handler, times)
+
+    def hang(self, *_):
+        self.is_over.wait()
+
+    # Running lastout
+
+    def secret_of(self, key):
+        assumed = {role.access_key_id: role.secret_access_key for role in self.cloud.sts_state.assumed_roles}
+        return ({self.key: self.secret} | assumed).get(key)
+
+    def environment(self):
+        return {
+            "HOME": self.folder,
+            "AWS_ACCESS_KEY_ID": self.key,
+            "AWS_SECRET_ACCESS_KEY": self.secret,
+            "AWS_REGION": self.cloud.region,
+            "AWS_ENDPOINT_URL": self.gateway.url,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def plan_file(self, plan):
+        path, text = self.folder / f"plan-{next(self.numbers)}.toml", hurried(plan)
+        path.write_text(text)
+        for step in tomllib.loads(text)["step"].values():
+            for key in self.limits.keys() & step.keys() if step["action"] == "drain-nodes" else []:
+                self.limits[key] = min(self.limits[key], int(step[key].removesuffix("s")))
+        return path
+
+    def start(self, command, *arguments, **options):
+        self.await_pods()
+        self.is_bypassed |= "--aws-only" in arguments
+        return Run(self, [BINARY, command, *arguments], command=command, **options)
+
+    def run(self, command, *arguments, **options):
+        return self.start(command, *arguments, **options).wait()
+
+    def start_apply(self, plan, *flags, **options):
+        return self.start("apply", self.plan_file(plan), "--cluster=c1", "--yes", "--format=json", *flags, **options)
+
+    def apply(self, plan, *flags, **options):
+        return self.start_apply(plan, *flags, **options).wait()
+
+    def plan(self, plan, *flags, **options):
+        return self.run("plan", self.plan_file(plan), "--cluster=c1", "--format=json", *flags, **options)
+
+    # What the judge reads
+
+    def alive(self):
+        """Owned instances that ought to go and are not terminated. In a live cluster, replacements may stay."""
+        hosts = [it for it in list(self.machines) if not (self.is_live and it in self.karpenter.launched)]
+        return [it.instance for it in hosts if it.instance not in {None, *self.bystanders, *self.cloud.terminated_at}]
+
+    def ghost_pods(self):
+        retired = {it.host.node for it in self.shutdowns if it.host in self.machines} if not self.is_bypassed else set()
+        pods = [pod for pod in self.kube.list("Pod") if pod["spec"].get("nodeName", "") in retired]
+        return [name_of(pod) for pod in pods if not pod["metadata"].get("finalizers")]
+
+    def has_api(self):
+        return self.cloud.has_cluster("c1") and self.cluster.status in ("ACTIVE", "UPDATING") and not self.is_bypassed
+
+    def record_shutdown(self, instance):
+        for host in [it for it in self.machines if it.instance == instance]:
+            self.is_bypassed |= not self.has_api()
+            was_healthy = self.has_api() and self.kubelets.is_working(host)
+            self.shutdowns.append(
+                judge.Shutdown(host, time.time(), was_healthy, list(host.running.values()), set(host.attached))
+            )
+
+    def host_of_pod(self, uid):
+        return next((host for host in self.hosts if uid in host.running), None)
+
+    def host_of_attachment(self, name):
+        return next((host for host in self.hosts if name in host.attached), None)
+
+    def aws_writes(self):
+        return [call for call in self.gateway.calls if call.is_write]
+
+    def aws_calls(self, name):
+        return [call for call in self.gateway.calls if call.name == name]
+
+    def kube_requests(self):
+        if self.audit_cache[0] != (position := self.plane.audit_position()):
+            self.audit_cache = (position, self.plane.audit(self.audit_from))
+        return self.audit_cache[1]
+
+    def kube_writes(self, verb=None, resource=None):
+        writes = judge.writes_in(self.kube_requests())
+        return [it for it in writes if verb in (None, it.verb) and resource in (None, it.resource)]
+
+    def verdict(self):
+        self.plane.check()
+        assert not FAILURES, f"the lab itself failed:\n{FAILURES[0]}"
+        return judge.verdict(self)

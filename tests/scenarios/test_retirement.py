@@ -1,0 +1,290 @@
+"""How a machine leaves: its pods, its volumes, its instance and its records."""
+
+import pytest
+
+from lab.crds import EVERY_GENERATION
+from lab.kube import owner
+from lab.plumbing import until
+from lab.runs import bare, retire, steps
+from lab.workloads import TOLERATES_ALL
+
+
+def live(keys=""):
+    return steps("drain-nodes", drain_nodes=f'select.pools = ["default"]\n{keys}')
+
+
+def graceful_stops(world):
+    writes = world.kube_writes("delete", "pods") + world.kube_writes("evict", "pods")
+    return [it.name for it in writes if it.succeeded and it.body.get("gracePeriodSeconds") != 0]
+
+
+@pytest.mark.flavour(*EVERY_GENERATION)
+def test_leaked_pods(world):
+    """Pods that tolerate every taint are stopped, once each, and no record of them stays."""
+    machine = world.machine()
+    world.cloud.shutdown_seconds = 2
+    world.deployment("kube-system/sticky", machine, tolerations=TOLERATES_ALL)
+    world.daemon_set("kube-system/logs")
+    world.daemon_set("kube-system/aws-node", priorityClassName="system-node-critical")
+    world.install_karpenter("alive")
+
+    assert world.apply(retire()).code == 0
+
+    assert sorted(name.split("-")[1] for name in graceful_stops(world)) == ["system/logs", "system/sticky"]
+    at_the_end = {pod["metadata"]["labels"]["app"] for pod in world.shutdowns[0].pods}
+    assert at_the_end == {"aws-node", "logs", "sticky"}
+    assert [pod for pod in world.kube.list("Pod") if pod["spec"].get("nodeName") == machine.node] == []
+
+
+@pytest.mark.parametrize("driver", ["ebs.csi.aws.com", "disk.example.com"])
+def test_stuck_volumes(world, driver):
+    """The instance and its CSI node pod outlast the attachment."""
+    machine = world.machine()
+    world.storage.node_pod, world.storage.detach_seconds = "storage", 3
+    plugins = [{"name": "plugins", "hostPath": {"path": "/var/lib/kubelet/plugins_registry"}}]
+    world.daemon_set("kube-system/storage", volumes=plugins)
+    world.bystanders.add(world.stateful("app/db", machine, driver=driver))
+
+    run = world.apply(bare())
+
+    assert run.code == 0
+    assert world.shutdowns[0].attached == set()
+    assert world.kubelets.stop_time("kube-system/storage") > world.kubelets.stop_time("app/db") + 3
+
+
+@pytest.mark.flavour(*EVERY_GENERATION)
+def test_dead_kubelet(world):
+    """Nothing is awaited, and the StatefulSet's pod record outlives the instance."""
+    machine = world.machine()
+    world.cloud.shutdown_seconds = 2
+    world.stateful("kube-system/db", machine)
+    world.pod("kube-system/overdue", machine, terminationGracePeriodSeconds=1)
+    world.await_pods()
+    world.kubelets.silence(machine, seconds_ago=90)
+    world.kube.delete("Pod", "kube-system/overdue")
+
+    assert world.apply(retire(drain_nodes='timeout = "30s"')).code == 0
+
+    assert graceful_stops(world) == []
+    assert {it.name for it in world.kube_writes("delete", "pods")} == {"kube-system/db-0", "kube-system/overdue"}
+    assert world.kube.names("VolumeAttachment") == []
+
+
+def test_a_kubelet_that_has_only_just_fallen_silent_is_waited_for(world):
+    machine = world.machine()
+    world.pod("kube-system/web", machine)
+    world.await_pods()
+    world.kubelets.silence(machine, seconds_ago=0)
+
+    run = world.apply(retire(drain_nodes='timeout = "4s"'))
+
+    assert (run.code, world.aws_writes()) == (1, [])
+    assert "kube-system/web" in run.items("remaining")[machine.instance]
+
+
+def test_a_dead_csi_driver_is_outwaited_in_a_teardown_and_the_data_kept(world):
+    machine = world.machine()
+    world.storage.is_alive = False
+    volume = world.stateful("app/db", machine)
+    world.bystanders.add(volume)
+
+    run = world.apply(bare(drain_nodes='detach_timeout = "3s"'))
+
+    assert run.code == 0
+    assert "pv-db-data (attachment csi-" in run.err
+    assert world.kube.names("VolumeAttachment") == []
+    assert volume in run.items("kept")
+
+
+def test_a_volume_that_does_not_detach_blocks_a_live_drain(world):
+    machine = world.machine()
+    world.storage.is_alive = False
+    world.stateful("app/db", machine)
+
+    run = world.apply(live('detach_timeout = "1s"'))
+
+    assert (run.code, world.aws_writes()) == (1, [])
+    assert "pv-db-data" in run.items("blocked")[machine.instance]
+
+
+def test_pods_leave_in_tiers(world):
+    machine = world.machine()
+    world.pod("kube-system/ordinary", machine, stops_in=1.5)
+    world.pod("kube-system/critical", machine, priorityClassName="system-cluster-critical")
+    world.daemon_set("kube-system/daemon")
+
+    assert world.apply(retire()).code == 0
+
+    asked = {it.name.split("/")[1][:6]: it.time for it in reversed(world.kube_writes("delete", "pods"))}
+    assert world.kubelets.stop_time("kube-system/ordinary") < asked["critic"]
+    assert world.kubelets.stop_time("kube-system/critical") < asked["daemon"]
+
+
+def test_the_host_of_the_controllers_goes_last(world):
+    host, other = world.machine(), world.machine()
+    for name in ("aws-load-balancer-controller", "ebs-csi-controller", "coredns"):
+        world.deployment(f"kube-system/{name}", host)
+    world.leftovers.controller_pod, world.storage.controller_pod = "aws-load-balancer", "ebs-csi-controller"
+    world.leftovers.controller_is_alive, world.storage.detach_seconds = True, 2
+    balancer = world.leftovers.balancer("ingress", "app/web")
+    world.stateful("app/db", other)
+    world.install_karpenter("alive", on=host)
+
+    assert world.apply("full").code == 0
+
+    assert [it.host for it in world.shutdowns] == [other, host]
+    assert world.kubelets.stop_time("kube-system/coredns") > world.shutdowns[0].time
+    assert not any(map(world.cloud.exists, balancer.ids))
+    assert world.aws_calls("elasticloadbalancing:DeleteLoadBalancer") == []
+
+
+def test_a_budget_that_can_never_be_met_is_named_and_does_not_hold_a_teardown(world):
+    world.deployment("kube-system/addon", world.machine())
+    world.await_pods()
+    world.kube.patch("Deployment", "kube-system/addon", {"spec": {"replicas": 2}})
+    world.budget("kube-system/addon", "addon", minAvailable=2)
+
+    assert "budget addon, which allows no disruption" in world.plan(retire()).out
+    run = world.apply(retire())
+
+    assert run.code == 0
+    assert world.kube_writes("evict") == []
+
+
+def test_a_live_drain_respects_a_budget_until_force_after(world):
+    machine = world.machine()
+    world.deployment("app/web", machine)
+    world.budget("app/web", "web", minAvailable=1)
+
+    patient = world.apply(live('timeout = "4s"'))
+    assert (patient.code, graceful_stops(world), world.aws_writes()) == (1, [], [])
+    assert "budget web needs 1 healthy pod" in patient.items("remaining")[machine.instance]
+
+    assert world.apply(live('force_after = "6s"')).code == 0
+    (stop,) = [it for it in world.kube_writes("delete", "pods") if it.succeeded]
+    assert stop.time >= world.kube_writes("patch", "nodes")[0].time + 5.9
+
+
+def test_two_budgets_on_one_pod_are_not_waited_on(world):
+    machine = world.machine()
+    world.deployment("app/web", machine)
+    for name in ("app/one", "app/other"):
+        world.budget(name, "web", maxUnavailable=1)
+
+    run = world.apply(live())
+
+    assert (run.code, len(world.kube_writes("evict"))) == (1, 1)
+    assert "more than one PodDisruptionBudget" in run.items("blocked")[machine.instance]
+    assert "several budgets (one, other)" in run.err
+
+
+@pytest.mark.flavour(*EVERY_GENERATION)
+def test_an_opt_out_holds_a_live_drain_and_not_a_teardown(world):
+    machine, key = world.machine(), world.generation.pod_opt_out
+    world.pod("app/worker", machine, annotations={key: "true"}, terminationGracePeriodSeconds=21600, stops_in=21600)
+    world.daemon_set("kube-system/kube-proxy", priorityClassName="system-node-critical")
+    node = owner(world.kube.get("Node", machine.node))
+    world.pod("kube-system/static", machine, owners=[node], annotations={"kubernetes.io/config.mirror": "x"})
+    world.install_karpenter("alive")
+
+    held = world.apply(live('timeout = "2s"'))
+    assert (held.code, graceful_stops(world)) == (1, [])
+    assert key in held.items("remaining")[machine.instance]
+
+    plan = bare(drain_nodes='max_grace = "2s"')
+    preview = world.plan(plan).out
+    assert f"app/worker is annotated {key}" in preview
+    assert "asks for 6h to stop" in preview
+    assert world.apply(plan).code == 0
+    assert set(graceful_stops(world)) == {"app/worker"}
+
+
+def test_a_node_that_opts_out_blocks_a_live_drain_untouched(world):
+    machine = world.machine()
+    world.kube.patch("Node", machine.node, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
+    world.spare(machine)
+    assert "do-not-disrupt" in world.apply(live()).items("blocked")[machine.instance]
+
+
+def test_a_pods_finalizer_is_named_and_holds_no_instance(world):
+    machine = world.machine()
+    world.pod("kube-system/held", machine, finalizers=["example.com/hold"])
+
+    run = world.apply(retire())
+
+    assert run.code == 0
+    assert "example.com/hold" in run.items("kept")[f"records/{machine.instance}"]
+
+
+def test_an_instance_that_cannot_be_terminated_holds_up_no_other(world):
+    protected, *others = [world.machine(zone=at % 2) for at in range(5)]
+    world.cloud.protect(protected.instance)
+
+    run = world.apply(bare())
+
+    assert run.code == 1
+    assert "disableApiTermination" in run.items("blocked")[protected.instance]
+    assert run.items("done").keys() >= {it.instance for it in others}
+    assert (world.kube.names("Node"), world.kube.names("NodeClaim")) == (["base", protected.node], [protected.claim])
+    assert world.cloud.has_cluster("c1")
+
+    world.cloud.protect(protected.instance, False)
+    assert world.apply(bare()).code == 0
+
+
+@pytest.mark.flavour("v1", "v1beta1", "v1alpha5")
+def test_machines_with_a_part_missing(world):
+    forgotten, _never_joined = world.machine(), world.machine(node=False)
+    world.pod("kube-system/ghost", forgotten)
+    world.await_pods()
+    world.cloud.finish(forgotten.instance)
+    world.cloud.forgotten.add(forgotten.instance)
+    until(lambda: forgotten.node in world.kubelets.silenced, "the Node to fall silent")
+    claims = world.generation.claim
+    world.kube.create(
+        claims, "never-launched", meta={"finalizers": ["karpenter.sh/termination"]}, spec=world.generation.claim_spec()
+    )
+    world.orphan(age=0, state="pending")
+
+    run = world.apply(retire())
+
+    assert (run.code, run.report["totals"]["terminated"]) == (0, 2)
+    assert (world.kube.names("Node"), world.kube.names(claims), world.kube.names("Pod")) == (["base"], [], [])
+
+
+@pytest.mark.parametrize("has_node", [True, False])
+def test_a_ready_node_or_a_young_claim_outweighs_a_silent_ec2(world, has_node):
+    machine = world.machine(node=has_node)
+    world.cloud.forgotten.add(machine.instance)
+    world.spare(machine)
+
+    run = world.apply(bare(drain_nodes='timeout = "5s"'))
+
+    assert (run.code, run.outcome("drain-nodes")) == (1, "failed")
+
+
+def test_auto_mode_is_reported_and_left_to_aws(world):
+    world.machine()
+    reference = {
+        "nodeClassRef": {"group": "eks.amazonaws.com", "kind": "NodeClass", "name": "default"},
+        "requirements": [],
+    }
+    world.pool("general-purpose", template={"spec": reference})
+    tags = {"eks:eks-cluster-name": "c1", "eks:kubernetes-node-pool-name": "general-purpose"}
+    managed = world.machine(
+        "general-purpose", claim=False, tags=tags, labels={"eks.amazonaws.com/compute-type": "auto"}
+    )
+    managed.claim = "auto"
+    status = {"providerID": world.provider_id(managed)}
+    world.kube.create(
+        "NodeClaim", "auto", meta={"finalizers": ["karpenter.sh/termination"]}, spec=reference, status=status
+    )
+    world.cloud.managed.add(managed.instance)
+    world.spare(managed)
+    world.keep("NodePool", "general-purpose")
+
+    run = world.apply(bare())
+
+    assert (run.code, run.report["totals"]["terminated"]) == (0, 1)
+    assert "Auto Mode" in run.items("kept")[managed.instance]
+    assert "Auto Mode" in run.items("kept")["nodepool/general-purpose"]
