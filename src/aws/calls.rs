@@ -40,14 +40,16 @@ pub async fn pages<T>(
 }
 
 /// Sends a write whose answer holds nothing of interest.
-pub async fn send<T, E>(
+pub fn send<T, E>(
     what: String,
     call: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
-) -> Result<(), Fault>
+) -> impl Future<Output = Result<(), Fault>>
 where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
-    write(&what, async { call.await.map(drop).map_err(error::classify) }).await
+    // The SDK's futures take kilobytes, which every caller up the chain would carry.
+    let call = Box::pin(call);
+    async move { write(&what, async { call.await.map(drop).map_err(error::classify) }).await }
 }
 
 /// Lists by a filter with any number of values. With none, it lists nothing, where EC2 would list

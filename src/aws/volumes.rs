@@ -38,9 +38,9 @@ impl Aws {
             let page =
                 request.max_results(500).set_next_token(token).send().await.map_err(classify)?;
             let mut volumes = page.volumes;
-            volumes
-                .iter_mut()
-                .for_each(|all| all.retain(|it| it.state != Some(VolumeState::Deleted)));
+            if let Some(all) = &mut volumes {
+                all.retain(|it| it.state != Some(VolumeState::Deleted));
+            }
             Ok((whole(volumes, volume)?, page.next_token))
         })
         .await

@@ -62,7 +62,7 @@ impl Args {
                         _ => fault.into(),
                     })
                 };
-                session.look("preview", plan.defaults, recheck).await?;
+                session.look("preview", plan.defaults, Box::pin(recheck)).await?;
             }
             report.set_results(session.execute(dag).await);
             Ok(())

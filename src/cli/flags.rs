@@ -20,7 +20,7 @@ pub struct PlanArg {
 
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
-pub struct ClusterFlags {
+pub struct PinFlags {
     /// The cluster's name, or its ARN, which pins region and account too
     #[arg(long, env = "LASTOUT_CLUSTER", value_name = "NAME|ARN")]
     cluster: Option<ClusterRef>,
@@ -30,15 +30,27 @@ pub struct ClusterFlags {
     region: Option<Region>,
 
     #[command(flatten)]
-    account: AccountFlags,
+    account: AccountFlag,
 }
 
 #[derive(Args)]
-pub struct AccountFlags {
+pub struct AccountFlag {
     /// Refuse to run with credentials for any other account
     #[arg(long, env = "LASTOUT_ACCOUNT", value_name = "ID")]
     pub account: Option<Account>,
+}
 
+#[derive(Args)]
+pub struct ClusterFlags {
+    #[command(flatten)]
+    pin: PinFlags,
+    #[command(flatten)]
+    login: LoginFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "AWS access")]
+pub struct LoginFlags {
     /// The AWS profile
     #[arg(long, env = "LASTOUT_PROFILE", value_parser = NonEmptyStringValueParser::new())]
     profile: Option<String>,
@@ -86,20 +98,22 @@ impl PlanArg {
     }
 }
 
-impl ClusterFlags {
-    pub fn wanted(&self, plan: &ClusterSpec) -> Result<Wanted, TargetError> {
-        let flags = ClusterSpec {
-            name: self.cluster.clone(),
-            region: self.region.clone(),
-            account: self.account.account.clone(),
-            profile: self.account.profile.clone(),
-            ..ClusterSpec::default()
-        };
-        Wanted::from(&flags, plan, self.account.role_arn.clone())
+impl PinFlags {
+    pub fn spec(&self) -> ClusterSpec {
+        let (name, region, account) =
+            (self.cluster.clone(), self.region.clone(), self.account.account.clone());
+        ClusterSpec { name, region, account, ..ClusterSpec::default() }
     }
 }
 
-impl AccountFlags {
+impl ClusterFlags {
+    pub fn wanted(&self, plan: &ClusterSpec) -> Result<Wanted, TargetError> {
+        let Login { profile, role_arn } = self.login.login();
+        Wanted::from(&ClusterSpec { profile, ..self.pin.spec() }, plan, role_arn)
+    }
+}
+
+impl LoginFlags {
     pub fn login(&self) -> Login {
         Login { profile: self.profile.clone(), role_arn: self.role_arn.clone() }
     }

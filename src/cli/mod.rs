@@ -4,6 +4,8 @@ mod apply;
 mod confirm;
 mod failure;
 mod flags;
+mod iam_policy;
+mod init;
 mod output;
 mod plan;
 mod session;
@@ -13,7 +15,8 @@ mod validate;
 
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -53,12 +56,36 @@ enum Command {
     Scan(survey::ScanArgs),
     /// Undo an unfinished run's changes: unfreeze pools, resume GitOps, unmark nodes
     Thaw(thaw::Args),
+    /// Write a commented plan to start from
+    Init(init::Args),
+    /// Print the least IAM policy that a plan needs, or its RBAC
+    IamPolicy(iam_policy::Args),
+    /// Print a JSON Schema
+    #[command(after_help = "Example:\n  lastout schema > lastout.schema.json")]
+    Schema {
+        #[arg(value_enum, default_value = "plan")]
+        of: Document,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(lastout completions bash)")]
+    Completions { shell: Shell },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Document {
+    /// Plan files, for editors
+    Plan,
+    /// The output of --format json
+    Report,
 }
 
 /// Runs the command in this process's arguments, and returns its exit code.
 #[must_use]
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return output::usage(&error),
+    };
     output::start_logging(cli.verbose);
     match cli.command {
         Command::Plan(args) => args.run(),
@@ -67,5 +94,31 @@ pub fn run() -> ExitCode {
         Command::Verify(args) => args.run(),
         Command::Scan(args) => args.run(),
         Command::Thaw(args) => args.run(),
+        Command::Init(args) => args.run(),
+        Command::IamPolicy(args) => args.run(),
+        Command::Schema { of: Document::Plan } => {
+            output::print_or_explain(Ok(crate::plan::SCHEMA.to_owned()))
+        }
+        Command::Schema { of: Document::Report } => {
+            output::print_or_explain(Ok(crate::report::SCHEMA.to_owned()))
+        }
+        Command::Completions { shell } => output::print_or_explain(Ok(completions(shell))),
+    }
+}
+
+/// Into memory, since the generator panics if a write fails.
+fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "lastout", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_do_not_clash() {
+        Cli::command().debug_assert();
     }
 }

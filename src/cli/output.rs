@@ -9,7 +9,8 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
 use super::failure::Failure;
-use crate::report::{Format, Problem, Report, escape, github};
+use crate::report::{Command, Format, Problem, Report, escape, github};
+use crate::target::TargetError;
 
 pub fn start_logging(verbose: u8) {
     let level = ["warn", "info"].get(usize::from(verbose)).unwrap_or(&"debug");
@@ -42,7 +43,7 @@ pub fn note(text: &str) {
 }
 
 /// Prints a result, and makes a failure to do so show in the exit code.
-pub fn print(text: &str, exit_code: u8) -> ExitCode {
+fn print(text: &str, exit_code: u8) -> ExitCode {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         // A reader that has left, such as `head`, has what it wanted.
@@ -54,22 +55,56 @@ pub fn print(text: &str, exit_code: u8) -> ExitCode {
     }
 }
 
+/// Ends a command whose result is plain text.
+pub fn print_or_explain(result: Result<String, Failure>) -> ExitCode {
+    result.map_or_else(
+        |failure| {
+            explain(&failure);
+            failure.exit_code().into()
+        },
+        |text| print(&text, 0),
+    )
+}
+
+/// Ends a run whose command line could not be read, or asked only for help.
+pub fn usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        let text = error.render();
+        return print(
+            &if console::colors_enabled() { text.ansi().to_string() } else { text.to_string() },
+            0,
+        );
+    }
+    let text = error.to_string();
+    note(&escape::lines(&text));
+    let failure = Failure::from(TargetError::usage(
+        text.lines().next().unwrap_or_default(),
+        "see `lastout --help`",
+    ));
+    conclude(&mut Report::new(Command::Unknown), Some(&failure));
+    failure.exit_code().into()
+}
+
 /// Ends a command with its report, in whatever way it has ended.
 pub fn finish(mut report: Report, ended: Result<(), Failure>, format: Format) -> ExitCode {
     let failure = ended.err();
-    report.conclude(failure.as_ref().map(|failure| (Problem::new(failure), failure.exit_code())));
-    if github::is_running() {
-        if let Err(error) = github::publish(&report) {
-            tracing::warn!("cannot write the step's outputs or summary: {error}");
-        }
-        note(&github::annotations(&report));
-    }
+    conclude(&mut report, failure.as_ref());
     let exit_code = print(&report.render(format, console::colors_enabled()), report.exit_code);
     failure.iter().for_each(explain);
     exit_code
 }
 
-pub fn explain(failure: &Failure) {
+fn conclude(report: &mut Report, failure: Option<&Failure>) {
+    report.conclude(failure.map(|failure| (Problem::new(failure), failure.exit_code())));
+    if github::is_running() {
+        if let Err(error) = github::publish(report) {
+            tracing::warn!("cannot write the step's outputs or summary: {error}");
+        }
+        note(&github::annotations(report));
+    }
+}
+
+fn explain(failure: &Failure) {
     let is_terminal = io::stderr().is_terminal();
     let theme =
         if is_terminal { GraphicalTheme::unicode_nocolor() } else { GraphicalTheme::none() };

@@ -65,5 +65,5 @@ pub async fn preview(
         guards::reach(&reach, &context.target, plan)?;
         Ok((context, dag))
     };
-    session.look("preview", plan.defaults, reads).await
+    session.look("preview", plan.defaults, Box::pin(reads)).await
 }

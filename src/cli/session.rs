@@ -58,9 +58,7 @@ impl Session {
         policy: Policy,
         reads: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let seen = self
-            .unless_interrupted(engine::within(name, policy, &self.events, Box::pin(reads)))
-            .await;
+        let seen = self.unless_interrupted(engine::within(name, policy, &self.events, reads)).await;
         self.progress.flush();
         seen
     }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use futures::{StreamExt, stream};
 
 use super::failure::Failure;
-use super::flags::{AccountFlags, ClusterFlags, FormatFlag};
+use super::flags::{AccountFlag, ClusterFlags, FormatFlag, LoginFlags};
 use super::output::finish;
 use super::session::Session;
 use crate::aws::Aws;
@@ -38,7 +38,9 @@ pub struct ScanArgs {
     #[arg(long)]
     all_regions: bool,
     #[command(flatten)]
-    account: AccountFlags,
+    account: AccountFlag,
+    #[command(flatten)]
+    login: LoginFlags,
     #[command(flatten)]
     output: FormatFlag,
 }
@@ -47,7 +49,7 @@ impl VerifyArgs {
     pub fn run(self) -> ExitCode {
         let mut report = Report::new(Command::Verify);
         let ended = Session::run(None, async |session| {
-            session.look("verify", Policy::default(), self.verify(&mut report)).await
+            session.look("verify", Policy::default(), Box::pin(self.verify(&mut report))).await
         });
         finish(report, ended, self.output.format)
     }
@@ -70,13 +72,13 @@ impl ScanArgs {
     pub fn run(self) -> ExitCode {
         let mut report = Report::new(Command::Scan);
         let ended = Session::run(None, async |session| {
-            session.look("scan", Policy::default(), self.scan(&mut report)).await
+            session.look("scan", Policy::default(), Box::pin(self.scan(&mut report))).await
         });
         finish(report, ended, self.output.format)
     }
 
     async fn scan(&self, report: &mut Report) -> Result<(), Failure> {
-        let aws = Aws::load(self.region.first(), &self.account.login()).await;
+        let aws = Aws::load(self.region.first(), &self.login.login()).await;
         let home = region_in_use(&aws)?;
         let account = aws.account().await?;
         guards::account(self.account.account.as_ref(), &account)?;
@@ -99,7 +101,9 @@ impl ScanArgs {
         {
             match scanned {
                 Ok(surveys) => {
-                    surveys.into_iter().for_each(|survey| report.add_survey(survey, &account))
+                    for survey in surveys {
+                        report.add_survey(survey, &account);
+                    }
                 }
                 Err(fault) => unread.push(format!("{region}: {fault}")),
             }

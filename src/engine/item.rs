@@ -121,6 +121,10 @@ impl<W> Findings<W> {
         self.warnings.push(warning.into());
     }
 
+    pub fn warn_all(&mut self, warnings: Vec<String>) {
+        self.warnings.extend(warnings);
+    }
+
     /// For a step that has looked twice in one pass.
     pub fn keep_warnings_of(&mut self, earlier: Self) {
         self.warnings.extend(earlier.warnings);

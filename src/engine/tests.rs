@@ -47,7 +47,7 @@ impl Step for Scripted {
                 (Some(_), _) => findings.blocked(subject, "protected"),
                 (None, None) => findings.ready(subject, "delete", at),
                 (None, Some(at)) if at.elapsed() < thing.lingers => {
-                    findings.waiting(subject, "going")
+                    findings.waiting(subject, "going");
                 }
                 (None, Some(_)) => {}
             }

@@ -61,7 +61,7 @@ impl Controllers {
     pub fn recognise(&self, object: &Meta, labels: &Labels, spec: &PodSpec) -> Option<Controller> {
         let apps = ["app.kubernetes.io/name", "app", "k8s-app"].map(|key| labels.get(key));
         let names = || apps.iter().flatten().copied().chain([&object.name]);
-        let named = |prefix: &str| names().any(|name| name.starts_with(prefix));
+        let starts_with = |prefix: &str| names().any(|name| name.starts_with(prefix));
         let runs = |part: &str| {
             spec.containers.iter().any(|it| it.image.contains(part) || it.name == part)
         };
@@ -76,9 +76,11 @@ impl Controllers {
             || names().any(|it| it.contains("csi-controller"))
         {
             Some(Controller::Storage)
-        } else if named("aws-load-balancer-controller") || runs("aws-load-balancer-controller") {
+        } else if starts_with("aws-load-balancer-controller")
+            || runs("aws-load-balancer-controller")
+        {
             Some(Controller::Balancers)
-        } else if named("coredns") || named("kube-dns") {
+        } else if starts_with("coredns") || starts_with("kube-dns") {
             Some(Controller::Dns)
         } else {
             self.backends.iter().any(is_backend).then_some(Controller::Webhook)

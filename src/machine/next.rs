@@ -208,13 +208,11 @@ impl Drain<'_> {
         }
         // Daemons stop while the volumes detach, so a write of either comes before a wait of either.
         match (self.detach(node, mark), self.stop(Tier::Daemon, is_polite)) {
-            (Break(next @ Next::Do(_)), _)
-            | (_, Break(next @ Next::Do(_)))
-            | (Break(next), _)
-            | (_, Break(next)) => {
-                return Break(next);
+            (write @ Break(Next::Do(_)), _) | (_, write @ Break(Next::Do(_))) => write?,
+            (volumes, daemons) => {
+                volumes?;
+                daemons?;
             }
-            (Continue(()), Continue(())) => {}
         }
         self.stop(Tier::StoragePlugin, is_polite)?;
         let is_running = |it: &super::Tenant| {
@@ -233,7 +231,7 @@ impl Drain<'_> {
             match tenant.next(self.policy, is_polite, self.now) {
                 PodMove::Stop(stop) => stops.push(stop),
                 PodMove::OptedOut(key) => {
-                    awaited.insert(0, format!("{} (annotated {key})", name()))
+                    awaited.insert(0, format!("{} (annotated {key})", name()));
                 }
                 PodMove::Stopping => awaited.push(name()),
                 PodMove::Overdue => {

@@ -262,13 +262,13 @@ impl Simulation {
             (0..8, _) => drop(machine.pods.iter().position(ends).map(|at| machine.pods.remove(at))),
             (8..11, _) if !is_stubborn => drop(machine.attachments.pop()),
             (11..20, Presence::Owned(it)) if it.state == InstanceState::ShuttingDown => {
-                machine.instance = Presence::Terminated
+                machine.instance = Presence::Terminated;
             }
             (11..20, Presence::Missing { is_settled, .. }) => *is_settled = true,
             (20, _) if self.rng.u8(..4) == 0 && now < at(600) => {
                 let status = ready(self.rng.choice(["True", "Unknown"]).unwrap(), now);
                 machine.node.iter_mut().for_each(|it| {
-                    Arc::make_mut(it).status = serde_json::from_value(status.clone()).unwrap()
+                    Arc::make_mut(it).status = serde_json::from_value(status.clone()).unwrap();
                 });
             }
             _ => {}

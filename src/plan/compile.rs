@@ -29,7 +29,7 @@ pub fn compile(source: &Source) -> Result<Plan, Box<Invalid>> {
             None
         }
     };
-    plan.filter(|_| problems.count() == 0).ok_or_else(|| problems.into_error(source))
+    plan.filter(|_| problems.count() == 0).ok_or_else(|| Box::new(problems.into_error(source)))
 }
 
 fn syntax(error: &toml::de::Error, text: &str) -> Problem {

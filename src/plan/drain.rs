@@ -28,7 +28,7 @@ pub struct DrainPolicy {
     pub outwaits_volumes: bool,
 }
 
-/// Which machines a drain takes. Keys are ANDed.
+/// Which machines a drain takes. Keys are `ANDed`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Select {
     /// Any one of them; empty if the key is absent.

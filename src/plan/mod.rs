@@ -29,6 +29,9 @@ pub use source::{Source, SourceError};
 
 use crate::engine::{OnFailure, Policy, order};
 
+/// For editors. A test holds it to the keys that the compiler reads.
+pub const SCHEMA: &str = include_str!("schema.json");
+
 #[derive(Debug)]
 pub struct Plan {
     /// The file's path, or the shipped plan's name.

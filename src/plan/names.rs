@@ -16,7 +16,6 @@ macro_rules! checked_name {
         pub struct $name(String);
 
         impl $name {
-            #[allow(dead_code, reason = "not every kind of name is ever borrowed")]
             pub fn as_str(&self) -> &str {
                 &self.0
             }

@@ -114,7 +114,7 @@ impl Problems {
         self.count() < MOST_SHOWN
     }
 
-    pub fn into_error(self, source: &Source) -> Box<Invalid> {
+    pub fn into_error(self, source: &Source) -> Invalid {
         let mut problems = self.shown.into_inner();
         problems.sort_by_key(|problem| problem.labels.first().map(LabeledSpan::offset));
         let count = match self.count.get() {
@@ -122,11 +122,7 @@ impl Problems {
             count if count > MOST_SHOWN => format!("{count} problems; {MOST_SHOWN} are shown"),
             count => format!("{count} problems"),
         };
-        Box::new(Invalid {
-            count,
-            text: NamedSource::new(&source.name, source.text.clone()),
-            problems,
-        })
+        Invalid { count, text: NamedSource::new(&source.name, source.text.clone()), problems }
     }
 }
 

@@ -136,7 +136,7 @@ impl Report {
             scope.name, scope.region
         );
         self.clusters.push(Cluster {
-            cluster: scope.name.to_string(),
+            name: scope.name.to_string(),
             region: scope.region.to_string(),
             items: items.into_iter().map(Item::from).collect(),
             command: can_be_cleaned.then_some(command),

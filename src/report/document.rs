@@ -35,6 +35,8 @@ pub enum Command {
     Verify,
     Scan,
     Thaw,
+    /// The command line could not be read.
+    Unknown,
 }
 
 #[derive(Debug, Serialize)]
@@ -85,7 +87,8 @@ pub enum Outcome {
 
 #[derive(Debug, Serialize)]
 pub struct Cluster {
-    pub cluster: String,
+    #[serde(rename = "cluster")]
+    pub name: String,
     pub region: String,
     pub items: Vec<Item>,
     /// What would remove the items that remain.

@@ -37,9 +37,10 @@ pub fn render(report: &Report) -> String {
         .steps
         .iter()
         .flat_map(|step| step.items.iter().map(|item| (step.name.clone(), item)));
-    let of_clusters = report.clusters.iter().flat_map(|it| {
-        it.items.iter().map(|item| (format!("{} in {}", it.cluster, it.region), item))
-    });
+    let of_clusters = report
+        .clusters
+        .iter()
+        .flat_map(|it| it.items.iter().map(|item| (format!("{} in {}", it.name, it.region), item)));
     let items: Vec<(String, &Item)> = of_steps.chain(of_clusters).collect();
     let place = if report.clusters.is_empty() { "Step" } else { "Cluster" };
     let remaining =

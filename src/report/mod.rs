@@ -14,6 +14,9 @@ pub use document::{Command, Fate, Problem, Report};
 pub use journal::Journal;
 pub use progress::Progress;
 
+/// Of `--format json`. The lab holds every report to it.
+pub const SCHEMA: &str = include_str!("schema.json");
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     #[default]

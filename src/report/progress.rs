@@ -113,10 +113,10 @@ impl Display {
                     .for_each(|bar| bar.set_message(line(&running.status(1).join("; "))));
             }
             Event::Acting { step, item } if self.bars.is_none() => {
-                self.say(&step, &format!("{}: {}", item.subject.id, item.reason))
+                self.say(&step, &format!("{}: {}", item.subject.id, item.reason));
             }
             Event::Retrying { step, cause } if self.retries.insert(cause.clone()) => {
-                self.say(&step, &format!("will retry: {cause}"))
+                self.say(&step, &format!("will retry: {cause}"));
             }
             Event::Warning { step, text } => self.say(&step, &format!("note: {text}")),
             Event::Ended(report) => {

@@ -132,7 +132,7 @@ impl Page {
     fn survey(&mut self, cluster: &Cluster, command: Command) {
         if command == Command::Scan {
             self.gap();
-            self.add(Style::new().bold(), &format!("{} in {}", cluster.cluster, cluster.region));
+            self.add(Style::new().bold(), &format!("{} in {}", cluster.name, cluster.region));
         }
         for item in &cluster.items {
             let age = item.created.map(|at| format!("{} old", age(at, Timestamp::now())));

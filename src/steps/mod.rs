@@ -11,6 +11,7 @@ mod delete_volumes;
 mod delete_workloads;
 mod freeze;
 mod obstacles;
+pub mod permissions;
 mod removal;
 mod remove_provisioners;
 mod retire;

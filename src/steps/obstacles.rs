@@ -1,7 +1,8 @@
 //! Two troubles that any step can meet: a webhook with nothing behind it, and a cluster that
 //! somebody else deletes meanwhile.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -58,16 +59,14 @@ impl<S: Step> Step for Clearing<S> {
         let (own, hooks) = split(tasks);
         let target = &self.context.target;
         let mut failures = each(hooks, async |hook: Hook| hook.remove(target.kube()?).await).await;
-        let mut rulings: Vec<(Obstacle, Ruling)> = Vec::new();
+        let mut rulings = HashMap::new();
         for (id, mut fault) in self.step.act(own).await {
             if let Some(obstacle) = Obstacle::blamed_in(&fault.message) {
-                if !rulings.iter().any(|(known, _)| *known == obstacle) {
-                    rulings.push((obstacle.clone(), self.rule_on(&obstacle).await));
-                }
-                fault = rulings
-                    .iter()
-                    .filter(|(known, _)| *known == obstacle)
-                    .fold(fault, |it, (_, ruling)| ruling.amend(it));
+                let ruling = match rulings.entry(obstacle.clone()) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(self.rule_on(&obstacle).await),
+                };
+                fault = ruling.amend(&fault);
             }
             failures.push((id, fault));
         }
@@ -82,7 +81,7 @@ struct Ruling {
 }
 
 impl Ruling {
-    fn amend(&self, fault: Fault) -> Fault {
+    fn amend(&self, fault: &Fault) -> Fault {
         Fault::new(self.class, format!("{fault}{}", self.advice))
     }
 }
@@ -114,7 +113,7 @@ impl<S: Step> Clearing<S> {
             && !pass.preview
             && self.spoilt_passes <= MOST_SPOILT_PASSES;
         if ruling.class != Class::Waiting && !is_worth_a_retry {
-            return Err(ruling.amend(fault));
+            return Err(ruling.amend(&fault));
         }
         let mut findings = Findings::default();
         findings.hold(format!("the {obstacle} to be out of the way"));

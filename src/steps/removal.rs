@@ -63,7 +63,7 @@ impl Removal {
             }
             IfHeld::Wait(reason) => findings.waiting(subject, reason),
             _ if self.held_for(seen) < PATIENCE => {
-                findings.waiting(subject, format!("waiting for the finalizer {holders}"))
+                findings.waiting(subject, format!("waiting for the finalizer {holders}"));
             }
             _ => findings.blocked(
                 subject,

@@ -1,5 +1,6 @@
 """Runs the real binary, in an environment that can reach nothing but the lab."""
 
+import functools
 import json
 import os
 import re
@@ -7,12 +8,15 @@ import subprocess
 import time
 from pathlib import Path
 
+import jsonschema
+
 from .plumbing import until
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(
     os.environ.get("LASTOUT_BINARY") or Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "debug/lastout")
 )
+REPORT_SCHEMA = json.loads((ROOT / "src/report/schema.json").read_text())
 BARE_STEPS = [
     "delete-workloads",
     "drain-nodes",
@@ -94,9 +98,11 @@ class Run:
     def said(self):
         return self.out + self.err
 
-    @property
+    @functools.cached_property
     def report(self):
-        return json.loads(self.out)
+        report = json.loads(self.out)
+        jsonschema.validate(report, REPORT_SCHEMA)
+        return report
 
     def items(self, status):
         """From the JSON report: the reason for each item, by id."""

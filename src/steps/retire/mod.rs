@@ -108,18 +108,14 @@ impl Retire {
                     machines.push(machine);
                 }
                 Choice::Keep(reason) if machine.instance.seen().is_some() => {
-                    findings.kept(machine.subject(), reason)
+                    findings.kept(machine.subject(), reason);
                 }
                 Choice::Refuse(reason) => findings.blocked(machine.subject(), reason),
                 Choice::Keep(_) | Choice::Pass => {}
             }
         }
         if let Some(api) = target.api() {
-            self.holds
-                .name(&api.kube, &machines, &self.policy)
-                .await?
-                .into_iter()
-                .for_each(|it| findings.warn(it));
+            findings.warn_all(self.holds.name(&api.kube, &machines, &self.policy).await?);
         }
 
         let mut needs_look_since = None;
@@ -129,7 +125,7 @@ impl Retire {
             if !pass.blocked.contains(&machine.id) {
                 needs_look_since = needs_look_since.max(look_needed(machine, &next, now));
             }
-            warnings.into_iter().for_each(|warning| findings.warn(warning));
+            findings.warn_all(warnings);
             list(&mut findings, machine, next, pass);
         }
         Ok(View { findings, needs_look_since })
@@ -154,7 +150,7 @@ fn list(findings: &mut Findings<Act>, machine: &Machine, next: Next, pass: &Pass
     let subject = machine.subject();
     match next {
         Next::Do(act @ (Act::Mark(..) | Act::Stop(_))) if pass.preview => {
-            findings.ready(subject, "drain and terminate", act)
+            findings.ready(subject, "drain and terminate", act);
         }
         Next::Do(act) => findings.ready(subject, act.to_string(), act),
         Next::Wait(wait) => findings.waiting(subject, wait.to_string()),

@@ -95,11 +95,10 @@ impl Chooser {
         now: Timestamp,
     ) -> Choice {
         match &self.selection {
-            Selection::Everything => Choice::Take,
             // It stays taken when its records go.
             Selection::Recorded(_) if is_taken => Choice::Take,
             Selection::Recorded(_) if !machine.has_records() => Choice::Pass,
-            Selection::Recorded(None) => Choice::Take,
+
             Selection::Recorded(Some(select)) if !is_selected(machine, select) => {
                 Choice::Keep("not selected".to_owned())
             }
@@ -107,7 +106,7 @@ impl Chooser {
             Selection::Recorded(Some(_)) if self.at_first.is_some() => {
                 Choice::Keep("it came after the preview".to_owned())
             }
-            Selection::Recorded(Some(_)) => Choice::Take,
+            Selection::Recorded(_) | Selection::Everything => Choice::Take,
             Selection::Orphans { .. } if machine.has_records() => {
                 Choice::Keep("it has a Node or a claim".to_owned())
             }

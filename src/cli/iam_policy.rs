@@ -1,0 +1,116 @@
+//! `lastout iam-policy`.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use super::failure::Failure;
+use super::flags::PinFlags;
+use super::output::print_or_explain;
+use crate::aws::POOL_TAGS;
+use crate::plan::{ClusterSpec, Source, compile};
+use crate::steps::permissions::{Permissions, is_read};
+use crate::target::Wanted;
+
+const EXAMPLES: &str = "\
+Examples:
+  lastout iam-policy terraform --cluster dev    with the deletes narrowed to that cluster
+  lastout iam-policy full --rbac | kubectl apply -f -
+  lastout iam-policy full --read-only           enough for `lastout plan`
+  lastout iam-policy                            enough for `lastout verify` and `lastout scan`";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A file, `-`, or a shipped plan's name [default: none, for verify and scan]
+    plan: Option<String>,
+    /// Print a ClusterRole, and its binding to the group `lastout`, instead
+    #[arg(long, requires = "plan")]
+    rbac: bool,
+    /// Only what a preview needs
+    #[arg(long)]
+    read_only: bool,
+    #[command(flatten)]
+    pin: PinFlags,
+}
+
+impl Args {
+    pub fn run(self) -> ExitCode {
+        print_or_explain(self.policy().map(|policy| format!("{policy:#}\n")))
+    }
+
+    fn policy(&self) -> Result<Value, Failure> {
+        let (mut needed, pinned) = match &self.plan {
+            None => (Permissions::for_surveys(), ClusterSpec::default()),
+            Some(plan) => compile(&Source::find(plan)?)
+                .map(|plan| (Permissions::for_plan(&plan), plan.cluster))?,
+        };
+        if self.read_only {
+            needed = needed.reads_only();
+        }
+        let flags = self.pin.spec();
+        let names_a_cluster = flags.name.is_some() || pinned.name.is_some();
+        let wanted = names_a_cluster.then(|| Wanted::from(&flags, &pinned, None)).transpose()?;
+        Ok(if self.rbac { rbac(&needed) } else { iam(&needed, wanted.as_ref()) })
+    }
+}
+
+/// Narrows each action by resource or tag wherever lastout's own proof of ownership allows.
+fn iam(needed: &Permissions, wanted: Option<&Wanted>) -> Value {
+    let cluster = wanted.map_or("*", |it| it.cluster.as_str());
+    let region = wanted.and_then(|it| it.region.as_ref()).map_or("*", |it| it.as_str());
+    let account = wanted.and_then(|it| it.account.as_ref()).map_or("*", |it| it.as_str());
+    let arn = |service: &str, region: &str, resource: &str| {
+        format!("arn:*:{service}:{region}:{account}:{resource}")
+    };
+
+    let mut plain = BTreeMap::<_, Vec<_>>::new();
+    let mut conditional = Vec::new();
+    for &action in &needed.iam {
+        let allow = |resource: &str, condition: Value| json!({"Effect": "Allow", "Action": [action], "Resource": [arn("ec2", region, resource)], "Condition": condition});
+        match action.split_once(':').unwrap_or_default() {
+            (_, "TerminateInstances") => conditional.extend(POOL_TAGS.map(|pool_tag| {
+                let mut condition = json!({"Null": {format!("aws:ResourceTag/{pool_tag}"): "false"}});
+                let owned = json!({"StringEquals": {format!("aws:ResourceTag/kubernetes.io/cluster/{cluster}"): "owned"}});
+                json_patch::merge(&mut condition, &if wanted.is_some() { owned } else { json!({}) });
+                allow("instance/*", condition)
+            })),
+            (_, "CreateTags") => {
+                let only_the_name = json!({"ForAllValues:StringEquals": {"aws:TagKeys": ["cluster.k8s.amazonaws.com/name"]}});
+                conditional.push(allow("network-interface/*", only_the_name));
+            }
+            ("eks", name) if name != "ListClusters" => {
+                let resources = ["cluster/C", "nodegroup/C/*", "fargateprofile/C/*"];
+                plain.entry(("Cluster", resources.map(|it| arn("eks", region, &it.replace('C', cluster))).to_vec())).or_default().push(action);
+            }
+            ("iam", _) if !is_read(action) => {
+                let resources = [format!("instance-profile/karpenter/{region}/{cluster}/*"), format!("instance-profile/{cluster}_*")];
+                plain.entry(("Profiles", resources.map(|it| arn("iam", "", &it)).to_vec())).or_default().push(action);
+            }
+            _ => plain.entry((if is_read(action) { "Read" } else { "Delete" }, vec!["*".to_owned()])).or_default().push(action),
+        }
+    }
+    let statement = |((id, resources), actions)| json!({"Sid": id, "Effect": "Allow", "Action": actions, "Resource": resources});
+    json!({"Version": "2012-10-17", "Statement": plain.into_iter().map(statement).chain(conditional).collect::<Vec<_>>()})
+}
+
+fn rbac(needed: &Permissions) -> Value {
+    const GROUP: &str = "rbac.authorization.k8s.io";
+    let mut grouped = BTreeMap::<_, Vec<_>>::new();
+    for (resource, verbs) in &needed.rbac {
+        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+        grouped.entry((group, verbs)).or_default().push(plural);
+    }
+    let rule = |((group, verbs), resources)| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+    let rules: Vec<_> = grouped.into_iter().map(rule).collect();
+    let (version, metadata) = (format!("{GROUP}/v1"), json!({"name": "lastout"}));
+    json!({"apiVersion": "v1", "kind": "List", "items": [
+        {"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules},
+        {
+            "apiVersion": version, "kind": "ClusterRoleBinding", "metadata": metadata,
+            "roleRef": {"apiGroup": GROUP, "kind": "ClusterRole", "name": "lastout"},
+            "subjects": [{"apiGroup": GROUP, "kind": "Group", "name": "lastout"}],
+        },
+    ]})
+}

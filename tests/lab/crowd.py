@@ -1,0 +1,42 @@
+"""A cluster with one of everything, beside a neighbour that has the same and a similar name."""
+
+from .cloud import Cluster
+from .leftovers import FRONTS
+
+CNI_INSTANCE, CNI_CLUSTER = "node.k8s.amazonaws.com/instance_id", "cluster.k8s.amazonaws.com/name"
+
+
+def fill(world, cluster, instance, network):
+    """One of every kind. Returns the ids of what goes, and of the Auto Scaling group with its member."""
+    make = world.leftovers
+    balancers = [
+        make.balancer(it, f"{'kube-system' if it == 'classic' else 'app'}/{it}", cluster, network=network)
+        for it in FRONTS
+    ]
+    made = [it for balancer in balancers for it in balancer.ids] + make.launch_resources_of(cluster)
+    made.append(make.security_group(f"k8s-traffic-{cluster}", {"elbv2.k8s.aws/cluster": cluster}, network))
+    make.allow(balancers[0].group, made[-1])
+    make.allow(made[-1], balancers[0].group)
+    made.append(make.interface({CNI_INSTANCE: instance}, on=instance, network=network))
+    made.append(make.interface({CNI_INSTANCE: "i-0dead", CNI_CLUSTER: cluster}, network=network))
+    return made, make.scaling_group(cluster, network=network)
+
+
+def crowded(world):
+    """Cluster c1, and c10 beside it in another VPC. Returns what goes, c1's group, and its data volumes."""
+    machine = world.machine()
+    world.orphan()
+    goes, group = fill(world, "c1", machine.instance, world.network)
+    tagged = {"kubernetes.io/cluster/c1": "owned"}
+    volumes = [world.stateful("app/db", machine), world.volume("app/idle", tags=tagged, gib=20)]
+    world.helm_install("karpenter/karpenter")
+    world.expect_pods("karpenter/karpenter", 1)
+
+    world.cloud.create_cluster("c10", Cluster("https://127.0.0.1:1", "", world.other_network.vpc))
+    neighbour = world.bystander(world.generation.tags("c10", "default"), world.other_network)
+    for part in fill(world, "c10", neighbour, world.other_network):
+        world.bystanders.update(part)
+    world.bystanders.add(world.ebs_volume(tags={"kubernetes.io/cluster/c10": "owned"}))
+    return goes, group, volumes
+
+

@@ -1,0 +1,63 @@
+"""The demo: a dead Karpenter, its orphans and a neighbour, before and after `lastout apply`."""
+
+import sys
+
+from .gateway import Gateway
+from .plane import Plane
+from .world import World
+
+
+def say(text):
+    print(f"\n=== {text}\n", flush=True)
+
+
+def show_aws(world):
+    print("EKS clusters:", ", ".join(world.cloud.eks.list_clusters()["clusters"]))
+    for reservation in world.cloud.ec2.describe_instances()["Reservations"]:
+        (instance,) = reservation["Instances"]
+        tags = {tag["Key"]: tag["Value"] for tag in instance["Tags"]}
+        print(f"  {instance['InstanceId']}  {instance['State']['Name']:10}  of cluster {tags['eks:eks-cluster-name']}")
+    print("Load balancers:", len(world.cloud.elbv2.describe_load_balancers()["LoadBalancers"]), flush=True)
+
+
+def lastout(world, *arguments):
+    say(" ".join(["lastout", *arguments]))
+    return world.run(*arguments, stdout=None, stderr=None).code
+
+
+def demo(world):
+    web, database, dead = (world.machine() for _ in range(3))
+    world.deployment("app/web", web, replicas=2)
+    world.bystanders.add(world.stateful("app/db", database))
+    world.pod("app/stuck", dead)
+    world.install_karpenter("dead")
+    world.kubelets.silence(dead, seconds_ago=300)
+    world.orphan()
+    world.orphan(state="stopped")
+    world.leftovers.balancer("ingress", "app/web")
+    world.leftovers.controller_is_alive = True
+
+    say("AWS before. Cluster c1 has three nodes, one of them dead, and two orphans. c2 is a neighbour")
+    show_aws(world)
+    codes = [lastout(world, "plan", "full", "--cluster=c1"), lastout(world, "apply", "full", "--cluster=c1", "--yes")]
+    say("AWS after")
+    show_aws(world)
+    codes.append(lastout(world, "verify", "--cluster=c1"))
+    broken = world.verdict()
+    say(f"The judge, going by the lab's own records: {broken or 'every promise was kept'}")
+    return int(any(codes) or bool(broken))
+
+
+def main():
+    say("Starting etcd, the Kubernetes servers and an AWS emulator on 127.0.0.1")
+    plane = Plane("v1")
+    world = World(plane, Gateway())
+    try:
+        return demo(world.populate())
+    finally:
+        world.close()
+        plane.close()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
