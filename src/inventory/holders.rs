@@ -75,7 +75,8 @@ impl Inventory {
         } else if self.listed.iter().any(|it| it.id == user) {
             Verdict::Blocked(format!("it is used by {user}, which is not this cluster's"))
         } else {
-            Verdict::Waiting(format!("waiting for AWS to release it from {user}"))
+            // A balancer that has just gone. If AWS has yet to let go, it says so.
+            Verdict::Free { named_in: Vec::new() }
         }
     }
 

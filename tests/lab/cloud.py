@@ -98,6 +98,8 @@ class Cloud:
             instance._state.name = state
             for interface in instance.nics.values():
                 interface.delete_on_termination = True
+            for root in instance.block_device_mapping.values():
+                root.delete_on_termination = True
             for resource in [instance.id, *(it.volume_id for it in instance.block_device_mapping.values())]:
                 self.tag(resource, tags)
             self.instances_by_id[instance.id] = instance

@@ -111,13 +111,14 @@ class Gateway:
         )
 
     def answer(self, request):
-        call = parse(request)
+        # A rule may call moto later, when the connection has moved on to another request.
+        call, method, path, sent = parse(request), request.command, request.path, request.body
+        headers = [it for it in request.headers.items() if it[0].lower() != "content-length"]
 
         def from_moto():
-            headers = [it for it in request.headers.items() if it[0].lower() != "content-length"]
             # From the call, which an intercept may have changed.
-            body = request.body if call.service == "eks" else urlencode(call.params)
-            answer = self.moto.open(request.path, method=request.command, headers=headers, data=body)
+            body = sent if call.service == "eks" else urlencode(call.params)
+            answer = self.moto.open(path, method=method, headers=headers, data=body)
             if answer.status_code == 500:
                 FAILURES.append(f"moto failed on {call}: {answer.text[:500]}")
             return answer.status_code, dict(answer.headers), answer.data

@@ -52,7 +52,7 @@ def hurried(plan):
     text = re.sub(r"# takeover_after = .*", 'takeover_after = "2s"', text)
     if "[defaults]" not in text:
         text += "\n[defaults]\n"
-    for key, value in {"settle": "500ms", "backoff": "50ms", "timeout": "90s"}.items():
+    for key, value in {"settle": "500ms", "backoff": "50ms", "timeout": "40s"}.items():
         if f"\n{key} =" not in text.split("[defaults]")[1].split("[step")[0]:
             text = text.replace("[defaults]", f'[defaults]\n{key} = "{value}"')
     return text

@@ -65,6 +65,17 @@ class Rules:
             return call.error("OperationNotPermitted", message)
         return call.ok()
 
+    def DescribeVolumes(self, _call, moto):
+        def add_fate(root):
+            for attachment in root.findall("volumeSet/item/attachmentSet/item"):
+                devices = self.cloud.instances_by_id[attachment.findtext("instanceId")].block_device_mapping
+                for stated in attachment.findall("deleteOnTermination"):
+                    attachment.remove(stated)
+                is_disposable = devices[attachment.findtext("device")].delete_on_termination
+                ElementTree.SubElement(attachment, "deleteOnTermination").text = str(bool(is_disposable)).lower()
+
+        return edit_xml(moto(), add_fate)
+
     def DeleteSecurityGroup(self, call, moto):
         group, state = call.params["GroupId"], self.cloud.ec2_state
         others = [it for groups in state.groups.values() for it in groups.values() if it.id != group]

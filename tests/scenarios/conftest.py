@@ -10,6 +10,10 @@ from lab.plane import Plane
 from lab.world import World
 
 
+# How much of each run's standard error a failure shows.
+TAIL = int(os.environ.get("LAB_TAIL", 6000))
+
+
 class Planes:
     """One control plane at a time, kept from scenario to scenario while the flavour allows."""
 
@@ -92,4 +96,4 @@ def pytest_runtest_call(item):
         return result
     finally:
         for run in world.runs if world else []:
-            print(f"--- lastout {run.command}: exit {run.code}\n{run.err[-int(os.environ.get('LAB_TAIL', 6000)) :]}")
+            item.add_report_section("call", f"lastout {run.command}, exit {run.code}", run.err[-TAIL:])
