@@ -18,7 +18,10 @@ mod token;
 mod volumes;
 
 use std::collections::BTreeMap;
+use std::env;
 
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::{BehaviorVersion, SdkConfig};
@@ -64,7 +67,21 @@ impl Aws {
         if let Some(profile) = &login.profile {
             loader = loader.profile_name(profile);
         }
-        let config = Box::pin(loader.load()).await;
+        let mut config = Box::pin(loader.load()).await;
+        // The SDK would let keys in the environment beat a profile that was asked for by name.
+        if let Some(profile) =
+            login.profile.as_ref().filter(|_| env::var_os("AWS_ACCESS_KEY_ID").is_some())
+        {
+            let regional = ProviderConfig::without_region().with_region(config.region().cloned());
+            let named = ProfileFileCredentialsProvider::builder()
+                .configure(&regional)
+                .profile_name(profile)
+                .build();
+            config = config
+                .into_builder()
+                .credentials_provider(SharedCredentialsProvider::new(named))
+                .build();
+        }
         // Without a region nothing is called, and the provider could not be built.
         let Some(role) = login.role_arn.as_ref().filter(|_| config.region().is_some()) else {
             return Self::new(config);

@@ -15,7 +15,7 @@ use crate::target::Wanted;
 
 const EXAMPLES: &str = "\
 Examples:
-  lastout iam-policy terraform --cluster dev    with the deletes narrowed to that cluster
+  lastout iam-policy terraform --cluster dev    narrowed to that cluster where IAM allows
   lastout iam-policy full --rbac | kubectl apply -f -
   lastout iam-policy full --read-only           enough for `lastout plan`
   lastout iam-policy                            enough for `lastout verify` and `lastout scan`";

@@ -52,7 +52,7 @@ pub enum Stage {
     Emptied,
     /// After the closing check. No Kubernetes step may follow.
     Final,
-    /// Anywhere: it needs no Kubernetes.
+    /// Once every machine is retired, with or without Kubernetes.
     Sweep,
 }
 
@@ -117,9 +117,9 @@ impl Stage {
     /// Whether the retiring action of this name must have ended first.
     pub fn follows(self, action: &str) -> bool {
         match self {
-            Self::Open | Self::Sweep => false,
+            Self::Open => false,
             Self::Drained => action == DRAIN_NODES,
-            Self::Emptied | Self::Final => true,
+            Self::Emptied | Self::Final | Self::Sweep => true,
         }
     }
 

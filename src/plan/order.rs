@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::{Dfs, Reversed};
+use petgraph::visit::{Dfs, Reversed, Walker};
 
 use super::action::{DRAIN_NODES, Stage, TERMINATE_ORPHANS};
 use super::problem::{Code, Problem, Problems, Span};
@@ -103,10 +103,13 @@ pub fn complete(graph: &mut Steps, policy: Policy, dead_webhooks: &DeadWebhooks,
         graph.add_node(PlanStep { name, action, policy, on_failure, dead_webhooks, added: true })
     };
 
-    let is_frozen_at =
-        |at| ancestors(graph, at).iter().any(|&it| graph[it].action == Action::Freeze);
-    if !graph.node_indices().filter(|&at| graph[at].action.full_drain().is_some()).all(is_frozen_at)
-    {
+    let comes_first = |at: NodeIndex| {
+        let reached = Dfs::new(&*graph, at).iter(&*graph).count();
+        graph[at].action == Action::Freeze
+            && graph[at].on_failure == OnFailure::Block
+            && reached == graph.node_count()
+    };
+    if !graph.node_indices().any(comes_first) {
         let roots: Vec<_> = graph.externals(petgraph::Incoming).collect();
         let freeze = add(graph, Action::Freeze, policy);
         connect(graph, &[freeze], &roots);

@@ -67,12 +67,16 @@ fn without_a_final_step_the_closing_check_comes_last() {
 }
 
 #[test]
-fn the_authors_freeze_serves_only_if_it_comes_before_the_drain() {
+fn the_authors_freeze_serves_only_if_it_comes_first_and_blocks() {
     let with = |after: &str| {
         let drain = format!("\"drain-nodes\", after = [{after}]");
         format!("{}step.freeze.action = \"freeze\"", RETIRE.replace("\"drain-nodes\"", &drain))
     };
     assert_eq!(outline(&with("\"freeze\"")).len(), 4);
+    for more in ["\nstep.freeze.on_failure = 'continue'", "\nstep.apps.action = 'delete-workloads'"]
+    {
+        assert_eq!(outline(&(with("\"freeze\"") + more))[0], "freeze_ < ");
+    }
     assert_eq!(outline(&with(""))[0], "freeze_ < ");
 }
 
@@ -267,7 +271,7 @@ proptest! {
         for at in graph.node_indices() {
             let action = &graph[at].action;
             prop_assert!(action.full_drain().is_none() || precedes("freeze", at));
-            if matches!(action.stage(), Stage::Emptied | Stage::Final) {
+            if matches!(action.stage(), Stage::Emptied | Stage::Final | Stage::Sweep) {
                 prop_assert!(precedes("drain-nodes", at) && precedes("terminate-orphans", at));
             }
             match action.stage() {

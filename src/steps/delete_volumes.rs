@@ -41,7 +41,10 @@ impl Step for DeleteVolumes {
     async fn observe(&mut self, pass: &Pass) -> Result<Findings<Write>, Fault> {
         let context = Rc::clone(&self.context);
         let (target, mut findings) = (&context.target, Findings::default());
-        let Some(api) = target.api() else { return Ok(findings) };
+        let Some(api) = target.api() else {
+            findings.warn("no volume is deleted: without Kubernetes, nothing shows whose reclaim policy is Delete");
+            return Ok(findings);
+        };
         let records = storage::volumes(&api.kube).await?;
         let handles = |disposable| {
             records

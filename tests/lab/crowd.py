@@ -38,5 +38,3 @@ def crowded(world):
         world.bystanders.update(part)
     world.bystanders.add(world.ebs_volume(tags={"kubernetes.io/cluster/c10": "owned"}))
     return goes, group, volumes
-
-

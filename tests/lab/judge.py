@@ -77,7 +77,9 @@ def no_record_released_early(world):
             host = hosts.get((write.resource, write.name)) or world.host_of_attachment(write.name)
         else:
             continue
-        if host and host.instance and write.time < world.cloud.terminated_at.get(host.instance, float("inf")):
+        died_at = world.cloud.terminated_at.get(host and host.instance, float("inf"))
+        # A claim that names no instance yet may go.
+        if host and host.instance and write.succeeded and host.recorded_at < write.time < died_at:
             yield f"{write.verb} {write.resource}/{write.name} came before {host.instance} was terminated"
 
 

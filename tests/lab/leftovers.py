@@ -168,7 +168,7 @@ class Leftovers:
             LaunchTemplateName=self.name("karpenter.k8s.aws/t"), LaunchTemplateData={"ImageId": "ami-0"}
         )
         template = made["LaunchTemplate"]["LaunchTemplateId"]
-        self.cloud.tag(template, tags)
+        self.cloud.ec2_state.launch_templates[template].tags = tag_list(tags)
         return template
 
     def instance_profile(self, name, path="/", tags=None):

@@ -20,6 +20,8 @@ class Host:
     claim: str | None = None
     pool: str = "default"
     kubelet_is_alive: bool = True
+    # When a record first named its instance.
+    recorded_at: float = 0
     # The ground truth, whatever the API server says: pods by UID, and attachments by name.
     running: dict = field(default_factory=dict)
     attached: set = field(default_factory=set)

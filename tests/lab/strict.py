@@ -126,6 +126,16 @@ class Rules:
 
         return edit_xml(moto(), drop_tags)
 
+    def RemoveRoleFromInstanceProfile(self, call, moto):
+        try:
+            return moto()
+        except ValueError:
+            return call.error("NoSuchEntity", "The role is not in that profile", 404)
+
+    def TerminateInstanceInAutoScalingGroup(self, call, _moto):
+        self.cloud.shut_down(call.params["InstanceId"])
+        return call.ok()
+
     def DeleteAutoScalingGroup(self, call, moto):
         cloud, name = self.cloud, call.params["AutoScalingGroupName"]
         members = cloud.members("aws:autoscaling:groupName", name)

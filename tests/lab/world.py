@@ -131,7 +131,7 @@ class World(Workloads):
             parent = self.kube.create(
                 generation.claim, f"claim-{number}", meta=meta | owners, spec=generation.claim_spec(), status=status
             )
-            host.claim = f"claim-{number}"
+            host.claim, host.recorded_at = f"claim-{number}", time.time()
         if node:
             self.register(host, f"node-{number}", meta | {"ownerReferences": [owner(parent)] if parent else []})
         return host

@@ -31,14 +31,24 @@ def test_a_profile_gives_the_credentials_and_the_region(world):
     nobody = world.apply(retire(), "--region=eu-west-1", env=env)
     assert (nobody.code, "no AWS credentials" in nobody.err) == (1, True)
     assert world.apply(retire(), env=env).code == 2
-    assert world.apply(retire(), "--profile=ci", env=env | {"AWS_ACCESS_KEY_ID": "AKIAOTHER", "AWS_SECRET_ACCESS_KEY": "x"}).code == 0
+    assert (
+        world.apply(
+            retire(), "--profile=ci", env=env | {"AWS_ACCESS_KEY_ID": "AKIAOTHER", "AWS_SECRET_ACCESS_KEY": "x"}
+        ).code
+        == 0
+    )
     assert keys_used(world) == {world.key}
 
 
 def test_an_sso_profile(world):
     world.machine()
     start_url = "https://127.0.0.1/start"
-    credentials = {"accessKeyId": world.key, "secretAccessKey": world.secret, "sessionToken": "t", "expiration": 4 * 10**12}
+    credentials = {
+        "accessKeyId": world.key,
+        "secretAccessKey": world.secret,
+        "sessionToken": "t",
+        "expiration": 4 * 10**12,
+    }
     portal = Server(lambda _: (200, {}, json.dumps({"roleCredentials": credentials}).encode()))
     world.closers.append(portal.close)
     cache = world.folder / ".aws/sso/cache"
@@ -118,7 +128,9 @@ def enforce_permissions(world, *arguments):
             for it in tags
         )
         named = call.params.get("cluster")
-        covers = not named or any(fnmatch.fnmatch(f"arn:aws:eks:r:1:cluster/{named}", it) for it in statement["Resource"])
+        covers = not named or any(
+            fnmatch.fnmatch(f"arn:aws:eks:r:1:cluster/{named}", it) for it in statement["Resource"]
+        )
         return call.name in statement["Action"] and has_tags and covers
 
     def check(call, forward):
@@ -130,7 +142,9 @@ def enforce_permissions(world, *arguments):
         role, binding = json.loads(world.run("iam-policy", *arguments, "--rbac").out)["items"]
         world.kube.delete("ClusterRoleBinding", "lastout")
         world.kube.create("ClusterRole", "lastout", rules=role["rules"])
-        world.kube.create("ClusterRoleBinding", "lastout", roleRef=binding["roleRef"], subjects=[{"kind": "User", "name": "lastout"}])
+        world.kube.create(
+            "ClusterRoleBinding", "lastout", roleRef=binding["roleRef"], subjects=[{"kind": "User", "name": "lastout"}]
+        )
     return {action for statement in statements for action in statement["Action"]}
 
 
@@ -152,7 +166,10 @@ def test_a_whole_teardown_needs_what_iam_policy_prints_and_hardly_less(world):
     assert run.code == 0
     assert not any(map(world.cloud.exists, volumes))
     assert [it["requestURI"] for it in world.kube_requests() if it["responseStatus"]["code"] == 403] == []
-    assert allowed - {call.name for call in world.gateway.calls} == {"ec2:RevokeSecurityGroupEgress", "eks:ListClusters"}
+    assert allowed - {call.name for call in world.gateway.calls} == {
+        "ec2:RevokeSecurityGroupEgress",
+        "eks:ListClusters",
+    }
 
 
 def test_the_read_only_policy_is_enough_to_preview_and_not_to_apply(world):

@@ -125,4 +125,8 @@ def test_a_release_is_run_only_if_it_matches_its_checksum(world, is_intact):
 
     step = Step(world, server.url, command="validate", binary="").wait()
 
-    assert (step.code, "valid teardown plan" in step.out, "checksum" in step.out) == (1 - is_intact, is_intact, not is_intact)
+    assert (step.code, "valid teardown plan" in step.out, "checksum" in step.out) == (
+        1 - is_intact,
+        is_intact,
+        not is_intact,
+    )

@@ -9,7 +9,6 @@ from lab.leftovers import FRONTS
 from lab.runs import bare, steps
 
 
-
 def balancers_only(keys='takeover_after = "2s"'):
     return steps("delete-load-balancers", "drain-nodes", "terminate-orphans", delete_load_balancers=keys)
 

@@ -41,7 +41,9 @@ def test_the_schema_has_exactly_the_keys_that_the_compiler_reads(schema):
         return set(re.search(r"the keys here are (.*)", refusal)[1].split(", "))
 
     step, common = schema["definitions"]["step"], set(schema["definitions"]["common_keys"]["enum"])
-    actions = {rule["if"]["properties"]["action"]["const"]: rule["then"].get("properties", {}) for rule in step["allOf"]}
+    actions = {
+        rule["if"]["properties"]["action"]["const"]: rule["then"].get("properties", {}) for rule in step["allOf"]
+    }
     named = re.search(r"use one of (.*)", lastout("validate", "-", input='step.a.action = "zzzz"').stderr)[1]
     assert named.split(", ") == list(actions) == step["properties"]["action"]["enum"]
     for action, keys in actions.items():
@@ -53,7 +55,9 @@ def test_the_schema_has_exactly_the_keys_that_the_compiler_reads(schema):
     assert select == set(actions["drain-nodes"]["select"]["properties"])
 
 
-@pytest.mark.parametrize("step", [{"action": "freeze", "min_age": "1m"}, {"action": "freeze", "timeout": 5}, {"action": "x"}])
+@pytest.mark.parametrize(
+    "step", [{"action": "freeze", "min_age": "1m"}, {"action": "freeze", "timeout": 5}, {"action": "x"}]
+)
 def test_the_schema_refuses_mistakes(schema, step):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"version": 1, "step": {"a": step}}, schema)

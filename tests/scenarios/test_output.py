@@ -8,7 +8,7 @@ import pytest
 
 from lab.runs import retire
 
-HOSTILE = 'a\n::error::x ##[error]y \x1b[2J | <script>"] \u202e'
+HOSTILE = 'a\n::error::x ##[error]y \x9b2J | <script>"] \u202e'
 
 
 def test_the_shipped_full_plan_as_a_user_runs_it(world):
@@ -19,7 +19,10 @@ def test_the_shipped_full_plan_as_a_user_runs_it(world):
 
     assert run.code == 0
     assert f"drain: {machine.instance}: waiting for kube-system/slow to stop" in run.err
-    assert run.out.splitlines()[-1] == "Clean: removed 1 instance, 1 NodePool, 1 EC2NodeClass, 1 cluster; changed 1 NodePool."
+    assert (
+        run.out.splitlines()[-1]
+        == "Clean: removed 1 instance, 1 EC2NodeClass, 1 NodePool, 1 cluster; changed 1 NodePool."
+    )
     assert "\x1b" not in run.said
 
 
@@ -30,7 +33,11 @@ def test_graphs_show_every_step_and_edge(world):
 
     assert dot.startswith("digraph plan {")
     assert 's1 [label="drain-nodes\\n1 instance"]' in dot
-    assert re.findall(r"s(\d) -> s(\d)", dot) == re.findall(r"s(\d) --> s(\d)", mermaid) == [("0", "1"), ("1", "2"), ("2", "3")]
+    assert (
+        re.findall(r"s(\d) -> s(\d)", dot)
+        == re.findall(r"s(\d) --> s(\d)", mermaid)
+        == [("0", "1"), ("1", "2"), ("2", "3")]
+    )
     assert world.run("apply", plan, "--cluster=c1", "--yes", "--format=dot").code == 2
 
 
@@ -38,15 +45,17 @@ def test_graphs_show_every_step_and_edge(world):
 def test_tags_and_messages_stay_text(world, form):
     stranger = world.bystander({"kubernetes.io/cluster/c1": HOSTILE})
     world.orphan()
-    world.fail_aws("ec2:TerminateInstances", "OperationNotPermitted", message=HOSTILE.replace("\x1b", ""))
+    world.fail_aws("ec2:TerminateInstances", "OperationNotPermitted", message=HOSTILE)
     files = {name: world.folder / name for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "events")}
     flags = ["--cluster=c1", "--yes", f"--format={form}", "--events", files["events"], "-vv"]
 
-    run = world.run("apply", world.plan_file(retire()), *flags, env=files | {"GITHUB_ACTIONS": "true", "RUNNER_TEMP": world.folder})
+    run = world.run(
+        "apply", world.plan_file(retire()), *flags, env=files | {"GITHUB_ACTIONS": "true", "RUNNER_TEMP": world.folder}
+    )
 
     assert run.code == 1
     for text in [run.out, run.err, *(file.read_text() for file in files.values())]:
-        assert not re.search(r"[\x1b\u202e]|##\[|^\s*::(?!error title=lastout::)", text, re.MULTILINE)
+        assert not re.search(r"[\x1b\x9b\u202e]|##\[|^\s*::(?!error title=lastout::)", text, re.MULTILINE)
     assert "\\<script\\>" in files["GITHUB_STEP_SUMMARY"].read_text()
     assert "<script>" not in files["GITHUB_STEP_SUMMARY"].read_text()
     if form == "json":
@@ -78,7 +87,10 @@ def test_the_journal_has_every_write_before_it_is_sent_and_after(world):
     world.on_aws("ec2:TerminateInstances", look_at_the_journal)
     run = world.apply("full", "--events", journal)
 
-    assert (on_file[0]["event"], on_file[0]["call"]) == ("write_started", f"ec2:TerminateInstances {world.machines[0].instance}")
+    assert (on_file[0]["event"], on_file[0]["call"]) == (
+        "write_started",
+        f"ec2:TerminateInstances {world.machines[0].instance}",
+    )
     events = [json.loads(line)["event"] for line in journal.read_text().splitlines()]
     assert events[0] == "from an earlier run"
     assert events.count("write_started") == events.count("write_ended") == len(run.writes())

@@ -1,7 +1,5 @@
 """An answer that is late, partial, refused or untrue leads neither to a wrong delete nor to exit 0."""
 
-import threading
-
 import pytest
 
 from lab.proxy import status
@@ -164,17 +162,12 @@ def test_a_namesake_created_during_the_run_stops_it(world):
 
 def test_a_cluster_deleted_during_the_run_does_not_strand_its_machines(world):
     world.pod("kube-system/slow", world.machine(), stops_in=60)
-    is_gone = threading.Event()
-
-    def until_gone(request, forward):
-        answer = None if is_gone.is_set() else forward()
-        return (200, {}, iter([])) if answer and request.is_watch else answer
-
-    world.on_kube("", until_gone)
+    # With no watch to serve from, each pass lists afresh, and notices at once.
+    world.on_kube("GET .*watch=true", lambda *_: None)
     run = world.start_apply(bare(head="[defaults]\nretries = 2"))
     run.until_it_says("stop kube-system/slow")
     world.delete_cluster()
-    is_gone.set()
+    world.on_kube("", lambda *_: None)
 
     assert run.wait().code == 0
     assert "going on by AWS alone" in run.err
