@@ -29,6 +29,7 @@ mod steps;
 mod target;
 #[cfg(test)]
 mod testing;
+mod time;
 mod words;
 
 pub use cli::run;

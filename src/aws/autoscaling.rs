@@ -6,7 +6,7 @@ use aws_sdk_autoscaling::types::AutoScalingGroup;
 
 use super::calls::{by_values, pages, send, timestamp, whole};
 use super::error::classify;
-use super::{Aws, Detail, Owned, Resource, clusters_named};
+use super::{Aws, Detail, Instance, Owned, Resource, clusters_named};
 use crate::engine::{Class, Fault};
 
 impl Aws {
@@ -38,6 +38,14 @@ impl Aws {
             .await
         });
         Ok(found.await?.into_iter().collect())
+    }
+
+    /// The group launches another in its place, and runs its lifecycle hooks.
+    pub(super) async fn terminate_member(&self, member: &Owned<Instance>) -> Result<(), Fault> {
+        let request =
+            self.autoscaling.terminate_instance_in_auto_scaling_group().instance_id(&member.id);
+        let what = format!("autoscaling:TerminateInstanceInAutoScalingGroup {}", member.id);
+        send(what, request.should_decrement_desired_capacity(false).send()).await
     }
 
     /// Terminates its members and its warm pool too, and does not wait for them.

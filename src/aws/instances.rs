@@ -87,8 +87,15 @@ impl Aws {
     /// One protected or unknown instance fails its whole batch, so a refused batch is halved until
     /// the culprits stand alone. Terminating twice does no harm.
     pub async fn terminate(&self, instances: &[&Owned<Instance>]) -> HashMap<String, Fault> {
-        let mut batches: Vec<_> = instances.chunks(TERMINATE_BATCH).collect();
+        let (members, instances): (Vec<_>, Vec<_>) =
+            instances.iter().copied().partition(|it| it.scaling_group().is_some());
         let mut failures = HashMap::new();
+        for member in members {
+            failures.extend(
+                self.terminate_member(member).await.err().map(|fault| (member.id.clone(), fault)),
+            );
+        }
+        let mut batches: Vec<_> = instances.chunks(TERMINATE_BATCH).collect();
         while let Some(batch) = batches.pop() {
             let ids: Vec<_> = batch.iter().map(|instance| instance.id.clone()).collect();
             let what = format!("ec2:TerminateInstances {}", ids.join(" "));

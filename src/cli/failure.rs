@@ -23,7 +23,7 @@ pub enum Failure {
     #[error("interrupted by {name}")]
     #[diagnostic(
         code(lastout::interrupted),
-        help("run the same command again to go on, or `lastout thaw` to give up")
+        help("run the same command again to go on, or `lastout thaw` to undo its marks")
     )]
     Interrupted { name: &'static str, exit_code: u8 },
 }

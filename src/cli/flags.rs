@@ -14,7 +14,7 @@ use crate::target::{Route, TargetError, Wanted};
 #[derive(Args)]
 pub struct PlanArg {
     /// A file (with a `/` or `.toml`), `-` for standard input, or a shipped plan: full, ephemeral,
-    /// terraform, orphans
+    /// terraform, orphans, janitor
     pub plan: String,
 }
 

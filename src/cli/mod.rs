@@ -2,8 +2,10 @@
 
 mod apply;
 mod confirm;
+mod explain;
 mod failure;
 mod flags;
+mod health;
 mod iam_policy;
 mod init;
 mod output;
@@ -12,6 +14,7 @@ mod session;
 mod survey;
 mod thaw;
 mod validate;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -24,6 +27,7 @@ Examples:
   lastout apply full --cluster dev             do it, after typing the cluster's name
   lastout apply orphans --cluster dev --yes    clean up after a cluster that is already deleted
   lastout verify --cluster dev                 is anything left in AWS?
+  lastout watch janitor --cluster dev          report dead, stuck and orphaned nodes as they turn up
   lastout scan --all-regions                   what have deleted clusters left behind?
 
 Exit codes:
@@ -54,6 +58,10 @@ enum Command {
     Verify(survey::VerifyArgs),
     /// List the same for every cluster that EKS no longer knows
     Scan(survey::ScanArgs),
+    /// Keep applying a live plan. Without --yes, it only reports
+    Watch(watch::Args),
+    /// Say what holds a node, or each stuck machine, and what to do about it; writes nothing
+    Explain(explain::Args),
     /// Undo an unfinished run's changes: unfreeze pools, resume GitOps, unmark nodes
     Thaw(thaw::Args),
     /// Write a commented plan to start from
@@ -93,6 +101,8 @@ pub fn run() -> ExitCode {
         Command::Validate(args) => args.run(),
         Command::Verify(args) => args.run(),
         Command::Scan(args) => args.run(),
+        Command::Watch(args) => args.run(),
+        Command::Explain(args) => args.run(),
         Command::Thaw(args) => args.run(),
         Command::Init(args) => args.run(),
         Command::IamPolicy(args) => args.run(),

@@ -43,7 +43,7 @@ pub fn note(text: &str) {
 }
 
 /// Prints a result, and makes a failure to do so show in the exit code.
-fn print(text: &str, exit_code: u8) -> ExitCode {
+pub fn print(text: &str, exit_code: u8) -> ExitCode {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         // A reader that has left, such as `head`, has what it wanted.
@@ -104,7 +104,7 @@ fn conclude(report: &mut Report, failure: Option<&Failure>) {
     }
 }
 
-fn explain(failure: &Failure) {
+pub fn explain(failure: &Failure) {
     let is_terminal = io::stderr().is_terminal();
     let theme =
         if is_terminal { GraphicalTheme::unicode_nocolor() } else { GraphicalTheme::none() };

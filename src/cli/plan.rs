@@ -57,7 +57,7 @@ pub async fn preview(
     let reads = async {
         let target = Target::resolve(wanted, &plan.cluster, plan.kind, route).await?;
         report.set_target(&target.identity, target.standing(), &target.near_misses);
-        let context = Context::new(target, plan);
+        let context = Context::new(target, plan, None);
         let mut dag = context.dag(plan);
         let previews = engine::preview(&mut dag).await?;
         let reach = context.reach(&previews).await?;

@@ -71,8 +71,14 @@ impl Session {
         ended.unwrap_or_else(|| Err(TargetError::unverified("interrupted", "run again").into()))
     }
 
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.is_cancelled()
+    }
+
     pub async fn execute(&self, dag: Dag) -> Vec<StepReport> {
-        engine::run(dag, &self.events, &self.interrupt).await
+        let results = engine::run(dag, &self.events, &self.interrupt).await;
+        self.progress.flush();
+        results
     }
 }
 

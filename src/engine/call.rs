@@ -21,11 +21,18 @@ pub struct Policy {
     pub retries: u32,
     /// The first pause after a failure.
     pub backoff: Duration,
+    /// After this long, a step that is only waiting ends, for a later run to take up.
+    pub yields_after: Option<Duration>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { timeout: Duration::from_mins(20), retries: 8, backoff: Duration::from_millis(250) }
+        Self {
+            timeout: Duration::from_mins(20),
+            retries: 8,
+            backoff: Duration::from_millis(250),
+            yields_after: None,
+        }
     }
 }
 

@@ -54,6 +54,8 @@ pub enum Outcome {
     Blocked {
         by: String,
     },
+    /// It has yielded, or one before it has.
+    Waiting,
     /// Cut off, or never started, because the whole run was stopped.
     Stopped,
 }

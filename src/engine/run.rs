@@ -53,29 +53,30 @@ pub async fn run(dag: Dag, events: &Events, interrupt: &CancellationToken) -> Ve
     let edges = dag.map(|_, _| (), |_, ()| ());
     let jobs = dag.into_nodes_edges().0.into_iter().map(|node| node.weight);
     let mut unstarted: HashMap<_, _> = edges.node_indices().zip(jobs).collect();
-    // For each ended step, the failed step that keeps its dependents from running, if any.
-    let mut culprits: HashMap<NodeIndex, Option<String>> = HashMap::new();
+    // For each ended step, what becomes of its dependents, if they are not to run.
+    let mut fates: HashMap<NodeIndex, Option<Outcome>> = HashMap::new();
     let mut reports = HashMap::new();
     let stop = interrupt.child_token();
     let mut running = FuturesUnordered::new();
 
     loop {
         for &at in &order {
-            let before = edges.neighbors_directed(at, Incoming).map(|at| culprits.get(&at));
+            let before = edges.neighbors_directed(at, Incoming).map(|at| fates.get(&at));
             let Some(before) = before.collect::<Option<Vec<_>>>() else { continue };
             let Some(job) = unstarted.remove(&at) else { continue };
-            let blocked_by = before.into_iter().flatten().next().cloned();
+            let fate = before.into_iter().flatten().next().cloned();
             let (on_failure, stop) = (job.on_failure, &stop);
-            running
-                .push(async move { (at, on_failure, work(job, blocked_by, events, stop).await) });
+            running.push(async move { (at, on_failure, work(job, fate, events, stop).await) });
         }
         let Some((at, on_failure, report)) = running.next().await else { break };
-        let culprit = match &report.outcome {
-            Outcome::Failed { .. } if on_failure == OnFailure::Block => Some(report.step.clone()),
-            Outcome::Blocked { by } => Some(by.clone()),
+        let fate = match &report.outcome {
+            Outcome::Failed { .. } if on_failure == OnFailure::Block => {
+                Some(Outcome::Blocked { by: report.step.clone() })
+            }
+            Outcome::Blocked { .. } | Outcome::Waiting => Some(report.outcome.clone()),
             Outcome::Done | Outcome::Failed { .. } | Outcome::Stopped => None,
         };
-        culprits.insert(at, culprit);
+        fates.insert(at, fate);
         reports.insert(at, report);
     }
     order.iter().filter_map(|at| reports.remove(at)).collect()
@@ -83,13 +84,13 @@ pub async fn run(dag: Dag, events: &Events, interrupt: &CancellationToken) -> Ve
 
 async fn work(
     mut job: Job,
-    blocked_by: Option<String>,
+    fate: Option<Outcome>,
     events: &Events,
     stop: &CancellationToken,
 ) -> StepReport {
     let mut tracker = Tracker::new(&job.name, job.policy, events);
-    if let Some(by) = blocked_by {
-        return tracker.close(Outcome::Blocked { by });
+    if let Some(outcome) = fate {
+        return tracker.close(outcome);
     }
     if stop.is_cancelled() {
         return tracker.close(Outcome::Stopped);
@@ -103,7 +104,7 @@ async fn work(
     };
     tracker.close(match ended {
         None => Outcome::Stopped,
-        Some(Ok(())) => Outcome::Done,
+        Some(Ok(outcome)) => outcome,
         Some(Err(fault)) => {
             if fault.class == Class::Fatal {
                 stop.cancel();

@@ -7,7 +7,7 @@ use futures::future::{Either, LocalBoxFuture};
 use futures::{FutureExt, StreamExt, stream};
 
 use super::tracker::Tracker;
-use super::{Fault, Findings, drive};
+use super::{Fault, Findings, Outcome, drive};
 
 /// How many calls of one batch are in flight at once.
 const IN_FLIGHT: usize = 32;
@@ -82,7 +82,10 @@ impl Runnable {
 
 pub(super) trait Erased {
     fn look(&mut self) -> LocalBoxFuture<'_, Result<Findings<()>, Fault>>;
-    fn drive<'a>(&'a mut self, tracker: &'a mut Tracker) -> LocalBoxFuture<'a, Result<(), Fault>>;
+    fn drive<'a>(
+        &'a mut self,
+        tracker: &'a mut Tracker,
+    ) -> LocalBoxFuture<'a, Result<Outcome, Fault>>;
 }
 
 impl<S: Step> Erased for S {
@@ -91,7 +94,10 @@ impl<S: Step> Erased for S {
         async move { Ok(self.observe(&pass).await?.map(drop)) }.boxed_local()
     }
 
-    fn drive<'a>(&'a mut self, tracker: &'a mut Tracker) -> LocalBoxFuture<'a, Result<(), Fault>> {
+    fn drive<'a>(
+        &'a mut self,
+        tracker: &'a mut Tracker,
+    ) -> LocalBoxFuture<'a, Result<Outcome, Fault>> {
         drive::drive(self, tracker).boxed_local()
     }
 }

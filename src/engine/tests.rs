@@ -119,6 +119,7 @@ impl Ran {
             Outcome::Done => "done".into(),
             Outcome::Failed { cause } => cause.clone(),
             Outcome::Blocked { by } => format!("blocked by {by}"),
+            Outcome::Waiting => "waiting".to_owned(),
             Outcome::Stopped => "stopped".into(),
         };
         self.reports.iter().map(describe).collect()

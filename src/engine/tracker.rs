@@ -67,6 +67,10 @@ impl Tracker {
         Pass { preview: false, blocked: blocked.map(|item| item.subject.id.clone()).collect() }
     }
 
+    pub fn has_had_its_turn(&self) -> bool {
+        self.policy.yields_after.is_some_and(|turn| self.started.elapsed() >= turn)
+    }
+
     /// Sets an observation against earlier attempts, and says what follows from it.
     pub fn weigh<W>(&mut self, findings: Findings<W>) -> Verdict<W> {
         for text in findings.warnings {

@@ -1,9 +1,11 @@
 //! Disruption budgets. They are read only to name them early; the API server enforces them.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
+use super::node::Condition;
 use super::{Object, Pod};
 
 pub type Budget = Object<BudgetSpec, BudgetStatus>;
@@ -17,9 +19,15 @@ pub struct BudgetSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct BudgetStatus {
     pub disruptions_allowed: i32,
+    conditions: Vec<Condition>,
 }
 
 impl Budget {
+    /// Since when it has allowed disruptions, or allowed none.
+    pub fn since(&self) -> Option<Timestamp> {
+        self.status.conditions.first()?.last_transition_time
+    }
+
     pub fn covers(&self, pod: &Pod) -> bool {
         let selector = || Selector::try_from(self.spec.selector.clone()?).ok();
         self.meta.namespace == pod.meta.namespace

@@ -5,12 +5,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::frozen::Change;
-use super::{Crd, Kube, Meta, Object};
+use super::node::Condition;
+use super::{Crd, Kind, Kube, Meta, Object};
 use crate::engine::Fault;
 
 /// On Nodes and claims, in every generation.
 pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
 pub const CLASS_FINALIZER: &str = "karpenter.k8s.aws/termination";
+pub const INITIALIZED_LABEL: &str = "karpenter.sh/initialized";
 const AUTO_MODE_GROUP: &str = "eks.amazonaws.com";
 
 /// A field that `freeze` sets.
@@ -125,6 +127,10 @@ pub fn is_auto_mode_node(node: &Meta) -> bool {
 pub type Pool = Object<Value>;
 
 impl Installed {
+    pub fn kinds(&self) -> [Option<Kind>; 3] {
+        [&self.pools, &self.claims, &self.classes].map(|crd| crd.as_ref().map(Crd::kind))
+    }
+
     /// What stops this pool from launching and from consolidating.
     pub fn freezing(&self, pool: &Pool) -> Vec<Change> {
         let is_known = |setting: &&Setting| {
@@ -151,6 +157,13 @@ pub type Claim = Object<ClaimSpec, ClaimStatus>;
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimSpec {
     node_class_ref: ClassRef,
+    startup_taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Taint {
+    key: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -165,9 +178,19 @@ pub struct ClaimStatus {
     #[serde(rename = "providerID")]
     pub provider_id: String,
     pub node_name: String,
+    conditions: Vec<Condition>,
 }
 
 impl Claim {
+    pub fn has_startup_taint(&self, key: &str) -> bool {
+        self.spec.startup_taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// A Machine's condition has a prefix.
+    pub fn initialization(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.r#type.ends_with("Initialized"))
+    }
+
     /// A Machine adopted from before Machines existed has the id in an annotation at first.
     pub fn provider_id(&self) -> &str {
         let linked = self.meta.annotation("karpenter.sh/linked").unwrap_or_default();

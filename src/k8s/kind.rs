@@ -30,6 +30,8 @@ const ADMISSION: &str = "admissionregistration.k8s.io";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 pub const NODE: Kind = built_in("", "Node", "nodes");
+pub const NAMESPACE: Kind = built_in("", "Namespace", "namespaces");
+pub const EVENT: Kind = built_in("", "Event", "events");
 pub const POD: Kind = built_in("", "Pod", "pods");
 pub const SERVICE: Kind = built_in("", "Service", "services");
 pub const SECRET: Kind = built_in("", "Secret", "secrets");
@@ -63,6 +65,14 @@ impl Kind {
             self.plural.to_string()
         } else {
             format!("{}.{}", self.plural, self.group)
+        }
+    }
+
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() {
+            self.version.to_string()
+        } else {
+            format!("{}/{}", self.group, self.version)
         }
     }
 

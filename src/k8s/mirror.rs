@@ -48,7 +48,7 @@ where
 
     /// Makes the next read list afresh.
     pub fn distrust(&mut self) {
-        self.watch = JoinSet::new();
+        (self.watch, self.store) = (JoinSet::new(), Store::default());
     }
 
     pub async fn read(&mut self, kube: &Kube) -> Result<Vec<Arc<Object<Spec, Status>>>, Fault> {

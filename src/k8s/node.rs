@@ -35,11 +35,12 @@ pub struct NodeStatus {
 pub struct Condition {
     pub r#type: String,
     pub status: String,
+    pub reason: String,
     pub last_transition_time: Option<Timestamp>,
 }
 
 /// The value of the annotation. Released versions have written it, so fields are only ever added.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Mark {
     pub at: Timestamp,
     /// Somebody else had cordoned the node, so unmarking leaves it cordoned.
@@ -48,6 +49,12 @@ pub struct Mark {
     /// When its pods were gone and only volumes were left to wait for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drained_at: Option<Timestamp>,
+    /// The step that took it for a symptom, and that unmarks it if it recovers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// With `by`: a pod has been stopped, so a recovery now comes too late.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lost_pods: bool,
 }
 
 impl Node {
@@ -74,13 +81,13 @@ impl Node {
     }
 
     /// The mark to put on it now.
-    pub fn new_mark(&self, at: Timestamp) -> Mark {
+    pub fn new_mark(&self, at: Timestamp, by: Option<String>) -> Mark {
         let was_cordoned =
             self.spec.unschedulable && self.written_mark().is_none_or(|old| old.was_cordoned);
-        Mark { at, was_cordoned, drained_at: None }
+        Mark { at, was_cordoned, drained_at: None, by, has_lost_pods: false }
     }
 
-    pub fn mark_patch(&self, mark: Mark) -> Value {
+    pub fn mark_patch(&self, mark: &Mark) -> Value {
         let mut taints = self.other_taints();
         taints.push(json!({"key": TAINT, "effect": "NoSchedule"}));
         let label = self.meta.label(EXCLUDE_FROM_BALANCERS).unwrap_or(OURS);
@@ -101,6 +108,10 @@ impl Node {
             "metadata": {"labels": {EXCLUDE_FROM_BALANCERS: label}, "annotations": {ANNOTATION: null}},
             "spec": {"unschedulable": stays_cordoned.then_some(true), "taints": self.other_taints()},
         })
+    }
+
+    pub fn taint_keys(&self) -> impl Iterator<Item = &str> {
+        self.spec.taints.iter().filter_map(|taint| taint.get("key")?.as_str())
     }
 
     fn written_mark(&self) -> Option<Mark> {

@@ -1,11 +1,13 @@
 //! Writes. Each is tied to the object that was observed, by UID or by version.
 
-use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions, PropagationPolicy};
+use kube::api::{
+    DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
+};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Kube, Meta, Ref};
+use super::{Kind, Kube, Meta, Ref};
 use crate::engine::{Fault, write};
 
 /// How to delete.
@@ -42,6 +44,20 @@ impl Kube {
     pub async fn delete(&self, object: &Ref, how: Deletion<'_>) -> Result<Meta, Fault> {
         let request = object.requests().delete(&object.name, &how.params(object));
         Ok(write(&format!("delete {object}"), self.send::<Deleted>(request)).await?.metadata)
+    }
+
+    pub(super) async fn create(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        object: &Value,
+    ) -> Result<(), Fault> {
+        let request = kind
+            .requests(Some(namespace))
+            .create(&PostParams::default(), object.to_string().into_bytes());
+        write(&format!("create {}", kind.resource()), self.send::<IgnoredAny>(request))
+            .await
+            .map(drop)
     }
 
     pub async fn evict(&self, pod: &Ref, how: Deletion<'_>) -> Result<(), Fault> {

@@ -92,7 +92,8 @@ struct Writer<'a> {
 impl Writer<'_> {
     async fn write(&self, machine: &str, act: Act) -> Result<(), Fault> {
         match act {
-            Act::Mark(node, mark) => self.kube.update_node(&node, node.mark_patch(mark)).await,
+            Act::Mark(node, mark) => self.kube.update_node(&node, node.mark_patch(&mark)).await,
+            Act::Unmark(node) => self.kube.update_node(&node, node.unmark_patch()).await,
             Act::Stop(stops) => {
                 Fault::gravest(concurrently(stops.iter().map(|stop| self.stop(stop))).await)
             }
@@ -112,7 +113,7 @@ impl Writer<'_> {
         };
         match Fault::unless_gone(sent) {
             Ok(_) => {
-                self.roster.borrow_mut().note_asked(&pod.uid, Timestamp::now());
+                self.roster.borrow_mut().note_asked(&stop.pod, Timestamp::now());
                 Ok(())
             }
             Err(fault)

@@ -45,6 +45,7 @@ impl Presence {
 struct Entry {
     presence: Presence,
     silent_reads: u32,
+    last_read: u64,
     /// Until then, a silent EC2 is contradicting itself about an instance of ours.
     expected_until: Option<Timestamp>,
 }
@@ -70,6 +71,14 @@ impl Census {
             .iter()
             .filter(move |(_, entry)| is_unfinished(entry))
             .map(|(id, it)| (id, &it.presence))
+    }
+
+    /// Keeps what is alive, and what the last read still had to ask for.
+    pub fn forget_the_finished(&mut self) {
+        let unfinished: HashSet<_> = self.unfinished().map(|(id, _)| id.clone()).collect();
+        self.entries.retain(|id, entry| {
+            unfinished.contains(id) || (entry.silent_reads > 0 && entry.last_read == self.reads)
+        });
     }
 
     /// The ids that a tag scan left unaccounted for. `wanted` are those that records name.
@@ -100,17 +109,23 @@ impl Census {
                 (_, Err(veto)) => (Presence::Foreign(instance.clone().into(), veto), None),
             };
             let expected_until = expected_for.map(|span| now + span);
-            self.entries
-                .insert(instance.id.clone(), Entry { presence, silent_reads: 0, expected_until });
+            self.entries.insert(
+                instance.id.clone(),
+                Entry { presence, silent_reads: 0, last_read: self.reads, expected_until },
+            );
         }
         let found: HashSet<_> = found.iter().map(|instance| &instance.id).collect();
         for id in asked.iter().filter(|id| !found.contains(id)) {
-            let unseen =
-                || Entry { presence: Presence::Unlaunched, silent_reads: 0, expected_until: None };
+            let unseen = || Entry {
+                presence: Presence::Unlaunched,
+                silent_reads: 0,
+                last_read: 0,
+                expected_until: None,
+            };
             let entry = self.entries.entry(id.clone()).or_insert_with(unseen);
             let since =
                 if let Presence::Missing { since, .. } = entry.presence { since } else { now };
-            entry.silent_reads += 1;
+            (entry.silent_reads, entry.last_read) = (entry.silent_reads + 1, self.reads);
             let is_settled = entry.silent_reads >= READS_TO_BELIEVE_SILENCE
                 && now.duration_since(since) >= SHORTEST_SILENCE
                 && entry.expected_until.is_none_or(|until| now >= until);

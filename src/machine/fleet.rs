@@ -16,6 +16,7 @@ use crate::engine::Fault;
 use crate::k8s::karpenter::Claim;
 use crate::k8s::storage::Attachment;
 use crate::k8s::{Controllers, Kube, Mirror, Node, Pod, kind};
+use crate::plan::Owner;
 use crate::target::Target;
 
 /// How long one read of EC2 serves every step that asks.
@@ -42,8 +43,9 @@ struct State {
     claims: Vec<Mirror<Claim>>,
     pods: Mirror<Pod>,
     attachments: Mirror<Attachment>,
-    /// The Node name that each machine had, to find pod records that outlive the Node.
-    node_names: HashMap<String, String>,
+    /// The Node name that each machine had, to find pod records that outlive the Node. By owner,
+    /// so that a group's member is no machine to a step that has not asked for those.
+    node_names: HashMap<Owner, HashMap<String, String>>,
 }
 
 impl Fleet {
@@ -67,7 +69,12 @@ impl Fleet {
         self.controllers.get_or_try_init(|| Controllers::read(kube)).await
     }
 
-    pub async fn snapshot(&self, target: &Target, depth: Depth) -> Result<Snapshot, Fault> {
+    pub async fn snapshot(
+        &self,
+        target: &Target,
+        depth: Depth,
+        owner: Owner,
+    ) -> Result<Snapshot, Fault> {
         let mut state = self.state.lock().await;
         let (records, controllers) = match target.api() {
             None => (Records::default(), None),
@@ -77,8 +84,10 @@ impl Fleet {
                 read.await.map(|(records, controllers)| (records, Some(controllers)))?
             }
         };
+        let records = Records { owner, ..records };
         state.count(target, &records.instance_ids()).await?;
         let State { census, node_names, .. } = &mut *state;
+        let node_names = node_names.entry(owner).or_default();
         let snapshot = join(&records, census, node_names, controllers, &target.myself);
         let named = snapshot
             .machines
@@ -103,6 +112,18 @@ impl Fleet {
         state.attachments.distrust();
     }
 
+    /// Between two passes of `watch`: forgets what is over, and stops following pods.
+    pub fn tidy(&mut self) {
+        let State { census, pods, attachments, node_names, .. } = self.state.get_mut();
+        census.forget_the_finished();
+        for names in node_names.values_mut() {
+            names.retain(|id, _| census.presence(id).is_some());
+        }
+        pods.distrust();
+        attachments.distrust();
+        self.controllers = OnceCell::new();
+    }
+
     /// Makes the next snapshot ask EC2 afresh.
     pub async fn recount(&self) {
         self.state.lock().await.counted_at = None;
@@ -122,7 +143,7 @@ impl State {
             async { if deep { self.attachments.read(kube).await } else { Ok(Vec::new()) } };
         let (nodes, claims, pods, attachments) =
             try_join4(self.nodes.read(kube), claims, pods, attachments).await?;
-        Ok(Records { nodes, claims: claims.concat(), pods, attachments })
+        Ok(Records { nodes, claims: claims.concat(), pods, attachments, ..Records::default() })
     }
 
     async fn count(&mut self, target: &Target, wanted: &HashSet<&str>) -> Result<(), Fault> {

@@ -8,12 +8,15 @@ use super::census::Census;
 use super::{Machine, Presence, Tenant, Tier};
 use crate::aws::{Instance, Veto};
 use crate::k8s::karpenter::{self, Claim};
+use crate::k8s::provider_id::instance_id;
 use crate::k8s::storage::Attachment;
 use crate::k8s::{Controllers, Kind, Node, Pod, kind};
+use crate::plan::Owner;
 use crate::target::Myself;
 
 #[derive(Default)]
 pub struct Records {
+    pub owner: Owner,
     pub nodes: Vec<Arc<Node>>,
     pub claims: Vec<(Rc<Kind>, Arc<Claim>)>,
     pub pods: Vec<Arc<Pod>>,
@@ -28,17 +31,11 @@ pub struct Snapshot {
     pub reads: u64,
 }
 
-/// The id in `aws:///ZONE/INSTANCE`. Fargate's provider ids have another shape.
-pub fn instance_id(provider_id: &str) -> Option<&str> {
-    let id = provider_id.strip_prefix("aws://")?.rsplit('/').next()?;
-    let digits = id.strip_prefix("i-")?;
-    (!digits.is_empty() && digits.chars().all(|c| c.is_ascii_alphanumeric())).then_some(id)
-}
-
 impl Records {
-    /// The instances that Karpenter's Nodes and claims name.
+    /// The instances that the claims and this owner's Nodes name.
     pub fn instance_ids(&self) -> HashSet<&str> {
-        let nodes = self.nodes.iter().filter(|node| is_karpenters(node));
+        let nodes =
+            self.nodes.iter().filter(|node| self.owner == Owner::Any || is_karpenters(node));
         let claims = self.claims.iter().map(|(_, claim)| claim.provider_id());
         nodes
             .map(|node| node.spec.provider_id.as_str())
@@ -78,7 +75,7 @@ pub fn join(
     let (certain, uncertain): (Vec<_>, Vec<_>) =
         records.nodes.iter().partition(|it| !it.spec.provider_id.is_empty());
     for node in certain.into_iter().chain(uncertain) {
-        joined.add_node(node);
+        joined.add_node(node, records.owner);
     }
 
     let taken: HashSet<_> = records.nodes.iter().map(|node| node.meta.name.as_str()).collect();
@@ -144,15 +141,24 @@ impl Joined<'_> {
             pods: Vec::new(),
             attachments: Vec::new(),
             is_own_host: false,
+            has_lost_pods: false,
+            cause: None,
         })
     }
 
-    fn add_node(&mut self, node: &Arc<Node>) {
+    fn add_node(&mut self, node: &Arc<Node>, owner: Owner) {
         let id = instance_id(&node.spec.provider_id)
             .map(str::to_owned)
             .or_else(|| self.instance_named_like(node));
         let id = id.unwrap_or_else(|| kind::NODE.of(&node.meta).to_string());
-        if !is_karpenters(node) && !self.machines.contains_key(&id) {
+        // A terminated instance shows its group no more. A mark shows that it had one.
+        let in_group = self
+            .census
+            .presence(&id)
+            .and_then(Presence::seen)
+            .is_some_and(|it| it.scaling_group().is_some());
+        let is_member = owner == Owner::Any && (in_group || node.has_trace_of_mark());
+        if !is_karpenters(node) && !is_member && !self.machines.contains_key(&id) {
             return;
         }
         // An instance that registered twice is drained through its working Node. The stale one

@@ -5,12 +5,14 @@
 
 mod act;
 mod census;
+mod diagnosis;
 mod fleet;
 mod holds;
 mod join;
 mod next;
 mod release;
 mod roster;
+mod startup;
 mod stop;
 #[cfg(test)]
 mod tests;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 
 pub use act::carry_out;
 pub use census::Presence;
+pub use diagnosis::{Diagnosis, diagnose};
 pub use fleet::{Depth, Fleet};
 pub use holds::Holds;
 pub use next::{Act, Decision, LATE_BINDINGS, Next, RUNNING_HERE, decide};
@@ -30,7 +33,7 @@ use crate::aws::{Instance, InstanceState};
 use crate::engine::Subject;
 use crate::k8s::karpenter::{self, Claim};
 use crate::k8s::storage::Attachment;
-use crate::k8s::{Kind, Meta, Node, Pod};
+use crate::k8s::{Kind, Mark, Meta, Node, Pod};
 use crate::words::counted;
 
 /// The kind of every subject whose removal terminates an instance.
@@ -50,6 +53,16 @@ pub struct Machine {
     pub attachments: Vec<Arc<Attachment>>,
     /// This very process runs on it.
     pub is_own_host: bool,
+    /// This run has stopped a pod on it.
+    pub has_lost_pods: bool,
+    /// Set by a step that takes it for a symptom.
+    pub cause: Option<Cause>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cause {
+    pub step: String,
+    pub symptom: String,
 }
 
 /// A pod bound to a machine.
@@ -76,8 +89,21 @@ impl Machine {
         self.records().next().is_some()
     }
 
+    pub fn mark(&self) -> Option<Mark> {
+        self.node.as_ref()?.mark()
+    }
+
+    /// Its instance runs, or could again.
+    pub fn is_alive(&self) -> bool {
+        self.instance.seen().is_some_and(|instance| !instance.is_going())
+    }
+
+    /// For a group's member, the group.
     pub fn pool(&self) -> Option<&str> {
-        self.records().find_map(karpenter::pool_of).or_else(|| self.instance.seen()?.pool())
+        let by_tag = || {
+            self.instance.seen().and_then(|it| it.pool().or(it.node_group()).or(it.scaling_group()))
+        };
+        self.records().find_map(karpenter::pool_of).or_else(by_tag)
     }
 
     /// Its id and its records' UIDs. The id changes when a claim gets its instance; those do not.
@@ -92,6 +118,7 @@ impl Machine {
         about.extend(self.node.iter().map(|node| format!("node {}", node.meta.name)));
         about.extend(self.claims.iter().map(|(_, claim)| format!("claim {}", claim.meta.name)));
         about.extend((!self.pods.is_empty()).then(|| counted(self.pods.len(), "pod")));
+        about.extend(self.cause.iter().map(|cause| cause.symptom.clone()));
         let kind = if self.instance.seen().is_some() { INSTANCE } else { "stale record" };
         Subject::new(kind, &self.id)
             .about(about.join(", "))

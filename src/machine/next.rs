@@ -19,6 +19,7 @@ use super::{Machine, Presence, Tier};
 use crate::aws::{Instance, InstanceState, Owned, Veto};
 use crate::k8s::{Mark, Node, karpenter};
 use crate::plan::{Budgets, DrainPolicy};
+use crate::time::has_lasted;
 use crate::words::some_of;
 
 pub const RUNNING_HERE: &str = "lastout is running on it";
@@ -44,8 +45,9 @@ pub enum Next {
 
 #[derive(Clone, Debug)]
 pub enum Act {
-    /// Also starts the detach clock, which is a part of the mark.
+    /// Also for a change to the mark, such as the start of the detach clock.
     Mark(Arc<Node>, Mark),
+    Unmark(Arc<Node>),
     Stop(Vec<Stop>),
     Terminate(Rc<Owned<Instance>>),
     Release(Release),
@@ -100,7 +102,7 @@ fn needs_controllers(next: &Next) -> bool {
         | Next::Wait(Wait::LateBindings | Wait::NodeOptOut(_) | Wait::Pods(_) | Wait::Volumes(_)) => {
             true
         }
-        Next::Do(Act::Release(_))
+        Next::Do(Act::Release(_) | Act::Unmark(_))
         | Next::Wait(Wait::Turn | Wait::Shutdown | Wait::Evidence)
         | Next::Blocked(_)
         | Next::Kept(_)
@@ -188,8 +190,15 @@ impl Drain<'_> {
         }
         let Some(node) = &self.machine.node else { return Continue(()) };
         let Some(mark) = node.mark() else {
-            return Break(Next::Do(Act::Mark(Arc::clone(node), node.new_mark(self.now))));
+            let by = self.machine.cause.as_ref().map(|cause| cause.step.clone());
+            return Break(Next::Do(Act::Mark(Arc::clone(node), node.new_mark(self.now, by))));
         };
+        if mark.by.is_some() && self.machine.has_lost_pods && !mark.has_lost_pods {
+            return Break(Next::Do(Act::Mark(
+                Arc::clone(node),
+                Mark { has_lost_pods: true, ..mark },
+            )));
+        }
         let is_polite = self.policy.budgets == Budgets::Respect
             && self.policy.force_after.is_none_or(|after| !self.has_passed(after, mark.at));
         if let Some(key) = opt_out.filter(|_| is_polite) {
@@ -277,13 +286,17 @@ impl Drain<'_> {
     }
 
     fn has_passed(&self, wait: Duration, since: Timestamp) -> bool {
-        Duration::try_from(self.now.duration_since(since)).is_ok_and(|waited| waited >= wait)
+        has_lasted(since, wait, self.now)
     }
 }
 
 impl fmt::Display for Act {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Mark(_, Mark { has_lost_pods: true, drained_at: None, .. }) => {
+                f.write_str("note on its mark that pods have been stopped")
+            }
+            Self::Unmark(_) => f.write_str("unmark: it has recovered"),
             Self::Mark(node, Mark { drained_at: None, .. }) => {
                 write!(f, "cordon and taint node {}", node.meta.name)
             }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Machine, Tenant};
+use crate::k8s::Pod;
 use crate::plan::Budgets;
 
 /// How long an accepted stop may take to show on the pod before it is sent again.
@@ -17,6 +18,8 @@ pub struct Roster {
     /// The controllers that have a pod to lose anywhere in this drain.
     losing: HashSet<String>,
     asked: HashMap<String, Timestamp>,
+    /// The names of the Nodes that those pods were on.
+    bereft: HashSet<String>,
 }
 
 #[derive(Default)]
@@ -29,8 +32,13 @@ struct NodeRoster {
 }
 
 impl Roster {
-    pub fn note_asked(&mut self, pod_uid: &str, now: Timestamp) {
-        self.asked.insert(pod_uid.to_owned(), now);
+    pub fn note_asked(&mut self, pod: &Pod, now: Timestamp) {
+        self.asked.insert(pod.meta.uid.clone(), now);
+        self.bereft.insert(pod.spec.node_name.clone());
+    }
+
+    pub fn has_stopped_pods_on(&self, machine: &Machine) -> bool {
+        machine.node.as_ref().is_some_and(|node| self.bereft.contains(&node.meta.name))
     }
 
     /// Fills in what a snapshot cannot show.
@@ -50,7 +58,7 @@ impl Roster {
                 let Some(owner) = owner else { return false };
                 // A pod that came from another node may be what keeps a respected budget whole.
                 let losing = if budgets == Budgets::Ignore { &self.losing } else { &roster.losing };
-                let has_returned = match mark {
+                let has_returned = match &mark {
                     None => false,
                     Some(mark) if is_resumed => {
                         pod.tolerates_mark() && pod.meta.creation_timestamp > Some(mark.at)

@@ -11,7 +11,6 @@ use proptest::prelude::*;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::join::instance_id;
 use super::next::Wait;
 use super::*;
 use crate::aws::Veto;
@@ -87,6 +86,8 @@ fn random_machine(id: String, rng: &mut Rng) -> Machine {
         instance,
         node,
         had_node: false,
+        has_lost_pods: false,
+        cause: None,
         is_own_host: rng.u8(..30) == 0,
     }
 }
@@ -213,7 +214,7 @@ impl Simulation {
         match act {
             Act::Mark(node, mark) => {
                 self.marked_at.entry(machine.id.clone()).or_insert(self.now);
-                let mut marked = object::<Node>(&machine.id, node.mark_patch(*mark));
+                let mut marked = object::<Node>(&machine.id, node.mark_patch(mark));
                 Arc::make_mut(&mut marked).status = node.status.clone();
                 machine.node = Some(marked);
             }
@@ -232,6 +233,7 @@ impl Simulation {
                         (Some(self.now + grace), Some(grace.as_secs()));
                 }
             }
+            Act::Unmark(_) => panic!("only a step decides that a machine has recovered"),
             Act::Terminate(_) => machine.instance = owned(&machine.id, InstanceState::ShuttingDown),
             Act::Release(release) => {
                 let is_kept = |uid: &String, records: &[release::Record]| {
@@ -317,7 +319,7 @@ fn a_controllers_host_does_not_wait_for_a_machine_that_has_been_given_up() {
         Machine {
             id: format!("i-{tier:?}"),
             instance: owned("i-1", InstanceState::Running),
-            node: Some(object("node", node.mark_patch(node.new_mark(at(0))))),
+            node: Some(object("node", node.mark_patch(&node.new_mark(at(0), None)))),
             pods: vec![Tenant {
                 pod: object("pod", json!({})),
                 tier,
@@ -325,6 +327,8 @@ fn a_controllers_host_does_not_wait_for_a_machine_that_has_been_given_up() {
                 was_asked: false,
             }],
             had_node: false,
+            has_lost_pods: false,
+            cause: None,
             claims: Vec::new(),
             attachments: Vec::new(),
             is_own_host: false,
@@ -334,20 +338,4 @@ fn a_controllers_host_does_not_wait_for_a_machine_that_has_been_given_up() {
         |given_up: HashSet<String>| decide(&machines, &policy, &given_up, at(9)).remove(0).next;
     assert!(matches!(hosts_move(HashSet::new()), Next::Wait(Wait::Turn)));
     assert!(matches!(hosts_move(["i-Ordinary".to_owned()].into()), Next::Do(Act::Stop(_))));
-}
-
-#[test]
-fn only_an_ec2_provider_id_names_an_instance() {
-    assert_eq!(instance_id("aws:///eu-west-1a/i-0abc"), Some("i-0abc"));
-    for other in [
-        "",
-        "i-0abc",
-        "aws:///eu-west-1a/",
-        "aws:///a/i-",
-        "aws:///a/i-*",
-        "aws:///a/1/fargate-ip-10-0-0-1",
-        "gce://p/z/i-1",
-    ] {
-        assert_eq!(instance_id(other), None, "{other}");
-    }
 }

@@ -18,18 +18,31 @@ use crate::engine::Policy;
 
 const VERSION: u32 = 1;
 const MOST_STEPS: usize = 1000;
+const MOST_VALUES: usize = 50_000;
 const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
 
 pub fn compile(source: &Source) -> Result<Plan, Box<Invalid>> {
     let problems = Problems::default();
-    let plan = match DeTable::parse(&source.text) {
+    let plan = match parse(&source.text) {
         Ok(document) => read_plan(Table::root(document.get_ref(), &problems), &source.name),
-        Err(error) => {
-            problems.add(syntax(&error, &source.text));
+        Err(problem) => {
+            problems.add(problem);
             None
         }
     };
     plan.filter(|_| problems.count() == 0).ok_or_else(|| Box::new(problems.into_error(source)))
+}
+
+fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Problem> {
+    // Each of these costs the parser hundreds of bytes, so they are counted before it starts.
+    let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    if code.map(|line| line.matches(['[', '{', '.', ',', '=']).count()).sum::<usize>() > MOST_VALUES
+    {
+        let message =
+            format!("the plan is nested too deeply, or has over {MOST_VALUES} keys and values");
+        return Err(Problem::new(Code::TooLarge, message, "check that this is the file you meant"));
+    }
+    DeTable::parse(text).map_err(|error| syntax(&error, text))
 }
 
 fn syntax(error: &toml::de::Error, text: &str) -> Problem {
@@ -39,6 +52,10 @@ fn syntax(error: &toml::de::Error, text: &str) -> Problem {
     let key = line.split('=').next().unwrap_or_default();
     let help = if line.contains(['“', '”', '‘', '’']) {
         "replace the curly quotes with straight ones"
+    } else if error.message().contains("recurs") {
+        "it is nested too deeply: no key of a plan lies more than four tables down"
+    } else if key.trim_end().ends_with("account") {
+        "put all 12 digits in double quotes"
     } else if line.starts_with('{') {
         "this looks like JSON, and a plan is TOML: `[step.NAME]` headers and `key = value` lines"
     } else if line == "---" || key.contains(':') {
@@ -164,6 +181,7 @@ impl Shared {
             timeout: table.get("timeout").map_or(self.policy.timeout, |Positive(it)| it),
             retries: table.get("retries").unwrap_or(self.policy.retries),
             backoff: table.get("backoff").map_or(self.policy.backoff, |Positive(it)| it),
+            yields_after: None,
         };
         let settle = table.get("settle");
         let webhooks = table.get::<Spanned<DeadWebhooks>>("remove_dead_webhooks");

@@ -1,11 +1,12 @@
 //! The options of `drain-nodes`.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
-use super::problem::{Code, Problem};
+use super::Kind;
+use super::problem::Problem;
 use super::table::Table;
-use super::value::{NonEmpty, Raw, Value, choice};
-use super::{Kind, LabelSelector};
+use super::value::{Raw, Value, choice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Budgets {
@@ -26,14 +27,8 @@ pub struct DrainPolicy {
     pub detach_timeout: Duration,
     /// Whether a machine is terminated when `detach_timeout` runs out, or blocked.
     pub outwaits_volumes: bool,
-}
-
-/// Which machines a drain takes. Keys are `ANDed`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Select {
-    /// Any one of them; empty if the key is absent.
-    pub pools: Vec<String>,
-    pub labels: Option<LabelSelector>,
+    /// How many machines may be on their way out at once.
+    pub max_parallel: Option<NonZeroU32>,
 }
 
 impl DrainPolicy {
@@ -45,7 +40,14 @@ impl DrainPolicy {
             }
         };
         let outwaits_volumes = kind == Kind::Teardown;
-        Self { budgets, force_after: None, max_grace, detach_timeout, outwaits_volumes }
+        Self {
+            budgets,
+            force_after: None,
+            max_grace,
+            detach_timeout,
+            outwaits_volumes,
+            max_parallel: None,
+        }
     }
 
     pub(super) fn read(table: &mut Table<'_>, kind: Kind) -> Self {
@@ -57,27 +59,8 @@ impl DrainPolicy {
             max_grace: table.get("max_grace").or(default.max_grace),
             detach_timeout: table.get("detach_timeout").unwrap_or(default.detach_timeout),
             outwaits_volumes: default.outwaits_volumes || force_after.is_some(),
+            max_parallel: table.get("max_parallel"),
         }
-    }
-}
-
-impl Select {
-    pub(super) fn read(step: &mut Table<'_>) -> Option<Self> {
-        // A broken `select` still makes the drain a selected one, for the rules that follow.
-        let Some(mut table) = step.table("select") else {
-            return step.has("select").then(Self::default);
-        };
-        if table.is_empty() {
-            let help = "name pools or labels; to drain every machine, remove `select`";
-            let problem = Problem::new(Code::EmptySelect, "`select` is empty", help);
-            table.problems.add(problem.at(table.span.clone()));
-        }
-        let select = Self {
-            pools: table.get("pools").map(|NonEmpty(pools)| pools).unwrap_or_default(),
-            labels: table.get("labels"),
-        };
-        table.finish();
-        Some(select)
     }
 }
 

@@ -7,6 +7,7 @@ mod names;
 mod order;
 mod problem;
 mod resources;
+mod select;
 mod selector;
 mod source;
 mod table;
@@ -20,12 +21,14 @@ use petgraph::graph::DiGraph;
 
 pub use action::{Action, DeadWebhooks};
 pub use compile::compile;
-pub use drain::{Budgets, DrainPolicy, Select};
+pub use drain::{Budgets, DrainPolicy};
 pub use names::{Account, ClusterName, ClusterRef, Region, nearest};
 pub use problem::Invalid;
 pub use resources::Resources;
+pub use select::{Condition, Owner, Select};
 pub use selector::LabelSelector;
 pub use source::{Source, SourceError};
+pub use value::duration;
 
 use crate::engine::{OnFailure, Policy, order};
 

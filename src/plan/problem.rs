@@ -11,6 +11,8 @@ use super::Source;
 /// Past this many, more messages help nobody, and each costs a pass over the file.
 const MOST_SHOWN: usize = 50;
 
+const LONGEST_QUOTE: usize = 500;
+
 pub type Span = Range<usize>;
 
 /// Stable, and listed in `docs/plans.md`.
@@ -77,6 +79,27 @@ impl Problem {
     }
 }
 
+impl Problem {
+    /// A generated plan can be one line of a megabyte, which nobody wants quoted.
+    fn abridge(&mut self, text: &str) {
+        if self.message.len() > LONGEST_QUOTE {
+            self.message.truncate(self.message.floor_char_boundary(LONGEST_QUOTE));
+            self.message.push('…');
+        }
+        let line_at = |label: &LabeledSpan| {
+            text.bytes().take(label.offset()).filter(|byte| *byte == b'\n').count()
+        };
+        // The lines before and after are quoted too.
+        let is_long = |line: usize| {
+            text.lines().skip(line.saturating_sub(1)).take(3).any(|it| it.len() > LONGEST_QUOTE)
+        };
+        if let Some(line) = self.labels.iter().map(line_at).find(|line| is_long(*line)) {
+            self.message = format!("line {}: {}", line + 1, self.message);
+            self.labels.clear();
+        }
+    }
+}
+
 impl Diagnostic for Problem {
     fn code(&self) -> Option<Box<dyn Display + '_>> {
         Some(Box::new(format!("lastout::plan::{}", self.code.name())))
@@ -117,6 +140,9 @@ impl Problems {
     pub fn into_error(self, source: &Source) -> Invalid {
         let mut problems = self.shown.into_inner();
         problems.sort_by_key(|problem| problem.labels.first().map(LabeledSpan::offset));
+        for problem in &mut problems {
+            problem.abridge(&source.text);
+        }
         let count = match self.count.get() {
             1 => "1 problem".to_owned(),
             count if count > MOST_SHOWN => format!("{count} problems; {MOST_SHOWN} are shown"),

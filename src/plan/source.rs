@@ -15,6 +15,7 @@ pub const SHIPPED: &[(&str, &str)] = &[
     ("ephemeral", include_str!("../../plans/ephemeral.toml")),
     ("terraform", include_str!("../../plans/terraform.toml")),
     ("orphans", include_str!("../../plans/orphans.toml")),
+    ("janitor", include_str!("../../plans/janitor.toml")),
 ];
 
 #[derive(Debug)]
@@ -71,7 +72,7 @@ impl Source {
         Err(SourceError::NotShipped { name: name.to_owned(), help })
     }
 
-    pub(super) fn read(name: &str, reader: io::Result<impl Read>) -> Result<Self, SourceError> {
+    pub fn read(name: &str, reader: io::Result<impl Read>) -> Result<Self, SourceError> {
         let name = name.to_owned();
         let mut bytes = Vec::new();
         if let Err(cause) =

@@ -70,7 +70,10 @@ fn without_a_final_step_the_closing_check_comes_last() {
 fn the_authors_freeze_serves_only_if_it_comes_first_and_blocks() {
     let with = |after: &str| {
         let drain = format!("\"drain-nodes\", after = [{after}]");
-        format!("{}step.freeze.action = \"freeze\"", RETIRE.replace("\"drain-nodes\"", &drain))
+        let orphans = "\"terminate-orphans\", after = [\"drain\"]";
+        let plan =
+            RETIRE.replace("\"drain-nodes\"", &drain).replace("\"terminate-orphans\"", orphans);
+        format!("{plan}step.freeze.action = \"freeze\"")
     };
     assert_eq!(outline(&with("\"freeze\"")).len(), 4);
     for more in ["\nstep.freeze.on_failure = 'continue'", "\nstep.apps.action = 'delete-workloads'"]
@@ -92,6 +95,7 @@ fn a_live_plan_gains_nothing_and_is_gentle_by_default() {
         max_grace: None,
         detach_timeout: Duration::from_mins(10),
         outwaits_volumes: false,
+        max_parallel: None,
     };
     assert_eq!(policy, expected);
 }
@@ -281,6 +285,27 @@ proptest! {
                 Stage::Open | Stage::Emptied => prop_assert!(has_path_connecting(&graph, at, check, None)),
             }
         }
+    }
+
+    #[test]
+    fn no_name_that_is_accepted_is_blank_or_a_pattern(text in "(arn:aws:eks:eu-west-1:[01]{11,12}:cluster/)?[a*?/: _-]{0,4}") {
+        let name = text.parse::<ClusterRef>().map_or("a".to_owned(), |it| it.name.to_string());
+        prop_assert!(name.starts_with('a') && !name.contains(['*', '?', '/', ':', ' ']));
+    }
+
+    #[test]
+    fn a_selector_and_its_opposite_never_agree(key in "[ab]", value in "[ab]?", labels in prop::collection::btree_map("[ab]", "[ab]?", 0..3)) {
+        let selects = |text: String| text.parse::<LabelSelector>().unwrap().matches(&labels);
+        let (equals, differs) = (selects(format!("{key}={value}")), selects(format!("{key}!={value}")));
+        prop_assert_eq!((equals, !differs), (labels.get(&key) == Some(&value), equals));
+        let (is_there, is_missing) = (selects(key.clone()), selects(format!("!{key}")));
+        prop_assert_ne!(is_there, is_missing);
+    }
+
+    #[test]
+    fn no_condition_that_is_accepted_holds_on_a_healthy_node(text in " ?(Ready|DiskPressure) ?(= ?(True|False|true|))?(,( ?3m|3|))?") {
+        let accepted = text.parse::<Condition>().map(|it| format!("{}={}", it.name, it.status));
+        prop_assert!(matches!(accepted.as_deref(), Ok("Ready=False" | "DiskPressure=True") | Err(_)));
     }
 
     #[test]

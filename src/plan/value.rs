@@ -1,6 +1,7 @@
 //! The types that a plan's keys can have.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -88,6 +89,14 @@ impl Value for u32 {
     }
 }
 
+impl Value for NonZeroU32 {
+    fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
+        let help = "write a number from 1 up, or remove the key for no limit";
+        Self::new(u32::read(raw)?)
+            .ok_or_else(|| Problem::new(Code::BadValue, "this cannot be zero", help).at(raw.span()))
+    }
+}
+
 impl<T: Value> Value for Vec<T> {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         let help = "put it in square brackets: [\"a\", \"b\"]";
@@ -134,11 +143,14 @@ impl Value for Duration {
         let Some(given) = raw.get_ref().as_str() else {
             return Err(refuse("a duration needs a unit, and quotes".to_owned()));
         };
-        let signed = given.trim().parse::<SignedDuration>();
-        let signed = signed.map_err(|_| refuse(format!("{given:?} is not a duration")))?;
-        let duration = Self::try_from(signed).ok().filter(|it| *it <= LONGEST_DURATION);
-        duration.ok_or_else(|| refuse(format!("{given:?} is negative, or longer than a year")))
+        duration(given)
+            .ok_or_else(|| refuse(format!("{given:?} is not a duration between zero and a year")))
     }
+}
+
+pub fn duration(text: &str) -> Option<Duration> {
+    let signed = text.trim().parse::<SignedDuration>().ok()?;
+    Duration::try_from(signed).ok().filter(|duration| *duration <= LONGEST_DURATION)
 }
 
 /// A duration for which zero would mean "never try" or "never pause".

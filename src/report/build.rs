@@ -24,6 +24,7 @@ impl Report {
             plan: None,
             steps: Vec::new(),
             clusters: Vec::new(),
+            machines: Vec::new(),
             totals: Totals::default(),
             error: None,
             was_shown: false,
@@ -81,6 +82,7 @@ impl Report {
                 engine::Outcome::Failed { cause } => (Outcome::Failed, Some(cause)),
                 engine::Outcome::Blocked { by } => (Outcome::Blocked, Some(by)),
                 engine::Outcome::Stopped => (Outcome::Stopped, None),
+                engine::Outcome::Waiting => (Outcome::Waiting, None),
             };
             step.seconds = Some((result.elapsed.as_secs_f64() * 1000.0).round() / 1000.0);
             step.warnings = result.warnings;
@@ -143,6 +145,13 @@ impl Report {
         });
     }
 
+    /// For a report that comes again and again, in which these would drown the rest.
+    pub fn leave_out_kept(&mut self) {
+        for step in &mut self.steps {
+            step.items.retain(|item| item.status != Fate::Kept);
+        }
+    }
+
     /// Draws the conclusions. `failure` is what ended the command early, with its exit code.
     pub fn conclude(&mut self, failure: Option<(Problem, u8)>) {
         let count = |test: fn(&Item) -> bool| self.items().filter(|item| test(item)).count();
@@ -155,8 +164,11 @@ impl Report {
         };
         let has_failed =
             self.steps.iter().any(|step| !matches!(step.outcome, Outcome::Planned | Outcome::Done));
-        self.clean = failure.is_none() && !has_failed && self.totals.remaining == 0;
-        let is_preview = self.command == Command::Plan;
+        self.clean = failure.is_none()
+            && !has_failed
+            && self.totals.remaining == 0
+            && self.machines.iter().all(|it| it.holds.is_empty());
+        let is_preview = matches!(self.command, Command::Plan | Command::Explain);
         self.exit_code =
             failure.as_ref().map_or(u8::from(!self.clean && !is_preview), |(_, code)| *code);
         self.error = failure.map(|(problem, _)| problem);
@@ -199,6 +211,12 @@ impl Report {
                     .map(|plan| format!("{} is a valid {} plan", plan.name, plan.kind));
                 format!("{} of {}.", plan.unwrap_or_default(), counted(self.steps.len(), "step"))
             }
+            (Command::Explain, _) if self.clean => {
+                format!("Nothing is stuck{}.", if self.machines.is_empty() { "" } else { " here" })
+            }
+            (Command::Explain, _) => {
+                format!("Something holds {}.", counted(self.machines.len(), "machine"))
+            }
             (Command::Scan, _) if self.clean => {
                 "Clean: no deleted cluster has left anything but data.".to_owned()
             }
@@ -211,7 +229,7 @@ impl Report {
                 format!("Nothing to do for {place}.{}", self.hint())
             }
             _ if self.clean => format!("Clean: {}.", clauses(&[removed, changed, kept])),
-            (Command::Plan | Command::Apply, _) if !self.has_run() => {
+            (Command::Plan | Command::Apply | Command::Watch, _) if !self.has_run() => {
                 let remove =
                     tally("remove", &|item| item.status == Fate::Remaining && !item.change);
                 let change = tally("change", &|item| item.status == Fate::Remaining && item.change);

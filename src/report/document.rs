@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::machine::Diagnosis;
+
 pub const VERSION: u32 = 1;
 
 #[derive(Debug, Serialize)]
@@ -19,6 +21,8 @@ pub struct Report {
     pub steps: Vec<Step>,
     /// From `verify` and `scan`.
     pub clusters: Vec<Cluster>,
+    /// From `explain`.
+    pub machines: Vec<Diagnosis>,
     pub totals: Totals,
     pub error: Option<Problem>,
     /// Its preview is on standard error already.
@@ -35,6 +39,8 @@ pub enum Command {
     Verify,
     Scan,
     Thaw,
+    Watch,
+    Explain,
     /// The command line could not be read.
     Unknown,
 }
@@ -83,6 +89,8 @@ pub enum Outcome {
     Failed,
     Blocked,
     Stopped,
+    /// The next pass of `watch` takes it up.
+    Waiting,
 }
 
 #[derive(Debug, Serialize)]
@@ -161,6 +169,7 @@ impl Outcome {
             Self::Failed => "failed",
             Self::Blocked => "blocked",
             Self::Stopped => "stopped",
+            Self::Waiting => "waiting",
         }
     }
 }

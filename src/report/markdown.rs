@@ -33,6 +33,17 @@ pub fn render(report: &Report) -> String {
         blocks.extend(table(["Step", "Outcome", "Seconds", "Detail"], rows));
     }
 
+    for machine in &report.machines {
+        let holds = machine
+            .holds
+            .iter()
+            .map(|it| format!("{}{}. Next: {}", it.what, text::since(it.since), it.advice));
+        let events =
+            machine.events.iter().map(|event| format!("Event: {}", text::happening(event)));
+        blocks.push(format!("#### {}", markdown(&format!("{} ({})", machine.id, machine.about))));
+        blocks.extend(list(holds.chain(events).map(|line| markdown(&line))));
+    }
+
     let of_steps = report
         .steps
         .iter()

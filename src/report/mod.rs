@@ -7,11 +7,13 @@ pub mod github;
 mod graph;
 mod journal;
 mod markdown;
+mod metrics;
 mod progress;
 mod text;
 
 pub use document::{Command, Fate, Problem, Report};
 pub use journal::Journal;
+pub use metrics::Metrics;
 pub use progress::Progress;
 
 /// Of `--format json`. The lab holds every report to it.
@@ -31,6 +33,10 @@ pub enum Format {
 }
 
 impl Report {
+    pub fn json_line(&self) -> String {
+        escape::json(&format!("{}\n", serde_json::json!(self)))
+    }
+
     pub fn render(&self, format: Format, has_colour: bool) -> String {
         match format {
             Format::Text => text::render(self, has_colour),

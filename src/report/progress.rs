@@ -79,7 +79,10 @@ impl Display {
         loop {
             match messages.recv_timeout(next_beat.saturating_duration_since(Instant::now())) {
                 Ok(Message::Event(event)) => self.show(event),
-                Ok(Message::Flush(flushed)) => drop(flushed),
+                Ok(Message::Flush(flushed)) => {
+                    self.blocked.clear();
+                    drop(flushed);
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -127,6 +130,7 @@ impl Display {
                     Outcome::Failed { cause } => format!("failed: {cause}"),
                     Outcome::Blocked { by } => format!("not run, because step {by} failed"),
                     Outcome::Stopped => "stopped".to_owned(),
+                    Outcome::Waiting => "still waiting; the next pass takes it up".to_owned(),
                 };
                 self.say(&report.step, &outcome);
             }

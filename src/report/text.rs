@@ -7,6 +7,8 @@ use super::build::by_kind;
 use super::document::{Cluster, Item, Outcome, Step};
 use super::escape::line;
 use super::{Command, Fate, Report};
+use crate::k8s::Event;
+use crate::machine::Diagnosis;
 use crate::words::age;
 
 struct Page {
@@ -35,6 +37,9 @@ pub fn render(report: &Report, has_colour: bool) -> String {
         report.steps.iter().enumerate().for_each(|(at, step)| page.preview(at, step));
     }
     report.clusters.iter().for_each(|cluster| page.survey(cluster, report.command));
+    for machine in &report.machines {
+        page.diagnosis(machine);
+    }
     if report.error.is_none() || report.has_run() {
         page.gap();
         let style = if report.exit_code == 0 || !report.has_run() {
@@ -94,6 +99,16 @@ pub(super) fn result(step: &Step) -> String {
     [cause, done].into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
+pub(super) fn since(time: Option<Timestamp>) -> String {
+    time.map(|time| format!(" (for {})", age(time, Timestamp::now()))).unwrap_or_default()
+}
+
+pub(super) fn happening(event: &Event) -> String {
+    let when =
+        event.time.map(|time| format!("{} ago, ", age(time, Timestamp::now()))).unwrap_or_default();
+    format!("{when}{}: {}: {}", event.object, event.reason, event.message)
+}
+
 impl Page {
     fn preview(&mut self, at: usize, step: &Step) {
         self.add(Style::new().bold(), &title(at, step));
@@ -148,6 +163,18 @@ impl Page {
         }
         if let Some(command) = &cluster.command {
             self.plain(&format!("   To clean up: {command}"));
+        }
+    }
+
+    fn diagnosis(&mut self, machine: &Diagnosis) {
+        self.gap();
+        self.add(Style::new().bold(), &format!("{} ({})", machine.id, machine.about));
+        for hold in &machine.holds {
+            self.add(Style::new().red(), &format!("   ! {}{}", hold.what, since(hold.since)));
+            self.plain(&format!("     next: {}", hold.advice));
+        }
+        for event in &machine.events {
+            self.add(Style::new().dim(), &format!("   event: {}", happening(event)));
         }
     }
 

@@ -12,6 +12,7 @@ mod delete_workloads;
 mod freeze;
 mod obstacles;
 pub mod permissions;
+mod pool_opt_in;
 mod removal;
 mod remove_provisioners;
 mod retire;
@@ -19,8 +20,9 @@ mod sweep_leftovers;
 mod thaw;
 mod write;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use self::closing_check::ClosingCheck;
 use self::delete_cluster::DeleteCluster;
@@ -32,11 +34,12 @@ use self::delete_volumes::DeleteVolumes;
 use self::delete_workloads::DeleteWorkloads;
 use self::freeze::Freeze;
 use self::obstacles::Clearing;
+use self::pool_opt_in::PoolOptIn;
 use self::remove_provisioners::RemoveProvisioners;
-use self::retire::{Retire, Selection};
+use self::retire::{Retire, Selection, Strikes};
 use self::sweep_leftovers::SweepLeftovers;
 use self::thaw::Thaw;
-use crate::engine::{Dag, Fault, Job, Runnable, Status, Step, StepPreview};
+use crate::engine::{Dag, Fault, Job, Policy, Runnable, Status, Step, StepPreview};
 use crate::machine::{Fleet, INSTANCE, RUNNING_HERE};
 use crate::plan::{Action, DrainPolicy, Kind, Plan, PlanStep};
 use crate::target::Target;
@@ -51,24 +54,47 @@ pub struct Context {
     drain_policy: DrainPolicy,
     /// A dead webhook kept the preview from seeing everything.
     is_half_blind: Cell<bool>,
+    step_names: Vec<String>,
+    /// Set under `watch`, whose passes share one context.
+    interval: Option<Duration>,
+    strikes: RefCell<Strikes>,
+    /// Under `watch`, the instances terminated since this was last taken.
+    pub terminated: Cell<u64>,
 }
 
 impl Context {
-    pub fn new(target: Target, plan: &Plan) -> Rc<Self> {
-        let (fleet, drain_policy) = (Fleet::new(&target), plan.drain_policy());
+    /// `interval` is that of `watch`.
+    pub fn new(target: Target, plan: &Plan, interval: Option<Duration>) -> Rc<Self> {
         Rc::new(Self {
+            fleet: Fleet::new(&target),
             target,
-            fleet,
             kind: plan.kind,
-            drain_policy,
+            drain_policy: plan.drain_policy(),
             is_half_blind: Cell::new(false),
+            step_names: plan.graph.node_weights().map(|step| step.name.clone()).collect(),
+            interval,
+            strikes: RefCell::default(),
+            terminated: Cell::new(0),
         })
+    }
+
+    /// Between two passes of `watch`.
+    pub fn tidy(&mut self) {
+        self.fleet.tidy();
+    }
+
+    fn is_watching(&self) -> bool {
+        self.interval.is_some()
+    }
+
+    fn has_step(&self, name: &str) -> bool {
+        self.step_names.iter().any(|it| it == name)
     }
 
     pub fn dag(self: &Rc<Self>, plan: &Plan) -> Dag {
         let job = |_, step: &PlanStep| Job {
             name: step.name.clone(),
-            policy: step.policy,
+            policy: Policy { yields_after: self.interval, ..step.policy },
             on_failure: step.on_failure,
             step: self.runnable(step),
         };
@@ -86,8 +112,18 @@ impl Context {
                 self.wrap(step, DeleteWorkloads::new(it, keep_namespaces))
             }
             Action::DeleteResources(options) => self.wrap(step, DeleteResources::new(it, options)),
-            Action::DrainNodes { select, policy } => {
-                self.wrap(step, Retire::new(it, Selection::Recorded(select), policy))
+            Action::DrainNodes { select: None, policy } => {
+                self.wrap(step, Retire::new(it, Selection::Recorded, policy))
+            }
+            Action::DrainNodes { select: Some(select), policy } => {
+                let selection =
+                    Selection::Selected { step: step.name.clone(), select: select.clone() };
+                let drain = Retire::new(Rc::clone(self), selection, policy);
+                if select.pool_deleted {
+                    self.wrap(step, PoolOptIn::new(it, select, drain))
+                } else {
+                    self.wrap(step, drain)
+                }
             }
             Action::TerminateOrphans { min_age } => {
                 self.wrap(step, Retire::new(it, Selection::Orphans { min_age }, self.drain_policy))

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::plan::{Action, Kind, Plan};
+use crate::plan::{Action, Kind, Owner, Plan, Select};
 
 /// IAM actions, separated by spaces.
 type Iam = &'static str;
@@ -47,6 +47,8 @@ const LOOKING: &[Rule] = &[
     ("services", "get"),
 ];
 const CLEARING: &[Rule] = &[(WEBHOOKS, "delete patch"), (CRDS, "patch")];
+/// Under `watch`.
+const ANNOUNCING: &[Rule] = &[("events", "create")];
 const MACHINES: &[Rule] = &[("nodes", "list watch"), (CLAIMS, "list watch")];
 const DRAINING: &[Rule] = &[
     ("nodes volumeattachments.storage.k8s.io", "list watch patch delete"),
@@ -117,11 +119,14 @@ impl Permissions {
         let mut all = Self::default();
         all.add(
             &[ALWAYS],
-            if plan.kind == Kind::Teardown { &[LOOKING, CLEARING] } else { &[LOOKING] },
+            if plan.kind == Kind::Teardown { &[LOOKING, CLEARING] } else { &[LOOKING, ANNOUNCING] },
         );
         for (step, _) in plan.steps() {
             let (iam, rules) = needs(&step.action);
             all.add(iam, rules);
+            if let Action::DrainNodes { select: Some(select), .. } = &step.action {
+                all.add_for(select);
+            }
             let Action::DeleteResources(options) = &step.action else { continue };
             for kind in &options.kinds {
                 // RBAC knows only plurals, and that of a Kind cannot be told without the cluster.
@@ -134,6 +139,15 @@ impl Permissions {
             }
         }
         all
+    }
+
+    fn add_for(&mut self, select: &Select) {
+        if select.pool_deleted {
+            self.add(&[], &[&[(POOLS, "list patch"), ("namespaces", "get")]]);
+        }
+        if select.owner == Owner::Any {
+            self.add(&[SCALING_GROUPS, "autoscaling:TerminateInstanceInAutoScalingGroup"], &[]);
+        }
     }
 
     /// For `verify` and `scan`.

@@ -12,8 +12,8 @@ use super::retire::Retire;
 use super::write::{self, Write};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task, split};
 use crate::inventory::{Family, Inventory};
-use crate::k8s::Crd;
 use crate::k8s::karpenter::{CLASS_FINALIZER, Pool};
+use crate::k8s::{Crd, opt_in};
 use crate::machine::Act;
 
 pub struct RemoveProvisioners {
@@ -57,7 +57,9 @@ impl RemoveProvisioners {
                     if pool.is_auto_mode() {
                         findings.kept(kind.of(&pool.meta).subject(), AUTO_MODE);
                     } else {
-                        self.removal.list(&mut findings, &kind, &pool.meta, IfHeld::GiveUp);
+                        // No machine is left for the finalizer of `watch` to guard.
+                        let ours = finalizers(&pool.meta, |it| it == opt_in::FINALIZER);
+                        self.removal.list(&mut findings, &kind, &pool.meta, IfHeld::Release(ours));
                     }
                 }
             }

@@ -9,7 +9,7 @@ use super::Context;
 use super::write::{self, Write};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
 use crate::k8s::karpenter::Pool;
-use crate::k8s::{Crd, Kind, Node, Object, gitops, kind, storage};
+use crate::k8s::{Crd, Kind, Node, Object, gitops, kind, opt_in, storage};
 
 pub struct Thaw {
     context: Rc<Context>,
@@ -54,7 +54,16 @@ impl Step for Thaw {
         }
         for kind in api.karpenter.iter().filter_map(|it| it.pools.as_ref().map(Crd::kind)) {
             for pool in api.kube.list::<Pool>(&kind).await? {
-                list(&mut findings, &kind, &pool, "restore its limits");
+                if pool.meta.has_finalizer(opt_in::FINALIZER) {
+                    let (target, ours) = (kind.of(&pool.meta), vec![opt_in::FINALIZER.to_owned()]);
+                    findings.ready(
+                        target.subject().changing(),
+                        "remove the finalizer of `watch`",
+                        Write::Release(target, pool.meta, ours),
+                    );
+                } else {
+                    list(&mut findings, &kind, &pool, "restore its limits");
+                }
             }
         }
         // Parents last: one that is resumed would overwrite its children, and their saved originals.

@@ -126,7 +126,7 @@ def no_pod_record_left(world):
 
 def no_write_unasked(world):
     for run in world.runs:
-        if run.command in READ_ONLY_COMMANDS or run.code in (2, 3):
+        if run.command in READ_ONLY_COMMANDS or run.code in (2, 3) or run.only_reports:
             yield from (f"`{run.command}` with exit {run.code} sent {write}" for write in run.writes())
 
 

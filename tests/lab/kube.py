@@ -8,7 +8,7 @@ import requests
 from .plumbing import background
 
 BUILT_IN = {
-    "v1": "Namespace Node Pod Service Secret ConfigMap ServiceAccount PersistentVolume PersistentVolumeClaim",
+    "v1": "Namespace Event Node Pod Service Secret ConfigMap ServiceAccount PersistentVolume PersistentVolumeClaim",
     "apps/v1": "Deployment StatefulSet DaemonSet",
     "batch/v1": "Job CronJob",
     "policy/v1": "PodDisruptionBudget",

@@ -228,8 +228,10 @@ class Leftovers:
         """Returns its one member."""
         role, subnets = f"arn:aws:iam::{ACCOUNT}:role/node", self.world.network.subnets
         self.cloud.eks.create_nodegroup(clusterName=cluster, nodegroupName=name, subnets=subnets, nodeRole=role)
-        tags = {"eks:cluster-name": cluster, "eks:nodegroup-name": name, "aws:autoscaling:groupName": f"eks-{name}"}
-        return self.cloud.launch(subnets[0], tags | {f"kubernetes.io/cluster/{cluster}": "owned"})
+        tags = {"eks:cluster-name": cluster, "eks:nodegroup-name": name}
+        _, member = self.scaling_group(cluster, tags=tags)
+        self.cloud.tag(member, tags | {f"kubernetes.io/cluster/{cluster}": "owned"})
+        return member
 
     def fargate_profile(self, name, cluster="c1"):
         role = f"arn:aws:iam::{ACCOUNT}:role/pods"

@@ -17,12 +17,17 @@ from .plumbing import FAILURES, Authority, Server, free_port, until
 
 NAMESPACES = ("app", "karpenter", "argocd", "flux-system")
 # What the control plane keeps for itself, and a reset leaves alone.
-OWN_KEYS = re.compile(r"/registry/(leases|ranges|ipaddresses|namespaces|apiregistration|flowschemas|priority)")
+OWN_KEYS = re.compile(
+    r"/registry/(leases|ranges|ipaddresses|namespaces|apiregistration|flowschemas|priority"
+    r"|serviceaccounts/.*/default$|configmaps/.*/kube-root-ca.crt$)"
+)
 
 
 class Plane:
     def __init__(self, flavour):
         self.flavour, self.processes, self.mirrors = flavour, {}, []
+        # Only a new one will do for the next scenario.
+        self.is_spent = flavour in ("conversion", "none")
         self.folder = Path(tempfile.mkdtemp(prefix="lastout-lab-"))
         self.authority = Authority(self.folder / "pki")
         # Set by the scenario's world: says whether a token is one that EKS would accept.
@@ -47,7 +52,7 @@ class Plane:
         self.url = f"https://127.0.0.1:{free_port()}"
         self.kube = Kube(self.url, self.authority.ca, "lab")
         self.start_api_server()
-        self.install_crds()
+        self.install_crds(self.flavour)
         kubeconfig = self.kubeconfig("controllers")
         common = [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
         controllers = "*,-node-lifecycle-controller,-persistentvolume-attach-detach-controller"
@@ -57,8 +62,7 @@ class Plane:
             self.kube.create("Namespace", name)
         for name in NAMESPACES:
             until(lambda name=name: self.kube.get("ServiceAccount", f"{name}/default"), "the controller manager")
-        self.mirrors = [Mirror(self.kube, kind) for kind in ("Pod", "VolumeAttachment", "PersistentVolume")]
-        self.pods, self.attachments, self.volumes = self.mirrors
+        self.start_mirrors()
         self.baseline = self.keys()
 
     def start_api_server(self):
@@ -104,8 +108,25 @@ class Plane:
         except requests.ConnectionError:
             return False
 
-    def install_crds(self):
-        definitions = list(crds.definitions(self.flavour))
+    def stop_api_server(self):
+        for mirror in self.mirrors:
+            mirror.is_closed = True
+        server = self.processes.pop("kube-apiserver")
+        server.kill()
+        server.wait()
+
+    def resume_api_server(self):
+        self.start_api_server()
+        self.start_mirrors()
+        # Its controllers come back only after a long pause.
+        self.is_spent = True
+
+    def start_mirrors(self):
+        self.mirrors = [Mirror(self.kube, kind) for kind in ("Pod", "VolumeAttachment", "PersistentVolume")]
+        self.pods, self.attachments, self.volumes = self.mirrors
+
+    def install_crds(self, flavour):
+        definitions = list(crds.definitions(flavour))
         for kind, api_version, crd in definitions:
             self.kube.versions[kind] = api_version
             self.kube.create(
@@ -142,7 +163,7 @@ class Plane:
         review = json.loads(request.body)
         review["status"] = {
             "authenticated": self.accepts_token(review["spec"]["token"]),
-            "user": {"username": "lastout"},
+            "user": {"username": "lastout", "groups": ["lastout"]},
         }
         return 200, {"Content-Type": "application/json"}, json.dumps(review).encode()
 
@@ -187,9 +208,10 @@ class Plane:
 
     def reset(self):
         """Removes a scenario's objects straight from etcd, where no finalizer or webhook can hold them."""
-        quiet_rounds = 0
+        quiet_rounds, deadline = 0, time.monotonic() + 60
         while quiet_rounds < 2:
             added = self.keys() - self.baseline
+            assert time.monotonic() < deadline, f"these keep coming back: {added}"
             quiet_rounds = 0 if added else quiet_rounds + 1
             # Pods last, or their owners would make new ones.
             for key in sorted(added, key=lambda key: ("/pods/" in key, "/replicasets/" in key)):

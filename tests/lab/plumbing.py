@@ -3,6 +3,8 @@
 import datetime
 import http.server
 import ipaddress
+import os
+import random
 import socket
 import ssl
 import threading
@@ -30,6 +32,13 @@ def until(check, what, seconds=60):
         assert time.monotonic() < deadline, f"waited {seconds} s in vain for {what}"
         time.sleep(0.05)
     return result
+
+
+def sample(cases, count):
+    """The same few on every run, unless LAB_SEED or LAB_EXHAUSTIVE asks for others."""
+    if os.environ.get("LAB_EXHAUSTIVE"):
+        return list(cases)
+    return random.Random(os.environ.get("LAB_SEED", "0")).sample(list(cases), count)
 
 
 def stamp(seconds_ago=0):
@@ -152,9 +161,9 @@ class Intercepts:
         self.lock = threading.Lock()
 
     def add(self, matches, handler, times=None):
-        """`handler(request, forward)` returns the answer. Returns the rule, which counts its `hits`."""
+        """`handler(request, forward)` returns the answer. The latest rule that matches wins."""
         rule = _Rule(matches, handler, times)
-        self.rules.append(rule)
+        self.rules.insert(0, rule)
         return rule
 
     def answer(self, request, forward):

@@ -63,6 +63,7 @@ class Run:
 
     def __init__(self, world, arguments, *, command, env=None, stdin=subprocess.DEVNULL, cwd=None, **streams):
         self.world, self.command, self.code = world, command, None
+        self.only_reports = command == "watch" and "--yes" not in arguments
         self.folder = world.folder / f"run-{len(world.runs)}"
         self.folder.mkdir()
         self.alive_at_exit, self.ghost_pods = [], []
@@ -108,6 +109,13 @@ class Run:
         """From the JSON report: the reason for each item, by id."""
         groups = self.report["steps"] + self.report["clusters"]
         return {it["id"]: it["reason"] for group in groups for it in group["items"] if it["status"] == status}
+
+    def passes(self):
+        """The reports that `watch` has printed so far."""
+        reports = [json.loads(line) for line in self.out.splitlines(keepends=True) if line.endswith("\n")]
+        for report in reports[-3:]:
+            jsonschema.validate(report, REPORT_SCHEMA)
+        return reports
 
     def outcome(self, step):
         return next(it["outcome"] for it in self.report["steps"] if it["name"] == step)

@@ -1,6 +1,7 @@
 """One scenario's world: cluster c1 with its machines, a neighbour, and a record of all that happens."""
 
 import base64
+import contextlib
 import itertools
 import re
 import secrets
@@ -49,6 +50,8 @@ class World(Workloads):
         self.kubelets, self.storage = Kubelets(self), Storage(self)
         self.karpenter, self.leftovers = Karpenter(self), Leftovers(self)
         self.closers, self.threads, self.is_over = [], [], threading.Event()
+        self.is_running = threading.Event()
+        self.is_running.set()
         self.every(0.03, self.cloud.tick, self.kubelets.tick, self.storage.tick)
         self.every(0.05, self.karpenter.tick, self.leftovers.tick)
 
@@ -71,10 +74,21 @@ class World(Workloads):
     def every(self, seconds, *ticks):
         def loop():
             while not self.is_over.wait(seconds):
+                self.is_running.wait()
                 for tick in ticks:
                     tick()
 
         self.threads.append(background(loop))
+
+    @contextlib.contextmanager
+    def paused(self):
+        """Holds the played controllers, which cannot do without the API server."""
+        self.is_running.clear()
+        time.sleep(1)
+        try:
+            yield
+        finally:
+            self.is_running.set()
 
     def close(self):
         for run in self.runs:
@@ -163,6 +177,9 @@ class World(Workloads):
 
     def keep(self, kind, name):
         self.untouchable.add((plural(kind), name))
+
+    def events(self, reason):
+        return [event for event in self.kube.list("Event", "default") if event["reason"] == reason]
 
     # Faults
 

@@ -9,7 +9,6 @@ from lab.gateway import Gateway
 from lab.plane import Plane
 from lab.world import World
 
-
 # How much of each run's standard error a failure shows.
 TAIL = int(os.environ.get("LAB_TAIL", 6000))
 
@@ -75,7 +74,7 @@ def unjudged_world(planes, gateway, flavour, region):
     finally:
         world.close()
         # Only a restart puts a changed CRD, or a broken lab, right again.
-        if plumbing.FAILURES or flavour == "conversion":
+        if plumbing.FAILURES or world.plane.is_spent:
             planes.close()
         else:
             world.plane.reset()

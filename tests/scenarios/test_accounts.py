@@ -9,9 +9,9 @@ import socket
 
 import pytest
 
+from lab.crowd import crowded
 from lab.plumbing import Server
 from lab.runs import ROOT, retire
-from lab.crowd import crowded
 
 NO_KEYS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
 ROLE = "arn:aws:iam::123456789012:role/teardown"

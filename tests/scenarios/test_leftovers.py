@@ -3,8 +3,8 @@
 import pytest
 from botocore.exceptions import ClientError
 
-from lab.crowd import CNI_CLUSTER, CNI_INSTANCE, crowded
 from lab.crds import EVERY_GENERATION
+from lab.crowd import CNI_CLUSTER, CNI_INSTANCE, crowded
 from lab.leftovers import FRONTS
 from lab.runs import bare, steps
 

@@ -88,6 +88,7 @@ def test_help_has_examples_for_every_command_and_completions_know_them_all():
 
 def test_a_live_plan_is_granted_less_than_a_teardown():
     rules = json.loads(lastout("iam-policy", "orphans", "--rbac").stdout)["items"][0]["rules"]
-    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch", "create"}
+    assert [rule["resources"] for rule in rules if "create" in rule["verbs"]] == [["events"]]
     assert "DeleteCluster" not in lastout("iam-policy", "terraform").stdout
     assert "DeleteVolume" not in lastout("iam-policy", "full").stdout

@@ -20,6 +20,7 @@ const NODE_GROUP_TAG: &str = "eks:nodegroup-name";
 const SCALING_GROUP_TAG: &str = "aws:autoscaling:groupName";
 const AUTO_MODE_TAG: &str = "eks:kubernetes-node-pool-name";
 
+const EKS_CLUSTER_TAG: &str = "eks:cluster-name";
 const CLASS_TAG: &str = "karpenter.k8s.aws/ec2nodeclass";
 const REGION_TAG: &str = "topology.kubernetes.io/region";
 const KARPENTER_CLUSTER_TAG: &str = "eks:eks-cluster-name";
@@ -37,7 +38,7 @@ const NAMING_TAGS: [&str; 10] = [
     CNI_CLUSTER_TAG,
     CSI_CLUSTER_TAG,
     "ingress.k8s.aws/cluster",
-    "eks:cluster-name",
+    EKS_CLUSTER_TAG,
     "aws:eks:cluster-name",
     "karpenter.sh/managed-by",
     "KubernetesCluster",
@@ -69,6 +70,8 @@ pub enum Veto {
     OtherRegion(Region),
     #[error("it may hold data, and no PersistentVolume says that this may go")]
     Data,
+    #[error("its group {0} is not this cluster's")]
+    OtherGroup(String),
     #[error("it has no Karpenter pool tag")]
     NoPoolTag,
     #[error("it belongs to the group {0}")]
@@ -119,6 +122,28 @@ impl Scope {
         if instance.vpc.is_some() || !instance.is_going() {
             self.is_in_vpc(instance.vpc.as_deref())?;
         }
+        Ok(Owned(instance.clone()))
+    }
+
+    /// For an instance that the caller has found to be a Node of this cluster.
+    pub fn own_member(
+        &self,
+        instance: &Instance,
+        groups: &[Resource],
+    ) -> Result<Owned<Instance>, Veto> {
+        let is_ours = |group: &Resource| match self.own(group) {
+            Err(Veto::GroupMember(_)) => group.tag(EKS_CLUSTER_TAG) == Some(self.name.as_str()),
+            other => other.is_ok(),
+        };
+        let name = instance.scaling_group().ok_or(Veto::NoPoolTag)?;
+        if instance.is_managed {
+            return Err(Veto::Managed);
+        }
+        if !groups.iter().any(|group| group.name == name && is_ours(group)) {
+            return Err(Veto::OtherGroup(name.to_owned()));
+        }
+        self.is_unshared(&instance.tags)?;
+        self.is_in_vpc(instance.vpc.as_deref())?;
         Ok(Owned(instance.clone()))
     }
 

@@ -1,0 +1,76 @@
+//! `lastout explain`.
+
+use std::process::ExitCode;
+
+use super::failure::Failure;
+use super::flags::{ClusterFlags, FormatFlag, KubeconfigFlags};
+use super::output::finish;
+use super::session::Session;
+use crate::engine::Policy;
+use crate::k8s::kind;
+use crate::machine::{Depth, Fleet, Machine, diagnose};
+use crate::plan::{ClusterSpec, Kind, Owner, nearest};
+use crate::report::{Command, Report};
+use crate::target::{Target, TargetError};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  lastout explain --cluster dev\n  lastout explain ip-10-0-1-23.ec2.internal --cluster dev --format json"
+)]
+pub struct Args {
+    /// A Node's or claim's name, or an instance id [default: every stuck machine]
+    node: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    access: KubeconfigFlags,
+    #[command(flatten)]
+    output: FormatFlag,
+}
+
+impl Args {
+    pub fn run(self) -> ExitCode {
+        let mut report = Report::new(Command::Explain);
+        let ended = Session::run(None, async |session| {
+            session.look("explain", Policy::default(), Box::pin(self.explain(&mut report))).await
+        });
+        finish(report, ended, self.output.format)
+    }
+
+    async fn explain(&self, report: &mut Report) -> Result<(), Failure> {
+        let spec = ClusterSpec::default();
+        let target =
+            Target::resolve(self.cluster.wanted(&spec)?, &spec, Kind::Live, &self.access.route())
+                .await?;
+        report.set_target(&target.identity, target.standing(), &target.near_misses);
+        let machines =
+            Fleet::new(&target).snapshot(&target, Depth::Contents, Owner::Any).await?.machines;
+        let (budgets, events) = match target.api() {
+            Some(api) => (api.kube.list(&kind::BUDGET).await?, api.kube.events().await?),
+            None => Default::default(),
+        };
+        let diagnose = |machine| diagnose(machine, &budgets, &events);
+        report.machines = match &self.node {
+            Some(name) => vec![diagnose(find(&machines, name)?)],
+            None => machines.iter().map(diagnose).filter(|diagnosis| diagnosis.is_stuck).collect(),
+        };
+        Ok(())
+    }
+}
+
+fn find<'a>(machines: &'a [Machine], name: &str) -> Result<&'a Machine, TargetError> {
+    let names = |machine: &'a Machine| {
+        machine.records().map(|record| record.name.as_str()).chain([machine.id.as_str()])
+    };
+    machines.iter().find(|machine| names(machine).any(|it| it == name)).ok_or_else(|| {
+        let near = nearest(name, &machines.iter().flat_map(names).collect::<Vec<_>>());
+        let help = near
+            .map_or("leave the name out to see every stuck machine".to_owned(), |near| {
+                format!("did you mean {near}?")
+            });
+        TargetError::usage(
+            format!("no machine of Karpenter's or of a node group is called {name:?}"),
+            help,
+        )
+    })
+}

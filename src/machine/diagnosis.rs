@@ -1,0 +1,278 @@
+//! `explain`: what holds a machine, since when, and what to do about it.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::startup::Stall;
+use super::{Machine, Presence};
+use crate::aws::{InstanceState, Veto};
+use crate::k8s::karpenter::{self, TERMINATION_FINALIZER};
+use crate::k8s::{Budget, Event, Node, kind};
+use crate::words::some_of;
+
+const MOST_EVENTS: usize = 10;
+/// By the domain of a startup taint, the daemon that clears it.
+const DAEMONS: [(&str, &str); 7] = [
+    ("ebs.csi.aws.com/", "ebs-csi-node"),
+    ("efs.csi.aws.com/", "efs-csi-node"),
+    ("fsx.csi.aws.com/", "fsx-csi-node"),
+    ("s3.csi.aws.com/", "s3-csi-node"),
+    ("node.cilium.io/", "cilium"),
+    ("cni.istio.io/", "istio-cni-node"),
+    ("node.cloudprovider.kubernetes.io/", "aws-cloud-controller-manager"),
+];
+
+#[derive(Debug, Serialize)]
+pub struct Diagnosis {
+    pub id: String,
+    pub about: String,
+    pub node: Option<String>,
+    pub holds: Vec<Hold>,
+    pub events: Vec<Event>,
+    /// Something is wrong with it, or it is on its way out. A budget alone is neither.
+    #[serde(skip)]
+    pub is_stuck: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Hold {
+    pub kind: &'static str,
+    pub what: String,
+    pub since: Option<Timestamp>,
+    pub advice: String,
+}
+
+fn hold(
+    kind: &'static str,
+    what: impl Into<String>,
+    since: Option<Timestamp>,
+    advice: impl Into<String>,
+) -> Hold {
+    Hold { kind, what: what.into(), since, advice: advice.into() }
+}
+
+pub fn diagnose(machine: &Machine, budgets: &[Budget], events: &[Event]) -> Diagnosis {
+    let mut holds: Vec<_> = instance(machine).into_iter().chain(startup(machine)).collect();
+    holds.extend(machine.node.iter().flat_map(|node| conditions(node)));
+    let departure = departure(machine);
+    let (is_stuck, is_leaving) =
+        (!holds.is_empty() || !departure.is_empty(), !departure.is_empty());
+    holds.extend(departure.into_iter().chain(contents(machine, budgets)));
+    if is_leaving {
+        let advice =
+            "its pod must stop first; then check the CSI controller and this node's CSI pod";
+        let attached = machine.attachments.iter();
+        holds.extend(attached.map(|it| {
+            hold(
+                "attachment",
+                format!("{} is still attached", it.describe()),
+                it.meta.deletion_timestamp,
+                advice,
+            )
+        }));
+    }
+
+    let nodes = machine.node.iter().map(|node| kind::NODE.of(&node.meta));
+    let claims = machine.claims.iter().map(|(kind, claim)| kind.of(&claim.meta));
+    let pods = machine.pods.iter().map(|tenant| &tenant.pod.meta);
+    let named_pods = pods
+        .filter(|pod| holds.iter().any(|hold| hold.what.contains(&pod.path())))
+        .map(|pod| kind::POD.of(pod));
+    let objects: Vec<_> =
+        nodes.chain(claims).chain(named_pods).map(|object| object.to_string()).collect();
+    let mut events: Vec<_> = events
+        .iter()
+        .rev()
+        .filter(|it| objects.contains(&it.object))
+        .take(MOST_EVENTS)
+        .cloned()
+        .collect();
+    events.reverse();
+    let node = machine.node.as_ref().map(|node| node.meta.name.clone());
+    Diagnosis {
+        id: machine.id.clone(),
+        about: machine.subject().about,
+        node,
+        holds,
+        events,
+        is_stuck,
+    }
+}
+
+fn instance(machine: &Machine) -> Option<Hold> {
+    const STALE: &str = "a drain that selects it removes its records";
+    let (what, advice) = match (&machine.instance, machine.state()) {
+        (Presence::Foreign(_, Veto::Managed), _) => return None,
+        (Presence::Foreign(instance, veto), _) if instance.scaling_group().is_none() => (
+            format!("its instance is not this cluster's to terminate: {veto}"),
+            "mend its tags, or terminate it yourself",
+        ),
+        (Presence::Unlaunched, _) => {
+            ("it names no EC2 instance".to_owned(), "see its Events for why the launch fails")
+        }
+        (Presence::Terminated, _) => {
+            ("its instance is terminated, and its records remain".to_owned(), STALE)
+        }
+        (Presence::Missing { .. }, _) => ("EC2 does not list its instance".to_owned(), STALE),
+        (_, Some(InstanceState::Stopped)) => {
+            ("its instance is stopped".to_owned(), "start it, or retire it")
+        }
+        (_, Some(InstanceState::ShuttingDown)) => {
+            ("its instance is shutting down".to_owned(), "wait for EC2")
+        }
+        _ if !machine.has_records() => {
+            let launched = machine.instance.seen().and_then(|instance| instance.launched);
+            let advice = "unless it is still joining, `lastout apply orphans` terminates it";
+            return Some(hold(
+                "instance",
+                "its instance has neither a Node nor a claim",
+                launched,
+                advice,
+            ));
+        }
+        _ => return None,
+    };
+    Some(hold("instance", what, None, advice))
+}
+
+fn startup(machine: &Machine) -> Option<Hold> {
+    const REPLACE: &str =
+        "`select.uninitialized_for` retires it, so that Karpenter launches another";
+    let (stall, since) = (machine.stall()?, machine.started_at());
+    let Stall::Taint(key) = &stall else {
+        // That is told among its conditions.
+        return (stall != Stall::NotReady)
+            .then(|| hold("instance", format!("it has not initialised: {stall}"), since, REPLACE));
+    };
+    let known =
+        DAEMONS.iter().find(|(domain, _)| key.starts_with(domain)).map(|(_, daemon)| *daemon);
+    let mut daemons = machine.pods.iter().map(|tenant| &tenant.pod).filter(|pod| pod.is_daemon());
+    let suspect = daemons.find(|pod| {
+        known.map_or(pod.status.phase != "Running", |daemon| pod.meta.name.starts_with(daemon))
+    });
+    let daemon = match (known, suspect) {
+        (Some(daemon), Some(pod)) => format!(
+            "{daemon} should clear it, and its pod {} is {}",
+            pod.meta.path(),
+            pod.status.phase
+        ),
+        (Some(daemon), None) => format!("{daemon} should clear it, and has no pod on this node"),
+        (None, Some(pod)) => format!(
+            "a daemon should clear it, and the daemon pod {} is {}",
+            pod.meta.path(),
+            pod.status.phase
+        ),
+        (None, None) => "a daemon should clear it".to_owned(),
+    };
+    Some(hold(
+        "taint",
+        format!("{stall}: {daemon}"),
+        since,
+        format!("check that daemon's log and tolerations. {REPLACE}"),
+    ))
+}
+
+fn conditions(node: &Node) -> impl Iterator<Item = Hold> {
+    node.status.conditions.iter().filter_map(|it| {
+        let (name, status, since) = (&it.r#type, it.status.as_str(), it.last_transition_time);
+        let advice = format!("`select.conditions = [\"{name}={status},10m\"]` retires it");
+        match (name.as_str(), status) {
+            ("Ready", "Unknown") => Some(hold(
+                "kubelet",
+                "its kubelet is silent, so no pod on it can be seen to stop",
+                since,
+                advice,
+            )),
+            (_, "True" | "False") if (status == "True") != name.ends_with("Ready") => Some(hold(
+                "condition",
+                format!("{name}={status} {}", it.reason).trim_end(),
+                since,
+                advice,
+            )),
+            _ => None,
+        }
+    })
+}
+
+/// The signs that it is on its way out.
+fn departure(machine: &Machine) -> Vec<Hold> {
+    let mut holds = Vec::new();
+    for record in machine.records().filter(|record| record.is_deleting()) {
+        for finalizer in &record.finalizers {
+            let advice = if finalizer == TERMINATION_FINALIZER {
+                "check that Karpenter runs and may terminate instances; `select.deleting_for` does its work"
+            } else {
+                "that is another controller's: restore it, or remove its finalizer yourself"
+            };
+            let what = format!("{} is deleted, and held by the finalizer {finalizer}", record.name);
+            holds.push(hold("finalizer", what, record.deletion_timestamp, advice));
+        }
+    }
+    let advice = "run the same plan again to finish, or `lastout thaw` to undo";
+    holds.extend(
+        machine.mark().map(|mark| {
+            hold("mark", "lastout has cordoned it to retire it", Some(mark.at), advice)
+        }),
+    );
+    holds
+}
+
+/// What would keep a drain that respects budgets from emptying it.
+fn contents(machine: &Machine, budgets: &[Budget]) -> Vec<Hold> {
+    const UNANNOTATE: &str = "remove the annotation, or set `force_after`";
+    let opt_out = machine.records().find_map(karpenter::opt_out);
+    let mut holds: Vec<_> = opt_out
+        .map(|key| hold("opt-out", format!("it is annotated {key}"), None, UNANNOTATE))
+        .into_iter()
+        .collect();
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        machine.pods.iter().partition(|tenant| tenant.pod.meta.is_deleting());
+    let staying: Vec<_> = staying
+        .into_iter()
+        .filter(|tenant| tenant.is_awaited())
+        .map(|tenant| &tenant.pod)
+        .collect();
+    for budget in budgets.iter().filter(|budget| budget.status.disruptions_allowed < 1) {
+        let pods: Vec<_> =
+            staying.iter().filter(|pod| budget.covers(pod)).map(|pod| pod.meta.path()).collect();
+        if !pods.is_empty() {
+            let what = format!(
+                "the budget {} allows no disruption of {}",
+                budget.meta.path(),
+                some_of(&pods)
+            );
+            holds.push(hold(
+                "budget",
+                what,
+                budget.since(),
+                "bring up another replica, loosen the budget, or set `force_after`",
+            ));
+        }
+    }
+    for pod in staying {
+        let what = pod
+            .opt_out(Timestamp::now())
+            .map(|key| format!("pod {} is annotated {key}", pod.meta.path()));
+        holds.extend(what.map(|what| hold("opt-out", what, pod.status.start_time, UNANNOTATE)));
+    }
+    for pod in leaving.into_iter().map(|tenant| &tenant.pod.meta) {
+        let grace =
+            std::time::Duration::from_secs(pod.deletion_grace_period_seconds.unwrap_or_default());
+        let since = pod.deletion_timestamp.and_then(|deadline| deadline.checked_sub(grace).ok());
+        holds.push(match pod.lasting_finalizers().join(", ") {
+            none if none.is_empty() => hold(
+                "pod",
+                format!("pod {} is stopping", pod.path()),
+                since,
+                "wait, or cap its grace with `max_grace`",
+            ),
+            names => hold(
+                "finalizer",
+                format!("pod {} is held by the finalizer {names}", pod.path()),
+                since,
+                "that holds its record, not its node",
+            ),
+        });
+    }
+    holds
+}

@@ -1,0 +1,69 @@
+//! Whether a machine has failed to initialise.
+//!
+//! A missing `initialized` label is not enough: while Karpenter is down, healthy nodes lack it too.
+
+use jiff::Timestamp;
+
+use super::Machine;
+use crate::k8s::karpenter::INITIALIZED_LABEL;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stall {
+    Taint(String),
+    NotReady,
+    /// A device plugin has not advertised its resource.
+    Resource,
+    NoNode,
+}
+
+impl Machine {
+    pub fn is_initialized(&self) -> bool {
+        self.records().any(|record| record.label(INITIALIZED_LABEL) == Some("true"))
+            || self
+                .claims
+                .iter()
+                .any(|(_, claim)| claim.initialization().is_some_and(|it| it.status == "True"))
+    }
+
+    /// When its Node registered, or failing that, when it was claimed.
+    pub fn started_at(&self) -> Option<Timestamp> {
+        self.records().next()?.creation_timestamp
+    }
+
+    pub fn stall(&self) -> Option<Stall> {
+        let mut claims = self.claims.iter().map(|(_, claim)| claim);
+        let is_member =
+            self.instance.seen().is_some_and(|instance| instance.scaling_group().is_some());
+        if self.is_initialized() || is_member || !self.has_records() {
+            return None;
+        }
+        let Some(node) = &self.node else {
+            return (self.is_alive() && claims.all(|claim| claim.status.node_name.is_empty()))
+                .then_some(Stall::NoNode);
+        };
+        let blames = |reason: &str| {
+            claims.clone().any(|claim| claim.initialization().is_some_and(|it| it.reason == reason))
+        };
+        let is_startup = |key: &&str| {
+            claims.clone().any(|claim| claim.has_startup_taint(key))
+                || (!key.starts_with("node.kubernetes.io/")
+                    && (key.ends_with("not-ready") || key.ends_with("/uninitialized")))
+        };
+        match node.taint_keys().find(is_startup) {
+            Some(key) => Some(Stall::Taint(key.to_owned())),
+            None if !node.is_ready() => Some(Stall::NotReady),
+            None => blames("ResourceNotRegistered").then_some(Stall::Resource),
+        }
+    }
+}
+
+impl std::fmt::Display for Stall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Taint(key) => write!(f, "the startup taint {key} has not been cleared"),
+            Self::NotReady => f.write_str("its Node is not Ready"),
+            Self::Resource => f.write_str("a resource that it was launched for is not registered"),
+            Self::NoNode => f.write_str("no Node has joined"),
+        }
+    }
+}

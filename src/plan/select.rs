@@ -1,0 +1,238 @@
+//! Which machines a drain takes, and the brakes on it.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use toml::Spanned;
+
+use super::LabelSelector;
+use super::problem::{Code, Problem};
+use super::table::Table;
+use super::value::{NonEmpty, Positive, Raw, Value, choice, duration, parsed};
+
+/// Every key must hold, and of a list, any one entry.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Select {
+    /// Empty if the key is absent.
+    pub pools: Vec<String>,
+    pub labels: Option<LabelSelector>,
+    /// Empty if the key is absent.
+    pub conditions: Vec<Condition>,
+    pub uninitialized_for: Option<Duration>,
+    pub deleting_for: Option<Duration>,
+    pub pool_deleted: bool,
+    pub owner: Owner,
+    /// A key of the step, which only a health selector may have.
+    pub max_unhealthy: Share,
+}
+
+/// Whose nodes count as machines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Owner {
+    #[default]
+    Karpenter,
+    /// Members of the cluster's Auto Scaling and managed node groups too.
+    Any,
+}
+
+/// `Type`, `Type=Status` or `Type=Status,DURATION`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub name: String,
+    pub status: String,
+    pub lasting: Duration,
+}
+
+/// A part of a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Count(u32),
+    Percent(u32),
+}
+
+impl Select {
+    pub(super) fn read(step: &mut Table<'_>) -> Option<Self> {
+        let max_unhealthy = step.get::<Spanned<Share>>("max_unhealthy");
+        let problems_before = step.problems.count();
+        // A broken `select` still makes the drain a selected one, for the rules that follow.
+        let select = step
+            .table("select")
+            .map(Self::read_keys)
+            .or_else(|| step.has("select").then(Self::default));
+        let Some(share) = max_unhealthy else { return select };
+        if step.problems.count() == problems_before
+            && !select.as_ref().is_some_and(Self::is_about_health)
+        {
+            let message =
+                "`max_unhealthy` brakes only `select.conditions` and `select.uninitialized_for`";
+            step.problems.add(
+                Problem::new(Code::BadValue, message, "remove it, or use `max_parallel`")
+                    .at(share.span()),
+            );
+        }
+        select.map(|select| Self { max_unhealthy: share.into_inner(), ..select })
+    }
+
+    fn read_keys(mut table: Table<'_>) -> Self {
+        let (problems, span, problems_before) =
+            (table.problems, table.span.clone(), table.problems.count());
+        let select = Self {
+            pools: table.get("pools").map(|NonEmpty(pools)| pools).unwrap_or_default(),
+            labels: table.get("labels"),
+            conditions: table.get("conditions").map(|NonEmpty(all)| all).unwrap_or_default(),
+            uninitialized_for: table.get("uninitialized_for").map(|Positive(it)| it),
+            deleting_for: table.get("deleting_for"),
+            pool_deleted: table.get("pool_deleted").unwrap_or_default(),
+            owner: table.get("owner").unwrap_or_default(),
+            max_unhealthy: Share::default(),
+        };
+        table.finish();
+        if problems.count() == problems_before
+            && select.pools.is_empty()
+            && select.labels.is_none()
+            && !select.is_by_symptom()
+        {
+            let help = "name pools, labels or a symptom such as `conditions`; to drain every machine, remove `select`";
+            problems.add(
+                Problem::new(Code::EmptySelect, "`select` narrows nothing down", help).at(span),
+            );
+        }
+        select
+    }
+
+    /// Whether it takes machines for something that has gone wrong, and not just for what they are.
+    pub fn is_by_symptom(&self) -> bool {
+        self.is_about_health() || self.deleting_for.is_some() || self.pool_deleted
+    }
+
+    pub fn is_about_health(&self) -> bool {
+        !self.conditions.is_empty() || self.uninitialized_for.is_some()
+    }
+
+    pub fn covers_pool(&self, pool: Option<&str>) -> bool {
+        self.pools.is_empty() || self.pools.iter().any(|it| Some(it.as_str()) == pool)
+    }
+}
+
+impl FromStr for Condition {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "write Type, Type=Status or Type=Status,DURATION, with the status True, False or Unknown: Ready=Unknown,3m";
+        let (state, lasting) =
+            text.split_once(',').map_or((text, None), |(state, lasting)| (state, Some(lasting)));
+        let (name, status) = state
+            .split_once('=')
+            .map_or((state.trim(), "True"), |(name, status)| (name.trim(), status.trim()));
+        let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+        if !is_name || !["True", "False", "Unknown"].contains(&status) {
+            return Err(FORM);
+        }
+        let is_pressure = name.ends_with("Pressure") || name == "NetworkUnavailable";
+        if (name.ends_with("Ready") && status == "True") || (is_pressure && status == "False") {
+            return Err(
+                "that is the state of every healthy node; name the bad one, such as Ready=Unknown,3m",
+            );
+        }
+        let lasting = lasting.map_or(Some(Duration::ZERO), duration).ok_or(FORM)?;
+        Ok(Self { name: name.to_owned(), status: status.to_owned(), lasting })
+    }
+}
+
+impl Share {
+    /// Rounded up, so that a small pool may have one bad machine.
+    pub fn of(self, pool: usize) -> usize {
+        match self {
+            Self::Count(count) => count as usize,
+            Self::Percent(percent) => (pool * percent as usize).div_ceil(100),
+        }
+    }
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self::Percent(20)
+    }
+}
+
+impl Value for Condition {
+    fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
+        parsed(raw, "a node condition")
+    }
+}
+
+impl Value for Owner {
+    fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
+        choice(raw, "owner", &[("karpenter", Self::Karpenter), ("any", Self::Any)])
+    }
+}
+
+impl Value for Share {
+    fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
+        let Some(text) = raw.get_ref().as_str() else { return u32::read(raw).map(Self::Count) };
+        let percent = text
+            .strip_suffix('%')
+            .and_then(|number| number.trim().parse().ok())
+            .filter(|it| *it <= 100);
+        let help = "write \"20%\", or a number of machines without quotes";
+        percent.map(Self::Percent).ok_or_else(|| {
+            Problem::new(Code::BadValue, format!("{text:?} is not a percentage"), help)
+                .at(raw.span())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn conditions_are_spelt_as_for_draino() {
+        for (text, name, status, seconds) in [
+            ("KernelDeadlock", "KernelDeadlock", "True", 0),
+            ("Ready=Unknown,3m", "Ready", "Unknown", 180),
+            ("Ready = False, 1h 30m", "Ready", "False", 5400),
+            ("example.com/Broken,90s", "example.com/Broken", "True", 90),
+        ] {
+            let expected = Condition {
+                name: name.into(),
+                status: status.into(),
+                lasting: Duration::from_secs(seconds),
+            };
+            assert_eq!(text.parse(), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn a_malformed_or_healthy_condition_is_refused() {
+        let healthy = [
+            "Ready",
+            "Ready=True,5m",
+            "KernelReady",
+            "DiskPressure=False",
+            "NetworkUnavailable=False",
+        ];
+        let malformed = [
+            "",
+            "=True",
+            "Ready=",
+            "Ready=unknown",
+            "Ready=False,",
+            "Ready=False,3",
+            "A=True=True",
+            "A B",
+            "A,B",
+            "1A",
+        ];
+        for text in healthy.into_iter().chain(malformed) {
+            assert!(text.parse::<Condition>().is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_share_is_rounded_up() {
+        assert_eq!([0, 1, 5, 6, 10, 11].map(|pool| Share::default().of(pool)), [0, 1, 1, 2, 2, 3]);
+        assert_eq!(Share::Count(3).of(100), 3);
+    }
+}

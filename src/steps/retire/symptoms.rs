@@ -1,0 +1,154 @@
+//! What is wrong with a machine, as far as a `select` asks, and the brakes on acting on that.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::k8s::karpenter::TERMINATION_FINALIZER;
+use crate::k8s::{NodeCondition, opt_in};
+use crate::machine::Machine;
+use crate::plan::{Condition, Select};
+use crate::time::has_lasted;
+use crate::words::span;
+
+/// An instance with no records may be joining for this long.
+pub const JOINING_TAKES: Duration = Duration::from_mins(15);
+const MOST_DOUBLINGS: u32 = 5;
+
+/// By name.
+#[derive(Default)]
+pub struct Pools {
+    pub cluster_uid: String,
+    pub existing: HashSet<String>,
+    pub opted_in: HashSet<String>,
+    /// Of those that have opted in.
+    pub deleted: HashSet<String>,
+}
+
+/// Every symptom that `select` asks for, unless the machine lacks one.
+pub fn symptoms(
+    machine: &Machine,
+    select: &Select,
+    pools: &Pools,
+    now: Timestamp,
+) -> Option<String> {
+    let has_lasted =
+        |since: Option<Timestamp>, wait| since.is_some_and(|since| has_lasted(since, wait, now));
+    let condition = |wanted: &Condition| {
+        let since = condition_of(machine, wanted)?.last_transition_time;
+        (wanted.lasting.is_zero() || has_lasted(since, wanted.lasting))
+            .then(|| format!("{}={}", wanted.name, wanted.status))
+    };
+    let stall = |wait| {
+        machine
+            .stall()
+            .filter(|_| has_lasted(machine.started_at(), wait))
+            .map(|it| format!("not initialised: {it}"))
+    };
+    let stuck = |wait| {
+        let mut held =
+            machine.records().filter(|record| record.has_finalizer(TERMINATION_FINALIZER));
+        held.any(|record| has_lasted(record.deletion_timestamp, wait))
+            .then(|| format!("being deleted for over {}", span(wait)))
+    };
+    let asked = [
+        (!select.conditions.is_empty()).then(|| select.conditions.iter().find_map(condition)),
+        select.uninitialized_for.map(stall),
+        select.deleting_for.map(stuck),
+        select.pool_deleted.then(|| abandonment(machine, pools, now).map(str::to_owned)),
+    ];
+    Some(asked.into_iter().flatten().collect::<Option<Vec<_>>>()?.join(", "))
+}
+
+fn condition_of<'a>(machine: &'a Machine, wanted: &Condition) -> Option<&'a NodeCondition> {
+    machine.node.as_ref()?.condition(&wanted.name).filter(|found| found.status == wanted.status)
+}
+
+fn abandonment(machine: &Machine, pools: &Pools, now: Timestamp) -> Option<&'static str> {
+    let pool = machine.pool()?;
+    if pools.deleted.contains(pool) {
+        return Some("its pool is deleted");
+    }
+    if !pools.existing.contains(pool) {
+        return opt_in::is_flagged(&machine.node.as_ref()?.meta, &pools.cluster_uid)
+            .then_some("its pool is gone");
+    }
+    let launched = machine.instance.seen().and_then(|instance| instance.launched);
+    let has_lost_its_node = match &machine.node {
+        Some(node) => node.meta.is_deleting(),
+        None if machine.has_records() => {
+            machine.claims.iter().any(|(_, claim)| !claim.status.node_name.is_empty())
+        }
+        None => machine.had_node || launched.is_some_and(|at| has_lasted(at, JOINING_TAKES, now)),
+    };
+    (pools.opted_in.contains(pool) && has_lost_its_node).then_some("its Node is deleted")
+}
+
+/// By pool, why its unhealthy machines are not retired: so many at once mean an outage.
+pub fn halts(machines: &[Machine], select: &Select, now: Timestamp) -> HashMap<String, String> {
+    // However new a condition is: in an outage, some nodes reach their threshold before the others.
+    let is_unhealthy = |machine: &Machine| {
+        let is_overdue =
+            |wait| machine.started_at().is_some_and(|since| has_lasted(since, wait, now));
+        select.conditions.iter().any(|wanted| condition_of(machine, wanted).is_some())
+            || (select.uninitialized_for.is_some_and(is_overdue) && machine.stall().is_some())
+    };
+    let mut counts = HashMap::<_, (usize, usize)>::new();
+    for machine in machines.iter().filter(|machine| machine.is_alive() && machine.has_records()) {
+        let (unhealthy, all) = counts.entry(machine.pool().unwrap_or_default()).or_default();
+        (*unhealthy, *all) = (*unhealthy + usize::from(is_unhealthy(machine)), *all + 1);
+    }
+    let halt = |(pool, (unhealthy, all)): (&str, (usize, usize))| {
+        let most = select.max_unhealthy.of(all);
+        let reason = format!(
+            "halted: {unhealthy} of the {all} machines of pool {pool} are unhealthy, and `max_unhealthy` allows {most}; look for an outage"
+        );
+        (unhealthy > most).then(|| (pool.to_owned(), reason))
+    };
+    counts.into_iter().filter_map(halt).collect()
+}
+
+/// By pool, how many generations in a row were retired for not initialising, and when the last was.
+#[derive(Default)]
+pub struct Strikes(HashMap<String, (u32, Timestamp)>);
+
+impl Strikes {
+    pub fn note_retired(&mut self, pool: &str, started_at: Option<Timestamp>, now: Timestamp) {
+        let (count, last) = self.0.entry(pool.to_owned()).or_insert((1, now));
+        // Its siblings fail with it. Only a replacement shows that retiring has not helped.
+        if started_at.is_some_and(|started| is_after(started, *last)) {
+            (*count, *last) = (*count + 1, now);
+        }
+    }
+
+    /// Forgives each pool that has since got a machine that initialised, or that has none left.
+    pub fn review(&mut self, machines: &[Machine], now: Timestamp) {
+        self.0.retain(|pool, (_, last)| {
+            let mut members =
+                machines.iter().filter(|machine| machine.pool() == Some(pool)).peekable();
+            let is_abandoned = members.peek().is_none() && has_lasted(*last, JOINING_TAKES, now);
+            !is_abandoned
+                && !members.any(|it| {
+                    it.is_initialized() && it.started_at().is_some_and(|at| is_after(at, *last))
+                })
+        });
+    }
+
+    /// Why a replacement that has failed like the machines before it is given longer.
+    pub fn reprieve(&self, machine: &Machine, wait: Duration, now: Timestamp) -> Option<String> {
+        let (pool, started) = (machine.pool()?, machine.started_at()?);
+        let (count, _) = self.0.get(pool).filter(|(_, last)| is_after(started, *last))?;
+        let longer = wait * 2_u32.pow((*count).min(MOST_DOUBLINGS));
+        let stall = machine.stall().filter(|_| !has_lasted(started, longer, now))?;
+        Some(format!(
+            "backing off: the replacements in pool {pool} fail too ({stall}), so this one gets {}",
+            span(longer)
+        ))
+    }
+}
+
+/// The API server counts whole seconds.
+fn is_after(created: Timestamp, moment: Timestamp) -> bool {
+    created.as_second() >= moment.as_second()
+}
