@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::aws::{Instance, Scope};
+use crate::aws::{Cluster, ClusterState, Instance, Scope, Tags};
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 pub fn seeded(cases: u32) -> Config {
@@ -25,9 +25,27 @@ pub fn scope() -> Scope {
 
 /// A running instance that [`scope`] owns.
 pub fn instance(id: &str) -> Instance {
-    let tags = [("kubernetes.io/cluster/c1", "owned"), ("karpenter.sh/nodepool", "default")];
-    let tags = tags.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+    let tags = tags(&[("kubernetes.io/cluster/c1", "owned"), ("karpenter.sh/nodepool", "default")]);
     Instance { id: id.into(), tags, vpc: Some("vpc-1".into()), ..Instance::default() }
+}
+
+pub fn tags(pairs: &[(&str, &str)]) -> Tags {
+    pairs.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
+}
+
+/// The cluster that [`scope`] pins.
+pub fn cluster() -> Cluster {
+    Cluster {
+        name: scope().name,
+        created: Timestamp::UNIX_EPOCH,
+        state: ClusterState::Active,
+        arn: None,
+        endpoint: None,
+        certificate_authority: None,
+        vpc: scope().vpc,
+        tags: tags(&[("env", "ci")]),
+        is_protected: false,
+    }
 }
 
 pub fn at(second: i64) -> Timestamp {

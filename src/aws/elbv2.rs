@@ -1,6 +1,8 @@
 //! Application and network load balancers, and target groups.
 
-use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, TagDescription, TargetGroup};
+use aws_sdk_elasticloadbalancingv2::types::{
+    LoadBalancer, TagDescription, TargetGroup, TargetHealthStateEnum,
+};
 
 use super::calls::{pages, send, tags_in_batches, timestamp, whole};
 use super::error::classify;
@@ -46,6 +48,17 @@ impl Aws {
         let mut attributes = Fault::unless_gone(attributes.await)?.into_iter().flatten();
         Ok(attributes.any(|it| {
             it.key() == Some("deletion_protection.enabled") && it.value() == Some("true")
+        }))
+    }
+
+    pub async fn has_healthy_target(&self, group: &str) -> Result<bool, Fault> {
+        let targets = read("elasticloadbalancing:DescribeTargetHealth", async || {
+            let request = self.elbv2.describe_target_health().target_group_arn(group);
+            Ok(request.send().await.map_err(classify)?.target_health_descriptions)
+        });
+        let mut targets = Fault::unless_gone(targets.await)?.into_iter().flatten().flatten();
+        Ok(targets.any(|it| {
+            it.target_health.and_then(|health| health.state) == Some(TargetHealthStateEnum::Healthy)
         }))
     }
 

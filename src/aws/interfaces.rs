@@ -82,8 +82,13 @@ impl Aws {
                 .ec2
                 .describe_network_interfaces()
                 .set_filters(Some(filters.clone()).filter(|all| !all.is_empty()));
-            let page =
-                request.max_results(1000).set_next_token(token).send().await.map_err(classify)?;
+            let page = request
+                .include_managed_resources(true)
+                .max_results(1000)
+                .set_next_token(token)
+                .send()
+                .await
+                .map_err(classify)?;
             Ok((whole(page.network_interfaces, interface)?, page.next_token))
         })
         .await

@@ -31,7 +31,7 @@ pub use eks::{Child, ChildKind, Cluster, ClusterState};
 pub use error::root_cause;
 pub use instances::{Instance, InstanceState};
 pub use ownership::{Owned, POOL_TAGS, Scope, Veto, clusters_named};
-pub use resource::{Detail, Interface, Resource, Volume};
+pub use resource::{Detail, Interface, Resource, Volume, VolumeState};
 pub use token::TokenSigner;
 
 use crate::plan::Region;

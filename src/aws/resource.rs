@@ -43,11 +43,20 @@ pub struct Interface {
 #[derive(Clone, Debug, Default)]
 pub struct Volume {
     pub gib: i32,
-    pub is_available: bool,
-    pub is_deleting: bool,
+    pub is_managed: bool,
+    pub state: VolumeState,
     pub attached_to: Vec<String>,
     /// It goes with its instance, as a root volume does.
     pub is_disposable: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum VolumeState {
+    /// Also while it is being created.
+    #[default]
+    InUse,
+    Available,
+    Deleting,
 }
 
 impl Resource {

@@ -1,11 +1,11 @@
 //! EC2: volumes.
 
-use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState};
+use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState as SdkState};
 
 use super::calls::{by_values, ec2_tags, filter, flattened, pages, send, timestamp, whole};
 use super::error::classify;
 use super::ownership::CSI_CLUSTER_TAG;
-use super::{Aws, Detail, Owned, Resource, Scope, Volume};
+use super::{Aws, Detail, Owned, Resource, Scope, Volume, VolumeState};
 use crate::engine::Fault;
 
 impl Aws {
@@ -34,12 +34,16 @@ impl Aws {
 
     async fn list_volumes(&self, filters: Vec<Filter>) -> Result<Vec<Resource>, Fault> {
         pages("ec2:DescribeVolumes", async |token| {
-            let request = self.ec2.describe_volumes().set_filters(Some(filters.clone()));
+            let request = self
+                .ec2
+                .describe_volumes()
+                .set_filters(Some(filters.clone()))
+                .include_managed_resources(true);
             let page =
                 request.max_results(500).set_next_token(token).send().await.map_err(classify)?;
             let mut volumes = page.volumes;
             if let Some(all) = &mut volumes {
-                all.retain(|it| it.state != Some(VolumeState::Deleted));
+                all.retain(|it| it.state != Some(SdkState::Deleted));
             }
             Ok((whole(volumes, volume)?, page.next_token))
         })
@@ -67,8 +71,13 @@ fn volume(it: aws_sdk_ec2::types::Volume) -> Option<Resource> {
     attachments.retain(|it| it.state != Some(VolumeAttachmentState::Detached));
     let detail = Detail::Volume(Volume {
         gib: it.size.unwrap_or_default(),
-        is_available: matches!(state, VolumeState::Available | VolumeState::Error),
-        is_deleting: state == VolumeState::Deleting,
+        state: match state {
+            SdkState::Available | SdkState::Error => VolumeState::Available,
+            SdkState::Deleting => VolumeState::Deleting,
+            _ => VolumeState::InUse,
+        },
+        is_managed: it.operator.and_then(|it| it.managed) == Some(true),
+
         is_disposable: attachments.iter().any(|it| it.delete_on_termination == Some(true)),
         attached_to: attachments.into_iter().filter_map(|it| it.instance_id).collect(),
     });

@@ -62,7 +62,7 @@ pub async fn preview(
         let previews = engine::preview(&mut dag).await?;
         let reach = context.reach(&previews).await?;
         report.set_preview(previews);
-        guards::reach(&reach, &context.target, plan)?;
+        guards::reach(&reach, &plan.cluster)?;
         Ok((context, dag))
     };
     session.look("preview", plan.defaults, Box::pin(reads)).await

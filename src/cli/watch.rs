@@ -194,7 +194,7 @@ impl Args {
             report.set_preview(previews);
             // Its own machine is blocked in any case, and need not stop the care of the others.
             let reach = Reach { own_machine: None, ..reach };
-            guards::reach(&reach, &context.target, plan)?;
+            guards::reach(&reach, &plan.cluster)?;
             Ok(reach.changes_anything)
         };
         if session.look("preview", policy, Box::pin(preview)).await? && self.yes {

@@ -11,7 +11,7 @@ use futures::future::{try_join_all, try_join3};
 pub use holders::Verdict;
 pub use survey::{Survey, scan, verify};
 
-use crate::aws::{Aws, Detail, Interface, Owned, Resource, Scope, Veto};
+use crate::aws::{Aws, Detail, Interface, Owned, Resource, Scope, Veto, VolumeState};
 use crate::engine::{Fault, concurrently};
 
 /// Resources that are listed together.
@@ -120,7 +120,7 @@ pub fn goes_with_its_host(resource: &Resource) -> bool {
         Detail::Interface(Interface { is_available: false, host: Some(host), .. }) => {
             !host.is_going()
         }
-        Detail::Volume(volume) => volume.is_disposable || volume.is_deleting,
+        Detail::Volume(volume) => volume.is_disposable || volume.state == VolumeState::Deleting,
         Detail::ScalingGroup { .. } | Detail::LaunchTemplate { .. } => {
             resource.tag("eks:nodegroup-name").is_some()
         }

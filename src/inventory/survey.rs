@@ -11,7 +11,7 @@ use crate::aws::{Aws, Detail, Instance, Interface, POOL_TAGS, Resource, Scope, c
 use crate::engine::{Fault, Item, Status};
 use crate::machine::instance_subject;
 use crate::plan::{ClusterName, Region};
-use crate::target::guards::is_control_plane;
+use crate::target::guards::no_other_control_plane;
 
 pub struct Survey {
     pub scope: Scope,
@@ -55,7 +55,7 @@ pub async fn scan(aws: &Aws, region: &Region) -> Result<Vec<Survey>, Fault> {
         }
         let (cluster, tagged) =
             try_join(aws.cluster(&scope.name), aws.instances_with_tag_key(&[&tag])).await?;
-        if cluster.is_none() && !tagged.iter().any(is_control_plane) {
+        if cluster.is_none() && no_other_control_plane(&tagged, &scope).is_ok() {
             surveys.push(Survey::new(scope, &tagged, &inventory));
         }
     }

@@ -8,7 +8,8 @@ use http::header::{AUTHORIZATION, HeaderValue, USER_AGENT};
 use kube::api::{GetParams, ListParams, WatchEvent, WatchParams};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::time::timeout;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
 
 use super::error::classify;
 use super::{Kind, Meta, Object, kind};
@@ -19,6 +20,8 @@ const PAGE: u32 = 500;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A list is begun again this often when its pages expire under it.
 const MOST_RELISTS: u32 = 3;
+/// An API server that has just restarted forbids everything until it has read its RBAC.
+const WARM_UP: Duration = Duration::from_secs(30);
 
 pub(super) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
@@ -27,6 +30,7 @@ pub struct Kube {
     client: kube::Client,
     /// `None` if a kubeconfig brings its own credentials.
     signer: Option<Arc<TokenSigner>>,
+    last_unreachable: Arc<Mutex<Option<Instant>>>,
 }
 
 /// Narrows a list on the server.
@@ -61,7 +65,11 @@ impl Kube {
             USER_AGENT,
             HeaderValue::from_static(concat!("lastout/", env!("CARGO_PKG_VERSION"))),
         ));
-        Ok(Self { client: config.try_into()?, signer: signer.map(Arc::new) })
+        Ok(Self {
+            client: config.try_into()?,
+            signer: signer.map(Arc::new),
+            last_unreachable: Arc::default(),
+        })
     }
 
     /// Finds out in seconds whether the API can be reached and used.
@@ -200,11 +208,16 @@ impl Kube {
     }
 
     async fn fault(&self, error: kube::Error) -> Fault {
-        if let (kube::Error::Api(status), Some(signer)) = (&error, &self.signer)
-            && status.code == 401
-        {
-            signer.discard().await;
+        let code = if let kube::Error::Api(status) = &error { Some(status.code) } else { None };
+        let (fault, mut last_unreachable) = (classify(error), self.last_unreachable.lock().await);
+        match (code, &self.signer) {
+            (None, _) => *last_unreachable = Some(Instant::now()),
+            (Some(401), Some(signer)) => signer.discard().await,
+            (Some(403), _) if last_unreachable.is_some_and(|at| at.elapsed() < WARM_UP) => {
+                return fault.with_class(Class::Transient);
+            }
+            _ => {}
         }
-        classify(error)
+        fault
     }
 }

@@ -27,7 +27,8 @@ pub fn answered(status: &Status) -> Fault {
     if let Some(budget) = cause("DisruptionBudget") {
         return Fault::waiting(budget.message.clone());
     }
-    let is_hopeless = message.contains("denied the request")
+    // A webhook that guards evictions answers 429 while it moves the workload itself.
+    let is_hopeless = (message.contains("denied the request") && status.code != 429)
         || message.contains(SEVERAL_BUDGETS)
         || Obstacle::blamed_in(&message).is_some();
     let (class, message) = match status.code {
@@ -74,6 +75,10 @@ mod tests {
             (
                 json!({"code": 500, "message": "webhook \"a\" denied the request: no"}),
                 Class::Permanent,
+            ),
+            (
+                json!({"code": 429, "message": "webhook denied the request: migrating"}),
+                Class::Waiting,
             ),
             (json!({"code": 403}), Class::Permanent),
             (json!({"code": 409}), Class::Transient),

@@ -29,9 +29,13 @@ pub struct Reconciler {
 
 /// Every Application, ApplicationSet, Kustomization and HelmRelease. `addresses` are this cluster's.
 pub async fn reconcilers(kube: &Kube, addresses: &[String]) -> Result<Vec<Reconciler>, Fault> {
-    let lists = [APPLICATIONS, APPLICATION_SETS].into_iter().chain(FLUX).map(async |name| {
-        let Some(kind) = kube.crd(name).await?.map(|crd| crd.kind()) else { return Ok(Vec::new()) };
-        Ok::<_, Fault>(
+    let crds = try_join_all(
+        [APPLICATIONS, APPLICATION_SETS].into_iter().chain(FLUX).map(|name| kube.crd(name)),
+    )
+    .await?;
+    let lists = crds.iter().flatten().map(async |crd| {
+        let kind = crd.kind();
+        Ok::<Vec<_>, Fault>(
             kube.list(&kind).await?.into_iter().map(|object| (kind.clone(), object)).collect(),
         )
     });
@@ -46,7 +50,14 @@ pub async fn reconcilers(kube: &Kube, addresses: &[String]) -> Result<Vec<Reconc
     if objects.iter().any(|(_, object)| has_other_name(object)) {
         here.learn_names(kube).await?;
     }
-    Ok(objects.iter().map(|(kind, object)| here.assess(kind, object, &objects)).collect())
+    let assess = |(kind, object): &(Kind, Object<Value>)| {
+        let mut reconciler = here.assess(kind, object, &objects);
+        // An older release's CRD would drop the field, and the pause would never be seen to hold.
+        let crd = crds.iter().flatten().find(|crd| crd.meta.name == kind.resource());
+        reconciler.pause.retain(|(pointer, _)| crd.is_some_and(|crd| crd.has_field(pointer)));
+        reconciler
+    };
+    Ok(objects.iter().map(assess).collect())
 }
 
 /// How Argo CD may refer to this cluster.

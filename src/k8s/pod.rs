@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::Object;
 use super::karpenter::GENERATIONS;
@@ -44,6 +45,8 @@ pub struct Container {
 #[serde(default, rename_all = "camelCase")]
 pub struct Volume {
     host_path: Option<HostPath>,
+    persistent_volume_claim: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -94,6 +97,13 @@ impl Pod {
                 .containers
                 .iter()
                 .any(|it| it.image.contains("csi") || it.name.contains("csi"))
+    }
+
+    pub fn has_claim(&self) -> bool {
+        self.spec
+            .volumes
+            .iter()
+            .any(|it| it.persistent_volume_claim.is_some() || it.ephemeral.is_some())
     }
 
     pub fn tolerates_mark(&self) -> bool {

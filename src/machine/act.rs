@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::release::{Record, Release};
 use super::stop::Stop;
 use super::{Act, Roster};
-use crate::aws::{Instance, Owned, Resource};
+use crate::aws::Resource;
 use crate::engine::{Class, Failures, Fault, Task, concurrently, each};
 use crate::k8s::{Deletion, Kube, SEVERAL_BUDGETS, kind};
 use crate::plan::DrainPolicy;
@@ -45,23 +45,9 @@ async fn terminate(tasks: &[Task<Act>], target: &Target) -> Failures {
     if instances.is_empty() {
         return Failures::new();
     }
-    match prepare(&instances, target).await {
+    match target.prepare_to_lose(&instances).await {
         Ok(()) => target.aws.terminate(&instances).await.into_iter().collect(),
         Err(fault) => tasks.iter().map(|task| (task.id.clone(), fault.clone())).collect(),
-    }
-}
-
-async fn prepare(instances: &[&Owned<Instance>], target: &Target) -> Result<(), Fault> {
-    target.may_delete().await?;
-    match target.aws.name_interfaces(instances, &target.scope).await {
-        // Not worth a stranded instance: for an hour yet, the instance itself is the proof.
-        Err(fault) if fault.class == Class::Permanent => {
-            tracing::warn!("{fault}; interfaces that leak can be swept only within the hour");
-            Ok(())
-        }
-        // An interface went meanwhile, and took the rest of its batch with it.
-        Err(fault) if fault.class == Class::Gone => Err(fault.with_class(Class::Transient)),
-        named => named,
     }
 }
 

@@ -30,6 +30,17 @@ impl Machine {
         self.records().next()?.creation_timestamp
     }
 
+    /// A node that has worked without the label and now falters has stalled only since it faltered.
+    pub fn stalled_since(&self) -> Option<Timestamp> {
+        let faltered =
+            self.node.as_ref().and_then(|node| node.condition("Ready")?.last_transition_time);
+        if self.stall()? == Stall::NotReady {
+            faltered.max(self.started_at())
+        } else {
+            self.started_at()
+        }
+    }
+
     pub fn stall(&self) -> Option<Stall> {
         let mut claims = self.claims.iter().map(|(_, claim)| claim);
         let is_member =

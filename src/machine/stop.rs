@@ -53,7 +53,8 @@ impl Tier {
         if pod.is_static() || (pod.is_daemon() && class == "system-node-critical") {
             Self::Resident
         } else if controllers.is_some_and(is_controller) {
-            Self::Controller
+            // Controllers stop after the volumes have detached, which its own never would.
+            if pod.has_claim() { Self::Critical } else { Self::Controller }
         } else if pod.is_daemon() {
             if pod.may_be_storage_plugin() { Self::StoragePlugin } else { Self::Daemon }
         } else if matches!(class, "system-node-critical" | "system-cluster-critical") {

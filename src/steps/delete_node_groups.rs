@@ -22,6 +22,8 @@ pub struct DeleteNodeGroups {
     /// Every group seen in this run: their members outlive them.
     node_groups: BTreeSet<String>,
     scaling_groups: BTreeSet<String>,
+    /// Their members, as last seen.
+    doomed: Vec<Owned<Instance>>,
     /// By child, since when a failure to delete it is this run's own.
     fails_from: HashMap<String, Instant>,
 }
@@ -48,7 +50,12 @@ impl Step for DeleteNodeGroups {
         {
             findings.blocked(Subject::new("node", "a node of this cluster"), RUNNING_HERE);
         }
-        for member in self.members().await? {
+        let members = self.members().await?;
+        self.doomed = members
+            .iter()
+            .filter_map(|it| target.scope.own_member(it, &inventory.listed).ok())
+            .collect();
+        for member in members {
             let subject = instance_subject(&member);
             if member.private_dns.iter().chain([&member.id]).any(|name| target.myself.is_host(name))
             {
@@ -63,7 +70,11 @@ impl Step for DeleteNodeGroups {
     }
 
     async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
-        write::carry_out(tasks, &self.context.target).await
+        let target = &self.context.target;
+        match target.prepare_to_lose(&self.doomed.iter().collect::<Vec<_>>()).await {
+            Ok(()) => write::carry_out(tasks, target).await,
+            Err(fault) => tasks.into_iter().map(|task| (task.id, fault.clone())).collect(),
+        }
     }
 }
 
@@ -73,6 +84,7 @@ impl DeleteNodeGroups {
             context,
             node_groups: BTreeSet::new(),
             scaling_groups: BTreeSet::new(),
+            doomed: Vec::new(),
             fails_from: HashMap::new(),
         }
     }

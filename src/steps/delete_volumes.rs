@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::Context;
 use super::removal::{IfHeld, Removal, finalizers};
 use super::write::{self, Write};
-use crate::aws::{Owned, Resource, Volume};
+use crate::aws::{Owned, Resource, Volume, VolumeState};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Subject, Task};
 use crate::inventory::Verdict;
 use crate::k8s::storage::{self, EBS_ATTACHER_FINALIZER};
@@ -124,10 +124,10 @@ impl DeleteVolumes {
         pass: &Pass,
     ) {
         let verdict = match volume.as_volume() {
-            Some(Volume { is_deleting: true, .. }) => {
+            Some(Volume { state: VolumeState::Deleting, .. }) => {
                 Verdict::Waiting("AWS is deleting it".to_owned())
             }
-            Some(Volume { is_available: false, attached_to, .. }) if !pass.preview => {
+            Some(Volume { state: VolumeState::InUse, attached_to, .. }) if !pass.preview => {
                 let hosts = if attached_to.is_empty() {
                     "its user".to_owned()
                 } else {

@@ -157,6 +157,7 @@ impl Context {
         }
         Ok(Reach {
             changes_anything: items().next().is_some(),
+            has_unchecked_tags: self.target.has_unchecked_tags,
             instances,
             own_machine: items()
                 .find(|item| item.reason == RUNNING_HERE)

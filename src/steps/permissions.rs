@@ -10,7 +10,8 @@ type Iam = &'static str;
 type Rule = (&'static str, &'static str);
 
 const ALWAYS: Iam = "eks:DescribeCluster eks:ListClusters ec2:DescribeInstances";
-const TERMINATING: Iam = "ec2:TerminateInstances ec2:DescribeNetworkInterfaces ec2:CreateTags";
+const TERMINATING: Iam = "ec2:TerminateInstances";
+const NAMING_INTERFACES: Iam = "ec2:DescribeNetworkInterfaces ec2:CreateTags";
 const VOLUMES: Iam = "ec2:DescribeVolumes";
 const BALANCING: Iam = "elasticloadbalancing:DescribeLoadBalancers elasticloadbalancing:DescribeTargetGroups \
     elasticloadbalancing:DescribeTags elasticloadbalancing:DescribeLoadBalancerAttributes \
@@ -81,8 +82,8 @@ fn needs(action: &Action) -> (&'static [Iam], &'static [&'static [Rule]]) {
                 &[(WORKLOADS, "list delete"), ("pods", "list watch delete"), ("services", "list")],
             ],
         ),
-        Action::DrainNodes { .. } => (&[TERMINATING, VOLUMES], &[DRAINING]),
-        Action::TerminateOrphans { .. } => (&[TERMINATING], &[MACHINES]),
+        Action::DrainNodes { .. } => (&[TERMINATING, NAMING_INTERFACES, VOLUMES], &[DRAINING]),
+        Action::TerminateOrphans { .. } => (&[TERMINATING, NAMING_INTERFACES], &[MACHINES]),
         Action::DeleteVolumes { .. } => {
             (&[VOLUMES, "ec2:DeleteVolume"], &[SAVING, &[(STORAGE, "delete")]])
         }
@@ -96,6 +97,7 @@ fn needs(action: &Action) -> (&'static [Iam], &'static [&'static [Rule]]) {
             &[
                 CHILDREN,
                 SCALING_GROUPS,
+                NAMING_INTERFACES,
                 "eks:DeleteNodegroup eks:DeleteFargateProfile autoscaling:DeleteAutoScalingGroup",
             ],
             &[&[("pods", "get")]],
@@ -124,6 +126,9 @@ impl Permissions {
         for (step, _) in plan.steps() {
             let (iam, rules) = needs(&step.action);
             all.add(iam, rules);
+            if step.action == Action::SweepLeftovers && plan.kind == Kind::Live {
+                all.add(&["elasticloadbalancing:DescribeTargetHealth"], &[]);
+            }
             if let Action::DrainNodes { select: Some(select), .. } = &step.action {
                 all.add_for(select);
             }

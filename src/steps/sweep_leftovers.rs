@@ -1,12 +1,13 @@
 //! `sweep-leftovers`: whatever the cluster's controllers made and did not remove. It needs no
 //! Kubernetes.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::Context;
 use super::write::{self, Write};
-use crate::aws::Detail;
+use crate::aws::{Aws, Detail};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
 use crate::inventory::{Family, Inventory, Verdict};
 use crate::plan::Kind;
@@ -34,11 +35,19 @@ impl Step for SweepLeftovers {
             return Ok(findings);
         }
         let inventory = Inventory::read(&target.aws, &target.scope, Family::ALL).await?;
+        let serving = if *kind == Kind::Live {
+            serving(&target.aws, &inventory).await?
+        } else {
+            HashSet::new()
+        };
         let mut findings = write::near_misses(&inventory);
         for resource in &inventory.owned {
             let verdict = match resource.detail {
                 Detail::ScalingGroup { .. } => Verdict::Kept(
                     "only `delete-node-groups` deletes Auto Scaling groups".to_owned(),
+                ),
+                _ if serving.contains(&resource.id) => Verdict::Waiting(
+                    "it still has a healthy target. If that lasts, it serves something else under this name".to_owned(),
                 ),
                 _ => inventory.verdict(resource),
             };
@@ -50,4 +59,21 @@ impl Step for SweepLeftovers {
     async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
         write::carry_out(tasks, &self.context.target).await
     }
+}
+
+/// The balancers that still have a healthy target, though the cluster's instances are gone.
+///
+/// Their tag holds whatever name their controller was given. That need not be any cluster's, so EKS
+/// not knowing it does not show them to be dead.
+async fn serving(aws: &Aws, inventory: &Inventory) -> Result<HashSet<String>, Fault> {
+    let mut serving = HashSet::new();
+    for group in inventory.listed.iter() {
+        if let Detail::TargetGroup { balancers } = &group.detail
+            && inventory.owned.iter().any(|it| balancers.contains(&it.id))
+            && aws.has_healthy_target(&group.id).await?
+        {
+            serving.extend(balancers.iter().cloned());
+        }
+    }
+    Ok(serving)
 }

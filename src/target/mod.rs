@@ -52,7 +52,7 @@ pub struct Target {
     /// If EKS does not know the cluster, the names that it may be a slip for.
     pub near_misses: Vec<String>,
     /// The plan requires tags, and there is no cluster to read them from.
-    has_unchecked_tags: bool,
+    pub has_unchecked_tags: bool,
     standing: Cell<Standing>,
     api: Option<Api>,
 }
@@ -88,7 +88,10 @@ impl Target {
                 api = Some(Api { karpenter: karpenter::discover(&kube).await?, kube, addresses });
             }
         } else {
-            guards::no_other_control_plane(&aws, &scope).await?;
+            guards::no_other_control_plane(
+                &aws.instances_with_tag_key(&[&scope.cluster_tag()]).await?,
+                &scope,
+            )?;
             near_misses = names_near(&aws, &identity.cluster).await;
         }
         Ok(Self {
@@ -141,6 +144,21 @@ impl Target {
             return Err(Fault::new(Class::Fatal, guards::TAGS_UNCHECKABLE));
         }
         self.cluster_now().await.map(drop)
+    }
+
+    /// As [`Self::may_delete`], before instances are terminated, directly or with their group.
+    pub async fn prepare_to_lose(&self, instances: &[&Owned<Instance>]) -> Result<(), Fault> {
+        self.may_delete().await?;
+        match self.aws.name_interfaces(instances, &self.scope).await {
+            // Not worth a stranded instance: for an hour yet, the instance itself is the proof.
+            Err(fault) if fault.class == Class::Permanent => {
+                tracing::warn!("{fault}; interfaces that leak can be swept only within the hour");
+                Ok(())
+            }
+            // An interface went meanwhile, and took the rest of its batch with it.
+            Err(fault) if fault.class == Class::Gone => Err(fault.with_class(Class::Transient)),
+            named => named,
+        }
     }
 
     /// Whether the cluster has begun to go since the run started, taking its API with it.

@@ -93,11 +93,11 @@ def definitions(flavour):
     for generation in FLAVOURS[flavour]:
         for kind, api_version in generation.kinds().items():
             folder = "v1-conversion" if flavour == "conversion" else generation.version
-            crd = _real(folder, kind, api_version) or _loose(kind, api_version, "Cluster", flavour == "conversion")
+            crd = _real(folder, kind, api_version) or loose(kind, api_version, "Cluster", flavour == "conversion")
             yield kind, api_version, crd
     if flavour == "v1":
         for kind, api_version in OTHER_KINDS.items():
-            yield kind, api_version, _loose(kind, api_version, "Namespaced", converts=False)
+            yield kind, api_version, loose(kind, api_version, "Namespaced", converts=False)
 
 
 def _real(folder, kind, api_version):
@@ -108,7 +108,7 @@ def _real(folder, kind, api_version):
     return None
 
 
-def _loose(kind, api_version, scope, converts):
+def loose(kind, api_version, scope, converts):
     group, stored = api_version.split("/")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     versions = [

@@ -1,6 +1,7 @@
 """The door to moto: logs each of lastout's calls, and lets scenarios and the strict rules answer first."""
 
 import functools
+import gc
 import json
 import os
 import re
@@ -96,6 +97,8 @@ class Gateway:
         self.server = Server(self.answer)
         self.url = self.server.url
         self.reset(rules=None)
+        # moto and boto3 keep a large heap, which the collector would otherwise walk again and again.
+        gc.set_threshold(100_000)
 
     def reset(self, rules):
         with self.lock:

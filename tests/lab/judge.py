@@ -93,7 +93,8 @@ def no_pod_cut_short(world):
         for pod in shutdown.pods if shutdown.was_healthy else []:
             meta, spec = pod["metadata"], pod["spec"]
             owners = [owner["kind"] for owner in meta.get("ownerReferences", [])]
-            is_resident = "Node" in owners or (
+            is_static = "kubernetes.io/config.mirror" in meta.get("annotations", {})
+            is_resident = is_static or (
                 "DaemonSet" in owners and spec.get("priorityClassName") == "system-node-critical"
             )
             was_put_back = (

@@ -52,7 +52,7 @@ class Plane:
         self.url = f"https://127.0.0.1:{free_port()}"
         self.kube = Kube(self.url, self.authority.ca, "lab")
         self.start_api_server()
-        self.install_crds(self.flavour)
+        self.install_crds(crds.definitions(self.flavour))
         kubeconfig = self.kubeconfig("controllers")
         common = [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
         controllers = "*,-node-lifecycle-controller,-persistentvolume-attach-detach-controller"
@@ -125,8 +125,8 @@ class Plane:
         self.mirrors = [Mirror(self.kube, kind) for kind in ("Pod", "VolumeAttachment", "PersistentVolume")]
         self.pods, self.attachments, self.volumes = self.mirrors
 
-    def install_crds(self, flavour):
-        definitions = list(crds.definitions(flavour))
+    def install_crds(self, definitions):
+        definitions = list(definitions)
         for kind, api_version, crd in definitions:
             self.kube.versions[kind] = api_version
             self.kube.create(

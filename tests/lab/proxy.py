@@ -3,6 +3,7 @@
 import json
 
 import requests
+from requests.adapters import HTTPAdapter
 
 from .plumbing import Intercepts, Server
 
@@ -22,6 +23,9 @@ def status(code, reason="", message=""):
 class Proxy:
     def __init__(self, plane):
         self.plane, self.intercepts = plane, Intercepts()
+        self.session = requests.Session()
+        self.session.trust_env = False
+        self.session.mount("https://", HTTPAdapter(pool_maxsize=64))
         self.server = Server(self.answer, plane.authority)
 
     def answer(self, request):
@@ -30,11 +34,11 @@ class Proxy:
 
     def forward(self, request):
         headers = {name: value for name, value in request.headers.items() if name.lower() != "host"}
-        session = requests.Session()
-        session.trust_env = False
         url, ca = self.plane.url + request.path, str(self.plane.authority.ca)
         try:
-            answer = session.request(request.command, url, headers=headers, data=request.body, verify=ca, stream=True)
+            answer = self.session.request(
+                request.command, url, headers=headers, data=request.body, verify=ca, stream=True
+            )
         except requests.ConnectionError:
             return None
         is_stream = request.is_watch and answer.ok

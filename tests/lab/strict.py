@@ -4,6 +4,8 @@ import json
 import re
 from xml.etree import ElementTree
 
+MANAGED = "<operator><managed>true</managed></operator>"
+
 
 def edit_xml(answer, edit):
     status, headers, body = answer
@@ -43,7 +45,7 @@ class Rules:
         def mark_managed(root):
             for instance in root.findall("reservationSet/item/instancesSet/item"):
                 if instance.findtext("instanceId") in self.cloud.managed:
-                    instance.append(ElementTree.fromstring("<operator><managed>true</managed></operator>"))
+                    instance.append(ElementTree.fromstring(MANAGED))
 
         unasked = set() if call.params.get("IncludeManagedResources") == "true" else self.cloud.managed
         return edit_xml(without_instances(moto(), (self.cloud.forgotten | unasked).__contains__), mark_managed)
@@ -65,7 +67,7 @@ class Rules:
             return call.error("OperationNotPermitted", message)
         return call.ok()
 
-    def DescribeVolumes(self, _call, moto):
+    def DescribeVolumes(self, call, moto):
         def add_fate(root):
             for attachment in root.findall("volumeSet/item/attachmentSet/item"):
                 devices = self.cloud.instances_by_id[attachment.findtext("instanceId")].block_device_mapping
@@ -74,7 +76,15 @@ class Rules:
                 is_disposable = devices[attachment.findtext("device")].delete_on_termination
                 ElementTree.SubElement(attachment, "deleteOnTermination").text = str(bool(is_disposable)).lower()
 
-        return edit_xml(moto(), add_fate)
+        def hide_or_mark_managed(root):
+            for volume in [
+                it for it in root.findall("volumeSet/item") if it.findtext("volumeId") in self.cloud.managed
+            ]:
+                volume.append(ElementTree.fromstring(MANAGED))
+                if call.params.get("IncludeManagedResources") != "true":
+                    root.find("volumeSet").remove(volume)
+
+        return edit_xml(edit_xml(moto(), add_fate), hide_or_mark_managed)
 
     def DeleteSecurityGroup(self, call, moto):
         group, state = call.params["GroupId"], self.cloud.ec2_state

@@ -161,3 +161,11 @@ def test_a_workload_that_its_operator_puts_back_is_left_to_the_drain(world):
 
     assert run.code == 0
     assert "Widget db puts it back" in run.items("kept")["deployment/app/db"]
+
+
+def test_a_volume_that_aws_manages_and_hides_is_not_taken_for_deleted(world):
+    volume = world.volume("app/data", driver="ebs.csi.eks.amazonaws.com")
+    world.cloud.managed.add(volume)
+    world.bystanders.add(volume)
+    world.keep("PersistentVolumeClaim", "app/data")
+    assert volume in world.apply(steps("drain-nodes", "terminate-orphans", "delete-volumes")).items("kept")

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from lab.crds import EVERY_GENERATION
+from lab.crds import EVERY_GENERATION, loose
 from lab.kube import owner
 from lab.plumbing import until
 from lab.runs import bare, retire
@@ -164,3 +164,24 @@ def test_a_reconciler_outside_the_cluster_fails_the_step_and_is_named(world):
     assert "put back each time by field manager lab" in run.items("blocked")["ingress/app/web"]
     assert len(world.kube_writes("delete", "ingresses")) == len(world.kube_writes("delete", "nodepools")) == 3
     assert world.alive() == []
+
+
+@pytest.mark.flavour("none")
+def test_an_argo_cd_too_old_for_a_field_is_paused_without_it(world):
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    for kind, spec in [
+        ("Application", anything),
+        ("ApplicationSet", {"type": "object", "properties": {"template": anything}}),
+    ]:
+        crd = loose(kind, "argoproj.io/v1alpha1", "Namespaced", converts=False)
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = {"type": "object", "properties": {"spec": spec}}
+        world.plane.install_crds([(kind, "argoproj.io/v1alpha1", crd)])
+    template = {"spec": {"destination": HERE, "syncPolicy": AUTOMATED}}
+    application(
+        world,
+        "local",
+        ownerReferences=[owner(world.kube.create("ApplicationSet", "argocd/old", spec={"template": template}))],
+    )
+
+    assert world.apply(retire(head='[defaults]\ntimeout = "10s"')).code == 0
+    assert world.kube.get("ApplicationSet", "argocd/old")["spec"]["template"]["spec"]["syncPolicy"] == {}

@@ -320,3 +320,22 @@ def test_it_will_not_delete_the_node_group_that_it_runs_on(world):
     world.leftovers.node_group("system")
     world.pod("app/lastout-job", world.base)
     assert world.apply("full", env={"HOSTNAME": "lastout-job", "POD_NAMESPACE": "app"}).code == 3
+
+
+def test_a_balancer_that_still_serves_is_not_swept_for_its_tag_alone(world):
+    """Its controller was given a name that is no cluster's."""
+    balancer = world.leftovers.balancer("ingress", "app/web", with_object=False)
+    world.cloud.elbv2.register_targets(TargetGroupArn=balancer.target_group, Targets=[{"Id": world.neighbour}])
+    world.bystanders.update(balancer.ids)
+    world.delete_cluster()
+
+    run = world.apply(steps("sweep-leftovers", sweep_leftovers='timeout = "4s"'))
+
+    assert "healthy target" in run.items("remaining")[balancer.id]
+
+
+def test_interfaces_that_a_node_groups_members_leak_are_swept(world):
+    members = [world.leftovers.node_group("system"), world.leftovers.scaling_group()[1]]
+    leaked = [world.leftovers.interface({CNI_INSTANCE: member}, on=member) for member in members]
+    assert world.apply("full").code == 0
+    assert not any(map(world.cloud.exists, leaked))

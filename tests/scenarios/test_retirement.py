@@ -288,3 +288,8 @@ def test_auto_mode_is_reported_and_left_to_aws(world):
     assert (run.code, run.report["totals"]["terminated"]) == (0, 1)
     assert "Auto Mode" in run.items("kept")[managed.instance]
     assert "Auto Mode" in run.items("kept")["nodepool/general-purpose"]
+
+
+def test_a_controllers_own_volume_is_not_waited_for_while_it_runs(world):
+    world.stateful("app/coredns", world.machine())
+    assert world.apply(live('detach_timeout = "20s"')).code == 0

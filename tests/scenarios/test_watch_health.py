@@ -168,3 +168,11 @@ def test_an_outage_halts_the_selector_which_says_so_on_every_pass(world):
         set_condition(world, fresh[0], "Ready", "True")
         world.spare(*fresh)
         watch.until_retired(overdue)
+
+
+def test_a_node_that_has_worked_without_the_label_is_not_retired_for_a_blip(world, healthy):
+    time.sleep(6)
+    # Dated ahead, so that it stays fresh however slowly this runs.
+    set_condition(world, healthy[-1], "Ready", "False", seconds_ago=-60)
+    run = world.apply(drain('uninitialized_for = "5s"'))
+    assert (run.code, run.writes()) == (0, [])

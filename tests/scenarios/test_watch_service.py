@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lab import crds
 from lab.kube import owner
 from lab.plumbing import until
 from lab.runs import ROOT
@@ -77,7 +78,7 @@ def test_it_stops_when_its_cluster_is_deleted_or_replaced(world, fate):
 @pytest.mark.flavour("none")
 def test_it_notices_a_karpenter_that_is_installed_later(world):
     with Watch(world, "janitor") as watch:
-        world.plane.install_crds("v1beta1")
+        world.plane.install_crds(crds.definitions("v1beta1"))
         until(
             lambda: any(it["objectRef"]["resource"] == "nodeclaims" for it in world.kube_requests()), "a list of claims"
         )

@@ -125,7 +125,7 @@ impl Scope {
         Ok(Owned(instance.clone()))
     }
 
-    /// For an instance that the caller has found to be a Node of this cluster.
+    /// For a Node of this cluster that is to be replaced, or an instance whose group is to go.
     pub fn own_member(
         &self,
         instance: &Instance,
@@ -154,6 +154,8 @@ impl Scope {
         let has = |key: &str| tags.contains_key(key);
         let tagged_and = |more: bool| more && self.has_cluster_tag(tags).is_ok();
         let from_a_pool = tagged_and(POOL_TAGS.into_iter().any(has));
+        let for_a_pods_groups =
+            tagged_and(resource.tag("eks:eni:owner") == Some("eks-vpc-resource-controller"));
         self.is_unshared(tags)?;
         let (maker, is_proven) = match &resource.detail {
             Detail::Volume(_) => return Err(Veto::Data),
@@ -171,7 +173,10 @@ impl Scope {
             ),
             Detail::Interface(_) => (
                 "the CNI or Karpenter",
-                names_us(CNI_CLUSTER_TAG) || from_a_pool || self.owns_host_of(resource),
+                names_us(CNI_CLUSTER_TAG)
+                    || for_a_pods_groups
+                    || from_a_pool
+                    || self.owns_host_of(resource),
             ),
             Detail::LaunchTemplate { .. } => {
                 let for_a_class = names_us(KARPENTER_CLUSTER_TAG) && has(CLASS_TAG);
@@ -206,6 +211,9 @@ impl Scope {
         released: &HashSet<&str>,
     ) -> Result<Owned<Resource>, Veto> {
         self.is_unshared(&volume.tags)?;
+        if volume.as_volume().is_some_and(|it| it.is_managed) {
+            return Err(Veto::Managed);
+        }
         let is_released = volume.as_volume().is_some() && released.contains(volume.id.as_str());
         is_released.then(|| Owned(volume.clone())).ok_or(Veto::Data)
     }

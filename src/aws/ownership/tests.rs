@@ -1,6 +1,6 @@
 use super::*;
-use crate::aws::InstanceState;
-use crate::testing::{instance, scope};
+use crate::aws::{InstanceState, Volume};
+use crate::testing::{at, cluster, instance, scope, tags};
 
 fn with_tag(key: &str, value: &str) -> Instance {
     let mut instance = instance("i-1");
@@ -56,4 +56,160 @@ fn each_gap_in_the_proof_is_a_veto() {
 fn any_vpc_will_do_once_the_clusters_is_unknown() {
     let elsewhere = Instance { vpc: Some("vpc-2".into()), ..instance("i-1") };
     assert!(Scope { vpc: None, ..scope() }.own_instance(&elsewhere).is_ok());
+}
+
+const OWNED: (&str, &str) = ("kubernetes.io/cluster/c1", "owned");
+const CLASS: (&str, &str) = (CLASS_TAG, "default");
+const POOL: (&str, &str) = ("karpenter.sh/nodepool", "default");
+const HERE: (&str, &str) = (REGION_TAG, "eu-west-1");
+
+fn resource(detail: Detail, name: &str, pairs: &[(&str, &str)]) -> Resource {
+    Resource {
+        id: name.into(),
+        name: name.into(),
+        tags: tags(pairs),
+        vpc: None,
+        created: None,
+        detail,
+    }
+}
+
+fn interface(host: Option<Instance>, pairs: &[(&str, &str)]) -> Resource {
+    resource(Detail::Interface(Interface { host, ..Interface::default() }), "eni-1", pairs)
+}
+
+fn group(name: &str, pairs: &[(&str, &str)]) -> Resource {
+    resource(Detail::ScalingGroup { is_deleting: false, is_protected: false }, name, pairs)
+}
+
+/// A resource of each kind, for each of its proofs, with no tag that the proof can do without.
+fn proven() -> Vec<Resource> {
+    let balancer =
+        || Detail::Balancer { is_classic: false, dns: String::new(), groups: Vec::new() };
+    let firewall = || Detail::SecurityGroup { ingress: Vec::new(), egress: Vec::new() };
+    let template = || Detail::LaunchTemplate { is_managed: false };
+    let profile = |path: &str| Detail::InstanceProfile { path: path.into(), roles: Vec::new() };
+    vec![
+        resource(balancer(), "b", &[(BALANCER_CLUSTER_TAG, "c1")]),
+        resource(
+            Detail::TargetGroup { balancers: Vec::new() },
+            "t",
+            &[OWNED, ("kubernetes.io/service-name", "a/b")],
+        ),
+        resource(firewall(), "s", &[(BALANCER_CLUSTER_TAG, "c1")]),
+        resource(firewall(), "k8s-elb-1", &[OWNED]),
+        interface(None, &[(CNI_CLUSTER_TAG, "c1")]),
+        interface(None, &[OWNED, POOL]),
+        interface(None, &[OWNED, ("eks:eni:owner", "eks-vpc-resource-controller")]),
+        interface(Some(instance("i-1")), &[(CNI_INSTANCE_TAG, "i-1")]),
+        resource(template(), "l", &[(TEMPLATE_CLUSTER_TAG, "c1")]),
+        resource(template(), "l", &[(KARPENTER_CLUSTER_TAG, "c1"), CLASS]),
+        resource(template(), "l", &[OWNED, POOL]),
+        resource(profile("/"), "c1_12", &[OWNED, CLASS, HERE]),
+        resource(profile("/karpenter/eu-west-1/c1/uid/"), "p", &[OWNED, CLASS, HERE]),
+        group("g", &[OWNED]),
+    ]
+}
+
+#[test]
+fn each_proof_holds_whole_and_fails_with_any_part_missing_or_contradicted() {
+    let is_owned = |resource: &Resource| scope().own(resource).is_ok();
+    for whole in proven() {
+        assert!(is_owned(&whole) && scope().concerns(&whole), "{whole:?}");
+        for key in whole.tags.keys() {
+            let mut partial = whole.clone();
+            partial.tags.remove(key);
+            assert!(!is_owned(&partial), "{partial:?}");
+        }
+        for (key, value) in [
+            (OWNED.0, "shared"),
+            ("kubernetes.io/cluster/c2", "owned"),
+            ("eks:cluster-name", "c10"),
+        ] {
+            let mut disputed = whole.clone();
+            disputed.tags.insert(key.into(), value.into());
+            assert!(!is_owned(&disputed), "{disputed:?}");
+        }
+        let in_vpc = |vpc: &str| Resource { vpc: Some(vpc.into()), ..whole.clone() };
+        assert!(is_owned(&in_vpc("vpc-1")) && !is_owned(&in_vpc("vpc-2")));
+        let other = Scope { name: "c10".parse().unwrap(), ..scope() };
+        assert!(other.own(&whole).is_err() && !other.concerns(&whole), "{whole:?}");
+    }
+}
+
+#[test]
+fn the_right_tags_do_not_outweigh_the_wrong_name_host_or_manager() {
+    let profile = |path: &str, name| {
+        resource(
+            Detail::InstanceProfile { path: path.into(), roles: Vec::new() },
+            name,
+            &[OWNED, CLASS, HERE],
+        )
+    };
+    let managed = Detail::Interface(Interface { is_managed: true, ..Interface::default() });
+    for stranger in [
+        resource(
+            Detail::SecurityGroup { ingress: Vec::new(), egress: Vec::new() },
+            "eks-cluster-sg",
+            &[OWNED],
+        ),
+        profile("/", "c1_nodes"),
+        profile("/", "c10_12"),
+        profile("/team/", "c1_12"),
+        profile("/karpenter/us-east-1/c1/uid/", "c1_12"),
+        interface(Some(instance("i-2")), &[(CNI_INSTANCE_TAG, "i-1")]),
+        interface(Some(without_tag(OWNED.0)), &[(CNI_INSTANCE_TAG, "i-1")]),
+        resource(managed, "eni-1", &[(CNI_CLUSTER_TAG, "c1")]),
+        resource(Detail::LaunchTemplate { is_managed: true }, "l", &[OWNED, POOL]),
+        group("g", &[OWNED, (NODE_GROUP_TAG, "system")]),
+        resource(Detail::Volume(Volume::default()), "vol-1", &[OWNED, POOL]),
+    ] {
+        assert!(scope().own(&stranger).is_err(), "{stranger:?}");
+    }
+}
+
+#[test]
+fn a_volume_is_owned_by_its_handle_and_never_by_its_tags() {
+    let volume = |is_managed, id, pairs| {
+        resource(Detail::Volume(Volume { is_managed, ..Volume::default() }), id, pairs)
+    };
+    let is_owned = |resource| scope().own_volume(&resource, &HashSet::from(["vol-1"])).is_ok();
+    assert!(is_owned(volume(false, "vol-1", &[])));
+    assert!(!is_owned(volume(false, "vol-2", &[OWNED])));
+    assert!(!is_owned(volume(false, "vol-1", &[(OWNED.0, "shared")])));
+    assert!(!is_owned(volume(true, "vol-1", &[])));
+    assert!(!is_owned(group("vol-1", &[])));
+}
+
+#[test]
+fn a_member_is_owned_through_a_group_of_this_cluster() {
+    let managed =
+        |name, cluster| group(name, &[(NODE_GROUP_TAG, "system"), (EKS_CLUSTER_TAG, cluster)]);
+    let groups = [
+        group("own", &[OWNED]),
+        managed("managed", "c1"),
+        managed("theirs", "c2"),
+        group("plain", &[]),
+        group("nameless", &[(NODE_GROUP_TAG, "system")]),
+    ];
+    let member = |name| Instance { tags: tags(&[(SCALING_GROUP_TAG, name)]), ..instance("i-1") };
+    let is_owned = |instance: Instance| scope().own_member(&instance, &groups).is_ok();
+    assert_eq!(
+        ["own", "managed", "theirs", "plain", "nameless", "unknown"].map(member).map(is_owned),
+        [true, true, false, false, false, false]
+    );
+    assert!(!is_owned(Instance { is_managed: true, ..member("own") }));
+    assert!(!is_owned(Instance { vpc: Some("vpc-2".into()), ..member("own") }));
+    assert!(!is_owned(Instance {
+        tags: tags(&[(SCALING_GROUP_TAG, "own"), (OWNED.0, "shared")]),
+        ..instance("i-1")
+    }));
+}
+
+#[test]
+fn a_namesake_is_not_the_pinned_cluster() {
+    assert!(scope().own_cluster(cluster()).is_some());
+    assert!(scope().own_cluster(Cluster { created: at(0), ..cluster() }).is_none());
+    assert!(scope().own_cluster(Cluster { name: "c2".parse().unwrap(), ..cluster() }).is_none());
+    assert_eq!(instance("i-1").pool(), Some("default"));
 }

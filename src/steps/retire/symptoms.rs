@@ -43,7 +43,7 @@ pub fn symptoms(
     let stall = |wait| {
         machine
             .stall()
-            .filter(|_| has_lasted(machine.started_at(), wait))
+            .filter(|_| has_lasted(machine.stalled_since(), wait))
             .map(|it| format!("not initialised: {it}"))
     };
     let stuck = |wait| {
@@ -90,9 +90,9 @@ pub fn halts(machines: &[Machine], select: &Select, now: Timestamp) -> HashMap<S
     // However new a condition is: in an outage, some nodes reach their threshold before the others.
     let is_unhealthy = |machine: &Machine| {
         let is_overdue =
-            |wait| machine.started_at().is_some_and(|since| has_lasted(since, wait, now));
+            |wait| machine.stalled_since().is_some_and(|since| has_lasted(since, wait, now));
         select.conditions.iter().any(|wanted| condition_of(machine, wanted).is_some())
-            || (select.uninitialized_for.is_some_and(is_overdue) && machine.stall().is_some())
+            || select.uninitialized_for.is_some_and(is_overdue)
     };
     let mut counts = HashMap::<_, (usize, usize)>::new();
     for machine in machines.iter().filter(|machine| machine.is_alive() && machine.has_records()) {

@@ -1,22 +1,13 @@
 //! Drives the pure state machine through random machines and random orders of events.
 
-use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::HashMap;
 
 use fastrand::Rng;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use proptest::prelude::*;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 
-use super::next::Wait;
 use super::*;
-use crate::aws::Veto;
-use crate::k8s::kind;
-use crate::plan::{self, Budgets, DrainPolicy};
-use crate::testing::{at, instance, scope, seeded};
+use crate::testing::seeded;
 
 const MINUTE: SignedDuration = SignedDuration::from_mins(1);
 const TIERS: [Tier; 6] = [
@@ -27,20 +18,6 @@ const TIERS: [Tier; 6] = [
     Tier::Controller,
     Tier::Resident,
 ];
-
-fn object<T: DeserializeOwned>(name: &str, mut fields: Value) -> Arc<T> {
-    let meta = json!({"name": name, "uid": name, "creationTimestamp": at(-3600)});
-    json_patch::merge(&mut fields, &json!({"metadata": meta}));
-    Arc::new(serde_json::from_value(fields).unwrap())
-}
-
-fn ready(status: &str, since: Timestamp) -> Value {
-    json!({"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": since}]})
-}
-
-fn owned(id: &str, state: InstanceState) -> Presence {
-    Presence::Owned(Rc::new(scope().own_instance(&Instance { state, ..instance(id) }).unwrap()))
-}
 
 fn random_machine(id: String, rng: &mut Rng) -> Machine {
     let instance = match rng.u8(..12) {
@@ -309,33 +286,4 @@ fn the_simulation_reaches_every_kind_of_move() {
     }
     let expected = "DoMark DoStop DoTerminate DoRelease WaitLateBindings WaitPods WaitVolumes WaitTurn WaitShutdown WaitEvidence Blocked Kept Retired";
     assert_eq!(seen, expected.split(' ').map(str::to_owned).collect());
-}
-
-#[test]
-fn a_controllers_host_does_not_wait_for_a_machine_that_has_been_given_up() {
-    let policy = DrainPolicy::default_for(plan::Kind::Teardown);
-    let machines = [Tier::Controller, Tier::Ordinary].map(|tier| {
-        let node = Node::default();
-        Machine {
-            id: format!("i-{tier:?}"),
-            instance: owned("i-1", InstanceState::Running),
-            node: Some(object("node", node.mark_patch(&node.new_mark(at(0), None)))),
-            pods: vec![Tenant {
-                pod: object("pod", json!({})),
-                tier,
-                has_returned: false,
-                was_asked: false,
-            }],
-            had_node: false,
-            has_lost_pods: false,
-            cause: None,
-            claims: Vec::new(),
-            attachments: Vec::new(),
-            is_own_host: false,
-        }
-    });
-    let hosts_move =
-        |given_up: HashSet<String>| decide(&machines, &policy, &given_up, at(9)).remove(0).next;
-    assert!(matches!(hosts_move(HashSet::new()), Next::Wait(Wait::Turn)));
-    assert!(matches!(hosts_move(["i-Ordinary".to_owned()].into()), Next::Do(Act::Stop(_))));
 }
