@@ -2,8 +2,6 @@
 
 import sys
 
-from .gateway import Gateway
-from .plane import Plane
 from .world import World
 
 
@@ -48,16 +46,7 @@ def demo(world):
     return int(any(codes) or bool(broken))
 
 
-def main():
-    say("Starting etcd, the Kubernetes servers and an AWS emulator on 127.0.0.1")
-    plane = Plane("v1")
-    world = World(plane, Gateway())
-    try:
-        return demo(world.populate())
-    finally:
-        world.close()
-        plane.close()
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    say("Starting etcd, the Kubernetes servers and an AWS emulator on 127.0.0.1")
+    with World.standalone() as world:
+        sys.exit(demo(world))

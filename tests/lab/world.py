@@ -15,10 +15,12 @@ from pathlib import Path
 from . import judge, tokens
 from .cloud import Cloud, Cluster
 from .crds import FLAVOURS, V1
+from .gateway import Gateway
 from .karpenter import CLASS_FINALIZER, FINALIZER, Karpenter
 from .kube import name_of, owner, plural
 from .leftovers import Leftovers
 from .nodes import Host, Kubelets, Storage
+from .plane import Plane
 from .plumbing import FAILURES, background, stamp
 from .proxy import Proxy
 from .runs import BINARY, Run, hurried
@@ -54,6 +56,13 @@ class World(Workloads):
         self.is_running.set()
         self.every(0.03, self.cloud.tick, self.kubelets.tick, self.storage.tick)
         self.every(0.05, self.karpenter.tick, self.leftovers.tick)
+
+    @classmethod
+    @contextlib.contextmanager
+    def standalone(cls):
+        """With a control plane of its own, for use outside pytest."""
+        with contextlib.closing(Plane("v1")) as plane, contextlib.closing(cls(plane, Gateway())) as world:
+            yield world.populate()
 
     def populate(self):
         """What every scenario starts with."""

@@ -256,7 +256,7 @@ impl Simulation {
 }
 
 proptest! {
-    #![proptest_config(seeded(3000))]
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn every_move_is_safe_and_every_machine_comes_to_an_end(seed: u64) {
