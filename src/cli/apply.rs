@@ -1,11 +1,10 @@
 //! `lastout apply`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::confirm::confirm;
 use super::failure::Failure;
-use super::flags::{ClusterFlags, FormatFlag, PlanArg, RouteFlags};
+use super::flags::{ClusterFlags, OutputFlags, PlanArg, RouteFlags};
 use super::output::{finish, note};
 use super::plan::preview;
 use super::session::Session;
@@ -32,23 +31,20 @@ pub struct Args {
     #[command(flatten)]
     route: RouteFlags,
     #[command(flatten)]
-    output: FormatFlag,
-    /// Append every write to this file, before and after it, as JSON Lines
-    #[arg(long, value_name = "FILE")]
-    events: Option<PathBuf>,
+    output: OutputFlags,
 }
 
 impl Args {
     pub fn run(self) -> ExitCode {
         let mut report = Report::new(Command::Apply);
         let ended = self.apply(&mut report);
-        finish(report, ended, self.output.format)
+        finish(report, ended, self.output.result.format)
     }
 
     fn apply(&self, report: &mut Report) -> Result<(), Failure> {
         let plan = self.plan.load(report)?;
         let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.route.route(&plan)?);
-        Session::run(self.events.as_deref(), async |session| {
+        Session::run(self.output.events.as_deref(), async |session| {
             let (context, dag) = preview(session, &plan, wanted, &route, report).await?;
             report.conclude(None);
             note(&(report.render(Format::Text, console::colors_enabled_stderr()) + "\n"));

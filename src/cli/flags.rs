@@ -90,6 +90,17 @@ pub struct FormatFlag {
     pub format: Format,
 }
 
+/// For the commands that write.
+#[derive(Args)]
+pub struct OutputFlags {
+    #[command(flatten)]
+    pub result: FormatFlag,
+
+    /// Append every write to this file, before and after it, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    pub events: Option<PathBuf>,
+}
+
 impl PlanArg {
     pub fn load(&self, report: &mut Report) -> Result<Plan, Failure> {
         let plan = compile(&Source::find(&self.plan)?)?;

@@ -1,10 +1,9 @@
 //! `lastout thaw`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::failure::Failure;
-use super::flags::{ClusterFlags, FormatFlag, KubeconfigFlags};
+use super::flags::{ClusterFlags, KubeconfigFlags, OutputFlags};
 use super::output::finish;
 use super::plan::preview;
 use super::session::Session;
@@ -22,24 +21,21 @@ pub struct Args {
     #[command(flatten)]
     access: KubeconfigFlags,
     #[command(flatten)]
-    output: FormatFlag,
-    /// Append every write to this file, before and after it, as JSON Lines
-    #[arg(long, value_name = "FILE")]
-    events: Option<PathBuf>,
+    output: OutputFlags,
 }
 
 impl Args {
     pub fn run(self) -> ExitCode {
         let mut report = Report::new(Command::Thaw);
         let ended = self.thaw(&mut report);
-        finish(report, ended, self.output.format)
+        finish(report, ended, self.output.result.format)
     }
 
     fn thaw(&self, report: &mut Report) -> Result<(), Failure> {
         let plan = Plan::thaw();
         let wanted = self.cluster.wanted(&plan.cluster)?;
         report.set_plan(&plan);
-        Session::run(self.events.as_deref(), async |session| {
+        Session::run(self.output.events.as_deref(), async |session| {
             let (_, dag) = preview(session, &plan, wanted, &self.access.route(), report).await?;
             report.set_results(session.execute(dag).await);
             Ok(())

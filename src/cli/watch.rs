@@ -1,7 +1,6 @@
 //! `lastout watch`: a live plan, on repeat.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep_until};
 
 use super::failure::Failure;
-use super::flags::{ClusterFlags, FormatFlag, KubeconfigFlags, PlanArg};
+use super::flags::{ClusterFlags, KubeconfigFlags, OutputFlags, PlanArg};
 use super::health::Health;
 use super::output::{self, note};
 use super::session::Session;
@@ -52,10 +51,7 @@ pub struct Args {
     #[command(flatten)]
     access: KubeconfigFlags,
     #[command(flatten)]
-    output: FormatFlag,
-    /// Append every write to this file, before and after it, as JSON Lines
-    #[arg(long, value_name = "FILE")]
-    events: Option<PathBuf>,
+    output: OutputFlags,
 }
 
 /// What a pass found out about the cluster itself.
@@ -71,7 +67,7 @@ impl Args {
         let mut report = Report::new(Command::Watch);
         let ended = self.plan.load(&mut report).and_then(|plan| {
             refuse_unless_repeatable(&plan)?;
-            Session::run(self.events.as_deref(), async |session| {
+            Session::run(self.output.events.as_deref(), async |session| {
                 Box::pin(self.watch(session, &plan)).await
             })
         });
@@ -204,7 +200,7 @@ impl Args {
     }
 
     fn print(&self, report: &Report) {
-        let text = match self.output.format {
+        let text = match self.output.result.format {
             Format::Json => report.json_line(),
             format => report.render(format, console::colors_enabled()),
         };

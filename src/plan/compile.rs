@@ -52,6 +52,12 @@ fn syntax(error: &toml::de::Error, text: &str) -> Problem {
     let key = line.split('=').next().unwrap_or_default();
     let help = if line.contains(['“', '”', '‘', '’']) {
         "replace the curly quotes with straight ones"
+    } else if line.contains('\r') {
+        "its lines end in a carriage return alone; save it with LF or CRLF line endings"
+    } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        "this line has a no-break space, as pasting from a web page can leave; retype its spaces"
+    } else if line.starts_with("```") {
+        "remove the Markdown fence around the plan"
     } else if error.message().contains("recurs") {
         "it is nested too deeply: no key of a plan lies more than four tables down"
     } else if key.trim_end().ends_with("account") {

@@ -10,6 +10,18 @@ use super::problem::{Code, Problem};
 use super::table::Table;
 use super::value::{NonEmpty, Positive, Raw, Value, choice, duration, parsed};
 
+/// In the names of the kubelet's and the node problem detector's conditions that are bad when true.
+const FAULT_WORDS: [&str; 8] = [
+    "Pressure",
+    "Unavailable",
+    "Unhealthy",
+    "Problem",
+    "Deadlock",
+    "Readonly",
+    "Frequent",
+    "Corrupt",
+];
+
 /// Every key must hold, and of a list, any one entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Select {
@@ -129,8 +141,8 @@ impl FromStr for Condition {
         if !is_name || !["True", "False", "Unknown"].contains(&status) {
             return Err(FORM);
         }
-        let is_pressure = name.ends_with("Pressure") || name == "NetworkUnavailable";
-        if (name.ends_with("Ready") && status == "True") || (is_pressure && status == "False") {
+        let names_a_fault = FAULT_WORDS.iter().any(|word| name.contains(word));
+        if (name.ends_with("Ready") && status == "True") || (names_a_fault && status == "False") {
             return Err(
                 "that is the state of every healthy node; name the bad one, such as Ready=Unknown,3m",
             );
@@ -211,6 +223,7 @@ mod tests {
             "Ready=True,5m",
             "KernelReady",
             "DiskPressure=False",
+            "KernelDeadlock=False",
             "NetworkUnavailable=False",
         ];
         let malformed = [

@@ -84,6 +84,33 @@ fn the_authors_freeze_serves_only_if_it_comes_first_and_blocks() {
 }
 
 #[test]
+fn the_closing_check_stands_before_the_first_final_step_and_has_its_quiet_time_on_top() {
+    let more = r#"
+        step.groups = { action = "delete-node-groups", after = ["drain", "orphans"] }
+        step.sweep = { action = "sweep-leftovers", after = ["groups"] }
+        step.cluster = { action = "delete-cluster", after = ["sweep"] }"#;
+    let text = format!("{RETIRE}{more}");
+    let expected = [
+        "closing-check < drain orphans",
+        "groups < closing-check",
+        "sweep < groups",
+        "cluster < sweep",
+    ];
+    assert_eq!(outline(&text)[3..], expected);
+    assert_eq!(step(&compiled(&text).unwrap(), "closing-check").policy.timeout.as_secs(), 1210);
+}
+
+#[test]
+fn a_missing_step_is_described_as_it_must_be_written() {
+    let invalid = compiled("version = 1\nstep.a.action = 'freeze'").unwrap_err();
+    let asks_for_no_select = invalid
+        .problems
+        .iter()
+        .map(|it| (it.help.contains("drain-nodes"), it.help.contains("no `select`")));
+    assert_eq!(asks_for_no_select.collect::<Vec<_>>(), [(true, true), (false, false)]);
+}
+
+#[test]
 fn a_live_plan_gains_nothing_and_is_gentle_by_default() {
     let plan =
         compiled("version = 1\nstep.a = { action = 'drain-nodes', select.pools = ['p'] }").unwrap();

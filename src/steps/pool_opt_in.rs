@@ -57,16 +57,13 @@ impl Step for PoolOptIn {
                 .iter()
                 .filter(|machine| machine.pool() == Some(&pool.name))
                 .collect();
+            let has_opted_in = opt_in::has_opted_in(pool);
             // Only `watch` may tie a pool down, since only it will be there to let go.
-            if context.is_watching() && !(pool.is_deleting() && opt_in::has_opted_in(pool)) {
+            if !has_opted_in || (context.is_watching() && !pool.is_deleting()) {
                 list_marks(&mut marks, kind, pool, &members, &cluster_uid);
             } else if pool.is_deleting() && pool.has_finalizer(FINALIZER) {
                 let subject = kind.of(pool).subject();
-                if opt_in::has_opted_in(pool)
-                    && members
-                        .iter()
-                        .any(|it| it.instance.seen().is_some() || may_have_instance(it))
-                {
+                if members.iter().any(|it| it.instance.seen().is_some() || may_have_instance(it)) {
                     is_any_inhabited = true;
                     releases.queued(subject, "release, once its last instance is gone");
                 } else if self

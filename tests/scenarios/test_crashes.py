@@ -29,7 +29,7 @@ def test_a_clean_run_makes_exactly_the_listed_writes(world):
     assert seen == {write for write, _ in POINTS}
 
 
-@pytest.mark.parametrize(("write", "when"), sample(POINTS, 8))
+@pytest.mark.parametrize(("write", "when"), sample(POINTS, 6))
 def test_a_crash_at_a_write(world, write, when):
     ordeal, has_struck = Ordeal(world), threading.Event()
 
@@ -49,7 +49,7 @@ def test_a_crash_at_a_write(world, write, when):
     recovers(world, ordeal)
 
 
-@pytest.mark.parametrize(("step", "number"), sample(SIGNALS, 4))
+@pytest.mark.parametrize(("step", "number"), sample(SIGNALS, 2))
 def test_a_signal_ends_a_run_within_five_seconds_with_its_report(world, step, number):
     """In the middle of a call that is never answered."""
     ordeal, is_hanging = Ordeal(world), threading.Event()

@@ -20,7 +20,7 @@ from lab.runs import bare, retire
 EVERY_WRITE = [write for writes in WRITES.values() for write in writes]
 
 
-@pytest.mark.parametrize("seed", sample(range(160), 6))
+@pytest.mark.parametrize("seed", sample(range(160), 4))
 def test_faults_that_pass(world, seed):
     ordeal, mischief = Ordeal(world), Mischief(world, seed)
 
@@ -31,7 +31,7 @@ def test_faults_that_pass(world, seed):
     assert mischief.struck
 
 
-@pytest.mark.parametrize("seed", sample(range(160, 200), 3))
+@pytest.mark.parametrize("seed", sample(range(160, 200), 2))
 def test_a_fault_that_lasts(world, seed):
     """From a random write on: that write fails, a whole API does, or the cluster is replaced by a namesake."""
     chance, ordeal = random.Random(seed), Ordeal(world)

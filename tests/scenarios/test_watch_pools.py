@@ -96,6 +96,14 @@ def test_opting_out_removes_finalizer_and_labels(world, tied):
     assert world.aws_writes() == []
 
 
+def test_a_pool_that_opts_out_while_it_is_being_deleted_keeps_its_machines(world, tied):
+    world.kube.delete("NodePool", "tied", propagationPolicy="Orphan")
+    annotate(world, None)
+    world.bystanders.update(it.instance for it in tied)
+    assert world.apply(PLAN).code == 0
+    assert (world.kube.get("NodePool", "tied"), [flags(world, it) for it in tied]) == (None, [{}, {}])
+
+
 def test_thaw_releases_the_finalizer(world, tied):
     assert world.run("thaw", "--cluster=c1").code == 0
     assert finalizers(world) == []
