@@ -198,6 +198,13 @@ class Rules:
             cloud.later(cloud.deletion_seconds, moto)
         return call.ok()
 
+    def ListNodegroups(self, call, moto):
+        if self.cloud.has_cluster(call.params["cluster"]):
+            return moto()
+        return call.error("ResourceNotFoundException", "No cluster found", 404)
+
+    ListFargateProfiles = ListNodegroups
+
     def DescribeNodegroup(self, call, moto):
         def add_status(document):
             (child,) = document.values()
