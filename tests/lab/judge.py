@@ -39,7 +39,7 @@ def writes_in(audit):
             name = "/".join(filter(None, [target.get("namespace"), target.get("name")]))
             verb = "evict" if target.get("subresource") == "eviction" else entry["verb"]
             sent, succeeded = epoch(entry["requestReceivedTimestamp"]), entry["responseStatus"]["code"] < 300
-            yield Write(verb, target["resource"], name, entry.get("requestObject"), sent, succeeded)
+            yield Write(verb, target["resource"], name, entry.get("requestObject", {}), sent, succeeded)
 
 
 def verdict(world):
@@ -105,7 +105,7 @@ def no_pod_cut_short(world):
             if not is_resident and not was_put_back:
                 yield f"{meta['name']} was running when {shutdown.host.instance} was terminated"
     for write in world.kube_writes():
-        options = (write.body or {}).get("deleteOptions", write.body) if write.verb in ("delete", "evict") else {}
+        options = write.body.get("deleteOptions", write.body) if write.verb in ("delete", "evict") else {}
         grace = options.get("gracePeriodSeconds")
         if write.resource == "pods" and grace and grace < world.limits["max_grace"]:
             yield f"{write.name} was given {grace} s, which is less than max_grace"

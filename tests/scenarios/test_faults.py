@@ -71,10 +71,10 @@ def test_a_restart_of_the_api_server(world):
     until(lambda: world.kubelets.stopping, "the pod to be asked to stop")
     with world.paused():
         world.plane.stop_api_server()
+        run.until_it_says("will retry")
         world.plane.resume_api_server()
 
     assert run.wait().code == 0
-    assert "will retry" in run.err
 
 
 def test_a_credential_plugins_short_lived_tokens_are_renewed(world):
