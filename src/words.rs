@@ -1,5 +1,6 @@
 //! Small pieces of English for messages.
 
+use std::borrow::Borrow;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -20,7 +21,7 @@ pub fn age(since: Timestamp, now: Timestamp) -> String {
 }
 
 /// The first few of a list, and how many more there are.
-pub fn some_of(names: &[String]) -> String {
+pub fn some_of(names: &[impl Borrow<str>]) -> String {
     const SHOWN: usize = 3;
     match names.split_at_checked(SHOWN) {
         Some((shown, rest)) if !rest.is_empty() => {

@@ -3,27 +3,29 @@
 use super::Aws;
 use super::calls::whole;
 use super::error::classify;
-use crate::engine::{Fault, read};
+use crate::engine::Fault;
 use crate::plan::{Account, Region};
 
 impl Aws {
     pub async fn enabled_regions(&self) -> Result<Vec<Region>, Fault> {
-        read("ec2:DescribeRegions", async || {
-            let regions = self.ec2.describe_regions().send().await.map_err(classify)?.regions;
-            let regions = whole(regions, |region| region.region_name?.parse().ok())?;
-            regions
-                .filter(|all| !all.is_empty())
-                .ok_or_else(|| Fault::transient("the answer names no region"))
-        })
-        .await
+        self.gate
+            .read("ec2:DescribeRegions", async || {
+                let regions = self.ec2.describe_regions().send().await.map_err(classify)?.regions;
+                let regions = whole(regions, |region| region.region_name?.parse().ok())?;
+                regions
+                    .filter(|all| !all.is_empty())
+                    .ok_or_else(|| Fault::transient("the answer names no region"))
+            })
+            .await
     }
 
     pub async fn account(&self) -> Result<Account, Fault> {
-        read("sts:GetCallerIdentity", async || {
-            let caller = self.sts.get_caller_identity().send().await.map_err(classify)?;
-            let account = caller.account().and_then(|account| account.parse().ok());
-            account.ok_or_else(|| Fault::transient("the answer names no account"))
-        })
-        .await
+        self.gate
+            .read("sts:GetCallerIdentity", async || {
+                let caller = self.sts.get_caller_identity().send().await.map_err(classify)?;
+                let account = caller.account().and_then(|account| account.parse().ok());
+                account.ok_or_else(|| Fault::transient("the answer names no account"))
+            })
+            .await
     }
 }

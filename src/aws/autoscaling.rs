@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 
-use super::calls::{by_values, pages, send, timestamp, whole};
+use super::calls::{by_values, timestamp, whole};
 use super::error::classify;
 use super::{Aws, Detail, Instance, Owned, Resource, clusters_named};
 use crate::engine::{Class, Fault};
@@ -12,12 +12,13 @@ use crate::engine::{Class, Fault};
 impl Aws {
     /// Those whose tags name a cluster.
     pub async fn scaling_groups(&self) -> Result<Vec<Resource>, Fault> {
-        let mut groups = pages("autoscaling:DescribeAutoScalingGroups", async |token| {
-            let request = self.autoscaling.describe_auto_scaling_groups().max_records(100);
-            let page = request.set_next_token(token).send().await.map_err(classify)?;
-            Ok((whole(page.auto_scaling_groups, group)?, page.next_token))
-        })
-        .await?;
+        let mut groups = self
+            .pages("autoscaling:DescribeAutoScalingGroups", async |token| {
+                let request = self.autoscaling.describe_auto_scaling_groups().max_records(100);
+                let page = request.set_next_token(token).send().await.map_err(classify)?;
+                Ok((whole(page.auto_scaling_groups, group)?, page.next_token))
+            })
+            .await?;
         groups.retain(|(group, _)| clusters_named(&group.tags).next().is_some());
         let subnets: Vec<_> = groups.iter().filter_map(|(_, subnet)| subnet.clone()).collect();
         let vpcs = self.vpcs_of(&subnets).await?;
@@ -30,7 +31,7 @@ impl Aws {
 
     async fn vpcs_of(&self, subnets: &[String]) -> Result<HashMap<String, String>, Fault> {
         let found = by_values("subnet-id", subnets, async |filters| {
-            pages("ec2:DescribeSubnets", async |token| {
+            self.pages("ec2:DescribeSubnets", async |token| {
                 let request = self.ec2.describe_subnets().set_filters(Some(filters.clone()));
                 let page = request.set_next_token(token).send().await.map_err(classify)?;
                 Ok((whole(page.subnets, |it| it.subnet_id.zip(it.vpc_id))?, page.next_token))
@@ -45,14 +46,14 @@ impl Aws {
         let request =
             self.autoscaling.terminate_instance_in_auto_scaling_group().instance_id(&member.id);
         let what = format!("autoscaling:TerminateInstanceInAutoScalingGroup {}", member.id);
-        send(what, request.should_decrement_desired_capacity(false).send()).await
+        self.send(what, request.should_decrement_desired_capacity(false).send()).await
     }
 
     /// Terminates its members and its warm pool too, and does not wait for them.
     pub(super) async fn delete_scaling_group(&self, group: &Owned<Resource>) -> Result<(), Fault> {
         let request =
             self.autoscaling.delete_auto_scaling_group().auto_scaling_group_name(&group.name);
-        let sent = send(
+        let sent = self.send(
             format!("autoscaling:DeleteAutoScalingGroup {}", group.name),
             request.force_delete(true).send(),
         );

@@ -8,48 +8,81 @@ use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_ec2::types::{Filter, Tag};
 use jiff::Timestamp;
 
-use super::{Tags, error};
-use crate::engine::{Fault, concurrently, read, write};
+use super::{Aws, Tags, error};
+use crate::engine::{Fault, concurrently};
 
 /// EC2 refuses a call with more filter values than this.
-const MOST_FILTER_VALUES: usize = 200;
+pub const MOST_FILTER_VALUES: usize = 200;
 
 /// A page's items, if the answer had a list at all, and the token for the next page.
 type Page<T> = (Option<Vec<T>>, Option<String>);
 
-/// Reads every page, or fails: a part of a list is never returned.
-pub async fn pages<T>(
-    action: &str,
-    page: impl AsyncFn(Option<String>) -> Result<Page<T>, Fault>,
-) -> Result<Vec<T>, Fault> {
-    let (mut all, mut token, mut tokens) = (Vec::new(), None, HashSet::new());
-    loop {
-        let (items, next) = read(action, async || match page(token.clone()).await? {
-            (None, None) => Err(Fault::transient("the answer holds no list")),
-            (items, next) => Ok((items.unwrap_or_default(), next)),
-        })
-        .await?;
-        all.extend(items);
-        // An empty page may still carry a token, so only a missing token is the end.
-        let Some(next) = next.filter(|next| !next.is_empty()) else { return Ok(all) };
-        if !tokens.insert(next.clone()) {
-            return Err(Fault::permanent(format!("{action}: its pages lead in a circle")));
+impl Aws {
+    /// Reads every page, or fails: a part of a list is never returned.
+    pub(super) async fn pages<T>(
+        &self,
+        action: &str,
+        page: impl AsyncFn(Option<String>) -> Result<Page<T>, Fault>,
+    ) -> Result<Vec<T>, Fault> {
+        let (mut all, mut token, mut tokens) = (Vec::new(), None, HashSet::new());
+        loop {
+            let (items, next) = self
+                .gate
+                .read(action, async || match page(token.clone()).await? {
+                    (None, None) => Err(Fault::transient("the answer holds no list")),
+                    (items, next) => Ok((items.unwrap_or_default(), next)),
+                })
+                .await?;
+            all.extend(items);
+            // An empty page may still carry a token, so only a missing token is the end.
+            let Some(next) = next.filter(|next| !next.is_empty()) else { return Ok(all) };
+            if !tokens.insert(next.clone()) {
+                return Err(Fault::permanent(format!("{action}: its pages lead in a circle")));
+            }
+            token = Some(next);
         }
-        token = Some(next);
     }
-}
 
-/// Sends a write whose answer holds nothing of interest.
-pub fn send<T, E>(
-    what: String,
-    call: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
-) -> impl Future<Output = Result<(), Fault>>
-where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
-{
-    // The SDK's futures take kilobytes, which every caller up the chain would carry.
-    let call = Box::pin(call);
-    async move { write(&what, async { call.await.map(drop).map_err(error::classify) }).await }
+    /// Sends a write whose answer holds nothing of interest.
+    pub(super) fn send<T, E>(
+        &self,
+        what: String,
+        call: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+    ) -> impl Future<Output = Result<(), Fault>>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        // The SDK's futures take kilobytes, which every caller up the chain would carry.
+        let call = Box::pin(call);
+        async move {
+            self.gate.write(&what, async { call.await.map(drop).map_err(error::classify) }).await
+        }
+    }
+
+    /// Both balancer APIs give tags for 20 at a time, and fail them all if one has gone meanwhile.
+    pub(super) async fn tags_in_batches(
+        &self,
+        ids: &[String],
+        describe: impl AsyncFn(&[String]) -> Result<Vec<(String, Tags)>, Fault>,
+    ) -> Result<BTreeMap<String, Tags>, Fault> {
+        let batch = async |ids: &[String]| {
+            let whole = async || match describe(ids).await? {
+                found if found.len() < ids.len() => {
+                    Err(Fault::transient("the answer leaves some out"))
+                }
+                found => Ok(found),
+            };
+            Fault::unless_gone(self.gate.read("elasticloadbalancing:DescribeTags", whole).await)
+        };
+        let batches = ids.chunks(20).map(async |ids| match batch(ids).await? {
+            Some(found) => Ok(found),
+            None => {
+                flattened(ids.chunks(1).map(async |id| Ok(batch(id).await?.unwrap_or_default())))
+                    .await
+            }
+        });
+        Ok(flattened(batches).await?.into_iter().collect())
+    }
 }
 
 /// Lists by a filter with any number of values. With none, it lists nothing, where EC2 would list
@@ -69,27 +102,6 @@ pub async fn flattened<T, Found: IntoIterator<Item = T>>(
 ) -> Result<Vec<T>, Fault> {
     let found = concurrently(reads).await.into_iter().collect::<Result<Vec<_>, _>>()?;
     Ok(found.into_iter().flatten().collect())
-}
-
-/// Both balancer APIs give tags for 20 at a time, and fail them all if one has gone meanwhile.
-pub async fn tags_in_batches(
-    ids: &[String],
-    describe: impl AsyncFn(&[String]) -> Result<Vec<(String, Tags)>, Fault>,
-) -> Result<BTreeMap<String, Tags>, Fault> {
-    let batch = async |ids: &[String]| {
-        let whole = async || match describe(ids).await? {
-            found if found.len() < ids.len() => Err(Fault::transient("the answer leaves some out")),
-            found => Ok(found),
-        };
-        Fault::unless_gone(read("elasticloadbalancing:DescribeTags", whole).await)
-    };
-    let batches = ids.chunks(20).map(async |ids| match batch(ids).await? {
-        Some(found) => Ok(found),
-        None => {
-            flattened(ids.chunks(1).map(async |id| Ok(batch(id).await?.unwrap_or_default()))).await
-        }
-    });
-    Ok(flattened(batches).await?.into_iter().collect())
 }
 
 /// For an entry without the field that identifies it. Skipping it would hide a resource.

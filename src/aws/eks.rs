@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use aws_sdk_eks::types::ClusterStatus;
-use futures::future::try_join;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::calls::{flattened, pages, send, timestamp};
+use super::calls::{flattened, timestamp};
 use super::error::classify;
 use super::{Aws, Owned, Tags};
-use crate::engine::{Fault, Subject, read};
+use crate::engine::{Fault, Subject};
 use crate::plan::ClusterName;
 
 /// EKS has been seen to say "not found" of a cluster that it still has.
@@ -59,11 +58,22 @@ pub enum ChildKind {
 }
 
 impl Child {
-    fn new(kind: ChildKind, name: &str, status: &str, issues: &[&str]) -> Self {
-        let cause =
-            if issues.is_empty() { "EKS gives no cause".to_owned() } else { issues.join("; ") };
-        let failure = (status == "DELETE_FAILED").then_some(cause);
-        Self { kind, name: name.to_owned(), is_deleting: status == "DELETING", failure }
+    fn new(
+        kind: ChildKind,
+        name: &str,
+        status: Option<impl AsRef<str>>,
+        issues: impl Iterator<Item = String>,
+    ) -> Result<Self, Fault> {
+        let status = status.ok_or_else(undescribed)?;
+        let cause = issues.reduce(|all, issue| format!("{all}; {issue}"));
+        let failure = (status.as_ref() == "DELETE_FAILED")
+            .then(|| cause.unwrap_or_else(|| "EKS gives no cause".to_owned()));
+        Ok(Self {
+            kind,
+            name: name.to_owned(),
+            is_deleting: status.as_ref() == "DELETING",
+            failure,
+        })
     }
 
     pub fn subject(&self) -> Subject {
@@ -83,7 +93,7 @@ impl Aws {
             if answers > 0 {
                 sleep(BETWEEN_NOT_FOUNDS).await;
             }
-            let described = read("eks:DescribeCluster", async || {
+            let described = self.gate.read("eks:DescribeCluster", async || {
                 let request = self.eks.describe_cluster().name(name.as_str());
                 let cluster = request.send().await.map_err(classify)?.cluster;
                 let cluster = cluster.and_then(|cluster| Cluster::from_sdk(name, cluster));
@@ -97,7 +107,7 @@ impl Aws {
     }
 
     pub async fn cluster_names(&self) -> Result<Vec<String>, Fault> {
-        pages("eks:ListClusters", async |token| {
+        self.pages("eks:ListClusters", async |token| {
             let page =
                 self.eks.list_clusters().set_next_token(token).send().await.map_err(classify)?;
             Ok((page.clusters, page.next_token))
@@ -106,78 +116,57 @@ impl Aws {
     }
 
     pub async fn children(&self, cluster: &Owned<Cluster>) -> Result<Vec<Child>, Fault> {
-        let name = cluster.name.as_str();
-        let listed = Fault::unless_gone(
-            try_join(self.node_groups(name), self.fargate_profiles(name)).await,
-        )?;
-        Ok(listed.map(|(groups, profiles)| [groups, profiles].concat()).unwrap_or_default())
+        let cluster = cluster.name.as_str();
+        let of_kind = async |kind| {
+            let names = self.child_names(cluster, kind).await?;
+            flattened(names.iter().map(|name| self.child(cluster, kind, name))).await
+        };
+        let listed = flattened([ChildKind::NodeGroup, ChildKind::FargateProfile].map(of_kind));
+        Ok(Fault::unless_gone(listed.await)?.unwrap_or_default())
     }
 
-    async fn node_groups(&self, cluster: &str) -> Result<Vec<Child>, Fault> {
-        let names = pages("eks:ListNodegroups", async |token| {
+    async fn child_names(&self, cluster: &str, kind: ChildKind) -> Result<Vec<String>, Fault> {
+        let groups = async |token| {
             let request = self.eks.list_nodegroups().cluster_name(cluster);
             let page = request.set_next_token(token).send().await.map_err(classify)?;
             Ok((page.nodegroups, page.next_token))
-        });
-        flattened(names.await?.iter().map(async |name| {
-            let described = read("eks:DescribeNodegroup", async || {
-                let request =
-                    self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
-                let group =
-                    request.send().await.map_err(classify)?.nodegroup.ok_or_else(undescribed)?;
-                let issues: Vec<_> = group
-                    .health()
-                    .iter()
-                    .flat_map(|it| it.issues())
-                    .filter_map(|it| it.message())
-                    .collect();
-                Ok(Child::new(
-                    ChildKind::NodeGroup,
-                    name,
-                    group.status().ok_or_else(undescribed)?.as_str(),
-                    &issues,
-                ))
-            });
-            Fault::unless_gone(described.await)
-        }))
-        .await
-    }
-
-    async fn fargate_profiles(&self, cluster: &str) -> Result<Vec<Child>, Fault> {
-        let names = pages("eks:ListFargateProfiles", async |token| {
+        };
+        let profiles = async |token| {
             let request = self.eks.list_fargate_profiles().cluster_name(cluster);
             let page = request.set_next_token(token).send().await.map_err(classify)?;
             Ok((page.fargate_profile_names, page.next_token))
-        });
-        flattened(names.await?.iter().map(async |name| {
-            let described = read("eks:DescribeFargateProfile", async || {
-                let request = self
-                    .eks
-                    .describe_fargate_profile()
-                    .cluster_name(cluster)
-                    .fargate_profile_name(name);
-                let it = request
-                    .send()
-                    .await
-                    .map_err(classify)?
-                    .fargate_profile
-                    .ok_or_else(undescribed)?;
-                let issues: Vec<_> = it
-                    .health()
-                    .iter()
-                    .flat_map(|it| it.issues())
-                    .filter_map(|it| it.message())
-                    .collect();
-                Ok(Child::new(
-                    ChildKind::FargateProfile,
-                    name,
-                    it.status().ok_or_else(undescribed)?.as_str(),
-                    &issues,
-                ))
-            });
-            Fault::unless_gone(described.await)
-        }))
-        .await
+        };
+        match kind {
+            ChildKind::NodeGroup => self.pages("eks:ListNodegroups", groups).await,
+            ChildKind::FargateProfile => self.pages("eks:ListFargateProfiles", profiles).await,
+        }
+    }
+
+    async fn child(
+        &self,
+        cluster: &str,
+        kind: ChildKind,
+        name: &str,
+    ) -> Result<Option<Child>, Fault> {
+        let group = async || {
+            let request = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
+            let it = request.send().await.map_err(classify)?.nodegroup.ok_or_else(undescribed)?;
+            let issues = it.health().into_iter().flat_map(|health| &health.issues).flatten();
+            Child::new(kind, name, it.status(), issues.filter_map(|issue| issue.message.clone()))
+        };
+        let profile = async || {
+            let request = self.eks.describe_fargate_profile().cluster_name(cluster);
+            let answer = request.fargate_profile_name(name).send().await.map_err(classify)?;
+            let it = answer.fargate_profile.ok_or_else(undescribed)?;
+            let issues = it.health().into_iter().flat_map(|health| &health.issues).flatten();
+            Child::new(kind, name, it.status(), issues.filter_map(|issue| issue.message.clone()))
+        };
+        Fault::unless_gone(match kind {
+            ChildKind::NodeGroup => self.gate.read("eks:DescribeNodegroup", group).await,
+            ChildKind::FargateProfile => {
+                self.gate.read("eks:DescribeFargateProfile", profile).await
+            }
+        })
     }
 
     pub async fn delete_child(&self, cluster: &Owned<Cluster>, child: &Child) -> Result<(), Fault> {
@@ -186,7 +175,7 @@ impl Aws {
             ChildKind::NodeGroup => {
                 let request =
                     self.eks.delete_nodegroup().cluster_name(cluster).nodegroup_name(name);
-                send(format!("eks:DeleteNodegroup {name}"), request.send()).await
+                self.send(format!("eks:DeleteNodegroup {name}"), request.send()).await
             }
             ChildKind::FargateProfile => {
                 let request = self
@@ -194,14 +183,14 @@ impl Aws {
                     .delete_fargate_profile()
                     .cluster_name(cluster)
                     .fargate_profile_name(name);
-                send(format!("eks:DeleteFargateProfile {name}"), request.send()).await
+                self.send(format!("eks:DeleteFargateProfile {name}"), request.send()).await
             }
         }
     }
 
     pub async fn delete_cluster(&self, cluster: &Owned<Cluster>) -> Result<(), Fault> {
         let request = self.eks.delete_cluster().name(cluster.name.as_str());
-        send(format!("eks:DeleteCluster {}", cluster.name), request.send()).await
+        self.send(format!("eks:DeleteCluster {}", cluster.name), request.send()).await
     }
 }
 

@@ -2,31 +2,34 @@
 
 use aws_sdk_elasticloadbalancing::types::{LoadBalancerDescription, TagDescription};
 
-use super::calls::{pages, send, tags_in_batches, timestamp, whole};
+use super::calls::{timestamp, whole};
 use super::error::classify;
 use super::{Aws, Detail, Owned, Resource, Tags};
 use crate::engine::Fault;
 
 impl Aws {
     pub async fn classic_balancers(&self) -> Result<Vec<Resource>, Fault> {
-        let listed = pages("elasticloadbalancing:DescribeLoadBalancers", async |marker| {
-            let page = self
-                .elb
-                .describe_load_balancers()
-                .set_marker(marker)
-                .send()
-                .await
-                .map_err(classify)?;
-            Ok((whole(page.load_balancer_descriptions, balancer)?, page.next_marker))
-        })
-        .await?;
+        let listed = self
+            .pages("elasticloadbalancing:DescribeLoadBalancers", async |marker| {
+                let page = self
+                    .elb
+                    .describe_load_balancers()
+                    .set_marker(marker)
+                    .send()
+                    .await
+                    .map_err(classify)?;
+                Ok((whole(page.load_balancer_descriptions, balancer)?, page.next_marker))
+            })
+            .await?;
         let names: Vec<_> = listed.iter().map(|it| it.name.clone()).collect();
-        let mut tags = tags_in_batches(&names, async |names| {
-            let request = self.elb.describe_tags().set_load_balancer_names(Some(names.to_vec()));
-            let described = request.send().await.map_err(classify)?.tag_descriptions;
-            Ok(described.into_iter().flatten().filter_map(tags).collect())
-        })
-        .await?;
+        let mut tags = self
+            .tags_in_batches(&names, async |names| {
+                let request =
+                    self.elb.describe_tags().set_load_balancer_names(Some(names.to_vec()));
+                let described = request.send().await.map_err(classify)?.tag_descriptions;
+                Ok(described.into_iter().flatten().filter_map(tags).collect())
+            })
+            .await?;
         Ok(listed
             .into_iter()
             .filter_map(|it| Some(Resource { tags: tags.remove(&it.name)?, ..it }))
@@ -38,8 +41,11 @@ impl Aws {
         balancer: &Owned<Resource>,
     ) -> Result<(), Fault> {
         let request = self.elb.delete_load_balancer().load_balancer_name(&balancer.name);
-        send(format!("elasticloadbalancing:DeleteLoadBalancer {}", balancer.name), request.send())
-            .await
+        self.send(
+            format!("elasticloadbalancing:DeleteLoadBalancer {}", balancer.name),
+            request.send(),
+        )
+        .await
     }
 }
 

@@ -4,14 +4,14 @@ use aws_sdk_elasticloadbalancingv2::types::{
     LoadBalancer, TagDescription, TargetGroup, TargetHealthStateEnum,
 };
 
-use super::calls::{pages, send, tags_in_batches, timestamp, whole};
+use super::calls::{timestamp, whole};
 use super::error::classify;
 use super::{Aws, Detail, Owned, Resource, Tags};
-use crate::engine::{Fault, read};
+use crate::engine::Fault;
 
 impl Aws {
     pub async fn balancers(&self) -> Result<Vec<Resource>, Fault> {
-        let listed = pages("elasticloadbalancing:DescribeLoadBalancers", async |marker| {
+        let listed = self.pages("elasticloadbalancing:DescribeLoadBalancers", async |marker| {
             let page = self
                 .elbv2
                 .describe_load_balancers()
@@ -25,7 +25,7 @@ impl Aws {
     }
 
     pub async fn target_groups(&self) -> Result<Vec<Resource>, Fault> {
-        let listed = pages("elasticloadbalancing:DescribeTargetGroups", async |marker| {
+        let listed = self.pages("elasticloadbalancing:DescribeTargetGroups", async |marker| {
             let page = self
                 .elbv2
                 .describe_target_groups()
@@ -39,12 +39,13 @@ impl Aws {
     }
 
     pub async fn has_deletion_protection(&self, balancer: &str) -> Result<bool, Fault> {
-        let attributes = read("elasticloadbalancing:DescribeLoadBalancerAttributes", async || {
-            let request =
-                self.elbv2.describe_load_balancer_attributes().load_balancer_arn(balancer);
-            let attributes = request.send().await.map_err(classify)?.attributes;
-            attributes.ok_or_else(|| Fault::transient("the answer holds no attributes"))
-        });
+        let attributes =
+            self.gate.read("elasticloadbalancing:DescribeLoadBalancerAttributes", async || {
+                let request =
+                    self.elbv2.describe_load_balancer_attributes().load_balancer_arn(balancer);
+                let attributes = request.send().await.map_err(classify)?.attributes;
+                attributes.ok_or_else(|| Fault::transient("the answer holds no attributes"))
+            });
         let mut attributes = Fault::unless_gone(attributes.await)?.into_iter().flatten();
         Ok(attributes.any(|it| {
             it.key() == Some("deletion_protection.enabled") && it.value() == Some("true")
@@ -52,7 +53,7 @@ impl Aws {
     }
 
     pub async fn has_healthy_target(&self, group: &str) -> Result<bool, Fault> {
-        let targets = read("elasticloadbalancing:DescribeTargetHealth", async || {
+        let targets = self.gate.read("elasticloadbalancing:DescribeTargetHealth", async || {
             let request = self.elbv2.describe_target_health().target_group_arn(group);
             Ok(request.send().await.map_err(classify)?.target_health_descriptions)
         });
@@ -64,12 +65,13 @@ impl Aws {
 
     async fn with_tags(&self, listed: Vec<Resource>) -> Result<Vec<Resource>, Fault> {
         let arns: Vec<_> = listed.iter().map(|it| it.id.clone()).collect();
-        let mut tags = tags_in_batches(&arns, async |arns| {
-            let request = self.elbv2.describe_tags().set_resource_arns(Some(arns.to_vec()));
-            let described = request.send().await.map_err(classify)?.tag_descriptions;
-            Ok(described.into_iter().flatten().filter_map(tags).collect())
-        })
-        .await?;
+        let mut tags = self
+            .tags_in_batches(&arns, async |arns| {
+                let request = self.elbv2.describe_tags().set_resource_arns(Some(arns.to_vec()));
+                let described = request.send().await.map_err(classify)?.tag_descriptions;
+                Ok(described.into_iter().flatten().filter_map(tags).collect())
+            })
+            .await?;
         Ok(listed
             .into_iter()
             .filter_map(|it| Some(Resource { tags: tags.remove(&it.id)?, ..it }))
@@ -78,13 +80,17 @@ impl Aws {
 
     pub(super) async fn delete_balancer(&self, balancer: &Owned<Resource>) -> Result<(), Fault> {
         let request = self.elbv2.delete_load_balancer().load_balancer_arn(&balancer.id);
-        send(format!("elasticloadbalancing:DeleteLoadBalancer {}", balancer.id), request.send())
-            .await
+        self.send(
+            format!("elasticloadbalancing:DeleteLoadBalancer {}", balancer.id),
+            request.send(),
+        )
+        .await
     }
 
     pub(super) async fn delete_target_group(&self, group: &Owned<Resource>) -> Result<(), Fault> {
         let request = self.elbv2.delete_target_group().target_group_arn(&group.id);
-        send(format!("elasticloadbalancing:DeleteTargetGroup {}", group.id), request.send()).await
+        self.send(format!("elasticloadbalancing:DeleteTargetGroup {}", group.id), request.send())
+            .await
     }
 }
 

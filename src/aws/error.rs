@@ -47,7 +47,8 @@ where
     let status = error.raw_response().map(|response| response.status().as_u16());
     match (status, error.code()) {
         (Some(status), Some(code)) => answered(status, code, error.message().unwrap_or_default()),
-        (Some(status @ (429 | 500..)), None) => Fault::waiting(format!("HTTP {status}")),
+        (Some(429), None) => Fault::throttled("HTTP 429", None),
+        (Some(status @ 500..), None) => Fault::waiting(format!("HTTP {status}")),
         // A proxy's 404 says nothing about the resource.
         (Some(status), None) => {
             Fault::transient(format!("HTTP {status}, with no answer from AWS in it"))
@@ -87,22 +88,25 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 fn answered(status: u16, code: &str, message: &str) -> Fault {
     // EC2 appends a kilobyte of base64 to a denial.
     let message = message.split(" Encoded authorization failure message").next().unwrap_or(message);
-    let (class, advice) =
-        if THROTTLED.contains(&code) || BUSY.contains(&code) || status == 429 || status >= 500 {
-            (Class::Waiting, "")
-        } else if GONE.contains(&code)
-            || code.rsplit_once('.').is_some_and(|(_, end)| end.starts_with("NotFound"))
-            || (code == "ClientException" && message.starts_with("No cluster found for name"))
-        {
-            (Class::Gone, "")
-        } else if DENIED.contains(&code) {
-            (Class::Permanent, "; allow this IAM action for the caller")
-        } else if EXPIRED.contains(&code) {
-            (Class::Fatal, "; the AWS credentials have expired: renew them and run again")
-        } else {
-            (Class::Permanent, "")
-        };
-    Fault::new(class, format!("{code}: {}{advice}", message.trim_end_matches('.')))
+    let said = format!("{code}: {}", message.trim_end_matches('.'));
+    if THROTTLED.contains(&code) || status == 429 {
+        return Fault::throttled(said, None);
+    }
+    let (class, advice) = if BUSY.contains(&code) || status >= 500 {
+        (Class::Waiting, "")
+    } else if GONE.contains(&code)
+        || code.rsplit_once('.').is_some_and(|(_, end)| end.starts_with("NotFound"))
+        || (code == "ClientException" && message.starts_with("No cluster found for name"))
+    {
+        (Class::Gone, "")
+    } else if DENIED.contains(&code) {
+        (Class::Permanent, "; allow this IAM action for the caller")
+    } else if EXPIRED.contains(&code) {
+        (Class::Fatal, "; the AWS credentials have expired: renew them and run again")
+    } else {
+        (Class::Permanent, "")
+    };
+    Fault::new(class, said + advice)
 }
 
 #[cfg(test)]

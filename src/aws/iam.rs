@@ -2,21 +2,22 @@
 
 use aws_sdk_iam::types::InstanceProfile;
 
-use super::calls::{flattened, pages, send, timestamp};
+use super::calls::{flattened, timestamp};
 use super::error::classify;
 use super::ownership::cluster_in_profile_name;
 use super::{Aws, Detail, Owned, Resource, Scope};
-use crate::engine::{Fault, read};
+use crate::engine::Fault;
 
 impl Aws {
     /// Those named as Karpenter names them for this cluster, or without one, for any.
     pub async fn instance_profiles(&self, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
-        let mut listed = pages("iam:ListInstanceProfiles", async |marker| {
-            let request = self.iam.list_instance_profiles().max_items(1000);
-            let page = request.set_marker(marker).send().await.map_err(classify)?;
-            Ok((Some(page.instance_profiles), page.marker.filter(|_| page.is_truncated)))
-        })
-        .await?;
+        let mut listed = self
+            .pages("iam:ListInstanceProfiles", async |marker| {
+                let request = self.iam.list_instance_profiles().max_items(1000);
+                let page = request.set_marker(marker).send().await.map_err(classify)?;
+                Ok((Some(page.instance_profiles), page.marker.filter(|_| page.is_truncated)))
+            })
+            .await?;
         let region = self.region().unwrap_or_default();
         listed.retain(|it| {
             let cluster = cluster_in_profile_name(&it.path, &it.instance_profile_name, region);
@@ -24,7 +25,7 @@ impl Aws {
         });
         // The listing leaves the tags out.
         flattened(listed.iter().map(async |it| {
-            let described = read("iam:GetInstanceProfile", async || {
+            let described = self.gate.read("iam:GetInstanceProfile", async || {
                 let request = self
                     .iam
                     .get_instance_profile()
@@ -50,11 +51,12 @@ impl Aws {
                 .instance_profile_name(name)
                 .role_name(role);
             Fault::unless_gone(
-                send(format!("iam:RemoveRoleFromInstanceProfile {name}"), request.send()).await,
+                self.send(format!("iam:RemoveRoleFromInstanceProfile {name}"), request.send())
+                    .await,
             )?;
         }
         let request = self.iam.delete_instance_profile().instance_profile_name(name);
-        send(format!("iam:DeleteInstanceProfile {name}"), request.send()).await
+        self.send(format!("iam:DeleteInstanceProfile {name}"), request.send()).await
     }
 }
 

@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use aws_sdk_ec2::types::{Filter, InstanceStateName};
 use jiff::Timestamp;
 
-use super::calls::{by_values, ec2_tags, filter, pages, send, timestamp, whole};
+use super::calls::{by_values, ec2_tags, filter, timestamp, whole};
 use super::error::classify;
+use super::ownership::{NODE_GROUP_TAG, SCALING_GROUP_TAG};
+use super::quotas::TERMINATED_INSTANCES;
 use super::{Aws, Owned, Tags};
 use crate::engine::{Class, Fault};
 
@@ -59,9 +61,23 @@ impl Aws {
             .await
     }
 
-    pub async fn instances_tagged(&self, key: &str, value: &str) -> Result<Vec<Instance>, Fault> {
-        let tagged = filter(format!("tag:{key}"), &[value]);
-        self.instances(&[tagged, filter("instance-state-name", &NOT_TERMINATED)]).await
+    /// As above, for the members of Auto Scaling and node groups that have this tag.
+    pub async fn members_tagged(&self, key: &str, value: &str) -> Result<Vec<Instance>, Fault> {
+        self.instances(&[
+            filter(format!("tag:{key}"), &[value]),
+            filter("tag-key", &[NODE_GROUP_TAG, SCALING_GROUP_TAG]),
+            filter("instance-state-name", &NOT_TERMINATED),
+        ])
+        .await
+    }
+
+    /// The cheapest way to wait for a shutdown: most answers are empty.
+    pub async fn terminated_among(&self, ids: &[String]) -> Result<Vec<Instance>, Fault> {
+        by_values("instance-id", ids, async |mut filters| {
+            filters.push(filter("instance-state-name", &["terminated"]));
+            self.instances(&filters).await
+        })
+        .await
     }
 
     /// By filter, because one unknown id in `InstanceIds` fails the whole call.
@@ -70,7 +86,7 @@ impl Aws {
     }
 
     async fn instances(&self, filters: &[Filter]) -> Result<Vec<Instance>, Fault> {
-        pages("ec2:DescribeInstances", async |token| {
+        self.pages("ec2:DescribeInstances", async |token| {
             let request = self.ec2.describe_instances().set_filters(Some(filters.to_vec()));
             let request = request.include_managed_resources(true).max_results(1000);
             let page = request.set_next_token(token).send().await.map_err(classify)?;
@@ -80,6 +96,11 @@ impl Aws {
             Ok((whole(instances, Instance::from_sdk)?, page.next_token))
         })
         .await
+    }
+
+    /// How many of `wanted` instances EC2's rate limit would let go now. They count as spent.
+    pub fn reserve_terminations(&self, wanted: usize) -> usize {
+        self.gate.draw(TERMINATED_INSTANCES, wanted)
     }
 
     /// Terminates in batches, and returns the failures by instance id.
@@ -100,7 +121,7 @@ impl Aws {
             let ids: Vec<_> = batch.iter().map(|instance| instance.id.clone()).collect();
             let what = format!("ec2:TerminateInstances {}", ids.join(" "));
             let request = self.ec2.terminate_instances().set_instance_ids(Some(ids.clone()));
-            match send(what.clone(), request.send()).await {
+            match self.send(what.clone(), request.send()).await {
                 Ok(()) => {}
                 Err(fault)
                     if batch.len() > 1 && matches!(fault.class, Class::Permanent | Class::Gone) =>

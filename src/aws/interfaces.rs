@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus, Tag};
 
-use super::calls::{by_values, ec2_tags, filter, flattened, pages, send, whole};
+use super::calls::{by_values, ec2_tags, filter, flattened, whole};
 use super::error::classify;
 use super::ownership::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG};
 use super::{Aws, Detail, Instance, Interface, Owned, Resource, Scope};
@@ -12,6 +12,9 @@ use crate::engine::Fault;
 
 /// EC2 takes 1,000 resources in a call, and advises fewer.
 const TAG_BATCH: usize = 500;
+
+/// The ids of interfaces that were made for owned instances.
+pub struct Unnamed(Vec<String>);
 
 impl Aws {
     /// Those that may be this cluster's, or without one, any cluster's. Each comes with its host.
@@ -52,13 +55,8 @@ impl Aws {
         by_values("group-id", groups, async |filters| self.list_interfaces(filters).await).await
     }
 
-    /// Writes the cluster's name on the interfaces that the CNI made for these instances. An hour
-    /// after an instance has died, nothing else would show whose they were.
-    pub async fn name_interfaces(
-        &self,
-        hosts: &[&Owned<Instance>],
-        scope: &Scope,
-    ) -> Result<(), Fault> {
+    /// Those that the CNI made for these instances, and that do not name their cluster.
+    pub async fn unnamed_interfaces(&self, hosts: &[&Owned<Instance>]) -> Result<Unnamed, Fault> {
         let hosts: Vec<_> = hosts.iter().map(|host| host.id.clone()).collect();
         let key = format!("tag:{CNI_INSTANCE_TAG}");
         let found =
@@ -67,17 +65,25 @@ impl Aws {
             it.tag(CNI_CLUSTER_TAG).is_none()
                 && it.tags.get(CNI_INSTANCE_TAG).is_some_and(|id| hosts.contains(id))
         };
-        let unnamed: Vec<_> = found.into_iter().filter(is_unnamed).map(|it| it.id).collect();
+        Ok(Unnamed(found.into_iter().filter(is_unnamed).map(|it| it.id).collect()))
+    }
+
+    /// An hour after an instance has died, nothing else would show whose its interfaces were.
+    pub async fn name_interfaces(
+        &self,
+        Unnamed(unnamed): Unnamed,
+        scope: &Scope,
+    ) -> Result<(), Fault> {
         for ids in unnamed.chunks(TAG_BATCH) {
             let tag = Tag::builder().key(CNI_CLUSTER_TAG).value(scope.name.as_str()).build();
             let request = self.ec2.create_tags().set_resources(Some(ids.to_vec())).tags(tag);
-            send(format!("ec2:CreateTags {}", ids.join(" ")), request.send()).await?;
+            self.send(format!("ec2:CreateTags {}", ids.join(" ")), request.send()).await?;
         }
         Ok(())
     }
 
     async fn list_interfaces(&self, filters: Vec<Filter>) -> Result<Vec<Resource>, Fault> {
-        pages("ec2:DescribeNetworkInterfaces", async |token| {
+        self.pages("ec2:DescribeNetworkInterfaces", async |token| {
             let request = self
                 .ec2
                 .describe_network_interfaces()
@@ -96,7 +102,7 @@ impl Aws {
 
     pub(super) async fn delete_interface(&self, interface: &Owned<Resource>) -> Result<(), Fault> {
         let request = self.ec2.delete_network_interface().network_interface_id(&interface.id);
-        send(format!("ec2:DeleteNetworkInterface {}", interface.id), request.send()).await
+        self.send(format!("ec2:DeleteNetworkInterface {}", interface.id), request.send()).await
     }
 }
 

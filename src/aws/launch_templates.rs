@@ -2,7 +2,7 @@
 
 use aws_sdk_ec2::types::LaunchTemplate;
 
-use super::calls::{ec2_tags, pages, send, timestamp, whole};
+use super::calls::{ec2_tags, timestamp, whole};
 use super::error::classify;
 use super::{Aws, Detail, Owned, Resource};
 use crate::engine::Fault;
@@ -10,7 +10,7 @@ use crate::engine::Fault;
 impl Aws {
     /// All of them: which tag names the cluster has changed from release to release.
     pub async fn launch_templates(&self) -> Result<Vec<Resource>, Fault> {
-        pages("ec2:DescribeLaunchTemplates", async |token| {
+        self.pages("ec2:DescribeLaunchTemplates", async |token| {
             let request = self.ec2.describe_launch_templates().max_results(200);
             let page = request.set_next_token(token).send().await.map_err(classify)?;
             Ok((whole(page.launch_templates, template)?, page.next_token))
@@ -23,7 +23,7 @@ impl Aws {
         template: &Owned<Resource>,
     ) -> Result<(), Fault> {
         let request = self.ec2.delete_launch_template().launch_template_id(&template.id);
-        send(format!("ec2:DeleteLaunchTemplate {}", template.id), request.send()).await
+        self.send(format!("ec2:DeleteLaunchTemplate {}", template.id), request.send()).await
     }
 }
 

@@ -12,6 +12,7 @@ mod instances;
 mod interfaces;
 mod launch_templates;
 mod ownership;
+mod quotas;
 mod resource;
 mod security_groups;
 mod token;
@@ -27,13 +28,15 @@ use aws_config::sts::AssumeRoleProvider;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 
+pub use calls::MOST_FILTER_VALUES;
 pub use eks::{Child, ChildKind, Cluster, ClusterState};
 pub use error::root_cause;
 pub use instances::{Instance, InstanceState};
-pub use ownership::{Owned, POOL_TAGS, Scope, Veto, clusters_named};
+pub use ownership::{KARPENTER_CLUSTER_TAG, Owned, POOL_TAGS, Scope, Veto, clusters_named};
 pub use resource::{Detail, Interface, Resource, Volume, VolumeState};
 pub use token::TokenSigner;
 
+use crate::engine::Gate;
 use crate::plan::Region;
 
 pub type Tags = BTreeMap<String, String>;
@@ -48,6 +51,7 @@ pub struct Login {
 /// The clients for one account and region.
 pub struct Aws {
     config: SdkConfig,
+    gate: Gate,
     autoscaling: aws_sdk_autoscaling::Client,
     ec2: aws_sdk_ec2::Client,
     elb: aws_sdk_elasticloadbalancing::Client,
@@ -110,6 +114,7 @@ impl Aws {
             iam: aws_sdk_iam::Client::new(&config),
             eks: aws_sdk_eks::Client::new(&config),
             sts: aws_sdk_sts::Client::new(&config),
+            gate: Gate::new(quotas::QUOTAS),
             config,
         }
     }

@@ -2,7 +2,7 @@
 
 use aws_sdk_ec2::types::{IpPermission, SecurityGroup, UserIdGroupPair};
 
-use super::calls::{ec2_tags, pages, send, whole};
+use super::calls::{ec2_tags, whole};
 use super::error::classify;
 use super::{Aws, Detail, Owned, Resource};
 use crate::engine::Fault;
@@ -10,7 +10,7 @@ use crate::engine::Fault;
 impl Aws {
     /// All of them: any one may hold a rule that names a group of the cluster's.
     pub async fn security_groups(&self) -> Result<Vec<Resource>, Fault> {
-        pages("ec2:DescribeSecurityGroups", async |token| {
+        self.pages("ec2:DescribeSecurityGroups", async |token| {
             let request = self.ec2.describe_security_groups().max_results(1000);
             let page = request.set_next_token(token).send().await.map_err(classify)?;
             Ok((whole(page.security_groups, security_group)?, page.next_token))
@@ -29,13 +29,13 @@ impl Aws {
         if !ingress.is_empty() {
             let request = self.ec2.revoke_security_group_ingress().group_id(&holder.id);
             Fault::unless_gone(
-                send(what("Ingress"), request.set_ip_permissions(Some(ingress)).send()).await,
+                self.send(what("Ingress"), request.set_ip_permissions(Some(ingress)).send()).await,
             )?;
         }
         if !egress.is_empty() {
             let request = self.ec2.revoke_security_group_egress().group_id(&holder.id);
             Fault::unless_gone(
-                send(what("Egress"), request.set_ip_permissions(Some(egress)).send()).await,
+                self.send(what("Egress"), request.set_ip_permissions(Some(egress)).send()).await,
             )?;
         }
         Ok(())
@@ -43,7 +43,7 @@ impl Aws {
 
     pub(super) async fn delete_security_group(&self, group: &Owned<Resource>) -> Result<(), Fault> {
         let request = self.ec2.delete_security_group().group_id(&group.id);
-        send(format!("ec2:DeleteSecurityGroup {}", group.id), request.send()).await
+        self.send(format!("ec2:DeleteSecurityGroup {}", group.id), request.send()).await
     }
 }
 

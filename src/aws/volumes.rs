@@ -2,7 +2,7 @@
 
 use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState as SdkState};
 
-use super::calls::{by_values, ec2_tags, filter, flattened, pages, send, timestamp, whole};
+use super::calls::{by_values, ec2_tags, filter, flattened, timestamp, whole};
 use super::error::classify;
 use super::ownership::CSI_CLUSTER_TAG;
 use super::{Aws, Detail, Owned, Resource, Scope, Volume, VolumeState};
@@ -33,7 +33,7 @@ impl Aws {
     }
 
     async fn list_volumes(&self, filters: Vec<Filter>) -> Result<Vec<Resource>, Fault> {
-        pages("ec2:DescribeVolumes", async |token| {
+        self.pages("ec2:DescribeVolumes", async |token| {
             let request = self
                 .ec2
                 .describe_volumes()
@@ -51,7 +51,7 @@ impl Aws {
     }
 
     pub(super) async fn delete_volume(&self, volume: &Owned<Resource>) -> Result<(), Fault> {
-        send(
+        self.send(
             format!("ec2:DeleteVolume {}", volume.id),
             self.ec2.delete_volume().volume_id(&volume.id).send(),
         )

@@ -7,8 +7,9 @@ use clap::{Args, ValueEnum};
 
 use super::failure::Failure;
 use crate::aws::Login;
-use crate::plan::{Account, ClusterRef, ClusterSpec, Plan, Region, Source, compile};
+use crate::plan::{Account, ClusterRef, ClusterSpec, Region, Source, compile};
 use crate::report::{Format, Report};
+use crate::steps::Plan;
 use crate::target::{Route, TargetError, Wanted};
 
 #[derive(Args)]

@@ -106,9 +106,10 @@ pub fn run() -> ExitCode {
         Command::Thaw(args) => args.run(),
         Command::Init(args) => args.run(),
         Command::IamPolicy(args) => args.run(),
-        Command::Schema { of: Document::Plan } => {
-            output::print_or_explain(Ok(crate::plan::SCHEMA.to_owned()))
-        }
+        Command::Schema { of: Document::Plan } => output::print_or_explain(Ok(format!(
+            "{:#}\n",
+            crate::plan::schema::<crate::steps::Action>()
+        ))),
         Command::Schema { of: Document::Report } => {
             output::print_or_explain(Ok(crate::report::SCHEMA.to_owned()))
         }

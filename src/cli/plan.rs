@@ -8,9 +8,8 @@ use super::flags::{ClusterFlags, PlanArg, RouteFlags};
 use super::output::finish;
 use super::session::Session;
 use crate::engine::{self, Dag};
-use crate::plan::Plan;
 use crate::report::{Command, Format, Report};
-use crate::steps::Context;
+use crate::steps::{Context, Plan};
 use crate::target::{Route, Target, Wanted, guards};
 
 const EXAMPLES: &str = "\

@@ -27,8 +27,8 @@ impl Session {
         let progress = Progress::start().map_err(cannot_start)?;
         let events = events(journal, progress.clone())?;
         let session = Self { events, progress, interrupt: CancellationToken::new() };
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(2)
+        // One thread, so that what a watch allocates can reuse what a list has freed.
+        let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
             .map_err(cannot_start)?;

@@ -7,8 +7,8 @@ use super::flags::{ClusterFlags, KubeconfigFlags, OutputFlags};
 use super::output::finish;
 use super::plan::preview;
 use super::session::Session;
-use crate::plan::Plan;
 use crate::report::{Command, Report};
+use crate::steps;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  lastout thaw --cluster dev")]
@@ -32,7 +32,7 @@ impl Args {
     }
 
     fn thaw(&self, report: &mut Report) -> Result<(), Failure> {
-        let plan = Plan::thaw();
+        let plan = steps::thaw();
         let wanted = self.cluster.wanted(&plan.cluster)?;
         report.set_plan(&plan);
         Session::run(self.output.events.as_deref(), async |session| {

@@ -17,9 +17,9 @@ use super::session::Session;
 use crate::aws::ClusterState;
 use crate::engine::{self, Class, Policy};
 use crate::k8s::karpenter::{self, Installed};
-use crate::plan::{self, Action, Kind, Plan};
+use crate::plan::{self, Kind};
 use crate::report::{Command, Format, Problem, Report};
-use crate::steps::Context;
+use crate::steps::{Action, Context, Plan};
 use crate::target::guards::{self, Reach};
 use crate::target::{Standing, Target, TargetError};
 use crate::words::span;
@@ -240,7 +240,7 @@ fn refuse_unless_repeatable(plan: &Plan) -> Result<(), TargetError> {
             "`watch` takes a live plan, such as `janitor`",
         ));
     }
-    let is_endless = |action: &Action| matches!(action, Action::DrainNodes { select: Some(select), .. } if !select.is_by_symptom());
+    let is_endless = |action: &Action| matches!(&action.drain, Some((Some(select), _)) if !select.is_by_symptom());
     match plan.graph.node_weights().find(|step| is_endless(&step.action)) {
         None => Ok(()),
         Some(step) => Err(TargetError::usage(

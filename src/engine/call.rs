@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::{Class, Event, Events, Fault};
+use super::{Class, Event, Events, Fault, Gate};
 use crate::words::span;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -76,68 +76,82 @@ pub async fn within<T, E: From<Fault>>(
     })
 }
 
-/// Makes a call that changes nothing, until it is answered or hopeless.
-pub async fn read<T>(what: &str, call: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
-    persist(what, u32::MAX, call).await
-}
-
-/// As [`read`], for a first contact: no answer now most likely means none ever.
-pub async fn read_briefly<T>(
-    what: &str,
-    call: impl AsyncFn() -> Result<T, Fault>,
-) -> Result<T, Fault> {
-    persist(what, BRIEF_RETRIES, call).await
-}
-
-async fn persist<T>(
-    what: &str,
-    most_retries: u32,
-    call: impl AsyncFn() -> Result<T, Fault>,
-) -> Result<T, Fault> {
-    let scope = SCOPE.try_with(Rc::clone).ok();
-    let policy = scope.as_ref().map(|scope| scope.policy).unwrap_or_default();
-    let (mut failures, mut transient) = (0, 0);
-    let result = loop {
-        let fault = match once(what, call()).await {
-            Err(fault) if matches!(fault.class, Class::Waiting | Class::Transient) => fault,
-            answered => break answered,
-        };
-        failures += 1;
-        transient = if fault.class == Class::Transient { transient + 1 } else { 0 };
-        if transient > policy.retries.min(most_retries) {
-            break Err(Fault::permanent(format!("{fault} (tried {failures} times)")));
-        }
-        if let Some(scope) = &scope {
-            scope.retrying.replace(Some(fault.message.clone()));
-            scope.events.emit(Event::Retrying { step: scope.step.clone(), cause: fault.message });
-        }
-        sleep(policy.pause_after(failures)).await;
-    };
-    if let Some(scope) = scope.filter(|_| failures > 0) {
-        scope.retrying.take();
+impl Gate {
+    /// Makes a call that changes nothing, until it is answered or hopeless.
+    pub async fn read<T>(
+        &self,
+        what: &str,
+        call: impl AsyncFn() -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        self.persist(what, u32::MAX, call).await
     }
-    result
-}
 
-/// Makes a call that changes something, once.
-pub async fn write<T>(
-    what: &str,
-    call: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
-    let announce = |event: &dyn Fn(String) -> Event| {
-        let _ = SCOPE.try_with(|scope| scope.events.emit(event(scope.step.clone())));
-    };
-    tracing::info!("{what}");
-    announce(&|step| Event::Writing { step, call: what.to_owned() });
-    let result = once(what, call).await;
-    let fault = result.as_ref().err();
-    announce(&|step| Event::Wrote { step, call: what.to_owned(), fault: fault.cloned() });
-    result
+    /// As [`Self::read`], for a first contact: no answer now most likely means none ever.
+    pub async fn read_briefly<T>(
+        &self,
+        what: &str,
+        call: impl AsyncFn() -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        self.persist(what, BRIEF_RETRIES, call).await
+    }
+
+    async fn persist<T>(
+        &self,
+        what: &str,
+        most_retries: u32,
+        call: impl AsyncFn() -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let scope = SCOPE.try_with(Rc::clone).ok();
+        let policy = scope.as_ref().map(|scope| scope.policy).unwrap_or_default();
+        let (mut failures, mut transient) = (0, 0);
+        let result = loop {
+            let fault = match self.admit(what, once(what, Box::pin(call()))).await {
+                Err(fault) if matches!(fault.class, Class::Waiting | Class::Transient) => fault,
+                answered => break answered,
+            };
+            failures += 1;
+            transient = if fault.class == Class::Transient { transient + 1 } else { 0 };
+            if transient > policy.retries.min(most_retries) {
+                break Err(Fault::permanent(format!("{fault} (tried {failures} times)")));
+            }
+            if let Some(scope) = &scope {
+                scope.retrying.replace(Some(fault.message.clone()));
+                scope
+                    .events
+                    .emit(Event::Retrying { step: scope.step.clone(), cause: fault.message });
+            }
+            sleep(policy.pause_after(failures)).await;
+        };
+        if let Some(scope) = scope.filter(|_| failures > 0) {
+            scope.retrying.take();
+        }
+        result
+    }
+
+    /// Makes a call that changes something, once.
+    pub async fn write<T>(
+        &self,
+        what: &str,
+        call: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let announce = |event: &dyn Fn(String) -> Event| {
+            let _ = SCOPE.try_with(|scope| scope.events.emit(event(scope.step.clone())));
+        };
+        let announced = async {
+            tracing::info!("{what}");
+            announce(&|step| Event::Writing { step, call: what.to_owned() });
+            let result = once(what, Box::pin(call)).await;
+            let fault = result.as_ref().err();
+            announce(&|step| Event::Wrote { step, call: what.to_owned(), fault: fault.cloned() });
+            result
+        };
+        self.admit(what, announced).await
+    }
 }
 
 async fn once<T>(what: &str, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
     let silent = |_| Err(Fault::transient(format!("no answer in {}s", CALL_TIMEOUT.as_secs())));
-    let result = timeout(CALL_TIMEOUT, Box::pin(call)).await.unwrap_or_else(silent);
+    let result = timeout(CALL_TIMEOUT, call).await.unwrap_or_else(silent);
     tracing::debug!(fault = ?result.as_ref().err(), "{what}");
-    result.map_err(|fault| Fault::new(fault.class, format!("{what}: {fault}")))
+    result.map_err(|fault| Fault { message: format!("{what}: {fault}"), ..fault })
 }

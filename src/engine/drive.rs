@@ -1,34 +1,61 @@
 //! The loop of one step.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::tracker::{Tracker, Verdict};
 use super::{Fault, Outcome, Step};
 
 /// The pause after a pass that wrote something. It then grows to the step's pace.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+/// A step that only waits rests this many times as long as it has computed, so that on a large
+/// cluster it does not keep a core busy.
+const REST_PER_EFFORT: u32 = 4;
+const LONGEST_EARNED_REST: Duration = Duration::from_secs(2);
 
 pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Result<Outcome, Fault> {
     let mut pause = SHORTEST_PAUSE;
     loop {
-        let findings = step.observe(&tracker.pass()).await?;
-        match tracker.weigh(findings) {
+        let look = async {
+            let findings = step.observe(&tracker.pass()).await?;
+            Ok::<_, Fault>(tracker.weigh(findings))
+        };
+        let (verdict, effort) = with_effort(look).await;
+        match verdict? {
             Verdict::Done => return Ok(Outcome::Done),
             Verdict::Stuck(cause) => return Err(Fault::permanent(cause)),
             // Not straight after a write, whose effect may be about to show.
             Verdict::Wait if pause == S::PACE && tracker.has_had_its_turn() => {
                 return Ok(Outcome::Waiting);
             }
-            Verdict::Wait => pause = (pause * 2).min(S::PACE),
+            Verdict::Wait => {
+                pause = (pause * 2).min(S::PACE);
+                let earned = (effort * REST_PER_EFFORT).clamp(SHORTEST_PAUSE, LONGEST_EARNED_REST);
+                sleep(earned).await;
+                step.rest(pause.saturating_sub(earned)).await;
+            }
             Verdict::Act(tasks) => {
                 let ids = tasks.iter().map(|task| task.id.clone()).collect();
                 let failures = step.act(tasks).await;
                 tracker.record(ids, failures)?;
                 pause = SHORTEST_PAUSE;
+                sleep(pause).await;
             }
         }
-        sleep(pause).await;
     }
+}
+
+/// Also returns how long `work` has computed, without the time that it has waited.
+async fn with_effort<T>(work: impl Future<Output = T>) -> (T, Duration) {
+    let (mut work, mut effort) = (pin!(work), Duration::ZERO);
+    let polled = poll_fn(|context| {
+        let start = Instant::now();
+        let state = work.as_mut().poll(context);
+        effort += start.elapsed();
+        state
+    });
+    (polled.await, effort)
 }

@@ -1,5 +1,10 @@
 //! Failures, classed by what can be done about them.
 
+use std::time::Duration;
+
+/// For a server that asks for less, and names no time.
+const SHORT_BREATH: Duration = Duration::from_millis(100);
+
 /// What a failure allows, from the mildest to the gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
@@ -20,15 +25,21 @@ pub enum Class {
 pub struct Fault {
     pub class: Class,
     pub message: String,
+    /// The server wants no call of any kind for this long.
+    pub slow_down: Option<Duration>,
 }
 
 impl Fault {
     pub fn new(class: Class, message: impl Into<String>) -> Self {
-        Self { class, message: message.into() }
+        Self { class, message: message.into(), slow_down: None }
     }
 
     pub fn waiting(message: impl Into<String>) -> Self {
         Self::new(Class::Waiting, message)
+    }
+
+    pub fn throttled(message: impl Into<String>, retry_after: Option<Duration>) -> Self {
+        Self { slow_down: retry_after.or(Some(SHORT_BREATH)), ..Self::waiting(message) }
     }
 
     pub fn transient(message: impl Into<String>) -> Self {

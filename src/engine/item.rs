@@ -87,11 +87,12 @@ pub struct Findings<W> {
     pub(super) entries: Vec<(Item, Option<W>)>,
     pub(super) warnings: Vec<String>,
     pub(super) hold: Option<String>,
+    pub(super) most_tasks: Option<usize>,
 }
 
 impl<W> Default for Findings<W> {
     fn default() -> Self {
-        Self { entries: Vec::new(), warnings: Vec::new(), hold: None }
+        Self { entries: Vec::new(), warnings: Vec::new(), hold: None, most_tasks: None }
     }
 }
 
@@ -125,14 +126,19 @@ impl<W> Findings<W> {
         self.warnings.extend(warnings);
     }
 
-    /// For a step that has looked twice in one pass.
-    pub fn keep_warnings_of(&mut self, earlier: Self) {
-        self.warnings.extend(earlier.warnings);
+    /// For a step that looks twice in one pass.
+    pub fn into_warnings(self) -> Vec<String> {
+        self.warnings
     }
 
     /// Keeps the step from ending, for a reason that belongs to no one item.
     pub fn hold(&mut self, reason: impl Into<String>) {
         self.hold = Some(reason.into());
+    }
+
+    /// Leaves all but the first so many writes to later passes, which decide them afresh.
+    pub fn act_on_at_most(&mut self, tasks: usize) {
+        self.most_tasks = Some(tasks);
     }
 
     /// Whether anything but kept items is listed.
@@ -145,6 +151,7 @@ impl<W> Findings<W> {
         self.entries.extend(part.entries.into_iter().map(|(item, work)| (item, work.map(&wrap))));
         self.warnings.extend(part.warnings);
         self.hold = self.hold.take().or(part.hold);
+        self.most_tasks = self.most_tasks.or(part.most_tasks);
     }
 
     /// Adds a stage that may start only when nothing listed so far is outstanding.

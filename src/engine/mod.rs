@@ -1,12 +1,13 @@
 //! Runs a DAG of steps: observe, act, repeat. It knows neither Kubernetes nor AWS.
 //!
-//! All retrying happens here. A read is retried where it stands ([`read`]). A write is sent once,
-//! and sent again only if a fresh observation still asks for it.
+//! All retrying happens here. A read is retried where it stands ([`Gate::read`]). A write is sent
+//! once, and sent again only if a fresh observation still asks for it.
 
 mod call;
 mod drive;
 mod event;
 mod fault;
+mod gate;
 mod item;
 mod preview;
 mod run;
@@ -15,9 +16,10 @@ mod step;
 mod tests;
 mod tracker;
 
-pub use call::{Policy, read, read_briefly, within, write};
+pub use call::{Policy, within};
 pub use event::{Event, Events, Outcome, StepReport};
 pub use fault::{Class, Fault};
+pub use gate::{Gate, Quota};
 pub use item::{Effect, Findings, Item, Status, Subject};
 pub use preview::{StepPreview, preview};
 pub use run::{Dag, Job, OnFailure, order, run};

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use futures::future::{Either, LocalBoxFuture};
 use futures::{FutureExt, StreamExt, stream};
+use tokio::time::sleep;
 
+use super::gate::MOST_SEATS;
 use super::tracker::Tracker;
 use super::{Fault, Findings, Outcome, drive};
-
-/// How many calls of one batch are in flight at once.
-const IN_FLIGHT: usize = 32;
 
 pub trait Step {
     /// One write, decided by `observe` and carried out by `act`.
@@ -24,6 +23,11 @@ pub trait Step {
 
     /// Pushes ready items on. Success here only means "accepted": the next pass decides.
     async fn act(&mut self, tasks: Vec<Task<Self::Work>>) -> Failures;
+
+    /// Between two passes. A step that hears of changes can end this early.
+    async fn rest(&mut self, longest: Duration) {
+        sleep(longest).await;
+    }
 }
 
 /// What the engine knows that a step cannot see for itself.
@@ -44,10 +48,10 @@ pub struct Task<W> {
 /// The tasks that failed, by item id.
 pub type Failures = Vec<(String, Fault)>;
 
-/// Awaits a batch of calls, a bounded number at a time, and keeps their order.
+/// Awaits a batch of calls and keeps their order. It starts no more at once than a gate lets through.
 pub async fn concurrently<T>(calls: impl IntoIterator<Item: Future<Output = T>>) -> Vec<T> {
     let numbered = calls.into_iter().enumerate().map(|(at, call)| call.map(move |done| (at, done)));
-    let mut done: Vec<_> = stream::iter(numbered).buffer_unordered(IN_FLIGHT).collect().await;
+    let mut done: Vec<_> = stream::iter(numbered).buffer_unordered(MOST_SEATS).collect().await;
     done.sort_unstable_by_key(|(at, _)| *at);
     done.into_iter().map(|(_, result)| result).collect()
 }

@@ -256,7 +256,10 @@ async fn read_that(answer: impl AsyncFn(u32) -> Result<(), Fault>) -> (Result<()
     let calls = Cell::new(0);
     let call = async || answer(calls.replace(calls.get() + 1)).await;
     let policy = Policy { timeout: secs(600), retries: 2, ..Policy::default() };
-    (within("step", policy, &Events::new(drop), read("list", call)).await, calls.get())
+    (
+        within("step", policy, &Events::new(drop), Gate::new(&[]).read("list", call)).await,
+        calls.get(),
+    )
 }
 
 #[tokio::test(start_paused = true)]

@@ -83,7 +83,8 @@ impl Tracker {
             if item.status != Status::Kept && !self.seen.contains_key(&item.subject.id) {
                 self.seen.insert(item.subject.id.clone(), item.clone());
             }
-            if let Some(work) = work.filter(|_| self.admit(&mut item)) {
+            let has_room = findings.most_tasks.is_none_or(|most| tasks.len() < most);
+            if let Some(work) = work.filter(|_| self.admit(&mut item, has_room)) {
                 tasks.push(Task { id: item.subject.id.clone(), work });
             }
             items.push(item);
@@ -105,7 +106,7 @@ impl Tracker {
     }
 
     /// Whether a ready item may be written now. If not, its status and reason say why.
-    fn admit(&mut self, item: &mut Item) -> bool {
+    fn admit(&mut self, item: &mut Item, has_room: bool) -> bool {
         let now = Instant::now();
         let fresh = || Attempts {
             intent: item.reason.clone(),
@@ -128,6 +129,7 @@ impl Tracker {
             }
             // The cause stays on show during the retry too: the deadline may fall at any moment.
             Some(fault) => (Status::Waiting, fault.to_string()),
+            None if attempts.accepted == 0 && !has_room => return false,
             None if attempts.accepted == 0 => {
                 self.events.emit(Event::Acting { step: self.step.clone(), item: item.clone() });
                 return true;
@@ -138,7 +140,7 @@ impl Tracker {
             None => (Status::Waiting, format!("{intent}: accepted, but not seen to take effect")),
         };
         (item.status, item.reason) = (status, reason);
-        due && status == Status::Waiting
+        has_room && due && status == Status::Waiting
     }
 
     /// Notes how the writes for `ids` went. A fatal fault ends the step.

@@ -30,7 +30,7 @@ impl Budget {
 
     pub fn covers(&self, pod: &Pod) -> bool {
         let selector = || Selector::try_from(self.spec.selector.clone()?).ok();
-        self.meta.namespace == pod.meta.namespace
-            && selector().is_some_and(|it| it.matches(&pod.meta.labels))
+        self.meta.namespace.as_deref() == pod.namespace()
+            && selector().is_some_and(|it| it.matches(&pod.labels.unpack()))
     }
 }

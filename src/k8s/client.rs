@@ -11,12 +11,12 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::error::classify;
+use super::error::{classify, refusal};
 use super::{Kind, Meta, Object, kind};
 use crate::aws::TokenSigner;
-use crate::engine::{Class, Fault, read, read_briefly};
+use crate::engine::{Class, Fault, Gate};
 
-const PAGE: u32 = 500;
+pub(super) const PAGE: u32 = 500;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A list is begun again this often when its pages expire under it.
 const MOST_RELISTS: u32 = 3;
@@ -28,6 +28,7 @@ pub(super) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Er
 #[derive(Clone)]
 pub struct Kube {
     client: kube::Client,
+    pub(super) gate: Arc<Gate>,
     /// `None` if a kubeconfig brings its own credentials.
     signer: Option<Arc<TokenSigner>>,
     last_unreachable: Arc<Mutex<Option<Instant>>>,
@@ -67,6 +68,7 @@ impl Kube {
         ));
         Ok(Self {
             client: config.try_into()?,
+            gate: Arc::new(Gate::new(&[])),
             signer: signer.map(Arc::new),
             last_unreachable: Arc::default(),
         })
@@ -74,16 +76,19 @@ impl Kube {
 
     /// Finds out in seconds whether the API can be reached and used.
     pub async fn probe(&self) -> Result<(), Fault> {
-        read_briefly("list nodes", async || {
-            let request = kind::NODE.requests(None).list_metadata(&ListParams::default().limit(1));
-            let silent =
-                |_| Err(Fault::transient("the Kubernetes API is unreachable: it does not answer"));
-            timeout(PROBE_TIMEOUT, self.send::<Page<IgnoredAny>>(request))
-                .await
-                .unwrap_or_else(silent)
-        })
-        .await
-        .map(drop)
+        self.gate
+            .read_briefly("list nodes", async || {
+                let request =
+                    kind::NODE.requests(None).list_metadata(&ListParams::default().limit(1));
+                let silent = |_| {
+                    Err(Fault::transient("the Kubernetes API is unreachable: it does not answer"))
+                };
+                timeout(PROBE_TIMEOUT, self.send::<Page<IgnoredAny>>(request))
+                    .await
+                    .unwrap_or_else(silent)
+            })
+            .await
+            .map(drop)
     }
 
     pub async fn get<T: DeserializeOwned>(
@@ -94,7 +99,7 @@ impl Kube {
     ) -> Result<Option<T>, Fault> {
         let call =
             async || self.send(kind.requests(namespace).get(name, &GetParams::default())).await;
-        Fault::unless_gone(read(&format!("get {} {name}", kind.resource()), call).await)
+        Fault::unless_gone(self.gate.read(&format!("get {} {name}", kind.resource()), call).await)
     }
 
     pub async fn list<T: DeserializeOwned>(&self, kind: &Kind) -> Result<Vec<T>, Fault> {
@@ -114,6 +119,15 @@ impl Kube {
         Ok(self.list_versioned(kind, query).await?.0)
     }
 
+    /// The version that a list would have now.
+    pub(super) async fn version(&self, kind: &Kind) -> Result<Option<String>, Fault> {
+        let query = Query { metadata_only: true, ..Query::default() };
+        let first =
+            async || self.page::<IgnoredAny>(kind, query, &ListParams::default().limit(1)).await;
+        let page = self.gate.read(&format!("list {}", kind.resource()), first).await?;
+        Ok(page.map(|page| page.metadata.version))
+    }
+
     /// Every page, and the version to watch from. There is none if the kind's CRD is gone.
     pub(super) async fn list_versioned<T: DeserializeOwned>(
         &self,
@@ -126,7 +140,7 @@ impl Kube {
         let (mut all, mut relists) = (Vec::new(), 0);
         params.limit = Some(PAGE);
         loop {
-            match read(&what, async || self.page(kind, query, &params).await).await {
+            match self.gate.read(&what, async || self.page(kind, query, &params).await).await {
                 Ok(None) => return Ok((Vec::new(), None)),
                 Ok(Some(Page { metadata, items })) => {
                     all.extend(items.into_iter().flatten());
@@ -158,7 +172,7 @@ impl Kube {
         } else {
             requests.list(params)
         };
-        match self.client.request(self.authorize(request).await?).await {
+        match self.exchange(self.authorize(request).await?).await {
             Ok(page) => Ok(Some(page)),
             Err(kube::Error::Api(status)) if status.code == 410 => {
                 Err(Fault::new(Class::Gone, status.message))
@@ -190,10 +204,23 @@ impl Kube {
     }
 
     pub(super) async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T, Fault> {
-        match self.client.request(self.authorize(request).await?).await {
+        match self.exchange(self.authorize(request).await?).await {
             Ok(answer) => Ok(answer),
             Err(error) => Err(self.fault(error).await),
         }
+    }
+
+    /// As kube's own `request`, which drops the `Retry-After` header.
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        request: http::Request<Vec<u8>>,
+    ) -> kube::Result<T> {
+        let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
+        let body = body.collect_bytes().await?;
+        if head.status.as_u16() >= 400 {
+            return Err(kube::Error::Api(refusal(&head, &body).boxed()));
+        }
+        serde_json::from_slice(&body).map_err(kube::Error::SerdeError)
     }
 
     async fn authorize(&self, request: Request) -> Result<http::Request<Vec<u8>>, Fault> {

@@ -3,10 +3,10 @@
 use futures::future::try_join;
 use serde::Deserialize;
 
-use super::{Kube, Labels, Meta, Object, PodSpec, kind, webhooks};
+use super::{Kube, Labels, Meta, Object, Pod, PodSpec, kind, webhooks};
 use crate::engine::Fault;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Controller {
     Karpenter,
     Storage,
@@ -29,6 +29,30 @@ struct ServiceSpec {
 }
 
 impl Controller {
+    /// It guesses generously: being taken for a controller only ever spares or delays something.
+    pub(super) fn guess(name: &str, labels: &Labels, spec: &PodSpec) -> Option<Self> {
+        let apps = ["app.kubernetes.io/name", "app", "k8s-app"].map(|key| labels.get(key));
+        let names = || apps.iter().flatten().map(|app| app.as_str()).chain([name]);
+        let starts_with = |prefix: &str| names().any(|name| name.starts_with(prefix));
+        let runs = |part: &str| {
+            spec.containers.iter().any(|it| it.image.contains(part) || it.name == part)
+        };
+        if names().any(|name| name == "karpenter") || runs("karpenter/controller") {
+            Some(Self::Karpenter)
+        } else if runs("csi-attacher")
+            || runs("csi-provisioner")
+            || names().any(|it| it.contains("csi-controller"))
+        {
+            Some(Self::Storage)
+        } else if starts_with("aws-load-balancer-controller")
+            || runs("aws-load-balancer-controller")
+        {
+            Some(Self::Balancers)
+        } else {
+            (starts_with("coredns") || starts_with("kube-dns")).then_some(Self::Dns)
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Karpenter => "Karpenter",
@@ -55,35 +79,31 @@ impl Controllers {
         Ok(Self { backends: backends.collect() })
     }
 
-    /// `object` is the pod or its workload; `labels` are the pod's.
-    ///
-    /// It guesses generously: being taken for a controller only ever spares or delays something.
-    pub fn recognise(&self, object: &Meta, labels: &Labels, spec: &PodSpec) -> Option<Controller> {
-        let apps = ["app.kubernetes.io/name", "app", "k8s-app"].map(|key| labels.get(key));
-        let names = || apps.iter().flatten().copied().chain([&object.name]);
-        let starts_with = |prefix: &str| names().any(|name| name.starts_with(prefix));
-        let runs = |part: &str| {
-            spec.containers.iter().any(|it| it.image.contains(part) || it.name == part)
+    pub fn of_pod(&self, pod: &Pod) -> Option<Controller> {
+        pod.traits.controller.or_else(|| self.backend(pod.namespace(), |key| pod.labels.get(key)))
+    }
+
+    /// `labels` and `spec` are those of its pods.
+    pub fn of_workload(
+        &self,
+        workload: &Meta,
+        labels: &Labels,
+        spec: &PodSpec,
+    ) -> Option<Controller> {
+        let label = |key: &str| labels.get(key).map(String::as_str);
+        Controller::guess(&workload.name, labels, spec)
+            .or_else(|| self.backend(workload.namespace.as_deref(), label))
+    }
+
+    fn backend<'a>(
+        &self,
+        namespace: Option<&str>,
+        label: impl Fn(&str) -> Option<&'a str>,
+    ) -> Option<Controller> {
+        let selects_it = |(place, selector): &(String, Labels)| {
+            namespace == Some(place)
+                && selector.iter().all(|(key, value)| label(key) == Some(value))
         };
-        let is_backend = |(namespace, selector): &(String, Labels)| {
-            object.namespace.as_ref() == Some(namespace)
-                && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-        };
-        if names().any(|name| name == "karpenter") || runs("karpenter/controller") {
-            Some(Controller::Karpenter)
-        } else if runs("csi-attacher")
-            || runs("csi-provisioner")
-            || names().any(|it| it.contains("csi-controller"))
-        {
-            Some(Controller::Storage)
-        } else if starts_with("aws-load-balancer-controller")
-            || runs("aws-load-balancer-controller")
-        {
-            Some(Controller::Balancers)
-        } else if starts_with("coredns") || starts_with("kube-dns") {
-            Some(Controller::Dns)
-        } else {
-            self.backends.iter().any(is_backend).then_some(Controller::Webhook)
-        }
+        self.backends.iter().any(selects_it).then_some(Controller::Webhook)
     }
 }

@@ -1,6 +1,10 @@
 //! The one place where Kubernetes' errors are classed.
 
+use std::time::Duration;
+
+use http::header::RETRY_AFTER;
 use kube::core::Status;
+use kube::core::response::StatusDetails;
 
 use super::webhooks::Obstacle;
 use crate::aws::root_cause;
@@ -20,6 +24,27 @@ pub fn classify(error: kube::Error) -> Fault {
     }
 }
 
+/// The status in an error's answer. Priority and fairness, and proxies, answer in plain text.
+pub fn refusal(head: &http::response::Parts, body: &[u8]) -> Status {
+    let plain = || Status::failure(String::from_utf8_lossy(body).trim(), "");
+    let stated = serde_json::from_slice::<Status>(body).ok().filter(|status| status.code != 0);
+    let mut status = stated.unwrap_or_else(|| plain().with_code(head.status.as_u16()));
+    if let Some(seconds) =
+        head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok())
+    {
+        let blank = || StatusDetails {
+            name: String::new(),
+            group: String::new(),
+            kind: String::new(),
+            uid: String::new(),
+            causes: Vec::new(),
+            retry_after_seconds: 0,
+        };
+        status.details.get_or_insert_with(blank).retry_after_seconds = seconds;
+    }
+    status
+}
+
 pub fn answered(status: &Status) -> Fault {
     let causes = status.details.as_ref().map(|it| it.causes.as_slice()).unwrap_or_default();
     let cause = |reason: &str| causes.iter().find(|cause| cause.reason == reason);
@@ -28,7 +53,13 @@ pub fn answered(status: &Status) -> Fault {
         return Fault::waiting(budget.message.clone());
     }
     // A webhook that guards evictions answers 429 while it moves the workload itself.
-    let is_hopeless = (message.contains("denied the request") && status.code != 429)
+    let is_denial = message.contains("denied the request");
+    if status.code == 429 && !is_denial && Obstacle::blamed_in(&message).is_none() {
+        let seconds = status.details.as_ref().map(|it| it.retry_after_seconds).filter(|it| *it > 0);
+        let retry_after = seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        return Fault::throttled(format!("HTTP 429: {message}"), retry_after);
+    }
+    let is_hopeless = (is_denial && status.code != 429)
         || message.contains(SEVERAL_BUDGETS)
         || Obstacle::blamed_in(&message).is_some();
     let (class, message) = match status.code {
@@ -58,6 +89,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_a_refusal_for_load_slows_every_call() {
+        let slow_down = |body: &str| {
+            let answer = http::Response::builder().status(429).header(RETRY_AFTER, "7").body(());
+            answered(&refusal(&answer.unwrap().into_parts().0, body.as_bytes())).slow_down
+        };
+        let budget = json!({"code": 429, "details": {"causes": [{"reason": "DisruptionBudget"}]}});
+        let webhook = json!({"code": 429, "message": "webhook denied the request: migrating"});
+        assert_eq!(slow_down("Too many requests"), Some(Duration::from_secs(7)));
+        assert_eq!([budget, webhook].map(|it| slow_down(&it.to_string())), [None, None]);
+    }
 
     #[test]
     fn answers_are_classed_by_what_waiting_can_change() {

@@ -11,9 +11,11 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use kube::api::WatchEvent;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::client::PAGE;
 use super::error::answered;
 use super::{Kind, Kube, Object, Query};
 use crate::engine::Fault;
@@ -23,65 +25,136 @@ const WATCH_SECONDS: u32 = 25;
 const WATCH_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 /// Keeps a server that hangs up at once from being asked in a tight loop.
 const BETWEEN_WATCHES: Duration = Duration::from_millis(100);
+/// For each page that a list would take, a silent watch gets this long to catch up.
+const PATIENCE_PER_PAGE: Duration = Duration::from_millis(20);
 
-/// By `namespace/name`.
-type Store<T> = Arc<Mutex<BTreeMap<String, Arc<T>>>>;
+pub trait Mirrored: Clone + DeserializeOwned + Send + Sync + 'static {
+    /// `namespace/name`.
+    fn key(&self) -> Arc<str>;
+    fn version(&self) -> &str;
+}
+
+impl<Spec, Status> Mirrored for Object<Spec, Status>
+where
+    Self: Clone + DeserializeOwned + Send + Sync + 'static,
+{
+    fn key(&self) -> Arc<str> {
+        self.meta.path().into()
+    }
+
+    fn version(&self) -> &str {
+        &self.meta.resource_version
+    }
+}
 
 pub struct Mirror<T> {
     kind: Kind,
-    store: Store<T>,
+    /// Sent to at each change.
+    changes: watch::Sender<()>,
+    store: Option<Arc<Store<T>>>,
     /// At most one task, which ends when this is dropped.
     watch: JoinSet<()>,
+    is_doubted: bool,
 }
 
-impl<Spec, Status> Mirror<Object<Spec, Status>>
-where
-    Object<Spec, Status>: Clone + DeserializeOwned + Send + Sync + 'static,
-{
-    pub fn new(kind: Kind) -> Self {
-        Self { kind, store: Store::default(), watch: JoinSet::new() }
+struct Store<T>(Mutex<Contents<T>>);
+
+struct Contents<T> {
+    objects: BTreeMap<Arc<str>, Arc<T>>,
+    version: String,
+}
+
+impl<T: Mirrored> Mirror<T> {
+    pub fn new(kind: Kind, changes: &watch::Sender<()>) -> Self {
+        let changes = changes.clone();
+        Self { kind, changes, store: None, watch: JoinSet::new(), is_doubted: false }
     }
 
     pub fn kind(&self) -> &Kind {
         &self.kind
     }
 
-    /// Makes the next read list afresh.
-    pub fn distrust(&mut self) {
-        (self.watch, self.store) = (JoinSet::new(), Store::default());
+    /// Makes the next read as current as a list: a watch can lag, and say nothing of it.
+    pub fn doubt(&mut self) {
+        self.is_doubted = true;
     }
 
-    pub async fn read(&mut self, kube: &Kube) -> Result<Vec<Arc<Object<Spec, Status>>>, Fault> {
-        if self.watch.is_empty() || self.watch.try_join_next().is_some() {
-            let listed = kube.list_versioned::<Object<Spec, Status>>(&self.kind, Query::default());
-            let (objects, version) = listed.await?;
-            let objects = objects.into_iter().map(|object| (object.meta.path(), Arc::new(object)));
-            self.store = Arc::new(Mutex::new(objects.collect()));
-            if let Some(version) = version {
-                self.watch.spawn(Self::follow(
-                    kube.clone(),
-                    self.kind.clone(),
-                    version,
-                    Arc::clone(&self.store),
-                ));
-            }
+    /// Until the next read.
+    pub fn stop(&mut self) {
+        // The task lets go of its share only when it next runs.
+        if let Some(store) = self.store.take() {
+            store.lock().objects.clear();
         }
-        Ok(lock(&self.store).values().cloned().collect())
+        self.watch = JoinSet::new();
     }
 
+    pub async fn read(&mut self, kube: &Kube) -> Result<Vec<Arc<T>>, Fault> {
+        if self.watch.try_join_next().is_some()
+            || (self.is_doubted && !self.catches_up(kube).await?)
+        {
+            self.stop();
+        }
+        self.is_doubted = false;
+        if self.store.is_none() {
+            let (objects, version) =
+                kube.list_versioned::<Arc<T>>(&self.kind, Query::default()).await?;
+            let Some(version) = version else { return Ok(objects) };
+            let objects = objects.into_iter().map(|object| (object.key(), object)).collect();
+            let store =
+                self.store.insert(Arc::new(Store(Mutex::new(Contents { objects, version }))));
+            self.watch.spawn(Arc::clone(store).follow(
+                kube.clone(),
+                self.kind.clone(),
+                self.changes.clone(),
+            ));
+        }
+        Ok(self
+            .store
+            .iter()
+            .flat_map(|it| it.lock().objects.values().cloned().collect::<Vec<_>>())
+            .collect())
+    }
+
+    /// Whether the watch passes the version that a list would have now, which saves a long list.
+    async fn catches_up(&self, kube: &Kube) -> Result<bool, Fault> {
+        let Some(store) = &self.store else { return Ok(false) };
+        let pages = u32::try_from(store.lock().objects.len()).unwrap_or(u32::MAX).div_ceil(PAGE);
+        if pages <= 1 {
+            return Ok(false);
+        }
+        // Versions that are no numbers cannot be compared, and leave only the list.
+        let goal = kube.version(&self.kind).await?.and_then(|version| version.parse::<u64>().ok());
+        let (mut last_reached, mut moved_at) = (None, Instant::now());
+        while goal.is_some() && moved_at.elapsed() < PATIENCE_PER_PAGE * (pages + 3) {
+            let reached = store.lock().version.parse().ok();
+            if reached >= goal {
+                return Ok(true);
+            }
+            if reached != last_reached {
+                (last_reached, moved_at) = (reached, Instant::now());
+            }
+            sleep(PATIENCE_PER_PAGE).await;
+        }
+        Ok(false)
+    }
+}
+
+impl<T: Mirrored> Store<T> {
     /// Ends at the first sign of trouble.
-    async fn follow(
-        kube: Kube,
-        kind: Kind,
-        mut version: String,
-        store: Store<Object<Spec, Status>>,
-    ) {
+    async fn follow(self: Arc<Self>, kube: Kube, kind: Kind, changes: watch::Sender<()>) {
         loop {
+            let version = self.lock().version.clone();
             let watched =
-                timeout(WATCH_LIMIT, Self::watch_once(&kube, &kind, &mut version, &store));
-            if let Err(fault) =
-                watched.await.unwrap_or_else(|_| Err(Fault::transient("it fell silent")))
-            {
+                timeout(WATCH_LIMIT, self.watch_once(&kube, &kind, &version, &changes)).await;
+            // One that is still working off a backlog is not silent, and goes on from where it is.
+            let silent = |_| {
+                if self.lock().version == version {
+                    Err(Fault::transient("it fell silent"))
+                } else {
+                    Ok(())
+                }
+            };
+            if let Err(fault) = watched.unwrap_or_else(silent) {
                 return tracing::debug!("the watch of {} ended: {fault}", kind.resource());
             }
             sleep(BETWEEN_WATCHES).await;
@@ -89,31 +162,35 @@ where
     }
 
     async fn watch_once(
+        &self,
         kube: &Kube,
         kind: &Kind,
-        version: &mut String,
-        store: &Store<Object<Spec, Status>>,
+        from: &str,
+        changes: &watch::Sender<()>,
     ) -> Result<(), Fault> {
-        let mut events =
-            pin!(kube.watch::<Object<Spec, Status>>(kind, version, WATCH_SECONDS).await?);
+        let mut events = pin!(kube.watch::<T>(kind, from, WATCH_SECONDS).await?);
         while let Some(event) = events.try_next().await? {
+            let Contents { objects, version } = &mut *self.lock();
             match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    version.clone_from(&object.meta.resource_version);
-                    lock(store).insert(object.meta.path(), Arc::new(object));
+                    object.version().clone_into(version);
+                    // An insert alone would keep the old key, which is a part of the old object.
+                    objects.remove(&object.key());
+                    objects.insert(object.key(), Arc::new(object));
                 }
                 WatchEvent::Deleted(object) => {
-                    lock(store).remove(&object.meta.path());
-                    *version = object.meta.resource_version;
+                    object.version().clone_into(version);
+                    objects.remove(&object.key());
                 }
                 WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
                 WatchEvent::Error(status) => return Err(answered(&status)),
             }
+            changes.send_replace(());
         }
         Ok(())
     }
-}
 
-fn lock<T>(store: &Store<T>) -> MutexGuard<'_, BTreeMap<String, Arc<T>>> {
-    store.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Contents<T>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }

@@ -30,7 +30,7 @@ pub struct Secret {
     pub data: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     pub name: String,
@@ -47,7 +47,7 @@ pub struct Meta {
     pub deletion_grace_period_seconds: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Owner {
     pub kind: String,
@@ -55,7 +55,7 @@ pub struct Owner {
     pub uid: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct FieldManager {
     pub manager: String,

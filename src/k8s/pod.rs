@@ -1,126 +1,204 @@
-//! Pods.
+//! Pods. A cluster may have 150,000, so each is boiled down as it is read, and siblings share the rest.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use internment::ArcIntern;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::Object;
+use super::controllers::Controller;
 use super::karpenter::GENERATIONS;
-use super::node::TAINT;
+use super::mirror::Mirrored;
+use super::{Labels, Meta, Object, PodSpec, Ref, gitops, kind};
 
-const DEFAULT_GRACE: Duration = Duration::from_secs(30);
-
-pub type Pod = Object<PodSpec, PodStatus>;
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodSpec {
-    pub node_name: String,
-    pub priority_class_name: String,
-    pub termination_grace_period_seconds: Option<i64>,
-    pub tolerations: Vec<Toleration>,
-    pub containers: Vec<Container>,
-    pub volumes: Vec<Volume>,
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Object<PodSpec, PodStatus>")]
+pub struct Pod {
+    /// `namespace/name`.
+    pub path: Arc<str>,
+    pub uid: Arc<str>,
+    pub node_name: ArcIntern<String>,
+    pub labels: PackedLabels,
+    pub traits: ArcIntern<Traits>,
+    pub created: Option<Timestamp>,
+    pub started: Option<Timestamp>,
+    /// Set once it is being deleted: when its grace ends.
+    pub deadline: Option<Timestamp>,
+    /// The grace that its deletion gave it.
+    pub granted: Option<Duration>,
+    version: Box<str>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Toleration {
-    key: String,
-    operator: String,
-    value: String,
-    effect: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Container {
-    pub name: String,
-    pub image: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Volume {
-    host_path: Option<HostPath>,
-    persistent_volume_claim: Option<IgnoredAny>,
-    ephemeral: Option<IgnoredAny>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct HostPath {
-    path: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodStatus {
+/// What the pods of one workload have in common.
+#[derive(Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, and no state machine")]
+pub struct Traits {
+    /// Only namespace, owners, finalizers and field managers.
+    pub lineage: Meta,
     pub phase: String,
-    pub start_time: Option<Timestamp>,
+    pub priority_class: String,
+    /// The grace that it asks for.
+    pub grace: Duration,
+    /// As far as its names and images tell.
+    pub controller: Option<Controller>,
+    pub is_static: bool,
+    pub is_daemon: bool,
+    pub is_applied_by_gitops: bool,
+    pub may_be_storage_plugin: bool,
+    pub has_claim: bool,
+    pub tolerates_mark: bool,
+    /// Annotations, with their values.
+    opt_outs: Vec<(&'static str, String)>,
+}
+
+/// As `key=value,key=value`, which is a fifth of the size of a map. Neither may hold those signs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PackedLabels(ArcIntern<String>);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    phase: String,
+    start_time: Option<Timestamp>,
+}
+
+impl From<Object<PodSpec, PodStatus>> for Pod {
+    fn from(Object { meta, spec, status }: Object<PodSpec, PodStatus>) -> Self {
+        let opt_out = |key| Some((key, meta.annotation(key)?.to_owned()));
+        let (path, labels) = (meta.path().into(), PackedLabels::new(&meta.labels));
+        let traits = Traits {
+            phase: status.phase,
+            grace: spec.grace(),
+            controller: Controller::guess(&meta.name, &meta.labels, &spec),
+            is_static: meta.is_owned_by("Node")
+                || meta.annotation("kubernetes.io/config.mirror").is_some(),
+            is_daemon: meta.is_owned_by("DaemonSet"),
+            is_applied_by_gitops: gitops::is_applied(&meta),
+            may_be_storage_plugin: spec.may_be_storage_plugin() || meta.name.contains("csi"),
+            has_claim: spec.has_claim(),
+            tolerates_mark: spec.tolerates_mark(),
+            opt_outs: GENERATIONS.iter().filter_map(|it| opt_out(it.pod_opt_out)).collect(),
+            priority_class: spec.priority_class_name,
+            lineage: Meta {
+                namespace: meta.namespace,
+                owner_references: meta.owner_references,
+                finalizers: meta.finalizers,
+                managed_fields: meta.managed_fields,
+                ..Meta::default()
+            },
+        };
+        Self {
+            path,
+            uid: meta.uid.into(),
+            node_name: ArcIntern::new(spec.node_name),
+            labels,
+            traits: ArcIntern::new(traits),
+            created: meta.creation_timestamp,
+            started: status.start_time,
+            deadline: meta.deletion_timestamp,
+            granted: meta.deletion_grace_period_seconds.map(Duration::from_secs),
+            version: meta.resource_version.into(),
+        }
+    }
+}
+
+impl Mirrored for Pod {
+    fn key(&self) -> Arc<str> {
+        Arc::clone(&self.path)
+    }
+
+    fn version(&self) -> &str {
+        &self.version
+    }
 }
 
 impl Pod {
-    pub fn grace(&self) -> Duration {
-        let seconds = self.spec.termination_grace_period_seconds;
-        seconds
-            .map_or(DEFAULT_GRACE, |seconds| Duration::from_secs(seconds.try_into().unwrap_or(1)))
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.traits.lineage.namespace.as_deref()
+    }
+
+    /// Without labels and annotations.
+    pub fn meta(&self) -> Meta {
+        let (name, uid) = (self.name().to_owned(), self.uid.to_string());
+        Meta { name, uid, deletion_timestamp: self.deadline, ..self.traits.lineage.clone() }
+    }
+
+    pub fn reference(&self) -> Ref {
+        let (namespace, name) = (self.namespace().map(str::to_owned), self.name().to_owned());
+        Ref { kind: kind::POD, namespace, name, uid: self.uid.to_string() }
+    }
+
+    /// The UID of what would put it back.
+    pub fn owner(&self) -> Option<&String> {
+        self.traits.lineage.owner_references.first().map(|owner| &owner.uid)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.deadline.is_some()
     }
 
     /// Deleted with no grace left: the kubelet is done with it, and only a finalizer holds it.
     pub fn is_past_deletion(&self) -> bool {
-        self.meta.is_deleting() && self.meta.deletion_grace_period_seconds == Some(0)
+        self.is_deleting() && self.granted == Some(Duration::ZERO)
     }
 
     pub fn has_finished(&self) -> bool {
-        matches!(self.status.phase.as_str(), "Succeeded" | "Failed") || self.is_past_deletion()
-    }
-
-    pub fn is_static(&self) -> bool {
-        self.meta.is_owned_by("Node")
-            || self.meta.annotations.contains_key("kubernetes.io/config.mirror")
-    }
-
-    pub fn is_daemon(&self) -> bool {
-        self.meta.is_owned_by("DaemonSet")
-    }
-
-    /// Every CSI node plugin registers through the kubelet's plugin folder.
-    pub fn may_be_storage_plugin(&self) -> bool {
-        let mut paths = self.spec.volumes.iter().filter_map(|volume| volume.host_path.as_ref());
-        paths.any(|it| it.path.contains("/plugins"))
-            || self.meta.name.contains("csi")
-            || self
-                .spec
-                .containers
-                .iter()
-                .any(|it| it.image.contains("csi") || it.name.contains("csi"))
-    }
-
-    pub fn has_claim(&self) -> bool {
-        self.spec
-            .volumes
-            .iter()
-            .any(|it| it.persistent_volume_claim.is_some() || it.ephemeral.is_some())
-    }
-
-    pub fn tolerates_mark(&self) -> bool {
-        self.spec.tolerations.iter().any(|it| {
-            let key_fits = it.key == TAINT || (it.key.is_empty() && it.operator == "Exists");
-            key_fits && it.value.is_empty() && matches!(it.effect.as_str(), "" | "NoSchedule")
-        })
+        matches!(self.traits.phase.as_str(), "Succeeded" | "Failed") || self.is_past_deletion()
     }
 
     /// The annotation by which it asks not to be evicted now: `"true"`, or a time since its start.
     pub fn opt_out(&self, now: Timestamp) -> Option<&'static str> {
         let is_in_force = |value: &str| {
             let lasts = value.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
-            let age = self.status.start_time.map(|start| now.duration_since(start));
+            let age = self.started.map(|start| now.duration_since(start));
             value == "true" || lasts.is_some_and(|lasts| age.is_none_or(|age| age < lasts))
         };
-        let mut keys = GENERATIONS.iter().map(|generation| generation.pod_opt_out);
-        keys.find(|key| self.meta.annotation(key).is_some_and(is_in_force))
+        self.traits.opt_outs.iter().find(|(_, value)| is_in_force(value)).map(|(key, _)| *key)
+    }
+}
+
+impl PackedLabels {
+    fn new(labels: &Labels) -> Self {
+        let pairs: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        Self(ArcIntern::new(pairs.join(",")))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.pairs().find(|(it, _)| *it == key).map(|(_, value)| value)
+    }
+
+    pub fn unpack(&self) -> Labels {
+        self.pairs().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split(',').filter_map(|pair| pair.split_once('='))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn siblings_share_their_traits_and_labels_whatever_else_is_noted_on_them() {
+        let labels = json!({"app": "web", "example.com/blank": ""});
+        let [one, other] = ["one", "other"].map(|name| {
+            let meta = json!({"name": name, "namespace": "a", "labels": labels, "annotations": {"ip": name}});
+            serde_json::from_value::<Pod>(json!({"metadata": meta})).unwrap()
+        });
+        assert!(
+            std::ptr::eq(&raw const *one.traits, &raw const *other.traits)
+                && one.labels == other.labels
+        );
+        assert_eq!((json!(one.labels.unpack()), one.labels.get("app")), (labels, Some("web")));
+        assert_eq!(other.reference().to_string(), "pod/a/other");
     }
 }

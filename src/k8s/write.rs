@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Kind, Kube, Meta, Ref};
-use crate::engine::{Fault, write};
+use crate::engine::Fault;
 
 /// How to delete.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,7 +43,11 @@ impl Kube {
     /// Returns what is left of the object: its finalizers, if it has any.
     pub async fn delete(&self, object: &Ref, how: Deletion<'_>) -> Result<Meta, Fault> {
         let request = object.requests().delete(&object.name, &how.params(object));
-        Ok(write(&format!("delete {object}"), self.send::<Deleted>(request)).await?.metadata)
+        Ok(self
+            .gate
+            .write(&format!("delete {object}"), self.send::<Deleted>(request))
+            .await?
+            .metadata)
     }
 
     pub(super) async fn create(
@@ -55,7 +59,8 @@ impl Kube {
         let request = kind
             .requests(Some(namespace))
             .create(&PostParams::default(), object.to_string().into_bytes());
-        write(&format!("create {}", kind.resource()), self.send::<IgnoredAny>(request))
+        self.gate
+            .write(&format!("create {}", kind.resource()), self.send::<IgnoredAny>(request))
             .await
             .map(drop)
     }
@@ -64,7 +69,7 @@ impl Kube {
         let params =
             EvictParams { delete_options: Some(how.params(pod)), ..EvictParams::default() };
         let request = pod.requests().evict(&pod.name, &params);
-        write(&format!("evict {pod}"), self.send::<IgnoredAny>(request)).await.map(drop)
+        self.gate.write(&format!("evict {pod}"), self.send::<IgnoredAny>(request)).await.map(drop)
     }
 
     /// A merge patch that holds only if nobody has written since `version`.
@@ -105,6 +110,9 @@ impl Kube {
 
     async fn patch(&self, object: &Ref, patch: &Patch<Value>) -> Result<(), Fault> {
         let request = object.requests().patch(&object.name, &PatchParams::default(), patch);
-        write(&format!("patch {object}"), self.send::<IgnoredAny>(request)).await.map(drop)
+        self.gate
+            .write(&format!("patch {object}"), self.send::<IgnoredAny>(request))
+            .await
+            .map(drop)
     }
 }

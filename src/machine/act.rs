@@ -11,7 +11,7 @@ use super::stop::Stop;
 use super::{Act, Roster};
 use crate::aws::Resource;
 use crate::engine::{Class, Failures, Fault, Task, concurrently, each};
-use crate::k8s::{Deletion, Kube, SEVERAL_BUDGETS, kind};
+use crate::k8s::{Deletion, Kube, SEVERAL_BUDGETS};
 use crate::plan::DrainPolicy;
 use crate::target::Target;
 
@@ -89,7 +89,7 @@ impl Writer<'_> {
     }
 
     async fn stop(&self, stop: &Stop) -> Result<(), Fault> {
-        let pod = kind::POD.of(&stop.pod.meta);
+        let pod = stop.pod.reference();
         let grace_seconds = stop.grace.map(|grace| grace.as_secs().try_into().unwrap_or(u32::MAX));
         let how = Deletion { grace_seconds, ..Deletion::default() };
         let sent = if stop.evict {
@@ -131,8 +131,8 @@ impl Writer<'_> {
     /// Deletes first: on an object that is not being deleted, a live controller would put its
     /// finalizer back.
     async fn remove(&self, record: &Record) -> Result<(), Fault> {
-        let Record { object, seen, finalizer, must_be_unchanged } = record;
-        let unchanged_since = must_be_unchanged.then_some(seen.resource_version.as_str());
+        let Record { object, finalizer, unchanged_since } = record;
+        let unchanged_since = unchanged_since.as_deref();
         let left =
             self.kube.delete(object, Deletion { unchanged_since, ..Deletion::default() }).await?;
         self.kube.remove_finalizers(object, &left, &[(*finalizer).to_owned()]).await

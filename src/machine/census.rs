@@ -32,6 +32,14 @@ pub enum Presence {
 }
 
 impl Presence {
+    fn of(instance: &Instance, scope: &Scope) -> Self {
+        match scope.own_instance(instance) {
+            _ if instance.state == InstanceState::Terminated => Self::Terminated,
+            Ok(owned) => Self::Owned(owned.into()),
+            Err(veto) => Self::Foreign(instance.clone().into(), veto),
+        }
+    }
+
     /// The instance, if the last read found it alive.
     pub fn seen(&self) -> Option<&Instance> {
         match self {
@@ -45,7 +53,8 @@ impl Presence {
 struct Entry {
     presence: Presence,
     silent_reads: u32,
-    last_read: u64,
+    /// The number of scans when EC2 was last asked for it.
+    last_scan: u64,
     /// Until then, a silent EC2 is contradicting itself about an instance of ours.
     expected_until: Option<Timestamp>,
 }
@@ -53,7 +62,7 @@ struct Entry {
 #[derive(Default)]
 pub struct Census {
     entries: BTreeMap<String, Entry>,
-    pub reads: u64,
+    pub scans: u64,
 }
 
 impl Census {
@@ -77,7 +86,7 @@ impl Census {
     pub fn forget_the_finished(&mut self) {
         let unfinished: HashSet<_> = self.unfinished().map(|(id, _)| id.clone()).collect();
         self.entries.retain(|id, entry| {
-            unfinished.contains(id) || (entry.silent_reads > 0 && entry.last_read == self.reads)
+            unfinished.contains(id) || (entry.silent_reads > 0 && entry.last_scan == self.scans)
         });
     }
 
@@ -96,22 +105,45 @@ impl Census {
         ids
     }
 
+    /// Those of `wanted` that EC2 was never asked for, and those whose silence has yet to count.
+    pub fn unsettled(&self, wanted: &HashSet<&str>) -> Vec<String> {
+        let is_silent = |it: &Presence| matches!(it, Presence::Missing { is_settled: false, .. });
+        let vanished =
+            self.unfinished().filter(|(id, it)| is_silent(it) && !wanted.contains(id.as_str()));
+        let named = wanted.iter().copied().filter(|id| self.presence(id).is_none_or(is_silent));
+        named.map(str::to_owned).chain(vanished.map(|(id, _)| id.clone())).collect()
+    }
+
+    pub fn shutting_down(&self) -> Vec<String> {
+        let going = self.unfinished().filter(|(_, it)| it.seen().is_some_and(Instance::is_going));
+        going.map(|(id, _)| id.clone()).collect()
+    }
+
+    pub fn owned(&self) -> usize {
+        self.unfinished().filter(|(_, it)| matches!(it, Presence::Owned(_))).count()
+    }
+
+    /// EC2 has accepted its termination. The next scan corrects this if that came to nothing.
+    pub fn note_shutdown(&mut self, id: &str, scope: &Scope) {
+        if let Some(Entry { presence, .. }) = self.entries.get_mut(id)
+            && let Some(seen) = presence.seen()
+        {
+            *presence = Presence::of(
+                &Instance { state: InstanceState::ShuttingDown, ..seen.clone() },
+                scope,
+            );
+        }
+    }
+
     /// Takes in one complete read: what it found, and the ids that it asked for.
     pub fn record(&mut self, found: &[Instance], asked: &[String], scope: &Scope, now: Timestamp) {
-        self.reads += 1;
         for instance in found {
-            let (presence, expected_for) = match (instance.state, scope.own_instance(instance)) {
-                (InstanceState::Terminated, _) => (Presence::Terminated, None),
-                (InstanceState::ShuttingDown, Ok(owned)) => {
-                    (Presence::Owned(owned.into()), Some(LAG))
-                }
-                (_, Ok(owned)) => (Presence::Owned(owned.into()), Some(EC2_MEMORY)),
-                (_, Err(veto)) => (Presence::Foreign(instance.clone().into(), veto), None),
-            };
-            let expected_until = expected_for.map(|span| now + span);
+            let presence = Presence::of(instance, scope);
+            let expected_for = if instance.is_going() { LAG } else { EC2_MEMORY };
+            let expected_until = matches!(presence, Presence::Owned(_)).then(|| now + expected_for);
             self.entries.insert(
                 instance.id.clone(),
-                Entry { presence, silent_reads: 0, last_read: self.reads, expected_until },
+                Entry { presence, silent_reads: 0, last_scan: self.scans, expected_until },
             );
         }
         let found: HashSet<_> = found.iter().map(|instance| &instance.id).collect();
@@ -119,13 +151,13 @@ impl Census {
             let unseen = || Entry {
                 presence: Presence::Unlaunched,
                 silent_reads: 0,
-                last_read: 0,
+                last_scan: 0,
                 expected_until: None,
             };
             let entry = self.entries.entry(id.clone()).or_insert_with(unseen);
             let since =
                 if let Presence::Missing { since, .. } = entry.presence { since } else { now };
-            (entry.silent_reads, entry.last_read) = (entry.silent_reads + 1, self.reads);
+            (entry.silent_reads, entry.last_scan) = (entry.silent_reads + 1, self.scans);
             let is_settled = entry.silent_reads >= READS_TO_BELIEVE_SILENCE
                 && now.duration_since(since) >= SHORTEST_SILENCE
                 && entry.expected_until.is_none_or(|until| now >= until);
@@ -174,6 +206,21 @@ mod tests {
             read(&mut census, &[], believed_at);
             assert!(is_settled(&census) && census.unfinished().next().is_none());
         }
+    }
+
+    #[test]
+    fn an_accepted_termination_is_awaited_and_proves_nothing() {
+        let mut census = Census::default();
+        read(&mut census, &[instance("i-1")], 0);
+        census.note_shutdown("i-1", &scope());
+        assert_eq!(census.shutting_down(), ["i-1"]);
+        read(&mut census, &[instance("i-1")], 1);
+        assert_eq!((census.shutting_down().len(), census.owned()), (0, 1));
+        census.note_shutdown("i-1", &scope());
+        for second in [2, 3, 4, 3599] {
+            read(&mut census, &[], second);
+        }
+        assert_eq!(census.unsettled(&HashSet::from(["i-2"])), ["i-2", "i-1"]);
     }
 
     #[test]

@@ -74,10 +74,10 @@ pub fn diagnose(machine: &Machine, budgets: &[Budget], events: &[Event]) -> Diag
 
     let nodes = machine.node.iter().map(|node| kind::NODE.of(&node.meta));
     let claims = machine.claims.iter().map(|(kind, claim)| kind.of(&claim.meta));
-    let pods = machine.pods.iter().map(|tenant| &tenant.pod.meta);
+    let pods = machine.pods.iter().map(|tenant| &tenant.pod);
     let named_pods = pods
-        .filter(|pod| holds.iter().any(|hold| hold.what.contains(&pod.path())))
-        .map(|pod| kind::POD.of(pod));
+        .filter(|pod| holds.iter().any(|hold| hold.what.contains(&*pod.path)))
+        .map(|pod| pod.reference());
     let objects: Vec<_> =
         nodes.chain(claims).chain(named_pods).map(|object| object.to_string()).collect();
     let mut events: Vec<_> = events
@@ -146,21 +146,19 @@ fn startup(machine: &Machine) -> Option<Hold> {
     };
     let known =
         DAEMONS.iter().find(|(domain, _)| key.starts_with(domain)).map(|(_, daemon)| *daemon);
-    let mut daemons = machine.pods.iter().map(|tenant| &tenant.pod).filter(|pod| pod.is_daemon());
+    let mut daemons =
+        machine.pods.iter().map(|tenant| &tenant.pod).filter(|pod| pod.traits.is_daemon);
     let suspect = daemons.find(|pod| {
-        known.map_or(pod.status.phase != "Running", |daemon| pod.meta.name.starts_with(daemon))
+        known.map_or(pod.traits.phase != "Running", |daemon| pod.name().starts_with(daemon))
     });
     let daemon = match (known, suspect) {
-        (Some(daemon), Some(pod)) => format!(
-            "{daemon} should clear it, and its pod {} is {}",
-            pod.meta.path(),
-            pod.status.phase
-        ),
+        (Some(daemon), Some(pod)) => {
+            format!("{daemon} should clear it, and its pod {} is {}", pod.path, pod.traits.phase)
+        }
         (Some(daemon), None) => format!("{daemon} should clear it, and has no pod on this node"),
         (None, Some(pod)) => format!(
             "a daemon should clear it, and the daemon pod {} is {}",
-            pod.meta.path(),
-            pod.status.phase
+            pod.path, pod.traits.phase
         ),
         (None, None) => "a daemon should clear it".to_owned(),
     };
@@ -226,7 +224,7 @@ fn contents(machine: &Machine, budgets: &[Budget]) -> Vec<Hold> {
         .into_iter()
         .collect();
     let (leaving, staying): (Vec<_>, Vec<_>) =
-        machine.pods.iter().partition(|tenant| tenant.pod.meta.is_deleting());
+        machine.pods.iter().partition(|tenant| tenant.pod.is_deleting());
     let staying: Vec<_> = staying
         .into_iter()
         .filter(|tenant| tenant.is_awaited())
@@ -234,7 +232,7 @@ fn contents(machine: &Machine, budgets: &[Budget]) -> Vec<Hold> {
         .collect();
     for budget in budgets.iter().filter(|budget| budget.status.disruptions_allowed < 1) {
         let pods: Vec<_> =
-            staying.iter().filter(|pod| budget.covers(pod)).map(|pod| pod.meta.path()).collect();
+            staying.iter().filter(|pod| budget.covers(pod)).map(|pod| &*pod.path).collect();
         if !pods.is_empty() {
             let what = format!(
                 "the budget {} allows no disruption of {}",
@@ -250,25 +248,23 @@ fn contents(machine: &Machine, budgets: &[Budget]) -> Vec<Hold> {
         }
     }
     for pod in staying {
-        let what = pod
-            .opt_out(Timestamp::now())
-            .map(|key| format!("pod {} is annotated {key}", pod.meta.path()));
-        holds.extend(what.map(|what| hold("opt-out", what, pod.status.start_time, UNANNOTATE)));
+        let what =
+            pod.opt_out(Timestamp::now()).map(|key| format!("pod {} is annotated {key}", pod.path));
+        holds.extend(what.map(|what| hold("opt-out", what, pod.started, UNANNOTATE)));
     }
-    for pod in leaving.into_iter().map(|tenant| &tenant.pod.meta) {
-        let grace =
-            std::time::Duration::from_secs(pod.deletion_grace_period_seconds.unwrap_or_default());
-        let since = pod.deletion_timestamp.and_then(|deadline| deadline.checked_sub(grace).ok());
-        holds.push(match pod.lasting_finalizers().join(", ") {
+    for pod in leaving.into_iter().map(|tenant| &tenant.pod) {
+        let grace = pod.granted.unwrap_or_default();
+        let since = pod.deadline.and_then(|deadline| deadline.checked_sub(grace).ok());
+        holds.push(match pod.traits.lineage.lasting_finalizers().join(", ") {
             none if none.is_empty() => hold(
                 "pod",
-                format!("pod {} is stopping", pod.path()),
+                format!("pod {} is stopping", pod.path),
                 since,
                 "wait, or cap its grace with `max_grace`",
             ),
             names => hold(
                 "finalizer",
-                format!("pod {} is held by the finalizer {names}", pod.path()),
+                format!("pod {} is held by the finalizer {names}", pod.path),
                 since,
                 "that holds its record, not its node",
             ),

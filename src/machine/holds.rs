@@ -1,6 +1,7 @@
 //! Names whatever could hold a pod, before anything has been waited for.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -15,7 +16,7 @@ pub struct Holds {
     /// Read once. The API server has the last word on each eviction.
     budgets: Option<Vec<Budget>>,
     /// Pods' UIDs.
-    examined: HashSet<String>,
+    examined: HashSet<Arc<str>>,
 }
 
 impl Holds {
@@ -26,25 +27,32 @@ impl Holds {
         machines: &[Machine],
         policy: &DrainPolicy,
     ) -> Result<Vec<String>, Fault> {
-        let is_new = |pod: &&Pod| !self.examined.contains(&pod.meta.uid);
+        let is_new = |pod: &&Pod| !self.examined.contains(&pod.uid);
         let alive = machines.iter().filter(|machine| machine.instance.seen().is_some());
         let tenants = alive.flat_map(|machine| &machine.pods).filter(|tenant| tenant.is_awaited());
         let pods: Vec<_> = tenants.map(|tenant| &*tenant.pod).filter(is_new).collect();
         if self.budgets.is_none() && !pods.is_empty() {
             self.budgets = Some(kube.list(&kind::BUDGET).await?);
         }
-        self.examined.extend(pods.iter().map(|pod| pod.meta.uid.clone()));
+        self.examined.extend(pods.iter().map(|pod| Arc::clone(&pod.uid)));
         let budgets = self.budgets.as_deref().unwrap_or_default();
-        Ok(pods.into_iter().flat_map(|pod| holds(pod, budgets, policy)).collect())
+        // Siblings are under the same budgets.
+        let (mut covering, mut lines) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        for pod in pods {
+            let find = || budgets.iter().filter(|budget| budget.covers(pod)).collect();
+            let budgets = covering.entry((pod.namespace(), &pod.labels)).or_insert_with(find);
+            lines.extend(holds(pod, budgets, policy));
+        }
+        Ok(lines)
     }
 
     /// After a preview, so that the run names them again.
     pub fn forget(&mut self) {
-        self.examined.clear();
+        self.examined = HashSet::new();
     }
 }
 
-fn holds(pod: &Pod, budgets: &[Budget], policy: &DrainPolicy) -> Vec<String> {
+fn holds(pod: &Pod, covering: &[&Budget], policy: &DrainPolicy) -> Vec<String> {
     let outcome = match (policy.budgets, policy.force_after) {
         (Budgets::Ignore, _) => "it is stopped all the same".to_owned(),
         (Budgets::Respect, Some(after)) => {
@@ -53,11 +61,11 @@ fn holds(pod: &Pod, budgets: &[Budget], policy: &DrainPolicy) -> Vec<String> {
         (Budgets::Respect, None) => "it holds its node while that lasts".to_owned(),
     };
     let mut holds = Vec::new();
-    if !pod.meta.is_deleting() {
+    if !pod.is_deleting() {
         holds.extend(
             pod.opt_out(Timestamp::now()).map(|key| format!("is annotated {key}; {outcome}")),
         );
-        match budgets.iter().filter(|budget| budget.covers(pod)).collect::<Vec<_>>().as_slice() {
+        match covering {
             [only] if only.status.disruptions_allowed < 1 => {
                 holds.push(format!(
                     "is under the budget {}, which allows no disruption; {outcome}",
@@ -75,16 +83,16 @@ fn holds(pod: &Pod, budgets: &[Budget], policy: &DrainPolicy) -> Vec<String> {
             }
         }
     }
-    if let Some(cap) = policy.max_grace.filter(|cap| *cap < pod.grace()) {
+    if let Some(cap) = policy.max_grace.filter(|cap| *cap < pod.traits.grace) {
         holds.push(format!(
             "asks for {} to stop, and gets `max_grace` ({})",
-            span(pod.grace()),
+            span(pod.traits.grace),
             span(cap)
         ));
     }
-    let finalizers = pod.meta.lasting_finalizers().into_iter();
+    let finalizers = pod.traits.lineage.lasting_finalizers().into_iter();
     holds.extend(finalizers.map(|name| {
         format!("has the finalizer {name}, which may keep its record after it has stopped")
     }));
-    holds.into_iter().map(|hold| format!("pod {} {hold}", pod.meta.path())).collect()
+    holds.into_iter().map(|hold| format!("pod {} {hold}", pod.path)).collect()
 }

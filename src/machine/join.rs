@@ -27,8 +27,8 @@ pub struct Snapshot {
     pub machines: Vec<Machine>,
     /// Live instances that carry the cluster's name and are no machine of Karpenter's.
     pub bystanders: Vec<(Rc<Instance>, Veto)>,
-    /// How many reads of EC2 have gone into it.
-    pub reads: u64,
+    /// How many scans of EC2 have gone into it.
+    pub scans: u64,
 }
 
 impl Records {
@@ -79,7 +79,7 @@ pub fn join(
     }
 
     let taken: HashSet<_> = records.nodes.iter().map(|node| node.meta.name.as_str()).collect();
-    let mut pods = by_node(&records.pods, |pod| &pod.spec.node_name);
+    let mut pods = by_node(&records.pods, |pod| &pod.node_name);
     let mut attachments = by_node(&records.attachments, |attachment| &attachment.spec.node_name);
     for machine in joined.machines.values_mut() {
         // Names follow addresses, which get reused: a former name counts only while no Node has it.
@@ -121,7 +121,7 @@ pub fn join(
     Snapshot {
         bystanders: bystanders.collect(),
         machines: machines.into_values().collect(),
-        reads: census.reads,
+        scans: census.scans,
     }
 }
 
@@ -200,7 +200,9 @@ fn by_node<'a, T>(
 fn is_own_host(machine: &Machine, myself: &Myself) -> bool {
     let dns = machine.instance.seen().and_then(|instance| instance.private_dns.as_ref());
     let mut names = machine.node.iter().map(|node| &node.meta.name).chain(dns).chain([&machine.id]);
-    let is_mine = |tenant: &Tenant| !tenant.pod.has_finished() && myself.is_pod(&tenant.pod.meta);
+    let is_mine = |Tenant { pod, .. }: &Tenant| {
+        myself.is_pod(pod.namespace(), pod.name()) && !pod.has_finished()
+    };
     machine.instance.seen().is_some()
         && (names.any(|name| myself.is_host(name)) || machine.pods.iter().any(is_mine))
 }

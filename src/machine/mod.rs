@@ -11,6 +11,7 @@ mod holds;
 mod join;
 mod next;
 mod release;
+mod roll_call;
 mod roster;
 mod startup;
 mod stop;
@@ -25,7 +26,7 @@ pub use census::Presence;
 pub use diagnosis::{Diagnosis, diagnose};
 pub use fleet::{Depth, Fleet};
 pub use holds::Holds;
-pub use next::{Act, Decision, LATE_BINDINGS, Next, RUNNING_HERE, decide};
+pub use next::{Act, Decision, LATE_BINDINGS, Next, RUNNING_HERE, Wait, decide};
 pub use roster::Roster;
 use stop::Tier;
 

@@ -57,10 +57,12 @@ pub enum Act {
 pub enum Wait {
     LateBindings,
     NodeOptOut(&'static str),
-    Pods(Vec<String>),
+    Pods(Vec<Arc<str>>),
     Volumes(Vec<String>),
     /// It hosts a controller that other machines still need.
     Turn,
+    /// Terminations are sent together, and no faster than EC2 allows.
+    Wave,
     Shutdown,
     /// EC2 does not list the instance, and that is not proof yet.
     Evidence,
@@ -99,9 +101,13 @@ pub fn decide(
 fn needs_controllers(next: &Next) -> bool {
     match next {
         Next::Do(Act::Mark(..) | Act::Stop(_) | Act::Terminate(_))
-        | Next::Wait(Wait::LateBindings | Wait::NodeOptOut(_) | Wait::Pods(_) | Wait::Volumes(_)) => {
-            true
-        }
+        | Next::Wait(
+            Wait::Wave
+            | Wait::LateBindings
+            | Wait::NodeOptOut(_)
+            | Wait::Pods(_)
+            | Wait::Volumes(_),
+        ) => true,
         Next::Do(Act::Release(_) | Act::Unmark(_))
         | Next::Wait(Wait::Turn | Wait::Shutdown | Wait::Evidence)
         | Next::Blocked(_)
@@ -225,7 +231,7 @@ impl Drain<'_> {
         }
         self.stop(Tier::StoragePlugin, is_polite)?;
         let is_running = |it: &super::Tenant| {
-            it.tier == Tier::Controller && it.is_awaited() && !it.pod.meta.is_deleting()
+            it.tier == Tier::Controller && it.is_awaited() && !it.pod.is_deleting()
         };
         if !has_turn && self.machine.pods.iter().any(is_running) {
             return Break(Next::Wait(Wait::Turn));
@@ -236,17 +242,16 @@ impl Drain<'_> {
     fn stop(&mut self, tier: Tier, is_polite: bool) -> ControlFlow<Next> {
         let (mut stops, mut awaited) = (Vec::new(), Vec::new());
         for tenant in self.machine.pods.iter().filter(|tenant| tenant.tier == tier) {
-            let name = || tenant.pod.meta.path();
+            let name = &tenant.pod.path;
             match tenant.next(self.policy, is_polite, self.now) {
                 PodMove::Stop(stop) => stops.push(stop),
                 PodMove::OptedOut(key) => {
-                    awaited.insert(0, format!("{} (annotated {key})", name()));
+                    awaited.insert(0, format!("{name} (annotated {key})").into());
                 }
-                PodMove::Stopping => awaited.push(name()),
+                PodMove::Stopping => awaited.push(Arc::clone(name)),
                 PodMove::Overdue => {
                     self.warnings.push(format!(
-                        "pod {} is a minute past its deletion time, and no longer awaited",
-                        name()
+                        "pod {name} is a minute past its deletion time, and no longer awaited"
                     ));
                 }
                 PodMove::Nothing => {}
@@ -303,7 +308,7 @@ impl fmt::Display for Act {
             Self::Mark(..) => f.write_str("start the clock for its volumes to detach"),
             Self::Stop(stops) => {
                 let verb = if stops.iter().any(|stop| stop.evict) { "evict" } else { "stop" };
-                let pods: Vec<_> = stops.iter().map(|stop| stop.pod.meta.path()).collect();
+                let pods: Vec<_> = stops.iter().map(|stop| &*stop.pod.path).collect();
                 write!(f, "{verb} {}", some_of(&pods))
             }
             Self::Terminate(_) => f.write_str("terminate"),
@@ -322,6 +327,7 @@ impl fmt::Display for Wait {
             Self::Pods(pods) => write!(f, "waiting for {} to stop", some_of(pods)),
             Self::Volumes(volumes) => write!(f, "waiting for {} to detach", some_of(volumes)),
             Self::Turn => f.write_str("hosts a controller that others need, so it goes last"),
+            Self::Wave => f.write_str("drained; waiting to be terminated with the next batch"),
             Self::Shutdown => f.write_str("waiting for EC2 to report it terminated"),
             Self::Evidence => {
                 f.write_str("EC2 does not list its instance, which does not yet prove it gone")

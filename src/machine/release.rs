@@ -21,11 +21,10 @@ pub struct Release {
 #[derive(Clone, Debug)]
 pub struct Record {
     pub object: Ref,
-    pub seen: Meta,
     /// The one finalizer whose work lastout has done.
     pub finalizer: &'static str,
     /// The evidence is this very version: a claim may get its instance at any moment.
-    pub must_be_unchanged: bool,
+    pub unchanged_since: Option<String>,
 }
 
 pub(super) fn release(machine: &Machine, warnings: &mut Vec<String>) -> Next {
@@ -34,7 +33,8 @@ pub(super) fn release(machine: &Machine, warnings: &mut Vec<String>) -> Next {
     let mut record = |kind: &Kind, seen: &Meta, finalizer| {
         let object = kind.of(seen);
         if !seen.is_deleting() || seen.has_finalizer(finalizer) {
-            return Some(Record { object, seen: seen.clone(), finalizer, must_be_unchanged });
+            let unchanged_since = must_be_unchanged.then(|| seen.resource_version.clone());
+            return Some(Record { object, finalizer, unchanged_since });
         }
         held.extend(held_by(&object, seen));
         None
@@ -66,9 +66,9 @@ pub(super) fn release(machine: &Machine, warnings: &mut Vec<String>) -> Next {
 
     // While somebody holds the Node, its daemons keep coming back.
     for tenant in machine.pods.iter().filter(|tenant| !(is_node_held && tenant.has_returned)) {
-        let pod = kind::POD.of(&tenant.pod.meta);
+        let pod = tenant.pod.reference();
         if tenant.pod.is_past_deletion() {
-            held.extend(held_by(&pod, &tenant.pod.meta));
+            held.extend(held_by(&pod, &tenant.pod.traits.lineage));
         } else {
             release.pods.push(pod);
         }

@@ -47,16 +47,15 @@ pub(super) enum PodMove {
 
 impl Tier {
     pub fn of(pod: &Pod, controllers: Option<&Controllers>) -> Self {
-        let class = pod.spec.priority_class_name.as_str();
-        let is_controller =
-            |known: &Controllers| known.recognise(&pod.meta, &pod.meta.labels, &pod.spec).is_some();
-        if pod.is_static() || (pod.is_daemon() && class == "system-node-critical") {
+        let class = pod.traits.priority_class.as_str();
+        let is_controller = |known: &Controllers| known.of_pod(pod).is_some();
+        if pod.traits.is_static || (pod.traits.is_daemon && class == "system-node-critical") {
             Self::Resident
         } else if controllers.is_some_and(is_controller) {
             // Controllers stop after the volumes have detached, which its own never would.
-            if pod.has_claim() { Self::Critical } else { Self::Controller }
-        } else if pod.is_daemon() {
-            if pod.may_be_storage_plugin() { Self::StoragePlugin } else { Self::Daemon }
+            if pod.traits.has_claim { Self::Critical } else { Self::Controller }
+        } else if pod.traits.is_daemon {
+            if pod.traits.may_be_storage_plugin { Self::StoragePlugin } else { Self::Daemon }
         } else if matches!(class, "system-node-critical" | "system-cluster-critical") {
             Self::Critical
         } else {
@@ -73,13 +72,12 @@ impl Tenant {
     /// `is_polite` while budgets and opt-outs still count.
     pub(super) fn next(&self, policy: &DrainPolicy, is_polite: bool, now: Timestamp) -> PodMove {
         let pod = &self.pod;
-        let granted =
-            pod.meta.deletion_grace_period_seconds.map_or(pod.grace(), Duration::from_secs);
+        let granted = pod.granted.unwrap_or(pod.traits.grace);
         // Zero would remove the record of a pod that still runs.
         let cap = policy.max_grace.map(|cap| Duration::from_secs(cap.as_secs().max(1)));
         let grace = cap.filter(|cap| *cap < granted);
         let stop = |evict| PodMove::Stop(Stop { pod: Arc::clone(pod), evict, grace });
-        match pod.meta.deletion_timestamp {
+        match pod.deadline {
             _ if !self.is_awaited() => PodMove::Nothing,
             Some(deadline) if now.duration_since(deadline) >= OVERDUE => PodMove::Overdue,
             _ if self.was_asked => PodMove::Stopping,

@@ -6,22 +6,21 @@ use std::time::Duration;
 use petgraph::algo::tarjan_scc;
 use petgraph::graph::DiGraph;
 use toml::Spanned;
-use toml::de::DeTable;
 
 use super::action::Definition;
 use super::order::{self, Draft};
 use super::problem::{Code, Invalid, Problem, Problems, Span};
+use super::syntax::parse;
 use super::table::Table;
 use super::value::Positive;
-use super::{ClusterSpec, DeadWebhooks, Kind, Plan, PlanStep, Source, nearest};
+use super::{Catalogue, ClusterSpec, DeadWebhooks, Kind, Plan, PlanStep, Source, nearest};
 use crate::engine::Policy;
 
 const VERSION: u32 = 1;
 const MOST_STEPS: usize = 1000;
-const MOST_VALUES: usize = 50_000;
 const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
 
-pub fn compile(source: &Source) -> Result<Plan, Box<Invalid>> {
+pub fn compile<A: Catalogue>(source: &Source) -> Result<Plan<A>, Box<Invalid>> {
     let problems = Problems::default();
     let plan = match parse(&source.text) {
         Ok(document) => read_plan(Table::root(document.get_ref(), &problems), &source.name),
@@ -33,48 +32,7 @@ pub fn compile(source: &Source) -> Result<Plan, Box<Invalid>> {
     plan.filter(|_| problems.count() == 0).ok_or_else(|| Box::new(problems.into_error(source)))
 }
 
-fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Problem> {
-    // Each of these costs the parser hundreds of bytes, so they are counted before it starts.
-    let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    if code.map(|line| line.matches(['[', '{', '.', ',', '=']).count()).sum::<usize>() > MOST_VALUES
-    {
-        let message =
-            format!("the plan is nested too deeply, or has over {MOST_VALUES} keys and values");
-        return Err(Problem::new(Code::TooLarge, message, "check that this is the file you meant"));
-    }
-    DeTable::parse(text).map_err(|error| syntax(&error, text))
-}
-
-fn syntax(error: &toml::de::Error, text: &str) -> Problem {
-    let span = error.span().unwrap_or(0..0);
-    let start = text.get(..span.start).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
-    let line = text.get(start..).and_then(|rest| rest.lines().next()).unwrap_or_default().trim();
-    let key = line.split('=').next().unwrap_or_default();
-    let help = if line.contains(['“', '”', '‘', '’']) {
-        "replace the curly quotes with straight ones"
-    } else if line.contains('\r') {
-        "its lines end in a carriage return alone; save it with LF or CRLF line endings"
-    } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
-        "this line has a no-break space, as pasting from a web page can leave; retype its spaces"
-    } else if line.starts_with("```") {
-        "remove the Markdown fence around the plan"
-    } else if error.message().contains("recurs") {
-        "it is nested too deeply: no key of a plan lies more than four tables down"
-    } else if key.trim_end().ends_with("account") {
-        "put all 12 digits in double quotes"
-    } else if line.starts_with('{') {
-        "this looks like JSON, and a plan is TOML: `[step.NAME]` headers and `key = value` lines"
-    } else if line == "---" || key.contains(':') {
-        "this looks like YAML, and a plan is TOML: `[step.NAME]` headers and `key = value` lines"
-    } else if key.ends_with('{') {
-        "this looks like HCL, and a plan is TOML: `[step.NAME]` headers and `key = value` lines"
-    } else {
-        "a plan is TOML: strings and durations go in double quotes, and each key stands once"
-    };
-    Problem::new(Code::Syntax, format!("not valid TOML: {}", error.message()), help).at(span)
-}
-
-fn read_plan(mut root: Table<'_>, name: &str) -> Option<Plan> {
+fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
     let problems = root.problems;
     let version = root.require::<Spanned<u32>>("version", "start the file with `version = 1`");
     if let Some(version) = version.filter(|version| *version.get_ref() != VERSION) {
@@ -98,10 +56,10 @@ fn read_plan(mut root: Table<'_>, name: &str) -> Option<Plan> {
 
     let help = "say what it does, for example `action = \"drain-nodes\"`";
     let written: Vec<_> = (steps.iter().flat_map(Table::children))
-        .map(|(name, mut table)| (name, table.require::<Definition>("action", help), table))
+        .map(|(name, mut table)| (name, table.require::<&Definition<A>>("action", help), table))
         .collect();
-    let live = |(_, action, table): &(_, Option<Definition>, _)| {
-        action.is_some_and(|it| it.is_live(table))
+    let live = |(_, action, table): &(_, Option<&Definition<A>>, _)| {
+        action.is_some_and(|it| (it.is_live)(table))
     };
     let kind = if written.iter().all(live) { Kind::Live } else { Kind::Teardown };
 
@@ -204,22 +162,22 @@ impl Shared {
 }
 
 /// A step as written, before its dependencies are looked up.
-struct Written<'a> {
+struct Written<'a, A> {
     name: &'a str,
     span: Span,
     after: Vec<Spanned<String>>,
     settle: Option<Duration>,
     /// `None` if its action is missing or unknown.
-    draft: Option<Draft>,
+    draft: Option<Draft<A>>,
 }
 
-fn read_step<'a>(
+fn read_step<'a, A>(
     name: &'a str,
-    definition: Option<Definition>,
+    definition: Option<&Definition<A>>,
     mut table: Table<'_>,
     shared: &Shared,
     kind: Kind,
-) -> Written<'a> {
+) -> Written<'a, A> {
     let span = table.span.clone();
     if name.trim().is_empty() || name.contains(char::is_control) {
         let problem =
@@ -231,10 +189,12 @@ fn read_step<'a>(
     let Shared { policy, settle, dead_webhooks } = shared.overridden(&mut table, kind);
     let draft = definition.map(|definition| {
         let action = (definition.read)(&mut table, kind);
-        let is_live = definition.is_live(&table);
+        let is_live = (definition.is_live)(&table);
         table.finish();
         let step = PlanStep {
             name: name.to_owned(),
+            action_name: definition.name,
+            stage: definition.stage,
             action,
             policy,
             on_failure,
@@ -247,7 +207,7 @@ fn read_step<'a>(
 }
 
 /// Node `n` of the result stands for `steps[n]`.
-fn link(steps: &[Written<'_>], problems: &Problems) -> DiGraph<(), ()> {
+fn link<A>(steps: &[Written<'_, A>], problems: &Problems) -> DiGraph<(), ()> {
     let mut graph = DiGraph::new();
     let index: HashMap<_, _> = steps.iter().map(|step| (step.name, graph.add_node(()))).collect();
     let names: Vec<_> = steps.iter().map(|step| step.name).collect();
@@ -273,7 +233,7 @@ fn link(steps: &[Written<'_>], problems: &Problems) -> DiGraph<(), ()> {
     graph
 }
 
-fn check_cycles(graph: &DiGraph<(), ()>, steps: &[Written<'_>], problems: &Problems) {
+fn check_cycles<A>(graph: &DiGraph<(), ()>, steps: &[Written<'_, A>], problems: &Problems) {
     let mut cycles = tarjan_scc(graph);
     cycles.retain(|group| group.len() > 1 || group.iter().any(|&at| graph.contains_edge(at, at)));
     for cycle in &mut cycles {
@@ -283,7 +243,7 @@ fn check_cycles(graph: &DiGraph<(), ()>, steps: &[Written<'_>], problems: &Probl
         let message = format!("a cycle: none of these steps can start: {}", names.join(", "));
         let problem =
             Problem::new(Code::Cycle, message, "remove an `after` entry from one of them");
-        let label = |problem: Problem, step: &&Written<'_>| {
+        let label = |problem: Problem, step: &&Written<'_, A>| {
             problem.labelled(step.span.clone(), "in the cycle")
         };
         problems.add(members.iter().take(10).fold(problem, label));

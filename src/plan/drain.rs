@@ -50,7 +50,7 @@ impl DrainPolicy {
         }
     }
 
-    pub(super) fn read(table: &mut Table<'_>, kind: Kind) -> Self {
+    pub fn read(table: &mut Table<'_>, kind: Kind) -> Self {
         let default = Self::default_for(kind);
         let force_after = table.get("force_after");
         Self {

@@ -2,14 +2,19 @@
 
 mod action;
 mod compile;
+mod dead_webhooks;
 mod drain;
 mod names;
 mod order;
 mod problem;
 mod resources;
+#[cfg(any(test, fuzzing))]
+pub mod sample;
+mod schema;
 mod select;
 mod selector;
 mod source;
+mod syntax;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -19,12 +24,14 @@ use std::collections::BTreeMap;
 
 use petgraph::graph::DiGraph;
 
-pub use action::{Action, DeadWebhooks};
+pub use action::{Catalogue, DRAIN_NODES, Definition, FREEZE, Stage, TERMINATE_ORPHANS};
 pub use compile::compile;
+pub use dead_webhooks::DeadWebhooks;
 pub use drain::{Budgets, DrainPolicy};
 pub use names::{Account, ClusterName, ClusterRef, Region, nearest};
 pub use problem::Invalid;
-pub use resources::Resources;
+pub use resources::{CONTROLLERS_CHANCE, Resources};
+pub use schema::{key, schema};
 pub use select::{Condition, Owner, Select};
 pub use selector::LabelSelector;
 pub use source::{Source, SourceError};
@@ -32,11 +39,9 @@ pub use value::duration;
 
 use crate::engine::{OnFailure, Policy, order};
 
-/// For editors. A test holds it to the keys that the compiler reads.
-pub const SCHEMA: &str = include_str!("schema.json");
-
+/// `A` is what each step does: see [`Catalogue`].
 #[derive(Debug)]
-pub struct Plan {
+pub struct Plan<A> {
     /// The file's path, or the shipped plan's name.
     pub name: String,
     pub kind: Kind,
@@ -44,7 +49,7 @@ pub struct Plan {
     /// For the reads before the first step.
     pub defaults: Policy,
     /// An edge points from a step to one that comes after it.
-    pub graph: DiGraph<PlanStep, ()>,
+    pub graph: DiGraph<PlanStep<A>, ()>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,10 +70,12 @@ pub struct ClusterSpec {
     pub max_instances: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PlanStep {
+#[derive(Clone, Debug)]
+pub struct PlanStep<A> {
     pub name: String,
-    pub action: Action,
+    pub action_name: &'static str,
+    pub stage: Stage,
+    pub action: A,
     pub policy: Policy,
     pub on_failure: OnFailure,
     pub dead_webhooks: DeadWebhooks,
@@ -76,24 +83,25 @@ pub struct PlanStep {
     pub added: bool,
 }
 
-impl Plan {
-    pub fn thaw() -> Self {
-        let (action, policy, mut graph) = (Action::Thaw, Policy::default(), DiGraph::new());
-        let name = action.name().to_owned();
-        let (on_failure, dead_webhooks) = (OnFailure::Block, DeadWebhooks::Report);
+impl<A> Plan<A> {
+    /// A live plan of one step, for a command that takes no plan file.
+    pub fn single(name: &'static str, action: A) -> Self {
+        let (defaults, mut graph) = (Policy::default(), DiGraph::new());
         graph.add_node(PlanStep {
-            name: name.clone(),
-            action,
-            policy,
-            on_failure,
-            dead_webhooks,
             added: false,
+            ..PlanStep::added(name, action, defaults, DeadWebhooks::Report)
         });
-        Self { name, kind: Kind::Live, cluster: ClusterSpec::default(), defaults: policy, graph }
+        Self {
+            name: name.to_owned(),
+            kind: Kind::Live,
+            cluster: ClusterSpec::default(),
+            defaults,
+            graph,
+        }
     }
 
     /// The steps in running order, each with the names of those directly before it.
-    pub fn steps(&self) -> impl Iterator<Item = (&PlanStep, Vec<&str>)> {
+    pub fn steps(&self) -> impl Iterator<Item = (&PlanStep<A>, Vec<&str>)> {
         order(&self.graph).into_iter().map(|at| {
             let mut before: Vec<_> =
                 self.graph.neighbors_directed(at, petgraph::Incoming).collect();
@@ -101,11 +109,17 @@ impl Plan {
             (&self.graph[at], before.into_iter().map(|at| self.graph[at].name.as_str()).collect())
         })
     }
+}
 
-    /// How machines that turn up after the drain are treated: as in the drain.
-    pub fn drain_policy(&self) -> DrainPolicy {
-        let mut policies = self.graph.node_weights().filter_map(|step| step.action.full_drain());
-        policies.next().unwrap_or(DrainPolicy::default_for(self.kind))
+impl<A> PlanStep<A> {
+    fn added(
+        action_name: &'static str,
+        action: A,
+        policy: Policy,
+        dead_webhooks: DeadWebhooks,
+    ) -> Self {
+        let (name, stage, on_failure) = (action_name.to_owned(), Stage::Open, OnFailure::Block);
+        Self { name, action_name, stage, action, policy, on_failure, dead_webhooks, added: true }
     }
 }
 

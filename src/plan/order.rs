@@ -6,36 +6,38 @@ use std::time::Duration;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, Reversed, Walker};
 
-use super::action::{DRAIN_NODES, Stage, TERMINATE_ORPHANS};
+use super::action::{CLOSING_CHECK, DRAIN_NODES, FREEZE, Stage, TERMINATE_ORPHANS};
 use super::problem::{Code, Problem, Problems, Span};
-use super::{Action, DeadWebhooks, PlanStep};
+use super::{Catalogue, DeadWebhooks, PlanStep};
 use crate::engine::{OnFailure, Policy};
 
 /// A step, and where its name stands in the file.
 #[derive(Clone, Debug)]
-pub struct Draft {
-    pub step: PlanStep,
+pub struct Draft<A> {
+    pub step: PlanStep<A>,
     pub span: Span,
     /// Whether a live plan could hold it.
     pub is_live: bool,
 }
 
-type Drafts = DiGraph<Draft, ()>;
-type Steps = DiGraph<PlanStep, ()>;
-type ActionTest = fn(&Action) -> bool;
+type Drafts<A> = DiGraph<Draft<A>, ()>;
+type Steps<A> = DiGraph<PlanStep<A>, ()>;
 
 /// Between them, these two retire every machine.
-const RETIRING: [(&str, ActionTest); 2] = [
-    (DRAIN_NODES, |action| action.full_drain().is_some()),
-    (TERMINATE_ORPHANS, |action| matches!(action, Action::TerminateOrphans { .. })),
-];
+const RETIRING: [&str; 2] = [DRAIN_NODES, TERMINATE_ORPHANS];
+
+impl<A> Draft<A> {
+    /// A drain that a live plan could hold takes only some machines, and does not count.
+    fn does(&self, action: &str) -> bool {
+        self.step.action_name == action && !(action == DRAIN_NODES && self.is_live)
+    }
+}
 
 /// The author must ask for both retiring steps, so that the closing check does nothing new.
-pub fn check_steps(graph: &Drafts, problems: &Problems) {
+pub fn check_steps<A>(graph: &Drafts<A>, problems: &Problems) {
     let cause = graph.node_weights().find(|draft| !draft.is_live);
-    for (action, is_it) in RETIRING {
-        let steps: Vec<_> =
-            graph.node_weights().filter(|draft| is_it(&draft.step.action)).collect();
+    for action in RETIRING {
+        let steps: Vec<_> = graph.node_weights().filter(|draft| draft.does(action)).collect();
         if let (Some(cause), []) = (cause, steps.as_slice()) {
             let bare = if action == DRAIN_NODES { " and no `select`" } else { "" };
             let message =
@@ -53,24 +55,23 @@ pub fn check_steps(graph: &Drafts, problems: &Problems) {
     }
 }
 
-pub fn check_order(graph: &Drafts, problems: &Problems) {
+pub fn check_order<A>(graph: &Drafts<A>, problems: &Problems) {
     for at in graph.node_indices() {
         let Draft { step, span, .. } = &graph[at];
         let before = ancestors(graph, at);
         let refuse = |message: String, help: String| {
             problems.add(Problem::new(Code::UnsafeOrder, message, help).at(span.clone()));
         };
-        let (name, stage) = (&step.name, step.action.stage());
-        for (action, is_it) in RETIRING.iter().filter(|(action, _)| stage.follows(action)) {
-            let found: Vec<_> =
-                graph.node_indices().filter(|&it| is_it(&graph[it].step.action)).collect();
+        let (name, stage) = (&step.name, step.stage);
+        for action in RETIRING.into_iter().filter(|action| stage.follows(action)) {
+            let found: Vec<_> = graph.node_indices().filter(|&it| graph[it].does(action)).collect();
             if let Some(&first) =
                 found.first().filter(|_| !found.iter().any(|it| before.contains(it)))
             {
                 refuse(
                     format!(
                         "step `{name}` (`{}`) could run before `{action}` has ended",
-                        step.action.name()
+                        step.action_name
                     ),
                     format!("add \"{}\" to its `after`", graph[first].step.name),
                 );
@@ -78,12 +79,12 @@ pub fn check_order(graph: &Drafts, problems: &Problems) {
         }
         let earlier =
             graph.node_indices().filter(|it| before.contains(it)).map(|it| &graph[it].step);
-        let mut finals = earlier.filter(|earlier| earlier.action.stage() == Stage::Final);
+        let mut finals = earlier.filter(|earlier| earlier.stage == Stage::Final);
         if let Some(last) = finals.next().filter(|_| stage.needs_kubernetes()) {
             refuse(
                 format!(
                     "step `{name}` needs Kubernetes, which `{}` has taken away by then",
-                    last.action.name()
+                    last.action_name
                 ),
                 format!("move it before step `{}`", last.name),
             );
@@ -92,30 +93,33 @@ pub fn check_order(graph: &Drafts, problems: &Problems) {
 }
 
 /// Puts `freeze` first, unless the author did, and the closing check before the point of no return.
-pub fn complete(graph: &mut Steps, policy: Policy, dead_webhooks: &DeadWebhooks, settle: Duration) {
-    let add = |graph: &mut Steps, action: Action, policy| {
-        let taken = |name: &String| graph.node_weights().any(|step| step.name == *name);
-        let mut name = action.name().to_owned();
-        while taken(&name) {
-            name.push('_');
+pub fn complete<A: Catalogue>(
+    graph: &mut Steps<A>,
+    policy: Policy,
+    dead_webhooks: &DeadWebhooks,
+    settle: Duration,
+) {
+    let add = |graph: &mut Steps<A>, name, action, policy| {
+        let mut step = PlanStep::added(name, action, policy, dead_webhooks.clone());
+        while graph.node_weights().any(|other| other.name == step.name) {
+            step.name.push('_');
         }
-        let (on_failure, dead_webhooks) = (OnFailure::Block, dead_webhooks.clone());
-        graph.add_node(PlanStep { name, action, policy, on_failure, dead_webhooks, added: true })
+        graph.add_node(step)
     };
 
     let comes_first = |at: NodeIndex| {
         let reached = Dfs::new(&*graph, at).iter(&*graph).count();
-        graph[at].action == Action::Freeze
+        graph[at].action_name == FREEZE
             && graph[at].on_failure == OnFailure::Block
             && reached == graph.node_count()
     };
     if !graph.node_indices().any(comes_first) {
         let roots: Vec<_> = graph.externals(petgraph::Incoming).collect();
-        let freeze = add(graph, Action::Freeze, policy);
+        let freeze = add(graph, FREEZE, A::freeze(), policy);
         connect(graph, &[freeze], &roots);
     }
 
-    let is_final = |at: NodeIndex| graph[at].action.stage() == Stage::Final;
+    let is_final = |at: NodeIndex| graph[at].stage == Stage::Final;
     let late: HashSet<_> = (graph.node_indices())
         .filter(|&at| is_final(at) || ancestors(graph, at).into_iter().any(is_final))
         .collect();
@@ -129,7 +133,7 @@ pub fn complete(graph: &mut Steps, policy: Policy, dead_webhooks: &DeadWebhooks,
     let after: Vec<_> = late_ones.into_iter().filter(is_first_late).collect();
     // The quiet period is no part of the time that the author allowed for work.
     let policy = Policy { timeout: policy.timeout + settle, ..policy };
-    let check = add(graph, Action::ClosingCheck { settle }, policy);
+    let check = add(graph, CLOSING_CHECK, A::closing_check(settle), policy);
     // The check stands in for every edge that crosses it.
     graph.retain_edges(|graph, edge| {
         graph
@@ -140,7 +144,7 @@ pub fn complete(graph: &mut Steps, policy: Policy, dead_webhooks: &DeadWebhooks,
     connect(graph, &[check], &after);
 }
 
-fn connect(graph: &mut Steps, earlier: &[NodeIndex], later: &[NodeIndex]) {
+fn connect<A>(graph: &mut Steps<A>, earlier: &[NodeIndex], later: &[NodeIndex]) {
     for &from in earlier {
         for &to in later {
             graph.add_edge(from, to, ());

@@ -4,10 +4,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::LabelSelector;
-use super::action::CONTROLLERS_CHANCE;
 use super::problem::Problem;
 use super::table::Table;
 use super::value::{NonEmpty, Raw, Value, parsed};
+
+/// How long a controller may make no progress before lastout does its work.
+pub const CONTROLLERS_CHANCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resources {
@@ -28,7 +30,7 @@ pub struct KindName {
 }
 
 impl Resources {
-    pub(super) fn read(table: &mut Table<'_>) -> Self {
+    pub fn read(table: &mut Table<'_>) -> Self {
         let help = "name them, for example `kinds = [\"certificates.cert-manager.io\"]`";
         Self {
             kinds: table.require("kinds", help).map(|NonEmpty(kinds)| kinds).unwrap_or_default(),

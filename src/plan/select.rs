@@ -63,7 +63,7 @@ pub enum Share {
 }
 
 impl Select {
-    pub(super) fn read(step: &mut Table<'_>) -> Option<Self> {
+    pub fn read(step: &mut Table<'_>) -> Option<Self> {
         let max_unhealthy = step.get::<Spanned<Share>>("max_unhealthy");
         let problems_before = step.problems.count();
         // A broken `select` still makes the drain a selected one, for the rules that follow.

@@ -10,6 +10,8 @@ use super::value::{Value, wrong_type};
 pub struct Table<'a> {
     /// As the author would write it in a header: `step.drain.select`.
     pub path: String,
+    /// The last part of that.
+    pub name: String,
     /// Where its name stands.
     pub span: Span,
     pub problems: &'a Problems,
@@ -19,7 +21,14 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn root(entries: &'a DeTable<'a>, problems: &'a Problems) -> Self {
-        Self { path: String::new(), span: 0..0, problems, entries, known: Vec::new() }
+        Self {
+            path: String::new(),
+            name: String::new(),
+            span: 0..0,
+            problems,
+            entries,
+            known: Vec::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -87,6 +96,13 @@ impl<'a> Table<'a> {
             self.problems.add(wrong_type(value, "a table", &format!("start it with [{header}]")));
             return None;
         };
-        Some(Self { path, span, problems: self.problems, entries, known: Vec::new() })
+        Some(Self {
+            path,
+            name: name.to_owned(),
+            span,
+            problems: self.problems,
+            entries,
+            known: Vec::new(),
+        })
     }
 }

@@ -5,9 +5,8 @@ use miette::{GraphicalReportHandler, GraphicalTheme};
 use petgraph::algo::has_path_connecting;
 use proptest::prelude::*;
 
-use super::action::{ACTIONS, Stage};
 use super::problem::Code;
-use super::source::SHIPPED;
+use super::sample::Sample;
 use super::*;
 use crate::testing::seeded;
 
@@ -27,7 +26,7 @@ step.drain = { action = "drain-nodes" }
 step.orphans = { action = "terminate-orphans" }
 "#;
 
-fn compiled(text: &str) -> Result<Plan, Box<Invalid>> {
+fn compiled(text: &str) -> Result<Plan<Sample>, Box<Invalid>> {
     compile(&Source { name: "plan.toml".into(), text: text.into() })
 }
 
@@ -40,7 +39,7 @@ fn codes(text: &str) -> Vec<Code> {
     compiled(text).unwrap_err().problems.iter().map(|problem| problem.code).collect()
 }
 
-fn step<'a>(plan: &'a Plan, name: &str) -> &'a PlanStep {
+fn step<'a>(plan: &'a Plan<Sample>, name: &str) -> &'a PlanStep<Sample> {
     plan.graph.node_weights().find(|step| step.name == name).unwrap()
 }
 
@@ -115,7 +114,7 @@ fn a_live_plan_gains_nothing_and_is_gentle_by_default() {
     let plan =
         compiled("version = 1\nstep.a = { action = 'drain-nodes', select.pools = ['p'] }").unwrap();
     assert_eq!((plan.kind, plan.graph.node_count()), (Kind::Live, 1));
-    let Action::DrainNodes { policy, .. } = step(&plan, "a").action else { panic!() };
+    let Sample::Drain(_, policy) = step(&plan, "a").action else { panic!() };
     let expected = DrainPolicy {
         budgets: Budgets::Respect,
         force_after: None,
@@ -135,10 +134,7 @@ fn a_step_overrides_the_defaults_key_by_key() {
     let (drain, orphans) = (step(&plan, "drain").policy, step(&plan, "orphans").policy);
     assert_eq!((drain.timeout.as_secs(), drain.retries), (5400, 2));
     assert_eq!((orphans.timeout.as_secs(), orphans.backoff.as_millis()), (90, 250));
-    assert_eq!(
-        step(&plan, "closing-check").action,
-        Action::ClosingCheck { settle: Duration::from_secs(3) }
-    );
+    assert_eq!(step(&plan, "closing-check").action, Sample::ClosingCheck(Duration::from_secs(3)));
 }
 
 #[test]
@@ -258,24 +254,16 @@ fn endless_input_is_refused() {
     assert!(matches!(refused, Err(SourceError::TooLarge { .. })));
 }
 
-#[test]
-fn shipped_plans_compile() {
-    for (name, text) in SHIPPED {
-        let kind = if ["orphans", "janitor"].contains(name) { Kind::Live } else { Kind::Teardown };
-        assert_eq!(compiled(text).unwrap().kind, kind, "{name}");
-    }
-}
-
 /// Steps with random actions, each after a random choice of the earlier ones.
 fn random_plan() -> impl Strategy<Value = String> {
-    let step = (0..ACTIONS.len(), prop::collection::vec(prop::bool::weighted(0.7), 8));
+    let step = (0..Sample::ACTIONS.len(), prop::collection::vec(prop::bool::weighted(0.7), 8));
     prop::collection::vec(step, 0..6).prop_map(|steps| {
         let mut text =
             "version = 1\nstep.0.action = 'drain-nodes'\nstep.1.action = 'terminate-orphans'\n"
                 .to_owned();
         for (at, (action, edges)) in (2..).zip(steps) {
             let after: Vec<_> = (0..at).filter(|it| edges[*it]).map(|it| it.to_string()).collect();
-            let action = ACTIONS[action].name;
+            let action = Sample::ACTIONS[action].name;
             let kinds =
                 if action == "delete-resources" { ", kinds = ['a.example.com']" } else { "" };
             writeln!(text, "step.{at} = {{ action = '{action}', after = {after:?}{kinds} }}")
@@ -296,16 +284,16 @@ proptest! {
         };
         prop_assert!(!petgraph::algo::is_cyclic_directed(&graph));
         let precedes = |name: &str, at| {
-            graph.node_indices().any(|it| graph[it].action.name() == name && has_path_connecting(&graph, it, at, None))
+            graph.node_indices().any(|it| graph[it].action_name == name && has_path_connecting(&graph, it, at, None))
         };
-        let check = graph.node_indices().find(|&at| graph[at].action.name() == "closing-check").unwrap();
+        let check = graph.node_indices().find(|&at| graph[at].action_name == "closing-check").unwrap();
         for at in graph.node_indices() {
-            let action = &graph[at].action;
-            prop_assert!(action.full_drain().is_none() || precedes("freeze", at));
-            if matches!(action.stage(), Stage::Emptied | Stage::Final | Stage::Sweep) {
+            let PlanStep { action_name, stage, .. } = graph[at];
+            prop_assert!(action_name != DRAIN_NODES || precedes("freeze", at));
+            if matches!(stage, Stage::Emptied | Stage::Final | Stage::Sweep) {
                 prop_assert!(precedes("drain-nodes", at) && precedes("terminate-orphans", at));
             }
-            match action.stage() {
+            match stage {
                 Stage::Final => prop_assert!(precedes("closing-check", at)),
                 Stage::Sweep => {}
                 Stage::Drained => prop_assert!(precedes("drain-nodes", at) && has_path_connecting(&graph, at, check, None)),

@@ -31,11 +31,11 @@ impl Report {
         }
     }
 
-    pub fn set_plan(&mut self, plan: &crate::plan::Plan) {
+    pub fn set_plan(&mut self, plan: &crate::steps::Plan) {
         self.plan = Some(Plan { name: plan.name.clone(), kind: plan.kind.name() });
         let steps = plan.steps().map(|(step, after)| Step {
             name: step.name.clone(),
-            action: step.action.name(),
+            action: step.action_name,
             after: after.into_iter().map(str::to_owned).collect(),
             added: step.added,
             outcome: Outcome::Planned,

@@ -72,6 +72,10 @@ impl<S: Step> Step for Clearing<S> {
         }
         failures
     }
+
+    async fn rest(&mut self, longest: Duration) {
+        self.step.rest(longest).await;
+    }
 }
 
 /// What follows from a call that a webhook has failed.

@@ -7,6 +7,7 @@ mod myself;
 mod wanted;
 
 use std::cell::Cell;
+use std::collections::HashMap;
 
 pub use connect::Route;
 pub use error::TargetError;
@@ -148,8 +149,13 @@ impl Target {
 
     /// As [`Self::may_delete`], before instances are terminated, directly or with their group.
     pub async fn prepare_to_lose(&self, instances: &[&Owned<Instance>]) -> Result<(), Fault> {
-        self.may_delete().await?;
-        match self.aws.name_interfaces(instances, &self.scope).await {
+        let (allowed, unchanged, unnamed) = futures::join!(
+            self.may_delete(),
+            self.check_unchanged(instances),
+            self.aws.unnamed_interfaces(instances)
+        );
+        allowed.and(unchanged)?;
+        match async { self.aws.name_interfaces(unnamed?, &self.scope).await }.await {
             // Not worth a stranded instance: for an hour yet, the instance itself is the proof.
             Err(fault) if fault.class == Class::Permanent => {
                 tracing::warn!("{fault}; interfaces that leak can be swept only within the hour");
@@ -159,6 +165,18 @@ impl Target {
             Err(fault) if fault.class == Class::Gone => Err(fault.with_class(Class::Transient)),
             named => named,
         }
+    }
+
+    /// The read that proved them owned may be half a minute old.
+    async fn check_unchanged(&self, instances: &[&Owned<Instance>]) -> Result<(), Fault> {
+        let proven: HashMap<_, _> = instances.iter().map(|it| (it.id.clone(), &it.tags)).collect();
+        let found = self.aws.instances_by_id(&proven.keys().cloned().collect::<Vec<_>>()).await?;
+        let has_changed = |it: &&Instance| {
+            !it.is_going() && proven.get(&it.id).is_some_and(|tags| **tags != it.tags)
+        };
+        found.iter().find(has_changed).map_or(Ok(()), |changed| {
+            Err(Fault::transient(format!("the tags of {} have just changed", changed.id)))
+        })
     }
 
     /// Whether the cluster has begun to go since the run started, taking its API with it.

@@ -36,8 +36,8 @@ impl Myself {
         self.names.iter().any(|mine| mine == name)
     }
 
-    pub fn is_pod(&self, pod: &Meta) -> bool {
-        self.is_host(&pod.name) && (self.namespace.is_none() || self.namespace == pod.namespace)
+    pub fn is_pod(&self, namespace: Option<&str>, name: &str) -> bool {
+        self.is_host(name) && self.namespace.as_deref().is_none_or(|mine| Some(mine) == namespace)
     }
 
     /// Whether this process is a pod of that cluster.

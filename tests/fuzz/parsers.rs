@@ -13,7 +13,7 @@ mod words;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(source) = plan::Source::read("fuzz", Ok(bytes)) else { return };
-    match plan::compile(&source) {
+    match plan::compile::<plan::sample::Sample>(&source) {
         Ok(plan) => {
             assert_eq!(plan.steps().count(), plan.graph.node_count(), "a cycle got through")
         }

@@ -16,14 +16,14 @@ use crate::plan::{ClusterName, Region};
 
 const CLUSTER_TAG_PREFIX: &str = "kubernetes.io/cluster/";
 pub const POOL_TAGS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
-const NODE_GROUP_TAG: &str = "eks:nodegroup-name";
-const SCALING_GROUP_TAG: &str = "aws:autoscaling:groupName";
+pub(super) const NODE_GROUP_TAG: &str = "eks:nodegroup-name";
+pub(super) const SCALING_GROUP_TAG: &str = "aws:autoscaling:groupName";
 const AUTO_MODE_TAG: &str = "eks:kubernetes-node-pool-name";
 
 const EKS_CLUSTER_TAG: &str = "eks:cluster-name";
 const CLASS_TAG: &str = "karpenter.k8s.aws/ec2nodeclass";
 const REGION_TAG: &str = "topology.kubernetes.io/region";
-const KARPENTER_CLUSTER_TAG: &str = "eks:eks-cluster-name";
+pub const KARPENTER_CLUSTER_TAG: &str = "eks:eks-cluster-name";
 const TEMPLATE_CLUSTER_TAG: &str = "karpenter.k8s.aws/cluster";
 const BALANCER_CLUSTER_TAG: &str = "elbv2.k8s.aws/cluster";
 pub(super) const CNI_CLUSTER_TAG: &str = "cluster.k8s.amazonaws.com/name";

@@ -326,7 +326,7 @@ fn a_claim_without_an_instance_goes_only_if_it_still_has_none() {
         else {
             panic!()
         };
-        assert_eq!(release.records[0].must_be_unchanged, must_be_unchanged);
+        assert_eq!(release.records[0].unchanged_since.is_some(), must_be_unchanged);
     }
 }
 

@@ -131,7 +131,7 @@ impl Simulation {
     }
 
     fn is_overdue(&self, tenant: &Tenant) -> bool {
-        tenant.pod.meta.deletion_timestamp.is_some_and(|deadline| self.now >= deadline + MINUTE)
+        tenant.pod.deadline.is_some_and(|deadline| self.now >= deadline + MINUTE)
     }
 
     fn check(&self, machine: &Machine, act: &Act) {
@@ -161,7 +161,7 @@ impl Simulation {
                 .policy
                 .force_after
                 .is_some_and(|after| self.now >= *marked_at.unwrap() + after);
-            for stop in stops.iter().filter(|stop| !stop.pod.meta.is_deleting()) {
+            for stop in stops.iter().filter(|stop| !stop.pod.is_deleting()) {
                 let is_polite = stop.evict && stop.pod.opt_out(self.now).is_none();
                 assert!(
                     is_polite || is_forced || self.policy.budgets == Budgets::Ignore,
@@ -197,17 +197,13 @@ impl Simulation {
             }
             Act::Stop(stops) => {
                 for stop in stops {
-                    let tenant = machine
-                        .pods
-                        .iter_mut()
-                        .find(|it| it.pod.meta.uid == stop.pod.meta.uid)
-                        .unwrap();
-                    let (grace, meta) = (
-                        stop.grace.unwrap_or(stop.pod.grace()),
-                        &mut Arc::make_mut(&mut tenant.pod).meta,
+                    let tenant =
+                        machine.pods.iter_mut().find(|it| it.pod.uid == stop.pod.uid).unwrap();
+                    let (grace, pod) = (
+                        stop.grace.unwrap_or(stop.pod.traits.grace),
+                        Arc::make_mut(&mut tenant.pod),
                     );
-                    (meta.deletion_timestamp, meta.deletion_grace_period_seconds) =
-                        (Some(self.now + grace), Some(grace.as_secs()));
+                    (pod.deadline, pod.granted) = (Some(self.now + grace), Some(grace));
                 }
             }
             Act::Unmark(_) => panic!("only a step decides that a machine has recovered"),
@@ -218,7 +214,7 @@ impl Simulation {
                 };
                 machine
                     .pods
-                    .retain(|tenant| release.pods.iter().all(|it| it.uid != tenant.pod.meta.uid));
+                    .retain(|tenant| release.pods.iter().all(|it| it.uid != *tenant.pod.uid));
                 machine.attachments.retain(|it| is_kept(&it.meta.uid, &release.attachments));
                 machine.claims.retain(|(_, it)| is_kept(&it.meta.uid, &release.records));
                 machine.had_node |=
@@ -231,11 +227,7 @@ impl Simulation {
     fn let_things_happen(&mut self, machine: &mut Machine) {
         let (is_stubborn, now) = (machine.id.ends_with(['1', '3']), self.now);
         let ends = |tenant: &Tenant| {
-            if tenant.pod.meta.is_deleting() {
-                !is_stubborn
-            } else {
-                tenant.pod.opt_out(now).is_some()
-            }
+            if tenant.pod.is_deleting() { !is_stubborn } else { tenant.pod.opt_out(now).is_some() }
         };
         match (self.rng.u8(..40), &mut machine.instance) {
             (0..8, _) => drop(machine.pods.iter().position(ends).map(|at| machine.pods.remove(at))),

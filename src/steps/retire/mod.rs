@@ -1,19 +1,27 @@
 //! `drain-nodes` and `terminate-orphans`: one state machine, run on a selection of the machines.
 
+mod ledger;
+mod pool_opt_in;
 mod selection;
 mod slots;
 mod symptoms;
+mod waves;
 
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
+use self::ledger::Ledger;
+pub use self::pool_opt_in::PoolOptIn;
 pub use self::selection::Selection;
 use self::selection::{Choice, Chooser};
 use self::slots::Slots;
-pub use self::symptoms::{Pools, Strikes};
+pub use self::symptoms::Strikes;
+use self::waves::Waves;
 use super::Context;
 use crate::aws::Resource;
 use crate::engine::{Class, Failures, Fault, Findings, Pass, Step, Subject, Task};
@@ -25,7 +33,7 @@ use crate::plan::{DrainPolicy, Owner};
 use crate::target::Target;
 
 /// EC2's listings lag, so one empty scan does not show that there is no orphan.
-pub const SCANS_TO_BELIEVE: u64 = 3;
+const SCANS_TO_BELIEVE: u64 = 3;
 /// How long a fresh list vouches that a machine has no Node.
 const LOOK_LASTS: SignedDuration = SignedDuration::from_secs(1);
 
@@ -38,9 +46,10 @@ pub struct Retire {
     slots: Slots,
     /// Read when the first group member is taken.
     groups: Option<Vec<Resource>>,
-    /// Under `watch`: by id, the machines that are about to be terminated or released.
-    ending: HashMap<String, Machine>,
-    /// When both APIs were last asked afresh, and not through a watch.
+    waves: Waves,
+    ledger: Ledger,
+    changes: watch::Receiver<()>,
+    /// When the watches were last known to be current.
     looked_at: Option<Timestamp>,
     /// A fresh look has found nothing left, and no watch has said otherwise since.
     is_confirmed: bool,
@@ -57,46 +66,73 @@ impl Step for Retire {
     const PACE: Duration = Duration::from_millis(250);
 
     async fn observe(&mut self, pass: &Pass) -> Result<Findings<Act>, Fault> {
+        // The drain and `terminate-orphans` come first, and have listed every machine.
+        if pass.preview && matches!(self.chooser.selection, Selection::Latecomers) {
+            return Ok(Findings::default());
+        }
+        self.changes.mark_unchanged();
         let View { mut findings, needs_look_since } = self.view(pass).await?;
         if pass.preview {
             self.holds.forget();
             return Ok(findings);
         }
         // A watch can lag without saying so. That must neither cost a pod nor end the step.
-        let seems_done = !findings.has_outstanding();
-        if (seems_done && !self.is_confirmed) || needs_look_since > self.looked_at {
-            self.looked_at = Some(Timestamp::now());
-            self.context.fleet.distrust().await;
-            let stale = std::mem::replace(&mut findings, self.view(pass).await?.findings);
-            findings.keep_warnings_of(stale);
+        let would_end = !findings.has_outstanding() && !self.is_confirmed;
+        if would_end {
+            self.context.fleet.doubt_census().await;
         }
-        self.is_confirmed = !findings.has_outstanding();
+        if would_end || needs_look_since > self.looked_at {
+            self.looked_at = Some(Timestamp::now());
+            self.context.fleet.doubt_watches().await;
+            let warnings = findings.into_warnings();
+            findings = self.view(pass).await?.findings;
+            findings.warn_all(warnings);
+            // What this look has found gone, it may not have asked EC2 about.
+            self.is_confirmed = would_end;
+        }
+        if findings.has_outstanding() {
+            self.is_confirmed = false;
+        } else if !self.is_confirmed {
+            findings.hold("a fresh look");
+        }
         Ok(findings)
     }
 
     async fn act(&mut self, tasks: Vec<Task<Act>>) -> Failures {
+        let Context { target, fleet, .. } = &*self.context;
         let ids = |test: fn(&Act) -> bool| {
             tasks.iter().filter(|it| test(&it.work)).map(|it| it.id.clone()).collect::<Vec<_>>()
         };
-        let (terminated, released) =
+        let (terminating, releasing) =
             (ids(|it| matches!(it, Act::Terminate(_))), ids(|it| matches!(it, Act::Release(_))));
         // A mark may land long after the time on it, and pods can be bound until it does.
         if tasks.iter().any(|task| matches!(task.work, Act::Mark(..))) {
             self.looked_at = None;
         }
-        let failures =
-            machine::carry_out(tasks, &self.context.target, &self.policy, &mut self.roster).await;
+        let failures = machine::carry_out(tasks, target, &self.policy, &mut self.roster).await;
+        let failed: HashMap<_, _> = failures.iter().map(|(id, fault)| (id, fault.class)).collect();
         // A conflict may mean that the watch has fallen behind.
-        if failures.iter().any(|(_, fault)| fault.class == Class::Transient) {
-            self.context.fleet.distrust().await;
-        } else if !terminated.is_empty() {
-            self.context.fleet.recount().await;
+        if failed.values().any(|class| *class == Class::Transient) {
+            fleet.doubt_watches().await;
         }
-        let has_succeeded = |id: &&String| failures.iter().all(|(failed, _)| failed != *id);
-        for id in terminated.iter().chain(&released).filter(has_succeeded) {
-            self.record_end(id).await;
+        let (refused, terminated): (Vec<_>, Vec<_>) =
+            terminating.iter().partition(|id| failed.contains_key(id));
+        if !terminating.is_empty() {
+            self.waves.note_sent(terminating.len());
+            fleet.note_shutdowns(target, &terminated).await;
+        }
+        if refused.iter().any(|id| failed.get(id) != Some(&Class::Waiting)) {
+            fleet.doubt_census().await;
+        }
+        let released = releasing.iter().filter(|id| !failed.contains_key(id));
+        for id in terminated.into_iter().chain(released) {
+            self.ledger.record_end(id, &self.context, self.chooser.selection.select()).await;
         }
         failures
+    }
+
+    async fn rest(&mut self, longest: Duration) {
+        let _ = timeout(longest, self.changes.changed()).await;
     }
 }
 
@@ -109,7 +145,9 @@ impl Retire {
             holds: Holds::default(),
             slots: Slots::default(),
             groups: None,
-            ending: HashMap::new(),
+            waves: Waves::default(),
+            ledger: Ledger::default(),
+            changes: context.fleet.changes(),
             looked_at: None,
             // `watch` claims nothing by finding nothing: it looks again at its next pass.
             is_confirmed: context.is_watching(),
@@ -119,16 +157,12 @@ impl Retire {
 
     /// For the steps that retire whatever has turned up since the drain.
     pub fn latecomers(context: &Rc<Context>) -> Self {
-        Self::new(Rc::clone(context), Selection::Everything, context.drain_policy)
+        Self::new(Rc::clone(context), Selection::Latecomers, context.drain_policy)
     }
 
     /// Makes the next "nothing is left" rest on a fresh look.
     pub fn doubt(&mut self) {
         self.is_confirmed = false;
-    }
-
-    pub fn set_pools(&mut self, pools: Pools) {
-        self.chooser.pools = pools;
     }
 
     async fn view(&mut self, pass: &Pass) -> Result<View, Fault> {
@@ -148,18 +182,25 @@ impl Retire {
 
         let (mut needs_look_since, now) = (None, Timestamp::now());
         let decisions = machine::decide(&machines, &self.policy, &pass.blocked, now);
+        let mut moves = Vec::new();
         for (machine, Decision { next, warnings }) in machines.into_iter().zip(decisions) {
+            findings.warn_all(warnings);
+            moves.push((machine, next));
+        }
+        if !pass.preview {
+            let aws = &self.context.target.aws;
+            self.waves.hold_back(&mut moves, &pass.blocked, |more| aws.reserve_terminations(more));
+            findings.act_on_at_most(waves::prioritise(&mut moves));
+        }
+        for (machine, next) in moves {
             if pass.blocked.contains(&machine.id) || !matches!(next, Next::Do(_) | Next::Wait(_)) {
                 self.slots.vacate(&machine);
             } else {
                 needs_look_since = needs_look_since.max(look_needed(&machine, &next, now));
             }
-            if self.context.is_watching()
-                && matches!(next, Next::Do(Act::Terminate(_) | Act::Release(_)))
-            {
-                self.ending.insert(machine.id.clone(), machine.clone());
+            if self.context.is_watching() {
+                self.ledger.note(&machine, &next);
             }
-            findings.warn_all(warnings);
             list(&mut findings, &machine, next, pass);
         }
         Ok(View { findings, needs_look_since })
@@ -175,19 +216,20 @@ impl Retire {
         for (instance, veto) in &snapshot.bystanders {
             findings.kept(machine::instance_subject(instance), veto.to_string());
         }
-        if self.chooser.wants_only_orphans() && snapshot.reads < SCANS_TO_BELIEVE {
+        if self.chooser.wants_only_orphans() && snapshot.scans < SCANS_TO_BELIEVE {
             findings.hold("EC2 to be scanned again, since its listings lag");
         }
         for machine in &mut snapshot.machines {
             machine.has_lost_pods = self.roster.has_stopped_pods_on(machine);
         }
+        self.roster.forget_old_stops(now);
         let choices = self.chooser.choose(&snapshot.machines, &context, now);
         for (mut machine, choice) in snapshot.machines.into_iter().zip(choices) {
             match (choice, machine.node.clone()) {
                 (Choice::Take(cause), _) => {
                     machine.cause = cause;
                     self.prove_membership(&mut machine).await?;
-                    self.roster.annotate(&mut machine, self.policy.budgets, now);
+                    self.roster.annotate(&mut machine, self.policy.budgets);
                     machines.push(machine);
                 }
                 (Choice::Unmark, Some(node)) => {
@@ -228,41 +270,6 @@ impl Retire {
                 Err(veto) => Presence::Foreign(Rc::clone(instance), veto),
             };
         Ok(())
-    }
-
-    /// For `watch`: the count, the Event, and the pool's record of failures.
-    async fn record_end(&mut self, id: &str) {
-        let (Some(machine), Some(api)) = (self.ending.remove(id), self.context.target.api()) else {
-            return;
-        };
-        if machine.is_alive() {
-            self.context.terminated.update(|count| count + 1);
-            let is_for_a_stall = self
-                .chooser
-                .selection
-                .select()
-                .is_some_and(|select| select.uninitialized_for.is_some());
-            if let Some(pool) = machine.pool().filter(|_| is_for_a_stall) {
-                self.context.strikes.borrow_mut().note_retired(
-                    pool,
-                    machine.started_at(),
-                    Timestamp::now(),
-                );
-            }
-        }
-        let claim = machine.claims.first().map(|(kind, claim)| kind.of(&claim.meta));
-        let record = machine.node.as_ref().map(|node| kind::NODE.of(&node.meta)).or(claim);
-        let why = machine
-            .cause
-            .as_ref()
-            .map_or("it had neither a Node nor a claim", |cause| &cause.symptom);
-        if let Err(fault) = api
-            .kube
-            .announce_retirement(id, record.as_ref(), &format!("lastout retired {id}: {why}"))
-            .await
-        {
-            tracing::warn!("no Event was written for {id}: {fault}");
-        }
     }
 }
 

@@ -16,6 +16,7 @@ use crate::words::span;
 /// Claims made before the freeze still launch, so a few waves of new machines are normal.
 const MOST_WAVES: u32 = 5;
 
+#[derive(Clone)]
 pub enum Selection {
     /// Those with a Node or claim.
     Recorded,
@@ -27,7 +28,8 @@ pub enum Selection {
     Orphans {
         min_age: Option<Duration>,
     },
-    Everything,
+    /// Any that has turned up since those steps.
+    Latecomers,
 }
 
 pub enum Choice {
@@ -80,9 +82,13 @@ impl Chooser {
         matches!(self.selection, Selection::Orphans { .. })
     }
 
-    /// Until it has taken a machine, a selected drain has no use for the cluster's pods.
+    /// A step that may well take no machine has no use for the cluster's pods until it does.
     pub fn needs_contents(&self) -> bool {
-        !self.wants_only_orphans() && (self.selection.select().is_none() || !self.taken.is_empty())
+        match self.selection {
+            Selection::Recorded => true,
+            Selection::Selected { .. } | Selection::Latecomers => !self.taken.is_empty(),
+            Selection::Orphans { .. } => false,
+        }
     }
 
     /// One choice for each machine.
@@ -96,7 +102,9 @@ impl Chooser {
             && self.at_first.is_some_and(|at_first| self.latecomers > at_first);
         let health = self.selection.select().filter(|select| select.is_about_health());
         let halts = health.map(|select| symptoms::halts(machines, select, now)).unwrap_or_default();
-        context.strikes.borrow_mut().review(machines, now);
+        if health.is_some_and(|select| select.uninitialized_for.is_some()) {
+            context.strikes.borrow_mut().review(machines, now);
+        }
         let mut new = 0;
         let choose = |machine: &Machine| {
             let is_taken = machine.identities().any(|it| self.taken.contains(it));
@@ -118,7 +126,7 @@ impl Chooser {
                 }
                 Selection::Selected { select, .. } => case.by_name(select),
                 Selection::Orphans { min_age } => case.as_orphan(*min_age),
-                Selection::Recorded | Selection::Everything => Choice::Take(None),
+                Selection::Recorded | Selection::Latecomers => Choice::Take(None),
             };
             if matches!(choice, Choice::Take(_)) {
                 if !is_taken && is_looping && !context.is_watching() {

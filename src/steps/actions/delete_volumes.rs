@@ -6,16 +6,19 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::Instant;
 
-use super::Context;
-use super::removal::{IfHeld, Removal, finalizers};
-use super::write::{self, Write};
 use crate::aws::{Owned, Resource, Volume, VolumeState};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Subject, Task};
 use crate::inventory::Verdict;
 use crate::k8s::storage::{self, EBS_ATTACHER_FINALIZER};
 use crate::k8s::{Meta, kind};
+use crate::plan::{DrainPolicy, Stage, key};
+use crate::steps::permissions::{SAVING, STORAGE, VOLUMES};
+use crate::steps::removal::{IfHeld, Removal, finalizers};
+use crate::steps::write::{self, Write};
+use crate::steps::{Action, Context, Definition};
 
 /// How long EC2 must go on leaving a volume out before that is believed.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(2);
@@ -26,7 +29,21 @@ const VOLUME_FINALIZERS: [&str; 3] = [
     EBS_ATTACHER_FINALIZER,
 ];
 
-pub struct DeleteVolumes {
+pub const DEFINITION: Definition =
+    Definition::new("delete-volumes", Stage::Drained, |keys, kind| {
+        let timeout =
+            keys.get("detach_timeout").unwrap_or(DrainPolicy::default_for(kind).detach_timeout);
+        Action::new(move |context| DeleteVolumes::new(context, timeout))
+            .needing_iam(&[VOLUMES, "ec2:DeleteVolume"])
+            .needing_rbac(&[(STORAGE, "delete")])
+            .needing_rbac(SAVING)
+    })
+    .with_keys(|| {
+        let about = "How long a volume that is still attached is waited for. Default 2m.";
+        json!({"properties": {"detach_timeout": key::duration(about)}})
+    });
+
+struct DeleteVolumes {
     context: Rc<Context>,
     detach_timeout: Duration,
     removal: Removal,
@@ -107,7 +124,7 @@ impl Step for DeleteVolumes {
 }
 
 impl DeleteVolumes {
-    pub fn new(context: Rc<Context>, detach_timeout: Duration) -> Self {
+    fn new(context: Rc<Context>, detach_timeout: Duration) -> Self {
         Self {
             context,
             detach_timeout,

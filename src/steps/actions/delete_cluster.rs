@@ -3,20 +3,20 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Context;
-use super::write::{self, Write};
 use crate::aws::ClusterState;
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Subject, Task};
 use crate::machine::instance_subject;
+use crate::plan::Stage;
+use crate::steps::permissions::CHILDREN;
+use crate::steps::write::{self, Write};
+use crate::steps::{Action, Context, Definition};
 
-pub struct DeleteCluster {
+pub const DEFINITION: Definition = Definition::new("delete-cluster", Stage::Final, |_, _| {
+    Action::new(|context| DeleteCluster { context }).needing_iam(&[CHILDREN, "eks:DeleteCluster"])
+});
+
+struct DeleteCluster {
     context: Rc<Context>,
-}
-
-impl DeleteCluster {
-    pub fn new(context: Rc<Context>) -> Self {
-        Self { context }
-    }
 }
 
 impl Step for DeleteCluster {

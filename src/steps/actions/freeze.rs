@@ -5,20 +5,30 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::Context;
-use super::write::{self, Write};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
 use crate::k8s::frozen::Change;
 use crate::k8s::karpenter::Pool;
 use crate::k8s::{Kind, Object, gitops};
+use crate::plan::{FREEZE, Stage};
+use crate::steps::permissions::{CLAIMS, CLASSES, GITOPS, POOLS, SEEING_GITOPS};
+use crate::steps::write::{self, Write};
+use crate::steps::{Action, Context, Definition};
 use crate::target::Api;
 
 const MOST_REVERTS: u32 = 3;
 pub const AUTO_MODE: &str = "it belongs to EKS Auto Mode, and AWS removes it with the cluster";
 
+pub const DEFINITION: Definition = Definition::new(FREEZE, Stage::Open, |_, _| action());
+
+pub fn action() -> Action {
+    let rules = [(POOLS, "list patch"), (GITOPS, "patch"), (CLAIMS, "list"), (CLASSES, "list")];
+    Action::new(Freeze::everything).needing_rbac(&rules).needing_rbac(SEEING_GITOPS)
+}
+
 pub struct Freeze {
     context: Rc<Context>,
     pauses_gitops: bool,
+    has_listed_all: bool,
     /// The objects that were frozen at the last look.
     frozen: HashSet<String>,
     reverts: HashMap<String, u32>,
@@ -43,8 +53,14 @@ impl Step for Freeze {
 }
 
 impl Freeze {
-    pub fn everything(context: Rc<Context>) -> Self {
-        Self { context, pauses_gitops: true, frozen: HashSet::new(), reverts: HashMap::new() }
+    fn everything(context: Rc<Context>) -> Self {
+        Self {
+            context,
+            pauses_gitops: true,
+            has_listed_all: false,
+            frozen: HashSet::new(),
+            reverts: HashMap::new(),
+        }
     }
 
     pub fn pools_only(context: Rc<Context>) -> Self {
@@ -75,7 +91,7 @@ impl Freeze {
     async fn pools(&mut self, api: &Api) -> Result<Findings<Write>, Fault> {
         let mut findings = Findings::default();
         for installed in &api.karpenter {
-            if self.pauses_gitops {
+            if self.pauses_gitops && !self.has_listed_all {
                 // One kind that cannot be listed stalls all garbage collection, so meet that first.
                 for crd in installed.claims.iter().chain(&installed.classes) {
                     api.kube.list_metadata(&crd.kind()).await?;
@@ -96,6 +112,7 @@ impl Freeze {
                 }
             }
         }
+        self.has_listed_all = true;
         Ok(findings)
     }
 

@@ -6,16 +6,23 @@ use std::time::Duration;
 use futures::future::Either;
 use tokio::time::Instant;
 
-use super::Context;
-use super::data::kept_volumes;
 use super::freeze::Freeze;
-use super::retire::Retire;
-use super::write::Write;
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task, split};
 use crate::machine::Act;
+use crate::steps::data::kept_volumes;
+use crate::steps::permissions::{STORAGE, VOLUMES};
+use crate::steps::retire::Retire;
+use crate::steps::write::Write;
+use crate::steps::{Action, Context};
 use crate::words::span;
 
-pub struct ClosingCheck {
+pub fn action(settle: Duration) -> Action {
+    Action::new(move |context| ClosingCheck::new(context, settle))
+        .needing_iam(&[VOLUMES])
+        .needing_rbac(&[(STORAGE, "list")])
+}
+
+struct ClosingCheck {
     context: Rc<Context>,
     settle: Duration,
     freeze: Freeze,
@@ -52,7 +59,7 @@ impl Step for ClosingCheck {
 }
 
 impl ClosingCheck {
-    pub fn new(context: Rc<Context>, settle: Duration) -> Self {
+    fn new(context: Rc<Context>, settle: Duration) -> Self {
         let (freeze, latecomers) =
             (Freeze::pools_only(Rc::clone(&context)), Retire::latecomers(&context));
         Self { context, settle, freeze, latecomers, quiet_since: None }

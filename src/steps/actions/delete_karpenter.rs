@@ -7,12 +7,13 @@ use std::rc::Rc;
 use futures::future::{try_join, try_join_all};
 use serde_json::Value;
 
-use super::Context;
-use super::removal::{IfHeld, Removal};
-use super::write::{self, Write};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
 use crate::k8s::helm::{self, Release};
 use crate::k8s::{Kind, Kube, Meta, Object, gitops, kind};
+use crate::plan::Stage;
+use crate::steps::removal::{IfHeld, Removal};
+use crate::steps::write::{self, Write};
+use crate::steps::{Action, Context, Definition};
 
 const CHART: &str = "karpenter";
 const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
@@ -32,7 +33,17 @@ const KINDS: [Kind; 11] = [
     kind::SERVICE_ACCOUNT,
 ];
 
-pub struct DeleteKarpenter {
+pub const DEFINITION: Definition = Definition::new("delete-karpenter", Stage::Emptied, |_, _| {
+    let kinds =
+        KINDS.iter().chain([&kind::DEPLOYMENT]).map(Kind::resource).collect::<Vec<_>>().join(" ");
+    Action::new(DeleteKarpenter::new).needing_rbac(&[
+        (&kinds, "list delete"),
+        (SERVICE_MONITORS, "list delete"),
+        ("secrets configmaps", "get"),
+    ])
+});
+
+struct DeleteKarpenter {
     context: Rc<Context>,
     removal: Removal,
     /// The chart that each candidate release was installed from.
@@ -111,7 +122,7 @@ impl Step for DeleteKarpenter {
 }
 
 impl DeleteKarpenter {
-    pub fn new(context: Rc<Context>) -> Self {
+    fn new(context: Rc<Context>) -> Self {
         Self { context, removal: Removal::default(), charts: HashMap::new(), has_met_gitops: false }
     }
 

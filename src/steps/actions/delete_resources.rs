@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::Context;
-use super::data::{AFTER_SAVING, save_volumes};
-use super::removal::{IfHeld, Removal, finalizers};
-use super::write::{self, Write};
+use serde_json::json;
+
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
 use crate::k8s::{Crd, Kind, Kube, Meta, gitops};
-use crate::plan::Resources;
+use crate::plan::{Resources, Stage, key};
+use crate::steps::data::{AFTER_SAVING, save_volumes};
+use crate::steps::permissions::{SAVING, SEEING_GITOPS};
+use crate::steps::removal::{IfHeld, Removal, finalizers};
+use crate::steps::write::{self, Write};
+use crate::steps::{Action, Context, Definition};
 
 /// Operators whose objects stand for things in a cloud: ACK, Crossplane, Config Connector and others.
 const CLOUD_GROUPS: [&str; 7] = [
@@ -22,7 +25,33 @@ const CLOUD_GROUPS: [&str; 7] = [
     ".terraform.io",
 ];
 
-pub struct DeleteResources {
+pub const DEFINITION: Definition =
+    Definition::new("delete-resources", Stage::Open, |keys, _| action(Resources::read(keys))).with_keys(|| {
+    json!({"required": ["kinds"], "properties": {
+        "kinds": key::names(1, "Custom resources, as PLURAL.GROUP or KIND.GROUP."),
+        "namespaces": key::names(1, "Only in these namespaces."),
+        "labels": key::labels(),
+        "force_finalizers": key::names(0, "Finalizers that lastout may remove."),
+        "force_after": key::duration("How long the operator gets before those are removed. Default 30s."),
+    }})
+});
+
+fn action(options: Resources) -> Action {
+    let resources = options.kinds.iter().map(|kind| {
+        // RBAC knows only plurals, and that of a Kind cannot be told without the cluster.
+        let plural = if kind.name.contains(char::is_uppercase) { "*" } else { &kind.name };
+        format!("{plural}.{}", kind.group)
+    });
+    let resources = resources.collect::<Vec<_>>().join(" ");
+    let verbs =
+        if options.force_finalizers.is_empty() { "list delete" } else { "list delete patch" };
+    Action::new(move |context| DeleteResources::new(context, options.clone()))
+        .needing_rbac(&[(&resources, verbs)])
+        .needing_rbac(SAVING)
+        .needing_rbac(SEEING_GITOPS)
+}
+
+struct DeleteResources {
     context: Rc<Context>,
     options: Resources,
     removal: Removal,
@@ -71,7 +100,7 @@ impl Step for DeleteResources {
 }
 
 impl DeleteResources {
-    pub fn new(context: Rc<Context>, options: Resources) -> Self {
+    fn new(context: Rc<Context>, options: Resources) -> Self {
         Self { context, options, removal: Removal::default() }
     }
 

@@ -5,22 +5,25 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Context;
-use super::write::{self, Write};
 use crate::aws::{Aws, Detail};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
 use crate::inventory::{Family, Inventory, Verdict};
-use crate::plan::Kind;
+use crate::plan::{Kind, Stage};
+use crate::steps::permissions::SWEEP;
+use crate::steps::write::{self, Write};
+use crate::steps::{Action, Context, Definition};
 use crate::target::Standing;
 
-pub struct SweepLeftovers {
-    context: Rc<Context>,
-}
+pub const DEFINITION: Definition = Definition::new("sweep-leftovers", Stage::Sweep, |_, kind| {
+    let health = (kind == Kind::Live).then_some("elasticloadbalancing:DescribeTargetHealth");
+    Action::new(|context| SweepLeftovers { context })
+        .needing_iam(SWEEP)
+        .needing_iam(health.as_slice())
+})
+.live_if(|_| true);
 
-impl SweepLeftovers {
-    pub fn new(context: Rc<Context>) -> Self {
-        Self { context }
-    }
+struct SweepLeftovers {
+    context: Rc<Context>,
 }
 
 impl Step for SweepLeftovers {

@@ -5,20 +5,18 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::Context;
-use super::write::{self, Write};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
 use crate::k8s::karpenter::Pool;
 use crate::k8s::{Crd, Kind, Node, Object, gitops, kind, opt_in, storage};
+use crate::steps::write::{self, Write};
+use crate::steps::{Action, Context, Plan};
 
-pub struct Thaw {
-    context: Rc<Context>,
+pub fn plan() -> Plan {
+    Plan::single("thaw", Action::new(|context| Thaw { context }))
 }
 
-impl Thaw {
-    pub fn new(context: Rc<Context>) -> Self {
-        Self { context }
-    }
+struct Thaw {
+    context: Rc<Context>,
 }
 
 impl Step for Thaw {

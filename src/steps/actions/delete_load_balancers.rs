@@ -5,15 +5,18 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::Instant;
 
-use super::Context;
-use super::removal::{IfHeld, Removal, finalizers};
-use super::write::{self, Write};
 use crate::aws::{Detail, Resource};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
 use crate::inventory::{Family, Inventory, Verdict};
 use crate::k8s::balancers::{self, Front, is_balancer_finalizer};
+use crate::plan::{CONTROLLERS_CHANCE, Stage, key};
+use crate::steps::permissions::BALANCING;
+use crate::steps::removal::{IfHeld, Removal, finalizers};
+use crate::steps::write::{self, Write};
+use crate::steps::{Action, Context, Definition};
 
 /// The tags that name the object behind a resource, and that object's kind.
 const STACK_TAGS: [(&str, &str); 5] = [
@@ -24,7 +27,23 @@ const STACK_TAGS: [(&str, &str); 5] = [
     ("gateway.k8s.aws.nlb/stack", "gateway"),
 ];
 
-pub struct DeleteLoadBalancers {
+const FRONTS: &str = "services ingresses.networking.k8s.io gateways.gateway.networking.k8s.io \
+    targetgroupbindings.elbv2.k8s.aws";
+
+pub const DEFINITION: Definition =
+    Definition::new("delete-load-balancers", Stage::Open, |keys, _| {
+        let takeover_after = keys.get("takeover_after").unwrap_or(CONTROLLERS_CHANCE);
+        Action::new(move |context| DeleteLoadBalancers::new(context, takeover_after))
+            .needing_iam(&[BALANCING])
+            .needing_rbac(&[(FRONTS, "list patch delete")])
+    })
+    .with_keys(|| {
+        let about =
+            "How long a controller may make no progress before lastout does its work. Default 30s.";
+        json!({"properties": {"takeover_after": key::duration(about)}})
+    });
+
+struct DeleteLoadBalancers {
     context: Rc<Context>,
     takeover_after: Duration,
     removal: Removal,
@@ -81,7 +100,7 @@ impl Step for DeleteLoadBalancers {
 }
 
 impl DeleteLoadBalancers {
-    pub fn new(context: Rc<Context>, takeover_after: Duration) -> Self {
+    fn new(context: Rc<Context>, takeover_after: Duration) -> Self {
         Self {
             context,
             takeover_after,

@@ -7,17 +7,27 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::Context;
-use super::write::{self, Write};
 use crate::aws::{Child, ChildKind, Cluster, Instance, Owned};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Subject, Task};
 use crate::inventory::{Family, Inventory};
 use crate::machine::{RUNNING_HERE, instance_subject};
+use crate::plan::Stage;
+use crate::steps::permissions::{CHILDREN, NAMING_INTERFACES, SCALING_GROUPS};
+use crate::steps::write::{self, Write};
+use crate::steps::{Action, Context, Definition};
 
 /// A deletion that failed before this run is tried once more. EKS gets this long to show that.
 const RETRY_SHOWS_WITHIN: Duration = Duration::from_secs(5);
 
-pub struct DeleteNodeGroups {
+pub const DEFINITION: Definition = Definition::new("delete-node-groups", Stage::Final, |_, _| {
+    let deleting =
+        "eks:DeleteNodegroup eks:DeleteFargateProfile autoscaling:DeleteAutoScalingGroup";
+    Action::new(DeleteNodeGroups::new)
+        .needing_iam(&[CHILDREN, SCALING_GROUPS, NAMING_INTERFACES, deleting])
+        .needing_rbac(&[("pods", "get")])
+});
+
+struct DeleteNodeGroups {
     context: Rc<Context>,
     /// Every group seen in this run: their members outlive them.
     node_groups: BTreeSet<String>,
@@ -79,7 +89,7 @@ impl Step for DeleteNodeGroups {
 }
 
 impl DeleteNodeGroups {
-    pub fn new(context: Rc<Context>) -> Self {
+    fn new(context: Rc<Context>) -> Self {
         Self {
             context,
             node_groups: BTreeSet::new(),
@@ -128,12 +138,12 @@ impl DeleteNodeGroups {
         let (aws, cluster, tag) =
             (&target.aws, target.scope.name.as_str(), target.scope.cluster_tag());
         let (tagged, managed, scaled) = futures::try_join!(
-            aws.instances_tagged(&tag, "owned"),
-            aws.instances_tagged("eks:cluster-name", cluster),
+            aws.members_tagged(&tag, "owned"),
+            aws.members_tagged("eks:cluster-name", cluster),
             try_join_all(
                 self.scaling_groups
                     .iter()
-                    .map(|name| aws.instances_tagged("aws:autoscaling:groupName", name))
+                    .map(|name| aws.members_tagged("aws:autoscaling:groupName", name))
             ),
         )?;
         let is_in = |groups: &BTreeSet<String>, name: Option<&str>| {

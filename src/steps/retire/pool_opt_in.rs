@@ -6,15 +6,16 @@ use std::time::Duration;
 use futures::future::Either;
 use serde_json::json;
 
-use super::Context;
-use super::retire::{Pools, Retire, SCANS_TO_BELIEVE};
-use super::write::{self, Write};
+use super::symptoms::Pools;
+use super::{Retire, SCANS_TO_BELIEVE};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task, split};
 use crate::k8s::karpenter::Pool;
 use crate::k8s::opt_in::{self, CLUSTER_LABEL, FINALIZER, FLAG_LABEL};
 use crate::k8s::{Crd, Kind, Meta, Object, kind};
 use crate::machine::{Act, Depth, Machine, Presence};
 use crate::plan::{Owner, Select};
+use crate::steps::Context;
+use crate::steps::write::{self, Write};
 use crate::target::Api;
 
 pub struct PoolOptIn {
@@ -22,7 +23,7 @@ pub struct PoolOptIn {
     select: Select,
     drain: Retire,
     cluster_uid: Option<String>,
-    /// The read of EC2 from which on no machine of a deleted pool has been seen.
+    /// The scan of EC2 from which on no machine of a deleted pool has been seen.
     empty_since: Option<u64>,
 }
 
@@ -37,12 +38,12 @@ impl Step for PoolOptIn {
         let names = |test: fn(&Meta) -> bool| {
             pools.iter().filter(|(_, it)| test(it)).map(|(_, it)| it.name.clone()).collect()
         };
-        self.drain.set_pools(Pools {
+        self.drain.chooser.pools = Pools {
             cluster_uid: cluster_uid.clone(),
             existing: names(|_| true),
             opted_in: names(opt_in::has_opted_in),
             deleted: names(|pool| opt_in::has_opted_in(pool) && pool.is_deleting()),
-        });
+        };
         let mut findings = self.drain.observe(pass).await?.map(Either::Left);
 
         let snapshot =
@@ -68,7 +69,7 @@ impl Step for PoolOptIn {
                     releases.queued(subject, "release, once its last instance is gone");
                 } else if self
                     .empty_since
-                    .is_some_and(|since| snapshot.reads >= since + SCANS_TO_BELIEVE)
+                    .is_some_and(|since| snapshot.scans >= since + SCANS_TO_BELIEVE)
                 {
                     releases.ready(
                         subject,
@@ -85,7 +86,7 @@ impl Step for PoolOptIn {
             }
         }
         if is_any_empty {
-            self.empty_since.get_or_insert(snapshot.reads);
+            self.empty_since.get_or_insert(snapshot.scans);
         } else if is_any_inhabited {
             self.empty_since = None;
         }

@@ -5,18 +5,27 @@ use std::time::Duration;
 
 use futures::future::Either;
 
-use super::Context;
 use super::freeze::AUTO_MODE;
-use super::removal::{IfHeld, Removal, finalizers};
-use super::retire::Retire;
-use super::write::{self, Write};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task, split};
 use crate::inventory::{Family, Inventory};
 use crate::k8s::karpenter::{CLASS_FINALIZER, Pool};
 use crate::k8s::{Crd, opt_in};
 use crate::machine::Act;
+use crate::plan::Stage;
+use crate::steps::permissions::{CLASSES, LAUNCH, POOLS};
+use crate::steps::removal::{IfHeld, Removal, finalizers};
+use crate::steps::retire::Retire;
+use crate::steps::write::{self, Write};
+use crate::steps::{Action, Context, Definition};
 
-pub struct RemoveProvisioners {
+pub const DEFINITION: Definition =
+    Definition::new("remove-provisioners", Stage::Emptied, |_, _| {
+        Action::new(RemoveProvisioners::new)
+            .needing_iam(&[LAUNCH])
+            .needing_rbac(&[(POOLS, "list patch delete"), (CLASSES, "list patch delete")])
+    });
+
+struct RemoveProvisioners {
     context: Rc<Context>,
     /// Deleting a pool would hand its machines to Karpenter's own, laxer termination.
     latecomers: Retire,
@@ -43,7 +52,7 @@ impl Step for RemoveProvisioners {
 }
 
 impl RemoveProvisioners {
-    pub fn new(context: Rc<Context>) -> Self {
+    fn new(context: Rc<Context>) -> Self {
         Self { latecomers: Retire::latecomers(&context), context, removal: Removal::default() }
     }
 

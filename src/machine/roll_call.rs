@@ -1,0 +1,105 @@
+//! When EC2 is asked, and for how much.
+//!
+//! A scan lists every instance of the cluster, so it is slow for a large one. Between two scans,
+//! only the instances whose fate is open are followed up.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::future::try_join;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::census::Census;
+use crate::aws::{Instance, KARPENTER_CLUSTER_TAG, MOST_FILTER_VALUES};
+use crate::engine::Fault;
+use crate::target::Target;
+
+const SOONEST_SCAN: Duration = Duration::from_millis(400);
+const LATEST_SCAN: Duration = Duration::from_secs(30);
+/// Between those two, by the number of owned instances.
+const SCAN_LASTS_PER_INSTANCE: Duration = Duration::from_millis(250);
+/// By the number of calls that a follow-up takes. That is a quarter of what EC2 allows.
+const FOLLOW_UP_LASTS_PER_CALL: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct RollCall {
+    pub census: Census,
+    scanned_at: Option<Instant>,
+    next_follow_up: Option<Instant>,
+}
+
+impl RollCall {
+    pub fn scan_next_time(&mut self) {
+        self.scanned_at = None;
+    }
+
+    /// `None` if no scan is due. `is_searching` if the caller may be waiting for a new instance.
+    pub async fn scan(
+        &self,
+        target: &Target,
+        is_searching: bool,
+    ) -> Result<Option<Vec<Instance>>, Fault> {
+        let lasts = if is_searching && self.census.shutting_down().is_empty() {
+            SOONEST_SCAN
+        } else {
+            times(SCAN_LASTS_PER_INSTANCE, self.census.owned()).clamp(SOONEST_SCAN, LATEST_SCAN)
+        };
+        if self.scanned_at.is_some_and(|at| at.elapsed() < lasts) {
+            return Ok(None);
+        }
+        let Target { aws, scope, .. } = target;
+        let tag = scope.cluster_tag();
+        if self.census.scans > 0 {
+            return aws.instances_with_tag_key(&[&tag]).await.map(Some);
+        }
+        // Never owned by Karpenter's tag alone, but worth a line in the report.
+        let mut found = aws.instances_with_tag_key(&[&tag, KARPENTER_CLUSTER_TAG]).await?;
+        found.retain(|it| {
+            it.tags.contains_key(&tag)
+                || it
+                    .tags
+                    .get(KARPENTER_CLUSTER_TAG)
+                    .is_some_and(|name| name == scope.name.as_str())
+        });
+        Ok(Some(found))
+    }
+
+    /// Brings the census up to date, after a scan or without one. `wanted` are the ids that records
+    /// name. They are looked up without tag filters: a missing tag must not read as a missing instance.
+    pub async fn complete(
+        &mut self,
+        target: &Target,
+        scanned: Option<Vec<Instance>>,
+        wanted: &HashSet<&str>,
+    ) -> Result<(), Fault> {
+        let (aws, census) = (&target.aws, &mut self.census);
+        let (mut found, asked, going) = match scanned {
+            Some(found) => {
+                let asked = census.to_look_up(wanted, &found);
+                (Some(found), asked, Vec::new())
+            }
+            None if self.next_follow_up.is_some_and(|at| Instant::now() < at)
+                && wanted.iter().all(|id| census.presence(id).is_some()) =>
+            {
+                return Ok(());
+            }
+            None => (None, census.unsettled(wanted), census.shutting_down()),
+        };
+        let (named, terminated) =
+            try_join(aws.instances_by_id(&asked), aws.terminated_among(&going)).await?;
+        if found.is_some() {
+            (census.scans, self.scanned_at) = (census.scans + 1, Some(Instant::now()));
+        }
+        let found = found.get_or_insert_default();
+        found.extend(named.into_iter().chain(terminated));
+        census.record(found, &asked, &target.scope, Timestamp::now());
+        let calls = (asked.len() + going.len()).div_ceil(MOST_FILTER_VALUES).max(1);
+        self.next_follow_up = Some(Instant::now() + times(FOLLOW_UP_LASTS_PER_CALL, calls));
+        Ok(())
+    }
+}
+
+fn times(span: Duration, count: usize) -> Duration {
+    span.saturating_mul(count.try_into().unwrap_or(u32::MAX))
+}

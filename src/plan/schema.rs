@@ -1,0 +1,46 @@
+//! The JSON Schema of a plan, for editors. A test holds it to the keys that the compiler reads.
+
+use serde_json::{Value, json};
+
+use super::{Catalogue, Definition};
+
+/// All but what differs from action to action.
+const COMMON: &str = include_str!("schema.json");
+
+pub fn schema<A: Catalogue>() -> Value {
+    let names: Vec<_> = A::ACTIONS.iter().map(|action| action.name).collect();
+    let rules: Vec<_> = A::ACTIONS.iter().map(rule).collect();
+    let step = json!({"properties": {"action": {"enum": names}}, "allOf": rules});
+    let mut schema = serde_json::from_str(COMMON).unwrap_or_default();
+    json_patch::merge(&mut schema, &json!({"definitions": {"step": step}}));
+    schema
+}
+
+fn rule<A>(action: &Definition<A>) -> Value {
+    let mut then = (action.keys)();
+    let own = then.get("properties").and_then(Value::as_object);
+    let own = own.map(|keys| json!({"enum": keys.keys().collect::<Vec<_>>()}));
+    let allowed: Vec<_> =
+        [json!({"$ref": "#/definitions/common_keys"})].into_iter().chain(own).collect();
+    json_patch::merge(&mut then, &json!({"propertyNames": {"anyOf": allowed}}));
+    json!({"if": {"properties": {"action": {"const": action.name}}}, "then": then})
+}
+
+/// The schemas of the usual kinds of value.
+pub mod key {
+    use serde_json::{Value, json};
+
+    pub fn duration(description: &str) -> Value {
+        json!({"$ref": "#/definitions/duration", "description": description})
+    }
+
+    /// A list of at least so many strings.
+    pub fn names(fewest: usize, description: &str) -> Value {
+        let name = json!({"type": "string", "minLength": 1});
+        json!({"type": "array", "items": name, "minItems": fewest, "description": description})
+    }
+
+    pub fn labels() -> Value {
+        json!({"type": "string", "description": "A label selector, as for kubectl -l."})
+    }
+}

@@ -1,0 +1,52 @@
+//! What `watch` keeps of each retirement: the count, the Event, and the pool's record of failures.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use crate::k8s::kind;
+use crate::machine::{Act, Machine, Next};
+use crate::plan::Select;
+use crate::steps::Context;
+
+#[derive(Default)]
+pub struct Ledger {
+    /// By id, the machines that are about to be terminated or released.
+    ending: HashMap<String, Machine>,
+}
+
+impl Ledger {
+    pub fn note(&mut self, machine: &Machine, next: &Next) {
+        if matches!(next, Next::Do(Act::Terminate(_) | Act::Release(_))) {
+            self.ending.insert(machine.id.clone(), machine.clone());
+        }
+    }
+
+    /// Once that move has been accepted.
+    pub async fn record_end(&mut self, id: &str, context: &Context, select: Option<&Select>) {
+        let (Some(machine), Some(api)) = (self.ending.remove(id), context.target.api()) else {
+            return;
+        };
+        if machine.is_alive() {
+            context.terminated.update(|count| count + 1);
+            let is_for_a_stall = select.is_some_and(|select| select.uninitialized_for.is_some());
+            if let Some(pool) = machine.pool().filter(|_| is_for_a_stall) {
+                context.strikes.borrow_mut().note_retired(
+                    pool,
+                    machine.started_at(),
+                    Timestamp::now(),
+                );
+            }
+        }
+        let claim = machine.claims.first().map(|(kind, claim)| kind.of(&claim.meta));
+        let record = machine.node.as_ref().map(|node| kind::NODE.of(&node.meta)).or(claim);
+        let why = machine
+            .cause
+            .as_ref()
+            .map_or("it had neither a Node nor a claim", |cause| &cause.symptom);
+        let message = format!("lastout retired {id}: {why}");
+        if let Err(fault) = api.kube.announce_retirement(id, record.as_ref(), &message).await {
+            tracing::warn!("no Event was written for {id}: {fault}");
+        }
+    }
+}
