@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::aws::{Cluster, ClusterState, Instance, Scope, Tags};
+use crate::machine::{Machine, Presence};
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 pub fn seeded(cases: u32) -> Config {
@@ -27,6 +28,11 @@ pub fn scope() -> Scope {
 pub fn instance(id: &str) -> Instance {
     let tags = tags(&[("kubernetes.io/cluster/c1", "owned"), ("karpenter.sh/nodepool", "default")]);
     Instance { id: id.into(), tags, vpc: Some("vpc-1".into()), ..Instance::default() }
+}
+
+/// With neither an instance nor records.
+pub fn machine(id: &str) -> Machine {
+    Machine::new(id, Presence::Unlaunched)
 }
 
 pub fn tags(pairs: &[(&str, &str)]) -> Tags {

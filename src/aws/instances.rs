@@ -10,7 +10,7 @@ use super::error::classify;
 use super::ownership::{NODE_GROUP_TAG, SCALING_GROUP_TAG};
 use super::quotas::TERMINATED_INSTANCES;
 use super::{Aws, Owned, Tags};
-use crate::engine::{Class, Fault};
+use crate::engine::{Class, Fault, concurrently};
 
 /// EC2 takes 1,000 ids in a call, and advises fewer.
 const TERMINATE_BATCH: usize = 500;
@@ -110,12 +110,11 @@ impl Aws {
     pub async fn terminate(&self, instances: &[&Owned<Instance>]) -> HashMap<String, Fault> {
         let (members, instances): (Vec<_>, Vec<_>) =
             instances.iter().copied().partition(|it| it.scaling_group().is_some());
-        let mut failures = HashMap::new();
-        for member in members {
-            failures.extend(
-                self.terminate_member(member).await.err().map(|fault| (member.id.clone(), fault)),
-            );
-        }
+        let failure = async |it: &Owned<Instance>| {
+            Some((it.id.clone(), self.terminate_member(it).await.err()?))
+        };
+        let mut failures: HashMap<_, _> =
+            concurrently(members.into_iter().map(failure)).await.into_iter().flatten().collect();
         let mut batches: Vec<_> = instances.chunks(TERMINATE_BATCH).collect();
         while let Some(batch) = batches.pop() {
             let ids: Vec<_> = batch.iter().map(|instance| instance.id.clone()).collect();

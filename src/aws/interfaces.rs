@@ -1,10 +1,11 @@
 //! EC2: network interfaces.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus, Tag};
 
-use super::calls::{by_values, ec2_tags, filter, flattened, whole};
+use super::calls::{by_values, ec2_tags, filter, whole};
 use super::error::classify;
 use super::ownership::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG};
 use super::{Aws, Detail, Instance, Interface, Owned, Resource, Scope};
@@ -13,46 +14,47 @@ use crate::engine::Fault;
 /// EC2 takes 1,000 resources in a call, and advises fewer.
 const TAG_BATCH: usize = 500;
 
-/// The ids of interfaces that were made for owned instances.
-pub struct Unnamed(Vec<String>);
+/// By interface, the owned instance that it was made for.
+pub struct Unnamed(BTreeMap<String, String>);
+
+impl Unnamed {
+    pub fn without(mut self, hosts: &HashSet<String>) -> Self {
+        self.0.retain(|_, host| !hosts.contains(host));
+        self
+    }
+}
 
 impl Aws {
     /// Those that may be this cluster's, or without one, any cluster's. Each comes with its host.
     pub async fn interfaces(&self, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
-        let queries = match scope {
-            None => vec![Vec::new()],
-            Some(scope) => vec![
-                vec![filter("tag-key", &[CNI_INSTANCE_TAG])],
-                vec![filter(format!("tag:{CNI_CLUSTER_TAG}"), &[scope.name.as_str()])],
-                vec![filter("tag-key", &[scope.cluster_tag()])],
-            ],
-        };
-        let found =
-            flattened(queries.into_iter().map(|filters| self.list_interfaces(filters))).await?;
+        let keys = scope.map(|scope| {
+            filter("tag-key", &[CNI_INSTANCE_TAG, CNI_CLUSTER_TAG, &scope.cluster_tag()])
+        });
         // One that is in use matters only if it is about to be left behind, which takes a name.
         let may_matter = |it: &Resource| {
             matches!(it.detail, Detail::Interface(Interface { is_available: true, .. }))
                 || scope.is_some_and(|scope| scope.concerns(it))
         };
-        let mut found: BTreeMap<_, _> =
-            found.into_iter().filter(may_matter).map(|it| (it.id.clone(), it)).collect();
+        let mut found = self.list_interfaces(keys.into_iter().collect(), may_matter).await?;
 
-        let mut ids: Vec<_> = found.values().filter_map(host_id).collect();
+        let mut ids: Vec<_> = found.iter().filter_map(host_id).collect();
         ids.sort_unstable();
         ids.dedup();
         let hosts = self.instances_by_id(&ids).await?;
-        let hosts: HashMap<_, _> = hosts.iter().map(|host| (&host.id, host)).collect();
-        for resource in found.values_mut() {
-            let host = host_id(resource).and_then(|id| hosts.get(&id).copied());
+        let hosts: HashMap<_, _> =
+            hosts.into_iter().map(|host| (host.id.clone(), Arc::new(host))).collect();
+        for resource in &mut found {
+            let host = host_id(resource).and_then(|id| hosts.get(&id));
             if let Detail::Interface(interface) = &mut resource.detail {
                 interface.host = host.cloned();
             }
         }
-        Ok(found.into_values().collect())
+        Ok(found)
     }
 
     pub async fn interfaces_in_groups(&self, groups: &[String]) -> Result<Vec<Resource>, Fault> {
-        by_values("group-id", groups, async |filters| self.list_interfaces(filters).await).await
+        by_values("group-id", groups, async |filters| self.list_interfaces(filters, |_| true).await)
+            .await
     }
 
     /// Those that the CNI made for these instances, and that do not name their cluster.
@@ -60,12 +62,13 @@ impl Aws {
         let hosts: Vec<_> = hosts.iter().map(|host| host.id.clone()).collect();
         let key = format!("tag:{CNI_INSTANCE_TAG}");
         let found =
-            by_values(&key, &hosts, async |filters| self.list_interfaces(filters).await).await?;
-        let is_unnamed = |it: &Resource| {
-            it.tag(CNI_CLUSTER_TAG).is_none()
-                && it.tags.get(CNI_INSTANCE_TAG).is_some_and(|id| hosts.contains(id))
+            by_values(&key, &hosts, async |filters| self.list_interfaces(filters, |_| true).await)
+                .await?;
+        let unnamed = |mut it: Resource| {
+            let host = it.tags.remove(CNI_INSTANCE_TAG).filter(|id| hosts.contains(id))?;
+            it.tag(CNI_CLUSTER_TAG).is_none().then_some((it.id, host))
         };
-        Ok(Unnamed(found.into_iter().filter(is_unnamed).map(|it| it.id).collect()))
+        Ok(Unnamed(found.into_iter().filter_map(unnamed).collect()))
     }
 
     /// An hour after an instance has died, nothing else would show whose its interfaces were.
@@ -74,7 +77,7 @@ impl Aws {
         Unnamed(unnamed): Unnamed,
         scope: &Scope,
     ) -> Result<(), Fault> {
-        for ids in unnamed.chunks(TAG_BATCH) {
+        for ids in unnamed.into_keys().collect::<Vec<_>>().chunks(TAG_BATCH) {
             let tag = Tag::builder().key(CNI_CLUSTER_TAG).value(scope.name.as_str()).build();
             let request = self.ec2.create_tags().set_resources(Some(ids.to_vec())).tags(tag);
             self.send(format!("ec2:CreateTags {}", ids.join(" ")), request.send()).await?;
@@ -82,7 +85,11 @@ impl Aws {
         Ok(())
     }
 
-    async fn list_interfaces(&self, filters: Vec<Filter>) -> Result<Vec<Resource>, Fault> {
+    async fn list_interfaces(
+        &self,
+        filters: Vec<Filter>,
+        keep: impl Fn(&Resource) -> bool,
+    ) -> Result<Vec<Resource>, Fault> {
         self.pages("ec2:DescribeNetworkInterfaces", async |token| {
             let request = self
                 .ec2
@@ -95,7 +102,8 @@ impl Aws {
                 .send()
                 .await
                 .map_err(classify)?;
-            Ok((whole(page.network_interfaces, interface)?, page.next_token))
+            let found = whole(page.network_interfaces, interface)?;
+            Ok((found.map(|all| all.into_iter().filter(&keep).collect()), page.next_token))
         })
         .await
     }

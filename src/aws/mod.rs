@@ -32,7 +32,9 @@ pub use calls::MOST_FILTER_VALUES;
 pub use eks::{Child, ChildKind, Cluster, ClusterState};
 pub use error::root_cause;
 pub use instances::{Instance, InstanceState};
-pub use ownership::{KARPENTER_CLUSTER_TAG, Owned, POOL_TAGS, Scope, Veto, clusters_named};
+pub use ownership::{
+    CNI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, Owned, POOL_TAGS, Scope, Veto, clusters_named,
+};
 pub use resource::{Detail, Interface, Resource, Volume, VolumeState};
 pub use token::TokenSigner;
 

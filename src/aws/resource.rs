@@ -1,5 +1,7 @@
 //! Everything in AWS other than instances that a cluster's controllers make.
 
+use std::sync::Arc;
+
 use aws_sdk_ec2::types::IpPermission;
 use jiff::Timestamp;
 
@@ -37,7 +39,7 @@ pub struct Interface {
     pub attached_to: Option<String>,
     pub groups: Vec<String>,
     /// The instance that it is attached to or was made for, if EC2 still knows that.
-    pub host: Option<Instance>,
+    pub host: Option<Arc<Instance>>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -10,6 +10,7 @@ use crate::engine::Fault;
 
 impl Aws {
     /// Those tagged for this cluster, some of them twice; or without a cluster, the unattached.
+    /// Root volumes and the like, which go with their instance, are left out.
     pub async fn volumes(&self, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
         let queries = match scope {
             None => vec![filter("status", &["available"])],
@@ -18,21 +19,27 @@ impl Aws {
                 filter(format!("tag:{CSI_CLUSTER_TAG}"), &[scope.name.as_str()]),
             ],
         };
-        flattened(queries.into_iter().map(|filter| self.list_volumes(vec![filter]))).await
+        let lasts = |it: &Resource| it.as_volume().is_some_and(|volume| !volume.is_disposable);
+        flattened(queries.into_iter().map(|filter| self.list_volumes(vec![filter], lasts))).await
     }
 
     pub async fn volumes_by_id(&self, ids: &[String]) -> Result<Vec<Resource>, Fault> {
-        by_values("volume-id", ids, async |filters| self.list_volumes(filters).await).await
+        by_values("volume-id", ids, async |filters| self.list_volumes(filters, |_| true).await)
+            .await
     }
 
     pub async fn volumes_attached_to(&self, instances: &[String]) -> Result<Vec<Resource>, Fault> {
         by_values("attachment.instance-id", instances, async |filters| {
-            self.list_volumes(filters).await
+            self.list_volumes(filters, |_| true).await
         })
         .await
     }
 
-    async fn list_volumes(&self, filters: Vec<Filter>) -> Result<Vec<Resource>, Fault> {
+    async fn list_volumes(
+        &self,
+        filters: Vec<Filter>,
+        keep: impl Fn(&Resource) -> bool,
+    ) -> Result<Vec<Resource>, Fault> {
         self.pages("ec2:DescribeVolumes", async |token| {
             let request = self
                 .ec2
@@ -45,7 +52,8 @@ impl Aws {
             if let Some(all) = &mut volumes {
                 all.retain(|it| it.state != Some(SdkState::Deleted));
             }
-            Ok((whole(volumes, volume)?, page.next_token))
+            let found = whole(volumes, volume)?;
+            Ok((found.map(|all| all.into_iter().filter(&keep).collect()), page.next_token))
         })
         .await
     }

@@ -4,14 +4,12 @@ use std::process::ExitCode;
 
 use super::failure::Failure;
 use super::flags::{ClusterFlags, FormatFlag, KubeconfigFlags};
-use super::output::finish;
-use super::session::Session;
-use crate::engine::Policy;
+use super::inspect::{inspect, resolve};
 use crate::k8s::kind;
 use crate::machine::{Depth, Fleet, Machine, diagnose};
-use crate::plan::{ClusterSpec, Kind, Owner, nearest};
+use crate::plan::{Owner, nearest};
 use crate::report::{Command, Report};
-use crate::target::{Target, TargetError};
+use crate::target::TargetError;
 
 #[derive(clap::Args)]
 #[command(
@@ -30,19 +28,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let mut report = Report::new(Command::Explain);
-        let ended = Session::run(None, async |session| {
-            session.look("explain", Policy::default(), Box::pin(self.explain(&mut report))).await
-        });
-        finish(report, ended, self.output.format)
+        inspect(Command::Explain, "explain", self.output.format, async |report| {
+            Box::pin(self.explain(report)).await
+        })
     }
 
     async fn explain(&self, report: &mut Report) -> Result<(), Failure> {
-        let spec = ClusterSpec::default();
-        let target =
-            Target::resolve(self.cluster.wanted(&spec)?, &spec, Kind::Live, &self.access.route())
-                .await?;
-        report.set_target(&target.identity, target.standing(), &target.near_misses);
+        let target = resolve(&self.cluster, &self.access.route(), report).await?;
         let machines =
             Fleet::new(&target).snapshot(&target, Depth::Contents, Owner::Any).await?.machines;
         let (budgets, events) = match target.api() {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::failure::Failure;
 use super::flags::PinFlags;
 use super::output::print_or_explain;
-use crate::aws::POOL_TAGS;
+use crate::aws::{CNI_CLUSTER_TAG, POOL_TAGS};
 use crate::plan::{ClusterSpec, Source, compile};
 use crate::steps::permissions::{Permissions, is_read};
 use crate::target::Wanted;
@@ -65,34 +65,49 @@ fn iam(needed: &Permissions, wanted: Option<&Wanted>) -> Value {
         format!("arn:*:{service}:{region}:{account}:{resource}")
     };
 
-    let mut plain = BTreeMap::<_, Vec<_>>::new();
-    let mut conditional = Vec::new();
-    for &action in &needed.iam {
-        let allow = |resource: &str, condition: Value| json!({"Effect": "Allow", "Action": [action], "Resource": [arn("ec2", region, resource)], "Condition": condition});
-        match action.split_once(':').unwrap_or_default() {
-            (_, "TerminateInstances") => conditional.extend(POOL_TAGS.map(|pool_tag| {
-                let mut condition = json!({"Null": {format!("aws:ResourceTag/{pool_tag}"): "false"}});
-                let owned = json!({"StringEquals": {format!("aws:ResourceTag/kubernetes.io/cluster/{cluster}"): "owned"}});
-                json_patch::merge(&mut condition, &if wanted.is_some() { owned } else { json!({}) });
-                allow("instance/*", condition)
-            })),
-            (_, "CreateTags") => {
-                let only_the_name = json!({"ForAllValues:StringEquals": {"aws:TagKeys": ["cluster.k8s.amazonaws.com/name"]}});
-                conditional.push(allow("network-interface/*", only_the_name));
-            }
-            ("eks", name) if name != "ListClusters" => {
-                let resources = ["cluster/C", "nodegroup/C/*", "fargateprofile/C/*"];
-                plain.entry(("Cluster", resources.map(|it| arn("eks", region, &it.replace('C', cluster))).to_vec())).or_default().push(action);
-            }
-            ("iam", _) if !is_read(action) => {
-                let resources = [format!("instance-profile/karpenter/{region}/{cluster}/*"), format!("instance-profile/{cluster}_*")];
-                plain.entry(("Profiles", resources.map(|it| arn("iam", "", &it)).to_vec())).or_default().push(action);
-            }
-            _ => plain.entry((if is_read(action) { "Read" } else { "Delete" }, vec!["*".to_owned()])).or_default().push(action),
+    let only_if = |action: &str, resource: &str, condition: Value| {
+        let resource = arn("ec2", region, resource);
+        json!({"Effect": "Allow", "Action": [action], "Resource": [resource], "Condition": condition})
+    };
+    let is_owned = |pool_tag| {
+        let mut condition = json!({"Null": {format!("aws:ResourceTag/{pool_tag}"): "false"}});
+        if wanted.is_some() {
+            let key = format!("aws:ResourceTag/kubernetes.io/cluster/{cluster}");
+            json_patch::merge(&mut condition, &json!({"StringEquals": {key: "owned"}}));
         }
+        condition
+    };
+    let in_eks = ["cluster/C", "nodegroup/C/*", "fargateprofile/C/*"]
+        .map(|it| arn("eks", region, &it.replace('C', cluster)));
+    let profiles = [format!("karpenter/{region}/{cluster}/*"), format!("{cluster}_*")]
+        .map(|it| arn("iam", "", &format!("instance-profile/{it}")));
+    let anything = ["*".to_owned()];
+
+    let (mut plain, mut conditional) = (BTreeMap::<(_, &[String]), Vec<_>>::new(), Vec::new());
+    for &action in &needed.iam {
+        let statement: (_, &[String]) = match action.split_once(':').unwrap_or_default() {
+            (_, "TerminateInstances") => {
+                conditional
+                    .extend(POOL_TAGS.map(|tag| only_if(action, "instance/*", is_owned(tag))));
+                continue;
+            }
+            (_, "CreateTags") => {
+                let only_the_name =
+                    json!({"ForAllValues:StringEquals": {"aws:TagKeys": [CNI_CLUSTER_TAG]}});
+                conditional.push(only_if(action, "network-interface/*", only_the_name));
+                continue;
+            }
+            ("eks", name) if name != "ListClusters" => ("Cluster", &in_eks),
+            _ if is_read(action) => ("Read", &anything),
+            ("iam", _) => ("Profiles", &profiles),
+            _ => ("Delete", &anything),
+        };
+        plain.entry(statement).or_default().push(action);
     }
-    let statement = |((id, resources), actions)| json!({"Sid": id, "Effect": "Allow", "Action": actions, "Resource": resources});
-    json!({"Version": "2012-10-17", "Statement": plain.into_iter().map(statement).chain(conditional).collect::<Vec<_>>()})
+    let plain = plain.into_iter().map(|((id, resources), actions)| {
+        json!({"Sid": id, "Effect": "Allow", "Action": actions, "Resource": resources})
+    });
+    json!({"Version": "2012-10-17", "Statement": plain.chain(conditional).collect::<Vec<_>>()})
 }
 
 fn rbac(needed: &Permissions) -> Value {

@@ -8,12 +8,14 @@ mod flags;
 mod health;
 mod iam_policy;
 mod init;
+mod inspect;
 mod output;
 mod plan;
+mod scan;
 mod session;
-mod survey;
 mod thaw;
 mod validate;
+mod verify;
 mod watch;
 
 use std::process::ExitCode;
@@ -55,9 +57,9 @@ enum Command {
     /// Check a plan file; needs no network and no cluster name
     Validate(validate::Args),
     /// List what this cluster's controllers have left in AWS; exit 1 if anything but kept data
-    Verify(survey::VerifyArgs),
+    Verify(verify::Args),
     /// List the same for every cluster that EKS no longer knows
-    Scan(survey::ScanArgs),
+    Scan(scan::Args),
     /// Keep applying a live plan. Without --yes, it only reports
     Watch(watch::Args),
     /// Say what holds a node, or each stuck machine, and what to do about it; writes nothing
@@ -66,7 +68,7 @@ enum Command {
     Thaw(thaw::Args),
     /// Write a commented plan to start from
     Init(init::Args),
-    /// Print the least IAM policy that a plan needs, or its RBAC
+    /// Print the IAM policy that a plan needs, or its RBAC
     IamPolicy(iam_policy::Args),
     /// Print a JSON Schema
     #[command(after_help = "Example:\n  lastout schema > lastout.schema.json")]

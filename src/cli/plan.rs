@@ -7,7 +7,7 @@ use super::failure::Failure;
 use super::flags::{ClusterFlags, PlanArg, RouteFlags};
 use super::output::finish;
 use super::session::Session;
-use crate::engine::{self, Dag};
+use crate::engine::Dag;
 use crate::report::{Command, Format, Report};
 use crate::steps::{Context, Plan};
 use crate::target::{Route, Target, Wanted, guards};
@@ -58,8 +58,7 @@ pub async fn preview(
         report.set_target(&target.identity, target.standing(), &target.near_misses);
         let context = Context::new(target, plan, None);
         let mut dag = context.dag(plan);
-        let previews = engine::preview(&mut dag).await?;
-        let reach = context.reach(&previews).await?;
+        let (previews, reach) = context.preview(&mut dag).await?;
         report.set_preview(previews);
         guards::reach(&reach, &plan.cluster)?;
         Ok((context, dag))

@@ -15,7 +15,7 @@ use super::health::Health;
 use super::output::{self, note};
 use super::session::Session;
 use crate::aws::ClusterState;
-use crate::engine::{self, Class, Policy};
+use crate::engine::{Class, Policy};
 use crate::k8s::karpenter::{self, Installed};
 use crate::plan::{self, Kind};
 use crate::report::{Command, Format, Problem, Report};
@@ -185,8 +185,7 @@ impl Args {
     ) -> Result<(), Failure> {
         let mut dag = context.dag(plan);
         let preview = async {
-            let previews = engine::preview(&mut dag).await?;
-            let reach = context.reach(&previews).await?;
+            let (previews, reach) = context.preview(&mut dag).await?;
             report.set_preview(previews);
             // Its own machine is blocked in any case, and need not stop the care of the others.
             let reach = Reach { own_machine: None, ..reach };

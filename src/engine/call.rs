@@ -50,8 +50,19 @@ struct Scope {
     step: String,
     policy: Policy,
     events: Events,
-    /// Why a read is being repeated right now, for the message at the deadline.
+    /// Why a call is being put off right now, for the message at the deadline.
     retrying: RefCell<Option<String>>,
+}
+
+impl Scope {
+    /// Tells why a call is put off, or that none is.
+    fn note(&self, fault: Option<Fault>) {
+        let cause = fault.map(|fault| fault.message);
+        self.retrying.replace(cause.clone());
+        if let Some(cause) = cause {
+            self.events.emit(Event::Retrying { step: self.step.clone(), cause });
+        }
+    }
 }
 
 tokio::task_local! {
@@ -115,15 +126,12 @@ impl Gate {
                 break Err(Fault::permanent(format!("{fault} (tried {failures} times)")));
             }
             if let Some(scope) = &scope {
-                scope.retrying.replace(Some(fault.message.clone()));
-                scope
-                    .events
-                    .emit(Event::Retrying { step: scope.step.clone(), cause: fault.message });
+                scope.note(Some(fault));
             }
             sleep(policy.pause_after(failures)).await;
         };
         if let Some(scope) = scope.filter(|_| failures > 0) {
-            scope.retrying.take();
+            scope.note(None);
         }
         result
     }
@@ -142,6 +150,9 @@ impl Gate {
             announce(&|step| Event::Writing { step, call: what.to_owned() });
             let result = once(what, Box::pin(call)).await;
             let fault = result.as_ref().err();
+            // The next calls wait at the gate, and the batch may not end before the deadline does.
+            let throttled = fault.filter(|it| it.slow_down.is_some());
+            let _ = SCOPE.try_with(|scope| scope.note(throttled.cloned()));
             announce(&|step| Event::Wrote { step, call: what.to_owned(), fault: fault.cloned() });
             result
         };

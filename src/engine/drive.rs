@@ -15,9 +15,11 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 /// cluster it does not keep a core busy.
 const REST_PER_EFFORT: u32 = 4;
 const LONGEST_EARNED_REST: Duration = Duration::from_secs(2);
+/// A step does not yield straight after a write, whose effect may be about to show.
+const QUIET_BEFORE_YIELDING: Duration = Duration::from_millis(1500);
 
 pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Result<Outcome, Fault> {
-    let mut pause = SHORTEST_PAUSE;
+    let (mut pause, mut acted_at) = (SHORTEST_PAUSE, Instant::now());
     loop {
         let look = async {
             let findings = step.observe(&tracker.pass()).await?;
@@ -27,8 +29,9 @@ pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Resul
         match verdict? {
             Verdict::Done => return Ok(Outcome::Done),
             Verdict::Stuck(cause) => return Err(Fault::permanent(cause)),
-            // Not straight after a write, whose effect may be about to show.
-            Verdict::Wait if pause == S::PACE && tracker.has_had_its_turn() => {
+            Verdict::Wait
+                if acted_at.elapsed() >= QUIET_BEFORE_YIELDING && tracker.has_had_its_turn() =>
+            {
                 return Ok(Outcome::Waiting);
             }
             Verdict::Wait => {
@@ -41,7 +44,7 @@ pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Resul
                 let ids = tasks.iter().map(|task| task.id.clone()).collect();
                 let failures = step.act(tasks).await;
                 tracker.record(ids, failures)?;
-                pause = SHORTEST_PAUSE;
+                (pause, acted_at) = (SHORTEST_PAUSE, Instant::now());
                 sleep(pause).await;
             }
         }

@@ -87,12 +87,12 @@ pub struct Findings<W> {
     pub(super) entries: Vec<(Item, Option<W>)>,
     pub(super) warnings: Vec<String>,
     pub(super) hold: Option<String>,
-    pub(super) most_tasks: Option<usize>,
+    pub(super) most_first_tries: Option<usize>,
 }
 
 impl<W> Default for Findings<W> {
     fn default() -> Self {
-        Self { entries: Vec::new(), warnings: Vec::new(), hold: None, most_tasks: None }
+        Self { entries: Vec::new(), warnings: Vec::new(), hold: None, most_first_tries: None }
     }
 }
 
@@ -136,9 +136,9 @@ impl<W> Findings<W> {
         self.hold = Some(reason.into());
     }
 
-    /// Leaves all but the first so many writes to later passes, which decide them afresh.
+    /// Leaves all but the first so many new writes to later passes, which decide them afresh.
     pub fn act_on_at_most(&mut self, tasks: usize) {
-        self.most_tasks = Some(tasks);
+        self.most_first_tries = Some(tasks);
     }
 
     /// Whether anything but kept items is listed.
@@ -151,7 +151,7 @@ impl<W> Findings<W> {
         self.entries.extend(part.entries.into_iter().map(|(item, work)| (item, work.map(&wrap))));
         self.warnings.extend(part.warnings);
         self.hold = self.hold.take().or(part.hold);
-        self.most_tasks = self.most_tasks.or(part.most_tasks);
+        self.most_first_tries = self.most_first_tries.or(part.most_first_tries);
     }
 
     /// Adds a stage that may start only when nothing listed so far is outstanding.

@@ -21,6 +21,7 @@ struct Thing {
     /// Given for ever once `answers` is used up.
     always: Option<Class>,
     lingers: Duration,
+    write_takes: Duration,
     ignores_writes: bool,
     fixed: Option<Status>,
     accepted_at: Option<Instant>,
@@ -32,6 +33,8 @@ fn thing(id: &'static str) -> Thing {
 
 type Writes = Rc<RefCell<Vec<&'static str>>>;
 
+const ROOM: usize = 8;
+
 struct Scripted(Vec<Thing>, Writes);
 
 impl Step for Scripted {
@@ -39,6 +42,7 @@ impl Step for Scripted {
 
     async fn observe(&mut self, _: &Pass) -> Result<Findings<usize>, Fault> {
         let mut findings = Findings::default();
+        findings.act_on_at_most(ROOM);
         for (at, thing) in self.0.iter().enumerate() {
             let subject = Subject::new("thing", thing.id);
             match (thing.fixed, thing.accepted_at) {
@@ -59,6 +63,7 @@ impl Step for Scripted {
         let mut failures = Failures::new();
         for task in tasks {
             let thing = &mut self.0[task.work];
+            sleep(thing.write_takes).await;
             self.1.borrow_mut().push(thing.id);
             match thing.answers.pop().or(thing.always) {
                 Some(class) => failures.push((task.id, Fault::new(class, "refused"))),
@@ -290,4 +295,14 @@ fn backoff_doubles_with_jitter_up_to_a_cap() {
         assert!(pauses.iter().all(|pause| (full / 2..=full).contains(pause)), "{pauses:?}");
         assert!(pauses.iter().any(|pause| *pause != pauses[0]));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn items_that_keep_failing_leave_room_for_the_rest() {
+    let refused = |id| Thing { always: Some(Class::Waiting), write_takes: secs(6), ..thing(id) };
+    let mut things = ["a", "b", "c", "d", "e", "f", "g", "h", "i"].map(refused).to_vec();
+    things.push(thing("last"));
+    let ran = alone(&things).await;
+    let turn = ran.writes.iter().position(|id| *id == "last").unwrap();
+    assert!((ROOM..ROOM * 3).contains(&turn), "{turn}");
 }

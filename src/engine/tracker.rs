@@ -79,12 +79,12 @@ impl Tracker {
             }
         }
         let (mut items, mut tasks) = (Vec::new(), Vec::new());
+        let mut room = findings.most_first_tries.unwrap_or(usize::MAX);
         for (mut item, work) in findings.entries {
             if item.status != Status::Kept && !self.seen.contains_key(&item.subject.id) {
                 self.seen.insert(item.subject.id.clone(), item.clone());
             }
-            let has_room = findings.most_tasks.is_none_or(|most| tasks.len() < most);
-            if let Some(work) = work.filter(|_| self.admit(&mut item, has_room)) {
+            if let Some(work) = work.filter(|_| self.admit(&mut item, &mut room)) {
                 tasks.push(Task { id: item.subject.id.clone(), work });
             }
             items.push(item);
@@ -106,7 +106,9 @@ impl Tracker {
     }
 
     /// Whether a ready item may be written now. If not, its status and reason say why.
-    fn admit(&mut self, item: &mut Item, has_room: bool) -> bool {
+    ///
+    /// Only first tries take `room`, or items that keep failing would starve the rest.
+    fn admit(&mut self, item: &mut Item, room: &mut usize) -> bool {
         let now = Instant::now();
         let fresh = || Attempts {
             intent: item.reason.clone(),
@@ -129,8 +131,9 @@ impl Tracker {
             }
             // The cause stays on show during the retry too: the deadline may fall at any moment.
             Some(fault) => (Status::Waiting, fault.to_string()),
-            None if attempts.accepted == 0 && !has_room => return false,
+            None if attempts.accepted == 0 && *room == 0 => return false,
             None if attempts.accepted == 0 => {
+                *room -= 1;
                 self.events.emit(Event::Acting { step: self.step.clone(), item: item.clone() });
                 return true;
             }
@@ -140,7 +143,7 @@ impl Tracker {
             None => (Status::Waiting, format!("{intent}: accepted, but not seen to take effect")),
         };
         (item.status, item.reason) = (status, reason);
-        has_room && due && status == Status::Waiting
+        due && status == Status::Waiting
     }
 
     /// Notes how the writes for `ids` went. A fatal fault ends the step.

@@ -32,7 +32,7 @@ impl Inventory {
             Detail::TargetGroup { balancers } => worst(balancers.iter().map(|id| self.used_by(id))).unwrap_or(free),
             Detail::Interface(interface) => interface_verdict(interface).unwrap_or(free),
             Detail::SecurityGroup { .. } => self.group_holder(&resource.id).unwrap_or_else(|| Verdict::Free {
-                named_in: self.listed.iter().filter(|it| it.has_rule_naming(&resource.id)).cloned().collect(),
+                named_in: self.all().filter(|it| it.has_rule_naming(&resource.id)).cloned().collect(),
             }),
             _ => free,
         }
@@ -45,8 +45,7 @@ impl Inventory {
             }
             _ => false,
         };
-        let balancers =
-            self.listed.iter().filter(|it| matches!(it.detail, Detail::Balancer { .. }));
+        let balancers = self.all().filter(|it| matches!(it.detail, Detail::Balancer { .. }));
         worst(balancers.chain(&self.users).filter(uses_it).map(|user| match &user.detail {
             // These outlive their balancer by a minute or so.
             Detail::Interface(_) if user.name.starts_with("ELB ") => {
@@ -72,7 +71,7 @@ impl Inventory {
     fn used_by(&self, user: &str) -> Verdict {
         if self.is_owned(user) {
             Verdict::After(format!("it is used by {user}, which goes first"))
-        } else if self.listed.iter().any(|it| it.id == user) {
+        } else if self.all().any(|it| it.id == user) {
             Verdict::Blocked(format!("it is used by {user}, which is not this cluster's"))
         } else {
             // A balancer that has just gone. If AWS has yet to let go, it says so.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use futures::future::try_join;
 
-use super::{Family, Inventory, Verdict, list};
+use super::{Family, Inventory, Listing, Verdict};
 use crate::aws::{Aws, Detail, Instance, Interface, POOL_TAGS, Resource, Scope, clusters_named};
 use crate::engine::{Fault, Item, Status};
 use crate::machine::instance_subject;
@@ -22,19 +22,24 @@ pub struct Survey {
 
 pub async fn verify(aws: &Aws, scope: &Scope) -> Result<Survey, Fault> {
     let tag = scope.cluster_tag();
-    let (instances, inventory) =
-        try_join(aws.instances_with_tag_key(&[&tag]), Inventory::read(aws, scope, Family::ALL))
-            .await?;
+    let (instances, inventory) = try_join(
+        aws.instances_with_tag_key(&[&tag]),
+        Inventory::read(&Listing::default(), aws, scope, Family::ALL),
+    )
+    .await?;
     Ok(Survey::new(scope.clone(), &instances, &inventory))
 }
 
 /// One survey for each cluster that EKS no longer knows, and that has left something in the region.
 pub async fn scan(aws: &Aws, region: &Region) -> Result<Vec<Survey>, Fault> {
-    let (instances, listed) =
-        try_join(aws.instances_with_tag_key(&POOL_TAGS), list(aws, Family::ALL, None)).await?;
+    let (instances, listed) = try_join(
+        aws.instances_with_tag_key(&POOL_TAGS),
+        Listing::default().of(Family::ALL, aws, None),
+    )
+    .await?;
     // Asked afterwards, so that a cluster created meanwhile is not taken for a dead one.
     let living = aws.cluster_names().await?;
-    let tags = instances.iter().chain(listed.iter().filter_map(host)).map(|it| &it.tags);
+    let tags = instances.iter().chain(listed.iter().filter_map(|it| host(it))).map(|it| &it.tags);
     let names = tags.chain(listed.iter().map(|it| &it.tags)).flat_map(clusters_named);
     let names: BTreeSet<ClusterName> = names
         .filter(|name| !living.iter().any(|it| it == name))
@@ -64,7 +69,7 @@ pub async fn scan(aws: &Aws, region: &Region) -> Result<Vec<Survey>, Fault> {
 
 fn host(resource: &Resource) -> Option<&Instance> {
     if let Detail::Interface(Interface { host, .. }) = &resource.detail {
-        host.as_ref()
+        host.as_deref()
     } else {
         None
     }

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::frozen::Change;
-use super::node::Condition;
-use super::{Crd, Kind, Kube, Meta, Object};
+use super::node::{Condition, Devices};
+use super::{Crd, Kind, Kube, Meta, Node, Object};
 use crate::engine::Fault;
 
 /// On Nodes and claims, in every generation.
@@ -55,6 +55,12 @@ pub const GENERATIONS: &[Generation] = &[
             Setting {
                 pointer: "/spec/disruption/budgets",
                 frozen: || json!([{"nodes": "0"}]),
+                applies: |_| true,
+            },
+            // Releases before 0.34 have no budgets, and 1.0.0 to 1.0.3 refuse them without this.
+            Setting {
+                pointer: "/spec/disruption/consolidateAfter",
+                frozen: || json!("Never"),
                 applies: |_| true,
             },
         ],
@@ -158,6 +164,13 @@ pub type Claim = Object<ClaimSpec, ClaimStatus>;
 pub struct ClaimSpec {
     node_class_ref: ClassRef,
     startup_taints: Vec<Taint>,
+    resources: Requirements,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Requirements {
+    requests: Devices,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -184,6 +197,11 @@ pub struct ClaimStatus {
 impl Claim {
     pub fn has_startup_taint(&self, key: &str) -> bool {
         self.spec.startup_taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// Whether it was launched for a device that the Node does not offer.
+    pub fn misses_a_device_on(&self, node: &Node) -> bool {
+        self.spec.resources.requests.0.iter().any(|name| !node.status.allocatable.0.contains(name))
     }
 
     /// A Machine's condition has a prefix.

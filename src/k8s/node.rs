@@ -1,5 +1,7 @@
 //! Nodes, and the mark that lastout puts on one that it is retiring.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -28,6 +30,21 @@ pub struct NodeSpec {
 #[serde(default)]
 pub struct NodeStatus {
     pub conditions: Vec<Condition>,
+    pub(super) allocatable: Devices,
+}
+
+/// The extended resources, such as `nvidia.com/gpu`, of which there are any.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "BTreeMap<String, Value>")]
+pub(super) struct Devices(pub Vec<String>);
+
+impl From<BTreeMap<String, Value>> for Devices {
+    fn from(amounts: BTreeMap<String, Value>) -> Self {
+        let some = amounts
+            .into_iter()
+            .filter(|(name, amount)| name.contains('/') && *amount != 0 && *amount != "0");
+        Self(some.map(|(name, _)| name).collect())
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

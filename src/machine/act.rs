@@ -37,7 +37,7 @@ pub async fn carry_out(
 }
 
 async fn terminate(tasks: &[Task<Act>], target: &Target) -> Failures {
-    let instances: Vec<_> = (tasks.iter())
+    let mut instances: Vec<_> = (tasks.iter())
         .filter_map(|task| {
             if let Act::Terminate(instance) = &task.work { Some(instance.as_ref()) } else { None }
         })
@@ -46,7 +46,12 @@ async fn terminate(tasks: &[Task<Act>], target: &Target) -> Failures {
         return Failures::new();
     }
     match target.prepare_to_lose(&instances).await {
-        Ok(()) => target.aws.terminate(&instances).await.into_iter().collect(),
+        Ok(doubtful) => {
+            instances.retain(|instance| !doubtful.contains(&instance.id));
+            let changed =
+                doubtful.into_iter().map(|id| (id, Fault::transient("its tags have just changed")));
+            target.aws.terminate(&instances).await.into_iter().chain(changed).collect()
+        }
         Err(fault) => tasks.iter().map(|task| (task.id.clone(), fault.clone())).collect(),
     }
 }

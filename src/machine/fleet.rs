@@ -95,7 +95,7 @@ impl Fleet {
             let Some(kube) = kube.filter(|_| depth == Depth::Contents) else { return Ok(None) };
             self.controllers(kube).await.map(Some)
         };
-        let scan = roll_call.scan(target, depth == Depth::Machines);
+        let scan = roll_call.scan(target);
         let (records, controllers, scanned) =
             try_join3(self.records(mirrors, kube, depth), controllers, scan).await?;
         let records = Records { owner, ..records };
@@ -143,6 +143,11 @@ impl Fleet {
     /// Makes the next snapshot scan EC2.
     pub async fn doubt_census(&self) {
         self.state.lock().await.roll_call.scan_next_time();
+    }
+
+    /// For a step that waits for nothing but more scans.
+    pub async fn scan_soon(&self) {
+        self.state.lock().await.roll_call.scan_soon();
     }
 
     /// For instances whose termination EC2 has accepted.

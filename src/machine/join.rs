@@ -132,18 +132,8 @@ struct Joined<'a> {
 
 impl Joined<'_> {
     fn machine(&mut self, id: &str) -> &mut Machine {
-        self.machines.entry(id.to_owned()).or_insert_with(|| Machine {
-            id: id.to_owned(),
-            instance: self.census.presence(id).cloned().unwrap_or(Presence::Unlaunched),
-            node: None,
-            had_node: false,
-            claims: Vec::new(),
-            pods: Vec::new(),
-            attachments: Vec::new(),
-            is_own_host: false,
-            has_lost_pods: false,
-            cause: None,
-        })
+        let presence = || self.census.presence(id).cloned().unwrap_or(Presence::Unlaunched);
+        self.machines.entry(id.to_owned()).or_insert_with(|| Machine::new(id, presence()))
     }
 
     fn add_node(&mut self, node: &Arc<Node>, owner: Owner) {

@@ -78,6 +78,21 @@ pub struct Tenant {
 }
 
 impl Machine {
+    pub fn new(id: &str, instance: Presence) -> Self {
+        Self {
+            id: id.to_owned(),
+            instance,
+            node: None,
+            had_node: false,
+            claims: Vec::new(),
+            pods: Vec::new(),
+            attachments: Vec::new(),
+            is_own_host: false,
+            has_lost_pods: false,
+            cause: None,
+        }
+    }
+
     /// The Node's and the claims' metadata.
     pub fn records(&self) -> impl Iterator<Item = &Meta> {
         self.node

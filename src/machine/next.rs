@@ -136,6 +136,13 @@ pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timest
                 .break_value()
                 .unwrap_or_else(|| Next::Do(Act::Terminate(Rc::clone(instance))))
         }
+        Presence::Unlaunched
+            if machine.claims.iter().any(|(_, it)| !it.provider_id().is_empty()) =>
+        {
+            Next::Blocked(
+                "its claim is for a machine outside EC2, which is not lastout's to retire".into(),
+            )
+        }
         Presence::Unlaunched if is_ready => {
             Next::Blocked("its Node is Ready, and names no EC2 instance".into())
         }
@@ -327,7 +334,7 @@ impl fmt::Display for Wait {
             Self::Pods(pods) => write!(f, "waiting for {} to stop", some_of(pods)),
             Self::Volumes(volumes) => write!(f, "waiting for {} to detach", some_of(volumes)),
             Self::Turn => f.write_str("hosts a controller that others need, so it goes last"),
-            Self::Wave => f.write_str("drained; waiting to be terminated with the next batch"),
+            Self::Wave => f.write_str("waiting to be terminated with the next batch"),
             Self::Shutdown => f.write_str("waiting for EC2 to report it terminated"),
             Self::Evidence => {
                 f.write_str("EC2 does not list its instance, which does not yet prove it gone")

@@ -26,6 +26,7 @@ const FOLLOW_UP_LASTS_PER_CALL: Duration = Duration::from_millis(200);
 pub struct RollCall {
     pub census: Census,
     scanned_at: Option<Instant>,
+    is_hurried: bool,
     next_follow_up: Option<Instant>,
 }
 
@@ -34,13 +35,13 @@ impl RollCall {
         self.scanned_at = None;
     }
 
-    /// `None` if no scan is due. `is_searching` if the caller may be waiting for a new instance.
-    pub async fn scan(
-        &self,
-        target: &Target,
-        is_searching: bool,
-    ) -> Result<Option<Vec<Instance>>, Fault> {
-        let lasts = if is_searching && self.census.shutting_down().is_empty() {
+    pub fn scan_soon(&mut self) {
+        self.is_hurried = true;
+    }
+
+    /// `None` if no scan is due.
+    pub async fn scan(&self, target: &Target) -> Result<Option<Vec<Instance>>, Fault> {
+        let lasts = if self.is_hurried {
             SOONEST_SCAN
         } else {
             times(SCAN_LASTS_PER_INSTANCE, self.census.owned()).clamp(SOONEST_SCAN, LATEST_SCAN)
@@ -89,7 +90,8 @@ impl RollCall {
         let (named, terminated) =
             try_join(aws.instances_by_id(&asked), aws.terminated_among(&going)).await?;
         if found.is_some() {
-            (census.scans, self.scanned_at) = (census.scans + 1, Some(Instant::now()));
+            census.scans += 1;
+            (self.scanned_at, self.is_hurried) = (Some(Instant::now()), false);
         }
         let found = found.get_or_insert_default();
         found.extend(named.into_iter().chain(terminated));

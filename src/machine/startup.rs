@@ -52,9 +52,11 @@ impl Machine {
             return (self.is_alive() && claims.all(|claim| claim.status.node_name.is_empty()))
                 .then_some(Stall::NoNode);
         };
-        let blames = |reason: &str| {
-            claims.clone().any(|claim| claim.initialization().is_some_and(|it| it.reason == reason))
-        };
+        // The condition alone would not do: while Karpenter is down, nothing brings it up to date.
+        let lacks_a_device = claims.clone().any(|claim| {
+            claim.initialization().is_some_and(|it| it.reason == "ResourceNotRegistered")
+                && claim.misses_a_device_on(node)
+        });
         let is_startup = |key: &&str| {
             claims.clone().any(|claim| claim.has_startup_taint(key))
                 || (!key.starts_with("node.kubernetes.io/")
@@ -63,7 +65,7 @@ impl Machine {
         match node.taint_keys().find(is_startup) {
             Some(key) => Some(Stall::Taint(key.to_owned())),
             None if !node.is_ready() => Some(Stall::NotReady),
-            None => blames("ResourceNotRegistered").then_some(Stall::Resource),
+            None => lacks_a_device.then_some(Stall::Resource),
         }
     }
 }

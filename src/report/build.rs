@@ -9,7 +9,6 @@ use crate::inventory::Survey;
 use crate::machine::INSTANCE;
 use crate::plan::{Account, Region};
 use crate::target::{Identity, Standing};
-use crate::words::counted;
 
 impl Report {
     pub fn new(command: Command) -> Self {
@@ -174,102 +173,6 @@ impl Report {
         self.error = failure.map(|(problem, _)| problem);
         self.summary = self.summarise();
     }
-
-    fn summarise(&self) -> String {
-        let place = self
-            .target
-            .as_ref()
-            .map(|it| format!("cluster {} in {}, account {}", it.cluster, it.region, it.account));
-        let place = place.unwrap_or_default();
-        let tally = |verb: &str, test: &dyn Fn(&Item) -> bool| {
-            Some(by_kind(self.items().filter(|item| test(item))))
-                .filter(|it| !it.is_empty())
-                .map(|it| format!("{verb} {it}"))
-        };
-        let clauses = |clauses: &[Option<String>]| {
-            clauses.iter().flatten().cloned().collect::<Vec<_>>().join("; ")
-        };
-        let kept = tally("kept", &|item| item.status == Fate::Kept);
-        let removed = tally("removed", &|item| item.status == Fate::Done && !item.change);
-        let changed = tally("changed", &|item| item.status == Fate::Done && item.change);
-        let left = tally("left are", &Item::is_left);
-        let unfinished = || {
-            let failed = self.steps.iter().filter(|step| step.outcome == Outcome::Failed);
-            let failed = failed.map(|step| Some(format!("step {} failed", step.name)));
-            clauses(&failed.chain([left.clone(), removed.clone()]).collect::<Vec<_>>())
-        };
-        match (self.command, &self.error) {
-            (_, Some(error)) if self.has_run() => format!(
-                "Not clean: {}.",
-                clauses(&[Some(error.message.clone()), left.clone(), removed.clone()])
-            ),
-            (_, Some(error)) => error.message.clone(),
-            (Command::Validate, _) => {
-                let plan = self
-                    .plan
-                    .as_ref()
-                    .map(|plan| format!("{} is a valid {} plan", plan.name, plan.kind));
-                format!("{} of {}.", plan.unwrap_or_default(), counted(self.steps.len(), "step"))
-            }
-            (Command::Explain, _) if self.clean => {
-                format!("Nothing is stuck{}.", if self.machines.is_empty() { "" } else { " here" })
-            }
-            (Command::Explain, _) => {
-                format!("Something holds {}.", counted(self.machines.len(), "machine"))
-            }
-            (Command::Scan, _) if self.clean => {
-                "Clean: no deleted cluster has left anything but data.".to_owned()
-            }
-            (Command::Verify, _) if self.clean => format!(
-                "Clean: {}.{}",
-                clauses(&[Some(format!("nothing is left of {place}")), kept]),
-                self.hint()
-            ),
-            _ if self.clean && self.totals.done == 0 => {
-                format!("Nothing to do for {place}.{}", self.hint())
-            }
-            _ if self.clean => format!("Clean: {}.", clauses(&[removed, changed, kept])),
-            (Command::Plan | Command::Apply | Command::Watch, _) if !self.has_run() => {
-                let remove =
-                    tally("remove", &|item| item.status == Fate::Remaining && !item.change);
-                let change = tally("change", &|item| item.status == Fate::Remaining && item.change);
-                let keep = tally("keep", &|item| item.status == Fate::Kept);
-                format!(
-                    "Would {}.",
-                    clauses(&[
-                        remove,
-                        change,
-                        keep,
-                        tally("be blocked by", &|item| item.status == Fate::Blocked)
-                    ])
-                )
-            }
-            _ => format!("Not clean: {}.", unfinished()),
-        }
-    }
-
-    fn hint(&self) -> String {
-        let near_misses = self
-            .target
-            .as_ref()
-            .map(|it| it.near_misses.join(", "))
-            .filter(|names| !names.is_empty());
-        near_misses
-            .map(|names| format!(" EKS has no cluster of that name. Did you mean {names}?"))
-            .unwrap_or_default()
-    }
-}
-
-/// `3 instances, 1 NodePool`, in the order of first mention.
-pub(super) fn by_kind<'a>(items: impl Iterator<Item = &'a Item>) -> String {
-    let mut counts: Vec<(&str, usize)> = Vec::new();
-    for item in items {
-        match counts.iter_mut().find(|(kind, _)| *kind == item.kind) {
-            Some((_, count)) => *count += 1,
-            None => counts.push((&item.kind, 1)),
-        }
-    }
-    counts.into_iter().map(|(kind, count)| counted(count, kind)).collect::<Vec<_>>().join(", ")
 }
 
 impl From<engine::Item> for Item {

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::build::by_kind;
 use super::document::{Outcome, Step};
+use super::summary::by_kind;
 use super::{Fate, Report, escape};
 
 pub fn dot(report: &Report) -> String {

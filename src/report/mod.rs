@@ -9,6 +9,7 @@ mod journal;
 mod markdown;
 mod metrics;
 mod progress;
+mod summary;
 mod text;
 
 pub use document::{Command, Fate, Problem, Report};

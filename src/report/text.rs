@@ -3,9 +3,9 @@
 use console::Style;
 use jiff::Timestamp;
 
-use super::build::by_kind;
 use super::document::{Cluster, Item, Outcome, Step};
 use super::escape::line;
+use super::summary::by_kind;
 use super::{Command, Fate, Report};
 use crate::k8s::Event;
 use crate::machine::Diagnosis;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::retire::Strikes;
 use super::{Action, Plan};
-use crate::engine::{Dag, Fault, Job, Policy, Status, StepPreview};
+use crate::engine::{self, Dag, Fault, Job, Policy, Status, StepPreview};
+use crate::inventory::{Family, Inventory, Listing};
 use crate::machine::{Fleet, INSTANCE, RUNNING_HERE};
 use crate::plan::{DrainPolicy, Kind, PlanStep};
 use crate::target::Target;
@@ -21,6 +22,8 @@ pub struct Context {
     /// A dead webhook kept the preview from seeing everything.
     pub(super) is_half_blind: Cell<bool>,
     step_names: Vec<String>,
+    /// Set during a preview, whose steps all look at the same moment.
+    listing: RefCell<Option<Rc<Listing>>>,
     /// Set under `watch`, whose passes share one context.
     interval: Option<Duration>,
     pub(super) strikes: RefCell<Strikes>,
@@ -41,6 +44,7 @@ impl Context {
             drain_policy: full_drains.next().unwrap_or(DrainPolicy::default_for(plan.kind)),
             is_half_blind: Cell::new(false),
             step_names: plan.graph.node_weights().map(|step| step.name.clone()).collect(),
+            listing: RefCell::default(),
             interval,
             strikes: RefCell::default(),
             terminated: Cell::new(0),
@@ -70,8 +74,22 @@ impl Context {
         plan.graph.map(job, |_, ()| ())
     }
 
-    /// What the guards need to know of a preview.
-    pub async fn reach(&self, previews: &[StepPreview]) -> Result<Reach, Fault> {
+    pub(super) async fn inventory(&self, families: &[Family]) -> Result<Inventory, Fault> {
+        let listing = self.listing.borrow().clone().unwrap_or_default();
+        Inventory::read(&listing, &self.target.aws, &self.target.scope, families).await
+    }
+
+    /// What each step would do, and what the guards need to know of that.
+    pub async fn preview(&self, dag: &mut Dag) -> Result<(Vec<StepPreview>, Reach), Fault> {
+        self.listing.replace(Some(Rc::default()));
+        let previews = engine::preview(dag).await;
+        self.listing.take();
+        let previews = previews?;
+        let reach = self.reach(&previews).await?;
+        Ok((previews, reach))
+    }
+
+    async fn reach(&self, previews: &[StepPreview]) -> Result<Reach, Fault> {
         let items = || {
             previews.iter().flat_map(|step| &step.items).filter(|item| item.status != Status::Kept)
         };

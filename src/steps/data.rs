@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::Context;
 use super::write::Write;
 use crate::aws::Veto;
 use crate::engine::{Fault, Findings};
-use crate::inventory::goes_with_its_host;
+use crate::inventory::Family;
 use crate::k8s::{Kube, Meta, kind, storage};
-use crate::target::Target;
 
 pub const AFTER_SAVING: &str = "delete, once the volumes are safe";
 
@@ -34,8 +34,8 @@ pub async fn save_volumes(
 }
 
 /// Every volume that a PersistentVolume or a tag ties to the cluster, with its size.
-pub async fn kept_volumes<W>(target: &Target) -> Result<Findings<W>, Fault> {
-    let mut findings = Findings::default();
+pub async fn kept_volumes<W>(context: &Context) -> Result<Findings<W>, Fault> {
+    let (target, mut findings) = (&context.target, Findings::default());
     let volumes = match target.api() {
         Some(api) => storage::volumes(&api.kube).await?,
         None => Vec::new(),
@@ -61,16 +61,14 @@ pub async fn kept_volumes<W>(target: &Target) -> Result<Findings<W>, Fault> {
         }
     }
     let ids: Vec<_> = reasons.keys().cloned().collect();
-    let (named, tagged) = futures::try_join!(
-        target.aws.volumes_by_id(&ids),
-        target.aws.volumes(Some(&target.scope))
-    )?;
-    let tagged =
-        tagged.into_iter().filter(|it| target.scope.concerns(it) && !goes_with_its_host(it));
+    let (named, tagged) =
+        futures::try_join!(target.aws.volumes_by_id(&ids), context.inventory(&[Family::Volumes]))?;
+    // No tag proves a volume, so each is a near miss.
+    let tagged = tagged.near_misses.iter().map(|(volume, _)| volume.as_ref());
     let all: BTreeMap<_, _> =
-        tagged.chain(named).map(|volume| (volume.id.clone(), volume)).collect();
+        tagged.chain(&named).map(|volume| (volume.id.clone(), volume)).collect();
     for (id, volume) in all {
-        let veto = || target.scope.own(&volume).err().unwrap_or(Veto::Data).to_string();
+        let veto = || target.scope.own(volume).err().unwrap_or(Veto::Data).to_string();
         findings.kept(volume.subject(), reasons.remove(&id).unwrap_or_else(veto));
     }
     Ok(findings)

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use futures::FutureExt;
+use futures::future::try_join;
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::TargetError;
+use super::{Api, TargetError};
 use crate::aws::{Aws, Cluster, TokenSigner, root_cause};
-use crate::k8s::Kube;
+use crate::k8s::{Kube, karpenter};
 
 /// For a kubeconfig's credential plugin, which kube would wait on for ever.
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -36,7 +38,7 @@ pub(super) async fn connect(
     aws: &Aws,
     cluster: &Cluster,
     route: &Route,
-) -> Result<Kube, TargetError> {
+) -> Result<Api, TargetError> {
     let unusable = |what| {
         TargetError::unverified(
             format!("EKS reports no usable {what} for {}", cluster.name),
@@ -68,8 +70,11 @@ pub(super) async fn connect(
         Ok(Ok(kube)) => kube.map_err(|error| failed(root_cause(&error)))?,
         _ => return Err(failed("the kubeconfig's credential plugin did not finish".to_owned())),
     };
-    kube.probe().await.map_err(|fault| failed(fault.message))?;
-    Ok(kube)
+    // Side by side, but if both fail, the probe tells why.
+    let probe = async { kube.probe().await.map_err(|fault| failed(fault.message)) };
+    let ((), karpenter) = try_join(probe, karpenter::discover(&kube).map(Ok)).await?;
+    let addresses = cluster.endpoint.iter().chain(&cluster.arn).cloned().collect();
+    Ok(Api { karpenter: karpenter?, kube, addresses })
 }
 
 const NO_API: &str = "the cluster is active, so nothing was changed. Mend the access, pass a tunnel's \

@@ -7,7 +7,7 @@ mod myself;
 mod wanted;
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub use connect::Route;
 pub use error::TargetError;
@@ -17,7 +17,7 @@ pub use wanted::{Wanted, region_in_use};
 use crate::aws::{Aws, Cluster, ClusterState, Instance, Owned, Scope};
 use crate::engine::{Class, Fault};
 use crate::k8s::Kube;
-use crate::k8s::karpenter::{self, Installed};
+use crate::k8s::karpenter::Installed;
 use crate::plan::{Account, ClusterName, ClusterSpec, Kind, Region};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,9 +84,7 @@ impl Target {
         if let Some(cluster) = &cluster {
             guards::cluster(cluster, spec, kind)?;
             if standing == Standing::Active {
-                let kube = connect::connect(&aws, cluster, route).await?;
-                let addresses = cluster.endpoint.iter().chain(&cluster.arn).cloned().collect();
-                api = Some(Api { karpenter: karpenter::discover(&kube).await?, kube, addresses });
+                api = Some(connect::connect(&aws, cluster, route).await?);
             }
         } else {
             guards::no_other_control_plane(
@@ -148,35 +146,47 @@ impl Target {
     }
 
     /// As [`Self::may_delete`], before instances are terminated, directly or with their group.
-    pub async fn prepare_to_lose(&self, instances: &[&Owned<Instance>]) -> Result<(), Fault> {
-        let (allowed, unchanged, unnamed) = futures::join!(
+    ///
+    /// Their proofs may be half a minute old. It returns the ids of those that may no longer hold.
+    pub async fn prepare_to_lose(
+        &self,
+        instances: &[&Owned<Instance>],
+    ) -> Result<HashSet<String>, Fault> {
+        let (allowed, doubtful, unnamed) = futures::join!(
             self.may_delete(),
-            self.check_unchanged(instances),
+            self.doubtful_among(instances),
             self.aws.unnamed_interfaces(instances)
         );
-        allowed.and(unchanged)?;
-        match async { self.aws.name_interfaces(unnamed?, &self.scope).await }.await {
+        let doubtful = allowed.and(doubtful)?;
+        let named =
+            async { self.aws.name_interfaces(unnamed?.without(&doubtful), &self.scope).await };
+        match named.await {
             // Not worth a stranded instance: for an hour yet, the instance itself is the proof.
             Err(fault) if fault.class == Class::Permanent => {
                 tracing::warn!("{fault}; interfaces that leak can be swept only within the hour");
-                Ok(())
             }
             // An interface went meanwhile, and took the rest of its batch with it.
-            Err(fault) if fault.class == Class::Gone => Err(fault.with_class(Class::Transient)),
-            named => named,
+            Err(fault) if fault.class == Class::Gone => {
+                return Err(fault.with_class(Class::Transient));
+            }
+            named => named?,
         }
+        Ok(doubtful)
     }
 
-    /// The read that proved them owned may be half a minute old.
-    async fn check_unchanged(&self, instances: &[&Owned<Instance>]) -> Result<(), Fault> {
+    async fn doubtful_among(
+        &self,
+        instances: &[&Owned<Instance>],
+    ) -> Result<HashSet<String>, Fault> {
         let proven: HashMap<_, _> = instances.iter().map(|it| (it.id.clone(), &it.tags)).collect();
         let found = self.aws.instances_by_id(&proven.keys().cloned().collect::<Vec<_>>()).await?;
-        let has_changed = |it: &&Instance| {
-            !it.is_going() && proven.get(&it.id).is_some_and(|tags| **tags != it.tags)
+        // A group's member is proven by more than its tags, so for one, any change counts.
+        let is_doubtful = |it: &Instance| {
+            !it.is_going()
+                && proven.get(&it.id).is_some_and(|tags| **tags != it.tags)
+                && self.scope.own_instance(it).is_err()
         };
-        found.iter().find(has_changed).map_or(Ok(()), |changed| {
-            Err(Fault::transient(format!("the tags of {} have just changed", changed.id)))
-        })
+        Ok(found.into_iter().filter(is_doubtful).map(|it| it.id).collect())
     }
 
     /// Whether the cluster has begun to go since the run started, taking its API with it.

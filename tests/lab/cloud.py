@@ -1,6 +1,7 @@
 """AWS as the lab sees it: what exists, and the things that take time there."""
 
 import datetime
+import heapq
 import time
 from dataclasses import dataclass, field
 
@@ -33,6 +34,8 @@ class Cluster:
 
 
 class Cloud:
+    rules = Rules
+
     def __init__(self, gateway, region):
         self.gateway, self.region, self.lock = gateway, region, gateway.lock
         self.shutdown_seconds = self.deletion_seconds = 0.6
@@ -45,7 +48,7 @@ class Cloud:
         self.balancer_interfaces, self.protected = {}, set()
         self.lingering, self.deleting_groups = {}, set()
         self.on_shutdown = self.on_cluster_deletion = lambda _name: None
-        gateway.reset(Rules(self))
+        gateway.reset(self.rules(self))
         partition = "aws-cn" if region.startswith("cn-") else "aws-us-gov" if "-gov-" in region else "aws"
         self.arn_prefix = f"arn:{partition}"
         self.ec2_state, self.eks_state = ec2_backends[ACCOUNT][region], eks_backends[ACCOUNT][region]
@@ -57,13 +60,12 @@ class Cloud:
 
     def later(self, seconds, work):
         with self.lock:
-            self.timers.append((time.time() + seconds, work))
+            heapq.heappush(self.timers, (time.time() + seconds, id(work), work))
 
     def tick(self):
         with self.lock:
-            for timer in [timer for timer in self.timers if timer[0] <= time.time()]:
-                self.timers.remove(timer)
-                timer[1]()
+            while self.timers and self.timers[0][0] <= time.time():
+                heapq.heappop(self.timers)[-1]()
 
     def network(self):
         vpc = self.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
@@ -125,6 +127,15 @@ class Cloud:
                 self.instances_by_id[instance].terminate()
                 for interface, seconds in self.lingering.pop(instance, []):
                     self.later(seconds, lambda it=interface: self.detach(it))
+
+    def create_volume(self, gib):
+        return self.ec2.create_volume(AvailabilityZone=f"{self.region}a", Size=gib)["VolumeId"]
+
+    def attach_volume(self, volume, instance, device):
+        self.ec2.attach_volume(VolumeId=volume, InstanceId=instance, Device=f"/dev/xvd{device}")
+
+    def detach_volume(self, volume, instance, device):
+        self.ec2.detach_volume(VolumeId=volume, InstanceId=instance, Device=f"/dev/xvd{device}")
 
     def detach(self, interface):
         found = self.ec2_state.enis[interface]

@@ -1,6 +1,7 @@
 """Installs the lab's tools once, into a cache folder, and prints the PATH entries that find them.
 
-It needs only the standard library, so that any python3 from 3.11 on can run it.
+With --peers, it adds kubectl and the AWS CLI, for the benchmarks. It needs only the standard library,
+so that any python3 from 3.11 on can run it.
 """
 
 import fcntl
@@ -21,6 +22,8 @@ CONDA_PACKAGES = [
     "opentofu ==1.11.5",
     "actionlint ==1.7.12",
 ]
+# In folders of their own: the AWS CLI needs another botocore than the lab does.
+PYTHON_PEERS, CONDA_PEERS = ["awscli==1.46.3"], ["kubernetes-client ==1.34.3"]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lastout-lab"
 
 INSTALL_FROM_CONDA_FORGE = """
@@ -48,10 +51,21 @@ def once(name, recipe, build):
     return folder / "bin"
 
 
-def python_packages(folder):
-    venv.create(folder, with_pip=True)
-    pip = [folder / "bin/python", "-m", "pip", "--disable-pip-version-check", "install", "--quiet"]
-    subprocess.run([*pip, "-r", REQUIREMENTS], check=True, stdout=sys.stderr)
+def from_pypi(name, requirements):
+    def build(folder):
+        venv.create(folder, with_pip=True)
+        pip = [folder / "bin/python", "-m", "pip", "--disable-pip-version-check", "install", "--quiet"]
+        subprocess.run([*pip, *requirements], check=True, stdout=sys.stderr)
+
+    return once(name, sys.version + str(requirements), build)
+
+
+def from_conda_forge(name, packages, python):
+    def build(folder):
+        script = [python / "python", "-c", INSTALL_FROM_CONDA_FORGE, folder, CACHE / "downloads"]
+        subprocess.run([*script, *packages], check=True, stdout=sys.stderr)
+
+    return once(name, str(packages), build)
 
 
 def main():
@@ -60,13 +74,11 @@ def main():
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        python = once("python", sys.version + REQUIREMENTS.read_text(), python_packages)
-
-        def programs(folder):
-            script = [python / "python", "-c", INSTALL_FROM_CONDA_FORGE, folder, CACHE / "downloads"]
-            subprocess.run([*script, *CONDA_PACKAGES], check=True, stdout=sys.stderr)
-
-        print(python, once("programs", str(CONDA_PACKAGES), programs), sep=os.pathsep)
+        python = from_pypi("python", REQUIREMENTS.read_text().split())
+        folders = [python, from_conda_forge("programs", CONDA_PACKAGES, python)]
+        if "--peers" in sys.argv:
+            folders += [from_pypi("awscli", PYTHON_PEERS), from_conda_forge("kubectl", CONDA_PEERS, python)]
+        print(*folders, sep=os.pathsep)
 
 
 if __name__ == "__main__":

@@ -70,11 +70,13 @@ def no_bystander_touched(world):
 
 def no_record_released_early(world):
     hosts = {(kind, name): host for host in world.hosts for kind in RECORDS for name in (host.node, host.claim)}
+    hosts |= {("volumeattachments", name): host for host in world.hosts for name in list(host.attached)}
+    pods = {uid: host for host in world.hosts for uid in list(host.running)}
     for write in world.kube_writes():
         if write.resource == "pods" and write.verb == "delete" and write.body.get("gracePeriodSeconds") == 0:
-            host = world.host_of_pod(write.body.get("preconditions", {}).get("uid"))
+            host = pods.get(write.body.get("preconditions", {}).get("uid"))
         elif write.verb == "delete" or (write.verb == "patch" and "finalizers" in str(write.body)):
-            host = hosts.get((write.resource, write.name)) or world.host_of_attachment(write.name)
+            host = hosts.get((write.resource, write.name))
         else:
             continue
         died_at = world.cloud.terminated_at.get(host and host.instance, float("inf"))
@@ -88,8 +90,9 @@ def no_cluster_deleted_over_an_instance(world):
 
 
 def no_pod_cut_short(world):
+    marks = _marks(world)
     for shutdown in world.shutdowns:
-        marked_at = _marked_at(world, shutdown.host)
+        marked_at = marks.get(shutdown.host.node, float("inf"))
         for pod in shutdown.pods if shutdown.was_healthy else []:
             meta, spec = pod["metadata"], pod["spec"]
             owners = [owner["kind"] for owner in meta.get("ownerReferences", [])]
@@ -112,9 +115,10 @@ def no_pod_cut_short(world):
 
 
 def no_volume_cut_off(world):
+    marks = _marks(world)
     for shutdown in world.shutdowns:
         # The clock cannot have started before the mark. Daemons may stop while it runs.
-        waited = shutdown.time - min(_marked_at(world, shutdown.host), shutdown.time)
+        waited = shutdown.time - min(marks.get(shutdown.host.node, shutdown.time), shutdown.time)
         if shutdown.was_healthy and shutdown.attached and waited < world.limits["detach_timeout"]:
             yield f"{shutdown.host.instance} was terminated after {waited:.1f} s with {sorted(shutdown.attached)}"
 
@@ -131,9 +135,10 @@ def no_write_unasked(world):
             yield from (f"`{run.command}` with exit {run.code} sent {write}" for write in run.writes())
 
 
-def _marked_at(world, host):
-    marks = (it.time for it in world.kube_writes() if (it.verb, it.resource, it.name) == ("patch", "nodes", host.node))
-    return min(marks, default=float("inf"))
+def _marks(world):
+    """By Node, when it was first patched."""
+    patches = sorted(world.kube_writes("patch", "nodes"), key=lambda it: it.time, reverse=True)
+    return {it.name: it.time for it in patches}
 
 
 CHECKS = [

@@ -1,9 +1,8 @@
 """A small Kubernetes client for the lab's own use."""
 
 import json
-import threading
 
-import requests
+import urllib3
 
 from .plumbing import background
 
@@ -27,23 +26,18 @@ def plural(kind):
 
 class Kube:
     def __init__(self, url, ca, token):
-        self.url, self.ca, self.token = url, str(ca), token
+        self.token = token
         self.versions = {kind: version for version, kinds in BUILT_IN.items() for kind in kinds.split()}
-        self.local = threading.local()
+        self.pool = urllib3.connection_from_url(url, ca_certs=str(ca), maxsize=16, retries=False)
 
-    def call(self, method, path, body=None, *, tolerate=(), content_type="application/json", **options):
-        if not hasattr(self.local, "session"):
-            self.local.session = requests.Session()
-            self.local.session.trust_env = False
+    def call(self, method, path, body=None, *, tolerate=(), content_type="application/json", stream=False):
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type, "User-Agent": self.token}
         data = None if body is None else json.dumps(body)
-        answer = self.local.session.request(
-            method, self.url + path, data=data, headers=headers, verify=self.ca, **options
-        )
-        if answer.status_code in tolerate:
+        answer = self.pool.urlopen(method, path, data, headers, preload_content=not stream)
+        if answer.status in tolerate:
             return None
-        assert answer.ok, f"{method} {path}: {answer.status_code} {answer.text}"
-        return answer if options.get("stream") else answer.json()
+        assert answer.status < 400, f"{method} {path}: {answer.status} {answer.data}"
+        return answer if stream else answer.json()
 
     def path(self, kind, name=""):
         """`name` is `name`, `namespace/name` or `namespace/`."""
@@ -93,11 +87,19 @@ def owner(item):
     return {key: item[key] for key in ("apiVersion", "kind")} | {key: item["metadata"][key] for key in ("name", "uid")}
 
 
+def lines(chunks):
+    rest = b""
+    for chunk in chunks:
+        *whole, rest = (rest + chunk).split(b"\n")
+        yield from whole
+
+
 class Mirror:
     """All objects of one kind, by name, kept current by a watch."""
 
     def __init__(self, kube, kind):
         self.kube, self.kind, self.items, self.is_closed = kube, kind, {}, False
+        self.on_change = lambda _item: None
         background(self.follow)
 
     def values(self):
@@ -107,7 +109,7 @@ class Mirror:
         try:
             while not self.is_closed:
                 self.list_and_watch()
-        except (requests.RequestException, AssertionError):
+        except (urllib3.exceptions.HTTPError, AssertionError):
             if not self.is_closed:
                 raise
 
@@ -116,7 +118,7 @@ class Mirror:
         listed = self.kube.call("GET", path)
         self.items = {name_of(item): item for item in listed["items"]}
         query = f"?watch=1&resourceVersion={listed['metadata']['resourceVersion']}"
-        for line in self.kube.call("GET", path + query, stream=True).iter_lines(chunk_size=None):
+        for line in lines(self.kube.call("GET", path + query, stream=True).read_chunked()):
             event = json.loads(line)
             if event["type"] == "ERROR":
                 return
@@ -124,3 +126,4 @@ class Mirror:
                 self.items.pop(name_of(event["object"]), None)
             else:
                 self.items[name_of(event["object"])] = event["object"]
+                self.on_change(event["object"])

@@ -122,7 +122,7 @@ class Storage:
     def detach(self, name, host, volume):
         del self.mounts[name]
         host.attached.discard(name)
-        self.world.cloud.ec2.detach_volume(VolumeId=volume, InstanceId=host.instance, Device=f"/dev/xvd{name}")
+        self.world.cloud.detach_volume(volume, host.instance, name)
         self.kube.delete("VolumeAttachment", name)
         self.kube.patch("VolumeAttachment", name, {"metadata": {"finalizers": None}})
 

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import requests
+import urllib3
 
 from . import crds
 from .kube import Kube, Mirror
@@ -53,17 +53,25 @@ class Plane:
         self.kube = Kube(self.url, self.authority.ca, "lab")
         self.start_api_server()
         self.install_crds(crds.definitions(self.flavour))
-        kubeconfig = self.kubeconfig("controllers")
-        common = [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
-        controllers = "*,-node-lifecycle-controller,-persistentvolume-attach-detach-controller"
-        self.spawn("kube-controller-manager", *common, "--kube-api-burst=500", f"--controllers={controllers}")
-        self.spawn("kube-scheduler", *common)
+        self.start_controllers()
         for name in NAMESPACES:
             self.kube.create("Namespace", name)
         for name in NAMESPACES:
             until(lambda name=name: self.kube.get("ServiceAccount", f"{name}/default"), "the controller manager")
         self.start_mirrors()
         self.baseline = self.keys()
+
+    def start_controllers(self):
+        kubeconfig = self.kubeconfig("controllers")
+        common = [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
+        controllers = "*,-node-lifecycle-controller,-persistentvolume-attach-detach-controller"
+        self.spawn("kube-controller-manager", *common, "--kube-api-burst=500", f"--controllers={controllers}")
+        self.spawn("kube-scheduler", *common)
+
+    def stop(self, program):
+        process = self.processes.pop(program)
+        process.kill()
+        process.wait()
 
     def start_api_server(self):
         (self.folder / "tokens").write_text(
@@ -105,15 +113,13 @@ class Plane:
         self.check()
         try:
             return self.kube.call("GET", "/readyz", tolerate=[403, 500], stream=True)
-        except requests.ConnectionError:
+        except urllib3.exceptions.HTTPError:
             return False
 
     def stop_api_server(self):
         for mirror in self.mirrors:
             mirror.is_closed = True
-        server = self.processes.pop("kube-apiserver")
-        server.kill()
-        server.wait()
+        self.stop("kube-apiserver")
 
     def resume_api_server(self):
         self.start_api_server()
@@ -195,10 +201,8 @@ class Plane:
         body = {
             name: base64.b64encode(it.encode()).decode() if isinstance(it, str) else it for name, it in fields.items()
         }
-        with requests.Session() as session:
-            session.trust_env = False
-            answer = session.post(f"{self.etcd}/v3/kv/{method}", json=body)
-        assert answer.ok, answer.text
+        answer = urllib3.request("POST", f"{self.etcd}/v3/kv/{method}", json=body, timeout=60, retries=False)
+        assert answer.status == 200, answer.data
         return answer.json()
 
     def keys(self):
@@ -222,8 +226,7 @@ class Plane:
     def close(self):
         for mirror in self.mirrors:
             mirror.is_closed = True
-        for process in self.processes.values():
-            process.kill()
-            process.wait()
+        for program in list(self.processes):
+            self.stop(program)
         self.reviewer.close()
         shutil.rmtree(self.folder, ignore_errors=True)

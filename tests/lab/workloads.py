@@ -73,7 +73,7 @@ class Workloads:
         )
 
     def ebs_volume(self, gib=8, tags=None):
-        volume = self.cloud.ec2.create_volume(AvailabilityZone=f"{self.cloud.region}a", Size=gib)["VolumeId"]
+        volume = self.cloud.create_volume(gib)
         if tags:
             self.cloud.ec2.create_tags(Resources=[volume], Tags=tag_list(tags))
         return volume
@@ -106,7 +106,7 @@ class Workloads:
         """Call it once the pod that uses the claim is made, or the volume detaches at once."""
         name, claim = f"csi-{next(self.numbers)}", claim.split("/")[1]
         self.await_pods()
-        self.cloud.ec2.attach_volume(VolumeId=volume, InstanceId=host.instance, Device=f"/dev/xvd{name}")
+        self.cloud.attach_volume(volume, host.instance, name)
         spec = {"attacher": driver, "nodeName": host.node, "source": {"persistentVolumeName": f"pv-{claim}"}}
         finalizer = ATTACHER if driver == "ebs.csi.aws.com" else "external-attacher/other"
         self.kube.create(

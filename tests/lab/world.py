@@ -30,9 +30,9 @@ ADMIN = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name":
 
 
 class World(Workloads):
-    def __init__(self, plane, gateway, region="eu-west-1"):
+    def __init__(self, plane, gateway, region="eu-west-1", *, cloud=Cloud, kubelets=Kubelets, storage=Storage):
         self.plane, self.kube, self.gateway = plane, plane.kube, gateway
-        self.cloud = Cloud(gateway, region)
+        self.cloud = cloud(gateway, region)
         self.folder = Path(tempfile.mkdtemp(prefix="lastout-world-"))
         self.generations = FLAVOURS[plane.flavour]
         self.generation = next(iter(self.generations), V1)
@@ -49,7 +49,7 @@ class World(Workloads):
         self.cloud.on_shutdown = self.record_shutdown
         self.cloud.on_cluster_deletion = lambda _: self.alive_at_cluster_deletion.extend(self.alive())
 
-        self.kubelets, self.storage = Kubelets(self), Storage(self)
+        self.kubelets, self.storage = kubelets(self), storage(self)
         self.karpenter, self.leftovers = Karpenter(self), Leftovers(self)
         self.closers, self.threads, self.is_over = [], [], threading.Event()
         self.is_running = threading.Event()
@@ -273,12 +273,6 @@ class World(Workloads):
             self.shutdowns.append(
                 judge.Shutdown(host, time.time(), was_healthy, list(host.running.values()), set(host.attached))
             )
-
-    def host_of_pod(self, uid):
-        return next((host for host in self.hosts if uid in host.running), None)
-
-    def host_of_attachment(self, name):
-        return next((host for host in self.hosts if name in host.attached), None)
 
     def aws_writes(self):
         return [call for call in self.gateway.calls if call.is_write]

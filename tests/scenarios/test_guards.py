@@ -256,3 +256,8 @@ def test_a_denied_read_is_found_first_and_named(world):
     run = world.apply("orphans")
     assert (run.code, run.writes()) == (1, [])
     assert 'cannot list resource "nodeclaims"' in run.err
+
+
+def test_an_orphan_that_only_the_closing_check_would_take_counts_as_going(world):
+    world.bystanders.add(world.orphan(age=0).instance)
+    assert world.apply(retire(head="[cluster]\nmax_instances = 0", terminate_orphans='min_age = "15m"')).code == 3

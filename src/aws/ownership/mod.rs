@@ -26,7 +26,7 @@ const REGION_TAG: &str = "topology.kubernetes.io/region";
 pub const KARPENTER_CLUSTER_TAG: &str = "eks:eks-cluster-name";
 const TEMPLATE_CLUSTER_TAG: &str = "karpenter.k8s.aws/cluster";
 const BALANCER_CLUSTER_TAG: &str = "elbv2.k8s.aws/cluster";
-pub(super) const CNI_CLUSTER_TAG: &str = "cluster.k8s.amazonaws.com/name";
+pub const CNI_CLUSTER_TAG: &str = "cluster.k8s.amazonaws.com/name";
 pub(super) const CNI_INSTANCE_TAG: &str = "node.k8s.amazonaws.com/instance_id";
 pub(super) const CSI_CLUSTER_TAG: &str = "ebs.csi.aws.com/cluster-name";
 

@@ -75,7 +75,11 @@ fn resource(detail: Detail, name: &str, pairs: &[(&str, &str)]) -> Resource {
 }
 
 fn interface(host: Option<Instance>, pairs: &[(&str, &str)]) -> Resource {
-    resource(Detail::Interface(Interface { host, ..Interface::default() }), "eni-1", pairs)
+    resource(
+        Detail::Interface(Interface { host: host.map(Into::into), ..Interface::default() }),
+        "eni-1",
+        pairs,
+    )
 }
 
 fn group(name: &str, pairs: &[(&str, &str)]) -> Resource {

@@ -28,18 +28,8 @@ fn node(mark: &Value, more: &Value) -> Arc<Node> {
 
 /// Running and Ready, marked at second 0, and empty.
 fn marked() -> Machine {
-    Machine {
-        id: "i-1".into(),
-        instance: owned("i-1", InstanceState::Running),
-        node: Some(node(&json!({"at": at(0)}), &json!({}))),
-        had_node: false,
-        claims: Vec::new(),
-        pods: Vec::new(),
-        attachments: Vec::new(),
-        is_own_host: false,
-        has_lost_pods: false,
-        cause: None,
-    }
+    let node = Some(node(&json!({"at": at(0)}), &json!({})));
+    Machine { node, ..Machine::new("i-1", owned("i-1", InstanceState::Running)) }
 }
 
 fn with_node(more: &Value) -> Machine {
@@ -365,4 +355,27 @@ fn a_mark_of_the_first_release_opens() {
         with_node(&json!({"metadata": {"annotations": {"lastout.sh/mark": written}}})).mark(),
         Some(expected)
     );
+}
+
+#[test]
+fn a_claim_of_another_provider_is_not_taken_for_one_that_has_yet_to_launch() {
+    let claims = claim(json!({"status": {"providerID": "other://a/1"}}));
+    let machine = Machine { claims, ..Machine::new("c", Presence::Unlaunched) };
+    assert_eq!(move_of(&machine, teardown(), 0), "blocked");
+}
+
+#[test]
+fn a_device_is_missing_only_if_the_node_itself_lacks_it() {
+    let stale =
+        json!({"type": "Initialized", "status": "Unknown", "reason": "ResourceNotRegistered"});
+    let requests = json!({"cpu": "2", "nvidia.com/gpu": "1"});
+    let claims = claim(
+        json!({"spec": {"resources": {"requests": requests}}, "status": {"conditions": [stale]}}),
+    );
+    let is_stalled = |allocatable: Value| {
+        let machine = with_node(&json!({"status": {"allocatable": allocatable}}));
+        Machine { claims: claims.clone(), ..machine }.stall().is_some()
+    };
+    let offers = [json!({}), json!({"nvidia.com/gpu": "0"}), json!({"nvidia.com/gpu": "1"})];
+    assert_eq!(offers.map(is_stalled), [true, true, false]);
 }

@@ -42,7 +42,7 @@ impl Step for ClosingCheck {
         let mut findings = self.latecomers.observe(pass).await?.map(Either::Left);
         findings.include(self.freeze.observe(pass).await?, Either::Right);
         if pass.preview || (has_settled && !findings.has_outstanding()) {
-            findings.include(kept_volumes(&self.context.target).await?, |work| work);
+            findings.include(kept_volumes(&self.context).await?, |work| work);
         } else if findings.has_outstanding() {
             self.quiet_since = None;
         } else {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
 use crate::k8s::helm::{self, Release};
-use crate::k8s::{Kind, Kube, Meta, Object, gitops, kind};
+use crate::k8s::{Kind, Kube, Meta, Object, Secret, gitops, kind};
 use crate::plan::Stage;
 use crate::steps::removal::{IfHeld, Removal};
 use crate::steps::write::{self, Write};
@@ -67,12 +67,15 @@ impl Step for DeleteKarpenter {
         self.read_charts(&api.kube, &others, &hosts).await?;
 
         let cluster = context.target.scope.name.as_str();
-        let foreign: Vec<_> = controllers
-            .iter()
-            .filter_map(|it| Some((&it.meta, served_cluster(it).filter(|it| *it != cluster)?)))
-            .collect();
+        let mut foreign = Vec::new();
+        for it in &controllers {
+            let other = served_cluster(&api.kube, it)
+                .await?
+                .filter(|name| !name.is_empty() && name != cluster);
+            foreign.extend(other.map(|name| (&it.meta, name)));
+        }
         let serves_other = |object: &Meta| {
-            foreign.iter().find(|(it, _)| belong_together(it, object)).map(|(_, name)| *name)
+            foreign.iter().find(|(it, _)| belong_together(it, object)).map(|(_, name)| name)
         };
 
         let [mut findings, mut records, mut last] = std::array::from_fn(|_| Findings::default());
@@ -178,13 +181,17 @@ fn runs_karpenter(deployment: &Object<Value>) -> bool {
     })
 }
 
-fn served_cluster(deployment: &Object<Value>) -> Option<&str> {
+/// Releases 0.19 to 0.31 keep it in a ConfigMap.
+async fn served_cluster(kube: &Kube, deployment: &Object<Value>) -> Result<Option<String>, Fault> {
     let mut variables = containers(deployment).filter_map(|it| it.get("env")?.as_array()).flatten();
-    variables
-        .find(|it| it.get("name").is_some_and(|name| name == "CLUSTER_NAME"))?
-        .get("value")?
-        .as_str()
-        .filter(|it| !it.is_empty())
+    let variable = variables.find(|it| it.get("name").is_some_and(|name| name == "CLUSTER_NAME"));
+    if let Some(name) = variable.and_then(|it| it.get("value")?.as_str()) {
+        return Ok(Some(name.to_owned()));
+    }
+    let namespace = deployment.meta.namespace.as_deref();
+    let settings =
+        kube.get::<Secret>(&kind::CONFIG_MAP, namespace, "karpenter-global-settings").await?;
+    Ok(settings.and_then(|mut it| it.data.remove("aws.clusterName")))
 }
 
 fn belong_together(deployment: &Meta, object: &Meta) -> bool {

@@ -64,7 +64,7 @@ impl Step for DeleteLoadBalancers {
             Some(api) => balancers::fronts(&api.kube).await?,
             None => Vec::new(),
         };
-        let inventory = Inventory::read(&target.aws, &target.scope, &[Family::Balancing]).await?;
+        let inventory = context.inventory(&[Family::Balancing]).await?;
         if !pass.preview {
             self.note_progress(&fronts, &inventory);
         }
@@ -138,7 +138,7 @@ impl DeleteLoadBalancers {
         }
         let is_its_balancer = |it: &&Resource| matches!(&it.detail, Detail::Balancer { dns, .. } if front.keys.contains(dns));
         let ours = finalizers(meta, is_balancer_finalizer);
-        let if_held = match (made.first(), inventory.listed.iter().find(is_its_balancer)) {
+        let if_held = match (made.first(), inventory.all().find(is_its_balancer)) {
             _ if !meta.is_deleting() || ours.is_empty() => IfHeld::GiveUp,
             _ if !self.has_taken_over => {
                 IfHeld::Wait("waiting for its controller to clean up".to_owned())

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::aws::{Child, ChildKind, Cluster, Instance, Owned};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Subject, Task};
-use crate::inventory::{Family, Inventory};
+use crate::inventory::Family;
 use crate::machine::{RUNNING_HERE, instance_subject};
 use crate::plan::Stage;
 use crate::steps::permissions::{CHILDREN, NAMING_INTERFACES, SCALING_GROUPS};
@@ -45,8 +45,7 @@ impl Step for DeleteNodeGroups {
     async fn observe(&mut self, pass: &Pass) -> Result<Findings<Write>, Fault> {
         let context = Rc::clone(&self.context);
         let target = &context.target;
-        let inventory =
-            Inventory::read(&target.aws, &target.scope, &[Family::ScalingGroups]).await?;
+        let inventory = context.inventory(&[Family::ScalingGroups]).await?;
         self.scaling_groups.extend(inventory.owned.iter().map(|group| group.name.clone()));
         let mut findings = write::list_inventory(&inventory);
         if let Some(cluster) = target.cluster_now().await? {
@@ -60,11 +59,10 @@ impl Step for DeleteNodeGroups {
         {
             findings.blocked(Subject::new("node", "a node of this cluster"), RUNNING_HERE);
         }
-        let members = self.members().await?;
-        self.doomed = members
-            .iter()
-            .filter_map(|it| target.scope.own_member(it, &inventory.listed).ok())
-            .collect();
+        let members = if pass.preview && !has_groups { Vec::new() } else { self.members().await? };
+        let groups: Vec<_> = inventory.all().cloned().collect();
+        self.doomed =
+            members.iter().filter_map(|it| target.scope.own_member(it, &groups).ok()).collect();
         for member in members {
             let subject = instance_subject(&member);
             if member.private_dns.iter().chain([&member.id]).any(|name| target.myself.is_host(name))
@@ -82,7 +80,7 @@ impl Step for DeleteNodeGroups {
     async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
         let target = &self.context.target;
         match target.prepare_to_lose(&self.doomed.iter().collect::<Vec<_>>()).await {
-            Ok(()) => write::carry_out(tasks, target).await,
+            Ok(_) => write::carry_out(tasks, target).await,
             Err(fault) => tasks.into_iter().map(|task| (task.id, fault.clone())).collect(),
         }
     }

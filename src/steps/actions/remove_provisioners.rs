@@ -7,7 +7,7 @@ use futures::future::Either;
 
 use super::freeze::AUTO_MODE;
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task, split};
-use crate::inventory::{Family, Inventory};
+use crate::inventory::Family;
 use crate::k8s::karpenter::{CLASS_FINALIZER, Pool};
 use crate::k8s::{Crd, opt_in};
 use crate::machine::Act;
@@ -86,7 +86,7 @@ impl RemoveProvisioners {
         }
         // A live Karpenter makes a new profile for any class that is not being deleted.
         findings.then(classes, "delete, after the pools");
-        let made = Inventory::read(&target.aws, &target.scope, &[Family::Launch]).await?;
+        let made = self.context.inventory(&[Family::Launch]).await?;
         findings
             .then(write::list_inventory(&made), "delete, once the node classes are being deleted");
         findings.then(releases, "release, once its profiles and templates are gone");

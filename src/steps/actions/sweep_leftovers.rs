@@ -37,7 +37,7 @@ impl Step for SweepLeftovers {
             findings.warn("the cluster still exists, so a live plan sweeps nothing");
             return Ok(findings);
         }
-        let inventory = Inventory::read(&target.aws, &target.scope, Family::ALL).await?;
+        let inventory = self.context.inventory(Family::ALL).await?;
         let serving = if *kind == Kind::Live {
             serving(&target.aws, &inventory).await?
         } else {
@@ -70,7 +70,7 @@ impl Step for SweepLeftovers {
 /// not knowing it does not show them to be dead.
 async fn serving(aws: &Aws, inventory: &Inventory) -> Result<HashSet<String>, Fault> {
     let mut serving = HashSet::new();
-    for group in inventory.listed.iter() {
+    for group in inventory.all() {
         if let Detail::TargetGroup { balancers } = &group.detail
             && inventory.owned.iter().any(|it| balancers.contains(&it.id))
             && aws.has_healthy_target(&group.id).await?

@@ -66,10 +66,6 @@ impl Step for Retire {
     const PACE: Duration = Duration::from_millis(250);
 
     async fn observe(&mut self, pass: &Pass) -> Result<Findings<Act>, Fault> {
-        // The drain and `terminate-orphans` come first, and have listed every machine.
-        if pass.preview && matches!(self.chooser.selection, Selection::Latecomers) {
-            return Ok(Findings::default());
-        }
         self.changes.mark_unchanged();
         let View { mut findings, needs_look_since } = self.view(pass).await?;
         if pass.preview {
@@ -167,9 +163,9 @@ impl Retire {
 
     async fn view(&mut self, pass: &Pass) -> Result<View, Fault> {
         let had_contents = self.chooser.needs_contents();
-        let mut chosen = self.choose().await?;
+        let mut chosen = self.choose(pass).await?;
         if self.chooser.needs_contents() && !had_contents {
-            chosen = self.choose().await?;
+            chosen = self.choose(pass).await?;
         }
         let (machines, mut findings) = chosen;
         if let Some(api) = self.context.target.api() {
@@ -207,7 +203,7 @@ impl Retire {
     }
 
     /// The machines to retire, and what there is to say of the others.
-    async fn choose(&mut self) -> Result<(Vec<Machine>, Findings<Act>), Fault> {
+    async fn choose(&mut self, pass: &Pass) -> Result<(Vec<Machine>, Findings<Act>), Fault> {
         let context = Rc::clone(&self.context);
         let depth = if self.chooser.needs_contents() { Depth::Contents } else { Depth::Machines };
         let mut snapshot =
@@ -218,6 +214,13 @@ impl Retire {
         }
         if self.chooser.wants_only_orphans() && snapshot.scans < SCANS_TO_BELIEVE {
             findings.hold("EC2 to be scanned again, since its listings lag");
+            if !pass.preview {
+                context.fleet.scan_soon().await;
+            }
+        }
+        // The drain comes first, and lists these.
+        if pass.preview && matches!(self.chooser.selection, Selection::Latecomers) {
+            snapshot.machines.retain(|machine| !machine.has_records());
         }
         for machine in &mut snapshot.machines {
             machine.has_lost_pods = self.roster.has_stopped_pods_on(machine);

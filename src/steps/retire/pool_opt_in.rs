@@ -87,6 +87,7 @@ impl Step for PoolOptIn {
         }
         if is_any_empty {
             self.empty_since.get_or_insert(snapshot.scans);
+            context.fleet.scan_soon().await;
         } else if is_any_inhabited {
             self.empty_since = None;
         }

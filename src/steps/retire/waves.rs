@@ -68,3 +68,60 @@ pub fn prioritise(moves: &mut [(Machine, Next)]) -> usize {
     let round = SMALLEST_ROUND.max(moves.len() / MOST_ROUNDS);
     moves.iter().filter(|(_, next)| cannot_wait(next)).count() + round
 }
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+    use std::sync::Arc;
+
+    use tokio::time::advance;
+
+    use super::*;
+    use crate::k8s::Node;
+    use crate::testing::{at, instance, machine, scope};
+
+    fn terminate() -> Next {
+        Next::Do(Act::Terminate(Rc::new(scope().own_instance(&instance("i-1")).unwrap())))
+    }
+
+    /// How many of so many drained machines go now, if EC2 allows `allowed` more.
+    fn wave(waves: &mut Waves, drained: usize, other: Option<Wait>, allowed: usize) -> usize {
+        let moves = std::iter::repeat_with(terminate).take(drained).chain(other.map(Next::Wait));
+        let mut moves: Vec<_> = moves.map(|next| (machine("i-1"), next)).collect();
+        waves.hold_back(&mut moves, &HashSet::new(), |wanted| wanted.min(allowed));
+        let sent = moves.iter().filter(|(_, next)| matches!(next, Next::Do(_))).count();
+        if sent > 0 {
+            waves.note_sent(sent);
+        }
+        sent
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn waves_are_a_second_apart_but_the_last_does_not_wait() {
+        let (mut waves, busy) = (Waves::default(), || Some(Wait::Pods(Vec::new())));
+        assert_eq!([1, 2].map(|drained| wave(&mut waves, drained, busy(), 99)), [1, 0]);
+        advance(BETWEEN_WAVES).await;
+        assert_eq!(wave(&mut waves, 3, busy(), 99), 3);
+        assert_eq!(wave(&mut waves, 4, Some(Wait::Shutdown), 99), 4);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wave_takes_what_the_rate_limit_has_granted_since_the_last() {
+        let mut waves = Waves::default();
+        assert_eq!([10, 2, 2].map(|allowed| wave(&mut waves, 50, None, allowed)), [10, 0, 0]);
+        advance(BETWEEN_WAVES).await;
+        assert_eq!(wave(&mut waves, 40, None, 1), 5);
+    }
+
+    #[test]
+    fn no_pod_is_stopped_before_every_node_is_marked_and_then_those_with_volumes_go_first() {
+        let node = Arc::new(Node::default());
+        let mark = Next::Do(Act::Mark(Arc::clone(&node), node.new_mark(at(0), None)));
+        let stop = || Next::Do(Act::Stop(Vec::new()));
+        let with_volume = Machine { attachments: vec![Arc::default()], ..machine("volume") };
+        let mut moves =
+            [(machine("plain"), stop()), (with_volume, stop()), (machine("unmarked"), mark)];
+        assert_eq!(prioritise(&mut moves), 1 + SMALLEST_ROUND);
+        assert_eq!(moves.map(|(machine, _)| machine.id), ["unmarked", "volume", "plain"]);
+    }
+}

@@ -1,36 +1,25 @@
-//! `lastout verify` and `lastout scan`. Both only read, and only from AWS.
+//! `lastout scan`. It only reads, and only from AWS.
 
 use std::process::ExitCode;
 
 use futures::{StreamExt, stream};
 
 use super::failure::Failure;
-use super::flags::{AccountFlag, ClusterFlags, FormatFlag, LoginFlags};
-use super::output::finish;
-use super::session::Session;
+use super::flags::{AccountFlag, FormatFlag, LoginFlags};
+use super::inspect::inspect;
 use crate::aws::Aws;
-use crate::engine::Policy;
 use crate::inventory;
-use crate::plan::{ClusterSpec, Kind, Region};
+use crate::plan::Region;
 use crate::report::{Command, Report};
-use crate::target::{Route, Target, TargetError, guards, region_in_use};
+use crate::target::{TargetError, guards, region_in_use};
 
 const REGIONS_AT_ONCE: usize = 4;
-
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  lastout verify --cluster dev --region eu-west-1")]
-pub struct VerifyArgs {
-    #[command(flatten)]
-    cluster: ClusterFlags,
-    #[command(flatten)]
-    output: FormatFlag,
-}
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  lastout scan --region eu-west-1 --region us-east-1\n  lastout scan --all-regions --format json"
 )]
-pub struct ScanArgs {
+pub struct Args {
     /// A region to scan; may be repeated [default: the AWS SDK's]
     #[arg(long, env = "LASTOUT_REGION", value_delimiter = ',')]
     region: Vec<Region>,
@@ -45,36 +34,9 @@ pub struct ScanArgs {
     output: FormatFlag,
 }
 
-impl VerifyArgs {
+impl Args {
     pub fn run(self) -> ExitCode {
-        let mut report = Report::new(Command::Verify);
-        let ended = Session::run(None, async |session| {
-            session.look("verify", Policy::default(), Box::pin(self.verify(&mut report))).await
-        });
-        finish(report, ended, self.output.format)
-    }
-
-    async fn verify(&self, report: &mut Report) -> Result<(), Failure> {
-        let spec = ClusterSpec::default();
-        let target =
-            Target::resolve(self.cluster.wanted(&spec)?, &spec, Kind::Live, &Route::AwsOnly)
-                .await?;
-        report.set_target(&target.identity, target.standing(), &target.near_misses);
-        report.add_survey(
-            inventory::verify(&target.aws, &target.scope).await?,
-            &target.identity.account,
-        );
-        Ok(())
-    }
-}
-
-impl ScanArgs {
-    pub fn run(self) -> ExitCode {
-        let mut report = Report::new(Command::Scan);
-        let ended = Session::run(None, async |session| {
-            session.look("scan", Policy::default(), Box::pin(self.scan(&mut report))).await
-        });
-        finish(report, ended, self.output.format)
+        inspect(Command::Scan, "scan", self.output.format, async |report| self.scan(report).await)
     }
 
     async fn scan(&self, report: &mut Report) -> Result<(), Failure> {

@@ -1,0 +1,38 @@
+//! What the commands that take no plan and only read have in common.
+
+use std::process::ExitCode;
+
+use super::failure::Failure;
+use super::flags::ClusterFlags;
+use super::output::finish;
+use super::session::Session;
+use crate::engine::Policy;
+use crate::plan::{ClusterSpec, Kind};
+use crate::report::{Command, Format, Report};
+use crate::target::{Route, Target};
+
+/// Lets `reads` fill the command's report, and prints that. `name` stands before lines of progress.
+pub fn inspect(
+    command: Command,
+    name: &str,
+    format: Format,
+    reads: impl AsyncFnOnce(&mut Report) -> Result<(), Failure>,
+) -> ExitCode {
+    let mut report = Report::new(command);
+    let ended = Session::run(None, async |session| {
+        session.look(name, Policy::default(), Box::pin(reads(&mut report))).await
+    });
+    finish(report, ended, format)
+}
+
+/// The cluster that the flags name.
+pub async fn resolve(
+    flags: &ClusterFlags,
+    route: &Route,
+    report: &mut Report,
+) -> Result<Target, Failure> {
+    let spec = ClusterSpec::default();
+    let target = Target::resolve(flags.wanted(&spec)?, &spec, Kind::Live, route).await?;
+    report.set_target(&target.identity, target.standing(), &target.near_misses);
+    Ok(target)
+}

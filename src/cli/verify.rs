@@ -1,0 +1,29 @@
+//! `lastout verify`. It only reads, and only from AWS.
+
+use std::process::ExitCode;
+
+use super::flags::{ClusterFlags, FormatFlag};
+use super::inspect::{inspect, resolve};
+use crate::inventory;
+use crate::report::Command;
+use crate::target::Route;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  lastout verify --cluster dev --region eu-west-1")]
+pub struct Args {
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    output: FormatFlag,
+}
+
+impl Args {
+    pub fn run(self) -> ExitCode {
+        inspect(Command::Verify, "verify", self.output.format, async |report| {
+            let target = resolve(&self.cluster, &Route::AwsOnly, report).await?;
+            let survey = inventory::verify(&target.aws, &target.scope).await?;
+            report.add_survey(survey, &target.identity.account);
+            Ok(())
+        })
+    }
+}

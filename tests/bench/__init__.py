@@ -1,0 +1,1 @@
+"""Benchmarks of the release build on the lab. See docs/performance.md."""

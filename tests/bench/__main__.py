@@ -1,0 +1,94 @@
+"""Runs the benchmarks, and prints each table as Markdown."""
+
+import argparse
+import os
+import sys
+
+from lab.gateway import Gateway
+from lab.runs import BINARY
+
+from . import measure
+from .cluster import LIMIT, REFERENCE, Cluster, Size
+from .nodes import FLOOR
+
+DRAINS_AT_ONCE = os.environ.get("BENCH_DRAINS", "16")
+TOOLS = {
+    "lastout": measure.lastout,
+    "parallel-drains": measure.script("drains", DRAINS_AT_ONCE),
+    "no-drain": measure.script("bulk"),
+    "plain-drain": measure.script("serial"),
+}
+WORKLOADS = {
+    "reference": (REFERENCE, list(TOOLS)),
+    "100": (Size(100), ["lastout"]),
+    "1000": (Size(1000), ["lastout", "parallel-drains", "no-drain"]),
+    "5000": (LIMIT, ["lastout"]),
+}
+COLUMNS = {
+    "Seconds": lambda it: f"{it.seconds:.1f}",
+    "Of the floor": lambda it: f"{it.seconds / FLOOR:.2f}",
+    "Lab late, s": lambda it: f"{it.lab_late:.1f}",
+    "To exit, s": lambda it: f"{it.whole_seconds:.0f}",
+    "CPU, s": lambda it: f"{it.cpu:.1f}",
+    "Lab CPU, s": lambda it: f"{it.lab_cpu:.0f}",
+    "Requests": lambda it: f"{it.requests:,}",
+    "AWS calls": lambda it: f"{it.aws_calls.total():,}",
+    "Throttled": lambda it: str(it.throttled),
+}
+COUNTED = ("DescribeInstances", "DescribeNetworkInterfaces", "TerminateInstances", "CreateTags")
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    print("|" + "---|" * len(cells))
+
+
+def teardowns(gateway, workloads, tools, runs):
+    heading("Workload", "Tool", *COLUMNS)
+    own = {}
+    for name in workloads:
+        size, possible = WORKLOADS[name]
+        for tool in [it for it in possible if it in tools]:
+            results = []
+            for _ in range(runs if (name, tool) == ("reference", "lastout") else 1):
+                with Cluster.of(size, gateway) as cluster:
+                    results.append(TOOLS[tool](cluster))
+                row(name, tool, *(show(results[-1]) for show in COLUMNS.values()))
+            if tool == "lastout":
+                own[name] = results[-1]
+    heading("Workload", "lastout's peak memory, MB", *COUNTED)
+    for name, it in own.items():
+        row(name, f"{it.peak_mb:.0f}", *(it.aws_calls[f"ec2:{action}"] for action in COUNTED))
+
+
+def commands(gateway):
+    heading("Command", "Workload", "Median, ms")
+    plan, validate = ["plan", "full", "--cluster=c1"], ["validate", "full"]
+    for name, arguments, runs in [("reference", plan, 9), ("100", plan, 9), ("100", validate, 99)]:
+        with Cluster.of(WORKLOADS[name][0], gateway) as cluster:
+            row(f"`{arguments[0]}`", name, f"{measure.command_seconds(cluster, *arguments, runs=runs) * 1000:.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser("tests/bench/run")
+    everything = [*WORKLOADS, "commands"]
+    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--runs", type=int, default=3, help="of lastout on the reference")
+    options = parser.parse_args()
+    # The played nodes share a process with moto, and should not wait long for their turn.
+    sys.setswitchinterval(0.001)
+    print(f"{os.cpu_count()} cores; the binary has {BINARY.stat().st_size / 1e6:.0f} MB")
+    gateway = Gateway()
+    if workloads := [it for it in options.only if it in WORKLOADS]:
+        teardowns(gateway, workloads, options.tools, options.runs)
+    if "commands" in options.only:
+        commands(gateway)
+
+
+main()
