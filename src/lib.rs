@@ -22,6 +22,7 @@ mod cli;
 mod engine;
 mod inventory;
 mod k8s;
+mod labels;
 mod machine;
 mod plan;
 mod report;

@@ -6,13 +6,16 @@ use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_ec2::types::{Filter, Tag};
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::{Aws, Tags, error};
 use crate::engine::{Fault, concurrently};
 
-/// EC2 refuses a call with more filter values than this.
-pub const MOST_FILTER_VALUES: usize = 200;
+/// EC2 takes 200 filter values in a call. This leaves room for other filters.
+pub const MOST_FILTER_VALUES: usize = 190;
+/// The SDK holds each answer whole, in megabytes.
+const LISTS_AT_ONCE: usize = 4;
 
 /// A page's items, if the answer had a list at all, and the token for the next page.
 type Page<T> = (Option<Vec<T>>, Option<String>);
@@ -92,8 +95,8 @@ pub async fn by_values<T>(
     values: &[String],
     list: impl AsyncFn(Vec<Filter>) -> Result<Vec<T>, Fault>,
 ) -> Result<Vec<T>, Fault> {
-    flattened(values.chunks(MOST_FILTER_VALUES).map(|values| list(vec![filter(name, values)])))
-        .await
+    let lists = values.chunks(MOST_FILTER_VALUES).map(|values| list(vec![filter(name, values)]));
+    stream::iter(lists).buffered(LISTS_AT_ONCE).try_concat().await
 }
 
 /// Makes reads side by side, and joins what they found.

@@ -55,7 +55,7 @@ fn balancer(it: LoadBalancerDescription) -> Option<Resource> {
     Some(Resource {
         id: format!("classic-load-balancer/{name}"),
         name,
-        tags: Tags::new(),
+        tags: Tags::default(),
         vpc: it.vpc_id,
         created: it.created_time.and_then(timestamp),
         detail: Detail::Balancer { is_classic: true, dns, groups },

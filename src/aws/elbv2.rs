@@ -99,7 +99,7 @@ fn balancer(it: LoadBalancer) -> Option<Resource> {
     Some(Resource {
         id: it.load_balancer_arn?,
         name: it.load_balancer_name?,
-        tags: Tags::new(),
+        tags: Tags::default(),
         vpc: it.vpc_id,
         created: it.created_time.and_then(timestamp),
         detail: Detail::Balancer { is_classic: false, dns, groups },
@@ -110,7 +110,7 @@ fn target_group(it: TargetGroup) -> Option<Resource> {
     Some(Resource {
         id: it.target_group_arn?,
         name: it.target_group_name?,
-        tags: Tags::new(),
+        tags: Tags::default(),
         vpc: it.vpc_id,
         created: None,
         detail: Detail::TargetGroup { balancers: it.load_balancer_arns.unwrap_or_default() },

@@ -64,8 +64,9 @@ impl Aws {
         let found =
             by_values(&key, &hosts, async |filters| self.list_interfaces(filters, |_| true).await)
                 .await?;
-        let unnamed = |mut it: Resource| {
-            let host = it.tags.remove(CNI_INSTANCE_TAG).filter(|id| hosts.contains(id))?;
+        let unnamed = |it: Resource| {
+            let host =
+                it.tag(CNI_INSTANCE_TAG).map(str::to_owned).filter(|id| hosts.contains(id))?;
             it.tag(CNI_CLUSTER_TAG).is_none().then_some((it.id, host))
         };
         Ok(Unnamed(found.into_iter().filter_map(unnamed).collect()))
@@ -118,10 +119,10 @@ fn host_id(resource: &Resource) -> Option<String> {
     let Detail::Interface(interface) = &resource.detail else { return None };
     interface
         .attached_to
-        .as_ref()
-        .or(resource.tags.get(CNI_INSTANCE_TAG))
+        .as_deref()
+        .or(resource.tag(CNI_INSTANCE_TAG))
         .filter(|id| id.starts_with("i-"))
-        .cloned()
+        .map(str::to_owned)
 }
 
 fn interface(it: NetworkInterface) -> Option<Resource> {

@@ -18,7 +18,6 @@ mod security_groups;
 mod token;
 mod volumes;
 
-use std::collections::BTreeMap;
 use std::env;
 
 use aws_config::profile::ProfileFileCredentialsProvider;
@@ -41,7 +40,7 @@ pub use token::TokenSigner;
 use crate::engine::Gate;
 use crate::plan::Region;
 
-pub type Tags = BTreeMap<String, String>;
+pub type Tags = crate::labels::Labels;
 
 /// Whose credentials to use, where the SDK's usual chain is not to decide alone.
 #[derive(Debug)]

@@ -85,7 +85,7 @@ impl Resource {
     }
 
     pub fn tag(&self, key: &str) -> Option<&str> {
-        self.tags.get(key).map(String::as_str)
+        self.tags.get(key)
     }
 }
 

@@ -31,6 +31,6 @@ impl Budget {
     pub fn covers(&self, pod: &Pod) -> bool {
         let selector = || Selector::try_from(self.spec.selector.clone()?).ok();
         self.meta.namespace.as_deref() == pod.namespace()
-            && selector().is_some_and(|it| it.matches(&pod.labels.unpack()))
+            && selector().is_some_and(|it| it.matches(&pod.labels.to_map()))
     }
 }

@@ -32,7 +32,7 @@ impl Controller {
     /// It guesses generously: being taken for a controller only ever spares or delays something.
     pub(super) fn guess(name: &str, labels: &Labels, spec: &PodSpec) -> Option<Self> {
         let apps = ["app.kubernetes.io/name", "app", "k8s-app"].map(|key| labels.get(key));
-        let names = || apps.iter().flatten().map(|app| app.as_str()).chain([name]);
+        let names = || apps.iter().flatten().copied().chain([name]);
         let starts_with = |prefix: &str| names().any(|name| name.starts_with(prefix));
         let runs = |part: &str| {
             spec.containers.iter().any(|it| it.image.contains(part) || it.name == part)
@@ -80,7 +80,7 @@ impl Controllers {
     }
 
     pub fn of_pod(&self, pod: &Pod) -> Option<Controller> {
-        pod.traits.controller.or_else(|| self.backend(pod.namespace(), |key| pod.labels.get(key)))
+        pod.traits.controller.or_else(|| self.backend(pod.namespace(), &pod.labels))
     }
 
     /// `labels` and `spec` are those of its pods.
@@ -90,19 +90,14 @@ impl Controllers {
         labels: &Labels,
         spec: &PodSpec,
     ) -> Option<Controller> {
-        let label = |key: &str| labels.get(key).map(String::as_str);
         Controller::guess(&workload.name, labels, spec)
-            .or_else(|| self.backend(workload.namespace.as_deref(), label))
+            .or_else(|| self.backend(workload.namespace.as_deref(), labels))
     }
 
-    fn backend<'a>(
-        &self,
-        namespace: Option<&str>,
-        label: impl Fn(&str) -> Option<&'a str>,
-    ) -> Option<Controller> {
+    fn backend(&self, namespace: Option<&str>, labels: &Labels) -> Option<Controller> {
         let selects_it = |(place, selector): &(String, Labels)| {
             namespace == Some(place)
-                && selector.iter().all(|(key, value)| label(key) == Some(value))
+                && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
         };
         self.backends.iter().any(selects_it).then_some(Controller::Webhook)
     }

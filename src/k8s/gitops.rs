@@ -195,8 +195,9 @@ pub fn is_applied(object: &Meta) -> bool {
             .iter()
             .any(|it| text.contains(it))
     };
-    let managers = object.managed_fields.iter().map(|entry| &entry.manager);
-    object.labels.keys().chain(object.annotations.keys()).chain(managers).any(|text| is_tool(text))
+    let managers = object.managed_fields.iter().map(|entry| entry.manager.as_str());
+    let keys = object.labels.keys().chain(object.annotations.keys());
+    keys.chain(managers).any(is_tool)
 }
 
 /// For each reconciler, how long the chain of those that apply it is. A loop of them ranks alike.

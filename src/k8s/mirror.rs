@@ -28,22 +28,27 @@ const BETWEEN_WATCHES: Duration = Duration::from_millis(100);
 /// For each page that a list would take, a silent watch gets this long to catch up.
 const PATIENCE_PER_PAGE: Duration = Duration::from_millis(20);
 
-pub trait Mirrored: Clone + DeserializeOwned + Send + Sync + 'static {
+/// What is kept of an object.
+pub trait Mirrored:
+    From<Object<Self::Spec, Self::Status>> + DeserializeOwned + Send + Sync + 'static
+{
+    type Spec: Part;
+    type Status: Part;
+
     /// `namespace/name`.
     fn key(&self) -> Arc<str>;
-    fn version(&self) -> &str;
 }
 
-impl<Spec, Status> Mirrored for Object<Spec, Status>
-where
-    Self: Clone + DeserializeOwned + Send + Sync + 'static,
-{
+pub trait Part: Clone + Default + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Clone + Default + DeserializeOwned + Send + Sync + 'static> Part for T {}
+
+impl<Spec: Part, Status: Part> Mirrored for Object<Spec, Status> {
+    type Spec = Spec;
+    type Status = Status;
+
     fn key(&self) -> Arc<str> {
         self.meta.path().into()
-    }
-
-    fn version(&self) -> &str {
-        &self.meta.resource_version
     }
 }
 
@@ -168,19 +173,21 @@ impl<T: Mirrored> Store<T> {
         from: &str,
         changes: &watch::Sender<()>,
     ) -> Result<(), Fault> {
-        let mut events = pin!(kube.watch::<T>(kind, from, WATCH_SECONDS).await?);
+        let mut events =
+            pin!(kube.watch::<Object<T::Spec, T::Status>>(kind, from, WATCH_SECONDS).await?);
         while let Some(event) = events.try_next().await? {
             let Contents { objects, version } = &mut *self.lock();
             match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    object.version().clone_into(version);
+                    version.clone_from(&object.meta.resource_version);
+                    let object = T::from(object);
                     // An insert alone would keep the old key, which is a part of the old object.
                     objects.remove(&object.key());
                     objects.insert(object.key(), Arc::new(object));
                 }
                 WatchEvent::Deleted(object) => {
-                    object.version().clone_into(version);
-                    objects.remove(&object.key());
+                    objects.remove(object.meta.path().as_str());
+                    *version = object.meta.resource_version;
                 }
                 WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
                 WatchEvent::Error(status) => return Err(answered(&status)),

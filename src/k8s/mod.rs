@@ -32,7 +32,9 @@ pub use events::Event;
 pub use kind::{Kind, Ref};
 pub use mirror::Mirror;
 pub use node::{Condition as NodeCondition, Mark, Node};
-pub use object::{Labels, Meta, Object, Secret};
+pub use object::{Meta, Object, Secret};
 pub use pod::Pod;
 pub use pod_spec::PodSpec;
 pub use write::Deletion;
+
+use crate::labels::Labels;

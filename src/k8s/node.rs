@@ -94,7 +94,7 @@ impl Node {
     }
 
     pub fn has_trace_of_mark(&self) -> bool {
-        self.meta.annotations.contains_key(ANNOTATION) || self.has_taint()
+        self.meta.annotation(ANNOTATION).is_some() || self.has_taint()
     }
 
     /// The mark to put on it now.

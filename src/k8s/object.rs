@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub type Labels = BTreeMap<String, String>;
+use super::Labels;
 
 /// Kubernetes' own controllers clear these within moments.
 const SELF_CLEARING_FINALIZERS: [&str; 3] =
@@ -64,11 +64,11 @@ pub struct FieldManager {
 
 impl Meta {
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.get(key).map(String::as_str)
+        self.labels.get(key)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.annotations.get(key).map(String::as_str)
+        self.annotations.get(key)
     }
 
     pub fn is_deleting(&self) -> bool {

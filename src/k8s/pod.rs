@@ -19,7 +19,7 @@ pub struct Pod {
     pub path: Arc<str>,
     pub uid: Arc<str>,
     pub node_name: ArcIntern<String>,
-    pub labels: PackedLabels,
+    pub labels: ArcIntern<Labels>,
     pub traits: ArcIntern<Traits>,
     pub created: Option<Timestamp>,
     pub started: Option<Timestamp>,
@@ -27,7 +27,6 @@ pub struct Pod {
     pub deadline: Option<Timestamp>,
     /// The grace that its deletion gave it.
     pub granted: Option<Duration>,
-    version: Box<str>,
 }
 
 /// What the pods of one workload have in common.
@@ -36,6 +35,8 @@ pub struct Pod {
 pub struct Traits {
     /// Only namespace, owners, finalizers and field managers.
     pub lineage: Meta,
+    /// The UID of what would put it back.
+    pub owner: Option<ArcIntern<String>>,
     pub phase: String,
     pub priority_class: String,
     /// The grace that it asks for.
@@ -52,13 +53,9 @@ pub struct Traits {
     opt_outs: Vec<(&'static str, String)>,
 }
 
-/// As `key=value,key=value`, which is a fifth of the size of a map. Neither may hold those signs.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct PackedLabels(ArcIntern<String>);
-
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct PodStatus {
+pub struct PodStatus {
     phase: String,
     start_time: Option<Timestamp>,
 }
@@ -66,8 +63,9 @@ struct PodStatus {
 impl From<Object<PodSpec, PodStatus>> for Pod {
     fn from(Object { meta, spec, status }: Object<PodSpec, PodStatus>) -> Self {
         let opt_out = |key| Some((key, meta.annotation(key)?.to_owned()));
-        let (path, labels) = (meta.path().into(), PackedLabels::new(&meta.labels));
+        let path = meta.path().into();
         let traits = Traits {
+            owner: meta.owner_references.first().map(|owner| owner.uid.clone().into()),
             phase: status.phase,
             grace: spec.grace(),
             controller: Controller::guess(&meta.name, &meta.labels, &spec),
@@ -92,24 +90,22 @@ impl From<Object<PodSpec, PodStatus>> for Pod {
             path,
             uid: meta.uid.into(),
             node_name: ArcIntern::new(spec.node_name),
-            labels,
+            labels: ArcIntern::new(meta.labels),
             traits: ArcIntern::new(traits),
             created: meta.creation_timestamp,
             started: status.start_time,
             deadline: meta.deletion_timestamp,
             granted: meta.deletion_grace_period_seconds.map(Duration::from_secs),
-            version: meta.resource_version.into(),
         }
     }
 }
 
 impl Mirrored for Pod {
+    type Spec = PodSpec;
+    type Status = PodStatus;
+
     fn key(&self) -> Arc<str> {
         Arc::clone(&self.path)
-    }
-
-    fn version(&self) -> &str {
-        &self.version
     }
 }
 
@@ -131,11 +127,6 @@ impl Pod {
     pub fn reference(&self) -> Ref {
         let (namespace, name) = (self.namespace().map(str::to_owned), self.name().to_owned());
         Ref { kind: kind::POD, namespace, name, uid: self.uid.to_string() }
-    }
-
-    /// The UID of what would put it back.
-    pub fn owner(&self) -> Option<&String> {
-        self.traits.lineage.owner_references.first().map(|owner| &owner.uid)
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -162,25 +153,6 @@ impl Pod {
     }
 }
 
-impl PackedLabels {
-    fn new(labels: &Labels) -> Self {
-        let pairs: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        Self(ArcIntern::new(pairs.join(",")))
-    }
-
-    pub fn get(&self, key: &str) -> Option<&str> {
-        self.pairs().find(|(it, _)| *it == key).map(|(_, value)| value)
-    }
-
-    pub fn unpack(&self) -> Labels {
-        self.pairs().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
-    }
-
-    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.split(',').filter_map(|pair| pair.split_once('='))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -198,7 +170,7 @@ mod tests {
             std::ptr::eq(&raw const *one.traits, &raw const *other.traits)
                 && one.labels == other.labels
         );
-        assert_eq!((json!(one.labels.unpack()), one.labels.get("app")), (labels, Some("web")));
+        assert_eq!((json!(one.labels.to_map()), one.labels.get("app")), (labels, Some("web")));
         assert_eq!(other.reference().to_string(), "pod/a/other");
     }
 }

@@ -102,7 +102,7 @@ impl Volume {
     }
 
     pub fn size(&self) -> &str {
-        self.spec.capacity.get("storage").map_or("of no stated size", String::as_str)
+        self.spec.capacity.get("storage").unwrap_or("of no stated size")
     }
 
     /// Whether its data is deleted as soon as its claim is.

@@ -57,7 +57,7 @@ impl RollCall {
         // Never owned by Karpenter's tag alone, but worth a line in the report.
         let mut found = aws.instances_with_tag_key(&[&tag, KARPENTER_CLUSTER_TAG]).await?;
         found.retain(|it| {
-            it.tags.contains_key(&tag)
+            it.tags.has(&tag)
                 || it
                     .tags
                     .get(KARPENTER_CLUSTER_TAG)

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use internment::ArcIntern;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Machine, Tenant};
@@ -12,12 +13,15 @@ use crate::plan::Budgets;
 /// How long an accepted stop may take to show on the pod before it is sent again.
 const ECHO: SignedDuration = SignedDuration::from_secs(5);
 
+/// The UIDs of pods' controllers.
+type Owners = HashSet<ArcIntern<String>>;
+
 /// All keys are UIDs.
 #[derive(Default)]
 pub struct Roster {
     nodes: HashMap<String, NodeRoster>,
     /// The controllers that have a pod to lose anywhere in this drain.
-    losing: HashSet<String>,
+    losing: Owners,
     asked: HashMap<Arc<str>, Timestamp>,
     /// The names of the Nodes that those pods were on.
     bereft: HashSet<String>,
@@ -27,9 +31,9 @@ pub struct Roster {
 struct NodeRoster {
     /// For each pod seen, whether it counts as put back.
     pods: HashMap<Arc<str>, bool>,
-    losing: HashSet<String>,
+    losing: Owners,
     /// Controllers that have got a pod past the mark without tolerating it.
-    persistent: HashSet<String>,
+    persistent: Owners,
 }
 
 impl Roster {
@@ -59,7 +63,7 @@ impl Roster {
         for Tenant { pod, has_returned, was_asked, .. } in &mut machine.pods {
             *was_asked = self.asked.contains_key(&pod.uid);
             *has_returned = *roster.pods.entry(Arc::clone(&pod.uid)).or_insert_with(|| {
-                let Some(owner) = pod.owner() else { return false };
+                let Some(owner) = &pod.traits.owner else { return false };
                 // A pod that came from another node may be what keeps a respected budget whole.
                 let losing = if budgets == Budgets::Ignore { &self.losing } else { &roster.losing };
                 let has_returned = match &mark {

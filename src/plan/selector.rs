@@ -1,6 +1,5 @@
 //! Label selectors, spelt as for `kubectl -l`.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
 /// Terms that must all hold. Never empty, so it never selects everything by accident.
@@ -16,10 +15,13 @@ struct Term {
 }
 
 impl LabelSelector {
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+    /// `label` gives the value that an object has for a key.
+    pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|term| {
-            let accepted = |value| term.values.as_ref().is_none_or(|values| values.contains(value));
-            labels.get(&term.key).is_some_and(accepted) != term.negated
+            let accepted = |value| {
+                term.values.as_ref().is_none_or(|values| values.iter().any(|it| it == value))
+            };
+            label(&term.key).is_some_and(accepted) != term.negated
         })
     }
 }
@@ -69,13 +71,17 @@ fn is_word(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     #[test]
     fn selects_as_kubectl_does() {
         let labels = [("a", "1"), ("x.io/b", "2"), ("blank", "")];
-        let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-        let selects = |text: &str| text.parse::<LabelSelector>().unwrap().matches(&labels);
+        let labels = BTreeMap::from(labels);
+        let selects = |text: &str| {
+            text.parse::<LabelSelector>().unwrap().matches(|key| labels.get(key).copied())
+        };
         for text in [
             "a=1",
             "a == 1",

@@ -310,7 +310,7 @@ proptest! {
 
     #[test]
     fn a_selector_and_its_opposite_never_agree(key in "[ab]", value in "[ab]?", labels in prop::collection::btree_map("[ab]", "[ab]?", 0..3)) {
-        let selects = |text: String| text.parse::<LabelSelector>().unwrap().matches(&labels);
+        let selects = |text: String| text.parse::<LabelSelector>().unwrap().matches(|key| labels.get(key).map(String::as_str));
         let (equals, differs) = (selects(format!("{key}={value}")), selects(format!("{key}!={value}")));
         prop_assert_eq!((equals, !differs), (labels.get(&key) == Some(&value), equals));
         let (is_there, is_missing) = (selects(key.clone()), selects(format!("!{key}")));

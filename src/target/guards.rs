@@ -34,7 +34,7 @@ pub(super) fn cluster(
     let name = &cluster.name;
     for (key, wanted) in &spec.require_tags {
         let found = cluster.tags.get(key);
-        if found != Some(wanted) {
+        if found != Some(wanted.as_str()) {
             let found = found.map_or("no such tag".to_owned(), |value| format!("{key}={value}"));
             return Err(TargetError::refused(
                 format!("`require_tags` asks for {key}={wanted}, and cluster {name} has {found}"),
@@ -57,7 +57,7 @@ pub(super) fn cluster(
 /// kOps and Cluster API tag their instances as EKS does, and EKS has never heard of their clusters.
 pub fn no_other_control_plane(instances: &[Instance], scope: &Scope) -> Result<(), TargetError> {
     let tag = scope.cluster_tag();
-    match instances.iter().find(|it| it.tags.contains_key(&tag) && is_control_plane(it)) {
+    match instances.iter().find(|it| it.tags.has(&tag) && is_control_plane(it)) {
         None => Ok(()),
         Some(instance) => Err(TargetError::refused(
             format!(
@@ -71,7 +71,7 @@ pub fn no_other_control_plane(instances: &[Instance], scope: &Scope) -> Result<(
 
 fn is_control_plane(instance: &Instance) -> bool {
     let has_role = instance.tags.iter().any(|(key, value)| {
-        matches!(key.as_str(), "k8s.io/role/master" | "k8s.io/role/control-plane")
+        matches!(key, "k8s.io/role/master" | "k8s.io/role/control-plane")
             || (key == "sigs.k8s.io/cluster-api-provider-aws/role" && value == "control-plane")
     });
     has_role && !instance.is_going()
@@ -121,7 +121,8 @@ mod tests {
         for (required, passes) in
             [(("env", "ci"), true), (("env", "CI"), false), (("team", "ci"), false)]
         {
-            let spec = ClusterSpec { require_tags: tags(&[required]), ..ClusterSpec::default() };
+            let spec =
+                ClusterSpec { require_tags: tags(&[required]).to_map(), ..ClusterSpec::default() };
             assert_eq!(
                 cluster(&testing::cluster(), &spec, Kind::Live).is_ok(),
                 passes,

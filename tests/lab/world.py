@@ -256,10 +256,11 @@ class World(Workloads):
     def alive(self):
         """Owned instances that ought to go and are not terminated. In a live cluster, replacements may stay."""
         hosts = [it for it in list(self.machines) if not (self.is_live and it in self.karpenter.launched)]
-        return [it.instance for it in hosts if it.instance not in {None, *self.bystanders, *self.cloud.terminated_at}]
+        accounted_for = {None, *self.bystanders, *self.cloud.terminated_at}
+        return [it.instance for it in hosts if it.instance not in accounted_for]
 
     def ghost_pods(self):
-        retired = {it.host.node for it in self.shutdowns if it.host in self.machines} if not self.is_bypassed else set()
+        retired = set() if self.is_bypassed else {it.host.node for it in self.shutdowns}
         pods = [pod for pod in self.kube.list("Pod") if pod["spec"].get("nodeName", "") in retired]
         return [name_of(pod) for pod in pods if not pod["metadata"].get("finalizers")]
 

@@ -107,7 +107,7 @@ impl Scope {
 
     pub fn own_instance(&self, instance: &Instance) -> Result<Owned<Instance>, Veto> {
         let tags = &instance.tags;
-        if instance.is_managed || tags.contains_key(AUTO_MODE_TAG) {
+        if instance.is_managed || tags.has(AUTO_MODE_TAG) {
             return Err(Veto::Managed);
         }
         self.has_cluster_tag(tags)?;
@@ -151,7 +151,7 @@ impl Scope {
     pub fn own(&self, resource: &Resource) -> Result<Owned<Resource>, Veto> {
         let Resource { tags, name, .. } = resource;
         let names_us = |key| resource.tag(key) == Some(self.name.as_str());
-        let has = |key: &str| tags.contains_key(key);
+        let has = |key: &str| tags.has(key);
         let tagged_and = |more: bool| more && self.has_cluster_tag(tags).is_ok();
         let from_a_pool = tagged_and(POOL_TAGS.into_iter().any(has));
         let for_a_pods_groups =
@@ -241,8 +241,8 @@ impl Scope {
     fn has_cluster_tag(&self, tags: &Tags) -> Result<(), Veto> {
         let key = self.cluster_tag();
         match tags.get(&key) {
-            Some(value) if value == "owned" => Ok(()),
-            Some(value) => Err(Veto::NotOwned { key, value: value.clone() }),
+            Some("owned") => Ok(()),
+            Some(value) => Err(Veto::NotOwned { key, value: value.to_owned() }),
             None => Err(Veto::NoClusterTag(key)),
         }
     }
@@ -266,7 +266,7 @@ impl Scope {
 /// Every cluster that these tags name, some more than once.
 pub fn clusters_named(tags: &Tags) -> impl Iterator<Item = &str> {
     let by_key = tags.keys().filter_map(|key| key.strip_prefix(CLUSTER_TAG_PREFIX));
-    by_key.chain(NAMING_TAGS.iter().filter_map(|key| tags.get(*key)).map(String::as_str))
+    by_key.chain(NAMING_TAGS.iter().filter_map(|key| tags.get(key)))
 }
 
 /// Karpenter's profiles lie under `/karpenter/REGION/CLUSTER/`. Older ones are named `CLUSTER_HASH`.
@@ -284,15 +284,15 @@ pub(super) fn cluster_in_profile_name<'a>(
 
 impl Instance {
     pub fn node_group(&self) -> Option<&str> {
-        self.tags.get(NODE_GROUP_TAG).map(String::as_str)
+        self.tags.get(NODE_GROUP_TAG)
     }
 
     pub fn scaling_group(&self) -> Option<&str> {
-        self.tags.get(SCALING_GROUP_TAG).map(String::as_str)
+        self.tags.get(SCALING_GROUP_TAG)
     }
 
     /// May be blank: one Karpenter release wrote it so.
     pub fn pool(&self) -> Option<&str> {
-        POOL_TAGS.iter().find_map(|key| self.tags.get(*key)).map(String::as_str)
+        POOL_TAGS.iter().find_map(|key| self.tags.get(key))
     }
 }

@@ -2,22 +2,31 @@ use super::*;
 use crate::aws::{InstanceState, Volume};
 use crate::testing::{at, cluster, instance, scope, tags};
 
+fn plus(old: &Tags, key: &str, value: &str) -> Tags {
+    tags(&old.iter().chain([(key, value)]).collect::<Vec<_>>())
+}
+
+fn minus(old: &Tags, key: &str) -> Tags {
+    assert!(old.has(key));
+    tags(&old.iter().filter(|(it, _)| *it != key).collect::<Vec<_>>())
+}
+
 fn with_tag(key: &str, value: &str) -> Instance {
     let mut instance = instance("i-1");
-    instance.tags.insert(key.into(), value.into());
+    instance.tags = plus(&instance.tags, key, value);
     instance
 }
 
 fn without_tag(key: &str) -> Instance {
     let mut instance = instance("i-1");
-    instance.tags.remove(key).unwrap();
+    instance.tags = minus(&instance.tags, key);
     instance
 }
 
 #[test]
 fn the_whole_proof_owns_an_instance() {
     let mut alpha = without_tag("karpenter.sh/nodepool");
-    alpha.tags.insert("karpenter.sh/provisioner-name".into(), String::new());
+    alpha.tags = plus(&alpha.tags, "karpenter.sh/provisioner-name", "");
     let dying = Instance { vpc: None, state: InstanceState::ShuttingDown, ..instance("i-1") };
     for owned in [instance("i-1"), alpha, dying, with_tag("eks:eks-cluster-name", "c1")] {
         assert_eq!(*scope().own_instance(&owned).unwrap(), owned);
@@ -122,7 +131,7 @@ fn each_proof_holds_whole_and_fails_with_any_part_missing_or_contradicted() {
         assert!(is_owned(&whole) && scope().concerns(&whole), "{whole:?}");
         for key in whole.tags.keys() {
             let mut partial = whole.clone();
-            partial.tags.remove(key);
+            partial.tags = minus(&whole.tags, key);
             assert!(!is_owned(&partial), "{partial:?}");
         }
         for (key, value) in [
@@ -131,7 +140,7 @@ fn each_proof_holds_whole_and_fails_with_any_part_missing_or_contradicted() {
             ("eks:cluster-name", "c10"),
         ] {
             let mut disputed = whole.clone();
-            disputed.tags.insert(key.into(), value.into());
+            disputed.tags = plus(&disputed.tags, key, value);
             assert!(!is_owned(&disputed), "{disputed:?}");
         }
         let in_vpc = |vpc: &str| Resource { vpc: Some(vpc.into()), ..whole.clone() };

@@ -126,7 +126,7 @@ impl DeleteResources {
         let Resources { namespaces, labels, .. } = &self.options;
         (namespaces.is_empty()
             || object.namespace.as_ref().is_some_and(|it| namespaces.contains(it)))
-            && labels.as_ref().is_none_or(|selector| selector.matches(&object.labels))
+            && labels.as_ref().is_none_or(|selector| selector.matches(|key| object.label(key)))
     }
 
     fn list(&mut self, findings: &mut Findings<Write>, kind: &Kind, object: &Meta) {

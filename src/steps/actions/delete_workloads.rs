@@ -82,7 +82,7 @@ impl Step for DeleteWorkloads {
             }
         }
         let is_bare =
-            |pod: &Pod| pod.owner().is_none() && !pod.traits.is_static && !pod.is_deleting();
+            |pod: &Pod| pod.traits.owner.is_none() && !pod.traits.is_static && !pod.is_deleting();
         for pod in pods.iter().filter(|pod| is_bare(pod)) {
             let goes = self.list(&mut deletes, &kind::POD, &pod.meta(), controllers.of_pod(pod));
             self.has_met_gitops |= goes && pod.traits.is_applied_by_gitops;

@@ -174,7 +174,7 @@ impl Case<'_> {
             && select
                 .labels
                 .as_ref()
-                .is_none_or(|selector| labels.is_some_and(|it| selector.matches(it)))
+                .is_none_or(|selector| labels.is_some_and(|it| selector.matches(|key| it.get(key))))
     }
 
     fn by_symptom(

@@ -1,0 +1,50 @@
+//! Labels, annotations and tags. Thousands of objects repeat the same ones, so each text is kept once.
+
+use std::collections::BTreeMap;
+
+use internment::ArcIntern;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "BTreeMap<String, String>")]
+pub struct Labels(Box<[(ArcIntern<String>, ArcIntern<String>)]>);
+
+impl From<BTreeMap<String, String>> for Labels {
+    fn from(pairs: BTreeMap<String, String>) -> Self {
+        Self(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+    }
+}
+
+impl FromIterator<(String, String)> for Labels {
+    /// By way of a map, so that equal sets are equal whatever their order was.
+    fn from_iter<Pairs: IntoIterator<Item = (String, String)>>(pairs: Pairs) -> Self {
+        BTreeMap::from_iter(pairs).into()
+    }
+}
+
+impl Labels {
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.iter().map(|(key, _)| key)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.iter().find(|(it, _)| *it == key).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// For selectors.
+    pub fn to_map(&self) -> BTreeMap<String, String> {
+        self.iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+}
