@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `cli` | flags, prompts, exit codes |
 //! | `report` | renders previews, progress and results |
-//! | `steps` | one file for each action |
+//! | `steps` | one file for each action, and their table |
 //! | `inventory` | what a cluster holds in AWS beside its machines |
 //! | `machine` | joins instance, claim and Node, and retires the result |
 //! | `target` | which cluster this is: identity, guards, connection |
@@ -16,6 +16,8 @@
 //! | `aws` | one file for each service, and the proof of ownership |
 //! | `plan` | TOML to a checked DAG |
 //! | `engine` | runs a DAG: retries, deadlines, cancellation, events |
+//!
+//! Below them all lie `labels`, `time` and `words`.
 
 mod aws;
 mod cli;

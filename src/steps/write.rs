@@ -25,13 +25,7 @@ pub enum Write {
 }
 
 pub async fn carry_out(tasks: Vec<Task<Write>>, target: &Target) -> Failures {
-    let in_aws = |write: &Write| {
-        matches!(
-            write,
-            Write::DeleteResource(..) | Write::DeleteChild(..) | Write::DeleteCluster(_)
-        )
-    };
-    let is_same_cluster = if tasks.iter().any(|task| in_aws(&task.work)) {
+    let is_same_cluster = if tasks.iter().any(|task| task.work.is_in_aws()) {
         target.may_delete().await
     } else {
         Ok(())
@@ -44,6 +38,17 @@ pub async fn carry_out(tasks: Vec<Task<Write>>, target: &Target) -> Failures {
 }
 
 impl Write {
+    fn is_in_aws(&self) -> bool {
+        match self {
+            Self::DeleteResource(..) | Self::DeleteChild(..) | Self::DeleteCluster(_) => true,
+            Self::Delete(_)
+            | Self::Release(..)
+            | Self::Patch(..)
+            | Self::SaveVolume(_)
+            | Self::UnsaveVolume(_) => false,
+        }
+    }
+
     async fn send(self, target: &Target) -> Result<(), Fault> {
         match self {
             Self::Delete(object) => {

@@ -2,8 +2,7 @@
 
 import json
 
-import requests
-from requests.adapters import HTTPAdapter
+import urllib3
 
 from .plumbing import Intercepts, Server
 
@@ -22,10 +21,8 @@ def status(code, reason="", message=""):
 
 class Proxy:
     def __init__(self, plane):
-        self.plane, self.intercepts = plane, Intercepts()
-        self.session = requests.Session()
-        self.session.trust_env = False
-        self.session.mount("https://", HTTPAdapter(pool_maxsize=64))
+        self.intercepts = Intercepts()
+        self.pool = urllib3.connection_from_url(plane.url, ca_certs=str(plane.authority.ca), maxsize=64, retries=False)
         self.server = Server(self.answer, plane.authority)
 
     def answer(self, request):
@@ -34,12 +31,9 @@ class Proxy:
 
     def forward(self, request):
         headers = {name: value for name, value in request.headers.items() if name.lower() != "host"}
-        url, ca = self.plane.url + request.path, str(self.plane.authority.ca)
         try:
-            answer = self.session.request(
-                request.command, url, headers=headers, data=request.body, verify=ca, stream=True
-            )
-        except requests.ConnectionError:
+            answer = self.pool.urlopen(request.command, request.path, request.body, headers, preload_content=False)
+            is_stream = request.is_watch and answer.status == 200
+            return answer.status, dict(answer.headers), answer.read_chunked() if is_stream else answer.data
+        except urllib3.exceptions.HTTPError:
             return None
-        is_stream = request.is_watch and answer.ok
-        return answer.status_code, dict(answer.headers), answer.iter_content(None) if is_stream else answer.content

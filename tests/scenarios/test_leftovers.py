@@ -310,6 +310,13 @@ def test_a_child_that_fails_to_delete_and_a_protected_group_are_named(world):
     assert "deletion protection" in run.items("blocked")[group[0]]
 
 
+def test_an_old_karpenter_whose_config_map_names_another_cluster_stays(world):
+    world.install_karpenter()
+    world.kube.create("ConfigMap", "karpenter/karpenter-global-settings", data={"aws.clusterName": "c2"})
+    world.keep("Deployment", "karpenter/karpenter")
+    assert "serves the cluster c2" in world.apply(bare()).items("kept")["deployment/karpenter/karpenter"]
+
+
 def test_a_plan_without_delete_node_groups_deletes_none(world):
     world.bystanders.add(world.leftovers.node_group("system"))
     assert "node-group/system" in world.plan(bare()).items("blocked")

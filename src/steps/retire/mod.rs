@@ -33,7 +33,7 @@ use crate::plan::{DrainPolicy, Owner};
 use crate::target::Target;
 
 /// EC2's listings lag, so one empty scan does not show that there is no orphan.
-const SCANS_TO_BELIEVE: u64 = 3;
+const SCANS_TO_BELIEVE: u64 = 4;
 /// How long a fresh list vouches that a machine has no Node.
 const LOOK_LASTS: SignedDuration = SignedDuration::from_secs(1);
 
