@@ -27,6 +27,7 @@ WORKLOADS = {
 COLUMNS = {
     "Seconds": lambda it: f"{it.seconds:.1f}",
     "Of the floor": lambda it: f"{it.seconds / FLOOR:.2f}",
+    "First write, s": lambda it: f"{it.first_write:.1f}",
     "Lab late, s": lambda it: f"{it.lab_late:.1f}",
     "To exit, s": lambda it: f"{it.whole_seconds:.0f}",
     "CPU, s": lambda it: f"{it.cpu:.1f}",

@@ -32,6 +32,7 @@ FIRST_CALLS = {
 class Teardown:
     # From launch until every instance is terminated and its records are gone.
     seconds: float
+    first_write: float
     # By how much the lab overran its own waits, on the machine that it terminated last.
     lab_late: float
     # These are of the whole run, to its exit.
@@ -93,6 +94,7 @@ def _teardown(cluster, arguments, env):
     ended = max(epoch(it["stageTimestamp"]) for it in releases)
     return Teardown(
         seconds=ended - run.started,
+        first_write=min(write.time for write in run.writes()) - run.started,
         lab_late=_lateness(cluster),
         whole_seconds=run.ended - run.started,
         cpu=cpu,

@@ -135,7 +135,8 @@ class Cloud:
         self.ec2.attach_volume(VolumeId=volume, InstanceId=instance, Device=f"/dev/xvd{device}")
 
     def detach_volume(self, volume, instance, device):
-        self.ec2.detach_volume(VolumeId=volume, InstanceId=instance, Device=f"/dev/xvd{device}")
+        with self.lock:
+            self.ec2_state.detach_volume(volume, instance, f"/dev/xvd{device}")
 
     def detach(self, interface):
         found = self.ec2_state.enis[interface]

@@ -147,7 +147,7 @@ class Plane:
         with (self.folder / f"{program}.log").open("a") as log:
             # In a session of its own, so that Ctrl-C reaches the lab first, which then ends it.
             self.processes[program] = subprocess.Popen(
-                [path, *arguments], env={"GOGC": "200"}, stdout=log, stderr=log, start_new_session=True
+                [path, *arguments], env={"GOGC": "400"}, stdout=log, stderr=log, start_new_session=True
             )
 
     def kubeconfig(self, name, server=None, *, ca=None, user=None):

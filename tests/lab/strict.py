@@ -47,6 +47,8 @@ class Rules:
                 if instance.findtext("instanceId") in self.cloud.managed:
                     instance.append(ElementTree.fromstring(MANAGED))
 
+        if not self.cloud.managed and not self.cloud.forgotten:
+            return moto()
         unasked = set() if call.params.get("IncludeManagedResources") == "true" else self.cloud.managed
         return edit_xml(without_instances(moto(), (self.cloud.forgotten | unasked).__contains__), mark_managed)
 
@@ -84,7 +86,7 @@ class Rules:
                 if call.params.get("IncludeManagedResources") != "true":
                     root.find("volumeSet").remove(volume)
 
-        return edit_xml(edit_xml(moto(), add_fate), hide_or_mark_managed)
+        return edit_xml(moto(), lambda root: [add_fate(root), hide_or_mark_managed(root)])
 
     def DeleteSecurityGroup(self, call, moto):
         group, state = call.params["GroupId"], self.cloud.ec2_state

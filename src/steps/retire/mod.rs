@@ -186,7 +186,9 @@ impl Retire {
         if !pass.preview {
             let aws = &self.context.target.aws;
             self.waves.hold_back(&mut moves, &pass.blocked, |more| aws.reserve_terminations(more));
-            findings.act_on_at_most(waves::prioritise(&mut moves));
+            if let Some(most) = waves::prioritise(&mut moves) {
+                findings.act_on_at_most(most);
+            }
         }
         for (machine, next) in moves {
             if pass.blocked.contains(&machine.id) || !matches!(next, Next::Do(_) | Next::Wait(_)) {

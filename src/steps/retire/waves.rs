@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use crate::machine::{Act, Machine, Next, Wait};
 
 const BETWEEN_WAVES: Duration = Duration::from_secs(1);
-/// A pass stops pods on, or releases, only so many machines. The rest are decided afresh, since
-/// Kubernetes' garbage collector is deleting the same pods, and a termination may be due by then.
+/// A pass stops the pods of only so many machines. The rest are decided afresh, since Kubernetes'
+/// garbage collector is deleting the same pods, and a termination may be due by then.
 const SMALLEST_ROUND: usize = 16;
 const MOST_ROUNDS: usize = 16;
 
@@ -59,14 +59,15 @@ fn is_draining(next: &Next) -> bool {
     )
 }
 
-/// Puts the most urgent moves first, and says how many of them one pass should make.
-pub fn prioritise(moves: &mut [(Machine, Next)]) -> usize {
+/// Puts the most urgent moves first, and says how many one pass should make, if not all.
+pub fn prioritise(moves: &mut [(Machine, Next)]) -> Option<usize> {
     // Every node is cordoned before any pod stops, or its replacement could land on the next.
     let cannot_wait = |next: &Next| matches!(next, Next::Do(Act::Terminate(_) | Act::Mark(..)));
     // A machine with a volume has one more wait ahead of it.
     moves.sort_by_key(|(machine, next)| (!cannot_wait(next), machine.attachments.is_empty()));
     let round = SMALLEST_ROUND.max(moves.len() / MOST_ROUNDS);
-    moves.iter().filter(|(_, next)| cannot_wait(next)).count() + round
+    let has_pods_to_stop = moves.iter().any(|(_, next)| matches!(next, Next::Do(Act::Stop(_))));
+    has_pods_to_stop.then(|| moves.iter().filter(|(_, next)| cannot_wait(next)).count() + round)
 }
 
 #[cfg(test)]
@@ -121,7 +122,7 @@ mod tests {
         let with_volume = Machine { attachments: vec![Arc::default()], ..machine("volume") };
         let mut moves =
             [(machine("plain"), stop()), (with_volume, stop()), (machine("unmarked"), mark)];
-        assert_eq!(prioritise(&mut moves), 1 + SMALLEST_ROUND);
+        assert_eq!(prioritise(&mut moves), Some(1 + SMALLEST_ROUND));
         assert_eq!(moves.map(|(machine, _)| machine.id), ["unmarked", "volume", "plain"]);
     }
 }
