@@ -11,10 +11,9 @@ from . import measure
 from .cluster import LIMIT, REFERENCE, Cluster, Size
 from .nodes import FLOOR
 
-DRAINS_AT_ONCE = os.environ.get("BENCH_DRAINS", "16")
 TOOLS = {
     "lastout": measure.lastout,
-    "parallel-drains": measure.script("drains", DRAINS_AT_ONCE),
+    "parallel-drains": measure.script("drains", "16"),
     "no-drain": measure.script("bulk"),
     "plain-drain": measure.script("serial"),
 }

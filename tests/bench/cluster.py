@@ -43,7 +43,7 @@ class Cluster(World):
         super().__init__(plane, gateway, cloud=size.cloud, kubelets=ManyKubelets, storage=ManyVolumes)
         self.size, self.rate_limits, self.cloud.shutdown_seconds = size, RateLimits(), SHUTDOWN_SECONDS
         self.on_aws("ec2:.*", self.rate_limits.answer)
-        self.hand_off = self.writes.put
+        self.hand_off, self.hosts_with_volumes = self.writes.put, []
         for _ in range(HANDS):
             background(lambda: [work() for work in iter(self.writes.get, None)])
             self.closers.append(lambda: self.writes.put(None))
@@ -96,5 +96,6 @@ class Cluster(World):
         self.cloud.attach_volume(volume, host.instance, name)
         self.bystanders.add(volume)
         host.attached.add(name)
+        self.hosts_with_volumes.append(host)
         self.storage.mounts[name] = (host, name, volume)
         return objects.volume(name, volume, host)

@@ -33,7 +33,7 @@ class Teardown:
     # From launch until every instance is terminated and its records are gone.
     seconds: float
     first_write: float
-    # By how much the lab overran its own waits, on the machine that it terminated last.
+    # By how much the lab overran its own waits, on the machine that it emptied last.
     lab_late: float
     # These are of the whole run, to its exit.
     whole_seconds: float
@@ -108,8 +108,8 @@ def _teardown(cluster, arguments, env):
 
 def _lateness(cluster):
     kubelets = cluster.kubelets
-    last = max(cluster.shutdowns, key=lambda it: (it.time // 1, kubelets.cleared_at[it.host.node]))
-    has_volume = cluster.machines.index(last.host) % 10 == 0
+    last = max(cluster.shutdowns, key=lambda it: kubelets.cleared_at[it.host.node])
+    has_volume = any(host is last.host for host in cluster.hosts_with_volumes)
     stopping = kubelets.cleared_at[last.host.node] - kubelets.told_at[last.host.node] - STOP_SECONDS
     shutting_down = cluster.cloud.terminated_at[last.host.instance] - last.time - SHUTDOWN_SECONDS
     return max(0, stopping - has_volume * DETACH_SECONDS) + shutting_down
