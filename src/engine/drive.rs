@@ -10,7 +10,7 @@ use super::tracker::{Tracker, Verdict};
 use super::{Fault, Outcome, Step};
 
 /// The pause after a pass that wrote something. It then grows to the step's pace.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// A step that only waits rests this many times as long as it has computed, so that on a large
 /// cluster it does not keep a core busy.
 const REST_PER_EFFORT: u32 = 4;

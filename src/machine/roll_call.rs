@@ -17,7 +17,7 @@ use crate::target::Target;
 
 const SOONEST_SCAN: Duration = Duration::from_millis(400);
 const LATEST_SCAN: Duration = Duration::from_secs(30);
-/// Between those two, by the number of owned instances.
+/// Between those two, by the number of owned instances that the last scan found.
 const SCAN_LASTS_PER_INSTANCE: Duration = Duration::from_millis(250);
 /// By the number of calls that a follow-up takes. That is a quarter of what EC2 allows.
 const FOLLOW_UP_LASTS_PER_CALL: Duration = Duration::from_millis(200);
@@ -26,7 +26,7 @@ const FOLLOW_UP_LASTS_PER_CALL: Duration = Duration::from_millis(200);
 pub struct RollCall {
     pub census: Census,
     scanned_at: Option<Instant>,
-    is_hurried: bool,
+    scan_lasts: Duration,
     next_follow_up: Option<Instant>,
 }
 
@@ -36,17 +36,12 @@ impl RollCall {
     }
 
     pub fn scan_soon(&mut self) {
-        self.is_hurried = true;
+        self.scan_lasts = SOONEST_SCAN;
     }
 
     /// `None` if no scan is due.
     pub async fn scan(&self, target: &Target) -> Result<Option<Vec<Instance>>, Fault> {
-        let lasts = if self.is_hurried {
-            SOONEST_SCAN
-        } else {
-            times(SCAN_LASTS_PER_INSTANCE, self.census.owned()).clamp(SOONEST_SCAN, LATEST_SCAN)
-        };
-        if self.scanned_at.is_some_and(|at| at.elapsed() < lasts) {
+        if self.scanned_at.is_some_and(|at| at.elapsed() < self.scan_lasts) {
             return Ok(None);
         }
         let Target { aws, scope, .. } = target;
@@ -74,28 +69,29 @@ impl RollCall {
         scanned: Option<Vec<Instance>>,
         wanted: &HashSet<&str>,
     ) -> Result<(), Fault> {
-        let (aws, census) = (&target.aws, &mut self.census);
+        let (aws, census, is_scan) = (&target.aws, &mut self.census, scanned.is_some());
         let (mut found, asked, going) = match scanned {
             Some(found) => {
                 let asked = census.to_look_up(wanted, &found);
-                (Some(found), asked, Vec::new())
+                (found, asked, Vec::new())
             }
             None if self.next_follow_up.is_some_and(|at| Instant::now() < at)
                 && wanted.iter().all(|id| census.presence(id).is_some()) =>
             {
                 return Ok(());
             }
-            None => (None, census.unsettled(wanted), census.shutting_down()),
+            None => (Vec::new(), census.unsettled(wanted), census.shutting_down()),
         };
         let (named, terminated) =
             try_join(aws.instances_by_id(&asked), aws.terminated_among(&going)).await?;
-        if found.is_some() {
-            census.scans += 1;
-            (self.scanned_at, self.is_hurried) = (Some(Instant::now()), false);
-        }
-        let found = found.get_or_insert_default();
         found.extend(named.into_iter().chain(terminated));
-        census.record(found, &asked, &target.scope, Timestamp::now());
+        census.scans += u64::from(is_scan);
+        census.record(&found, &asked, &target.scope, Timestamp::now());
+        if is_scan {
+            let lasts = times(SCAN_LASTS_PER_INSTANCE, census.owned());
+            (self.scanned_at, self.scan_lasts) =
+                (Some(Instant::now()), lasts.clamp(SOONEST_SCAN, LATEST_SCAN));
+        }
         let calls = (asked.len() + going.len()).div_ceil(MOST_FILTER_VALUES).max(1);
         self.next_follow_up = Some(Instant::now() + times(FOLLOW_UP_LASTS_PER_CALL, calls));
         Ok(())
