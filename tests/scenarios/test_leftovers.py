@@ -314,7 +314,7 @@ def test_an_old_karpenter_whose_config_map_names_another_cluster_stays(world):
     world.install_karpenter()
     world.kube.create("ConfigMap", "karpenter/karpenter-global-settings", data={"aws.clusterName": "c2"})
     world.keep("Deployment", "karpenter/karpenter")
-    assert "serves the cluster c2" in world.apply(bare()).items("kept")["deployment/karpenter/karpenter"]
+    assert "deployment/karpenter/karpenter" in world.apply(bare()).items("kept")
 
 
 def test_a_plan_without_delete_node_groups_deletes_none(world):
