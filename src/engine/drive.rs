@@ -15,8 +15,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// cluster it does not keep a core busy.
 const REST_PER_EFFORT: u32 = 4;
 const LONGEST_EARNED_REST: Duration = Duration::from_secs(2);
-/// A step does not yield straight after a write, whose effect may be about to show.
-const QUIET_BEFORE_YIELDING: Duration = Duration::from_millis(1500);
+/// A step does not yield straight after a write, whose effect may be about to show, nor before it
+/// has had time for the few reads that confirm an absence.
+const QUIET_BEFORE_YIELDING: Duration = Duration::from_millis(2500);
 
 pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Result<Outcome, Fault> {
     let (mut pause, mut acted_at) = (SHORTEST_PAUSE, Instant::now());

@@ -69,7 +69,7 @@ impl Step for PoolOptIn {
                     releases.queued(subject, "release, once its last instance is gone");
                 } else if self
                     .empty_since
-                    .is_some_and(|since| snapshot.scans >= since + SCANS_TO_BELIEVE)
+                    .is_some_and(|since| snapshot.scans + 1 >= since + SCANS_TO_BELIEVE)
                 {
                     releases.ready(
                         subject,
