@@ -27,6 +27,16 @@ impl Aws {
         action: &str,
         page: impl AsyncFn(Option<String>) -> Result<Page<T>, Fault>,
     ) -> Result<Vec<T>, Fault> {
+        self.pages_keeping(action, |_| true, page).await
+    }
+
+    /// For a list too long to hold whole.
+    pub(super) async fn pages_keeping<T>(
+        &self,
+        action: &str,
+        keep: impl Fn(&T) -> bool,
+        page: impl AsyncFn(Option<String>) -> Result<Page<T>, Fault>,
+    ) -> Result<Vec<T>, Fault> {
         let (mut all, mut token, mut tokens) = (Vec::new(), None, HashSet::new());
         loop {
             let (items, next) = self
@@ -36,7 +46,7 @@ impl Aws {
                     (items, next) => Ok((items.unwrap_or_default(), next)),
                 })
                 .await?;
-            all.extend(items);
+            all.extend(items.into_iter().filter(&keep));
             // An empty page may still carry a token, so only a missing token is the end.
             let Some(next) = next.filter(|next| !next.is_empty()) else { return Ok(all) };
             if !tokens.insert(next.clone()) {

@@ -91,7 +91,7 @@ impl Aws {
         filters: Vec<Filter>,
         keep: impl Fn(&Resource) -> bool,
     ) -> Result<Vec<Resource>, Fault> {
-        self.pages("ec2:DescribeNetworkInterfaces", async |token| {
+        self.pages_keeping("ec2:DescribeNetworkInterfaces", keep, async |token| {
             let request = self
                 .ec2
                 .describe_network_interfaces()
@@ -103,8 +103,7 @@ impl Aws {
                 .send()
                 .await
                 .map_err(classify)?;
-            let found = whole(page.network_interfaces, interface)?;
-            Ok((found.map(|all| all.into_iter().filter(&keep).collect()), page.next_token))
+            Ok((whole(page.network_interfaces, interface)?, page.next_token))
         })
         .await
     }

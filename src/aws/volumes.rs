@@ -40,7 +40,7 @@ impl Aws {
         filters: Vec<Filter>,
         keep: impl Fn(&Resource) -> bool,
     ) -> Result<Vec<Resource>, Fault> {
-        self.pages("ec2:DescribeVolumes", async |token| {
+        self.pages_keeping("ec2:DescribeVolumes", keep, async |token| {
             let request = self
                 .ec2
                 .describe_volumes()
@@ -52,8 +52,7 @@ impl Aws {
             if let Some(all) = &mut volumes {
                 all.retain(|it| it.state != Some(SdkState::Deleted));
             }
-            let found = whole(volumes, volume)?;
-            Ok((found.map(|all| all.into_iter().filter(&keep).collect()), page.next_token))
+            Ok((whole(volumes, volume)?, page.next_token))
         })
         .await
     }
@@ -85,7 +84,6 @@ fn volume(it: aws_sdk_ec2::types::Volume) -> Option<Resource> {
             _ => VolumeState::InUse,
         },
         is_managed: it.operator.and_then(|it| it.managed) == Some(true),
-
         is_disposable: attachments.iter().any(|it| it.delete_on_termination == Some(true)),
         attached_to: attachments.into_iter().filter_map(|it| it.instance_id).collect(),
     });
