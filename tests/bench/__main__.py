@@ -31,6 +31,7 @@ COLUMNS = {
     "To exit, s": lambda it: f"{it.whole_seconds:.0f}",
     "CPU, s": lambda it: f"{it.cpu:.1f}",
     "Lab CPU, s": lambda it: f"{it.lab_cpu:.0f}",
+    "Of it Kubernetes, s": lambda it: f"{it.plane_cpu:.0f}",
     "Requests": lambda it: f"{it.requests:,}",
     "AWS calls": lambda it: f"{it.aws_calls.total():,}",
     "Throttled": lambda it: str(it.throttled),

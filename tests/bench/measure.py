@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import operator
 import os
 import re
 import resource
@@ -39,6 +40,8 @@ class Teardown:
     whole_seconds: float
     cpu: float
     lab_cpu: float
+    # Of the lab's, what the control plane took. The rest is AWS and the played nodes.
+    plane_cpu: float
     peak_mb: float
     requests: int
     aws_calls: collections.Counter
@@ -74,13 +77,13 @@ def command_seconds(cluster, *arguments, runs):
 
 def _teardown(cluster, arguments, env):
     _warm_up(cluster)
-    own_before, lab_before, peak_kib = _children_cpu(), _lab_cpu(cluster), 0
+    before, peak_kib = (_children_cpu(), _lab_cpu(cluster), _plane_cpu(cluster)), 0
     run = Run(cluster, arguments, command="apply", env=env)
     while run.process.poll() is None and time.time() - run.started < LONGEST_RUN:
         with contextlib.suppress(OSError, TypeError):
             peak_kib = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{run.process.pid}/status").read_text())[1])
         time.sleep(0.05)
-    cpu, lab_cpu = _children_cpu() - own_before, _lab_cpu(cluster) - lab_before
+    cpu, lab_cpu, plane_cpu = map(operator.sub, (_children_cpu(), _lab_cpu(cluster), _plane_cpu(cluster)), before)
     run.wait(seconds=0)
     if log := os.environ.get("BENCH_LOG"):
         Path(log).write_text(run.said)
@@ -99,6 +102,7 @@ def _teardown(cluster, arguments, env):
         whole_seconds=run.ended - run.started,
         cpu=cpu,
         lab_cpu=lab_cpu,
+        plane_cpu=plane_cpu,
         peak_mb=peak_kib * 1024 / 1e6,
         requests=len(requests),
         aws_calls=collections.Counter(call.name for call in cluster.gateway.calls),
@@ -134,5 +138,9 @@ def _children_cpu():
 
 
 def _lab_cpu(cluster):
+    return time.process_time() + _plane_cpu(cluster)
+
+
+def _plane_cpu(cluster):
     stats = [Path(f"/proc/{process.pid}/stat").read_text().split() for process in cluster.plane.processes.values()]
-    return time.process_time() + sum(int(it[13]) + int(it[14]) for it in stats) / os.sysconf("SC_CLK_TCK")
+    return sum(int(it[13]) + int(it[14]) for it in stats) / os.sysconf("SC_CLK_TCK")
