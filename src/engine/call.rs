@@ -11,6 +11,7 @@ use crate::words::span;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const BRIEF_RETRIES: u32 = 2;
+const MOST_WORDS_IN_A_LABEL: usize = 8;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
 /// How patient a step is.
@@ -164,5 +165,13 @@ async fn once<T>(what: &str, call: impl Future<Output = Result<T, Fault>>) -> Re
     let silent = |_| Err(Fault::transient(format!("no answer in {}s", CALL_TIMEOUT.as_secs())));
     let result = timeout(CALL_TIMEOUT, call).await.unwrap_or_else(silent);
     tracing::debug!(fault = ?result.as_ref().err(), "{what}");
-    result.map_err(|fault| Fault { message: format!("{what}: {fault}"), ..fault })
+    result.map_err(|fault| Fault { message: format!("{}: {fault}", label(what)), ..fault })
+}
+
+/// A batch's description lists hundreds of ids. Its failure names only the action.
+fn label(what: &str) -> &str {
+    match what.split_once(' ') {
+        Some((action, rest)) if rest.split(' ').count() > MOST_WORDS_IN_A_LABEL => action,
+        _ => what,
+    }
 }

@@ -15,12 +15,11 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// cluster it does not keep a core busy.
 const REST_PER_EFFORT: u32 = 4;
 const LONGEST_EARNED_REST: Duration = Duration::from_secs(2);
-/// A step does not yield straight after a write, whose effect may be about to show, nor before it
-/// has had time for the few reads that confirm an absence.
-const QUIET_BEFORE_YIELDING: Duration = Duration::from_millis(2500);
+/// A step does not yield straight after an accepted write, whose effect may be about to show.
+const QUIET_BEFORE_YIELDING: Duration = Duration::from_millis(1500);
 
 pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Result<Outcome, Fault> {
-    let (mut pause, mut acted_at) = (SHORTEST_PAUSE, Instant::now());
+    let (mut pause, mut accepted_at) = (SHORTEST_PAUSE, Instant::now());
     loop {
         let look = async {
             let findings = step.observe(&tracker.pass()).await?;
@@ -31,7 +30,7 @@ pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Resul
             Verdict::Done => return Ok(Outcome::Done),
             Verdict::Stuck(cause) => return Err(Fault::permanent(cause)),
             Verdict::Wait
-                if acted_at.elapsed() >= QUIET_BEFORE_YIELDING && tracker.has_had_its_turn() =>
+                if accepted_at.elapsed() >= QUIET_BEFORE_YIELDING && tracker.has_had_its_turn() =>
             {
                 return Ok(Outcome::Waiting);
             }
@@ -42,10 +41,13 @@ pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Resul
                 step.rest(pause.saturating_sub(earned)).await;
             }
             Verdict::Act(tasks) => {
-                let ids = tasks.iter().map(|task| task.id.clone()).collect();
+                let ids: Vec<_> = tasks.iter().map(|task| task.id.clone()).collect();
                 let failures = step.act(tasks).await;
+                if failures.len() < ids.len() {
+                    accepted_at = Instant::now();
+                }
                 tracker.record(ids, failures)?;
-                (pause, acted_at) = (SHORTEST_PAUSE, Instant::now());
+                pause = SHORTEST_PAUSE;
                 sleep(pause).await;
             }
         }

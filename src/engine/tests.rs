@@ -31,7 +31,8 @@ fn thing(id: &'static str) -> Thing {
     Thing { id, ..Thing::default() }
 }
 
-type Writes = Rc<RefCell<Vec<&'static str>>>;
+/// Of each pass that wrote.
+type Writes = Rc<RefCell<Vec<Vec<&'static str>>>>;
 
 const ROOM: usize = 8;
 
@@ -61,10 +62,10 @@ impl Step for Scripted {
 
     async fn act(&mut self, tasks: Vec<Task<usize>>) -> Failures {
         let mut failures = Failures::new();
+        self.1.borrow_mut().push(tasks.iter().map(|task| self.0[task.work].id).collect());
         for task in tasks {
             let thing = &mut self.0[task.work];
             sleep(thing.write_takes).await;
-            self.1.borrow_mut().push(thing.id);
             match thing.answers.pop().or(thing.always) {
                 Some(class) => failures.push((task.id, Fault::new(class, "refused"))),
                 None if thing.ignores_writes => {}
@@ -107,7 +108,8 @@ impl Rig {
         let started = Instant::now();
         let reports = run(self.dag, &events, &self.interrupt).await;
         let events = std::iter::from_fn(|| stream.try_recv().ok()).collect();
-        Ran { reports, events, writes: self.writes.take(), took: started.elapsed() }
+        let batches = self.writes.take();
+        Ran { reports, events, writes: batches.concat(), batches, took: started.elapsed() }
     }
 }
 
@@ -115,6 +117,7 @@ struct Ran {
     reports: Vec<StepReport>,
     events: Vec<Event>,
     writes: Vec<&'static str>,
+    batches: Vec<Vec<&'static str>>,
     took: Duration,
 }
 
@@ -189,6 +192,33 @@ async fn throttling_spends_the_deadline_and_is_named_at_it() {
     assert_eq!(ran.outcomes(), ["timed out after 10m"]);
     assert_eq!(ran.reports[0].left[0].reason, "refused");
     assert!((100..250).contains(&ran.writes.len()), "{} writes", ran.writes.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn items_that_are_refused_together_are_tried_again_together() {
+    let ids = ["a", "b", "c", "d", "e"];
+    let ran = alone(&ids.map(|id| Thing { answers: vec![Class::Waiting; 20], ..thing(id) })).await;
+    assert_eq!(ran.batches, [ids; 21]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_yields_first_gives_its_write_time_to_show() {
+    for (lingers, outcome) in [(1, "done"), (3, "waiting")] {
+        let mut rig = Rig::default().step("a", &[], &[slow("a", lingers)]);
+        rig.dag.node_weights_mut().for_each(|job| job.policy.yields_after = Some(Duration::ZERO));
+        assert_eq!(rig.run().await.outcomes(), [outcome]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_that_are_refused_do_not_keep_a_step_from_yielding() {
+    let mut rig = Rig::default().step("a", &[], &[failing("a", Class::Waiting)]);
+    for job in rig.dag.node_weights_mut() {
+        job.policy = Policy { yields_after: Some(secs(2)), backoff: secs(1) / 100, ..job.policy };
+    }
+    let ran = rig.run().await;
+    assert_eq!(ran.outcomes(), ["waiting"]);
+    assert!(ran.took < secs(3), "{:?}", ran.took);
 }
 
 #[tokio::test(start_paused = true)]

@@ -79,12 +79,12 @@ impl Tracker {
             }
         }
         let (mut items, mut tasks) = (Vec::new(), Vec::new());
-        let mut room = findings.most_first_tries.unwrap_or(usize::MAX);
+        let (mut room, now) = (findings.most_first_tries.unwrap_or(usize::MAX), Instant::now());
         for (mut item, work) in findings.entries {
             if item.status != Status::Kept && !self.seen.contains_key(&item.subject.id) {
                 self.seen.insert(item.subject.id.clone(), item.clone());
             }
-            if let Some(work) = work.filter(|_| self.admit(&mut item, &mut room)) {
+            if let Some(work) = work.filter(|_| self.admit(&mut item, &mut room, now)) {
                 tasks.push(Task { id: item.subject.id.clone(), work });
             }
             items.push(item);
@@ -108,8 +108,7 @@ impl Tracker {
     /// Whether a ready item may be written now. If not, its status and reason say why.
     ///
     /// Only first tries take `room`, or items that keep failing would starve the rest.
-    fn admit(&mut self, item: &mut Item, room: &mut usize) -> bool {
-        let now = Instant::now();
+    fn admit(&mut self, item: &mut Item, room: &mut usize, now: Instant) -> bool {
         let fresh = || Attempts {
             intent: item.reason.clone(),
             accepted: 0,
@@ -147,8 +146,12 @@ impl Tracker {
     }
 
     /// Notes how the writes for `ids` went. A fatal fault ends the step.
+    ///
+    /// Items that fail together come due together. With a jitter each, a throttled batch would come
+    /// back as many calls.
     pub fn record(&mut self, ids: Vec<String>, failures: Failures) -> Result<(), Fault> {
         let mut failures: HashMap<_, _> = failures.into_iter().collect();
+        let (mut pauses, now) = (HashMap::new(), Instant::now());
         for id in ids {
             let Some(attempts) = self.attempts.get_mut(&id) else { continue };
             let fault = failures.remove(&id).filter(|fault| fault.class != Class::Gone);
@@ -164,7 +167,8 @@ impl Tracker {
                         self.events.emit(Event::Retrying { step, cause });
                     }
                     attempts.failures += 1;
-                    self.policy.pause_after(attempts.failures)
+                    let pause = pauses.entry(attempts.failures);
+                    *pause.or_insert_with_key(|failures| self.policy.pause_after(*failures))
                 }
                 None => {
                     attempts.accepted += 1;
@@ -172,7 +176,7 @@ impl Tracker {
                 }
             };
             attempts.last_fault = fault;
-            attempts.not_before = Instant::now() + pause;
+            attempts.not_before = now + pause;
         }
         Ok(())
     }
