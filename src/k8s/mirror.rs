@@ -13,7 +13,7 @@ use kube::api::WatchEvent;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::client::PAGE;
 use super::error::answered;
@@ -25,6 +25,8 @@ const WATCH_SECONDS: u32 = 25;
 const WATCH_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 /// Keeps a server that hangs up at once from being asked in a tight loop.
 const BETWEEN_WATCHES: Duration = Duration::from_millis(100);
+/// Likewise for the lists that stand in for a watch that the server refuses.
+const BETWEEN_LISTS: Duration = Duration::from_secs(1);
 /// For each page that a list would take, a silent watch gets this long to catch up.
 const PATIENCE_PER_PAGE: Duration = Duration::from_millis(20);
 
@@ -60,6 +62,7 @@ pub struct Mirror<T> {
     /// At most one task, which ends when this is dropped.
     watch: JoinSet<()>,
     is_doubted: bool,
+    listed_at: Instant,
 }
 
 struct Store<T>(Mutex<Contents<T>>);
@@ -72,7 +75,14 @@ struct Contents<T> {
 impl<T: Mirrored> Mirror<T> {
     pub fn new(kind: Kind, changes: &watch::Sender<()>) -> Self {
         let changes = changes.clone();
-        Self { kind, changes, store: None, watch: JoinSet::new(), is_doubted: false }
+        Self {
+            kind,
+            changes,
+            store: None,
+            watch: JoinSet::new(),
+            is_doubted: false,
+            listed_at: Instant::now(),
+        }
     }
 
     pub fn kind(&self) -> &Kind {
@@ -94,15 +104,17 @@ impl<T: Mirrored> Mirror<T> {
     }
 
     pub async fn read(&mut self, kube: &Kube) -> Result<Vec<Arc<T>>, Fault> {
-        if self.watch.try_join_next().is_some()
-            || (self.is_doubted && !self.catches_up(kube).await?)
-        {
+        if self.watch.try_join_next().is_some() {
+            self.stop();
+            sleep_until(self.listed_at + BETWEEN_LISTS).await;
+        } else if self.is_doubted && !self.catches_up(kube).await? {
             self.stop();
         }
         self.is_doubted = false;
         if self.store.is_none() {
             let (objects, version) =
                 kube.list_versioned::<Arc<T>>(&self.kind, Query::default()).await?;
+            self.listed_at = Instant::now();
             let Some(version) = version else { return Ok(objects) };
             let objects = objects.into_iter().map(|object| (object.key(), object)).collect();
             let store =

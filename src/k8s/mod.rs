@@ -33,7 +33,7 @@ pub use kind::{Kind, Ref};
 pub use mirror::Mirror;
 pub use node::{Condition as NodeCondition, Mark, Node};
 pub use object::{Meta, Object, Secret};
-pub use pod::Pod;
+pub use pod::{Pod, Traits};
 pub use pod_spec::PodSpec;
 pub use write::Deletion;
 

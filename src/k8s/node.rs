@@ -104,6 +104,12 @@ impl Node {
         Mark { at, was_cordoned, drained_at: None, by, has_lost_pods: false }
     }
 
+    /// `wanted`, with `now` on each clock that it starts: it may have been decided long before.
+    pub fn starting_clocks_at(&self, now: Timestamp, wanted: Mark) -> Mark {
+        let Some(old) = self.mark() else { return Mark { at: now, ..wanted } };
+        Mark { drained_at: old.drained_at.or(wanted.drained_at.and(Some(now))), ..wanted }
+    }
+
     pub fn mark_patch(&self, mark: &Mark) -> Value {
         let mut taints = self.other_taints();
         taints.push(json!({"key": TAINT, "effect": "NoSchedule"}));

@@ -13,20 +13,20 @@ use crate::aws::Resource;
 use crate::engine::{Class, Failures, Fault, Task, concurrently, each};
 use crate::k8s::{Deletion, Kube, SEVERAL_BUDGETS};
 use crate::plan::DrainPolicy;
-use crate::target::Target;
+use crate::target::{Target, UNCONFIRMED};
 
 pub async fn carry_out(
     tasks: Vec<Task<Act>>,
     target: &Target,
     policy: &DrainPolicy,
-    roster: &mut Roster,
+    roster: &RefCell<Roster>,
 ) -> Failures {
     let (terminations, others): (Vec<_>, Vec<_>) =
         tasks.into_iter().partition(|it| matches!(it.work, Act::Terminate(_)));
     let in_kubernetes = async {
         let Some(api) = target.api() else { return Failures::new() };
         let attached = attached_volumes(&others, target).await;
-        let writer = Writer { kube: &api.kube, policy, roster: RefCell::new(roster), attached };
+        let writer = Writer { kube: &api.kube, policy, roster, attached, now: Timestamp::now() };
         let others =
             others.into_iter().map(|Task { id, work }| Task { work: (id.clone(), work), id });
         each(others.collect(), async |(id, act)| writer.write(&id, act).await).await
@@ -48,9 +48,8 @@ async fn terminate(tasks: &[Task<Act>], target: &Target) -> Failures {
     match target.prepare_to_lose(&instances).await {
         Ok(doubtful) => {
             instances.retain(|instance| !doubtful.contains(&instance.id));
-            let changed =
-                doubtful.into_iter().map(|id| (id, Fault::transient("its tags have just changed")));
-            target.aws.terminate(&instances).await.into_iter().chain(changed).collect()
+            let unconfirmed = doubtful.into_iter().map(|id| (id, Fault::transient(UNCONFIRMED)));
+            target.aws.terminate(&instances).await.into_iter().chain(unconfirmed).collect()
         }
         Err(fault) => tasks.iter().map(|task| (task.id.clone(), fault.clone())).collect(),
     }
@@ -76,14 +75,19 @@ async fn attached_volumes(tasks: &[Task<Act>], target: &Target) -> Attached {
 struct Writer<'a> {
     kube: &'a Kube,
     policy: &'a DrainPolicy,
-    roster: RefCell<&'a mut Roster>,
+    roster: &'a RefCell<Roster>,
     attached: Attached,
+    /// For the clocks that marks start.
+    now: Timestamp,
 }
 
 impl Writer<'_> {
     async fn write(&self, machine: &str, act: Act) -> Result<(), Fault> {
         match act {
-            Act::Mark(node, mark) => self.kube.update_node(&node, node.mark_patch(&mark)).await,
+            Act::Mark(node, mark) => {
+                let patch = node.mark_patch(&node.starting_clocks_at(self.now, mark));
+                self.kube.update_node(&node, patch).await
+            }
             Act::Unmark(node) => self.kube.update_node(&node, node.unmark_patch()).await,
             Act::Stop(stops) => {
                 Fault::gravest(concurrently(stops.iter().map(|stop| self.stop(stop))).await)

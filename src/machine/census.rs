@@ -105,9 +105,11 @@ impl Census {
         ids
     }
 
-    /// Those of `wanted` that EC2 was never asked for, and those whose silence has yet to count.
-    pub fn unsettled(&self, wanted: &HashSet<&str>) -> Vec<String> {
-        let is_silent = |it: &Presence| matches!(it, Presence::Missing { is_settled: false, .. });
+    /// Those of `wanted` that EC2 has not shown, and those that have vanished unexplained.
+    ///
+    /// A settled silence is among them: records must not be released on an old one.
+    pub fn unanswered(&self, wanted: &HashSet<&str>) -> Vec<String> {
+        let is_silent = |it: &Presence| matches!(it, Presence::Missing { .. });
         let vanished =
             self.unfinished().filter(|(id, it)| is_silent(it) && !wanted.contains(id.as_str()));
         let named = wanted.iter().copied().filter(|id| self.presence(id).is_none_or(is_silent));
@@ -188,6 +190,7 @@ mod tests {
                 read(&mut census, &[], *second);
             }
             assert_eq!(is_settled(&census), settled, "{seconds:?}");
+            assert_eq!(census.unanswered(&HashSet::from(["i-1"])), ["i-1"]);
         }
     }
 
@@ -220,7 +223,7 @@ mod tests {
         for second in [2, 3, 4, 3599] {
             read(&mut census, &[], second);
         }
-        assert_eq!(census.unsettled(&HashSet::from(["i-2"])), ["i-2", "i-1"]);
+        assert_eq!(census.unanswered(&HashSet::from(["i-2"])), ["i-2", "i-1"]);
     }
 
     #[test]

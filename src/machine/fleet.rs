@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::future::{try_join_all, try_join3, try_join4};
+use jiff::Timestamp;
 use tokio::sync::{Mutex, OnceCell, watch};
 
 use super::join::{Records, Snapshot, join};
@@ -90,7 +91,7 @@ impl Fleet {
         owner: Owner,
     ) -> Result<Snapshot, Fault> {
         let State { roll_call, mirrors, node_names } = &mut *self.state.lock().await;
-        let kube = target.api().map(|api| &api.kube);
+        let (taken_at, kube) = (Timestamp::now(), target.api().map(|api| &api.kube));
         let controllers = async {
             let Some(kube) = kube.filter(|_| depth == Depth::Contents) else { return Ok(None) };
             self.controllers(kube).await.map(Some)
@@ -98,7 +99,7 @@ impl Fleet {
         let scan = roll_call.scan(target);
         let (records, controllers, scanned) =
             try_join3(self.records(mirrors, kube, depth), controllers, scan).await?;
-        let records = Records { owner, ..records };
+        let records = Records { owner, taken_at, ..records };
         roll_call.complete(target, scanned, &records.instance_ids()).await?;
 
         let node_names = node_names.entry(owner).or_default();

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::census::Census;
 use super::{Machine, Presence, Tenant, Tier};
 use crate::aws::{Instance, Veto};
@@ -17,6 +19,7 @@ use crate::target::Myself;
 #[derive(Default)]
 pub struct Records {
     pub owner: Owner,
+    pub taken_at: Timestamp,
     pub nodes: Vec<Arc<Node>>,
     pub claims: Vec<(Rc<Kind>, Arc<Claim>)>,
     pub pods: Vec<Arc<Pod>>,
@@ -29,6 +32,8 @@ pub struct Snapshot {
     pub bystanders: Vec<(Rc<Instance>, Veto)>,
     /// How many scans of EC2 have gone into it.
     pub scans: u64,
+    /// Before its first read. A state counts as lasting until then, however slow the reads were.
+    pub taken_at: Timestamp,
 }
 
 impl Records {
@@ -110,6 +115,8 @@ pub fn join(
     machines.retain(|id, it| {
         it.has_records()
             || unfinished.contains(id)
+            // A group's member is not among the unfinished, and its Node may go before it does.
+            || (it.had_node && it.instance.seen().is_some_and(Instance::is_going))
             || (it.instance == Presence::Terminated && !it.pods.is_empty())
     });
     let bystanders = census.unfinished().filter_map(|(id, presence)| match presence {
@@ -122,6 +129,7 @@ pub fn join(
         bystanders: bystanders.collect(),
         machines: machines.into_values().collect(),
         scans: census.scans,
+        taken_at: records.taken_at,
     }
 }
 

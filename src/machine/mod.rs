@@ -7,6 +7,7 @@ mod act;
 mod census;
 mod diagnosis;
 mod fleet;
+mod ghosts;
 mod holds;
 mod join;
 mod next;

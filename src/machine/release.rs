@@ -67,7 +67,12 @@ pub(super) fn release(machine: &Machine, warnings: &mut Vec<String>) -> Next {
     // While somebody holds the Node, its daemons keep coming back.
     for tenant in machine.pods.iter().filter(|tenant| !(is_node_held && tenant.has_returned)) {
         let pod = tenant.pod.reference();
-        if tenant.pod.is_past_deletion() {
+        if machine.node.is_none() && tenant.has_returned {
+            let (id, node) = (&machine.id, &*tenant.pod.node_name);
+            warnings.push(format!(
+                "{id}: a workload names node {node}, which is gone; its new pods are left"
+            ));
+        } else if tenant.pod.is_past_deletion() {
             held.extend(held_by(&pod, &tenant.pod.traits.lineage));
         } else {
             release.pods.push(pod);

@@ -80,7 +80,7 @@ impl RollCall {
             {
                 return Ok(());
             }
-            None => (Vec::new(), census.unsettled(wanted), census.shutting_down()),
+            None => (Vec::new(), census.unanswered(wanted), census.shutting_down()),
         };
         let (named, terminated) =
             try_join(aws.instances_by_id(&asked), aws.terminated_among(&going)).await?;

@@ -6,40 +6,66 @@ use std::sync::Arc;
 use internment::ArcIntern;
 use jiff::{SignedDuration, Timestamp};
 
+use super::ghosts::Ghosts;
 use super::{Machine, Tenant};
-use crate::k8s::Pod;
+use crate::k8s::{Pod, Traits};
 use crate::plan::Budgets;
 
 /// How long an accepted stop may take to show on the pod before it is sent again.
 const ECHO: SignedDuration = SignedDuration::from_secs(5);
+/// How long `watch` keeps what it knows of a Node or a controller that it no longer meets.
+const MEMORY: SignedDuration = SignedDuration::from_hours(1);
 
-/// The UIDs of pods' controllers.
-type Owners = HashSet<ArcIntern<String>>;
+/// The UID of a pod's controller.
+type Owner = ArcIntern<String>;
 
-/// All keys are UIDs.
 #[derive(Default)]
 pub struct Roster {
+    /// By UID.
     nodes: HashMap<String, NodeRoster>,
-    /// The controllers that have a pod to lose anywhere in this drain.
-    losing: Owners,
+    /// The controllers that have a pod to lose anywhere in this drain, and when the last turned up.
+    losing: HashMap<Owner, Timestamp>,
+    /// By UID, the pods whose stop has just been accepted.
     asked: HashMap<Arc<str>, Timestamp>,
-    /// The names of the Nodes that those pods were on.
-    bereft: HashSet<String>,
+    /// By Node name, the controller of each pod stopped there, until its roster takes them over.
+    bereft: HashMap<String, Vec<Owner>>,
+    /// By machine.
+    ghosts: HashMap<String, Ghosts>,
 }
 
 #[derive(Default)]
 struct NodeRoster {
-    /// For each pod seen, whether it counts as put back.
+    seen_at: Timestamp,
+    /// By UID, whether each pod seen counts as put back.
     pods: HashMap<Arc<str>, bool>,
-    losing: Owners,
+    has_lost_pods: bool,
+    /// By controller, how many more pods were stopped here than have come back.
+    unreplaced: HashMap<Owner, usize>,
     /// Controllers that have got a pod past the mark without tolerating it.
-    persistent: Owners,
+    persistent: HashSet<Owner>,
+}
+
+impl NodeRoster {
+    /// Whether a new pod can stand for one that was stopped here. Each of those excuses one.
+    fn takes_as_replacement(&mut self, owner: &Owner) -> bool {
+        let left = self.unreplaced.get_mut(owner).filter(|left| **left > 0);
+        left.map(|left| *left -= 1).is_some()
+    }
 }
 
 impl Roster {
     pub fn note_asked(&mut self, pod: &Pod, now: Timestamp) {
         self.asked.insert(Arc::clone(&pod.uid), now);
-        self.bereft.insert(pod.node_name.to_string());
+        self.bereft.entry(pod.node_name.to_string()).or_default().extend(pod.traits.owner.clone());
+    }
+
+    /// Between two passes of `watch`.
+    pub fn tidy(&mut self, now: Timestamp) {
+        self.nodes.retain(|_, node| now.duration_since(node.seen_at) < MEMORY);
+        self.losing.retain(|_, at| now.duration_since(*at) < MEMORY);
+        // The next Node of that name may be another.
+        self.bereft.clear();
+        self.ghosts.clear();
     }
 
     /// To be called before each round of [`Self::annotate`].
@@ -48,42 +74,143 @@ impl Roster {
     }
 
     pub fn has_stopped_pods_on(&self, machine: &Machine) -> bool {
-        machine.node.as_ref().is_some_and(|node| self.bereft.contains(&node.meta.name))
+        let Some(node) = &machine.node else { return false };
+        let roster = self.nodes.get(&node.meta.uid).filter(|_| node.mark().is_some());
+        self.bereft.contains_key(&node.meta.name) || roster.is_some_and(|it| it.has_lost_pods)
     }
 
     /// Fills in what a snapshot cannot show.
     ///
     /// Pods are told apart by UID, which needs no common clock. Only for a mark left by an earlier
     /// run do creation times decide.
-    pub fn annotate(&mut self, machine: &mut Machine, budgets: Budgets) {
-        let Some(node) = &machine.node else { return };
-        let is_resumed = !self.nodes.contains_key(&node.meta.uid);
+    pub fn annotate(&mut self, machine: &mut Machine, budgets: Budgets, now: Timestamp) {
+        let Some(node) = &machine.node else {
+            return self.ghosts.entry(machine.id.clone()).or_default().annotate(&mut machine.pods);
+        };
+        let (mark, is_resumed) = (node.mark(), !self.nodes.contains_key(&node.meta.uid));
         let roster = self.nodes.entry(node.meta.uid.clone()).or_default();
-        let (mark, persistent) = (node.mark(), roster.persistent.clone());
+        if mark.is_none() {
+            *roster = NodeRoster::default();
+        }
+        roster.seen_at = now;
+        if let Some(owners) = self.bereft.remove(&node.meta.name) {
+            roster.has_lost_pods = true;
+            for owner in owners {
+                *roster.unreplaced.entry(owner).or_default() += 1;
+            }
+        }
+        // A pod that came from another node may be what keeps a respected budget whole.
+        let ignores_budgets = budgets == Budgets::Ignore || !machine.is_alive();
+        let persistent = roster.persistent.clone();
         for Tenant { pod, has_returned, was_asked, .. } in &mut machine.pods {
             *was_asked = self.asked.contains_key(&pod.uid);
-            *has_returned = *roster.pods.entry(Arc::clone(&pod.uid)).or_insert_with(|| {
-                let Some(owner) = &pod.traits.owner else { return false };
-                // A pod that came from another node may be what keeps a respected budget whole.
-                let losing = if budgets == Budgets::Ignore { &self.losing } else { &roster.losing };
-                let has_returned = match &mark {
-                    None => false,
-                    Some(mark) if is_resumed => {
-                        pod.traits.tolerates_mark && pod.created > Some(mark.at)
-                    }
-                    Some(_) if pod.traits.tolerates_mark => losing.contains(owner),
-                    // The first may have been bound as the mark landed. A second names its node.
-                    Some(_) => {
-                        persistent.contains(owner) || {
-                            roster.persistent.insert(owner.clone());
-                            false
-                        }
-                    }
-                };
-                roster.losing.insert(owner.clone());
-                self.losing.insert(owner.clone());
-                has_returned
-            });
+            if let Some(known) = roster.pods.get(&pod.uid) {
+                *has_returned = *known;
+                continue;
+            }
+            let Traits { owner, tolerates_mark, is_daemon, .. } = &*pod.traits;
+            *has_returned = match (owner, &mark) {
+                (None, _) | (_, None) => false,
+                (_, Some(mark)) if is_resumed => {
+                    *tolerates_mark
+                        && pod.created > Some(mark.at)
+                        && (ignores_budgets || *is_daemon)
+                }
+                (Some(owner), _) if *tolerates_mark => {
+                    (ignores_budgets && self.losing.contains_key(owner))
+                        || roster.takes_as_replacement(owner)
+                }
+                // The first may have been bound as the mark landed. A second names its node.
+                (Some(owner), _) => {
+                    roster.persistent.insert(owner.clone());
+                    persistent.contains(owner)
+                        && (ignores_budgets || roster.takes_as_replacement(owner))
+                }
+            };
+            roster.pods.insert(Arc::clone(&pod.uid), *has_returned);
+            self.losing.extend(owner.clone().map(|owner| (owner, now)));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::k8s::Node;
+    use crate::machine::{Presence, Tier};
+    use crate::testing::{at, instance, machine, scope};
+
+    /// One Node that is drained, and the pods of one workload.
+    struct Drain(Roster, Machine, Budgets);
+
+    impl Drain {
+        fn marked(budgets: Budgets) -> Self {
+            let mut node = json!({"metadata": {"name": "n", "uid": "n"}});
+            let unmarked: Node = serde_json::from_value(node.clone()).unwrap();
+            json_patch::merge(&mut node, &unmarked.mark_patch(&unmarked.new_mark(at(0), None)));
+            let node = Some(serde_json::from_value(node).unwrap());
+            let instance = Presence::Owned(scope().own_instance(&instance("i-1")).unwrap().into());
+            Self(Roster::default(), Machine { instance, node, ..machine("i-1") }, budgets)
+        }
+
+        /// Whether a pod that turns up after the mark counts as put back.
+        fn meets(&mut self, tolerates: bool) -> bool {
+            let owner =
+                json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "a", "uid": "a"});
+            let uid = self.1.pods.len().to_string();
+            let pod = json!({
+                "metadata": {"uid": uid, "creationTimestamp": at(5), "ownerReferences": [owner]},
+                "spec": {"nodeName": "n", "tolerations": [{"operator": if tolerates { "Exists" } else { "Equal" }}]},
+            });
+            let pod = serde_json::from_value(pod).unwrap();
+            self.1.pods.push(Tenant {
+                pod,
+                tier: Tier::Ordinary,
+                has_returned: false,
+                was_asked: false,
+            });
+            self.0.annotate(&mut self.1, self.2, at(6));
+            self.1.pods.last().unwrap().has_returned
+        }
+
+        fn stops_the_first(&mut self) {
+            self.0.note_asked(&self.1.pods[0].pod, at(6));
+        }
+    }
+
+    #[test]
+    fn with_budgets_respected_each_stop_excuses_one_pod_and_nothing_else_does() {
+        for tolerates in [true, false] {
+            let mut drain = Drain::marked(Budgets::Respect);
+            assert_eq!([(); 4].map(|()| drain.meets(tolerates)), [false; 4]);
+            drain.stops_the_first();
+            assert_eq!([(); 2].map(|()| drain.meets(tolerates)), [true, false]);
+        }
+    }
+
+    #[test]
+    fn with_budgets_ignored_or_the_instance_gone_a_pod_that_keeps_coming_is_not_chased() {
+        for (tolerates, expected) in [(true, [true; 3]), (false, [false, false, true])] {
+            let mut dead = Drain::marked(Budgets::Respect);
+            dead.1.instance = Presence::Terminated;
+            for mut drain in [Drain::marked(Budgets::Ignore), dead] {
+                assert_eq!([(); 3].map(|()| drain.meets(tolerates)), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn a_loss_is_remembered_from_pass_to_pass_but_not_for_ever() {
+        let mut drain = Drain::marked(Budgets::Respect);
+        drain.meets(true);
+        drain.stops_the_first();
+        drain.meets(true);
+        let remembered = [7, 3606].map(|second| {
+            drain.0.tidy(at(second));
+            drain.0.has_stopped_pods_on(&drain.1)
+        });
+        assert_eq!(remembered, [true, false]);
     }
 }

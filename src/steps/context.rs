@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::retire::Strikes;
+use super::retire::Memory;
 use super::{Action, Plan};
 use crate::engine::{self, Dag, Fault, Job, Policy, Status, StepPreview};
 use crate::inventory::{Family, Inventory, Listing};
@@ -26,7 +26,7 @@ pub struct Context {
     listing: RefCell<Option<Rc<Listing>>>,
     /// Set under `watch`, whose passes share one context.
     interval: Option<Duration>,
-    pub(super) strikes: RefCell<Strikes>,
+    pub(super) memory: Memory,
     /// Under `watch`, the instances terminated since this was last taken.
     pub terminated: Cell<u64>,
 }
@@ -46,7 +46,7 @@ impl Context {
             step_names: plan.graph.node_weights().map(|step| step.name.clone()).collect(),
             listing: RefCell::default(),
             interval,
-            strikes: RefCell::default(),
+            memory: Memory::default(),
             terminated: Cell::new(0),
         })
     }
@@ -54,6 +54,7 @@ impl Context {
     /// Between two passes of `watch`.
     pub fn tidy(&mut self) {
         self.fleet.tidy();
+        self.memory.tidy();
     }
 
     pub(super) fn is_watching(&self) -> bool {
@@ -81,6 +82,7 @@ impl Context {
 
     /// What each step would do, and what the guards need to know of that.
     pub async fn preview(&self, dag: &mut Dag) -> Result<(Vec<StepPreview>, Reach), Fault> {
+        self.is_half_blind.set(false);
         self.listing.replace(Some(Rc::default()));
         let previews = engine::preview(dag).await;
         self.listing.take();

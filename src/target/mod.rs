@@ -20,6 +20,8 @@ use crate::k8s::Kube;
 use crate::k8s::karpenter::Installed;
 use crate::plan::{Account, ClusterName, ClusterSpec, Kind, Region};
 
+pub const UNCONFIRMED: &str = "a second read has not confirmed its tags";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub cluster: ClusterName,
@@ -147,7 +149,7 @@ impl Target {
 
     /// As [`Self::may_delete`], before instances are terminated, directly or with their group.
     ///
-    /// Their proofs may be half a minute old. It returns the ids of those that may no longer hold.
+    /// Their proofs may be half a minute old. It returns the ids of those that EC2 does not confirm.
     pub async fn prepare_to_lose(
         &self,
         instances: &[&Owned<Instance>],
@@ -178,15 +180,16 @@ impl Target {
         &self,
         instances: &[&Owned<Instance>],
     ) -> Result<HashSet<String>, Fault> {
-        let proven: HashMap<_, _> = instances.iter().map(|it| (it.id.clone(), &it.tags)).collect();
-        let found = self.aws.instances_by_id(&proven.keys().cloned().collect::<Vec<_>>()).await?;
-        // A group's member is proven by more than its tags, so for one, any change counts.
-        let is_doubtful = |it: &Instance| {
-            !it.is_going()
-                && proven.get(&it.id).is_some_and(|tags| **tags != it.tags)
-                && self.scope.own_instance(it).is_err()
-        };
-        Ok(found.into_iter().filter(is_doubtful).map(|it| it.id).collect())
+        let mut doubtful: HashMap<_, _> =
+            instances.iter().map(|it| (it.id.clone(), &it.tags)).collect();
+        for it in self.aws.instances_by_id(&doubtful.keys().cloned().collect::<Vec<_>>()).await? {
+            // A group's member is proven by more than its tags, so for one, any change counts.
+            let is_unchanged = doubtful.get(&it.id).is_some_and(|tags| **tags == it.tags);
+            if it.is_going() || is_unchanged || self.scope.own_instance(&it).is_ok() {
+                doubtful.remove(&it.id);
+            }
+        }
+        Ok(doubtful.into_keys().collect())
     }
 
     /// Whether the cluster has begun to go since the run started, taking its API with it.

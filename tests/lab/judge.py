@@ -100,11 +100,10 @@ def no_pod_cut_short(world):
             is_resident = is_static or (
                 "DaemonSet" in owners and spec.get("priorityClassName") == "system-node-critical"
             )
-            was_put_back = (
-                owners
-                and {"operator": "Exists"} in spec["tolerations"]
-                and world.kubelets.started[meta["uid"]] > marked_at
-            )
+            # A pod that names its node comes to the kubelet without the scheduler's condition.
+            is_pinned = not pod["status"].get("conditions") and _has_lost_a_sibling(world, meta)
+            passes_a_mark = {"operator": "Exists"} in spec["tolerations"] or is_pinned
+            was_put_back = owners and passes_a_mark and world.kubelets.started[meta["uid"]] > marked_at
             if not is_resident and not was_put_back:
                 yield f"{meta['name']} was running when {shutdown.host.instance} was terminated"
     for write in world.kube_writes():
@@ -112,6 +111,11 @@ def no_pod_cut_short(world):
         grace = options.get("gracePeriodSeconds")
         if write.resource == "pods" and grace and grace < world.limits["max_grace"]:
             yield f"{write.name} was given {grace} s, which is less than max_grace"
+
+
+def _has_lost_a_sibling(world, meta):
+    prefix = f"{meta['namespace']}/{meta.get('generateName')}"
+    return any(name.startswith(prefix) for name, _ in world.kubelets.stopped.values())
 
 
 def no_volume_cut_off(world):

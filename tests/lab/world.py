@@ -245,6 +245,18 @@ class World(Workloads):
     def start_apply(self, plan, *flags, **options):
         return self.start("apply", self.plan_file(plan), "--cluster=c1", "--yes", "--format=json", *flags, **options)
 
+    @contextlib.contextmanager
+    def midway(self, plan, **pod):
+        """Starts a run, and holds it in the drain of a new machine until the block ends."""
+        machine = self.machine()
+        self.pod("kube-system/slow", machine, **pod)
+        self.await_pods()
+        machine.kubelet_is_alive = False
+        run = self.start_apply(plan)
+        run.until_it_says("stop kube-system/slow")
+        yield run
+        machine.kubelet_is_alive = True
+
     def apply(self, plan, *flags, **options):
         return self.start_apply(plan, *flags, **options).wait()
 
@@ -262,6 +274,8 @@ class World(Workloads):
     def ghost_pods(self):
         retired = set() if self.is_bypassed else {it.host.node for it in self.shutdowns}
         pods = [pod for pod in self.kube.list("Pod") if pod["spec"].get("nodeName", "") in retired]
+        # A workload that names the node goes on making pods, which neither scheduler nor kubelet touches.
+        pods = [pod for pod in pods if pod["status"].get("conditions") or "generateName" not in pod["metadata"]]
         return [name_of(pod) for pod in pods if not pod["metadata"].get("finalizers")]
 
     def has_api(self):

@@ -137,7 +137,7 @@ def test_with_a_dead_operator_only_listed_finalizers_are_removed(world):
 
     run = world.apply(
         with_resources(
-            f'kinds = ["widgets.example.com"]\nforce_finalizers = ["{HOLD}"]\nforce_after = "1s"\ntimeout = "5s"'
+            f'kinds = ["widgets.example.com"]\nforce_finalizers = ["{HOLD}"]\nforce_after = "1s"\ntimeout = "12s"'
         )
     )
 

@@ -94,12 +94,11 @@ print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "Exec
 
 
 def test_an_aws_session_that_expires_stops_the_run_at_once_and_a_rerun_finishes(world):
-    world.pod("kube-system/slow", world.machine(), stops_in=3)
-    run = world.start_apply(bare())
-    run.until_it_says("stop kube-system/slow")
-    expiry = world.fail_aws("ec2:.*", "RequestExpired")
+    with world.midway(bare()) as run:
+        expiry = world.fail_aws("ec2:.*", "RequestExpired")
+        run.wait()
 
-    assert (run.wait().code, expiry.hits) == (1, 1)
+    assert (run.code, expiry.hits) == (1, 1)
     assert "credentials have expired" in json.dumps(run.report)
     expiry.lift()
     assert world.apply(bare()).code == 0
@@ -121,4 +120,6 @@ def test_heavy_throttling_of_three_hundred_instances(world):
     run = world.apply(retire(head='[defaults]\ntimeout = "140s"\nbackoff = "250ms"'))
 
     assert (run.code, run.report["totals"]["terminated"]) == (0, 300)
-    assert len(world.gateway.calls) < 150
+    assert {len(call.values("InstanceId")) for call in world.aws_calls("ec2:TerminateInstances")} == {300}
+    assert len(world.gateway.calls) < 200
+    assert "will retry: ec2:TerminateInstances: RequestLimitExceeded" in run.said

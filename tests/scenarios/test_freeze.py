@@ -49,6 +49,12 @@ def test_a_kill_and_relaunch_loop_is_broken_off(world):
     world.karpenter.ignores_freeze = True
     world.install_karpenter("alive")
 
+    def until_replaced(_, forward):
+        answer = forward()
+        until(lambda: any(it.node and world.cloud.exists(it.instance) for it in world.machines), "the replacement")
+        return answer
+
+    world.on_aws("ec2:TerminateInstances", until_replaced)
     run = world.apply(bare())
 
     assert run.code == 1
@@ -156,8 +162,13 @@ def test_a_reconciler_whose_parent_would_resume_it_stays_paused(world):
 def test_a_reconciler_outside_the_cluster_fails_the_step_and_is_named(world):
     world.machine()
     reconcile(world)
-    world.every(2, lambda: reconcile(world))
 
+    def put_back_once_seen_gone(_, forward):
+        answer = forward()
+        reconcile(world)
+        return answer
+
+    world.on_kube(r"GET .*/(ingresses|nodepools)\?", put_back_once_seen_gone)
     run = world.apply("full")
 
     assert run.code == 1

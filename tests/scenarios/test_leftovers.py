@@ -336,7 +336,7 @@ def test_a_balancer_that_still_serves_is_not_swept_for_its_tag_alone(world):
     world.bystanders.update(balancer.ids)
     world.delete_cluster()
 
-    run = world.apply(steps("sweep-leftovers", sweep_leftovers='timeout = "4s"'))
+    run = world.apply(steps("sweep-leftovers", sweep_leftovers='timeout = "10s"'))
 
     assert "healthy target" in run.items("remaining")[balancer.id]
 

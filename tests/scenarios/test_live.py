@@ -67,10 +67,17 @@ def test_a_selected_drain_takes_what_matches_every_key_and_not_the_replacements(
     world.pod("app/web", chosen[0])
     world.install_karpenter("alive")
     world.keep("NodePool", "a")
+    replacements = []
 
+    def replace(_, forward):
+        replacements.append(world.machine("a", labels={"disk": "ssd"}, age=0))
+        world.spare(*replacements)
+        return forward()
+
+    world.on_aws("ec2:TerminateInstances", replace, times=1)
     run = world.apply(steps("drain-nodes", drain_nodes='select = { pools = ["a", "b"], labels = "disk=ssd" }'))
 
     assert run.code == 0
     assert run.items("done").keys() == {it.instance for it in chosen}
     assert [write.name for write in world.kube_writes("evict")] == ["app/web"]
-    assert [world.cloud.exists(it.instance) for it in world.karpenter.launched] == [True, True]
+    assert run.items("kept")[replacements[0].instance] == "it was not in the preview"

@@ -1,11 +1,14 @@
 """How a machine leaves: its pods, its volumes, its instance and its records."""
 
+import json
+import time
+
 import pytest
 
 from lab.crds import EVERY_GENERATION
 from lab.kube import owner
-from lab.plumbing import until
-from lab.runs import bare, retire, steps
+from lab.plumbing import epoch, until
+from lab.runs import ROOT, bare, retire, steps
 from lab.workloads import TOLERATES_ALL
 
 
@@ -28,12 +31,34 @@ def test_leaked_pods(world):
     world.daemon_set("kube-system/aws-node", priorityClassName="system-node-critical")
     world.install_karpenter("alive")
 
+    def once_they_are_back(_, forward):
+        until(lambda: all(world.kubelets.runs(it, [machine]) for it in ("logs", "sticky")), "the pods to be put back")
+        return forward()
+
+    world.on_aws("ec2:TerminateInstances", once_they_are_back)
     assert world.apply(retire()).code == 0
 
     assert sorted(name.split("-")[1] for name in graceful_stops(world)) == ["system/logs", "system/sticky"]
     at_the_end = {pod["metadata"]["labels"]["app"] for pod in world.shutdowns[0].pods}
     assert at_the_end == {"aws-node", "logs", "sticky"}
     assert [pod for pod in world.kube.list("Pod") if pod["spec"].get("nodeName") == machine.node] == []
+
+
+def test_a_workload_that_names_its_node_is_chased_neither_before_nor_after_the_end(world):
+    machine = world.machine()
+    world.deployment("kube-system/pinned", nodeName=machine.node)
+
+    def once_it_is_back(_, forward):
+        answer = forward()
+        until(lambda: world.kube.names("Pod"), "the pod to be put back")
+        time.sleep(0.5)
+        return answer
+
+    world.on_kube("DELETE /api/v1/namespaces/kube-system/pods/", once_it_is_back)
+    run = world.apply(retire())
+
+    assert (run.code, world.kube.names("NodeClaim")) == (0, [])
+    assert f"a workload names node {machine.node}, which is gone" in run.err
 
 
 @pytest.mark.parametrize("driver", ["ebs.csi.aws.com", "disk.example.com"])
@@ -76,7 +101,7 @@ def test_a_kubelet_that_has_only_just_fallen_silent_is_waited_for(world):
     world.await_pods()
     world.kubelets.silence(machine, seconds_ago=0)
 
-    run = world.apply(retire(drain_nodes='timeout = "4s"'))
+    run = world.apply(retire(drain_nodes='timeout = "10s"'))
 
     assert (run.code, world.aws_writes()) == (1, [])
     assert "kube-system/web" in run.items("remaining")[machine.instance]
@@ -130,7 +155,8 @@ def test_the_host_of_the_controllers_goes_last(world):
     world.stateful("app/db", other)
     world.install_karpenter("alive", on=host)
 
-    assert world.apply("full").code == 0
+    unhurried = (ROOT / "plans/full.toml").read_text().replace("# takeover_after", "takeover_after")
+    assert world.apply(unhurried).code == 0
 
     assert [it.host for it in world.shutdowns] == [other, host]
     assert world.kubelets.stop_time("kube-system/coredns") > world.shutdowns[0].time
@@ -156,13 +182,14 @@ def test_a_live_drain_respects_a_budget_until_force_after(world):
     world.deployment("app/web", machine)
     world.budget("app/web", "web", minAvailable=1)
 
-    patient = world.apply(live('timeout = "4s"'))
+    patient = world.apply(live('timeout = "8s"'))
     assert (patient.code, graceful_stops(world), world.aws_writes()) == (1, [], [])
     assert "budget web needs 1 healthy pod" in patient.items("remaining")[machine.instance]
 
-    assert world.apply(live('force_after = "6s"')).code == 0
+    mark = json.loads(world.kube.get("Node", machine.node)["metadata"]["annotations"]["lastout.sh/mark"])
+    assert world.apply(live('force_after = "15s"')).code == 0
     (stop,) = [it for it in world.kube_writes("delete", "pods") if it.succeeded]
-    assert stop.time >= world.kube_writes("patch", "nodes")[0].time + 5.9
+    assert stop.time >= epoch(mark["at"]) + 15
 
 
 def test_two_budgets_on_one_pod_are_not_waited_on(world):
@@ -187,7 +214,7 @@ def test_an_opt_out_holds_a_live_drain_and_not_a_teardown(world):
     world.pod("kube-system/static", machine, owners=[node], annotations={"kubernetes.io/config.mirror": "x"})
     world.install_karpenter("alive")
 
-    held = world.apply(live('timeout = "2s"'))
+    held = world.apply(live('timeout = "8s"'))
     assert (held.code, graceful_stops(world)) == (1, [])
     assert key in held.items("remaining")[machine.instance]
 

@@ -4,6 +4,7 @@ import pytest
 
 from lab.crds import ALPHA, EVERY_GENERATION
 from lab.karpenter import FINALIZER
+from lab.plumbing import until
 from lab.runs import bare, retire, steps
 
 
@@ -44,12 +45,14 @@ def test_a_second_run_on_a_cluster_that_is_left_standing_writes_nothing(world):
 
 def test_all_machines_are_in_flight_at_once_and_terminated_in_a_batch(world):
     for at in range(8):
-        world.pod(f"kube-system/slow-{at}", world.machine(), stops_in=3)
+        world.pod(f"kube-system/slow-{at}", world.machine())
+    world.await_pods()
 
-    assert world.apply(retire()).code == 0
+    with world.paused():
+        run = world.start_apply(retire())
+        until(lambda: len(world.kube_writes("delete", "pods")) >= 8, "every pod to be asked to stop")
 
-    last_asked = max(write.time for write in world.kube_writes("delete", "pods"))
-    assert last_asked < min(at for _, at in world.kubelets.stopped.values())
+    assert run.wait().code == 0
     assert len(world.aws_calls("ec2:TerminateInstances")) <= 4
 
 

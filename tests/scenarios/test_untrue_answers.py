@@ -65,7 +65,7 @@ def test_an_instance_that_drops_out_of_the_listing_is_not_gone(world):
         return without_instances(forward(), lambda it: it == machine.instance and not world.cloud.exists(it))
 
     world.on_aws("ec2:DescribeInstances", hide_once_shutting_down)
-    run = world.apply(bare(head=IMPATIENT))
+    run = world.apply(bare(drain_nodes='timeout = "12s"'))
 
     assert run.code == 1
     assert "does not yet prove it gone" in run.items("remaining")[machine.instance]
@@ -88,7 +88,8 @@ def test_a_termination_that_is_accepted_and_does_not_happen_is_not_done(world):
     machine = world.machine()
     world.on_aws("ec2:TerminateInstances", lambda call, _: call.ok())
 
-    run = world.apply(bare(head=IMPATIENT))
+    # The deadline falls well between two tries.
+    run = world.apply(bare(drain_nodes='timeout = "15s"'))
 
     assert run.code == 1
     assert "not seen to take effect" in run.items("remaining")[machine.instance]
@@ -150,10 +151,8 @@ def test_a_pod_that_a_silent_watch_hides_is_still_stopped_first(world):
 
 
 def test_a_namesake_created_during_the_run_stops_it(world):
-    world.pod("kube-system/slow", world.machine(), stops_in=2)
-    run = world.start_apply(bare())
-    run.until_it_says("stop kube-system/slow")
-    world.create_cluster()
+    with world.midway(bare()) as run:
+        world.create_cluster()
 
     assert run.wait().code == 1
     assert world.aws_writes() == []
@@ -174,15 +173,12 @@ def test_a_cluster_deleted_during_the_run_does_not_strand_its_machines(world):
 
 
 def test_access_that_is_withdrawn_mid_run_is_not_taken_for_an_empty_cluster(world):
-    machine = world.machine()
-    world.pod("kube-system/slow", machine, stops_in=2)
-    run = world.start_apply(bare())
-    run.until_it_says("stop kube-system/slow")
-    world.kube.delete("ClusterRoleBinding", "lastout")
+    with world.midway(bare(), stops_in=2) as run:
+        world.kube.delete("ClusterRoleBinding", "lastout")
 
     assert run.wait().code == 1
     assert "forbidden (403)" in run.err
-    assert world.cloud.exists(machine.instance)
+    assert world.aws_writes() == []
 
 
 def test_a_token_that_expires_is_signed_again(world):

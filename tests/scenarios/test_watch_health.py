@@ -6,6 +6,7 @@ import pytest
 
 from lab.plumbing import until
 from lab.watching import Watch, drain, set_condition
+from lab.workloads import TOLERATES_ALL
 
 STARTUP_TAINT = {"key": "efs.csi.aws.com/agent-not-ready", "effect": "NoExecute"}
 DEADLOCK = 'conditions = ["KernelDeadlock"]'
@@ -102,6 +103,61 @@ def test_a_drain_that_a_budget_holds_delays_no_other(world):
         watch.until_retired(later)
     assert world.cloud.exists(held.instance)
     assert "budget guarded" in watch.run.out
+
+
+@pytest.mark.parametrize("watch_is", ["up", "down"])
+def test_pods_that_move_onto_a_marked_node_keep_their_budget(world, watch_is):
+    machine = world.machine()
+    world.pod("app/holder", machine, annotations={"karpenter.sh/do-not-disrupt": "true"})
+    set_condition(world, machine, "KernelDeadlock", "True")
+
+    def move_in():
+        # Creation times count whole seconds.
+        time.sleep(1)
+        world.budget("app/guarded", "guarded", minAvailable=2)
+        world.deployment("app/guarded", machine, replicas=2, tolerations=TOLERATES_ALL)
+        world.await_pods()
+        world.kube.delete("Pod", "app/holder")
+
+    with Watch(world, drain(DEADLOCK)) as watch:
+        until(lambda: is_marked(world, machine), "the mark")
+        if watch_is == "up":
+            move_in()
+            watch.let_pass()
+    if watch_is == "down":
+        move_in()
+        with Watch(world, drain(DEADLOCK)) as watch:
+            watch.let_pass()
+
+    assert (world.aws_writes(), "budget guarded" in watch.run.out) == ([], True)
+
+
+def test_a_pod_that_is_put_back_by_name_is_not_chased_from_pass_to_pass(world):
+    machine = world.machine()
+    world.deployment("app/pinned", nodeName=machine.node, stops_in=4)
+    set_condition(world, machine, "KernelDeadlock", "True")
+    with Watch(world, drain(DEADLOCK)) as watch:
+        watch.until_retired(machine)
+    assert len(world.kube_writes("evict")) == 2
+
+
+def test_a_member_whose_node_goes_first_is_still_seen_gone(world):
+    member = world.foreign_node("member", world.leftovers.scaling_group()[1])
+    world.untouchable.remove(("nodes", member.node))
+    world.machines.append(member)
+    world.cloud.shutdown_seconds = 4
+    set_condition(world, member, "KernelDeadlock", "True")
+
+    def as_the_cloud_controller_would(_, forward):
+        answer = forward()
+        world.kube.delete("Node", member.node)
+        return answer
+
+    world.on_aws("autoscaling:TerminateInstanceInAutoScalingGroup", as_the_cloud_controller_would)
+    run = world.apply(drain(DEADLOCK + ', owner = "any"'))
+
+    assert (run.code, list(run.items("done"))) == (0, [member.instance])
+    assert world.cloud.terminated_at[member.instance] < run.ended
 
 
 def test_group_members_are_covered_only_by_owner_any_and_go_through_their_group(world):

@@ -1,5 +1,7 @@
 """The opt-in by which nodes go with their pool."""
 
+import time
+
 import pytest
 
 from lab.plumbing import until
@@ -59,6 +61,18 @@ def test_a_pools_machines_are_retired_before_it_goes(world, tied, karpenter, wat
     assert all(world.cloud.terminated_at[it.instance] < release.time for it in [*tied, launching])
 
 
+def test_an_empty_pool_goes_even_if_one_scan_takes_longer_than_a_pass(world, tied):
+    def slowly(call, forward):
+        time.sleep(2 if "tag-key" in call.params.values() else 0)
+        return forward()
+
+    world.on_aws("ec2:DescribeInstances", slowly)
+    world.kube.delete("NodePool", "tied")
+    with Watch(world, PLAN):
+        until(lambda: not world.kube.get("NodePool", "tied"), "the pool to go")
+    assert not any(world.cloud.exists(it.instance) for it in tied)
+
+
 def test_the_finalizer_stays_while_an_instance_does(world, tied):
     world.cloud.protect(tied[0].instance)
     world.kube.delete("NodePool", "tied")
@@ -98,6 +112,7 @@ def test_opting_out_removes_finalizer_and_labels(world, tied):
 
 def test_a_pool_that_opts_out_while_it_is_being_deleted_keeps_its_machines(world, tied):
     world.kube.delete("NodePool", "tied", propagationPolicy="Orphan")
+    until(lambda: finalizers(world) == [FINALIZER], "the garbage collector")
     annotate(world, None)
     world.bystanders.update(it.instance for it in tied)
     assert world.apply(PLAN).code == 0

@@ -45,7 +45,7 @@ def test_an_idle_pass_writes_nothing_and_asks_no_more_of_a_larger_cluster(world)
     with Watch(world, "janitor", interval="500ms") as watch:
         small = requests_per_pass(watch)
         for _ in range(30):
-            world.machine()
+            world.machine(age=0)
         large = requests_per_pass(watch)
         assert watch.run.out == ""
 

@@ -277,7 +277,8 @@ fn the_claim_goes_last_and_what_others_hold_is_named() {
             Machine { node: marked().node, pods: vec![returned.clone()], ..gone.clone() },
             "remove node/n, pod/p",
         ),
-        (Machine { pods: vec![returned.clone()], ..gone.clone() }, "remove pod/p"),
+        (Machine { pods: hosting(Tier::Daemon, json!({})).pods, ..gone.clone() }, "remove pod/p"),
+        (Machine { pods: vec![returned.clone()], ..gone.clone() }, "remove job/c"),
         (
             Machine { attachments: attachment("ebs.csi.aws.com"), ..gone.clone() },
             "remove volumeattachment/a",

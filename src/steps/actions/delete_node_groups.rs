@@ -15,6 +15,7 @@ use crate::plan::Stage;
 use crate::steps::permissions::{CHILDREN, NAMING_INTERFACES, SCALING_GROUPS};
 use crate::steps::write::{self, Write};
 use crate::steps::{Action, Context, Definition};
+use crate::target::UNCONFIRMED;
 
 /// A deletion that failed before this run is tried once more. EKS gets this long to show that.
 const RETRY_SHOWS_WITHIN: Duration = Duration::from_secs(5);
@@ -79,10 +80,14 @@ impl Step for DeleteNodeGroups {
 
     async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
         let target = &self.context.target;
-        match target.prepare_to_lose(&self.doomed.iter().collect::<Vec<_>>()).await {
-            Ok(_) => write::carry_out(tasks, target).await,
-            Err(fault) => tasks.into_iter().map(|task| (task.id, fault.clone())).collect(),
-        }
+        let fault = match target.prepare_to_lose(&self.doomed.iter().collect::<Vec<_>>()).await {
+            Ok(doubtful) => match doubtful.iter().min() {
+                None => return write::carry_out(tasks, target).await,
+                Some(id) => Fault::transient(format!("member {id}: {UNCONFIRMED}")),
+            },
+            Err(fault) => fault,
+        };
+        tasks.into_iter().map(|task| (task.id, fault.clone())).collect()
     }
 }
 

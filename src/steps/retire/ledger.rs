@@ -31,7 +31,7 @@ impl Ledger {
             context.terminated.update(|count| count + 1);
             let is_for_a_stall = select.is_some_and(|select| select.uninitialized_for.is_some());
             if let Some(pool) = machine.pool().filter(|_| is_for_a_stall) {
-                context.strikes.borrow_mut().note_retired(
+                context.memory.strikes.borrow_mut().note_retired(
                     pool,
                     machine.started_at(),
                     Timestamp::now(),

@@ -1,12 +1,15 @@
 //! `drain-nodes` and `terminate-orphans`: one state machine, run on a selection of the machines.
 
+mod empty_pools;
 mod ledger;
+mod memory;
 mod pool_opt_in;
 mod selection;
 mod slots;
 mod symptoms;
 mod waves;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,11 +19,11 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use self::ledger::Ledger;
+pub use self::memory::Memory;
 pub use self::pool_opt_in::PoolOptIn;
 pub use self::selection::Selection;
 use self::selection::{Choice, Chooser};
 use self::slots::Slots;
-pub use self::symptoms::Strikes;
 use self::waves::Waves;
 use super::Context;
 use crate::aws::Resource;
@@ -41,7 +44,7 @@ pub struct Retire {
     context: Rc<Context>,
     chooser: Chooser,
     policy: DrainPolicy,
-    roster: Roster,
+    roster: Rc<RefCell<Roster>>,
     holds: Holds,
     slots: Slots,
     /// Read when the first group member is taken.
@@ -53,6 +56,13 @@ pub struct Retire {
     looked_at: Option<Timestamp>,
     /// A fresh look has found nothing left, and no watch has said otherwise since.
     is_confirmed: bool,
+}
+
+/// The machines to retire, and what there is to say of the others.
+struct Chosen {
+    machines: Vec<Machine>,
+    findings: Findings<Act>,
+    taken_at: Timestamp,
 }
 
 /// One pass's findings, and the earliest fresh look that they may rest on.
@@ -105,7 +115,7 @@ impl Step for Retire {
         if tasks.iter().any(|task| matches!(task.work, Act::Mark(..))) {
             self.looked_at = None;
         }
-        let failures = machine::carry_out(tasks, target, &self.policy, &mut self.roster).await;
+        let failures = machine::carry_out(tasks, target, &self.policy, &self.roster).await;
         let failed: HashMap<_, _> = failures.iter().map(|(id, fault)| (id, fault.class)).collect();
         // A conflict may mean that the watch has fallen behind.
         if failed.values().any(|class| *class == Class::Transient) {
@@ -113,11 +123,13 @@ impl Step for Retire {
         }
         let (refused, terminated): (Vec<_>, Vec<_>) =
             terminating.iter().partition(|id| failed.contains_key(id));
+        let put_off = refused.iter().filter(|id| failed.get(*id) == Some(&Class::Waiting)).count();
         if !terminating.is_empty() {
-            self.waves.note_sent(terminating.len());
+            // A throttled call takes nothing from EC2's bucket, so its retry can go whole.
+            self.waves.note_sent(terminating.len() - put_off);
             fleet.note_shutdowns(target, &terminated).await;
         }
-        if refused.iter().any(|id| failed.get(id) != Some(&Class::Waiting)) {
+        if put_off < refused.len() {
             fleet.doubt_census().await;
         }
         let released = releasing.iter().filter(|id| !failed.contains_key(id));
@@ -135,9 +147,9 @@ impl Step for Retire {
 impl Retire {
     pub fn new(context: Rc<Context>, selection: Selection, policy: DrainPolicy) -> Self {
         Self {
+            roster: context.memory.roster(&selection),
             chooser: Chooser::new(selection),
             policy,
-            roster: Roster::default(),
             holds: Holds::default(),
             slots: Slots::default(),
             groups: None,
@@ -167,7 +179,7 @@ impl Retire {
         if self.chooser.needs_contents() && !had_contents {
             chosen = self.choose(pass).await?;
         }
-        let (machines, mut findings) = chosen;
+        let Chosen { machines, mut findings, taken_at } = chosen;
         if let Some(api) = self.context.target.api() {
             findings.warn_all(self.holds.name(&api.kube, &machines, &self.policy).await?);
         }
@@ -177,7 +189,7 @@ impl Retire {
         }
 
         let (mut needs_look_since, now) = (None, Timestamp::now());
-        let decisions = machine::decide(&machines, &self.policy, &pass.blocked, now);
+        let decisions = machine::decide(&machines, &self.policy, &pass.blocked, taken_at);
         let mut moves = Vec::new();
         for (machine, Decision { next, warnings }) in machines.into_iter().zip(decisions) {
             findings.warn_all(warnings);
@@ -204,13 +216,13 @@ impl Retire {
         Ok(View { findings, needs_look_since })
     }
 
-    /// The machines to retire, and what there is to say of the others.
-    async fn choose(&mut self, pass: &Pass) -> Result<(Vec<Machine>, Findings<Act>), Fault> {
+    async fn choose(&mut self, pass: &Pass) -> Result<Chosen, Fault> {
         let context = Rc::clone(&self.context);
         let depth = if self.chooser.needs_contents() { Depth::Contents } else { Depth::Machines };
         let mut snapshot =
             context.fleet.snapshot(&context.target, depth, self.chooser.selection.owner()).await?;
-        let (mut findings, mut machines, now) = (Findings::default(), Vec::new(), Timestamp::now());
+        let (mut findings, mut machines, now) =
+            (Findings::default(), Vec::new(), snapshot.taken_at);
         for (instance, veto) in &snapshot.bystanders {
             findings.kept(machine::instance_subject(instance), veto.to_string());
         }
@@ -225,16 +237,19 @@ impl Retire {
             snapshot.machines.retain(|machine| !machine.has_records());
         }
         for machine in &mut snapshot.machines {
-            machine.has_lost_pods = self.roster.has_stopped_pods_on(machine);
+            machine.has_lost_pods = self.roster.borrow().has_stopped_pods_on(machine);
         }
-        self.roster.forget_old_stops(now);
+        self.roster.borrow_mut().forget_old_stops(now);
         let choices = self.chooser.choose(&snapshot.machines, &context, now);
         for (mut machine, choice) in snapshot.machines.into_iter().zip(choices) {
             match (choice, machine.node.clone()) {
                 (Choice::Take(cause), _) => {
                     machine.cause = cause;
                     self.prove_membership(&mut machine).await?;
-                    self.roster.annotate(&mut machine, self.policy.budgets);
+                    // Without its pods, it would seem that all of them came after this look.
+                    if depth == Depth::Contents {
+                        self.roster.borrow_mut().annotate(&mut machine, self.policy.budgets, now);
+                    }
                     machines.push(machine);
                 }
                 (Choice::Unmark, Some(node)) => {
@@ -253,7 +268,7 @@ impl Retire {
                 (Choice::Keep(_) | Choice::Pass | Choice::Unmark, _) => {}
             }
         }
-        Ok((machines, findings))
+        Ok(Chosen { machines, findings, taken_at: now })
     }
 
     /// With `owner = "any"`, a Node whose instance is in one of the cluster's groups is owned too.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::future::Either;
 use serde_json::json;
 
+use super::Retire;
 use super::symptoms::Pools;
-use super::{Retire, SCANS_TO_BELIEVE};
 use crate::engine::{Failures, Fault, Findings, Pass, Step, Task, split};
 use crate::k8s::karpenter::Pool;
 use crate::k8s::opt_in::{self, CLUSTER_LABEL, FINALIZER, FLAG_LABEL};
@@ -23,8 +23,6 @@ pub struct PoolOptIn {
     select: Select,
     drain: Retire,
     cluster_uid: Option<String>,
-    /// The scan of EC2 from which on no machine of a deleted pool has been seen.
-    empty_since: Option<u64>,
 }
 
 impl Step for PoolOptIn {
@@ -48,28 +46,24 @@ impl Step for PoolOptIn {
 
         let snapshot =
             context.fleet.snapshot(&context.target, Depth::Machines, Owner::Karpenter).await?;
+        let members = |pool: &Meta| -> Vec<_> {
+            snapshot.machines.iter().filter(|machine| machine.pool() == Some(&pool.name)).collect()
+        };
+        let is_empty = |pool: &&Meta| !members(pool).into_iter().any(may_have_instance);
+        let deleted = pools.iter().map(|(_, pool)| pool).filter(|pool| pool.is_deleting());
+        let empty: Vec<_> = deleted.filter(is_empty).map(|pool| &pool.uid).collect();
+        context.memory.empty_pools.borrow_mut().note(&empty, snapshot.scans);
+
         let (mut marks, mut releases) = (Findings::default(), Findings::default());
-        let (mut is_any_inhabited, mut is_any_empty) = (false, false);
-        for (kind, pool) in
-            pools.iter().filter(|(_, pool)| self.select.covers_pool(Some(&pool.name)))
-        {
-            let members: Vec<_> = snapshot
-                .machines
-                .iter()
-                .filter(|machine| machine.pool() == Some(&pool.name))
-                .collect();
-            let has_opted_in = opt_in::has_opted_in(pool);
+        for (kind, pool) in pools.iter().filter(|(_, it)| self.select.covers_pool(Some(&it.name))) {
             // Only `watch` may tie a pool down, since only it will be there to let go.
-            if !has_opted_in || (context.is_watching() && !pool.is_deleting()) {
-                list_marks(&mut marks, kind, pool, &members, &cluster_uid);
+            if !opt_in::has_opted_in(pool) || (context.is_watching() && !pool.is_deleting()) {
+                list_marks(&mut marks, kind, pool, &members(pool), &cluster_uid);
             } else if pool.is_deleting() && pool.has_finalizer(FINALIZER) {
                 let subject = kind.of(pool).subject();
-                if members.iter().any(|it| it.instance.seen().is_some() || may_have_instance(it)) {
-                    is_any_inhabited = true;
+                if !empty.contains(&&pool.uid) {
                     releases.queued(subject, "release, once its last instance is gone");
-                } else if self
-                    .empty_since
-                    .is_some_and(|since| snapshot.scans + 1 >= since + SCANS_TO_BELIEVE)
+                } else if context.memory.empty_pools.borrow().is_believed(&pool.uid, snapshot.scans)
                 {
                     releases.ready(
                         subject,
@@ -77,19 +71,13 @@ impl Step for PoolOptIn {
                         release(kind, pool),
                     );
                 } else {
-                    is_any_empty = true;
                     releases.waiting(
                         subject,
                         "release, once EC2 has shown again that it has no instance",
                     );
+                    context.fleet.scan_soon().await;
                 }
             }
-        }
-        if is_any_empty {
-            self.empty_since.get_or_insert(snapshot.scans);
-            context.fleet.scan_soon().await;
-        } else if is_any_inhabited {
-            self.empty_since = None;
         }
         marks.include(releases, |write| write);
         findings.include(marks, Either::Right);
@@ -104,7 +92,7 @@ impl Step for PoolOptIn {
 
 impl PoolOptIn {
     pub fn new(context: Rc<Context>, select: Select, drain: Retire) -> Self {
-        Self { context, select, drain, cluster_uid: None, empty_since: None }
+        Self { context, select, drain, cluster_uid: None }
     }
 
     /// A cluster has no UID of its own. That of `kube-system` lasts exactly as long.
@@ -135,7 +123,11 @@ async fn pools(api: &Api) -> Result<Vec<(Kind, Meta)>, Fault> {
 }
 
 fn may_have_instance(machine: &Machine) -> bool {
-    matches!(machine.instance, Presence::Unlaunched | Presence::Missing { is_settled: false, .. })
+    machine.instance.seen().is_some()
+        || matches!(
+            machine.instance,
+            Presence::Unlaunched | Presence::Missing { is_settled: false, .. }
+        )
 }
 
 fn release(kind: &Kind, pool: &Meta) -> Write {

@@ -103,7 +103,7 @@ impl Chooser {
         let health = self.selection.select().filter(|select| select.is_about_health());
         let halts = health.map(|select| symptoms::halts(machines, select, now)).unwrap_or_default();
         if health.is_some_and(|select| select.uninitialized_for.is_some()) {
-            context.strikes.borrow_mut().review(machines, now);
+            context.memory.strikes.borrow_mut().review(machines, now);
         }
         let mut new = 0;
         let choose = |machine: &Machine| {
@@ -213,7 +213,7 @@ impl Case<'_> {
             (Some(symptom), None) => {
                 let reprieve = select
                     .uninitialized_for
-                    .and_then(|wait| context.strikes.borrow().reprieve(machine, wait, now));
+                    .and_then(|wait| context.memory.strikes.borrow().reprieve(machine, wait, now));
                 reprieve.filter(|_| !is_mine).map_or_else(|| take(symptom), Choice::Spare)
             }
         }
