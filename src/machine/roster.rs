@@ -147,9 +147,14 @@ mod tests {
 
     impl Drain {
         fn marked(budgets: Budgets) -> Self {
+            Self::marked_at(0, budgets)
+        }
+
+        fn marked_at(second: i64, budgets: Budgets) -> Self {
             let mut node = json!({"metadata": {"name": "n", "uid": "n"}});
             let unmarked: Node = serde_json::from_value(node.clone()).unwrap();
-            json_patch::merge(&mut node, &unmarked.mark_patch(&unmarked.new_mark(at(0), None)));
+            let mark = unmarked.new_mark(at(second), None);
+            json_patch::merge(&mut node, &unmarked.mark_patch(&mark));
             let node = Some(serde_json::from_value(node).unwrap());
             let instance = Presence::Owned(scope().own_instance(&instance("i-1")).unwrap().into());
             Self(Roster::default(), Machine { instance, node, ..machine("i-1") }, budgets)
@@ -198,6 +203,57 @@ mod tests {
             for mut drain in [Drain::marked(Budgets::Ignore), dead] {
                 assert_eq!([(); 3].map(|()| drain.meets(tolerates)), expected);
             }
+        }
+    }
+
+    #[test]
+    fn records_for_a_node_that_is_gone_are_removed_three_times_in_each_pass() {
+        let mut drain = Drain::marked(Budgets::Ignore);
+        drain.1.node = None;
+        for _ in 0..2 {
+            assert_eq!([(); 5].map(|()| drain.meets(false)), [false, false, false, true, true]);
+            drain.0.tidy(at(7));
+            drain.1.pods.clear();
+        }
+    }
+
+    #[test]
+    fn a_stop_is_sent_again_if_it_has_not_shown_in_five_seconds() {
+        let mut drain = Drain::marked(Budgets::Ignore);
+        drain.meets(false);
+        drain.stops_the_first();
+        let was_asked = [10, 11].map(|second| {
+            drain.0.forget_old_stops(at(second));
+            drain.0.annotate(&mut drain.1, drain.2, at(second));
+            drain.1.pods[0].was_asked
+        });
+        assert_eq!(was_asked, [true, false]);
+    }
+
+    #[test]
+    fn after_an_earlier_runs_mark_only_a_later_pod_that_tolerates_it_was_put_back() {
+        for (marked_at, tolerates, expected) in
+            [(4, true, true), (5, true, false), (6, true, false), (4, false, false)]
+        {
+            assert_eq!(Drain::marked_at(marked_at, Budgets::Ignore).meets(tolerates), expected);
+        }
+    }
+
+    #[test]
+    fn a_workloads_first_pod_is_never_taken_for_a_replacement() {
+        let mut drain = Drain::marked(Budgets::Ignore);
+        drain.0.annotate(&mut drain.1, drain.2, at(1));
+        assert_eq!([(); 2].map(|()| drain.meets(true)), [false, true]);
+    }
+
+    #[test]
+    fn a_workload_that_lost_a_pod_is_remembered_for_an_hour() {
+        for (second, expected) in [(3605, true), (3606, false)] {
+            let mut drain = Drain::marked(Budgets::Ignore);
+            drain.meets(true);
+            drain.0.annotate(&mut drain.1, drain.2, at(3600));
+            drain.0.tidy(at(second));
+            assert_eq!(drain.meets(true), expected);
         }
     }
 
