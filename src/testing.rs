@@ -1,10 +1,13 @@
 //! Helpers for unit tests.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::aws::{Cluster, ClusterState, Instance, Scope, Tags};
-use crate::machine::{Machine, Presence};
+use crate::machine::Machine;
+use crate::run::Presence;
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 pub fn seeded(cases: u32) -> Config {
@@ -21,6 +24,7 @@ pub fn scope() -> Scope {
         region: "eu-west-1".parse().unwrap(),
         created: Some(Timestamp::UNIX_EPOCH),
         vpc: Some("vpc-1".into()),
+        alive: BTreeMap::new(),
     }
 }
 

@@ -27,5 +27,11 @@ impl Aws {
                 account.ok_or_else(|| Fault::transient("the answer names no account"))
             })
             .await
+            .map_err(|fault| match &self.profile {
+                Some(profile) => {
+                    fault.worded(|fault| format!("with the profile {profile}: {fault}"))
+                }
+                None => fault,
+            })
     }
 }

@@ -7,20 +7,22 @@ use aws_sdk_autoscaling::types::AutoScalingGroup;
 use super::calls::{by_values, timestamp, whole};
 use super::error::classify;
 use super::{Aws, Detail, Instance, Owned, Resource, clusters_named};
-use crate::engine::{Class, Fault};
+use crate::engine::Call;
+use crate::engine::Fault;
+use crate::run::Permit;
 
 impl Aws {
-    /// Those whose tags name a cluster.
+    /// All of them, but only those whose tags name a cluster with their VPC.
     pub async fn scaling_groups(&self) -> Result<Vec<Resource>, Fault> {
-        let mut groups = self
+        let groups = self
             .pages("autoscaling:DescribeAutoScalingGroups", async |token| {
                 let request = self.autoscaling.describe_auto_scaling_groups().max_records(100);
                 let page = request.set_next_token(token).send().await.map_err(classify)?;
                 Ok((whole(page.auto_scaling_groups, group)?, page.next_token))
             })
             .await?;
-        groups.retain(|(group, _)| clusters_named(&group.tags).next().is_some());
-        let subnets: Vec<_> = groups.iter().filter_map(|(_, subnet)| subnet.clone()).collect();
+        let named = groups.iter().filter(|(group, _)| clusters_named(&group.tags).next().is_some());
+        let subnets: Vec<_> = named.filter_map(|(_, subnet)| subnet.clone()).collect();
         let vpcs = self.vpcs_of(&subnets).await?;
         let located = |(group, subnet): (Resource, Option<String>)| Resource {
             vpc: subnet.and_then(|subnet| vpcs.get(&subnet).cloned()),
@@ -42,27 +44,31 @@ impl Aws {
     }
 
     /// The group launches another in its place, and runs its lifecycle hooks.
-    pub(super) async fn terminate_member(&self, member: &Owned<Instance>) -> Result<(), Fault> {
+    pub(super) async fn terminate_member(
+        &self,
+        permit: &Permit,
+        member: &Owned<Instance>,
+    ) -> Result<(), Fault> {
         let request =
             self.autoscaling.terminate_instance_in_auto_scaling_group().instance_id(&member.id);
-        let what = format!("autoscaling:TerminateInstanceInAutoScalingGroup {}", member.id);
-        self.send(what, request.should_decrement_desired_capacity(false).send()).await
+        let what = Call::on("autoscaling:TerminateInstanceInAutoScalingGroup", &member.id);
+        self.send(permit, what, request.should_decrement_desired_capacity(false).send()).await
     }
 
     /// Terminates its members and its warm pool too, and does not wait for them.
-    pub(super) async fn delete_scaling_group(&self, group: &Owned<Resource>) -> Result<(), Fault> {
+    pub(super) async fn delete_scaling_group(
+        &self,
+        permit: &Permit,
+        group: &Owned<Resource>,
+    ) -> Result<(), Fault> {
         let request =
             self.autoscaling.delete_auto_scaling_group().auto_scaling_group_name(&group.name);
-        let sent = self.send(
-            format!("autoscaling:DeleteAutoScalingGroup {}", group.name),
+        self.send(
+            permit,
+            Call::on("autoscaling:DeleteAutoScalingGroup", &group.name),
             request.force_delete(true).send(),
-        );
-        // This service has no code of its own for a missing group.
-        let is_gone = |fault: &Fault| {
-            fault.message.contains("ValidationError") && fault.message.contains("not found")
-        };
-        sent.await
-            .map_err(|fault| if is_gone(&fault) { fault.with_class(Class::Gone) } else { fault })
+        )
+        .await
     }
 }
 

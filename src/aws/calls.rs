@@ -10,7 +10,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::{Aws, Tags, error};
+use crate::engine::Call;
 use crate::engine::{Fault, concurrently};
+use crate::run::Permit;
 
 /// EC2 takes 200 filter values in a call. This leaves room for other filters.
 pub const MOST_FILTER_VALUES: usize = 190;
@@ -24,7 +26,7 @@ impl Aws {
     /// Reads every page, or fails: a part of a list is never returned.
     pub(super) async fn pages<T>(
         &self,
-        action: &str,
+        action: impl Into<Call>,
         page: impl AsyncFn(Option<String>) -> Result<Page<T>, Fault>,
     ) -> Result<Vec<T>, Fault> {
         self.pages_keeping(action, |_| true, page).await
@@ -33,15 +35,16 @@ impl Aws {
     /// For a list too long to hold whole.
     pub(super) async fn pages_keeping<T>(
         &self,
-        action: &str,
+        action: impl Into<Call>,
         keep: impl Fn(&T) -> bool,
         page: impl AsyncFn(Option<String>) -> Result<Page<T>, Fault>,
     ) -> Result<Vec<T>, Fault> {
         let (mut all, mut token, mut tokens) = (Vec::new(), None, HashSet::new());
+        let action = action.into();
         loop {
             let (items, next) = self
                 .gate
-                .read(action, async || match page(token.clone()).await? {
+                .read(action.clone(), async || match page(token.clone()).await? {
                     (None, None) => Err(Fault::transient("the answer holds no list")),
                     (items, next) => Ok((items.unwrap_or_default(), next)),
                 })
@@ -59,7 +62,8 @@ impl Aws {
     /// Sends a write whose answer holds nothing of interest.
     pub(super) fn send<T, E>(
         &self,
-        what: String,
+        _: &Permit,
+        what: Call,
         call: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
     ) -> impl Future<Output = Result<(), Fault>>
     where
@@ -68,13 +72,14 @@ impl Aws {
         // The SDK's futures take kilobytes, which every caller up the chain would carry.
         let call = Box::pin(call);
         async move {
-            self.gate.write(&what, async { call.await.map(drop).map_err(error::classify) }).await
+            self.gate.write(what, async { call.await.map(drop).map_err(error::classify) }).await
         }
     }
 
     /// Both balancer APIs give tags for 20 at a time, and fail them all if one has gone meanwhile.
     pub(super) async fn tags_in_batches(
         &self,
+        call: Call,
         ids: &[String],
         describe: impl AsyncFn(&[String]) -> Result<Vec<(String, Tags)>, Fault>,
     ) -> Result<BTreeMap<String, Tags>, Fault> {
@@ -85,7 +90,7 @@ impl Aws {
                 }
                 found => Ok(found),
             };
-            Fault::unless_gone(self.gate.read("elasticloadbalancing:DescribeTags", whole).await)
+            Fault::unless_gone(self.gate.read(call.clone(), whole).await)
         };
         let batches = ids.chunks(20).map(async |ids| match batch(ids).await? {
             Some(found) => Ok(found),

@@ -9,8 +9,10 @@ use tokio::time::sleep;
 use super::calls::{flattened, timestamp};
 use super::error::classify;
 use super::{Aws, Owned, Tags};
+use crate::engine::Call;
 use crate::engine::{Fault, Subject};
 use crate::plan::ClusterName;
+use crate::run::Permit;
 
 /// EKS has been seen to say "not found" of a cluster that it still has.
 const NOT_FOUNDS_TO_BELIEVE: u32 = 3;
@@ -169,13 +171,18 @@ impl Aws {
         })
     }
 
-    pub async fn delete_child(&self, cluster: &Owned<Cluster>, child: &Child) -> Result<(), Fault> {
+    pub async fn delete_child(
+        &self,
+        permit: &Permit,
+        cluster: &Owned<Cluster>,
+        child: &Child,
+    ) -> Result<(), Fault> {
         let (cluster, name) = (cluster.name.as_str(), &child.name);
         match child.kind {
             ChildKind::NodeGroup => {
                 let request =
                     self.eks.delete_nodegroup().cluster_name(cluster).nodegroup_name(name);
-                self.send(format!("eks:DeleteNodegroup {name}"), request.send()).await
+                self.send(permit, Call::on("eks:DeleteNodegroup", name), request.send()).await
             }
             ChildKind::FargateProfile => {
                 let request = self
@@ -183,14 +190,18 @@ impl Aws {
                     .delete_fargate_profile()
                     .cluster_name(cluster)
                     .fargate_profile_name(name);
-                self.send(format!("eks:DeleteFargateProfile {name}"), request.send()).await
+                self.send(permit, Call::on("eks:DeleteFargateProfile", name), request.send()).await
             }
         }
     }
 
-    pub async fn delete_cluster(&self, cluster: &Owned<Cluster>) -> Result<(), Fault> {
+    pub async fn delete_cluster(
+        &self,
+        permit: &Permit,
+        cluster: &Owned<Cluster>,
+    ) -> Result<(), Fault> {
         let request = self.eks.delete_cluster().name(cluster.name.as_str());
-        self.send(format!("eks:DeleteCluster {}", cluster.name), request.send()).await
+        self.send(permit, Call::on("eks:DeleteCluster", &cluster.name), request.send()).await
     }
 }
 

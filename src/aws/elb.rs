@@ -4,13 +4,16 @@ use aws_sdk_elasticloadbalancing::types::{LoadBalancerDescription, TagDescriptio
 
 use super::calls::{timestamp, whole};
 use super::error::classify;
+use super::quotas::CLASSIC_BALANCER_READS;
 use super::{Aws, Detail, Owned, Resource, Tags};
+use crate::engine::Call;
 use crate::engine::Fault;
+use crate::run::Permit;
 
 impl Aws {
     pub async fn classic_balancers(&self) -> Result<Vec<Resource>, Fault> {
         let listed = self
-            .pages("elasticloadbalancing:DescribeLoadBalancers", async |marker| {
+            .pages(read("elasticloadbalancing:DescribeLoadBalancers"), async |marker| {
                 let page = self
                     .elb
                     .describe_load_balancers()
@@ -23,7 +26,7 @@ impl Aws {
             .await?;
         let names: Vec<_> = listed.iter().map(|it| it.name.clone()).collect();
         let mut tags = self
-            .tags_in_batches(&names, async |names| {
+            .tags_in_batches(read("elasticloadbalancing:DescribeTags"), &names, async |names| {
                 let request =
                     self.elb.describe_tags().set_load_balancer_names(Some(names.to_vec()));
                 let described = request.send().await.map_err(classify)?.tag_descriptions;
@@ -38,11 +41,13 @@ impl Aws {
 
     pub(super) async fn delete_classic_balancer(
         &self,
+        permit: &Permit,
         balancer: &Owned<Resource>,
     ) -> Result<(), Fault> {
         let request = self.elb.delete_load_balancer().load_balancer_name(&balancer.name);
         self.send(
-            format!("elasticloadbalancing:DeleteLoadBalancer {}", balancer.name),
+            permit,
+            Call::on("elasticloadbalancing:DeleteLoadBalancer", &balancer.name),
             request.send(),
         )
         .await
@@ -65,4 +70,8 @@ fn balancer(it: LoadBalancerDescription) -> Option<Resource> {
 fn tags(it: TagDescription) -> Option<(String, Tags)> {
     let tags = it.tags.into_iter().flatten().map(|tag| (tag.key, tag.value.unwrap_or_default()));
     Some((it.load_balancer_name?, tags.collect()))
+}
+
+fn read(action: &'static str) -> Call {
+    Call::from(action).drawing_on(CLASSIC_BALANCER_READS)
 }

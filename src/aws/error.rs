@@ -6,6 +6,7 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
+use crate::cause::Cause;
 use crate::engine::{Class, Fault};
 
 const THROTTLED: &[&str] = &[
@@ -92,15 +93,26 @@ fn answered(status: u16, code: &str, message: &str) -> Fault {
     if THROTTLED.contains(&code) || status == 429 {
         return Fault::throttled(said, None);
     }
-    let (class, advice) = if BUSY.contains(&code) || status >= 500 {
+    if DENIED.contains(&code) && status < 500 {
+        return Fault::permanent(said + "; allow this IAM action for the caller")
+            .because(Cause::Denied);
+    }
+    let says = |words: &str| message.to_lowercase().contains(words);
+    let (class, advice) = if code == "ResourceInUseException" && says("capabilit") {
+        // EKS calls that "in use" too, but a capability never goes by itself.
+        (Class::Permanent, "")
+    } else if BUSY.contains(&code)
+        || status >= 500
+        || (code == "InvalidParameterValue" && says("in use"))
+    {
         (Class::Waiting, "")
     } else if GONE.contains(&code)
         || code.rsplit_once('.').is_some_and(|(_, end)| end.starts_with("NotFound"))
         || (code == "ClientException" && message.starts_with("No cluster found for name"))
+        // Auto Scaling has no code of its own for a missing group.
+        || (code == "ValidationError" && says("autoscalinggroup name not found"))
     {
         (Class::Gone, "")
-    } else if DENIED.contains(&code) {
-        (Class::Permanent, "; allow this IAM action for the caller")
     } else if EXPIRED.contains(&code) {
         (Class::Fatal, "; the AWS credentials have expired: renew them and run again")
     } else {
@@ -125,6 +137,15 @@ mod tests {
             (500, "ResourceNotFoundException", "", Class::Waiting),
             (400, "Throttling", "", Class::Waiting),
             (409, "ResourceInUseException", "", Class::Waiting),
+            (409, "ResourceInUseException", "Cluster has capabilities", Class::Permanent),
+            (
+                400,
+                "InvalidParameterValue",
+                "Network interface 'eni-1' is currently in use.",
+                Class::Waiting,
+            ),
+            (400, "InvalidParameterValue", "The id is malformed", Class::Permanent),
+            (400, "ValidationError", "AutoScalingGroup name not found - null", Class::Gone),
             (403, "UnauthorizedOperation", "", Class::Permanent),
             (400, "RequestExpired", "", Class::Fatal),
         ];

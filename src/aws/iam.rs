@@ -6,7 +6,9 @@ use super::calls::{flattened, timestamp};
 use super::error::classify;
 use super::ownership::cluster_in_profile_name;
 use super::{Aws, Detail, Owned, Resource, Scope};
+use crate::engine::Call;
 use crate::engine::Fault;
+use crate::run::Permit;
 
 impl Aws {
     /// Those named as Karpenter names them for this cluster, or without one, for any.
@@ -40,6 +42,7 @@ impl Aws {
 
     pub(super) async fn delete_instance_profile(
         &self,
+        permit: &Permit,
         profile: &Owned<Resource>,
         roles: &[String],
     ) -> Result<(), Fault> {
@@ -51,12 +54,16 @@ impl Aws {
                 .instance_profile_name(name)
                 .role_name(role);
             Fault::unless_gone(
-                self.send(format!("iam:RemoveRoleFromInstanceProfile {name}"), request.send())
-                    .await,
+                self.send(
+                    permit,
+                    Call::on("iam:RemoveRoleFromInstanceProfile", name),
+                    request.send(),
+                )
+                .await,
             )?;
         }
         let request = self.iam.delete_instance_profile().instance_profile_name(name);
-        self.send(format!("iam:DeleteInstanceProfile {name}"), request.send()).await
+        self.send(permit, Call::on("iam:DeleteInstanceProfile", name), request.send()).await
     }
 }
 

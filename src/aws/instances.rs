@@ -10,11 +10,19 @@ use super::error::classify;
 use super::ownership::{NODE_GROUP_TAG, SCALING_GROUP_TAG};
 use super::quotas::TERMINATED_INSTANCES;
 use super::{Aws, Owned, Tags};
-use crate::engine::{Class, Fault, concurrently};
+use crate::engine::Call;
+use crate::engine::{Class, Fault, Subject, concurrently};
+use crate::run::Permit;
 
 /// EC2 takes 1,000 ids in a call, and advises fewer.
 const TERMINATE_BATCH: usize = 500;
 const NOT_TERMINATED: [&str; 5] = ["pending", "running", "stopping", "stopped", "shutting-down"];
+
+/// The kind of every subject whose removal terminates an instance.
+pub const INSTANCE: &str = "instance";
+
+/// The handle of such a subject.
+pub struct InstanceId(pub String);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
@@ -61,7 +69,12 @@ impl Aws {
             .await
     }
 
-    /// As above, for the members of Auto Scaling and node groups that have this tag.
+    /// Whether EC2 lists any instance with a tag of this key, be it terminated.
+    pub async fn remembers_tag_key(&self, key: &str) -> Result<bool, Fault> {
+        Ok(!self.instances(&[filter("tag-key", &[key])]).await?.is_empty())
+    }
+
+    /// Those that are not terminated, among the groups' members that have this tag.
     pub async fn members_tagged(&self, key: &str, value: &str) -> Result<Vec<Instance>, Fault> {
         self.instances(&[
             filter(format!("tag:{key}"), &[value]),
@@ -107,31 +120,31 @@ impl Aws {
     ///
     /// One protected or unknown instance fails its whole batch, so a refused batch is halved until
     /// the culprits stand alone. Terminating twice does no harm.
-    pub async fn terminate(&self, instances: &[&Owned<Instance>]) -> HashMap<String, Fault> {
+    pub async fn terminate(
+        &self,
+        permit: &Permit,
+        instances: &[&Owned<Instance>],
+    ) -> HashMap<String, Fault> {
         let (members, instances): (Vec<_>, Vec<_>) =
             instances.iter().copied().partition(|it| it.scaling_group().is_some());
         let failure = async |it: &Owned<Instance>| {
-            Some((it.id.clone(), self.terminate_member(it).await.err()?))
+            Some((it.id.clone(), self.terminate_member(permit, it).await.err()?))
         };
         let mut failures: HashMap<_, _> =
             concurrently(members.into_iter().map(failure)).await.into_iter().flatten().collect();
         let mut batches: Vec<_> = instances.chunks(TERMINATE_BATCH).collect();
         while let Some(batch) = batches.pop() {
             let ids: Vec<_> = batch.iter().map(|instance| instance.id.clone()).collect();
-            let what = format!("ec2:TerminateInstances {}", ids.join(" "));
+            let what = Call::on_all("ec2:TerminateInstances", &ids);
             let request = self.ec2.terminate_instances().set_instance_ids(Some(ids.clone()));
-            match self.send(what.clone(), request.send()).await {
+            match self.send(permit, what, request.send()).await {
                 Ok(()) => {}
                 Err(fault)
                     if batch.len() > 1 && matches!(fault.class, Class::Permanent | Class::Gone) =>
                 {
                     batches.extend(batch.chunks(batch.len().div_ceil(2)));
                 }
-                Err(fault) => {
-                    let message = fault.message.replacen(&what, "ec2:TerminateInstances", 1);
-                    failures
-                        .extend(ids.into_iter().map(|id| (id, Fault::new(fault.class, &message))));
-                }
+                Err(fault) => failures.extend(ids.into_iter().map(|id| (id, fault.clone()))),
             }
         }
         failures
@@ -139,6 +152,14 @@ impl Aws {
 }
 
 impl Instance {
+    pub fn subject(&self) -> Subject {
+        let about = format!("{} {}", self.state.name(), self.size);
+        Subject::new(INSTANCE, &self.id)
+            .about(about.trim_end())
+            .created(self.launched)
+            .with_handle(InstanceId(self.id.clone()))
+    }
+
     pub fn is_going(&self) -> bool {
         matches!(self.state, InstanceState::ShuttingDown | InstanceState::Terminated)
     }

@@ -9,7 +9,9 @@ use super::calls::{by_values, ec2_tags, filter, whole};
 use super::error::classify;
 use super::ownership::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG};
 use super::{Aws, Detail, Instance, Interface, Owned, Resource, Scope};
+use crate::engine::Call;
 use crate::engine::Fault;
+use crate::run::Permit;
 
 /// EC2 takes 1,000 resources in a call, and advises fewer.
 const TAG_BATCH: usize = 500;
@@ -52,8 +54,13 @@ impl Aws {
         Ok(found)
     }
 
-    pub async fn interfaces_in_groups(&self, groups: &[String]) -> Result<Vec<Resource>, Fault> {
-        by_values("group-id", groups, async |filters| self.list_interfaces(filters, |_| true).await)
+    /// By one of EC2's filters, such as `group-id`. They come without their hosts.
+    pub async fn interfaces_by(
+        &self,
+        filter: &str,
+        values: &[String],
+    ) -> Result<Vec<Resource>, Fault> {
+        by_values(filter, values, async |filters| self.list_interfaces(filters, |_| true).await)
             .await
     }
 
@@ -61,13 +68,11 @@ impl Aws {
     pub async fn unnamed_interfaces(&self, hosts: &[&Owned<Instance>]) -> Result<Unnamed, Fault> {
         let hosts: Vec<_> = hosts.iter().map(|host| host.id.clone()).collect();
         let key = format!("tag:{CNI_INSTANCE_TAG}");
-        let found =
-            by_values(&key, &hosts, async |filters| self.list_interfaces(filters, |_| true).await)
-                .await?;
+        let found = self.interfaces_by(&key, &hosts).await?;
         let unnamed = |it: Resource| {
             let host =
                 it.tag(CNI_INSTANCE_TAG).map(str::to_owned).filter(|id| hosts.contains(id))?;
-            it.tag(CNI_CLUSTER_TAG).is_none().then_some((it.id, host))
+            (it.is_the_cnis() && it.tag(CNI_CLUSTER_TAG).is_none()).then_some((it.id, host))
         };
         Ok(Unnamed(found.into_iter().filter_map(unnamed).collect()))
     }
@@ -75,13 +80,14 @@ impl Aws {
     /// An hour after an instance has died, nothing else would show whose its interfaces were.
     pub async fn name_interfaces(
         &self,
+        permit: &Permit,
         Unnamed(unnamed): Unnamed,
         scope: &Scope,
     ) -> Result<(), Fault> {
         for ids in unnamed.into_keys().collect::<Vec<_>>().chunks(TAG_BATCH) {
             let tag = Tag::builder().key(CNI_CLUSTER_TAG).value(scope.name.as_str()).build();
             let request = self.ec2.create_tags().set_resources(Some(ids.to_vec())).tags(tag);
-            self.send(format!("ec2:CreateTags {}", ids.join(" ")), request.send()).await?;
+            self.send(permit, Call::on_all("ec2:CreateTags", ids), request.send()).await?;
         }
         Ok(())
     }
@@ -108,9 +114,14 @@ impl Aws {
         .await
     }
 
-    pub(super) async fn delete_interface(&self, interface: &Owned<Resource>) -> Result<(), Fault> {
+    pub(super) async fn delete_interface(
+        &self,
+        permit: &Permit,
+        interface: &Owned<Resource>,
+    ) -> Result<(), Fault> {
         let request = self.ec2.delete_network_interface().network_interface_id(&interface.id);
-        self.send(format!("ec2:DeleteNetworkInterface {}", interface.id), request.send()).await
+        self.send(permit, Call::on("ec2:DeleteNetworkInterface", &interface.id), request.send())
+            .await
     }
 }
 

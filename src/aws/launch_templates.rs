@@ -5,7 +5,9 @@ use aws_sdk_ec2::types::LaunchTemplate;
 use super::calls::{ec2_tags, timestamp, whole};
 use super::error::classify;
 use super::{Aws, Detail, Owned, Resource};
+use crate::engine::Call;
 use crate::engine::Fault;
+use crate::run::Permit;
 
 impl Aws {
     /// All of them: which tag names the cluster has changed from release to release.
@@ -20,10 +22,11 @@ impl Aws {
 
     pub(super) async fn delete_launch_template(
         &self,
+        permit: &Permit,
         template: &Owned<Resource>,
     ) -> Result<(), Fault> {
         let request = self.ec2.delete_launch_template().launch_template_id(&template.id);
-        self.send(format!("ec2:DeleteLaunchTemplate {}", template.id), request.send()).await
+        self.send(permit, Call::on("ec2:DeleteLaunchTemplate", &template.id), request.send()).await
     }
 }
 

@@ -1,8 +1,9 @@
-//! AWS, one file per service. Every deleting call takes an [`Owned`].
+//! AWS, one file per service. Every write takes a permit, and every delete an [`Owned`].
 
 mod account;
 mod autoscaling;
 mod calls;
+mod date;
 mod eks;
 mod elb;
 mod elbv2;
@@ -30,13 +31,16 @@ use aws_credential_types::provider::SharedCredentialsProvider;
 pub use calls::MOST_FILTER_VALUES;
 pub use eks::{Child, ChildKind, Cluster, ClusterState};
 pub use error::root_cause;
-pub use instances::{Instance, InstanceState};
+pub use instances::{INSTANCE, Instance, InstanceId, InstanceState};
 pub use ownership::{
-    CNI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, Owned, POOL_TAGS, Scope, Veto, clusters_named,
+    CNI_CLUSTER_TAG, EVIDENCE_TAG, KARPENTER_CLUSTER_TAG, Owned, POOL_TAGS, STACK_TAGS, Scope,
+    Veto, clusters_named,
 };
 pub use resource::{Detail, Interface, Resource, Volume, VolumeState};
 pub use token::TokenSigner;
 
+use self::date::HearDate;
+use crate::clock::Clock;
 use crate::engine::Gate;
 use crate::plan::Region;
 
@@ -52,6 +56,9 @@ pub struct Login {
 /// The clients for one account and region.
 pub struct Aws {
     config: SdkConfig,
+    clock: Clock,
+    /// For messages.
+    profile: Option<String>,
     gate: Gate,
     autoscaling: aws_sdk_autoscaling::Client,
     ec2: aws_sdk_ec2::Client,
@@ -64,7 +71,7 @@ pub struct Aws {
 
 impl Aws {
     /// Follows the SDK's usual chain for whatever is not given.
-    pub async fn load(region: Option<&Region>, login: &Login) -> Self {
+    pub async fn load(region: Option<&Region>, login: &Login, clock: &Clock) -> Self {
         let mut loader = aws_config::defaults(BehaviorVersion::latest());
         if let Some(region) = region {
             loader = loader.region(aws_config::Region::new(region.to_string()));
@@ -89,7 +96,7 @@ impl Aws {
         }
         // Without a region nothing is called, and the provider could not be built.
         let Some(role) = login.role_arn.as_ref().filter(|_| config.region().is_some()) else {
-            return Self::new(config);
+            return Self::new(config, login.profile.clone(), clock);
         };
         let assumed = AssumeRoleProvider::builder(role)
             .session_name("lastout")
@@ -101,20 +108,27 @@ impl Aws {
                 .into_builder()
                 .credentials_provider(SharedCredentialsProvider::new(assumed))
                 .build(),
+            login.profile.clone(),
+            clock,
         )
     }
 
-    fn new(config: SdkConfig) -> Self {
+    fn new(config: SdkConfig, profile: Option<String>, clock: &Clock) -> Self {
         // The engine retries, so that every wait is named and has a deadline.
         let config = config.into_builder().retry_config(RetryConfig::disabled()).build();
+        // The two whose answers carry times that matter: launches, and the validity of a token.
+        let ec2 = aws_sdk_ec2::config::Builder::from(&config).interceptor(HearDate(clock.clone()));
+        let sts = aws_sdk_sts::config::Builder::from(&config).interceptor(HearDate(clock.clone()));
         Self {
+            clock: clock.clone(),
+            profile,
             autoscaling: aws_sdk_autoscaling::Client::new(&config),
-            ec2: aws_sdk_ec2::Client::new(&config),
+            ec2: aws_sdk_ec2::Client::from_conf(ec2.build()),
             elb: aws_sdk_elasticloadbalancing::Client::new(&config),
             elbv2: aws_sdk_elasticloadbalancingv2::Client::new(&config),
             iam: aws_sdk_iam::Client::new(&config),
             eks: aws_sdk_eks::Client::new(&config),
-            sts: aws_sdk_sts::Client::new(&config),
+            sts: aws_sdk_sts::Client::from_conf(sts.build()),
             gate: Gate::new(quotas::QUOTAS),
             config,
         }
@@ -124,6 +138,8 @@ impl Aws {
     pub fn in_region(&self, region: &Region) -> Self {
         Self::new(
             self.config.to_builder().region(aws_config::Region::new(region.to_string())).build(),
+            self.profile.clone(),
+            &self.clock,
         )
     }
 

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::{Aws, Instance, Owned, Tags};
 use crate::engine::{Fault, Subject};
+use crate::run::Permit;
 
 #[derive(Clone, Debug)]
 pub struct Resource {
@@ -81,7 +82,10 @@ impl Resource {
             _ if self.id.contains(&self.name) => String::new(),
             _ => self.name.clone(),
         };
-        Subject::new(self.kind(), &self.id).about(about).created(self.created)
+        Subject::new(self.kind(), &self.id)
+            .about(about)
+            .created(self.created)
+            .with_handle(self.clone())
     }
 
     pub fn tag(&self, key: &str) -> Option<&str> {
@@ -90,21 +94,23 @@ impl Resource {
 }
 
 impl Aws {
-    pub async fn delete(&self, resource: &Owned<Resource>) -> Result<(), Fault> {
+    pub async fn delete(&self, permit: &Permit, resource: &Owned<Resource>) -> Result<(), Fault> {
         match &resource.detail {
             Detail::Balancer { is_classic: true, .. } => {
-                self.delete_classic_balancer(resource).await
+                self.delete_classic_balancer(permit, resource).await
             }
-            Detail::Balancer { is_classic: false, .. } => self.delete_balancer(resource).await,
-            Detail::TargetGroup { .. } => self.delete_target_group(resource).await,
-            Detail::Interface(_) => self.delete_interface(resource).await,
-            Detail::SecurityGroup { .. } => self.delete_security_group(resource).await,
-            Detail::LaunchTemplate { .. } => self.delete_launch_template(resource).await,
+            Detail::Balancer { is_classic: false, .. } => {
+                self.delete_balancer(permit, resource).await
+            }
+            Detail::TargetGroup { .. } => self.delete_target_group(permit, resource).await,
+            Detail::Interface(_) => self.delete_interface(permit, resource).await,
+            Detail::SecurityGroup { .. } => self.delete_security_group(permit, resource).await,
+            Detail::LaunchTemplate { .. } => self.delete_launch_template(permit, resource).await,
             Detail::InstanceProfile { roles, .. } => {
-                self.delete_instance_profile(resource, roles).await
+                self.delete_instance_profile(permit, resource, roles).await
             }
-            Detail::Volume(_) => self.delete_volume(resource).await,
-            Detail::ScalingGroup { .. } => self.delete_scaling_group(resource).await,
+            Detail::Volume(_) => self.delete_volume(permit, resource).await,
+            Detail::ScalingGroup { .. } => self.delete_scaling_group(permit, resource).await,
         }
     }
 }

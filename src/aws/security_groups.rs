@@ -5,7 +5,9 @@ use aws_sdk_ec2::types::{IpPermission, SecurityGroup, UserIdGroupPair};
 use super::calls::{ec2_tags, whole};
 use super::error::classify;
 use super::{Aws, Detail, Owned, Resource};
+use crate::engine::Call;
 use crate::engine::Fault;
+use crate::run::Permit;
 
 impl Aws {
     /// All of them: any one may hold a rule that names a group of the cluster's.
@@ -21,29 +23,44 @@ impl Aws {
     /// Revokes the rules of `holder` that name `group`, and nothing that shares a port with them.
     pub async fn revoke_rules(
         &self,
+        permit: &Permit,
         holder: &Resource,
         group: &Owned<Resource>,
     ) -> Result<(), Fault> {
         let [ingress, egress] = holder.rules_naming(&group.id);
-        let what = |way| format!("ec2:RevokeSecurityGroup{way} in {}, of {}", holder.id, group.id);
+        let what = |action| Call::on(action, format!("in {}, of {}", holder.id, group.id));
         if !ingress.is_empty() {
             let request = self.ec2.revoke_security_group_ingress().group_id(&holder.id);
             Fault::unless_gone(
-                self.send(what("Ingress"), request.set_ip_permissions(Some(ingress)).send()).await,
+                self.send(
+                    permit,
+                    what("ec2:RevokeSecurityGroupIngress"),
+                    request.set_ip_permissions(Some(ingress)).send(),
+                )
+                .await,
             )?;
         }
         if !egress.is_empty() {
             let request = self.ec2.revoke_security_group_egress().group_id(&holder.id);
             Fault::unless_gone(
-                self.send(what("Egress"), request.set_ip_permissions(Some(egress)).send()).await,
+                self.send(
+                    permit,
+                    what("ec2:RevokeSecurityGroupEgress"),
+                    request.set_ip_permissions(Some(egress)).send(),
+                )
+                .await,
             )?;
         }
         Ok(())
     }
 
-    pub(super) async fn delete_security_group(&self, group: &Owned<Resource>) -> Result<(), Fault> {
+    pub(super) async fn delete_security_group(
+        &self,
+        permit: &Permit,
+        group: &Owned<Resource>,
+    ) -> Result<(), Fault> {
         let request = self.ec2.delete_security_group().group_id(&group.id);
-        self.send(format!("ec2:DeleteSecurityGroup {}", group.id), request.send()).await
+        self.send(permit, Call::on("ec2:DeleteSecurityGroup", &group.id), request.send()).await
     }
 }
 

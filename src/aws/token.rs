@@ -16,6 +16,7 @@ use url::Url;
 
 use super::Aws;
 use super::error::no_credentials;
+use crate::clock::Clock;
 use crate::engine::Fault;
 use crate::plan::ClusterName;
 
@@ -25,6 +26,7 @@ const BEFORE_CREDENTIALS_EXPIRE: Duration = Duration::from_mins(1);
 
 pub struct TokenSigner {
     config: SdkConfig,
+    clock: Clock,
     cluster: ClusterName,
     /// The token and when to replace it. It is reused because each new one costs EKS a call to STS.
     current: Mutex<Option<(String, SystemTime)>>,
@@ -32,13 +34,18 @@ pub struct TokenSigner {
 
 impl TokenSigner {
     pub fn new(aws: &Aws, cluster: &ClusterName) -> Self {
-        Self { config: aws.config.clone(), cluster: cluster.clone(), current: Mutex::default() }
+        Self {
+            config: aws.config.clone(),
+            clock: aws.clock.clone(),
+            cluster: cluster.clone(),
+            current: Mutex::default(),
+        }
     }
 
     pub async fn token(&self) -> Result<String, Fault> {
         let mut current = self.current.lock().await;
         match &*current {
-            Some((token, renew_at)) if SystemTime::now() < *renew_at => Ok(token.clone()),
+            Some((token, renew_at)) if self.now() < *renew_at => Ok(token.clone()),
             _ => Ok(current.insert(self.sign().await?).0.clone()),
         }
     }
@@ -48,12 +55,17 @@ impl TokenSigner {
         self.current.lock().await.take();
     }
 
+    /// STS judges the signature by its own time.
+    fn now(&self) -> SystemTime {
+        self.clock.now().aws.into()
+    }
+
     async fn sign(&self) -> Result<(String, SystemTime), Fault> {
         let provider = self.config.credentials_provider();
         let provider =
             provider.ok_or_else(|| Fault::permanent("no AWS credentials are configured"))?;
         let credentials = provider.provide_credentials().await.map_err(|it| no_credentials(&it))?;
-        let now = SystemTime::now();
+        let now = self.now();
         let expiry = credentials.expiry().and_then(|at| at.checked_sub(BEFORE_CREDENTIALS_EXPIRE));
         let renew_at = expiry.map_or(now + LIFETIME, |at| at.min(now + LIFETIME));
         let url = self.presign(credentials, now).await;

@@ -6,7 +6,9 @@ use super::calls::{by_values, ec2_tags, filter, flattened, timestamp, whole};
 use super::error::classify;
 use super::ownership::CSI_CLUSTER_TAG;
 use super::{Aws, Detail, Owned, Resource, Scope, Volume, VolumeState};
+use crate::engine::Call;
 use crate::engine::Fault;
+use crate::run::Permit;
 
 impl Aws {
     /// Those tagged for this cluster, some of them twice; or without a cluster, the unattached.
@@ -57,9 +59,14 @@ impl Aws {
         .await
     }
 
-    pub(super) async fn delete_volume(&self, volume: &Owned<Resource>) -> Result<(), Fault> {
+    pub(super) async fn delete_volume(
+        &self,
+        permit: &Permit,
+        volume: &Owned<Resource>,
+    ) -> Result<(), Fault> {
         self.send(
-            format!("ec2:DeleteVolume {}", volume.id),
+            permit,
+            Call::on("ec2:DeleteVolume", &volume.id),
             self.ec2.delete_volume().volume_id(&volume.id).send(),
         )
         .await

@@ -8,9 +8,7 @@ use super::flags::{ClusterFlags, OutputFlags, PlanArg, RouteFlags};
 use super::output::{finish, note};
 use super::plan::preview;
 use super::session::Session;
-use crate::engine::Class;
 use crate::report::{Command, Format, Report};
-use crate::target::TargetError;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,22 +43,27 @@ impl Args {
         let plan = self.plan.load(report)?;
         let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.route.route(&plan)?);
         Session::run(self.output.events.as_deref(), async |session| {
-            let (context, dag) = preview(session, &plan, wanted, &route, report).await?;
+            let (context, mut dag) = preview(session, &plan, wanted, &route, report).await?;
+            let run = &context.run;
             report.conclude(None);
             note(&(report.render(Format::Text, console::colors_enabled_stderr()) + "\n"));
             report.was_shown = true;
             if !self.yes {
-                session.unless_interrupted(confirm(&context.target.identity.cluster)).await?;
+                session.unless_interrupted(confirm(&run.target.identity.cluster)).await?;
                 // The answer may have taken hours.
                 let recheck = async {
-                    context.target.cluster_now().await.map_err(|fault| match fault.class {
-                        Class::Fatal => TargetError::refused(fault.message, "run again").into(),
-                        _ => fault.into(),
-                    })
+                    run.check_identity().await?;
+                    run.instances.lock().await.scan_next_time();
+                    run.preview(&mut dag).await?;
+                    Ok(run.check_reach()?)
                 };
                 session.look("preview", plan.defaults, Box::pin(recheck)).await?;
             }
-            report.set_results(session.execute(dag).await);
+            let results = session.execute(run, dag).await;
+            if let Some(refusal) = run.refusal() {
+                return Err(refusal.into());
+            }
+            report.set_results(results);
             Ok(())
         })
     }

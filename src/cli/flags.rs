@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 
 use super::failure::Failure;
 use crate::aws::Login;
-use crate::plan::{Account, ClusterRef, ClusterSpec, Region, Source, compile};
+use crate::plan::{Account, ClusterRef, ClusterSpec, Region, Source, Vpc, compile};
 use crate::report::{Format, Report};
 use crate::steps::Plan;
 use crate::target::{Route, TargetError, Wanted};
@@ -29,7 +29,9 @@ pub struct PinFlags {
     /// The region [default: the AWS SDK's]
     #[arg(long, env = "LASTOUT_REGION")]
     region: Option<Region>,
-
+    /// The cluster's VPC. It must be the one that EKS reports; for a deleted cluster, no other is touched
+    #[arg(long, env = "LASTOUT_VPC", value_name = "ID")]
+    vpc: Option<Vpc>,
     #[command(flatten)]
     account: AccountFlag,
 }
@@ -114,7 +116,7 @@ impl PinFlags {
     pub fn spec(&self) -> ClusterSpec {
         let (name, region, account) =
             (self.cluster.clone(), self.region.clone(), self.account.account.clone());
-        ClusterSpec { name, region, account, ..ClusterSpec::default() }
+        ClusterSpec { name, region, account, vpc: self.vpc.clone(), ..ClusterSpec::default() }
     }
 }
 

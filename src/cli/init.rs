@@ -68,6 +68,7 @@ fn pinned(plan: &str, mut spec: ClusterSpec) -> Result<String, TargetError> {
         ("name", spec.name.map(|it| it.name.to_string())),
         ("region", spec.region.map(|it| it.to_string())),
         ("account", spec.account.map(|it| it.to_string())),
+        ("vpc", spec.vpc.map(|it| it.to_string())),
     ];
     let fill_in = |line: &str| match values
         .iter()

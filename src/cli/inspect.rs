@@ -6,6 +6,7 @@ use super::failure::Failure;
 use super::flags::ClusterFlags;
 use super::output::finish;
 use super::session::Session;
+use crate::clock::Clock;
 use crate::engine::Policy;
 use crate::plan::{ClusterSpec, Kind};
 use crate::report::{Command, Format, Report};
@@ -16,11 +17,15 @@ pub fn inspect(
     command: Command,
     name: &str,
     format: Format,
-    reads: impl AsyncFnOnce(&mut Report) -> Result<(), Failure>,
+    reads: impl AsyncFnOnce(&mut Report, &Clock) -> Result<(), Failure>,
 ) -> ExitCode {
     let mut report = Report::new(command);
     let ended = Session::run(None, async |session| {
-        session.look(name, Policy::default(), Box::pin(reads(&mut report))).await
+        let ended = session
+            .look(name, Policy::default(), Box::pin(reads(&mut report, &session.clock)))
+            .await;
+        report.now = session.clock.now();
+        ended
     });
     finish(report, ended, format)
 }
@@ -29,10 +34,14 @@ pub fn inspect(
 pub async fn resolve(
     flags: &ClusterFlags,
     route: &Route,
+    clock: &Clock,
     report: &mut Report,
 ) -> Result<Target, Failure> {
     let spec = ClusterSpec::default();
-    let target = Target::resolve(flags.wanted(&spec)?, &spec, Kind::Live, route).await?;
-    report.set_target(&target.identity, target.standing(), &target.near_misses);
+    let target = Target::resolve(flags.wanted(&spec)?, &spec, Kind::Live, route, clock).await?;
+    report.set_target(&target);
+    for warning in target.unread.warnings() {
+        tracing::warn!("{warning}");
+    }
     Ok(target)
 }

@@ -13,6 +13,7 @@ mod output;
 mod plan;
 mod scan;
 mod session;
+mod signals;
 mod thaw;
 mod validate;
 mod verify;
@@ -92,6 +93,12 @@ enum Document {
 /// Runs the command in this process's arguments, and returns its exit code.
 #[must_use]
 pub fn run() -> ExitCode {
+    let exit_code = dispatch();
+    crate::sink::STDERR.flush();
+    exit_code
+}
+
+fn dispatch() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return output::usage(&error),

@@ -10,6 +10,7 @@ use tracing_subscriber::prelude::*;
 
 use super::failure::Failure;
 use crate::report::{Command, Format, Problem, Report, escape, github};
+use crate::sink::STDERR;
 use crate::target::TargetError;
 
 pub fn start_logging(verbose: u8) {
@@ -37,13 +38,14 @@ impl Write for LogLine {
     }
 }
 
-/// To standard error, where a failure has nowhere to be reported.
+/// To standard error. It never waits for the reader.
 pub fn note(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
+    STDERR.put(text);
 }
 
-/// Prints a result, and makes a failure to do so show in the exit code.
+/// Prints a result, however long its reader takes, and makes a failure show in the exit code.
 pub fn print(text: &str, exit_code: u8) -> ExitCode {
+    STDERR.flush();
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         // A reader that has left, such as `head`, has what it wanted.

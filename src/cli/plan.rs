@@ -10,7 +10,7 @@ use super::session::Session;
 use crate::engine::Dag;
 use crate::report::{Command, Format, Report};
 use crate::steps::{Context, Plan};
-use crate::target::{Route, Target, Wanted, guards};
+use crate::target::{Route, Target, Wanted};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,7 +38,8 @@ impl Args {
         let ended = self.plan.load(&mut report).and_then(|plan| {
             let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.route.route(&plan)?);
             Session::run(None, async |session| {
-                preview(session, &plan, wanted, &route, &mut report).await.map(drop)
+                let (context, _) = preview(session, &plan, wanted, &route, &mut report).await?;
+                context.run.unknown().map_or(Ok(()), |fault| Err(fault.into()))
             })
         });
         finish(report, ended, self.format)
@@ -54,13 +55,13 @@ pub async fn preview(
     report: &mut Report,
 ) -> Result<(Rc<Context>, Dag), Failure> {
     let reads = async {
-        let target = Target::resolve(wanted, &plan.cluster, plan.kind, route).await?;
-        report.set_target(&target.identity, target.standing(), &target.near_misses);
+        let target =
+            Target::resolve(wanted, &plan.cluster, plan.kind, route, &session.clock).await?;
+        report.set_target(&target);
         let context = Context::new(target, plan, None);
         let mut dag = context.dag(plan);
-        let (previews, reach) = context.preview(&mut dag).await?;
-        report.set_preview(previews);
-        guards::reach(&reach, &plan.cluster)?;
+        report.set_preview(context.run.preview(&mut dag).await?);
+        context.run.check_reach()?;
         Ok((context, dag))
     };
     session.look("preview", plan.defaults, Box::pin(reads)).await

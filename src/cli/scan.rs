@@ -8,6 +8,7 @@ use super::failure::Failure;
 use super::flags::{AccountFlag, FormatFlag, LoginFlags};
 use super::inspect::inspect;
 use crate::aws::Aws;
+use crate::clock::Clock;
 use crate::inventory;
 use crate::plan::Region;
 use crate::report::{Command, Report};
@@ -36,12 +37,15 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        inspect(Command::Scan, "scan", self.output.format, async |report| self.scan(report).await)
+        inspect(Command::Scan, "scan", self.output.format, async |report, clock| {
+            self.scan(report, clock).await
+        })
     }
 
-    async fn scan(&self, report: &mut Report) -> Result<(), Failure> {
-        let aws = Aws::load(self.region.first(), &self.login.login()).await;
-        let home = region_in_use(&aws)?;
+    async fn scan(&self, report: &mut Report, clock: &Clock) -> Result<(), Failure> {
+        let login = self.login.login();
+        let aws = Aws::load(self.region.first(), &login, clock).await;
+        let home = region_in_use(&aws, &login)?;
         let account = aws.account().await?;
         guards::account(self.account.account.as_ref(), &account)?;
         let mut regions = if self.all_regions {

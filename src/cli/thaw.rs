@@ -36,8 +36,9 @@ impl Args {
         let wanted = self.cluster.wanted(&plan.cluster)?;
         report.set_plan(&plan);
         Session::run(self.output.events.as_deref(), async |session| {
-            let (_, dag) = preview(session, &plan, wanted, &self.access.route(), report).await?;
-            report.set_results(session.execute(dag).await);
+            let (context, dag) =
+                preview(session, &plan, wanted, &self.access.route(), report).await?;
+            report.set_results(session.execute(&context.run, dag).await);
             Ok(())
         })
     }

@@ -19,8 +19,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        inspect(Command::Verify, "verify", self.output.format, async |report| {
-            let target = resolve(&self.cluster, &Route::AwsOnly, report).await?;
+        inspect(Command::Verify, "verify", self.output.format, async |report, clock| {
+            let target = resolve(&self.cluster, &Route::AwsOnly, clock, report).await?;
             let survey = inventory::verify(&target.aws, &target.scope).await?;
             report.add_survey(survey, &target.identity.account);
             Ok(())

@@ -1,5 +1,6 @@
 //! `lastout watch`: a live plan, on repeat.
 
+use std::io;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -18,11 +19,11 @@ use crate::aws::ClusterState;
 use crate::engine::{Class, Policy};
 use crate::k8s::karpenter::{self, Installed};
 use crate::plan::{self, Kind};
-use crate::report::{Command, Format, Problem, Report};
+use crate::report::{Command, Fate, Format, Problem, Report};
+use crate::sink::Sink;
 use crate::steps::{Action, Context, Plan};
-use crate::target::guards::{self, Reach};
 use crate::target::{Standing, Target, TargetError};
-use crate::words::span;
+use crate::words::{counted, span};
 
 /// For the reads that open a pass. The next pass is their retry.
 const LONGEST_LOOK: Duration = Duration::from_mins(2);
@@ -64,21 +65,21 @@ enum Outlook {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let mut report = Report::new(Command::Watch);
+        let (mut report, out) = (Report::new(Command::Watch), Sink::start(|| Ok(io::stdout())));
         let ended = self.plan.load(&mut report).and_then(|plan| {
             refuse_unless_repeatable(&plan)?;
             Session::run(self.output.events.as_deref(), async |session| {
-                Box::pin(self.watch(session, &plan)).await
+                Box::pin(self.watch(session, &plan, &out)).await
             })
         });
         let Err(failure) = ended else { return ExitCode::SUCCESS };
         report.conclude(Some((Problem::new(&failure), failure.exit_code())));
-        self.print(&report);
+        self.print(&report, &out);
         output::explain(&failure);
         failure.exit_code().into()
     }
 
-    async fn watch(&self, session: &Session, plan: &Plan) -> Result<(), Failure> {
+    async fn watch(&self, session: &Session, plan: &Plan, out: &Sink) -> Result<(), Failure> {
         let longest_step =
             plan.graph.node_weights().map(|step| step.policy.timeout).max().unwrap_or_default();
         let health = Health::new(self.interval + LONGEST_LOOK * 2 + longest_step);
@@ -94,11 +95,12 @@ impl Args {
             );
         }
         let policy = Policy { timeout: plan.defaults.timeout.min(LONGEST_LOOK), ..plan.defaults };
-        let mut context = session.look("watch", policy, Box::pin(self.connect(plan))).await?;
+        let mut context =
+            session.look("watch", policy, Box::pin(self.connect(session, plan))).await?;
         let mode = if self.yes { "" } else { ", and only reporting, since --yes is not given" };
         note(&format!(
             "Watching cluster {} every {}{mode}.\n",
-            context.target.identity.cluster,
+            context.run.target.identity.cluster,
             span(self.interval)
         ));
 
@@ -106,15 +108,19 @@ impl Args {
             let (next_pass, mut report) =
                 (Instant::now() + self.interval, Report::new(Command::Watch));
             report.set_plan(plan);
-            report.set_target(&context.target.identity, Standing::Active, &[]);
+            report.set_target(&context.run.target);
             let ended = match session
-                .look("watch", policy, Box::pin(outlook(&context.target)))
+                .look("watch", policy, Box::pin(outlook(&context.run.target)))
                 .await
             {
                 Ok(Outlook::Same) => self.pass(session, plan, policy, &context, &mut report).await,
                 Ok(Outlook::Changed) => {
                     session
-                        .look("watch", policy, Box::pin(self.reconnect(plan, &mut context)))
+                        .look(
+                            "watch",
+                            policy,
+                            Box::pin(self.reconnect(session, plan, &mut context)),
+                        )
                         .await
                 }
                 Ok(Outlook::Over(cause)) => return Err(over(cause).into()),
@@ -124,12 +130,13 @@ impl Args {
             report.conclude(
                 ended.as_ref().err().map(|failure| (Problem::new(failure), failure.exit_code())),
             );
+            report.now = session.clock.now();
             health.metrics.record(&report, context.terminated.take());
             health.beat();
             let is_idle = report.items().next().is_none()
                 && report.steps.iter().all(|step| step.warnings.is_empty());
             if !is_idle || !report.clean {
-                self.print(&report);
+                self.print(&report, out);
             }
             if let Some(failure) = ended.err().filter(|_| !session.is_interrupted()) {
                 output::explain(&failure);
@@ -146,12 +153,13 @@ impl Args {
         }
     }
 
-    async fn connect(&self, plan: &Plan) -> Result<Rc<Context>, Failure> {
+    async fn connect(&self, session: &Session, plan: &Plan) -> Result<Rc<Context>, Failure> {
         let target = Target::resolve(
             self.cluster.wanted(&plan.cluster)?,
             &plan.cluster,
             plan.kind,
             &self.access.route(),
+            &session.clock,
         )
         .await?;
         if target.standing() != Standing::Active {
@@ -165,10 +173,15 @@ impl Args {
         Ok(Context::new(target, plan, Some(self.interval)))
     }
 
-    async fn reconnect(&self, plan: &Plan, context: &mut Rc<Context>) -> Result<(), Failure> {
-        let renewed = self.connect(plan).await?;
+    async fn reconnect(
+        &self,
+        session: &Session,
+        plan: &Plan,
+        context: &mut Rc<Context>,
+    ) -> Result<(), Failure> {
+        let renewed = self.connect(session, plan).await?;
         // A namesake is left for the next pass to meet, which ends the watch.
-        if renewed.target.scope.created == context.target.scope.created {
+        if renewed.run.target.scope.created == context.run.target.scope.created {
             *context = renewed;
         }
         Ok(())
@@ -185,26 +198,34 @@ impl Args {
     ) -> Result<(), Failure> {
         let mut dag = context.dag(plan);
         let preview = async {
-            let (previews, reach) = context.preview(&mut dag).await?;
-            report.set_preview(previews);
-            // Its own machine is blocked in any case, and need not stop the care of the others.
-            let reach = Reach { own_machine: None, ..reach };
-            guards::reach(&reach, &plan.cluster)?;
-            Ok(reach.changes_anything)
+            report.set_preview(context.run.preview(&mut dag).await?);
+            context.run.check_reach()?;
+            Ok(report.items().any(|item| item.status != Fate::Kept))
         };
         if session.look("preview", policy, Box::pin(preview)).await? && self.yes {
-            report.set_results(session.execute(dag).await);
+            report.set_results(session.execute(&context.run, dag).await);
         }
         Ok(())
     }
 
-    fn print(&self, report: &Report) {
+    fn print(&self, report: &Report, out: &Sink) {
         let text = match self.output.result.format {
             Format::Json => report.json_line(),
             format => report.render(format, console::colors_enabled()),
         };
         // A service goes on when nobody reads its log.
-        let _ = output::print(&text, 0);
+        out.put(&text);
+        out.flush();
+        match (out.error(), out.unwritten_lines()) {
+            (Some(error), _) => {
+                tracing::warn!("cannot write the report to standard output: {error}");
+            }
+            (None, 0) => {}
+            (None, lines) => tracing::warn!(
+                "nobody has read {} of the reports on standard output",
+                counted(lines, "line")
+            ),
+        }
     }
 }
 
@@ -213,7 +234,7 @@ async fn outlook(target: &Target) -> Result<Outlook, Failure> {
     match target.cluster_now().await {
         Ok(Some(cluster)) if cluster.state != ClusterState::Deleting => {}
         Ok(_) => return Ok(Outlook::Over(format!("cluster {name} has been deleted"))),
-        Err(fault) if fault.class == Class::Fatal => return Ok(Outlook::Over(fault.message)),
+        Err(fault) if fault.class == Class::Fatal => return Ok(Outlook::Over(fault.to_string())),
         Err(fault) => return Err(fault.into()),
     }
     let Some(api) = target.api() else { return Ok(Outlook::Changed) };

@@ -1,18 +1,92 @@
 //! Timeouts and retries for single calls.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Class, Event, Events, Fault, Gate};
+use crate::cause::Cause;
 use crate::words::span;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
-const BRIEF_RETRIES: u32 = 2;
-const MOST_WORDS_IN_A_LABEL: usize = 8;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
+/// What a call does, and to what.
+#[derive(Clone, Debug)]
+pub struct Call {
+    action: &'static str,
+    target: String,
+    /// A batch lists hundreds of ids. Its failure names only the action.
+    is_batch: bool,
+    /// The quota that it draws on, if the gate has one of that name.
+    pub(super) quota: &'static str,
+}
+
+impl From<&'static str> for Call {
+    fn from(action: &'static str) -> Self {
+        Self { action, target: String::new(), is_batch: false, quota: action }
+    }
+}
+
+impl Call {
+    pub fn on(action: &'static str, target: impl fmt::Display) -> Self {
+        Self { target: format!(" {target}"), ..action.into() }
+    }
+
+    pub fn on_all(action: &'static str, ids: &[String]) -> Self {
+        Self { is_batch: true, ..Self::on(action, ids.join(" ")) }
+    }
+
+    pub fn drawing_on(self, quota: &'static str) -> Self {
+        Self { quota, ..self }
+    }
+
+    /// Puts the call in front of a fault's words.
+    pub fn blame(&self, fault: Fault) -> Fault {
+        let target = if self.is_batch { "" } else { &self.target };
+        fault.worded(|fault| format!("{}{target}: {fault}", self.action))
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.action, self.target)
+    }
+}
+
+/// How long a read goes on trying a service that does not answer. Throttling is an answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Patience {
+    /// As the step's policy says.
+    #[default]
+    Full,
+    /// For a read that must not hold up the rest of the run.
+    Bounded,
+    /// For a first contact, and for a read that the run can do without.
+    Brief,
+}
+
+impl Patience {
+    /// Applies to every read that `work` makes.
+    pub async fn over<T>(self, work: impl Future<Output = T>) -> T {
+        PATIENCE.scope(self, Box::pin(work)).await
+    }
+
+    fn has_run_out(self, failures: u32, spent: Duration, policy: Policy) -> bool {
+        match self {
+            Self::Full => false,
+            Self::Bounded => failures > policy.retries || spent >= Duration::from_secs(15),
+            Self::Brief => failures > 2 || spent >= Duration::from_secs(5),
+        }
+    }
+
+    fn call_timeout(self) -> Duration {
+        if self == Self::Brief { CALL_TIMEOUT / 2 } else { CALL_TIMEOUT }
+    }
+}
 
 /// How patient a step is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +132,7 @@ struct Scope {
 impl Scope {
     /// Tells why a call is put off, or that none is.
     fn note(&self, fault: Option<Fault>) {
-        let cause = fault.map(|fault| fault.message);
+        let cause = fault.map(|fault| fault.to_string());
         self.retrying.replace(cause.clone());
         if let Some(cause) = cause {
             self.events.emit(Event::Retrying { step: self.step.clone(), cause });
@@ -68,6 +142,7 @@ impl Scope {
 
 tokio::task_local! {
     static SCOPE: Rc<Scope>;
+    static PATIENCE: Patience;
 }
 
 /// Runs `work` under the policy's deadline. Reads inside it retry by that policy, and report as
@@ -92,39 +167,32 @@ impl Gate {
     /// Makes a call that changes nothing, until it is answered or hopeless.
     pub async fn read<T>(
         &self,
-        what: &str,
-        call: impl AsyncFn() -> Result<T, Fault>,
+        call: impl Into<Call>,
+        send: impl AsyncFn() -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        self.persist(what, u32::MAX, call).await
-    }
-
-    /// As [`Self::read`], for a first contact: no answer now most likely means none ever.
-    pub async fn read_briefly<T>(
-        &self,
-        what: &str,
-        call: impl AsyncFn() -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
-        self.persist(what, BRIEF_RETRIES, call).await
-    }
-
-    async fn persist<T>(
-        &self,
-        what: &str,
-        most_retries: u32,
-        call: impl AsyncFn() -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
-        let scope = SCOPE.try_with(Rc::clone).ok();
+        let (call, scope) = (call.into(), SCOPE.try_with(Rc::clone).ok());
         let policy = scope.as_ref().map(|scope| scope.policy).unwrap_or_default();
-        let (mut failures, mut transient) = (0, 0);
+        let patience = PATIENCE.try_with(|it| *it).unwrap_or_default();
+        let (mut failures, mut transient, mut unanswered) = (0, 0, 0);
+        let mut answered_at = Instant::now();
         let result = loop {
-            let fault = match self.admit(what, once(what, Box::pin(call()))).await {
+            let attempt = once(&call, patience.call_timeout(), Box::pin(send()));
+            let fault = match self.admit(&call, attempt).await {
                 Err(fault) if matches!(fault.class, Class::Waiting | Class::Transient) => fault,
                 answered => break answered,
             };
             failures += 1;
             transient = if fault.class == Class::Transient { transient + 1 } else { 0 };
-            if transient > policy.retries.min(most_retries) {
-                break Err(Fault::permanent(format!("{fault} (tried {failures} times)")));
+            if fault.slow_down.is_some() {
+                (unanswered, answered_at) = (0, Instant::now());
+            } else {
+                unanswered += 1;
+            }
+            if transient > policy.retries
+                || patience.has_run_out(unanswered, answered_at.elapsed(), policy)
+            {
+                let message = format!("{fault} (tried {failures} times)");
+                break Err(Fault::permanent(message).because(Cause::Unreachable));
             }
             if let Some(scope) = &scope {
                 scope.note(Some(fault));
@@ -140,38 +208,34 @@ impl Gate {
     /// Makes a call that changes something, once.
     pub async fn write<T>(
         &self,
-        what: &str,
-        call: impl Future<Output = Result<T, Fault>>,
+        call: Call,
+        send: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
         let announce = |event: &dyn Fn(String) -> Event| {
             let _ = SCOPE.try_with(|scope| scope.events.emit(event(scope.step.clone())));
         };
         let announced = async {
-            tracing::info!("{what}");
-            announce(&|step| Event::Writing { step, call: what.to_owned() });
-            let result = once(what, Box::pin(call)).await;
+            tracing::info!("{call}");
+            announce(&|step| Event::Writing { step, call: call.to_string() });
+            let result = once(&call, CALL_TIMEOUT, Box::pin(send)).await;
             let fault = result.as_ref().err();
             // The next calls wait at the gate, and the batch may not end before the deadline does.
             let throttled = fault.filter(|it| it.slow_down.is_some());
             let _ = SCOPE.try_with(|scope| scope.note(throttled.cloned()));
-            announce(&|step| Event::Wrote { step, call: what.to_owned(), fault: fault.cloned() });
+            announce(&|step| Event::Wrote { step, call: call.to_string(), fault: fault.cloned() });
             result
         };
-        self.admit(what, announced).await
+        self.admit(&call, announced).await
     }
 }
 
-async fn once<T>(what: &str, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let silent = |_| Err(Fault::transient(format!("no answer in {}s", CALL_TIMEOUT.as_secs())));
-    let result = timeout(CALL_TIMEOUT, call).await.unwrap_or_else(silent);
-    tracing::debug!(fault = ?result.as_ref().err(), "{what}");
-    result.map_err(|fault| Fault { message: format!("{}: {fault}", label(what)), ..fault })
-}
-
-/// A batch's description lists hundreds of ids. Its failure names only the action.
-fn label(what: &str) -> &str {
-    match what.split_once(' ') {
-        Some((action, rest)) if rest.split(' ').count() > MOST_WORDS_IN_A_LABEL => action,
-        _ => what,
-    }
+async fn once<T>(
+    call: &Call,
+    limit: Duration,
+    send: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    let silent = |_| Err(Fault::transient(format!("no answer in {}s", limit.as_secs())));
+    let result = timeout(limit, send).await.unwrap_or_else(silent);
+    tracing::debug!(fault = ?result.as_ref().err(), "{call}");
+    result.map_err(|fault| call.blame(fault))
 }

@@ -35,7 +35,7 @@ pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Resul
                 return Ok(Outcome::Waiting);
             }
             Verdict::Wait => {
-                pause = (pause * 2).min(S::PACE);
+                pause = (pause * 2).min(step.pace());
                 let earned = (effort * REST_PER_EFFORT).clamp(SHORTEST_PAUSE, LONGEST_EARNED_REST);
                 sleep(earned).await;
                 step.rest(pause.saturating_sub(earned)).await;

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::{Fault, Item};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Event {
     Started {
         step: String,
     },
-    /// The step's view changed. `outstanding` leaves out kept items.
+    /// The step has looked. `outstanding` leaves out kept items.
     Observed {
         step: String,
         outstanding: Vec<Item>,
@@ -60,7 +60,7 @@ pub enum Outcome {
     Stopped,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct StepReport {
     pub step: String,
     pub outcome: Outcome,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::cause::Cause;
+
 /// For a server that asks for less, and names no time.
 const SHORT_BREATH: Duration = Duration::from_millis(100);
 
@@ -24,14 +26,16 @@ pub enum Class {
 #[error("{message}")]
 pub struct Fault {
     pub class: Class,
-    pub message: String,
+    pub cause: Cause,
+    /// Private, so that it can be shown and not searched.
+    message: String,
     /// The server wants no call of any kind for this long.
     pub slow_down: Option<Duration>,
 }
 
 impl Fault {
     pub fn new(class: Class, message: impl Into<String>) -> Self {
-        Self { class, message: message.into(), slow_down: None }
+        Self { class, cause: Cause::Other, message: message.into(), slow_down: None }
     }
 
     pub fn waiting(message: impl Into<String>) -> Self {
@@ -52,6 +56,15 @@ impl Fault {
 
     pub fn with_class(self, class: Class) -> Self {
         Self { class, ..self }
+    }
+
+    pub fn because(self, cause: Cause) -> Self {
+        Self { cause, ..self }
+    }
+
+    /// The same fault in other words, which may quote the old ones.
+    pub fn worded(self, words: impl FnOnce(&Self) -> String) -> Self {
+        Self { message: words(&self), ..self }
     }
 
     /// Turns "already gone" into `None`.

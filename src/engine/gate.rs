@@ -8,7 +8,7 @@ use leaky_bucket::RateLimiter;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
-use super::Fault;
+use super::{Call, Fault};
 
 pub(super) const MOST_SEATS: usize = 32;
 /// More than one, so that a call that hangs does not hold up all others.
@@ -28,7 +28,7 @@ pub struct Quota {
 pub struct Gate {
     seats: Semaphore,
     state: Mutex<State>,
-    /// By the first word of a call's description.
+    /// By the name of their quota.
     buckets: HashMap<&'static str, RateLimiter>,
 }
 
@@ -65,20 +65,20 @@ impl Gate {
         (0..wanted).take_while(|_| bucket.try_acquire(1)).count()
     }
 
-    /// Starts `call` when its turn has come, and learns from how it ends.
+    /// Starts a call when its turn has come, and learns from how it ends.
     pub(super) async fn admit<T>(
         &self,
-        what: &str,
-        call: impl Future<Output = Result<T, Fault>>,
+        call: &Call,
+        send: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
-        if let Some(bucket) = what.split(' ').next().and_then(|name| self.buckets.get(name)) {
+        if let Some(bucket) = self.buckets.get(call.quota) {
             bucket.acquire_one().await;
         }
         let seat = self.seats.acquire().await.map_err(|it| Fault::permanent(it.to_string()))?;
         while let Some(opening) = self.opens_at() {
             sleep_until(opening).await;
         }
-        let result = call.await;
+        let result = send.await;
 
         let mut state = self.state();
         if let Some(pause) = result.as_ref().err().and_then(|fault| fault.slow_down) {
@@ -117,7 +117,12 @@ mod tests {
     use super::*;
 
     /// Sends calls all at once, each of which takes 10 ms. Returns the most that overlapped.
-    async fn flood(gate: &Gate, what: &str, calls: usize, answer: Result<(), Fault>) -> usize {
+    async fn flood(
+        gate: &Gate,
+        what: &'static str,
+        calls: usize,
+        answer: Result<(), Fault>,
+    ) -> usize {
         let (flying, most) = (Cell::new(0), Cell::new(0));
         let call = async || {
             flying.update(|it| it + 1);
@@ -126,7 +131,8 @@ mod tests {
             flying.update(|it| it - 1);
             answer.clone()
         };
-        join_all((0..calls).map(|_| gate.admit(what, call()))).await;
+        let what = what.into();
+        join_all((0..calls).map(|_| gate.admit(&what, call()))).await;
         most.get()
     }
 
@@ -145,10 +151,10 @@ mod tests {
     async fn a_quota_lets_its_burst_through_and_then_keeps_under_its_rate() {
         let (gate, start) =
             (Gate::new(&[("a", Quota { burst: 10, per_second: 5 })]), Instant::now());
-        flood(&gate, "a one", 10, Ok(())).await;
+        flood(&gate, "a", 10, Ok(())).await;
         flood(&gate, "other", 30, Ok(())).await;
         assert_eq!((start.elapsed().as_millis(), gate.draw("a", 3)), (20, 0));
-        flood(&gate, "a two", 50, Ok(())).await;
+        flood(&gate, "a", 50, Ok(())).await;
         assert_eq!(start.elapsed().as_secs(), 11);
         sleep(Duration::from_mins(1)).await;
         assert_eq!([gate.draw("a", 4), gate.draw("a", 99), gate.draw("other", 99)], [4, 6, 99]);

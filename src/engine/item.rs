@@ -1,11 +1,16 @@
 //! What a step sees when it looks.
 
+use std::any::Any;
 use std::borrow::Cow;
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::{Reason, Why};
+
 /// A thing that a step deals with.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Subject {
     /// A singular noun, for totals.
     pub kind: Cow<'static, str>,
@@ -15,6 +20,8 @@ pub struct Subject {
     pub about: String,
     pub effect: Effect,
     pub created: Option<Timestamp>,
+    /// By which the system that holds it can be asked for it. The engine only carries it.
+    handle: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// What a step does to a subject.
@@ -32,6 +39,7 @@ impl Subject {
             about: String::new(),
             effect: Effect::Remove,
             created: None,
+            handle: None,
         }
     }
 
@@ -41,6 +49,14 @@ impl Subject {
 
     pub fn created(self, created: Option<Timestamp>) -> Self {
         Self { created, ..self }
+    }
+
+    pub fn with_handle(self, handle: impl Any + Send + Sync) -> Self {
+        Self { handle: Some(Arc::new(handle)), ..self }
+    }
+
+    pub fn handle<T: Any>(&self) -> Option<&T> {
+        self.handle.as_ref()?.downcast_ref()
     }
 
     pub fn changing(self) -> Self {
@@ -73,12 +89,12 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Item {
     pub subject: Subject,
     pub status: Status,
     /// The next write, the thing awaited, or why it cannot or will not go.
-    pub reason: String,
+    pub reason: Reason,
 }
 
 /// One observation. `W` is the step's own description of a write.
@@ -88,33 +104,105 @@ pub struct Findings<W> {
     pub(super) warnings: Vec<String>,
     pub(super) hold: Option<String>,
     pub(super) most_first_tries: Option<usize>,
+    pub(super) is_blind: bool,
 }
 
 impl<W> Default for Findings<W> {
     fn default() -> Self {
-        Self { entries: Vec::new(), warnings: Vec::new(), hold: None, most_first_tries: None }
+        Self {
+            entries: Vec::new(),
+            warnings: Vec::new(),
+            hold: None,
+            most_first_tries: None,
+            is_blind: false,
+        }
     }
 }
 
 impl<W> Findings<W> {
-    pub fn ready(&mut self, subject: Subject, reason: impl Into<String>, work: W) {
-        self.push(subject, Status::Ready, reason.into(), Some(work));
+    pub fn ready(&mut self, subject: Subject, reason: impl Why, work: W) {
+        self.push(subject, Status::Ready, reason, Some(work));
     }
 
-    pub fn waiting(&mut self, subject: Subject, reason: impl Into<String>) {
-        self.push(subject, Status::Waiting, reason.into(), None);
+    pub fn waiting(&mut self, subject: Subject, reason: impl Why) {
+        self.push(subject, Status::Waiting, reason, None);
     }
 
-    pub fn queued(&mut self, subject: Subject, reason: impl Into<String>) {
-        self.push(subject, Status::Queued, reason.into(), None);
+    pub fn queued(&mut self, subject: Subject, reason: impl Why) {
+        self.push(subject, Status::Queued, reason, None);
     }
 
-    pub fn blocked(&mut self, subject: Subject, reason: impl Into<String>) {
-        self.push(subject, Status::Blocked, reason.into(), None);
+    pub fn blocked(&mut self, subject: Subject, reason: impl Why) {
+        self.push(subject, Status::Blocked, reason, None);
     }
 
-    pub fn kept(&mut self, subject: Subject, reason: impl Into<String>) {
-        self.push(subject, Status::Kept, reason.into(), None);
+    pub fn kept(&mut self, subject: Subject, reason: impl Why) {
+        self.push(subject, Status::Kept, reason, None);
+    }
+
+    /// With any status but ready.
+    pub fn add(&mut self, item: Item) {
+        self.entries.push((item, None));
+    }
+
+    /// Says that the look has failed. What was listed before then stands, and is not done.
+    pub fn go_blind(&mut self) {
+        self.is_blind = true;
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.entries.iter().map(|(item, _)| item)
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = &W> {
+        self.entries.iter().filter_map(|(_, work)| work.as_ref())
+    }
+
+    pub fn has(&self, status: Status) -> bool {
+        self.items().any(|item| item.status == status)
+    }
+
+    /// Gives another status and reason to each item, of those without a write, that `judge` has one for.
+    pub fn amend(&mut self, mut judge: impl FnMut(&Item) -> Option<(Status, Reason)>) {
+        for (item, _) in self.entries.iter_mut().filter(|(_, work)| work.is_none()) {
+            if let Some(amended) = judge(item) {
+                (item.status, item.reason) = amended;
+            }
+        }
+    }
+
+    /// As [`Self::include`], for a second opinion: an item that is outstanding here stands.
+    pub fn merge(&mut self, mut other: Self) {
+        let ids = |findings: &Self| -> HashSet<String> {
+            let outstanding = findings.items().filter(|item| item.status != Status::Kept);
+            outstanding.map(|item| item.subject.id.clone()).collect()
+        };
+        let theirs = ids(&other);
+        self.retain(|item| item.status != Status::Kept || !theirs.contains(&item.subject.id));
+        let ours: HashSet<_> = self.items().map(|item| item.subject.id.clone()).collect();
+        other.retain(|item| !ours.contains(&item.subject.id));
+        self.include(other);
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub fn retain_warnings(&mut self, keep: impl FnMut(&String) -> bool) {
+        self.warnings.retain(keep);
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&Item) -> bool) {
+        self.entries.retain(|(item, _)| keep(item));
+    }
+
+    /// Takes its write from each ready item for which `judge` has another status.
+    pub fn overrule(&mut self, mut judge: impl FnMut(&W) -> Option<(Status, Reason)>) {
+        for (item, work) in &mut self.entries {
+            if let Some((status, reason)) = work.as_ref().and_then(&mut judge) {
+                (item.status, item.reason, *work) = (status, reason, None);
+            }
+        }
     }
 
     /// Says something once per run, however many passes repeat it.
@@ -146,33 +234,30 @@ impl<W> Findings<W> {
         self.entries.iter().any(|(item, _)| item.status != Status::Kept)
     }
 
-    /// Adds the findings of a step that this one is built from.
-    pub fn include<V>(&mut self, part: Findings<V>, wrap: impl Fn(V) -> W) {
-        self.entries.extend(part.entries.into_iter().map(|(item, work)| (item, work.map(&wrap))));
+    /// Adds the findings of a part of the step.
+    pub fn include(&mut self, part: Self) {
+        self.entries.extend(part.entries);
         self.warnings.extend(part.warnings);
         self.hold = self.hold.take().or(part.hold);
         self.most_first_tries = self.most_first_tries.or(part.most_first_tries);
+        self.is_blind |= part.is_blind;
     }
 
     /// Adds a stage that may start only when nothing listed so far is outstanding.
-    pub fn then(&mut self, stage: Self, reason: &str) {
-        let must_wait = self.has_outstanding() || self.hold.is_some();
-        let first_new = self.entries.len();
-        self.include(stage, |work| work);
-        for (item, work) in self.entries.iter_mut().skip(first_new) {
-            if must_wait && item.status == Status::Ready {
-                (item.status, item.reason, *work) = (Status::Queued, reason.to_owned(), None);
-            }
+    pub fn then(&mut self, mut stage: Self, reason: impl Why) {
+        if !self.is_settled() {
+            let reason = Reason::new(reason);
+            stage.overrule(|_| Some((Status::Queued, reason.clone())));
         }
+        self.include(stage);
     }
 
-    pub fn map<V>(self, wrap: impl Fn(W) -> V) -> Findings<V> {
-        let mut mapped = Findings::default();
-        mapped.include(self, wrap);
-        mapped
+    /// Whether a step that has found this is done.
+    pub fn is_settled(&self) -> bool {
+        !self.has_outstanding() && self.hold.is_none()
     }
 
-    fn push(&mut self, subject: Subject, status: Status, reason: String, work: Option<W>) {
-        self.entries.push((Item { subject, status, reason }, work));
+    fn push(&mut self, subject: Subject, status: Status, reason: impl Why, work: Option<W>) {
+        self.entries.push((Item { subject, status, reason: Reason::new(reason) }, work));
     }
 }

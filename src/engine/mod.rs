@@ -10,17 +10,21 @@ mod fault;
 mod gate;
 mod item;
 mod preview;
+mod reason;
 mod run;
 mod step;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod unread;
 
-pub use call::{Policy, within};
+pub use call::{Call, Patience, Policy, within};
 pub use event::{Event, Events, Outcome, StepReport};
 pub use fault::{Class, Fault};
 pub use gate::{Gate, Quota};
 pub use item::{Effect, Findings, Item, Status, Subject};
 pub use preview::{StepPreview, preview};
+pub use reason::{Reason, Why};
 pub use run::{Dag, Job, OnFailure, order, run};
-pub use step::{Failures, Pass, Runnable, Step, Task, concurrently, each, split};
+pub use step::{Failures, Pass, Runnable, Step, Task, concurrently, each};
+pub use unread::Unread;

@@ -25,17 +25,20 @@ pub async fn preview(dag: &mut Dag) -> Result<Vec<StepPreview>, Fault> {
         .map(async |(at, job)| Ok::<_, Fault>((at, (job.name.clone(), job.step.0.look().await?))));
     let mut looks: HashMap<_, _> = try_join_all(looks).await?.into_iter().collect();
 
-    let items = looks.values().flat_map(|(_, findings)| &findings.entries).map(|(item, _)| item);
+    let items = looks.values().flat_map(|(_, (items, _))| items);
     let claimed: HashSet<_> =
         items.filter(|item| item.status != Status::Kept).map(|item| item.subject.key()).collect();
     let (mut listed, mut warned) = (HashSet::new(), HashSet::new());
-    let previews = order.iter().filter_map(|at| looks.remove(at)).map(|(step, findings)| {
-        let items = findings.entries.into_iter().map(|(item, _)| item);
-        let items = items
-            .filter(|item| item.status != Status::Kept || !claimed.contains(&item.subject.key()))
-            .filter(|item| listed.insert(item.subject.key()));
-        let warnings = findings.warnings.into_iter().filter(|text| warned.insert(text.clone()));
-        StepPreview { step, items: items.collect(), warnings: warnings.collect() }
-    });
+    let previews =
+        order.iter().filter_map(|at| looks.remove(at)).map(|(step, (items, warnings))| {
+            let items = items
+                .into_iter()
+                .filter(|item| {
+                    item.status != Status::Kept || !claimed.contains(&item.subject.key())
+                })
+                .filter(|item| listed.insert(item.subject.key()));
+            let warnings = warnings.into_iter().filter(|text| warned.insert(text.clone()));
+            StepPreview { step, items: items.collect(), warnings: warnings.collect() }
+        });
     Ok(previews.collect())
 }

@@ -109,7 +109,7 @@ async fn work(
             if fault.class == Class::Fatal {
                 stop.cancel();
             }
-            Outcome::Failed { cause: fault.message }
+            Outcome::Failed { cause: fault.to_string() }
         }
     })
 }

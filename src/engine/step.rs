@@ -1,22 +1,27 @@
 //! The contract between the engine and a step.
 
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::time::Duration;
 
-use futures::future::{Either, LocalBoxFuture};
+use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use tokio::time::sleep;
 
 use super::gate::MOST_SEATS;
 use super::tracker::Tracker;
-use super::{Fault, Findings, Outcome, drive};
+use super::{Fault, Findings, Item, Outcome, drive};
 
 pub trait Step {
     /// One write, decided by `observe` and carried out by `act`.
-    type Work;
+    ///
+    /// The hash tells a repeat, which counts against its item, from another write, which is progress.
+    type Work: Hash;
 
     /// The longest pause between two passes.
-    const PACE: Duration = Duration::from_secs(1);
+    fn pace(&self) -> Duration {
+        Duration::from_secs(1)
+    }
 
     /// Lists every item that is not done yet. It must not write.
     async fn observe(&mut self, pass: &Pass) -> Result<Findings<Self::Work>, Fault>;
@@ -63,18 +68,6 @@ pub async fn each<W>(tasks: Vec<Task<W>>, act: impl AsyncFn(W) -> Result<(), Fau
     concurrently(calls).await.into_iter().flatten().collect()
 }
 
-/// Sorts the tasks of a step that is built from two.
-pub fn split<A, B>(tasks: Vec<Task<Either<A, B>>>) -> (Vec<Task<A>>, Vec<Task<B>>) {
-    let (mut left, mut right) = (Vec::new(), Vec::new());
-    for Task { id, work } in tasks {
-        match work {
-            Either::Left(work) => left.push(Task { id, work }),
-            Either::Right(work) => right.push(Task { id, work }),
-        }
-    }
-    (left, right)
-}
-
 /// A [`Step`] with its work type erased, so that steps of all kinds fit in one graph.
 pub struct Runnable(pub(super) Box<dyn Erased>);
 
@@ -84,8 +77,11 @@ impl Runnable {
     }
 }
 
+/// Items and warnings.
+type Seen = (Vec<Item>, Vec<String>);
+
 pub(super) trait Erased {
-    fn look(&mut self) -> LocalBoxFuture<'_, Result<Findings<()>, Fault>>;
+    fn look(&mut self) -> LocalBoxFuture<'_, Result<Seen, Fault>>;
     fn drive<'a>(
         &'a mut self,
         tracker: &'a mut Tracker,
@@ -93,9 +89,12 @@ pub(super) trait Erased {
 }
 
 impl<S: Step> Erased for S {
-    fn look(&mut self) -> LocalBoxFuture<'_, Result<Findings<()>, Fault>> {
+    fn look(&mut self) -> LocalBoxFuture<'_, Result<Seen, Fault>> {
         let pass = Pass { preview: true, ..Pass::default() };
-        async move { Ok(self.observe(&pass).await?.map(drop)) }.boxed_local()
+        Box::pin(async move {
+            let Findings { entries, warnings, .. } = self.observe(&pass).await?;
+            Ok((entries.into_iter().map(|(item, _)| item).collect(), warnings))
+        })
     }
 
     fn drive<'a>(

@@ -1,12 +1,13 @@
 //! What the engine remembers about one step's items from pass to pass.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::{
-    Class, Event, Events, Failures, Fault, Findings, Item, Outcome, Pass, Policy, Status,
+    Class, Event, Events, Failures, Fault, Findings, Item, Outcome, Pass, Policy, Reason, Status,
     StepReport, Task,
 };
 
@@ -23,10 +24,23 @@ pub(super) enum Verdict<W> {
     Act(Vec<Task<W>>),
 }
 
+/// Why a write that a step has asked for is not sent now.
+#[derive(Debug, thiserror::Error)]
+enum Setback {
+    #[error("{0}")]
+    Failed(Fault),
+    #[error("{0} (tried {1} times)")]
+    GivenUp(Fault, u32),
+    #[error("{0}: accepted, but not seen to take effect")]
+    Unconfirmed(Reason),
+    #[error("{0}: accepted {MOST_ECHOES} times, to no effect")]
+    Futile(Reason),
+}
+
 /// How one write for one item has fared.
 struct Attempts {
-    /// The item's reason when the write was decided. Another reason is progress, and starts anew.
-    intent: String,
+    /// The write's hash. Another write is progress, and starts anew.
+    intent: u64,
     accepted: u32,
     failures: u32,
     transient: u32,
@@ -72,7 +86,7 @@ impl Tracker {
     }
 
     /// Sets an observation against earlier attempts, and says what follows from it.
-    pub fn weigh<W>(&mut self, findings: Findings<W>) -> Verdict<W> {
+    pub fn weigh<W: Hash>(&mut self, findings: Findings<W>) -> Verdict<W> {
         for text in findings.warnings {
             if self.warnings.insert(text.clone()) {
                 self.events.emit(Event::Warning { step: self.step.clone(), text });
@@ -84,10 +98,25 @@ impl Tracker {
             if item.status != Status::Kept && !self.seen.contains_key(&item.subject.id) {
                 self.seen.insert(item.subject.id.clone(), item.clone());
             }
-            if let Some(work) = work.filter(|_| self.admit(&mut item, &mut room, now)) {
+            if let Some(work) = work.filter(|work| self.admit(&mut item, work, &mut room, now)) {
                 tasks.push(Task { id: item.subject.id.clone(), work });
             }
             items.push(item);
+        }
+        let listed: HashSet<_> = items.iter().map(|item| item.subject.id.clone()).collect();
+        if findings.is_blind {
+            let unseen = self.items.drain(..).filter(|item| !listed.contains(&item.subject.id));
+            items.extend(unseen.map(|item| match item.status {
+                Status::Kept => item,
+                _ => Item {
+                    status: Status::Queued,
+                    reason: Reason::new("it cannot be read"),
+                    ..item
+                },
+            }));
+        } else {
+            // What is done and comes back starts anew.
+            self.attempts.retain(|id, _| listed.contains(id));
         }
         self.publish(items, findings.hold);
 
@@ -108,9 +137,10 @@ impl Tracker {
     /// Whether a ready item may be written now. If not, its status and reason say why.
     ///
     /// Only first tries take `room`, or items that keep failing would starve the rest.
-    fn admit(&mut self, item: &mut Item, room: &mut usize, now: Instant) -> bool {
+    fn admit(&mut self, item: &mut Item, work: &impl Hash, room: &mut usize, now: Instant) -> bool {
+        let intent = self.attempts.hasher().hash_one(work);
         let fresh = || Attempts {
-            intent: item.reason.clone(),
+            intent,
             accepted: 0,
             failures: 0,
             transient: 0,
@@ -118,18 +148,20 @@ impl Tracker {
             not_before: now,
         };
         let attempts = self.attempts.entry(item.subject.id.clone()).or_insert_with(fresh);
-        if attempts.intent != item.reason {
+        if attempts.intent != intent {
             *attempts = fresh();
         }
         let due = now >= attempts.not_before;
-        let intent = &attempts.intent;
+
         let (status, reason) = match &attempts.last_fault {
-            Some(fault) if fault.class == Class::Permanent => (Status::Blocked, fault.to_string()),
+            Some(fault) if fault.class == Class::Permanent => {
+                (Status::Blocked, Setback::Failed(fault.clone()))
+            }
             Some(fault) if attempts.transient > self.policy.retries => {
-                (Status::Blocked, format!("{fault} (tried {} times)", attempts.failures))
+                (Status::Blocked, Setback::GivenUp(fault.clone(), attempts.failures))
             }
             // The cause stays on show during the retry too: the deadline may fall at any moment.
-            Some(fault) => (Status::Waiting, fault.to_string()),
+            Some(fault) => (Status::Waiting, Setback::Failed(fault.clone())),
             None if attempts.accepted == 0 && *room == 0 => return false,
             None if attempts.accepted == 0 => {
                 *room -= 1;
@@ -137,11 +169,11 @@ impl Tracker {
                 return true;
             }
             None if due && attempts.accepted >= MOST_ECHOES => {
-                (Status::Blocked, format!("{intent}: accepted {MOST_ECHOES} times, to no effect"))
+                (Status::Blocked, Setback::Futile(item.reason.clone()))
             }
-            None => (Status::Waiting, format!("{intent}: accepted, but not seen to take effect")),
+            None => (Status::Waiting, Setback::Unconfirmed(item.reason.clone())),
         };
-        (item.status, item.reason) = (status, reason);
+        (item.status, item.reason) = (status, Reason::new(reason));
         due && status == Status::Waiting
     }
 
@@ -160,9 +192,7 @@ impl Tracker {
             let pause = match &fault {
                 Some(fault) if fault.class == Class::Fatal => return Err(fault.clone()),
                 Some(fault) => {
-                    if fault.class != Class::Permanent
-                        && attempts.last_fault.as_ref() != Some(fault)
-                    {
+                    if fault.class != Class::Permanent {
                         let (step, cause) = (self.step.clone(), fault.to_string());
                         self.events.emit(Event::Retrying { step, cause });
                     }
@@ -182,9 +212,6 @@ impl Tracker {
     }
 
     fn publish(&mut self, items: Vec<Item>, hold: Option<String>) {
-        if items == self.items && hold == self.hold {
-            return;
-        }
         (self.items, self.hold) = (items, hold);
         let outstanding = self.items.iter().filter(|item| item.status != Status::Kept);
         self.events.emit(Event::Observed {
@@ -201,7 +228,9 @@ impl Tracker {
     }
 
     pub fn close(self, mut outcome: Outcome) -> StepReport {
-        if let (Outcome::Failed { cause }, Some(hold)) = (&mut outcome, &self.hold) {
+        if let (Outcome::Failed { cause }, Some(hold)) = (&mut outcome, &self.hold)
+            && self.items.iter().all(|item| item.status != Status::Blocked)
+        {
             *cause = format!("{cause}, while waiting for {hold}");
         }
         let report = StepReport {

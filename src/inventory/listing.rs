@@ -7,7 +7,7 @@ use std::rc::Rc;
 use futures::future::{try_join_all, try_join3};
 use tokio::sync::OnceCell;
 
-use crate::aws::{Aws, Resource, Scope};
+use crate::aws::{Aws, Detail, Resource, Scope};
 use crate::engine::Fault;
 
 /// Resources that are listed together.
@@ -16,15 +16,45 @@ pub enum Family {
     /// Balancers, target groups and security groups.
     Balancing,
     Interfaces,
-    /// Launch templates and instance profiles.
-    Launch,
+    LaunchTemplates,
+    InstanceProfiles,
     Volumes,
     ScalingGroups,
 }
 
 impl Family {
-    pub const ALL: &[Self] =
-        &[Self::Balancing, Self::Interfaces, Self::Launch, Self::Volumes, Self::ScalingGroups];
+    pub const ALL: &[Self] = &[
+        Self::Balancing,
+        Self::Interfaces,
+        Self::LaunchTemplates,
+        Self::InstanceProfiles,
+        Self::Volumes,
+        Self::ScalingGroups,
+    ];
+
+    pub fn of(resource: &Resource) -> Self {
+        match resource.detail {
+            Detail::Balancer { .. } | Detail::TargetGroup { .. } | Detail::SecurityGroup { .. } => {
+                Self::Balancing
+            }
+            Detail::Interface(_) => Self::Interfaces,
+            Detail::LaunchTemplate { .. } => Self::LaunchTemplates,
+            Detail::InstanceProfile { .. } => Self::InstanceProfiles,
+            Detail::Volume(_) => Self::Volumes,
+            Detail::ScalingGroup { .. } => Self::ScalingGroups,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Balancing => "load balancers, target groups and security groups",
+            Self::Interfaces => "network interfaces",
+            Self::LaunchTemplates => "launch templates",
+            Self::InstanceProfiles => "instance profiles",
+            Self::Volumes => "volumes",
+            Self::ScalingGroups => "Auto Scaling groups",
+        }
+    }
 
     /// A scope only narrows the listing. What it returns may be anybody's.
     async fn list(self, aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
@@ -37,11 +67,8 @@ impl Family {
                 Ok([classic, modern, targets, groups].concat())
             }
             Self::Interfaces => aws.interfaces(scope).await,
-            Self::Launch => {
-                let (templates, profiles) =
-                    futures::try_join!(aws.launch_templates(), aws.instance_profiles(scope))?;
-                Ok([templates, profiles].concat())
-            }
+            Self::LaunchTemplates => aws.launch_templates().await,
+            Self::InstanceProfiles => aws.instance_profiles(scope).await,
             Self::Volumes => aws.volumes(scope).await,
             Self::ScalingGroups => aws.scaling_groups().await,
         }
@@ -55,6 +82,29 @@ type Listed = Vec<Rc<Resource>>;
 pub struct Listing(RefCell<HashMap<Family, Rc<OnceCell<Listed>>>>);
 
 impl Listing {
+    /// Those of `wanted` that still exist, whatever has become of their tags.
+    pub async fn find(
+        &self,
+        family: Family,
+        wanted: &[String],
+        aws: &Aws,
+        scope: &Scope,
+    ) -> Result<Vec<Resource>, Fault> {
+        match family {
+            Family::Interfaces => aws.interfaces_by("network-interface-id", wanted).await,
+            Family::Volumes => aws.volumes_by_id(wanted).await,
+            // No tag narrows these listings.
+            _ => {
+                let listed = self.of(&[family], aws, Some(scope)).await?;
+                Ok(listed
+                    .iter()
+                    .filter(|it| wanted.contains(&it.id))
+                    .map(|it| (**it).clone())
+                    .collect())
+            }
+        }
+    }
+
     /// Each resource once, by kind and then by id.
     pub async fn of(
         &self,

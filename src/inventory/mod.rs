@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 pub use holders::Verdict;
 pub use listing::{Family, Listing};
-pub use survey::{Survey, scan, verify};
+pub use survey::{Leftover, Survey, leftovers, scan, verify};
 
 use crate::aws::{Aws, Detail, Interface, Owned, Resource, Scope, Veto, VolumeState};
 use crate::engine::{Fault, concurrently};
@@ -20,6 +20,8 @@ pub struct Inventory {
     pub near_misses: Vec<(Rc<Resource>, Veto)>,
     /// Everybody's, since anybody's may hold on to something of the cluster's.
     listed: Rc<[Rc<Resource>]>,
+    /// The families that could not be listed, so that nothing is known of them.
+    pub unknown: Vec<(Family, Fault)>,
     protected: HashSet<String>,
     /// The interfaces that use an owned security group.
     users: Vec<Resource>,
@@ -48,11 +50,12 @@ impl Inventory {
         for (arn, is_protected) in balancers.into_iter().zip(protections) {
             inventory.protected.extend(is_protected?.then_some(arn));
         }
-        inventory.users = aws.interfaces_in_groups(&groups).await?;
+        inventory.users = aws.interfaces_by("group-id", &groups).await?;
         Ok(inventory)
     }
 
-    fn sort(listed: Rc<[Rc<Resource>]>, scope: &Scope) -> Self {
+    /// Without the reads that show what holds a resource.
+    pub fn sort(listed: Rc<[Rc<Resource>]>, scope: &Scope) -> Self {
         let (mut owned, mut near_misses) = (Vec::new(), Vec::new());
         for resource in listed.iter().filter(|it| scope.concerns(it) && !goes_with_its_host(it)) {
             match scope.own(resource) {
@@ -60,7 +63,14 @@ impl Inventory {
                 Err(veto) => near_misses.push((Rc::clone(resource), veto)),
             }
         }
-        Self { owned, near_misses, listed, protected: HashSet::new(), users: Vec::new() }
+        Self {
+            owned,
+            near_misses,
+            listed,
+            unknown: Vec::new(),
+            protected: HashSet::new(),
+            users: Vec::new(),
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Resource> {
@@ -73,7 +83,7 @@ impl Inventory {
 }
 
 /// A part of a running instance or of a managed node group, which speaks for it in a report.
-fn goes_with_its_host(resource: &Resource) -> bool {
+pub fn goes_with_its_host(resource: &Resource) -> bool {
     match &resource.detail {
         Detail::Interface(Interface { is_available: false, host: Some(host), .. }) => {
             !host.is_going()

@@ -1,23 +1,77 @@
 //! The read-only uses of the inventory: is anything of a cluster left, and which dead clusters have
 //! left anything?
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use futures::future::try_join;
 
 use super::{Family, Inventory, Listing, Verdict};
-use crate::aws::{Aws, Detail, Instance, Interface, POOL_TAGS, Resource, Scope, clusters_named};
-use crate::engine::{Fault, Item, Status};
-use crate::machine::instance_subject;
+use crate::aws::{
+    Aws, Detail, Instance, Interface, Owned, POOL_TAGS, Resource, Scope, Veto, clusters_named,
+};
+use crate::engine::{Fault, Item, Reason, Status, Subject, Unread};
 use crate::plan::{ClusterName, Region};
 use crate::target::guards::no_other_control_plane;
+use crate::target::look_for_life;
 
 pub struct Survey {
     pub scope: Scope,
     /// Any that is not kept is left over.
     pub items: Vec<Item>,
     pub has_scaling_groups: bool,
+    /// Those that hold something that a run could remove.
+    pub vpcs: BTreeSet<String>,
+}
+
+/// Something that carries the cluster's name. Unless its verdict is "kept", the cluster is not clean.
+pub struct Leftover {
+    pub subject: Subject,
+    pub verdict: Verdict,
+    /// `None` for an instance, and for what is not proved to be the cluster's.
+    pub resource: Option<Rc<Owned<Resource>>>,
+}
+
+/// The one judgement behind `verify`, `scan` and the end of a teardown.
+pub fn leftovers(
+    scope: &Scope,
+    has_cluster: bool,
+    instances: &[Instance],
+    inventory: &Inventory,
+) -> Vec<Leftover> {
+    let vetoed = |veto: &Veto| {
+        // It may well be a leftover, so it must not pass for clean.
+        let status =
+            if matches!(veto, Veto::Alive { .. }) { Status::Blocked } else { Status::Kept };
+        Verdict::held(status, veto.clone())
+    };
+    let instances = instances.iter().map(|instance| Leftover {
+        subject: instance.subject(),
+        verdict: match scope.own_instance(instance) {
+            Ok(_) if instance.is_going() => {
+                Verdict::held(Status::Waiting, "waiting for EC2 to report it terminated")
+            }
+            Ok(_) => Verdict::FREE,
+            Err(veto) => vetoed(&veto),
+        },
+        resource: None,
+    });
+    let owned = inventory.owned.iter().map(|resource| Leftover {
+        subject: resource.subject(),
+        verdict: match Family::of(resource) {
+            Family::ScalingGroups if has_cluster => {
+                Verdict::held(Status::Kept, "no controller made it, and its cluster still exists")
+            }
+            _ => inventory.verdict(resource),
+        },
+        resource: Some(Rc::clone(resource)),
+    });
+    let near_misses = inventory.near_misses.iter().map(|(resource, veto)| Leftover {
+        subject: resource.subject(),
+        verdict: vetoed(veto),
+        resource: None,
+    });
+    instances.chain(owned).chain(near_misses).collect()
 }
 
 pub async fn verify(aws: &Aws, scope: &Scope) -> Result<Survey, Fault> {
@@ -48,7 +102,13 @@ pub async fn scan(aws: &Aws, region: &Region) -> Result<Vec<Survey>, Fault> {
 
     let mut surveys = Vec::new();
     for name in names {
-        let scope = Scope { name, region: region.clone(), created: None, vpc: None };
+        let mut scope = Scope {
+            name,
+            region: region.clone(),
+            created: None,
+            vpc: None,
+            alive: BTreeMap::new(),
+        };
         let inventory = Inventory::sort(Rc::clone(&listed), &scope);
         let has_volumes = inventory.near_misses.iter().any(|(it, _)| it.as_volume().is_some());
         let tag = scope.cluster_tag();
@@ -61,6 +121,10 @@ pub async fn scan(aws: &Aws, region: &Region) -> Result<Vec<Survey>, Fault> {
         let (cluster, tagged) =
             try_join(aws.cluster(&scope.name), aws.instances_with_tag_key(&[&tag])).await?;
         if cluster.is_none() && no_other_control_plane(&tagged, &scope).is_ok() {
+            let life =
+                look_for_life(aws, &scope, &tagged, BTreeSet::new(), &Unread::default()).await?;
+            scope.alive = life.unexplained;
+            let inventory = Inventory::sort(Rc::clone(&listed), &scope);
             surveys.push(Survey::new(scope, &tagged, &inventory));
         }
     }
@@ -77,33 +141,22 @@ fn host(resource: &Resource) -> Option<&Instance> {
 
 impl Survey {
     fn new(scope: Scope, instances: &[Instance], inventory: &Inventory) -> Self {
-        let item = |subject, status, reason: String| Item { subject, status, reason };
-        let is_scaling_group =
-            |resource: &Resource| matches!(resource.detail, Detail::ScalingGroup { .. });
-        let instances = instances.iter().map(|instance| match scope.own_instance(instance) {
-            Ok(_) => item(instance_subject(instance), Status::Ready, String::new()),
-            Err(veto) => item(instance_subject(instance), Status::Kept, veto.to_string()),
-        });
-        let owned = inventory.owned.iter().map(|resource| {
-            let (status, reason) = match inventory.verdict(resource) {
-                _ if is_scaling_group(resource) && scope.created.is_some() => {
-                    (Status::Kept, "no controller made it, and its cluster still exists".to_owned())
-                }
-                Verdict::Kept(reason) => (Status::Kept, reason),
-                Verdict::Blocked(reason) => (Status::Blocked, reason),
-                Verdict::Free { .. } | Verdict::Waiting(_) | Verdict::After(_) => {
-                    (Status::Ready, String::new())
-                }
-            };
-            item(resource.subject(), status, reason)
-        });
-        let near_misses = inventory
-            .near_misses
-            .iter()
-            .map(|(it, veto)| item(it.subject(), Status::Kept, veto.to_string()));
+        let item = |Leftover { subject, verdict, .. }| match verdict {
+            Verdict::Held(status @ (Status::Kept | Status::Blocked), reason) => {
+                Item { subject, status, reason }
+            }
+            _ => Item { subject, status: Status::Ready, reason: Reason::new("") },
+        };
+        let found = leftovers(&scope, scope.created.is_some(), instances, inventory);
+        let owned = instances.iter().filter(|it| scope.own_instance(it).is_ok());
+        let vpcs = owned.map(|it| &it.vpc).chain(inventory.owned.iter().map(|it| &it.vpc));
         Self {
-            items: instances.chain(owned).chain(near_misses).collect(),
-            has_scaling_groups: inventory.owned.iter().any(|it| is_scaling_group(it)),
+            items: found.into_iter().map(item).collect(),
+            has_scaling_groups: inventory
+                .owned
+                .iter()
+                .any(|it| Family::of(it) == Family::ScalingGroups),
+            vpcs: vpcs.flatten().cloned().collect(),
             scope,
         }
     }

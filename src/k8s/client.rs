@@ -1,22 +1,29 @@
 //! The connection, and reads through it.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use futures::{Stream, StreamExt};
-use http::header::{AUTHORIZATION, HeaderValue, USER_AGENT};
+use http::header::{AUTHORIZATION, DATE, HeaderValue, USER_AGENT};
 use kube::api::{GetParams, ListParams, WatchEvent, WatchParams};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::error::{classify, refusal};
+use super::salvage::salvage;
 use super::{Kind, Meta, Object, kind};
 use crate::aws::TokenSigner;
-use crate::engine::{Class, Fault, Gate};
+use crate::clock::{Clock, Server};
+use crate::engine::{Call, Class, Fault, Gate, Patience};
 
 pub(super) const PAGE: u32 = 500;
+/// For objects in more namespaces than this, one list of them all is cheaper.
+const MOST_NAMESPACES_APART: usize = 10;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A list is begun again this often when its pages expire under it.
 const MOST_RELISTS: u32 = 3;
@@ -29,6 +36,7 @@ pub(super) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Er
 pub struct Kube {
     client: kube::Client,
     pub(super) gate: Arc<Gate>,
+    pub(super) clock: Clock,
     /// `None` if a kubeconfig brings its own credentials.
     signer: Option<Arc<TokenSigner>>,
     last_unreachable: Arc<Mutex<Option<Instant>>>,
@@ -40,6 +48,8 @@ pub struct Query<'a> {
     pub namespace: Option<&'a str>,
     pub labels: Option<&'a str>,
     pub metadata_only: bool,
+    /// How many objects to ask for at a time, if fewer than usual.
+    pub page: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -58,9 +68,23 @@ struct PageMeta {
     next: Option<String>,
 }
 
+impl<T: DeserializeOwned> Page<T> {
+    fn parse(body: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(body).or_else(|_| {
+            let Page { metadata, items } = serde_json::from_slice::<Page<Value>>(body)?;
+            let items = items.iter().flatten().map(salvage).collect::<Result<_, _>>()?;
+            Ok(Self { metadata, items: Some(items) })
+        })
+    }
+}
+
 impl Kube {
     /// May run a kubeconfig's credential plugin, and so may block.
-    pub fn new(mut config: kube::Config, signer: Option<TokenSigner>) -> Result<Self, kube::Error> {
+    pub fn new(
+        mut config: kube::Config,
+        signer: Option<TokenSigner>,
+        clock: Clock,
+    ) -> Result<Self, kube::Error> {
         config.default_retry = false;
         config.headers.push((
             USER_AGENT,
@@ -69,6 +93,7 @@ impl Kube {
         Ok(Self {
             client: config.try_into()?,
             gate: Arc::new(Gate::new(&[])),
+            clock,
             signer: signer.map(Arc::new),
             last_unreachable: Arc::default(),
         })
@@ -76,19 +101,15 @@ impl Kube {
 
     /// Finds out in seconds whether the API can be reached and used.
     pub async fn probe(&self) -> Result<(), Fault> {
-        self.gate
-            .read_briefly("list nodes", async || {
-                let request =
-                    kind::NODE.requests(None).list_metadata(&ListParams::default().limit(1));
-                let silent = |_| {
-                    Err(Fault::transient("the Kubernetes API is unreachable: it does not answer"))
-                };
-                timeout(PROBE_TIMEOUT, self.send::<Page<IgnoredAny>>(request))
-                    .await
-                    .unwrap_or_else(silent)
-            })
-            .await
-            .map(drop)
+        let read = self.gate.read("list nodes", async || {
+            let request = kind::NODE.requests(None).list_metadata(&ListParams::default().limit(1));
+            let silent =
+                |_| Err(Fault::transient("the Kubernetes API is unreachable: it does not answer"));
+            timeout(PROBE_TIMEOUT, self.send::<Page<IgnoredAny>>(request))
+                .await
+                .unwrap_or_else(silent)
+        });
+        Patience::Brief.over(read).await.map(drop)
     }
 
     pub async fn get<T: DeserializeOwned>(
@@ -99,7 +120,9 @@ impl Kube {
     ) -> Result<Option<T>, Fault> {
         let call =
             async || self.send(kind.requests(namespace).get(name, &GetParams::default())).await;
-        Fault::unless_gone(self.gate.read(&format!("get {} {name}", kind.resource()), call).await)
+        Fault::unless_gone(
+            self.gate.read(Call::on("get", format!("{} {name}", kind.resource())), call).await,
+        )
     }
 
     pub async fn list<T: DeserializeOwned>(&self, kind: &Kind) -> Result<Vec<T>, Fault> {
@@ -107,7 +130,32 @@ impl Kube {
     }
 
     pub async fn list_metadata(&self, kind: &Kind) -> Result<Vec<Meta>, Fault> {
-        let objects = self.query::<Object>(kind, Query { metadata_only: true, ..Query::default() });
+        self.metadata_in(kind, None).await
+    }
+
+    /// The objects with these UIDs that still exist. By lists, since a role may not be allowed to get.
+    pub async fn find(
+        &self,
+        kind: &Kind,
+        wanted: &[(Option<&str>, &str)],
+    ) -> Result<Vec<Meta>, Fault> {
+        let mut namespaces: BTreeSet<_> = wanted.iter().map(|(namespace, _)| *namespace).collect();
+        if namespaces.len() > MOST_NAMESPACES_APART {
+            namespaces = [None].into();
+        }
+        let uids: HashSet<_> = wanted.iter().map(|(_, uid)| *uid).collect();
+        let lists =
+            try_join_all(namespaces.into_iter().map(|it| self.metadata_in(kind, it))).await?;
+        Ok(lists.into_iter().flatten().filter(|it| uids.contains(it.uid.as_str())).collect())
+    }
+
+    pub async fn metadata_in(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+    ) -> Result<Vec<Meta>, Fault> {
+        let objects = self
+            .query::<Object>(kind, Query { namespace, metadata_only: true, ..Query::default() });
         Ok(objects.await?.into_iter().map(|object| object.meta).collect())
     }
 
@@ -124,7 +172,7 @@ impl Kube {
         let query = Query { metadata_only: true, ..Query::default() };
         let first =
             async || self.page::<IgnoredAny>(kind, query, &ListParams::default().limit(1)).await;
-        let page = self.gate.read(&format!("list {}", kind.resource()), first).await?;
+        let page = self.gate.read(Call::on("list", kind.resource()), first).await?;
         Ok(page.map(|page| page.metadata.version))
     }
 
@@ -134,13 +182,14 @@ impl Kube {
         kind: &Kind,
         query: Query<'_>,
     ) -> Result<(Vec<T>, Option<String>), Fault> {
-        let what = format!("list {}", kind.resource());
+        let what = Call::on("list", kind.resource());
         let mut params =
             ListParams { label_selector: query.labels.map(str::to_owned), ..ListParams::default() };
         let (mut all, mut relists) = (Vec::new(), 0);
-        params.limit = Some(PAGE);
+        params.limit = query.page.or(Some(PAGE));
         loop {
-            match self.gate.read(&what, async || self.page(kind, query, &params).await).await {
+            match self.gate.read(what.clone(), async || self.page(kind, query, &params).await).await
+            {
                 Ok(None) => return Ok((Vec::new(), None)),
                 Ok(Some(Page { metadata, items })) => {
                     all.extend(items.into_iter().flatten());
@@ -172,7 +221,7 @@ impl Kube {
         } else {
             requests.list(params)
         };
-        match self.exchange(self.authorize(request).await?).await {
+        match self.exchange(self.authorize(request).await?, Page::parse).await {
             Ok(page) => Ok(Some(page)),
             Err(kube::Error::Api(status)) if status.code == 410 => {
                 Err(Fault::new(Class::Gone, status.message))
@@ -204,23 +253,33 @@ impl Kube {
     }
 
     pub(super) async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T, Fault> {
-        match self.exchange(self.authorize(request).await?).await {
+        let parse = |body: &[u8]| {
+            serde_json::from_slice(body).or_else(|_| salvage(&serde_json::from_slice(body)?))
+        };
+        match self.exchange(self.authorize(request).await?, parse).await {
             Ok(answer) => Ok(answer),
             Err(error) => Err(self.fault(error).await),
         }
     }
 
-    /// As kube's own `request`, which drops the `Retry-After` header.
-    async fn exchange<T: DeserializeOwned>(
+    /// As kube's own `request`, which drops the headers.
+    async fn exchange<T>(
         &self,
         request: http::Request<Vec<u8>>,
+        parse: impl Fn(&[u8]) -> serde_json::Result<T>,
     ) -> kube::Result<T> {
+        let sent = Instant::now();
         let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
+        // A failure may be a proxy's, with the proxy's time.
+        let date = head.headers.get(DATE).filter(|_| head.status.is_success());
+        if let Some(date) = date.and_then(|date| date.to_str().ok()) {
+            self.clock.hear(Server::Kubernetes, date, sent.elapsed());
+        }
         let body = body.collect_bytes().await?;
         if head.status.as_u16() >= 400 {
             return Err(kube::Error::Api(refusal(&head, &body).boxed()));
         }
-        serde_json::from_slice(&body).map_err(kube::Error::SerdeError)
+        parse(&body).map_err(kube::Error::SerdeError)
     }
 
     async fn authorize(&self, request: Request) -> Result<http::Request<Vec<u8>>, Fault> {

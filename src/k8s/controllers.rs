@@ -1,10 +1,10 @@
 //! Recognises the controllers that a teardown leans on, from a pod or a pod template.
 
-use futures::future::try_join;
+use futures::future::try_join3;
 use serde::Deserialize;
 
 use super::{Kube, Labels, Meta, Object, Pod, PodSpec, kind, webhooks};
-use crate::engine::Fault;
+use crate::engine::{Fault, Unread};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Controller {
@@ -13,19 +13,31 @@ pub enum Controller {
     Balancers,
     Dns,
     Webhook,
+    /// Without it, discovery fails, and no namespace can be deleted.
+    AggregatedApi,
+    /// The APIServices could not be read, and it listens where their servers do.
+    PossibleApi,
 }
 
-/// Knows which pods serve this cluster's webhooks.
+/// Knows which pods the API server calls.
 #[derive(Debug, Default)]
 pub struct Controllers {
-    /// The namespace and selector of each Service that a webhook calls.
-    backends: Vec<(String, Labels)>,
+    /// The namespace and selector of each Service that it calls.
+    backends: Vec<(String, Labels, Controller)>,
+    pub unread: Unread,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ServiceSpec {
     selector: Labels,
+    ports: Vec<Port>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Port {
+    port: u16,
 }
 
 impl Controller {
@@ -60,23 +72,35 @@ impl Controller {
             Self::Balancers => "the load balancer controller",
             Self::Dns => "CoreDNS",
             Self::Webhook => "a webhook's backend",
+            Self::AggregatedApi => "the server of an aggregated API",
+            Self::PossibleApi => "possibly the server of an aggregated API",
         }
     }
 }
 
 impl Controllers {
     pub async fn read(kube: &Kube) -> Result<Self, Fault> {
-        let (called, services) = try_join(
+        let unread = Unread::default();
+        let (called, aggregated, services) = try_join3(
             webhooks::called_services(kube),
+            unread.attempt("APIServices", webhooks::aggregated_services(kube)),
             kube.list::<Object<ServiceSpec>>(&kind::SERVICE),
         )
         .await?;
-        let backends = (services.into_iter())
-            .filter(|service| {
-                called.contains(&service.meta.path()) && !service.spec.selector.is_empty()
-            })
-            .map(|service| (service.meta.namespace.unwrap_or_default(), service.spec.selector));
-        Ok(Self { backends: backends.collect() })
+        let backend = |Object { meta, spec, .. }: Object<ServiceSpec>| {
+            let role = match &aggregated {
+                _ if spec.selector.is_empty() => None,
+                _ if called.contains(&meta.path()) => Some(Controller::Webhook),
+                Some(known) => known.contains(&meta.path()).then_some(Controller::AggregatedApi),
+                None => spec
+                    .ports
+                    .iter()
+                    .any(|it| it.port % 1000 == 443)
+                    .then_some(Controller::PossibleApi),
+            };
+            Some((meta.namespace?, spec.selector, role?))
+        };
+        Ok(Self { backends: services.into_iter().filter_map(backend).collect(), unread })
     }
 
     pub fn of_pod(&self, pod: &Pod) -> Option<Controller> {
@@ -95,10 +119,10 @@ impl Controllers {
     }
 
     fn backend(&self, namespace: Option<&str>, labels: &Labels) -> Option<Controller> {
-        let selects_it = |(place, selector): &(String, Labels)| {
+        let selects_it = |(place, selector, _): &&(String, Labels, Controller)| {
             namespace == Some(place)
                 && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
         };
-        self.backends.iter().any(selects_it).then_some(Controller::Webhook)
+        self.backends.iter().find(selects_it).map(|(.., role)| *role)
     }
 }

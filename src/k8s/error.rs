@@ -6,12 +6,9 @@ use http::header::RETRY_AFTER;
 use kube::core::Status;
 use kube::core::response::StatusDetails;
 
-use super::webhooks::Obstacle;
 use crate::aws::root_cause;
+use crate::cause::{Cause, Webhook};
 use crate::engine::{Class, Fault};
-
-/// The API server's words when a pod has two budgets. It will refuse every eviction of that pod.
-pub const SEVERAL_BUDGETS: &str = "more than one PodDisruptionBudget";
 
 pub fn classify(error: kube::Error) -> Fault {
     match error {
@@ -54,16 +51,19 @@ pub fn answered(status: &Status) -> Fault {
     }
     // A webhook that guards evictions answers 429 while it moves the workload itself.
     let is_denial = message.contains("denied the request");
-    if status.code == 429 && !is_denial && Obstacle::blamed_in(&message).is_none() {
+    if let Some(webhook) = blamed_in(&message) {
+        return Fault::permanent(message).because(Cause::Webhook(webhook));
+    }
+    if message.contains("more than one PodDisruptionBudget") {
+        return Fault::permanent(message).because(Cause::SeveralBudgets);
+    }
+    if status.code == 429 && !is_denial {
         let seconds = status.details.as_ref().map(|it| it.retry_after_seconds).filter(|it| *it > 0);
         let retry_after = seconds.map(|seconds| Duration::from_secs(seconds.into()));
         return Fault::throttled(format!("HTTP 429: {message}"), retry_after);
     }
-    let is_hopeless = (is_denial && status.code != 429)
-        || message.contains(SEVERAL_BUDGETS)
-        || Obstacle::blamed_in(&message).is_some();
     let (class, message) = match status.code {
-        _ if is_hopeless => (Class::Permanent, message),
+        _ if is_denial && status.code != 429 => (Class::Permanent, message),
         // A proxy's 404, or one for a path that is not served, says nothing about the object.
         404 if status.reason == "NotFound" && status.details.as_ref().is_some_and(|it| !it.name.is_empty()) => {
             (Class::Gone, message)
@@ -74,7 +74,8 @@ pub fn answered(status: &Status) -> Fault {
                 .to_owned(),
         ),
         403 if cause("NamespaceTerminating").is_some() => (Class::Waiting, message),
-        403 => (Class::Permanent, format!("forbidden (403): {message}")),
+        403 => return Fault::permanent(format!("forbidden (403): {message}")).because(Cause::Denied),
+        409 if status.reason == "AlreadyExists" => return Fault::transient(message).because(Cause::AlreadyExists),
         // A 422 that names no field is a failed JSON patch test: the object has changed.
         422 if causes.is_empty() => (Class::Transient, "the object changed meanwhile".to_owned()),
         404 | 408..=410 => (Class::Transient, format!("HTTP {}: {message}", status.code)),
@@ -82,6 +83,20 @@ pub fn answered(status: &Status) -> Fault {
         _ => (Class::Permanent, message),
     };
     Fault::new(class, message)
+}
+
+/// The API server names a failed webhook in its message and nowhere else.
+fn blamed_in(message: &str) -> Option<Webhook> {
+    if let Some((_, rest)) = message.split_once("failed calling webhook \"") {
+        return Some(Webhook::Admission { name: rest.split_once('"')?.0.to_owned() });
+    }
+    let (api_version, rest) =
+        message.split_once("conversion webhook for ")?.1.split_once(", Kind=")?;
+    let kind = rest.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
+    Some(Webhook::Conversion {
+        group: api_version.split_once('/')?.0.to_owned(),
+        kind: kind.to_owned(),
+    })
 }
 
 #[cfg(test)]

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Kube, Meta, Ref, kind};
+use crate::cause::Cause;
 use crate::engine::Fault;
+use crate::run::Permit;
 
 /// Where the Events of cluster-scoped objects live.
 const NAMESPACE: &str = "default";
@@ -26,6 +28,7 @@ struct Stored {
     involved_object: Involved,
     reason: String,
     message: String,
+    #[serde(deserialize_with = "crate::clock::saturating")]
     last_timestamp: Option<Timestamp>,
 }
 
@@ -58,6 +61,7 @@ impl Kube {
     /// The Event is named after the machine, so there is one however often this is called.
     pub async fn announce_retirement(
         &self,
+        permit: &Permit,
         machine: &str,
         record: Option<&Ref>,
         message: &str,
@@ -68,7 +72,7 @@ impl Kube {
             }
             None => json!({"kind": "Instance", "name": machine}),
         };
-        let now = Timestamp::now().strftime("%FT%TZ").to_string();
+        let now = self.clock.now().kubernetes.strftime("%FT%TZ").to_string();
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
@@ -82,8 +86,8 @@ impl Kube {
             "lastTimestamp": now,
             "count": 1,
         });
-        match self.create(&kind::EVENT, NAMESPACE, &event).await {
-            Err(fault) if fault.message.contains("already exists") => Ok(()),
+        match self.create(permit, &kind::EVENT, NAMESPACE, &event).await {
+            Err(fault) if fault.cause == Cause::AlreadyExists => Ok(()),
             created => created,
         }
     }

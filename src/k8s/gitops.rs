@@ -167,7 +167,17 @@ fn host(server: &str) -> String {
 }
 
 impl Reconciler {
-    fn applies(&self, object: &Meta) -> bool {
+    /// Whether deleting it would delete what it has applied. Flux is taken at its worst, since it
+    /// prunes again once it is resumed.
+    pub fn prunes(&self) -> bool {
+        let is_cascade = |name: &String| name.starts_with("resources-finalizer.argocd.argoproj.io");
+        match self.kind.resource().as_str() {
+            APPLICATIONS => self.object.meta.finalizers.iter().any(is_cascade),
+            _ => self.object.field("/spec/prune") != false,
+        }
+    }
+
+    pub fn applies(&self, object: &Meta) -> bool {
         let Meta { name, namespace, uid, .. } = &self.object.meta;
         let flux_label = |key| object.label(&format!("{}/{key}", self.kind.group));
         *uid != object.uid

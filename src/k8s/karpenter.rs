@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::frozen::Change;
 use super::node::{Condition, Devices};
-use super::{Crd, Kind, Kube, Meta, Node, Object};
+use super::{Crd, Kind, Kube, Labels, Meta, Node, Object};
 use crate::engine::Fault;
 
 /// On Nodes and claims, in every generation.
@@ -114,9 +114,41 @@ pub async fn discover(kube: &Kube) -> Result<Vec<Installed>, Fault> {
     .await
 }
 
-/// The pool that a Node or claim says it belongs to.
-pub fn pool_of(object: &Meta) -> Option<&str> {
-    GENERATIONS.iter().find_map(|generation| object.label(generation.pool_label))
+/// A NodePool and a Provisioner may have the same name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PoolId {
+    /// The label, and tag, that names a pool of its generation.
+    pub key: &'static str,
+    pub name: String,
+}
+
+/// The pool that a Node's or claim's labels name, or an instance's tags.
+pub fn pool_of(labels: &Labels) -> Option<PoolId> {
+    let named = |key| Some(PoolId { key, name: labels.get(key)?.to_owned() });
+    GENERATIONS.iter().find_map(|generation| named(generation.pool_label))
+}
+
+pub struct ListedPool<'a> {
+    pub installed: &'a Installed,
+    pub kind: Kind,
+    pub pool: Pool,
+}
+
+impl ListedPool<'_> {
+    pub fn id(&self) -> PoolId {
+        PoolId { key: self.installed.generation.pool_label, name: self.pool.meta.name.clone() }
+    }
+}
+
+/// Those of every generation, and of EKS Auto Mode.
+pub async fn pools<'a>(kube: &Kube, all: &'a [Installed]) -> Result<Vec<ListedPool<'a>>, Fault> {
+    let mut pools = Vec::new();
+    for installed in all {
+        let Some(kind) = installed.pools.as_ref().map(Crd::kind) else { continue };
+        let listed = kube.list::<Pool>(&kind).await?.into_iter();
+        pools.extend(listed.map(|pool| ListedPool { installed, kind: kind.clone(), pool }));
+    }
+    Ok(pools)
 }
 
 /// The annotation by which a Node or claim asks not to be disrupted.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use super::Meta;
 use crate::engine::Subject;
@@ -51,6 +52,7 @@ pub const ROLE: Kind = built_in(RBAC, "Role", "roles");
 pub const ROLE_BINDING: Kind = built_in(RBAC, "RoleBinding", "rolebindings");
 pub const CLUSTER_ROLE: Kind = built_in(RBAC, "ClusterRole", "clusterroles");
 pub const CLUSTER_ROLE_BINDING: Kind = built_in(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+pub const API_SERVICE: Kind = built_in("apiregistration.k8s.io", "APIService", "apiservices");
 pub const CRD: Kind =
     built_in("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions");
 pub const VALIDATING_WEBHOOKS: Kind =
@@ -82,6 +84,7 @@ impl Kind {
             namespace: object.namespace.clone(),
             name: object.name.clone(),
             uid: object.uid.clone(),
+            unreadable: object.unreadable.clone(),
         }
     }
 
@@ -101,11 +104,13 @@ pub struct Ref {
     pub namespace: Option<String>,
     pub name: String,
     pub uid: String,
+    /// See [`Meta::unreadable`].
+    pub unreadable: Option<Arc<str>>,
 }
 
 impl Ref {
     pub fn subject(&self) -> Subject {
-        Subject::new(self.kind.name.clone(), self.to_string())
+        Subject::new(self.kind.name.clone(), self.to_string()).with_handle(self.clone())
     }
 
     pub(super) fn requests(&self) -> kube::core::Request {

@@ -1,13 +1,14 @@
 //! Nodes, and the mark that lastout puts on one that it is retiring.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Kube, Object, kind};
-use crate::engine::Fault;
+use super::Object;
+use crate::clock::has_lasted;
 
 pub const TAINT: &str = "lastout.sh/retiring";
 const ANNOTATION: &str = "lastout.sh/mark";
@@ -53,6 +54,7 @@ pub struct Condition {
     pub r#type: String,
     pub status: String,
     pub reason: String,
+    #[serde(deserialize_with = "crate::clock::saturating")]
     pub last_transition_time: Option<Timestamp>,
 }
 
@@ -66,12 +68,22 @@ pub struct Mark {
     /// When its pods were gone and only volumes were left to wait for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drained_at: Option<Timestamp>,
-    /// The step that took it for a symptom, and that unmarks it if it recovers.
+    /// The step with a `select` that took it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    /// With `by`: that step's selection, to which the mark belongs. The first release did not write it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selection: Option<String>,
     /// With `by`: a pod has been stopped, so a recovery now comes too late.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_lost_pods: bool,
+}
+
+/// A step with a `select`, as a mark records it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Maker {
+    pub step: String,
+    pub selection: String,
 }
 
 impl Node {
@@ -81,6 +93,12 @@ impl Node {
 
     pub fn is_ready(&self) -> bool {
         self.condition("Ready").is_some_and(|ready| ready.status == "True")
+    }
+
+    /// Whether it has been anything but Ready for so long.
+    pub fn is_unready_for(&self, wait: Duration, now: Timestamp) -> bool {
+        let ready = self.condition("Ready").filter(|ready| ready.status != "True");
+        ready.and_then(|it| it.last_transition_time).is_some_and(|at| has_lasted(at, wait, now))
     }
 
     /// When the control plane stopped hearing from the kubelet.
@@ -98,16 +116,18 @@ impl Node {
     }
 
     /// The mark to put on it now.
-    pub fn new_mark(&self, at: Timestamp, by: Option<String>) -> Mark {
+    pub fn new_mark(&self, at: Timestamp, maker: Option<&Maker>) -> Mark {
+        let (by, selection) = maker.map(|it| (it.step.clone(), it.selection.clone())).unzip();
         let was_cordoned =
             self.spec.unschedulable && self.written_mark().is_none_or(|old| old.was_cordoned);
-        Mark { at, was_cordoned, drained_at: None, by, has_lost_pods: false }
+        Mark { at, was_cordoned, drained_at: None, by, selection, has_lost_pods: false }
     }
 
     /// `wanted`, with `now` on each clock that it starts: it may have been decided long before.
     pub fn starting_clocks_at(&self, now: Timestamp, wanted: Mark) -> Mark {
         let Some(old) = self.mark() else { return Mark { at: now, ..wanted } };
-        Mark { drained_at: old.drained_at.or(wanted.drained_at.and(Some(now))), ..wanted }
+        let drained_at = old.drained_at.or(wanted.drained_at.and(Some(now)));
+        Mark { drained_at: drained_at.map(|at| at.min(now)), ..wanted }
     }
 
     pub fn mark_patch(&self, mark: &Mark) -> Value {
@@ -137,7 +157,17 @@ impl Node {
         self.spec.taints.iter().filter_map(|taint| taint.get("key")?.as_str())
     }
 
-    fn written_mark(&self) -> Option<Mark> {
+    /// When its taints last changed, as far as the API server recorded.
+    pub fn tainted_at(&self) -> Option<Timestamp> {
+        let added =
+            self.spec.taints.iter().filter_map(|it| it.get("timeAdded")?.as_str()?.parse().ok());
+        // A mark rewrites the whole list.
+        let writers = self.meta.managed_fields.iter().filter(|_| !self.has_trace_of_mark());
+        added.chain(writers.filter_map(|it| it.tainted_at)).max()
+    }
+
+    /// Also if somebody has undone a part of it.
+    pub fn written_mark(&self) -> Option<Mark> {
         serde_json::from_str(self.meta.annotation(ANNOTATION)?).ok()
     }
 
@@ -152,10 +182,4 @@ impl Node {
 
 fn is_our_taint(taint: &Value) -> bool {
     taint.get("key").is_some_and(|key| key == TAINT)
-}
-
-impl Kube {
-    pub async fn update_node(&self, node: &Node, patch: Value) -> Result<(), Fault> {
-        self.update(&kind::NODE.of(&node.meta), &node.meta.resource_version, patch).await
-    }
 }

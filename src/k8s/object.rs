@@ -1,6 +1,7 @@
 //! The shape that all objects share.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -42,24 +43,61 @@ pub struct Meta {
     pub finalizers: Vec<String>,
     pub owner_references: Vec<Owner>,
     pub managed_fields: Vec<FieldManager>,
+    #[serde(deserialize_with = "crate::clock::saturating")]
     pub creation_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "crate::clock::saturating")]
     pub deletion_timestamp: Option<Timestamp>,
     pub deletion_grace_period_seconds: Option<u64>,
+    /// Which fields of the object could not be parsed, and are missing from this view of it.
+    #[serde(rename = "lastoutUnreadable")]
+    pub unreadable: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Owner {
+    pub api_version: String,
     pub kind: String,
     pub name: String,
     pub uid: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default)]
+#[serde(from = "ManagedFields")]
 pub struct FieldManager {
     pub manager: String,
     pub subresource: Option<String>,
+    /// When it last wrote, if it holds a Node's taints. Other times would keep pods from sharing this.
+    pub tainted_at: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ManagedFields {
+    manager: String,
+    subresource: Option<String>,
+    #[serde(deserialize_with = "crate::clock::saturating")]
+    time: Option<Timestamp>,
+    fields_v1: Fields,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    #[serde(rename = "f:spec")]
+    spec: SpecFields,
+}
+
+#[derive(Default, Deserialize)]
+struct SpecFields {
+    #[serde(rename = "f:taints")]
+    taints: Option<IgnoredAny>,
+}
+
+impl From<ManagedFields> for FieldManager {
+    fn from(ManagedFields { manager, subresource, time, fields_v1 }: ManagedFields) -> Self {
+        Self { manager, subresource, tainted_at: fields_v1.spec.taints.and(time) }
+    }
 }
 
 impl Meta {
@@ -91,12 +129,14 @@ impl Meta {
 
     /// Who wrote it, as far as the API server recorded.
     pub fn authors(&self) -> String {
-        let managers = self.managed_fields.iter().filter(|entry| entry.subresource.is_none());
+        let managers = self
+            .managed_fields
+            .iter()
+            .filter(|entry| entry.subresource.is_none() && entry.manager != "lastout");
         let managers = managers.map(|entry| format!("field manager {}", entry.manager));
         let owners =
             self.owner_references.iter().map(|owner| format!("{} {}", owner.kind, owner.name));
-        let authors: Vec<_> =
-            owners.chain(managers).filter(|it| it != "field manager lastout").collect();
+        let authors: Vec<_> = owners.chain(managers).collect();
         if authors.is_empty() { "something".to_owned() } else { authors.join(", ") }
     }
 

@@ -57,6 +57,7 @@ pub struct Traits {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     phase: String,
+    #[serde(deserialize_with = "crate::clock::saturating")]
     start_time: Option<Timestamp>,
 }
 
@@ -83,6 +84,7 @@ impl From<Object<PodSpec, PodStatus>> for Pod {
                 owner_references: meta.owner_references,
                 finalizers: meta.finalizers,
                 managed_fields: meta.managed_fields,
+                unreadable: meta.unreadable,
                 ..Meta::default()
             },
         };
@@ -126,11 +128,24 @@ impl Pod {
 
     pub fn reference(&self) -> Ref {
         let (namespace, name) = (self.namespace().map(str::to_owned), self.name().to_owned());
-        Ref { kind: kind::POD, namespace, name, uid: self.uid.to_string() }
+        Ref {
+            kind: kind::POD,
+            namespace,
+            name,
+            uid: self.uid.to_string(),
+            unreadable: self.traits.lineage.unreadable.clone(),
+        }
     }
 
     pub fn is_deleting(&self) -> bool {
         self.deadline.is_some()
+    }
+
+    /// When its kubelet will kill it. For a grace of centuries, the API server's own sum overflows.
+    pub fn killed_at(&self) -> Option<Timestamp> {
+        let grace = self.granted.unwrap_or_default();
+        let earliest = self.created.map(|at| at.checked_add(grace).unwrap_or(Timestamp::MAX));
+        self.deadline.max(self.deadline.and(earliest))
     }
 
     /// Deleted with no grace left: the kubelet is done with it, and only a finalizer holds it.

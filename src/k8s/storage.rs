@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::{Kube, Labels, Meta, Object, kind};
 use crate::engine::Fault;
+use crate::run::Permit;
 
 /// Holds the reclaim policy that a volume had before lastout made it `Retain`.
 const SAVED: &str = "lastout.sh/reclaim-policy";
@@ -110,6 +111,17 @@ impl Volume {
         self.spec.persistent_volume_reclaim_policy == DELETE
     }
 
+    /// Whether its data will go without any further delete: its claim is gone, or about to be.
+    pub fn is_being_reclaimed(&self, claim: Option<&Meta>) -> bool {
+        let was_bound = self.spec.claim_ref.as_ref().is_some_and(|it| !it.uid.is_empty());
+        self.goes_with_claim() && was_bound && claim.is_none_or(Meta::is_deleting)
+    }
+
+    /// The id by which a report knows its data.
+    pub fn data_id(&self) -> String {
+        self.ebs_id().map_or_else(|| kind::VOLUME.of(&self.meta).to_string(), str::to_owned)
+    }
+
     pub fn is_saved(&self) -> bool {
         self.meta.annotation(SAVED) == Some(DELETE)
     }
@@ -122,21 +134,22 @@ impl Volume {
 
 impl Kube {
     /// Lets a volume outlive its claim, and notes the policy that it had.
-    pub async fn save_volume(&self, volume: &Meta) -> Result<(), Fault> {
-        self.set_policy(volume, "Retain", Some(DELETE)).await
+    pub async fn save_volume(&self, permit: &Permit, volume: &Meta) -> Result<(), Fault> {
+        self.set_policy(permit, volume, "Retain", Some(DELETE)).await
     }
 
-    pub async fn unsave_volume(&self, volume: &Meta) -> Result<(), Fault> {
-        self.set_policy(volume, DELETE, None).await
+    pub async fn unsave_volume(&self, permit: &Permit, volume: &Meta) -> Result<(), Fault> {
+        self.set_policy(permit, volume, DELETE, None).await
     }
 
     async fn set_policy(
         &self,
+        permit: &Permit,
         volume: &Meta,
         policy: &str,
         former: Option<&str>,
     ) -> Result<(), Fault> {
         let patch = json!({"metadata": {"annotations": {SAVED: former}}, "spec": {"persistentVolumeReclaimPolicy": policy}});
-        self.update(&kind::VOLUME.of(volume), &volume.resource_version, patch).await
+        self.update(permit, &kind::VOLUME.of(volume), &volume.resource_version, patch).await
     }
 }

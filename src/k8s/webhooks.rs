@@ -1,23 +1,19 @@
 //! Webhooks that the API server cannot call: which one, whether it is dead, and how to remove it.
 
 use std::collections::HashSet;
-use std::fmt;
 
+use futures::future::try_join;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::crd::Conversion;
 use super::{Crd, Deletion, Kind, Kube, Meta, Object, Query, Ref, kind};
+use crate::cause::Webhook;
 use crate::engine::{Fault, Subject};
+use crate::run::Permit;
 
-/// A webhook that an error message blames.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Obstacle {
-    Admission { webhook: String },
-    Conversion { group: String, kind: String },
-}
-
-/// Where an obstacle is configured.
+/// Where a webhook is configured.
 pub struct Hook {
     pub holder: Ref,
     /// The names by which a plan can refer to it.
@@ -45,6 +41,13 @@ struct ServiceRef {
     name: String,
 }
 
+/// A CRD's spec, without its schemas.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Converted {
+    conversion: Conversion,
+}
+
 #[derive(Deserialize)]
 struct Configuration {
     metadata: Meta,
@@ -59,26 +62,12 @@ struct Entry {
     client_config: ClientConfig,
 }
 
-impl Obstacle {
-    /// The API server names a failed webhook in its message and nowhere else.
-    pub fn blamed_in(message: &str) -> Option<Self> {
-        if let Some((_, rest)) = message.split_once("failed calling webhook \"") {
-            return Some(Self::Admission { webhook: rest.split_once('"')?.0.to_owned() });
-        }
-        let (api_version, rest) =
-            message.split_once("conversion webhook for ")?.1.split_once(", Kind=")?;
-        let kind = rest.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
-        Some(Self::Conversion {
-            group: api_version.split_once('/')?.0.to_owned(),
-            kind: kind.to_owned(),
-        })
-    }
-
+impl Webhook {
     /// Empty if it has been removed since.
     pub async fn locate(&self, kube: &Kube) -> Result<Vec<Hook>, Fault> {
         let mut hooks = Vec::new();
         match self {
-            Self::Admission { webhook } => {
+            Self::Admission { name: webhook } => {
                 for (kind, Configuration { metadata, webhooks }) in configurations(kube).await? {
                     let Some((slot, entry)) =
                         webhooks.iter().enumerate().find(|(_, it)| it.name == *webhook)
@@ -118,15 +107,6 @@ impl Obstacle {
     }
 }
 
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Admission { webhook } => write!(f, "webhook {webhook}"),
-            Self::Conversion { kind, .. } => write!(f, "conversion webhook for {kind}"),
-        }
-    }
-}
-
 impl Hook {
     pub fn subject(&self) -> Subject {
         let name = self.names.first().map_or("", String::as_str);
@@ -138,17 +118,22 @@ impl Hook {
         Subject::new(kind, format!("webhook/{name}")).about(format!("in {}", self.holder))
     }
 
-    pub async fn remove(&self, kube: &Kube) -> Result<(), Fault> {
+    pub async fn remove(&self, permit: &Permit, kube: &Kube) -> Result<(), Fault> {
         let Self { holder, version, .. } = self;
         match self.removal {
             Removal::Configuration => kube
-                .delete(holder, Deletion { unchanged_since: Some(version), ..Deletion::default() })
+                .delete(
+                    permit,
+                    holder,
+                    Deletion { unchanged_since: Some(version), ..Deletion::default() },
+                )
                 .await
                 .map(drop),
             Removal::Entry(slot) => {
                 let unchanged =
                     json!({"op": "test", "path": "/metadata/resourceVersion", "value": version});
                 kube.edit(
+                    permit,
                     holder,
                     vec![unchanged, json!({"op": "remove", "path": format!("/webhooks/{slot}")})],
                 )
@@ -156,6 +141,7 @@ impl Hook {
             }
             Removal::Conversion => {
                 kube.update(
+                    permit,
                     holder,
                     version,
                     json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}}),
@@ -167,6 +153,10 @@ impl Hook {
 }
 
 impl ClientConfig {
+    fn service_path(self) -> Option<String> {
+        self.service.map(|service| format!("{}/{}", service.namespace, service.name))
+    }
+
     /// A webhook at a URL, or behind an external name, is never judged dead: nothing here can tell.
     async fn dead_service(&self, kube: &Kube) -> Result<Option<String>, Fault> {
         let Some(ServiceRef { namespace, name }) = &self.service else { return Ok(None) };
@@ -182,11 +172,24 @@ impl ClientConfig {
     }
 }
 
-/// `namespace/name` of every Service that an admission webhook calls.
+/// `namespace/name` of every Service that an admission or conversion webhook calls.
 pub(super) async fn called_services(kube: &Kube) -> Result<HashSet<String>, Fault> {
-    let entries = configurations(kube).await?.into_iter().flat_map(|(_, it)| it.webhooks);
-    let services = entries.filter_map(|entry| entry.client_config.service);
-    Ok(services.map(|service| format!("{}/{}", service.namespace, service.name)).collect())
+    // A definition can take a megabyte.
+    let few_at_a_time = Query { page: Some(50), ..Query::default() };
+    let (configurations, crds) =
+        try_join(configurations(kube), kube.query::<Object<Converted>>(&kind::CRD, few_at_a_time))
+            .await?;
+    let admitting =
+        configurations.into_iter().flat_map(|(_, it)| it.webhooks).map(|it| it.client_config);
+    let converting =
+        crds.into_iter().filter_map(|crd| Some(crd.spec.conversion.webhook?.client_config));
+    Ok(admitting.chain(converting).filter_map(ClientConfig::service_path).collect())
+}
+
+/// The same for aggregated APIs.
+pub(super) async fn aggregated_services(kube: &Kube) -> Result<HashSet<String>, Fault> {
+    let apis = kube.list::<Object<ClientConfig>>(&kind::API_SERVICE).await?;
+    Ok(apis.into_iter().filter_map(|api| api.spec.service_path()).collect())
 }
 
 async fn configurations(kube: &Kube) -> Result<Vec<(Kind, Configuration)>, Fault> {

@@ -4,11 +4,13 @@ use kube::api::{
     DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
 };
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
+use super::client::Request;
 use super::{Kind, Kube, Meta, Ref};
-use crate::engine::Fault;
+use crate::engine::{Call, Fault};
+use crate::run::Permit;
 
 /// How to delete.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,17 +43,19 @@ impl Deletion<'_> {
 
 impl Kube {
     /// Returns what is left of the object: its finalizers, if it has any.
-    pub async fn delete(&self, object: &Ref, how: Deletion<'_>) -> Result<Meta, Fault> {
+    pub async fn delete(
+        &self,
+        permit: &Permit,
+        object: &Ref,
+        how: Deletion<'_>,
+    ) -> Result<Meta, Fault> {
         let request = object.requests().delete(&object.name, &how.params(object));
-        Ok(self
-            .gate
-            .write(&format!("delete {object}"), self.send::<Deleted>(request))
-            .await?
-            .metadata)
+        Ok(self.write::<Deleted>(permit, Call::on("delete", object), request).await?.metadata)
     }
 
     pub(super) async fn create(
         &self,
+        permit: &Permit,
         kind: &Kind,
         namespace: &str,
         object: &Value,
@@ -59,28 +63,34 @@ impl Kube {
         let request = kind
             .requests(Some(namespace))
             .create(&PostParams::default(), object.to_string().into_bytes());
-        self.gate
-            .write(&format!("create {}", kind.resource()), self.send::<IgnoredAny>(request))
+        self.write::<IgnoredAny>(permit, Call::on("create", kind.resource()), request)
             .await
             .map(drop)
     }
 
-    pub async fn evict(&self, pod: &Ref, how: Deletion<'_>) -> Result<(), Fault> {
+    pub async fn evict(&self, permit: &Permit, pod: &Ref, how: Deletion<'_>) -> Result<(), Fault> {
         let params =
             EvictParams { delete_options: Some(how.params(pod)), ..EvictParams::default() };
         let request = pod.requests().evict(&pod.name, &params);
-        self.gate.write(&format!("evict {pod}"), self.send::<IgnoredAny>(request)).await.map(drop)
+        self.write::<IgnoredAny>(permit, Call::on("evict", pod), request).await.map(drop)
     }
 
     /// A merge patch that holds only if nobody has written since `version`.
-    pub async fn update(&self, object: &Ref, version: &str, mut patch: Value) -> Result<(), Fault> {
+    pub async fn update(
+        &self,
+        permit: &Permit,
+        object: &Ref,
+        version: &str,
+        mut patch: Value,
+    ) -> Result<(), Fault> {
         json_patch::merge(&mut patch, &json!({"metadata": {"resourceVersion": version}}));
-        self.patch(object, &Patch::Merge(patch)).await
+        self.patch(permit, object, &Patch::Merge(patch)).await
     }
 
     /// Removes the named finalizers and no others. `seen` is the object as last observed.
     pub async fn remove_finalizers(
         &self,
+        permit: &Permit,
         object: &Ref,
         seen: &Meta,
         names: &[String],
@@ -94,25 +104,45 @@ impl Kube {
                 json!({"op": "remove", "path": path}),
             ]
         });
-        self.edit(object, removals.collect()).await
+        self.edit(permit, object, removals.collect()).await
     }
 
     /// A JSON patch behind a test of the UID.
-    pub(super) async fn edit(&self, object: &Ref, mut operations: Vec<Value>) -> Result<(), Fault> {
+    pub(super) async fn edit(
+        &self,
+        permit: &Permit,
+        object: &Ref,
+        mut operations: Vec<Value>,
+    ) -> Result<(), Fault> {
         if operations.is_empty() {
             return Ok(());
         }
         operations.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": object.uid}));
         let patch = serde_json::from_value(operations.into());
-        self.patch(object, &Patch::Json(patch.map_err(|it| Fault::permanent(it.to_string()))?))
-            .await
+        self.patch(
+            permit,
+            object,
+            &Patch::Json(patch.map_err(|it| Fault::permanent(it.to_string()))?),
+        )
+        .await
     }
 
-    async fn patch(&self, object: &Ref, patch: &Patch<Value>) -> Result<(), Fault> {
+    async fn write<T: DeserializeOwned>(
+        &self,
+        _: &Permit,
+        call: Call,
+        request: Request,
+    ) -> Result<T, Fault> {
+        self.gate.write(call, self.send(request)).await
+    }
+
+    async fn patch(
+        &self,
+        permit: &Permit,
+        object: &Ref,
+        patch: &Patch<Value>,
+    ) -> Result<(), Fault> {
         let request = object.requests().patch(&object.name, &PatchParams::default(), patch);
-        self.gate
-            .write(&format!("patch {object}"), self.send::<IgnoredAny>(request))
-            .await
-            .map(drop)
+        self.write::<IgnoredAny>(permit, Call::on("patch", object), request).await.map(drop)
     }
 }

@@ -1,13 +1,16 @@
 //! `explain`: what holds a machine, since when, and what to do about it.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::Machine;
 use super::startup::Stall;
-use super::{Machine, Presence};
 use crate::aws::{InstanceState, Veto};
 use crate::k8s::karpenter::{self, TERMINATION_FINALIZER};
-use crate::k8s::{Budget, Event, Node, kind};
+use crate::k8s::{Budget, Event, Node, Pod, Ref, kind};
+use crate::run::Presence;
 use crate::words::some_of;
 
 const MOST_EVENTS: usize = 10;
@@ -40,6 +43,15 @@ pub struct Hold {
     pub what: String,
     pub since: Option<Timestamp>,
     pub advice: String,
+    /// Those whose Events may say more.
+    #[serde(skip)]
+    pods: Vec<Ref>,
+}
+
+impl Hold {
+    fn of<'a>(self, pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> Self {
+        Self { pods: pods.into_iter().map(|pod| pod.reference()).collect(), ..self }
+    }
 }
 
 fn hold(
@@ -48,16 +60,24 @@ fn hold(
     since: Option<Timestamp>,
     advice: impl Into<String>,
 ) -> Hold {
-    Hold { kind, what: what.into(), since, advice: advice.into() }
+    Hold { kind, what: what.into(), since, advice: advice.into(), pods: Vec::new() }
 }
 
-pub fn diagnose(machine: &Machine, budgets: &[Budget], events: &[Event]) -> Diagnosis {
+pub fn diagnose(
+    machine: &Machine,
+    budgets: &[Budget],
+    events: &[Event],
+    now: Timestamp,
+) -> Diagnosis {
     let mut holds: Vec<_> = instance(machine).into_iter().chain(startup(machine)).collect();
     holds.extend(machine.node.iter().flat_map(|node| conditions(node)));
+    holds.extend(machine.unreadable().map(|what| {
+        hold("instance", what, None, "mend that object; no drain touches its machine meanwhile")
+    }));
     let departure = departure(machine);
     let (is_stuck, is_leaving) =
         (!holds.is_empty() || !departure.is_empty(), !departure.is_empty());
-    holds.extend(departure.into_iter().chain(contents(machine, budgets)));
+    holds.extend(departure.into_iter().chain(contents(machine, budgets, now)));
     if is_leaving {
         let advice =
             "its pod must stop first; then check the CSI controller and this node's CSI pod";
@@ -74,10 +94,7 @@ pub fn diagnose(machine: &Machine, budgets: &[Budget], events: &[Event]) -> Diag
 
     let nodes = machine.node.iter().map(|node| kind::NODE.of(&node.meta));
     let claims = machine.claims.iter().map(|(kind, claim)| kind.of(&claim.meta));
-    let pods = machine.pods.iter().map(|tenant| &tenant.pod);
-    let named_pods = pods
-        .filter(|pod| holds.iter().any(|hold| hold.what.contains(&*pod.path)))
-        .map(|pod| pod.reference());
+    let named_pods = holds.iter().flat_map(|hold| hold.pods.clone());
     let objects: Vec<_> =
         nodes.chain(claims).chain(named_pods).map(|object| object.to_string()).collect();
     let mut events: Vec<_> = events
@@ -120,6 +137,10 @@ fn instance(machine: &Machine) -> Option<Hold> {
         (_, Some(InstanceState::ShuttingDown)) => {
             ("its instance is shutting down".to_owned(), "wait for EC2")
         }
+        _ if machine.has_lost_its_node() => (
+            "its Node is gone, and its claim and instance remain".to_owned(),
+            "`select.deleting_for` retires it",
+        ),
         _ if !machine.has_records() => {
             let launched = machine.instance.seen().and_then(|instance| instance.launched);
             let advice = "unless it is still joining, `lastout apply orphans` terminates it";
@@ -162,12 +183,15 @@ fn startup(machine: &Machine) -> Option<Hold> {
         ),
         (None, None) => "a daemon should clear it".to_owned(),
     };
-    Some(hold(
-        "taint",
-        format!("{stall}: {daemon}"),
-        since,
-        format!("check that daemon's log and tolerations. {REPLACE}"),
-    ))
+    Some(
+        hold(
+            "taint",
+            format!("{stall}: {daemon}"),
+            since,
+            format!("check that daemon's log and tolerations. {REPLACE}"),
+        )
+        .of(suspect),
+    )
 }
 
 fn conditions(node: &Node) -> impl Iterator<Item = Hold> {
@@ -216,7 +240,7 @@ fn departure(machine: &Machine) -> Vec<Hold> {
 }
 
 /// What would keep a drain that respects budgets from emptying it.
-fn contents(machine: &Machine, budgets: &[Budget]) -> Vec<Hold> {
+fn contents(machine: &Machine, budgets: &[Budget], now: Timestamp) -> Vec<Hold> {
     const UNANNOTATE: &str = "remove the annotation, or set `force_after`";
     let opt_out = machine.records().find_map(karpenter::opt_out);
     let mut holds: Vec<_> = opt_out
@@ -231,44 +255,49 @@ fn contents(machine: &Machine, budgets: &[Budget]) -> Vec<Hold> {
         .map(|tenant| &tenant.pod)
         .collect();
     for budget in budgets.iter().filter(|budget| budget.status.disruptions_allowed < 1) {
-        let pods: Vec<_> =
-            staying.iter().filter(|pod| budget.covers(pod)).map(|pod| &*pod.path).collect();
+        let covered: Vec<_> = staying.iter().copied().filter(|pod| budget.covers(pod)).collect();
+        let pods: Vec<_> = covered.iter().map(|pod| &*pod.path).collect();
         if !pods.is_empty() {
             let what = format!(
                 "the budget {} allows no disruption of {}",
                 budget.meta.path(),
                 some_of(&pods)
             );
-            holds.push(hold(
-                "budget",
-                what,
-                budget.since(),
-                "bring up another replica, loosen the budget, or set `force_after`",
-            ));
+            holds.push(
+                hold(
+                    "budget",
+                    what,
+                    budget.since(),
+                    "bring up another replica, loosen the budget, or set `force_after`",
+                )
+                .of(covered),
+            );
         }
     }
     for pod in staying {
-        let what =
-            pod.opt_out(Timestamp::now()).map(|key| format!("pod {} is annotated {key}", pod.path));
-        holds.extend(what.map(|what| hold("opt-out", what, pod.started, UNANNOTATE)));
+        let what = pod.opt_out(now).map(|key| format!("pod {} is annotated {key}", pod.path));
+        holds.extend(what.map(|what| hold("opt-out", what, pod.started, UNANNOTATE).of([pod])));
     }
     for pod in leaving.into_iter().map(|tenant| &tenant.pod) {
         let grace = pod.granted.unwrap_or_default();
         let since = pod.deadline.and_then(|deadline| deadline.checked_sub(grace).ok());
-        holds.push(match pod.traits.lineage.lasting_finalizers().join(", ") {
-            none if none.is_empty() => hold(
-                "pod",
-                format!("pod {} is stopping", pod.path),
-                since,
-                "wait, or cap its grace with `max_grace`",
-            ),
-            names => hold(
-                "finalizer",
-                format!("pod {} is held by the finalizer {names}", pod.path),
-                since,
-                "that holds its record, not its node",
-            ),
-        });
+        holds.push(
+            match pod.traits.lineage.lasting_finalizers().join(", ") {
+                none if none.is_empty() => hold(
+                    "pod",
+                    format!("pod {} is stopping", pod.path),
+                    since,
+                    "wait, or cap its grace with `max_grace`",
+                ),
+                names => hold(
+                    "finalizer",
+                    format!("pod {} is held by the finalizer {names}", pod.path),
+                    since,
+                    "that holds its record, not its node",
+                ),
+            }
+            .of([pod]),
+        );
     }
     holds
 }

@@ -2,48 +2,92 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::Machine;
+use crate::clock::has_lasted;
 use crate::engine::Fault;
-use crate::k8s::{Budget, Kube, Pod, kind};
+use crate::k8s::{Budget, Kube, Pod, karpenter, kind};
+use crate::labels::Labels;
 use crate::plan::{Budgets, DrainPolicy};
 use crate::words::span;
 
+/// Budgets decide the order of a drain, and they change as it goes.
+const BUDGETS_LAST: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub struct Holds {
-    /// Read once. The API server has the last word on each eviction.
-    budgets: Option<Vec<Budget>>,
+    /// The API server has the last word on each eviction.
+    budgets: Vec<Budget>,
+    read_at: Option<Instant>,
     /// Pods' UIDs.
     examined: HashSet<Arc<str>>,
 }
 
 impl Holds {
-    /// A line for each hold on each pod that an earlier call has not examined.
-    pub async fn name(
+    /// Reads the budgets if there is a pod to lose: once, unless they are respected.
+    pub async fn read(
         &mut self,
         kube: &Kube,
         machines: &[Machine],
         policy: &DrainPolicy,
-    ) -> Result<Vec<String>, Fault> {
-        let is_new = |pod: &&Pod| !self.examined.contains(&pod.uid);
-        let alive = machines.iter().filter(|machine| machine.instance.seen().is_some());
-        let tenants = alive.flat_map(|machine| &machine.pods).filter(|tenant| tenant.is_awaited());
-        let pods: Vec<_> = tenants.map(|tenant| &*tenant.pod).filter(is_new).collect();
-        if self.budgets.is_none() && !pods.is_empty() {
-            self.budgets = Some(kube.list(&kind::BUDGET).await?);
+    ) -> Result<(), Fault> {
+        let is_stale =
+            |at: Instant| policy.budgets == Budgets::Respect && at.elapsed() >= BUDGETS_LAST;
+        if self.read_at.is_none_or(is_stale) && machines.iter().flat_map(awaited).next().is_some() {
+            (self.budgets, self.read_at) = (kube.list(&kind::BUDGET).await?, Some(Instant::now()));
         }
-        self.examined.extend(pods.iter().map(|pod| Arc::clone(&pod.uid)));
-        let budgets = self.budgets.as_deref().unwrap_or_default();
-        // Siblings are under the same budgets.
-        let (mut covering, mut lines) = (HashMap::<_, Vec<_>>::new(), Vec::new());
-        for pod in pods {
-            let find = || budgets.iter().filter(|budget| budget.covers(pod)).collect();
-            let budgets = covering.entry((pod.namespace(), &pod.labels)).or_insert_with(find);
-            lines.extend(holds(pod, budgets, policy));
+        Ok(())
+    }
+
+    /// A line for each hold on each pod that an earlier call has not examined.
+    pub fn name(
+        &mut self,
+        machines: &[Machine],
+        policy: &DrainPolicy,
+        now: Timestamp,
+    ) -> Vec<String> {
+        let (mut covering, mut lines) = (Covering::default(), Vec::new());
+        for pod in machines.iter().flat_map(awaited) {
+            if !self.examined.contains(&pod.uid) {
+                self.examined.insert(Arc::clone(&pod.uid));
+                lines.extend(holds(pod, covering.of(pod, &self.budgets), policy, now));
+            }
         }
-        Ok(lines)
+        lines
+    }
+
+    /// The ids of the machines that a budget or an opt-out holds, or would hold at once.
+    pub fn held(
+        &self,
+        machines: &[Machine],
+        policy: &DrainPolicy,
+        now: Timestamp,
+    ) -> HashSet<String> {
+        let mut covering = Covering::default();
+        let can_be_held = |machine: &&Machine| {
+            let is_forced = machine
+                .mark()
+                .zip(policy.force_after)
+                .is_some_and(|(mark, after)| has_lasted(mark.at, after, now));
+            policy.budgets == Budgets::Respect && !is_forced && !machine.is_silent(now)
+        };
+        let mut is_held = |pod| {
+            let is_refused = match covering.of(pod, &self.budgets) {
+                [] => false,
+                [only] => only.status.disruptions_allowed < 1,
+                _ => true,
+            };
+            !pod.is_deleting() && (is_refused || pod.opt_out(now).is_some())
+        };
+        let held = machines.iter().filter(can_be_held).filter(|machine| {
+            machine.records().any(|it| karpenter::opt_out(it).is_some())
+                || awaited(machine).any(&mut is_held)
+        });
+        held.map(|machine| machine.id.clone()).collect()
     }
 
     /// After a preview, so that the run names them again.
@@ -52,7 +96,24 @@ impl Holds {
     }
 }
 
-fn holds(pod: &Pod, covering: &[&Budget], policy: &DrainPolicy) -> Vec<String> {
+fn awaited(machine: &Machine) -> impl Iterator<Item = &Pod> {
+    let tenants =
+        machine.pods.iter().filter(|it| machine.instance.seen().is_some() && it.is_awaited());
+    tenants.map(|tenant| &*tenant.pod)
+}
+
+/// Siblings are under the same budgets, so those are found once.
+#[derive(Default)]
+struct Covering<'a>(HashMap<(Option<&'a str>, &'a Labels), Vec<&'a Budget>>);
+
+impl<'a> Covering<'a> {
+    fn of(&mut self, pod: &'a Pod, budgets: &'a [Budget]) -> &[&'a Budget] {
+        let find = || budgets.iter().filter(|budget| budget.covers(pod)).collect();
+        self.0.entry((pod.namespace(), &pod.labels)).or_insert_with(find)
+    }
+}
+
+fn holds(pod: &Pod, covering: &[&Budget], policy: &DrainPolicy, now: Timestamp) -> Vec<String> {
     let outcome = match (policy.budgets, policy.force_after) {
         (Budgets::Ignore, _) => "it is stopped all the same".to_owned(),
         (Budgets::Respect, Some(after)) => {
@@ -62,9 +123,7 @@ fn holds(pod: &Pod, covering: &[&Budget], policy: &DrainPolicy) -> Vec<String> {
     };
     let mut holds = Vec::new();
     if !pod.is_deleting() {
-        holds.extend(
-            pod.opt_out(Timestamp::now()).map(|key| format!("is annotated {key}; {outcome}")),
-        );
+        holds.extend(pod.opt_out(now).map(|key| format!("is annotated {key}; {outcome}")));
         match covering {
             [only] if only.status.disruptions_allowed < 1 => {
                 holds.push(format!(

@@ -4,22 +4,21 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
-use super::census::Census;
-use super::{Machine, Presence, Tenant, Tier};
+use super::{Machine, Tenant, Tier};
 use crate::aws::{Instance, Veto};
+use crate::clock::Now;
 use crate::k8s::karpenter::{self, Claim};
 use crate::k8s::provider_id::instance_id;
 use crate::k8s::storage::Attachment;
 use crate::k8s::{Controllers, Kind, Node, Pod, kind};
 use crate::plan::Owner;
+use crate::run::{Census, Presence};
 use crate::target::Myself;
 
 #[derive(Default)]
 pub struct Records {
     pub owner: Owner,
-    pub taken_at: Timestamp,
+    pub taken_at: Now,
     pub nodes: Vec<Arc<Node>>,
     pub claims: Vec<(Rc<Kind>, Arc<Claim>)>,
     pub pods: Vec<Arc<Pod>>,
@@ -30,10 +29,12 @@ pub struct Snapshot {
     pub machines: Vec<Machine>,
     /// Live instances that carry the cluster's name and are no machine of Karpenter's.
     pub bystanders: Vec<(Rc<Instance>, Veto)>,
+    /// All that are registered, whoever has made them.
+    pub nodes: Vec<Arc<Node>>,
     /// How many scans of EC2 have gone into it.
     pub scans: u64,
     /// Before its first read. A state counts as lasting until then, however slow the reads were.
-    pub taken_at: Timestamp,
+    pub taken_at: Now,
 }
 
 impl Records {
@@ -51,7 +52,7 @@ impl Records {
 }
 
 fn is_karpenters(node: &Node) -> bool {
-    karpenter::pool_of(&node.meta).is_some()
+    karpenter::pool_of(&node.meta.labels).is_some()
 }
 
 /// `node_names` holds, by machine id, the Node names seen earlier in the run.
@@ -116,7 +117,7 @@ pub fn join(
         it.has_records()
             || unfinished.contains(id)
             // A group's member is not among the unfinished, and its Node may go before it does.
-            || (it.had_node && it.instance.seen().is_some_and(Instance::is_going))
+            || (it.had_node && it.instance.seen().is_some_and(|it| it.is_going() || it.scaling_group().is_some()))
             || (it.instance == Presence::Terminated && !it.pods.is_empty())
     });
     let bystanders = census.unfinished().filter_map(|(id, presence)| match presence {
@@ -128,6 +129,7 @@ pub fn join(
     Snapshot {
         bystanders: bystanders.collect(),
         machines: machines.into_values().collect(),
+        nodes: records.nodes.clone(),
         scans: census.scans,
         taken_at: records.taken_at,
     }

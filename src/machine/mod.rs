@@ -1,10 +1,7 @@
 //! A machine is the join of instance, claim and Node. This module finds them and retires them.
 //!
-//! [`Fleet`] takes snapshots, the pure [`next`] decides each machine's move, and [`carry_out`]
-//! batches the writes.
+//! [`Fleet`] takes snapshots, and the pure [`next`] decides each machine's move.
 
-mod act;
-mod census;
 mod diagnosis;
 mod fleet;
 mod ghosts;
@@ -12,7 +9,7 @@ mod holds;
 mod join;
 mod next;
 mod release;
-mod roll_call;
+
 mod roster;
 mod startup;
 mod stop;
@@ -22,24 +19,22 @@ mod tests;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use act::carry_out;
-pub use census::Presence;
+use crate::aws::{Instance, InstanceState, POOL_TAGS};
+use crate::engine::Subject;
+use crate::k8s::karpenter::{self, Claim, PoolId};
+use crate::k8s::storage::Attachment;
+use crate::k8s::{Kind, Maker, Mark, Meta, Node, Pod};
+use crate::labels::Labels;
+use crate::run::Presence;
+use crate::words::counted;
+
 pub use diagnosis::{Diagnosis, diagnose};
 pub use fleet::{Depth, Fleet};
 pub use holds::Holds;
-pub use next::{Act, Decision, LATE_BINDINGS, Next, RUNNING_HERE, Wait, decide};
+pub use join::Snapshot;
+pub use next::{Decision, LATE_BINDINGS, Next, Wait, decide, next};
 pub use roster::Roster;
-use stop::Tier;
-
-use crate::aws::{Instance, InstanceState};
-use crate::engine::Subject;
-use crate::k8s::karpenter::{self, Claim};
-use crate::k8s::storage::Attachment;
-use crate::k8s::{Kind, Mark, Meta, Node, Pod};
-use crate::words::counted;
-
-/// The kind of every subject whose removal terminates an instance.
-pub const INSTANCE: &str = "instance";
+pub use stop::Tier;
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -57,14 +52,10 @@ pub struct Machine {
     pub is_own_host: bool,
     /// This run has stopped a pod on it.
     pub has_lost_pods: bool,
-    /// Set by a step that takes it for a symptom.
-    pub cause: Option<Cause>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Cause {
-    pub step: String,
-    pub symptom: String,
+    /// The selection that has taken it, to be named in its mark.
+    pub maker: Option<Maker>,
+    /// What it was taken for.
+    pub symptom: Option<String>,
 }
 
 /// A pod bound to a machine.
@@ -90,7 +81,8 @@ impl Machine {
             attachments: Vec::new(),
             is_own_host: false,
             has_lost_pods: false,
-            cause: None,
+            maker: None,
+            symptom: None,
         }
     }
 
@@ -117,10 +109,43 @@ impl Machine {
 
     /// For a group's member, the group.
     pub fn pool(&self) -> Option<&str> {
-        let by_tag = || {
-            self.instance.seen().and_then(|it| it.pool().or(it.node_group()).or(it.scaling_group()))
+        let group = || self.instance.seen().and_then(|it| it.node_group().or(it.scaling_group()));
+        self.labels()
+            .find_map(|labels| POOL_TAGS.iter().find_map(|key| labels.get(key)))
+            .or_else(group)
+    }
+
+    /// A Provisioner and a NodePool may have the same name.
+    pub fn pool_id(&self) -> Option<PoolId> {
+        self.labels().find_map(karpenter::pool_of)
+    }
+
+    /// Its claim names a Node that is gone, though its instance runs and nothing is deleting it.
+    pub fn has_lost_its_node(&self) -> bool {
+        let was_registered = |(_, claim): &(_, Arc<Claim>)| {
+            !claim.status.node_name.is_empty() && !claim.meta.is_deleting()
         };
-        self.records().find_map(karpenter::pool_of).or_else(by_tag)
+        self.node.is_none() && self.claims.iter().any(was_registered)
+    }
+
+    /// No pod on it takes traffic, so retiring it takes no working capacity away.
+    pub fn serves_nothing(&self) -> bool {
+        self.state() != Some(InstanceState::Running)
+            || self.node.as_ref().is_none_or(|node| !node.is_ready())
+    }
+
+    /// A record or pod of it that could not be parsed, and why not.
+    pub fn unreadable(&self) -> Option<String> {
+        let records = self.records().map(|record| (record.name.as_str(), record));
+        let pods = self.pods.iter().map(|Tenant { pod, .. }| (&*pod.path, &pod.traits.lineage));
+        let (name, cause) =
+            records.chain(pods).find_map(|(name, it)| Some((name, it.unreadable.as_ref()?)))?;
+        Some(format!("lastout cannot read {name}: {cause}"))
+    }
+
+    /// Its records' labels, and then its instance's tags.
+    fn labels(&self) -> impl Iterator<Item = &Labels> {
+        self.records().map(|record| &record.labels).chain(self.instance.seen().map(|it| &it.tags))
     }
 
     /// Its id and its records' UIDs. The id changes when a claim gets its instance; those do not.
@@ -129,28 +154,22 @@ impl Machine {
     }
 
     pub fn subject(&self) -> Subject {
-        let mut about: Vec<_> = self.instance.seen().map(describe).into_iter().collect();
+        let subject = self
+            .instance
+            .seen()
+            .map_or_else(|| Subject::new("stale record", &self.id), Instance::subject);
+        let mut about: Vec<_> =
+            self.instance.seen().map(|_| subject.about.clone()).into_iter().collect();
         about
             .extend(self.pool().filter(|pool| !pool.is_empty()).map(|pool| format!("pool {pool}")));
         about.extend(self.node.iter().map(|node| format!("node {}", node.meta.name)));
         about.extend(self.claims.iter().map(|(_, claim)| format!("claim {}", claim.meta.name)));
         about.extend((!self.pods.is_empty()).then(|| counted(self.pods.len(), "pod")));
-        about.extend(self.cause.iter().map(|cause| cause.symptom.clone()));
-        let kind = if self.instance.seen().is_some() { INSTANCE } else { "stale record" };
-        Subject::new(kind, &self.id)
-            .about(about.join(", "))
-            .created(self.instance.seen().and_then(|it| it.launched))
+        about.extend(self.symptom.clone());
+        subject.about(about.join(", "))
     }
 
     fn state(&self) -> Option<InstanceState> {
         self.instance.seen().map(|instance| instance.state)
     }
-}
-
-pub fn instance_subject(instance: &Instance) -> Subject {
-    Subject::new(INSTANCE, &instance.id).about(describe(instance)).created(instance.launched)
-}
-
-fn describe(instance: &Instance) -> String {
-    format!("{} {}", instance.state.name(), instance.size).trim_end().to_owned()
 }

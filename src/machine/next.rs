@@ -13,44 +13,42 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::release::{Release, release};
-use super::stop::{PodMove, Stop};
-use super::{Machine, Presence, Tier};
-use crate::aws::{Instance, InstanceState, Owned, Veto};
+use super::Machine;
+use super::release::release;
+use super::stop::{PodMove, Tier};
+use crate::aws::{InstanceState, Veto};
+use crate::clock::has_lasted;
+use crate::engine::{Reason, Why};
 use crate::k8s::{Mark, Node, karpenter};
 use crate::plan::{Budgets, DrainPolicy};
-use crate::time::has_lasted;
+use crate::run::{Act, Presence, RunningHere};
 use crate::words::some_of;
-
-pub const RUNNING_HERE: &str = "lastout is running on it";
 
 /// A kubelet silent for this long is dead.
 const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(1);
+/// A node that has not been Ready for this long will hardly detach a volume in time.
+const FAILED_AFTER: Duration = Duration::from_mins(10);
+/// More than two readings of one server's clock can differ by.
+const CLOCK_NOISE: SignedDuration = SignedDuration::from_secs(3);
 /// The scheduler may have chosen the node just before the mark.
 pub const LATE_BINDINGS: SignedDuration = SignedDuration::from_secs(1);
 /// EC2 can take minutes to list what it has just launched.
 const CLAIM_TOO_YOUNG: SignedDuration = SignedDuration::from_mins(5);
 /// How long a Ready Node and a silent EC2 get to agree.
-const CONTRADICTION_LASTS: SignedDuration = SignedDuration::from_mins(1);
+const CONTRADICTION_LASTS: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug)]
 pub enum Next {
     Do(Act),
     Wait(Wait),
-    Blocked(String),
+    Blocked(Reason),
     /// It stays, and that fails nothing.
     Kept(String),
     Retired,
 }
 
-#[derive(Clone, Debug)]
-pub enum Act {
-    /// Also for a change to the mark, such as the start of the detach clock.
-    Mark(Arc<Node>, Mark),
-    Unmark(Arc<Node>),
-    Stop(Vec<Stop>),
-    Terminate(Rc<Owned<Instance>>),
-    Release(Release),
+fn blocked(why: impl Why) -> Next {
+    Next::Blocked(Reason::new(why))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,7 +72,7 @@ pub struct Decision {
     pub warnings: Vec<String>,
 }
 
-/// Decides for every machine. `given_up` names those that the engine has found blocked.
+/// Decides for every machine. No controller is kept running for those in `given_up`. `now` is the API server's.
 pub fn decide(
     machines: &[Machine],
     policy: &DrainPolicy,
@@ -120,17 +118,20 @@ fn needs_controllers(next: &Next) -> bool {
 pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timestamp) -> Decision {
     let mut warnings = Vec::new();
     let is_ready = machine.node.as_ref().is_some_and(|node| node.is_ready());
+    let unreadable = machine.unreadable();
     let next = match &machine.instance {
         _ if is_auto_mode(machine) => {
             Next::Kept("EKS Auto Mode runs it, and AWS removes it with the cluster".into())
         }
         _ if machine.state() == Some(InstanceState::ShuttingDown) => Next::Wait(Wait::Shutdown),
         Presence::Foreign(_, veto) => {
-            Next::Blocked(format!("its instance is not this cluster's to terminate: {veto}"))
+            blocked(format!("its instance is not this cluster's to terminate: {veto}"))
         }
-        Presence::Owned(_) if machine.is_own_host => Next::Blocked(RUNNING_HERE.into()),
+        Presence::Owned(_) if machine.is_own_host => blocked(RunningHere),
+        _ if unreadable.is_some() => blocked(unreadable.unwrap_or_default()),
         Presence::Owned(instance) => {
-            let mut drain = Drain { machine, policy, now, warnings: &mut warnings };
+            let mut drain =
+                Drain { machine, policy, now, has_overdue_pod: false, warnings: &mut warnings };
             drain
                 .run(has_turn)
                 .break_value()
@@ -139,19 +140,13 @@ pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timest
         Presence::Unlaunched
             if machine.claims.iter().any(|(_, it)| !it.provider_id().is_empty()) =>
         {
-            Next::Blocked(
-                "its claim is for a machine outside EC2, which is not lastout's to retire".into(),
-            )
+            blocked("its claim is for a machine outside EC2, which is not lastout's to retire")
         }
-        Presence::Unlaunched if is_ready => {
-            Next::Blocked("its Node is Ready, and names no EC2 instance".into())
-        }
-        Presence::Missing { since, is_settled: true }
-            if is_ready && now.duration_since(*since) >= CONTRADICTION_LASTS =>
+        Presence::Unlaunched if is_ready => blocked("its Node is Ready, and names no EC2 instance"),
+        Presence::Missing { lasted, is_settled: true }
+            if is_ready && *lasted >= CONTRADICTION_LASTS =>
         {
-            Next::Blocked(
-                "its Node is Ready, yet EC2 has no such instance in this account and region".into(),
-            )
+            blocked("its Node is Ready, yet EC2 has no such instance in this account and region")
         }
         Presence::Missing { is_settled, .. }
             if !is_settled || is_ready || may_be_launching(machine, now) =>
@@ -163,6 +158,15 @@ pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timest
         }
     };
     Decision { next, warnings }
+}
+
+impl Machine {
+    /// No kubelet is there to stop a pod, so none is asked to.
+    pub(super) fn is_silent(&self, now: Timestamp) -> bool {
+        let since = self.node.as_ref().and_then(|node| node.silent_since());
+        self.state() == Some(InstanceState::Stopped)
+            || since.is_some_and(|since| now.duration_since(since) >= DEAD_AFTER)
+    }
 }
 
 fn is_auto_mode(machine: &Machine) -> bool {
@@ -185,6 +189,7 @@ struct Drain<'a> {
     machine: &'a Machine,
     policy: &'a DrainPolicy,
     now: Timestamp,
+    has_overdue_pod: bool,
     warnings: &'a mut Vec<String>,
 }
 
@@ -197,15 +202,31 @@ impl Drain<'_> {
             .filter(|_| self.policy.budgets == Budgets::Respect);
         let can_escalate = self.policy.force_after.is_some() && self.machine.node.is_some();
         if let Some(key) = opt_out.filter(|_| !can_escalate) {
-            return Break(Next::Blocked(format!(
+            return Break(blocked(format!(
                 "it is annotated {key}; remove that, or set `force_after`"
             )));
         }
-        let Some(node) = &self.machine.node else { return Continue(()) };
-        let Some(mark) = node.mark() else {
-            let by = self.machine.cause.as_ref().map(|cause| cause.step.clone());
-            return Break(Next::Do(Act::Mark(Arc::clone(node), node.new_mark(self.now, by))));
+
+        let Some(node) = &self.machine.node else {
+            // Its pods may outlive its Node for a minute, and their budgets count as long as they do.
+            if self.policy.budgets == Budgets::Respect && !self.machine.is_silent(self.now) {
+                self.stop(Tier::Ordinary, true)?;
+                self.stop(Tier::Critical, true)?;
+            }
+            return Continue(());
         };
+        let Some(mark) = node.mark() else {
+            return Break(Next::Do(Act::Mark(
+                Arc::clone(node),
+                node.new_mark(self.now, self.machine.maker.as_ref()),
+            )));
+        };
+        // A runner whose clock was ahead has written it. Every wait would be that much longer.
+        if mark.drained_at.unwrap_or(mark.at).max(mark.at).duration_since(self.now) > CLOCK_NOISE {
+            let (at, drained_at) =
+                (mark.at.min(self.now), mark.drained_at.map(|at| at.min(self.now)));
+            return Break(Next::Do(Act::Mark(Arc::clone(node), Mark { at, drained_at, ..mark })));
+        }
         if mark.by.is_some() && self.machine.has_lost_pods && !mark.has_lost_pods {
             return Break(Next::Do(Act::Mark(
                 Arc::clone(node),
@@ -217,9 +238,7 @@ impl Drain<'_> {
         if let Some(key) = opt_out.filter(|_| is_polite) {
             return Break(Next::Wait(Wait::NodeOptOut(key)));
         }
-        let is_silent =
-            node.silent_since().is_some_and(|since| self.now.duration_since(since) >= DEAD_AFTER);
-        if is_silent || self.machine.state() == Some(InstanceState::Stopped) {
+        if self.machine.is_silent(self.now) {
             return Continue(());
         }
 
@@ -257,6 +276,7 @@ impl Drain<'_> {
                 }
                 PodMove::Stopping => awaited.push(Arc::clone(name)),
                 PodMove::Overdue => {
+                    self.has_overdue_pod = true;
                     self.warnings.push(format!(
                         "pod {name} is a minute past its deletion time, and no longer awaited"
                     ));
@@ -273,8 +293,15 @@ impl Drain<'_> {
 
     fn detach(&mut self, node: &Arc<Node>, mark: Mark) -> ControlFlow<Next> {
         let volumes: Vec<_> = self.machine.attachments.iter().map(|it| it.describe()).collect();
+        let has_failed = node.is_unready_for(FAILED_AFTER, self.now);
         match mark.drained_at {
             _ if volumes.is_empty() => Continue(()),
+            // A kubelet that cannot stop a pod will not unmount its volume.
+            _ if has_failed && self.has_overdue_pod => {
+                let (volumes, id) = (some_of(&volumes), &self.machine.id);
+                self.warnings.push(format!("{volumes} cannot detach from a node that has long been NotReady; {id} is terminated all the same"));
+                Continue(())
+            }
             None => Break(Next::Do(Act::Mark(
                 Arc::clone(node),
                 Mark { drained_at: Some(self.now), ..mark },
@@ -285,8 +312,8 @@ impl Drain<'_> {
             Some(_) => {
                 let problem =
                     format!("{} did not detach within `detach_timeout`", some_of(&volumes));
-                if !self.policy.outwaits_volumes {
-                    return Break(Next::Blocked(format!(
+                if !self.policy.outwaits_volumes && !has_failed {
+                    return Break(blocked(format!(
                         "{problem}; check the CSI driver, or set `force_after`"
                     )));
                 }
@@ -299,28 +326,6 @@ impl Drain<'_> {
 
     fn has_passed(&self, wait: Duration, since: Timestamp) -> bool {
         has_lasted(since, wait, self.now)
-    }
-}
-
-impl fmt::Display for Act {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Mark(_, Mark { has_lost_pods: true, drained_at: None, .. }) => {
-                f.write_str("note on its mark that pods have been stopped")
-            }
-            Self::Unmark(_) => f.write_str("unmark: it has recovered"),
-            Self::Mark(node, Mark { drained_at: None, .. }) => {
-                write!(f, "cordon and taint node {}", node.meta.name)
-            }
-            Self::Mark(..) => f.write_str("start the clock for its volumes to detach"),
-            Self::Stop(stops) => {
-                let verb = if stops.iter().any(|stop| stop.evict) { "evict" } else { "stop" };
-                let pods: Vec<_> = stops.iter().map(|stop| &*stop.pod.path).collect();
-                write!(f, "{verb} {}", some_of(&pods))
-            }
-            Self::Terminate(_) => f.write_str("terminate"),
-            Self::Release(release) => release.fmt(f),
-        }
     }
 }
 

@@ -1,31 +1,10 @@
 //! The last move: removing the records of a machine whose instance is gone.
 
-use std::fmt;
-
-use super::next::{Act, Next};
-use super::{Machine, Presence};
+use super::{Machine, Next};
 use crate::k8s::karpenter::TERMINATION_FINALIZER;
 use crate::k8s::storage::{EBS_ATTACHER_FINALIZER, EBS_DRIVER};
 use crate::k8s::{Kind, Meta, Ref, kind};
-use crate::words::some_of;
-
-/// The Node and claim are what lead a later run to the rest, so they go last.
-#[derive(Clone, Debug, Default)]
-pub struct Release {
-    pub pods: Vec<Ref>,
-    /// Released only once EC2 confirms that nothing is attached to the instance.
-    pub attachments: Vec<Record>,
-    pub records: Vec<Record>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Record {
-    pub object: Ref,
-    /// The one finalizer whose work lastout has done.
-    pub finalizer: &'static str,
-    /// The evidence is this very version: a claim may get its instance at any moment.
-    pub unchanged_since: Option<String>,
-}
+use crate::run::{Act, Presence, Record, Release};
 
 pub(super) fn release(machine: &Machine, warnings: &mut Vec<String>) -> Next {
     let must_be_unchanged = machine.instance == Presence::Unlaunched;
@@ -93,18 +72,4 @@ fn held_by(object: &Ref, seen: &Meta) -> Option<String> {
     (!finalizers.is_empty()).then(|| {
         format!("{object} is held by the finalizer {finalizers}, which is not lastout's to remove")
     })
-}
-
-impl Release {
-    fn is_empty(&self) -> bool {
-        self.pods.is_empty() && self.attachments.is_empty() && self.records.is_empty()
-    }
-}
-
-impl fmt::Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let records = self.records.iter().chain(&self.attachments).map(|record| &record.object);
-        let names: Vec<_> = records.chain(&self.pods).map(Ref::to_string).collect();
-        write!(f, "remove {}", some_of(&names))
-    }
 }

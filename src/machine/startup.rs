@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::Machine;
 use crate::k8s::karpenter::INITIALIZED_LABEL;
+use crate::run::Presence;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Stall {
@@ -32,13 +33,14 @@ impl Machine {
 
     /// A node that has worked without the label and now falters has stalled only since it faltered.
     pub fn stalled_since(&self) -> Option<Timestamp> {
-        let faltered =
-            self.node.as_ref().and_then(|node| node.condition("Ready")?.last_transition_time);
-        if self.stall()? == Stall::NotReady {
-            faltered.max(self.started_at())
-        } else {
-            self.started_at()
-        }
+        let faltered = match (self.stall()?, &self.node) {
+            (Stall::NotReady, Some(node)) => {
+                node.condition("Ready").and_then(|it| it.last_transition_time)
+            }
+            (Stall::Taint(_), Some(node)) => node.tainted_at(),
+            _ => None,
+        };
+        faltered.max(self.started_at())
     }
 
     pub fn stall(&self) -> Option<Stall> {
@@ -49,7 +51,9 @@ impl Machine {
             return None;
         }
         let Some(node) = &self.node else {
-            return (self.is_alive() && claims.all(|claim| claim.status.node_name.is_empty()))
+            // Also once its instance is gone, or nothing would remove the claim after a restart.
+            let was_launched = self.instance != Presence::Unlaunched;
+            return (was_launched && claims.all(|claim| claim.status.node_name.is_empty()))
                 .then_some(Stall::NoNode);
         };
         // The condition alone would not do: while Karpenter is down, nothing brings it up to date.

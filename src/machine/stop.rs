@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::Tenant;
 use crate::k8s::{Controllers, Pod};
 use crate::plan::DrainPolicy;
+use crate::run::Stop;
 
 /// A pod this far past its deletion time is no longer awaited.
 const OVERDUE: SignedDuration = SignedDuration::from_mins(1);
@@ -25,15 +26,6 @@ pub enum Tier {
     Controller,
     /// Static pods and node-critical daemons run to the end.
     Resident,
-}
-
-#[derive(Clone, Debug)]
-pub struct Stop {
-    pub pod: Arc<Pod>,
-    /// Through the eviction API, which honours budgets.
-    pub evict: bool,
-    /// Only where it is shorter than the pod's own.
-    pub grace: Option<Duration>,
 }
 
 pub(super) enum PodMove {
@@ -76,8 +68,15 @@ impl Tenant {
         // Zero would remove the record of a pod that still runs.
         let cap = policy.max_grace.map(|cap| Duration::from_secs(cap.as_secs().max(1)));
         let grace = cap.filter(|cap| *cap < granted);
-        let stop = |evict| PodMove::Stop(Stop { pod: Arc::clone(pod), evict, grace });
-        match pod.deadline {
+        let stop = |evict| {
+            PodMove::Stop(Stop {
+                pod: Arc::clone(pod),
+                evict,
+                grace,
+                will_be_forced: policy.force_after.is_some(),
+            })
+        };
+        match pod.killed_at() {
             _ if !self.is_awaited() => PodMove::Nothing,
             Some(deadline) if now.duration_since(deadline) >= OVERDUE => PodMove::Overdue,
             _ if self.was_asked => PodMove::Stopping,

@@ -12,7 +12,7 @@ use super::order::{self, Draft};
 use super::problem::{Code, Invalid, Problem, Problems, Span};
 use super::syntax::parse;
 use super::table::Table;
-use super::value::Positive;
+use super::value::{Positive, Raw, Value, choice};
 use super::{Catalogue, ClusterSpec, DeadWebhooks, Kind, Plan, PlanStep, Source, nearest};
 use crate::engine::Policy;
 
@@ -40,6 +40,7 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
         let help = "write `version = 1`, or upgrade lastout";
         problems.add(Problem::new(Code::Version, message, help).at(version.span()));
     }
+    let stated = root.get::<Spanned<Kind>>("kind");
     let cluster = root.table("cluster").map(read_cluster).unwrap_or_default();
     let (defaults, steps) = (root.table("defaults"), root.table("step"));
     if steps.as_ref().map_or(!root.has("step"), Table::is_empty) {
@@ -62,6 +63,16 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
         action.is_some_and(|it| (it.is_live)(table))
     };
     let kind = if written.iter().all(live) { Kind::Live } else { Kind::Teardown };
+
+    if let Some(stated) = stated.filter(|stated| *stated.get_ref() != kind) {
+        let culprit = written.iter().find(|step| step.1.is_some() && !live(step));
+        let culprit = culprit.map(|(name, _, table)| (*name, table.span.clone()));
+        // An unknown action is reported already, and says nothing of the kind.
+        if kind == Kind::Live || culprit.is_some() {
+            problems.add(wrong_kind(stated.span(), culprit));
+            return None;
+        }
+    }
 
     let mut shared = Shared::default_for(kind);
     if let Some(mut table) = defaults {
@@ -98,11 +109,31 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
     Some(Plan { name: name.to_owned(), kind, cluster, defaults: shared.policy, graph })
 }
 
+/// `culprit` is the step that makes a teardown of a plan that says it is live.
+fn wrong_kind(stated: Span, culprit: Option<(&str, Span)>) -> Problem {
+    let Some((name, span)) = culprit else {
+        let message =
+            "the plan says `kind = \"teardown\"`, but its steps leave the cluster working";
+        let help = "add a `drain-nodes` step with no `select`, or write `kind = \"live\"`";
+        return Problem::new(Code::WrongKind, message, help).at(stated);
+    };
+    let message = format!("the plan says `kind = \"live\"`, but step `{name}` makes it a teardown");
+    let help = "a live plan holds only `drain-nodes` with a `select`, `terminate-orphans` and `sweep-leftovers`";
+    Problem::new(Code::WrongKind, message, help).at(stated).labelled(span, "this one")
+}
+
+impl Value for Kind {
+    fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
+        choice(raw, "kind of plan", &[Self::Live, Self::Teardown].map(|it| (it.name(), it)))
+    }
+}
+
 fn read_cluster(mut table: Table<'_>) -> ClusterSpec {
     let spec = ClusterSpec {
         name: table.get("name"),
         region: table.get("region"),
         account: table.get("account"),
+        vpc: table.get("vpc"),
         profile: table.get("profile"),
         require_tags: table.get("require_tags").unwrap_or_default(),
         max_instances: table.get("max_instances"),

@@ -28,7 +28,7 @@ pub use action::{Catalogue, DRAIN_NODES, Definition, FREEZE, Stage, TERMINATE_OR
 pub use compile::compile;
 pub use dead_webhooks::DeadWebhooks;
 pub use drain::{Budgets, DrainPolicy};
-pub use names::{Account, ClusterName, ClusterRef, Region, nearest};
+pub use names::{Account, ClusterName, ClusterRef, Region, Vpc, nearest};
 pub use problem::Invalid;
 pub use resources::{CONTROLLERS_CHANCE, Resources};
 pub use schema::{key, schema};
@@ -65,6 +65,7 @@ pub struct ClusterSpec {
     pub name: Option<ClusterRef>,
     pub region: Option<Region>,
     pub account: Option<Account>,
+    pub vpc: Option<Vpc>,
     pub profile: Option<String>,
     pub require_tags: BTreeMap<String, String>,
     pub max_instances: Option<u32>,

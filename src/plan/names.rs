@@ -56,6 +56,11 @@ checked_name!(Account, "an account id is 12 digits, leading zeros included", |te
     is_digits(text, 12..=12)
 });
 
+checked_name!(Vpc, "a VPC's id looks like vpc-0abc1234", |text: &str| {
+    let digits = text.strip_prefix("vpc-").unwrap_or_default();
+    !digits.is_empty() && digits.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'))
+});
+
 fn is_digits(text: &str, lengths: std::ops::RangeInclusive<usize>) -> bool {
     lengths.contains(&text.len()) && text.chars().all(|c| c.is_ascii_digit())
 }

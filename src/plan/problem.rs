@@ -32,6 +32,7 @@ pub enum Code {
     MissingStep,
     UnsafeOrder,
     TooLarge,
+    WrongKind,
 }
 
 impl Code {
@@ -40,6 +41,7 @@ impl Code {
             Self::Syntax => "syntax",
             Self::Version => "version",
             Self::UnknownKey => "unknown_key",
+            Self::WrongKind => "wrong_kind",
             Self::MissingKey => "missing_key",
             Self::BadValue => "bad_value",
             Self::BadDuration => "bad_duration",

@@ -7,6 +7,7 @@ use toml::Spanned;
 
 use super::LabelSelector;
 use super::problem::{Code, Problem};
+use super::selector::sorted;
 use super::table::Table;
 use super::value::{NonEmpty, Positive, Raw, Value, choice, duration, parsed};
 
@@ -119,6 +120,27 @@ impl Select {
 
     pub fn is_about_health(&self) -> bool {
         !self.conditions.is_empty() || self.uninitialized_for.is_some()
+    }
+
+    /// What a mark records of it: alike for all spellings of one selection, whatever its step is
+    /// called. Marks outlive releases, so this form must stay.
+    pub fn fingerprint(&self) -> String {
+        let condition =
+            |it: &Condition| format!("{}={}/{}s", it.name, it.status, it.lasting.as_secs_f64());
+        let seconds = |wait: Option<Duration>| wait.map(|it| format!("{}s", it.as_secs_f64()));
+        let keys = [
+            ("pools", Some(sorted(self.pools.clone()))),
+            ("labels", self.labels.as_ref().map(LabelSelector::to_string)),
+            ("conditions", Some(sorted(self.conditions.iter().map(condition)))),
+            ("uninitialized_for", seconds(self.uninitialized_for)),
+            ("deleting_for", seconds(self.deleting_for)),
+            ("pool_deleted", self.pool_deleted.then(|| "true".to_owned())),
+            ("owner", (self.owner == Owner::Any).then(|| "any".to_owned())),
+        ];
+        let set = keys.into_iter().filter_map(|(key, value)| {
+            value.filter(|value| !value.is_empty()).map(|value| format!("{key}: {value}"))
+        });
+        set.collect::<Vec<_>>().join("; ")
     }
 
     pub fn covers_pool(&self, pool: Option<&str>) -> bool {
@@ -240,6 +262,28 @@ mod tests {
         ];
         for text in healthy.into_iter().chain(malformed) {
             assert!(text.parse::<Condition>().is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_fingerprint_ignores_spelling_and_keeps_its_form() {
+        let spellings = [
+            (["b", "a"], "x=1,!y", ["Ready=False,5m", "KernelDeadlock"]),
+            (["a", "b"], "!y, x in (1)", ["KernelDeadlock=True", "Ready=False,300s"]),
+        ];
+        for (pools, labels, conditions) in spellings {
+            let select = Select {
+                pools: pools.map(str::to_owned).into(),
+                labels: labels.parse().ok(),
+                conditions: conditions.map(|it| it.parse().unwrap()).into(),
+                deleting_for: Some(Duration::from_hours(1)),
+                ..Select::default()
+            };
+            assert_eq!(
+                select.fingerprint(),
+                "pools: a,b; labels: !y,x in (1); \
+                 conditions: KernelDeadlock=True/0s,Ready=False/300s; deleting_for: 3600s"
+            );
         }
     }
 

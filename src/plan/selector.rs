@@ -1,5 +1,7 @@
 //! Label selectors, spelt as for `kubectl -l`.
 
+use std::collections::BTreeSet;
+use std::fmt;
 use std::str::FromStr;
 
 /// Terms that must all hold. Never empty, so it never selects everything by accident.
@@ -39,6 +41,24 @@ impl FromStr for LabelSelector {
             "write terms such as `k=v`, `k!=v`, `k`, `!k`, `k in (a,b)` or `k notin (a,b)`, with commas between them",
         )
     }
+}
+
+/// Alike for all spellings of one selector.
+impl fmt::Display for LabelSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spell = |Term { key, values, negated }: &Term| match (values, negated) {
+            (None, false) => key.clone(),
+            (None, true) => format!("!{key}"),
+            (Some(values), false) => format!("{key} in ({})", sorted(values.clone())),
+            (Some(values), true) => format!("{key} notin ({})", sorted(values.clone())),
+        };
+        f.write_str(&sorted(self.0.iter().map(spell)))
+    }
+}
+
+/// With commas between them.
+pub(super) fn sorted(entries: impl IntoIterator<Item = String>) -> String {
+    Vec::from_iter(BTreeSet::from_iter(entries)).join(",")
 }
 
 fn term(text: &str) -> Option<Term> {

@@ -10,7 +10,7 @@ use toml::Spanned;
 use toml::de::DeValue;
 
 use super::problem::{Code, Problem};
-use super::{Account, ClusterRef, LabelSelector, Region, nearest};
+use super::{Account, ClusterRef, LabelSelector, Region, Vpc, nearest};
 use crate::engine::OnFailure;
 
 const LONGEST_DURATION: Duration = Duration::from_hours(24 * 365);
@@ -202,5 +202,11 @@ impl Value for Account {
 impl Value for LabelSelector {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         parsed(raw, "a label selector")
+    }
+}
+
+impl Value for Vpc {
+    fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
+        parsed(raw, "a VPC")
     }
 }

@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use super::document::{Cluster, Item, Outcome, Plan, Scanned, Step, Target, Totals, VERSION};
 use super::{Command, Fate, Problem, Report};
+use crate::aws::INSTANCE;
+use crate::clock::Now;
 use crate::engine::{self, Effect, Status, StepPreview, StepReport};
 use crate::inventory::Survey;
-use crate::machine::INSTANCE;
 use crate::plan::{Account, Region};
-use crate::target::{Identity, Standing};
+use crate::target;
 
 impl Report {
     pub fn new(command: Command) -> Self {
@@ -27,6 +28,7 @@ impl Report {
             totals: Totals::default(),
             error: None,
             was_shown: false,
+            now: Now::default(),
         }
     }
 
@@ -46,13 +48,14 @@ impl Report {
         self.steps = steps.collect();
     }
 
-    pub fn set_target(&mut self, identity: &Identity, standing: Standing, near_misses: &[String]) {
+    pub fn set_target(&mut self, target: &target::Target) {
+        let target::Target { identity, near_misses, .. } = target;
         self.target = Some(Target {
             cluster: identity.cluster.to_string(),
             region: identity.region.to_string(),
             account: identity.account.to_string(),
-            state: standing.name(),
-            near_misses: near_misses.to_vec(),
+            state: target.standing(),
+            near_misses: near_misses.clone(),
         });
     }
 
@@ -111,29 +114,37 @@ impl Report {
         let key = |item: &Item| (item.change, item.id.clone());
         let mut last_step = HashMap::new();
         for (at, step) in self.steps.iter().enumerate() {
-            last_step.extend(
-                step.items
-                    .iter()
-                    .filter(|item| item.status != Fate::Kept)
-                    .map(|item| (key(item), at)),
-            );
+            for item in &step.items {
+                // What one step has deleted and an operator has put back is not done. Steps that
+                // retire machines run side by side, and each keeps those of the others.
+                let is_back = step.outcome == Outcome::Done
+                    && item.kind != INSTANCE
+                    && matches!(last_step.get(&key(item)), Some((_, Fate::Done)));
+                if item.status != Fate::Kept || is_back {
+                    last_step.insert(key(item), (at, item.status));
+                }
+            }
         }
-        let mut kept = HashSet::new();
+        let mut listed = HashSet::new();
         for (at, step) in self.steps.iter_mut().enumerate() {
-            step.items.retain(|item| match last_step.get(&key(item)) {
-                Some(last) => *last == at && item.status != Fate::Kept,
-                None => kept.insert(key(item)),
+            step.items.retain(|item| {
+                last_step.get(&key(item)).is_none_or(|last| *last == (at, item.status))
+                    && listed.insert(key(item))
             });
         }
     }
 
     pub fn add_survey(&mut self, survey: Survey, account: &Account) {
-        let Survey { scope, items, has_scaling_groups } = survey;
+        let Survey { scope, items, has_scaling_groups, vpcs } = survey;
         let plan = if has_scaling_groups { "full" } else { "orphans" };
-        let can_be_cleaned =
-            scope.created.is_none() && items.iter().any(|item| item.status != Status::Kept);
+        // Beside a sign of life, a run is let through only if it is pinned to another VPC.
+        let vpc = scope.vpc.as_ref().or(vpcs.first().filter(|_| !scope.alive.is_empty()));
+        let can_be_cleaned = scope.created.is_none()
+            && items.iter().any(|item| item.status != Status::Kept)
+            && (scope.alive.is_empty() || !vpcs.is_empty());
+        let vpc = vpc.map(|vpc| format!(" --vpc {vpc}")).unwrap_or_default();
         let command = format!(
-            "lastout apply {plan} --cluster {} --region {} --account {account}",
+            "lastout apply {plan} --cluster {} --region {} --account {account}{vpc}",
             scope.name, scope.region
         );
         self.clusters.push(Cluster {
@@ -153,6 +164,12 @@ impl Report {
 
     /// Draws the conclusions. `failure` is what ended the command early, with its exit code.
     pub fn conclude(&mut self, failure: Option<(Problem, u8)>) {
+        // Whatever carries the name shows that it was no slip.
+        if self.items().next().is_some()
+            && let Some(target) = &mut self.target
+        {
+            target.near_misses.clear();
+        }
         let count = |test: fn(&Item) -> bool| self.items().filter(|item| test(item)).count();
         self.totals = Totals {
             terminated: count(|item| item.status == Fate::Done && item.kind == INSTANCE),
@@ -188,7 +205,7 @@ impl From<engine::Item> for Item {
                 Status::Kept => Fate::Kept,
                 Status::Ready | Status::Waiting | Status::Queued => Fate::Remaining,
             },
-            reason,
+            reason: reason.to_string(),
         }
     }
 }

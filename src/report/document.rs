@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::clock::Now;
 use crate::machine::Diagnosis;
+use crate::target::Standing;
 
 pub const VERSION: u32 = 1;
 
@@ -28,6 +30,9 @@ pub struct Report {
     /// Its preview is on standard error already.
     #[serde(skip)]
     pub was_shown: bool,
+    /// What ages are counted up to.
+    #[serde(skip)]
+    pub now: Now,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -50,7 +55,7 @@ pub struct Target {
     pub cluster: String,
     pub region: String,
     pub account: String,
-    pub state: &'static str,
+    pub state: Standing,
     /// If EKS does not know the cluster, the names that it may be a slip for.
     pub near_misses: Vec<String>,
 }

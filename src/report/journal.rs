@@ -1,24 +1,43 @@
 //! `--events`: JSON Lines, with each write on file before it is sent.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::fs::OpenOptions;
 use std::path::Path;
 
-use jiff::Timestamp;
 use serde_json::json;
 
 use super::document::VERSION;
 use super::escape;
+use crate::clock::Clock;
 use crate::engine::{Class, Event, Outcome};
+use crate::sink::Sink;
+use crate::words::counted;
 
-pub struct Journal(File);
+#[derive(Clone)]
+pub struct Journal {
+    file: Sink,
+    clock: Clock,
+}
 
 impl Journal {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        OpenOptions::new().create(true).append(true).open(path).map(Self)
+    pub fn open(path: &Path, clock: Clock) -> Result<Self, String> {
+        let path = path.to_owned();
+        let file = Sink::start(move || OpenOptions::new().create(true).append(true).open(path));
+        file.flush();
+        file.error().map_or(Ok(Self { file, clock }), Err)
     }
 
-    pub fn record(&self, event: &Event) -> io::Result<()> {
+    /// What is wrong with it so far.
+    pub fn gap(&self) -> Option<String> {
+        let unread = Some(self.file.unwritten_lines()).filter(|lines| *lines > 0);
+        let cause = self
+            .file
+            .error()
+            .or(unread.map(|lines| format!("nobody has read {}", counted(lines, "line"))))?;
+        Some(format!("cannot write to the --events file, so the journal is incomplete: {cause}"))
+    }
+
+    /// Returns when the entry is written, unless the file's reader has stopped.
+    pub fn record(&self, event: &Event) {
         let mut entry = match event {
             Event::Started { step } => json!({"event": "step_started", "step": step}),
             Event::Writing { step, call } => {
@@ -28,7 +47,7 @@ impl Journal {
                 let error = fault
                     .as_ref()
                     .filter(|fault| fault.class != Class::Gone)
-                    .map(|fault| &fault.message);
+                    .map(ToString::to_string);
                 json!({"event": "write_ended", "step": step, "call": call, "ok": error.is_none(), "error": error})
             }
             Event::Warning { step, text } => {
@@ -37,15 +56,16 @@ impl Journal {
             Event::Ended(report) => {
                 json!({"event": "step_ended", "step": report.step, "ok": report.outcome == Outcome::Done})
             }
-            Event::Observed { .. } | Event::Acting { .. } | Event::Retrying { .. } => return Ok(()),
+            Event::Observed { .. } | Event::Acting { .. } | Event::Retrying { .. } => return,
         };
         if let Some(fields) = entry.as_object_mut() {
             fields.extend([
                 ("version".to_owned(), json!(VERSION)),
-                ("time".to_owned(), json!(Timestamp::now())),
+                ("time".to_owned(), json!(self.clock.now().aws)),
             ]);
         }
         // In one call, so that two runs that share the file do not mix their lines.
-        (&self.0).write_all(escape::json(&format!("{entry}\n")).as_bytes())
+        self.file.put(&escape::json(&format!("{entry}\n")));
+        self.file.flush();
     }
 }

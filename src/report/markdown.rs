@@ -34,12 +34,18 @@ pub fn render(report: &Report) -> String {
     }
 
     for machine in &report.machines {
-        let holds = machine
-            .holds
+        let holds = machine.holds.iter().map(|it| {
+            format!(
+                "{}{}. Next: {}",
+                it.what,
+                text::since(it.since, report.now.kubernetes),
+                it.advice
+            )
+        });
+        let events = machine
+            .events
             .iter()
-            .map(|it| format!("{}{}. Next: {}", it.what, text::since(it.since), it.advice));
-        let events =
-            machine.events.iter().map(|event| format!("Event: {}", text::happening(event)));
+            .map(|event| format!("Event: {}", text::happening(event, report.now.kubernetes)));
         blocks.push(format!("#### {}", markdown(&format!("{} ({})", machine.id, machine.about))));
         blocks.extend(list(holds.chain(events).map(|line| markdown(&line))));
     }

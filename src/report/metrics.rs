@@ -1,6 +1,5 @@
 //! What `watch` tells Prometheus.
 
-use jiff::Timestamp;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -55,7 +54,7 @@ impl Metrics {
         self.passes
             .get_or_create(&vec![("result", if has_failed { "failed" } else { "ok" }.to_owned())])
             .inc();
-        self.last_pass.set(Timestamp::now().as_second());
+        self.last_pass.set(pass.now.steady.as_second());
         self.terminated.inc_by(terminated);
         // A pass that could not look knows nothing new.
         for step in pass.steps.iter().filter(|_| pass.error.is_none()) {

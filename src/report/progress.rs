@@ -3,7 +3,7 @@
 //! It has a thread of its own, so that a slow reader cannot hold up a run.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::escape::line;
 use crate::engine::{Event, Item, Outcome, Status};
+use crate::sink::STDERR;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const NAMED_IN_HEARTBEAT: usize = 5;
@@ -41,6 +42,7 @@ impl Progress {
         let (sender, flushed) = mpsc::channel();
         let _ = self.0.send(Message::Flush(sender));
         let _ = flushed.recv_timeout(FLUSH_WITHIN);
+        STDERR.flush();
     }
 }
 
@@ -151,10 +153,10 @@ impl Display {
     fn say(&self, step: &str, text: &str) {
         let text = line(&format!("[{:6.1}s] {step}: {text}", self.started.elapsed().as_secs_f64()));
         // Progress that nobody can read is no reason to stop a teardown.
-        let _ = match &self.bars {
-            Some(bars) => bars.println(text),
-            None => io::stderr().write_all(format!("{text}\n").as_bytes()),
-        };
+        match &self.bars {
+            Some(bars) => drop(bars.println(text)),
+            None => STDERR.put(&format!("{text}\n")),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::document::{Item, Outcome};
 use super::{Command, Fate, Report};
+use crate::target::Standing;
 use crate::words::counted;
 
 impl Report {
@@ -49,6 +50,20 @@ impl Report {
             }
             (Command::Scan, _) if self.clean => {
                 "Clean: no deleted cluster has left anything but data.".to_owned()
+            }
+            (Command::Verify, _)
+                if self.clean
+                    && self.target.as_ref().is_some_and(|it| it.state != Standing::Gone) =>
+            {
+                format!(
+                    "Clean: {}.",
+                    clauses(&[
+                        Some(format!(
+                            "{place} still exists, and its controllers have left nothing in AWS"
+                        )),
+                        kept
+                    ])
+                )
             }
             (Command::Verify, _) if self.clean => format!(
                 "Clean: {}.{}",

@@ -9,6 +9,7 @@ use super::summary::by_kind;
 use super::{Command, Fate, Report};
 use crate::k8s::Event;
 use crate::machine::Diagnosis;
+use crate::target::Standing;
 use crate::words::age;
 
 struct Page {
@@ -36,9 +37,9 @@ pub fn render(report: &Report, has_colour: bool) -> String {
     } else {
         report.steps.iter().enumerate().for_each(|(at, step)| page.preview(at, step));
     }
-    report.clusters.iter().for_each(|cluster| page.survey(cluster, report.command));
+    report.clusters.iter().for_each(|cluster| page.survey(cluster, report));
     for machine in &report.machines {
-        page.diagnosis(machine);
+        page.diagnosis(machine, report.now.kubernetes);
     }
     if report.error.is_none() || report.has_run() {
         page.gap();
@@ -62,11 +63,10 @@ pub(super) fn heading(report: &Report) -> Option<String> {
     }
     let target = report.target.as_ref()?;
     let state = match target.state {
-        "active" => "active",
-        "bypassed" if report.command == Command::Verify => "it still exists",
-        "bypassed" => "active, but with --aws-only nothing is drained",
-        "gone" => "not found in EKS",
-        other => other,
+        Standing::Bypassed if report.command == Command::Verify => "it still exists",
+        Standing::Bypassed => "active, but with --aws-only nothing is drained",
+        Standing::Gone => "not found in EKS",
+        other => other.name(),
     };
     let plan =
         report.plan.as_ref().map(|plan| format!("Plan {} ({}) for cluster", plan.name, plan.kind));
@@ -99,13 +99,12 @@ pub(super) fn result(step: &Step) -> String {
     [cause, done].into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-pub(super) fn since(time: Option<Timestamp>) -> String {
-    time.map(|time| format!(" (for {})", age(time, Timestamp::now()))).unwrap_or_default()
+pub(super) fn since(time: Option<Timestamp>, now: Timestamp) -> String {
+    time.map(|time| format!(" (for {})", age(time, now))).unwrap_or_default()
 }
 
-pub(super) fn happening(event: &Event) -> String {
-    let when =
-        event.time.map(|time| format!("{} ago, ", age(time, Timestamp::now()))).unwrap_or_default();
+pub(super) fn happening(event: &Event, now: Timestamp) -> String {
+    let when = event.time.map(|time| format!("{} ago, ", age(time, now))).unwrap_or_default();
     format!("{when}{}: {}: {}", event.object, event.reason, event.message)
 }
 
@@ -144,13 +143,13 @@ impl Page {
         }
     }
 
-    fn survey(&mut self, cluster: &Cluster, command: Command) {
-        if command == Command::Scan {
+    fn survey(&mut self, cluster: &Cluster, report: &Report) {
+        if report.command == Command::Scan {
             self.gap();
             self.add(Style::new().bold(), &format!("{} in {}", cluster.name, cluster.region));
         }
         for item in &cluster.items {
-            let age = item.created.map(|at| format!("{} old", age(at, Timestamp::now())));
+            let age = item.created.map(|at| format!("{} old", age(at, report.now.aws)));
             let about: Vec<_> = [
                 Some(item.kind.clone()),
                 Some(item.about.clone()).filter(|it| !it.is_empty()),
@@ -166,15 +165,15 @@ impl Page {
         }
     }
 
-    fn diagnosis(&mut self, machine: &Diagnosis) {
+    fn diagnosis(&mut self, machine: &Diagnosis, now: Timestamp) {
         self.gap();
         self.add(Style::new().bold(), &format!("{} ({})", machine.id, machine.about));
         for hold in &machine.holds {
-            self.add(Style::new().red(), &format!("   ! {}{}", hold.what, since(hold.since)));
+            self.add(Style::new().red(), &format!("   ! {}{}", hold.what, since(hold.since, now)));
             self.plain(&format!("     next: {}", hold.advice));
         }
         for event in &machine.events {
-            self.add(Style::new().dim(), &format!("   event: {}", happening(event)));
+            self.add(Style::new().dim(), &format!("   event: {}", happening(event, now)));
         }
     }
 

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use super::Context;
-use super::obstacles::Clearing;
 use super::permissions::{Iam, Permissions, Rule};
-use crate::engine::{Runnable, Step};
+use crate::engine::Runnable;
 use crate::plan::{self, DeadWebhooks, DrainPolicy, Select};
+use crate::run::{Observer, Peers, Supervised};
 
 pub type Definition = plan::Definition<Action>;
 pub type Plan = plan::Plan<Action>;
-type Build = dyn Fn(&Rc<Context>, DeadWebhooks) -> Runnable;
+type Build = dyn Fn(&Rc<Context>, &Rc<Peers>, DeadWebhooks) -> Runnable;
 
 #[derive(Clone)]
 pub struct Action {
@@ -21,12 +21,15 @@ pub struct Action {
 }
 
 impl Action {
-    /// `step` is called once for each run, and for each pass of `watch`.
-    pub(super) fn new<S: Step + 'static>(step: impl Fn(Rc<Context>) -> S + 'static) -> Self {
-        let build = move |context: &Rc<Context>, dead_webhooks| {
-            Runnable::new(Clearing::new(
-                Rc::clone(context),
-                step(Rc::clone(context)),
+    /// `observer` is called once for each run, and for each pass of `watch`.
+    pub(super) fn new<O: Observer + 'static>(
+        observer: impl Fn(Rc<Context>) -> O + 'static,
+    ) -> Self {
+        let build = move |context: &Rc<Context>, peers: &Rc<Peers>, dead_webhooks| {
+            Runnable::new(Supervised::new(
+                &context.run,
+                peers,
+                observer(Rc::clone(context)),
                 dead_webhooks,
             ))
         };

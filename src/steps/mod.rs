@@ -4,11 +4,11 @@ mod action;
 mod actions;
 mod context;
 mod data;
-mod obstacles;
+
 pub mod permissions;
 mod removal;
+mod resources;
 mod retire;
-mod write;
 
 use action::Definition;
 pub use action::{Action, Plan};

@@ -12,7 +12,9 @@ pub(super) type Iam = &'static str;
 /// Resources as `plural.group`, and verbs on them, each separated by spaces.
 pub(super) type Rule<'a> = (&'a str, &'static str);
 
-const ALWAYS: Iam = "eks:DescribeCluster eks:ListClusters ec2:DescribeInstances";
+/// The last two look for evidence that a cluster which is gone was EKS's.
+const ALWAYS: Iam = "eks:DescribeCluster eks:ListClusters ec2:DescribeInstances \
+    ec2:DescribeSecurityGroups ec2:DescribeNetworkInterfaces";
 pub(super) const NAMING_INTERFACES: Iam = "ec2:DescribeNetworkInterfaces ec2:CreateTags";
 pub(super) const VOLUMES: Iam = "ec2:DescribeVolumes";
 pub(super) const BALANCING: Iam = "elasticloadbalancing:DescribeLoadBalancers elasticloadbalancing:DescribeTargetGroups \
@@ -38,7 +40,19 @@ pub(super) const CLAIMS: &str = "nodeclaims.karpenter.sh machines.karpenter.sh";
 pub(super) const GITOPS: &str = "applications.argoproj.io applicationsets.argoproj.io \
     kustomizations.kustomize.toolkit.fluxcd.io helmreleases.helm.toolkit.fluxcd.io";
 pub(super) const STORAGE: &str = "persistentvolumes persistentvolumeclaims";
-pub(super) const SAVING: &[Rule] = &[(STORAGE, "list"), ("persistentvolumes", "patch")];
+pub(super) const WORKLOADS: &str = "deployments.apps statefulsets.apps jobs.batch cronjobs.batch";
+pub(super) const FRONTS: &str = "services ingresses.networking.k8s.io gateways.gateway.networking.k8s.io \
+    targetgroupbindings.elbv2.k8s.aws";
+pub(super) const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
+/// To see what a delete would bring down, and to save the volumes among that.
+const ADMITTING: &[Rule] = &[
+    (STORAGE, "list"),
+    ("persistentvolumes", "patch"),
+    (WORKLOADS, "list"),
+    (FRONTS, "list"),
+    (API_SERVICES, "list"),
+    ("namespaces replicasets.apps daemonsets.apps", "list"),
+];
 /// Argo CD keeps the names of clusters in Secrets.
 pub(super) const SEEING_GITOPS: &[Rule] = &[(GITOPS, "list"), ("secrets", "list")];
 
@@ -65,7 +79,14 @@ impl Permissions {
         let mut all = Self::default();
         all.add_iam(&[ALWAYS]);
         all.add_rbac(LOOKING);
-        all.add_rbac(if plan.kind == Kind::Teardown { CLEARING } else { ANNOUNCING });
+        if plan.kind == Kind::Teardown {
+            all.add_rbac(CLEARING);
+            all.add_rbac(ADMITTING);
+            // For the verdict.
+            all.iam.extend(Self::for_verifying().iam);
+        } else {
+            all.add_rbac(ANNOUNCING);
+        }
         for Self { iam, rbac } in plan.graph.node_weights().map(|step| &step.action.needs) {
             all.iam.extend(iam);
             for (resource, verbs) in rbac {
@@ -77,8 +98,14 @@ impl Permissions {
 
     /// For `verify` and `scan`.
     pub fn for_surveys() -> Self {
+        let mut all = Self::for_verifying();
+        all.add_iam(&["ec2:DescribeRegions"]);
+        all
+    }
+
+    fn for_verifying() -> Self {
         let mut all = Self::default();
-        all.add_iam(&[ALWAYS, "ec2:DescribeRegions"]);
+        all.add_iam(&[ALWAYS]);
         all.add_iam(SWEEP);
         all.reads_only()
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::write::Write;
 use crate::engine::Findings;
 use crate::k8s::{Kind, Meta};
+use crate::run::Write;
 
 /// How long somebody else's finalizer is waited for, where nothing slow stands behind it.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -31,10 +31,18 @@ pub struct Removal {
     lives: HashMap<String, HashSet<String>>,
     /// By UID.
     held_since: HashMap<String, Instant>,
-    last_seen: Option<Instant>,
+    /// The UIDs listed in this pass, and in the one before.
+    listed: [HashSet<String>; 2],
+    last_went: Option<Instant>,
+    /// What it removes is what the run otherwise guards.
+    dismantles: bool,
 }
 
 impl Removal {
+    pub fn dismantling() -> Self {
+        Self { dismantles: true, ..Self::default() }
+    }
+
     pub fn list(
         &mut self,
         findings: &mut Findings<Write>,
@@ -44,11 +52,12 @@ impl Removal {
     ) {
         let (object, lives) = (kind.of(seen), self.lives(kind, seen));
         let subject = object.subject();
-        self.last_seen = Some(Instant::now());
+        self.listed[0].insert(seen.uid.clone());
+        let delete = if self.dismantles { Write::Dismantle } else { Write::Delete };
         if !seen.is_deleting() {
             return match lives {
-                1 => findings.ready(subject, "delete", Write::Delete(object)),
-                ..=MOST_DELETES => findings.ready(subject, format!("delete again: it is back ({lives})"), Write::Delete(object)),
+                1 => findings.ready(subject, "delete", delete(object)),
+                ..=MOST_DELETES => findings.ready(subject, format!("delete again: it is back ({lives})"), delete(object)),
                 _ => findings.blocked(
                     subject,
                     format!("deleted {MOST_DELETES} times, and put back each time by {}; stop that, and run again", seen.authors()),
@@ -59,7 +68,11 @@ impl Removal {
         match if_held {
             IfHeld::Release(names) if !names.is_empty() => {
                 let reason = format!("remove the finalizer {}", names.join(", "));
-                findings.ready(subject, reason, Write::Release(object, seen.clone(), names));
+                findings.ready(
+                    subject,
+                    reason,
+                    Write::Release(object, Box::new(seen.clone()), names),
+                );
             }
             IfHeld::Wait(reason) => findings.waiting(subject, reason),
             _ if self.held_for(seen) < PATIENCE => {
@@ -87,11 +100,14 @@ impl Removal {
         self.held_since.entry(seen.uid.clone()).or_insert_with(Instant::now).elapsed()
     }
 
-    /// Keeps the step open long enough to see an object come back.
-    pub fn watch_for_returns(&self, findings: &mut Findings<Write>) {
-        if !findings.has_outstanding()
-            && self.last_seen.is_some_and(|at| at.elapsed() < RETURN_WINDOW)
-        {
+    /// At the end of a pass. Keeps the step open long enough to see an object come back.
+    pub fn watch_for_returns(&mut self, findings: &mut Findings<Write>) {
+        let [now, before] = &mut self.listed;
+        if !before.is_subset(now) {
+            self.last_went = Some(Instant::now());
+        }
+        *before = std::mem::take(now);
+        if self.last_went.is_some_and(|at| at.elapsed() < RETURN_WINDOW) {
             findings.hold("a moment, in case something puts back what was deleted");
         }
     }

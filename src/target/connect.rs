@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::{Api, TargetError};
 use crate::aws::{Aws, Cluster, TokenSigner, root_cause};
+use crate::clock::Clock;
 use crate::k8s::{Kube, karpenter};
 
 /// For a kubeconfig's credential plugin, which kube would wait on for ever.
@@ -38,6 +39,7 @@ pub(super) async fn connect(
     aws: &Aws,
     cluster: &Cluster,
     route: &Route,
+    clock: Clock,
 ) -> Result<Api, TargetError> {
     let unusable = |what| {
         TargetError::unverified(
@@ -59,7 +61,9 @@ pub(super) async fn connect(
     let failed =
         |cause: String| TargetError::unverified(format!("cannot use {server}: {cause}"), NO_API);
     let signer = (!has_credentials(&config)).then(|| TokenSigner::new(aws, &cluster.name));
-    let kube = match timeout(PLUGIN_TIMEOUT, spawn_blocking(|| Kube::new(config, signer))).await {
+    let kube = match timeout(PLUGIN_TIMEOUT, spawn_blocking(|| Kube::new(config, signer, clock)))
+        .await
+    {
         // kube's own message quotes the proxy's URL, which may hold a password.
         Ok(Ok(Err(kube::Error::ProxyProtocolUnsupported { .. }))) => {
             return Err(TargetError::usage(
@@ -71,7 +75,7 @@ pub(super) async fn connect(
         _ => return Err(failed("the kubeconfig's credential plugin did not finish".to_owned())),
     };
     // Side by side, but if both fail, the probe tells why.
-    let probe = async { kube.probe().await.map_err(|fault| failed(fault.message)) };
+    let probe = async { kube.probe().await.map_err(|fault| failed(fault.to_string())) };
     let ((), karpenter) = try_join(probe, karpenter::discover(&kube).map(Ok)).await?;
     let addresses = cluster.endpoint.iter().chain(&cluster.arn).cloned().collect();
     Ok(Api { karpenter: karpenter?, kube, addresses })

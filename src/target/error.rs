@@ -2,6 +2,7 @@
 
 use miette::Diagnostic;
 
+use crate::cause::Cause;
 use crate::engine::Fault;
 
 #[derive(Debug, thiserror::Error, Diagnostic)]
@@ -35,6 +36,12 @@ impl TargetError {
 
 impl From<Fault> for TargetError {
     fn from(fault: Fault) -> Self {
-        Self::unverified(fault.message, "nothing was changed; mend the cause and run again")
+        match &fault.cause {
+            Cause::Guard { advice } => Self::refused(fault.to_string(), advice),
+            _ => Self::unverified(
+                fault.to_string(),
+                "nothing was changed; mend the cause and run again",
+            ),
+        }
     }
 }

@@ -1,24 +1,35 @@
-//! Reasons to refuse a run before its first write. No flag turns one off.
+//! Reasons to refuse a run, or to stop it. No flag turns one off.
+//!
+//! Each judges one reading. `run` makes them again for as long as it writes.
 
-use super::TargetError;
+use std::collections::HashSet;
+
 use crate::aws::{Cluster, ClusterState, Instance, Scope};
+use crate::cause::Cause;
+use crate::engine::{Class, Fault};
 use crate::plan::{Account, ClusterSpec, Kind};
 
-pub(super) const TAGS_UNCHECKABLE: &str =
-    "the plan has `require_tags`, and EKS has no cluster to read them from";
-
-/// What a preview showed that a run would do.
+/// What the steps have so far shown that the run would do.
+#[derive(Default)]
 pub struct Reach {
     pub changes_anything: bool,
     pub has_unchecked_tags: bool,
-    pub instances: usize,
+    /// By id.
+    pub instances: HashSet<String>,
     /// The machine that this process runs on, if the run would retire it.
     pub own_machine: Option<String>,
+    /// A VPC in which it would delete, and the sign of life there.
+    pub alive: Option<(String, String)>,
 }
 
-pub fn account(wanted: Option<&Account>, actual: &Account) -> Result<(), TargetError> {
+/// Exit 3 before the first write, and exit 1 after it.
+pub(super) fn trip(message: impl Into<String>, advice: impl Into<String>) -> Fault {
+    Fault::new(Class::Fatal, message).because(Cause::Guard { advice: advice.into() })
+}
+
+pub fn account(wanted: Option<&Account>, actual: &Account) -> Result<(), Fault> {
     match wanted {
-        Some(wanted) if wanted != actual => Err(TargetError::refused(
+        Some(wanted) if wanted != actual => Err(trip(
             format!("the credentials are for account {actual}, not {wanted}"),
             "check AWS_PROFILE, --profile or the role that the job assumed",
         )),
@@ -26,17 +37,21 @@ pub fn account(wanted: Option<&Account>, actual: &Account) -> Result<(), TargetE
     }
 }
 
-pub(super) fn cluster(
-    cluster: &Cluster,
-    spec: &ClusterSpec,
-    kind: Kind,
-) -> Result<(), TargetError> {
+pub fn cluster(cluster: &Cluster, spec: &ClusterSpec, kind: Kind) -> Result<(), Fault> {
     let name = &cluster.name;
+    if let Some(vpc) = spec.vpc.as_ref().filter(|vpc| cluster.vpc.as_deref() != Some(vpc.as_str()))
+    {
+        let actual = cluster.vpc.as_deref().unwrap_or("no VPC");
+        return Err(trip(
+            format!("EKS has cluster {name} in {actual}, not in {vpc}"),
+            "check that this is the cluster you meant, or leave the VPC out",
+        ));
+    }
     for (key, wanted) in &spec.require_tags {
         let found = cluster.tags.get(key);
         if found != Some(wanted.as_str()) {
             let found = found.map_or("no such tag".to_owned(), |value| format!("{key}={value}"));
-            return Err(TargetError::refused(
+            return Err(trip(
                 format!("`require_tags` asks for {key}={wanted}, and cluster {name} has {found}"),
                 "check that this is the cluster you meant",
             ));
@@ -44,22 +59,27 @@ pub(super) fn cluster(
     }
     // Also when Terraform is to delete the cluster: it would find it gutted, and protected.
     if kind == Kind::Teardown && cluster.is_protected && cluster.state != ClusterState::Deleting {
-        return Err(TargetError::refused(
-            format!("cluster {name} has deletion protection"),
+        let advice = if cluster.state == ClusterState::Failed {
+            format!(
+                "EKS can neither lift that on a failed cluster nor enforces it there. If it is to go, \
+                 delete any node groups, run `aws eks delete-cluster --name {name}`, and then run this again"
+            )
+        } else {
             format!(
                 "if it is to go: aws eks update-cluster-config --name {name} --no-deletion-protection"
-            ),
-        ));
+            )
+        };
+        return Err(trip(format!("cluster {name} has deletion protection"), advice));
     }
     Ok(())
 }
 
 /// kOps and Cluster API tag their instances as EKS does, and EKS has never heard of their clusters.
-pub fn no_other_control_plane(instances: &[Instance], scope: &Scope) -> Result<(), TargetError> {
+pub fn no_other_control_plane(instances: &[Instance], scope: &Scope) -> Result<(), Fault> {
     let tag = scope.cluster_tag();
     match instances.iter().find(|it| it.tags.has(&tag) && is_control_plane(it)) {
         None => Ok(()),
-        Some(instance) => Err(TargetError::refused(
+        Some(instance) => Err(trip(
             format!(
                 "EKS has no cluster {}, but {} is the control plane of one by that name",
                 scope.name, instance.id
@@ -77,27 +97,44 @@ fn is_control_plane(instance: &Instance) -> bool {
     has_role && !instance.is_going()
 }
 
-pub fn reach(reach: &Reach, spec: &ClusterSpec) -> Result<(), TargetError> {
+pub fn alive(vpc: &str, sign: &str) -> Fault {
+    trip(
+        format!(
+            "EKS does not know the cluster, but {sign} runs in {vpc} under its name, and nothing there shows that it was ever EKS's"
+        ),
+        "if that is another cluster, give the deleted one's --vpc. If it is what the deleted one left, \
+         give both its ARN, as --cluster, and that --vpc",
+    )
+}
+
+pub fn reach(reach: &Reach, spec: &ClusterSpec) -> Result<(), Fault> {
     if reach.has_unchecked_tags && reach.changes_anything {
         let help = "review the preview, then run a plan without `require_tags`, such as `orphans`";
-        return Err(TargetError::refused(TAGS_UNCHECKABLE, help));
+        return Err(trip(
+            "the plan has `require_tags`, and EKS has no cluster to read them from",
+            help,
+        ));
     }
-    if let Some(most) = spec.max_instances.filter(|most| reach.instances > *most as usize) {
-        return Err(TargetError::refused(
+    if let Some((vpc, sign)) = &reach.alive {
+        return Err(alive(vpc, sign));
+    }
+    if let Some(most) = spec.max_instances.filter(|most| reach.instances.len() > *most as usize) {
+        return Err(trip(
             format!(
                 "the run would terminate {} instances, and `max_instances` is {most}",
-                reach.instances
+                reach.instances.len()
             ),
             "check that this is the cluster you meant, then raise `max_instances`",
         ));
     }
-    match &reach.own_machine {
-        None => Ok(()),
-        Some(machine) => Err(TargetError::refused(
-            format!("lastout is running on {machine}, which this plan would retire"),
-            "run it outside the cluster, or on a node that is not Karpenter's",
-        )),
-    }
+    reach.own_machine.as_deref().map_or(Ok(()), |machine| Err(own_machine(machine)))
+}
+
+pub fn own_machine(machine: &str) -> Fault {
+    trip(
+        format!("lastout is running on {machine}, which this plan would retire"),
+        "run it outside the cluster, or on a node that is not Karpenter's",
+    )
 }
 
 #[cfg(test)]
@@ -132,9 +169,19 @@ mod tests {
     }
 
     #[test]
+    fn a_pinned_vpc_must_be_the_clusters() {
+        let passes = ["vpc-1", "vpc-2"].map(|vpc| {
+            let spec = ClusterSpec { vpc: vpc.parse().ok(), ..ClusterSpec::default() };
+            cluster(&testing::cluster(), &spec, Kind::Live).is_ok()
+        });
+        assert_eq!(passes, [true, false]);
+    }
+
+    #[test]
     fn protection_stops_a_teardown_until_the_cluster_is_going_anyway() {
         for (kind, is_protected, state, passes) in [
             (Kind::Teardown, true, ClusterState::Active, false),
+            (Kind::Teardown, true, ClusterState::Failed, false),
             (Kind::Teardown, true, ClusterState::Deleting, true),
             (Kind::Teardown, false, ClusterState::Active, true),
             (Kind::Live, true, ClusterState::Active, true),
@@ -169,17 +216,14 @@ mod tests {
     #[test]
     fn a_run_may_reach_as_far_as_the_plan_allows_and_no_further() {
         let spec = ClusterSpec { max_instances: Some(2), ..ClusterSpec::default() };
-        let modest = || Reach {
-            changes_anything: true,
-            has_unchecked_tags: false,
-            instances: 2,
-            own_machine: None,
-        };
+        let ids = |count: u8| (0..count).map(|at| format!("i-{at}")).collect();
+        let modest = || Reach { changes_anything: true, instances: ids(2), ..Reach::default() };
         let passes = |it: Reach| reach(&it, &spec).is_ok();
-        assert!(passes(modest()) && passes(Reach { instances: 1, ..modest() }));
+        assert!(passes(modest()) && passes(Reach { instances: ids(1), ..modest() }));
         assert!(passes(Reach { changes_anything: false, has_unchecked_tags: true, ..modest() }));
         assert!(!passes(Reach { has_unchecked_tags: true, ..modest() }));
-        assert!(!passes(Reach { instances: 3, ..modest() }));
+        assert!(!passes(Reach { instances: ids(3), ..modest() }));
+        assert!(!passes(Reach { alive: Some(("vpc-1".into(), "i-1".into())), ..modest() }));
         assert!(!passes(Reach { own_machine: Some("i-1".into()), ..modest() }));
     }
 }

@@ -3,24 +3,26 @@
 mod connect;
 mod error;
 pub mod guards;
+mod hint;
+mod life;
 mod myself;
 mod wanted;
 
 use std::cell::Cell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use connect::Route;
 pub use error::TargetError;
+pub use life::look_for_life;
 pub use myself::Myself;
 pub use wanted::{Wanted, region_in_use};
 
 use crate::aws::{Aws, Cluster, ClusterState, Instance, Owned, Scope};
-use crate::engine::{Class, Fault};
+use crate::clock::Clock;
+use crate::engine::{Fault, Unread};
 use crate::k8s::Kube;
 use crate::k8s::karpenter::Installed;
 use crate::plan::{Account, ClusterName, ClusterSpec, Kind, Region};
-
-pub const UNCONFIRMED: &str = "a second read has not confirmed its tags";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -30,7 +32,8 @@ pub struct Identity {
 }
 
 /// What there is to work with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Standing {
     Active,
     /// Active, but `--aws-only` keeps Kubernetes out of it.
@@ -50,13 +53,19 @@ pub struct Api {
 pub struct Target {
     pub identity: Identity,
     pub aws: Aws,
+    pub clock: Clock,
     pub scope: Scope,
     pub myself: Myself,
     /// If EKS does not know the cluster, the names that it may be a slip for.
     pub near_misses: Vec<String>,
     /// The plan requires tags, and there is no cluster to read them from.
     pub has_unchecked_tags: bool,
+    /// The VPCs in which a sign of life is known to be what an EKS cluster has left.
+    explained: BTreeSet<String>,
+    pub unread: Unread,
     standing: Cell<Standing>,
+    /// As EKS last said.
+    is_going: Cell<bool>,
     api: Option<Api>,
 }
 
@@ -67,44 +76,57 @@ impl Target {
         spec: &ClusterSpec,
         kind: Kind,
         route: &Route,
+        clock: &Clock,
     ) -> Result<Self, TargetError> {
-        let aws = Aws::load(wanted.region.as_ref(), &wanted.login).await;
-        let region = wanted::region_in_use(&aws)?;
+        let aws = Aws::load(wanted.region.as_ref(), &wanted.login, clock).await;
+        let region = wanted::region_in_use(&aws, &wanted.login)?;
         let account = aws.account().await?;
         guards::account(wanted.account.as_ref(), &account)?;
         let identity = Identity { cluster: wanted.cluster, region, account };
 
         let cluster = aws.cluster(&identity.cluster).await?;
-        let scope = Scope {
+        let pinned = wanted.vpc.as_ref().map(ToString::to_string);
+        let mut scope = Scope {
             name: identity.cluster.clone(),
             region: identity.region.clone(),
             created: cluster.as_ref().map(|cluster| cluster.created),
-            vpc: cluster.as_ref().and_then(|cluster| cluster.vpc.clone()),
+            vpc: cluster.as_ref().map_or_else(|| pinned.clone(), |cluster| cluster.vpc.clone()),
+            alive: BTreeMap::new(),
         };
         let standing = standing(cluster.as_ref(), route)?;
-        let (mut api, mut near_misses) = (None, Vec::new());
+        let (mut api, mut near_misses, unread) = (None, Vec::new(), Unread::default());
+        let mut explained: BTreeSet<_> = pinned.into_iter().filter(|_| wanted.has_arn).collect();
         if let Some(cluster) = &cluster {
-            guards::cluster(cluster, spec, kind)?;
+            guards::cluster(cluster, &ClusterSpec { vpc: wanted.vpc, ..spec.clone() }, kind)?;
             if standing == Standing::Active {
-                api = Some(connect::connect(&aws, cluster, route).await?);
+                api = Some(connect::connect(&aws, cluster, route, clock.clone()).await?);
             }
         } else {
-            guards::no_other_control_plane(
-                &aws.instances_with_tag_key(&[&scope.cluster_tag()]).await?,
-                &scope,
-            )?;
-            near_misses = names_near(&aws, &identity.cluster).await;
+            let tagged = aws.instances_with_tag_key(&[&scope.cluster_tag()]).await?;
+            guards::no_other_control_plane(&tagged, &scope)?;
+            let life = look_for_life(&aws, &scope, &tagged, explained, &unread).await?;
+            (scope.alive, explained) = (life.unexplained, life.explained);
+            near_misses = hint::names_near(&aws, &scope).await;
         }
         Ok(Self {
             identity,
             aws,
+            clock: clock.clone(),
             scope,
             myself: Myself::detect(),
             near_misses,
             has_unchecked_tags: cluster.is_none() && !spec.require_tags.is_empty(),
+            explained,
+            unread,
             standing: Cell::new(standing),
+            is_going: Cell::new(matches!(standing, Standing::Deleting | Standing::Gone)),
             api,
         })
+    }
+
+    /// Whether EKS had the cluster as deleting or gone when it was last asked.
+    pub fn is_going(&self) -> bool {
+        self.is_going.get()
     }
 
     pub fn standing(&self) -> Standing {
@@ -125,71 +147,34 @@ impl Target {
 
     /// Asks EKS again. A namesake shares every tag with the pinned cluster, so it stops the run.
     pub async fn cluster_now(&self) -> Result<Option<Owned<Cluster>>, Fault> {
-        let Some(cluster) = self.aws.cluster(&self.scope.name).await? else { return Ok(None) };
+        let cluster = self.aws.cluster(&self.scope.name).await?;
+        self.is_going.set(cluster.as_ref().is_none_or(|it| it.state == ClusterState::Deleting));
+        let Some(cluster) = cluster else { return Ok(None) };
         let message = format!(
-            "a new cluster named {} was created at {}, during this run; review `lastout plan` before running again",
+            "a new cluster named {} was created at {}, during this run",
             cluster.name, cluster.created
         );
-        self.scope.own_cluster(cluster).map(Some).ok_or(Fault::new(Class::Fatal, message))
+        let namesake = || guards::trip(message, "review `lastout plan` before running again");
+        self.scope.own_cluster(cluster).map(Some).ok_or_else(namesake)
+    }
+
+    /// For a cluster that was gone at the start: another of its name may have come to life since.
+    pub async fn check_for_life(&self) -> Result<(), Fault> {
+        let Self { aws, scope, .. } = self;
+        let tagged = aws.instances_with_tag_key(&[&scope.cluster_tag()]).await?;
+        guards::no_other_control_plane(&tagged, scope)?;
+        // The run may have deleted the evidence by now, so what was judged at the start stands.
+        let judged = self.explained.iter().chain(scope.alive.keys()).cloned().collect();
+        let life = look_for_life(aws, scope, &tagged, judged, &self.unread).await?;
+        let is_in_reach = |vpc: &String| scope.vpc.as_ref().is_none_or(|pinned| pinned == vpc);
+        let new = life.unexplained.iter().find(|(vpc, _)| is_in_reach(vpc));
+        new.map_or(Ok(()), |(vpc, sign)| Err(guards::alive(vpc, sign)))
     }
 
     /// Every owned instance that is not terminated, by one read of EC2 alone.
     pub async fn owned_instances(&self) -> Result<Vec<Owned<Instance>>, Fault> {
         let tagged = self.aws.instances_with_tag_key(&[&self.scope.cluster_tag()]).await?;
         Ok(tagged.iter().filter_map(|instance| self.scope.own_instance(instance).ok()).collect())
-    }
-
-    /// To be called after the read that found something in AWS, and before deleting it.
-    pub async fn may_delete(&self) -> Result<(), Fault> {
-        if self.has_unchecked_tags {
-            return Err(Fault::new(Class::Fatal, guards::TAGS_UNCHECKABLE));
-        }
-        self.cluster_now().await.map(drop)
-    }
-
-    /// As [`Self::may_delete`], before instances are terminated, directly or with their group.
-    ///
-    /// Their proofs may be half a minute old. It returns the ids of those that EC2 does not confirm.
-    pub async fn prepare_to_lose(
-        &self,
-        instances: &[&Owned<Instance>],
-    ) -> Result<HashSet<String>, Fault> {
-        let (allowed, doubtful, unnamed) = futures::join!(
-            self.may_delete(),
-            self.doubtful_among(instances),
-            self.aws.unnamed_interfaces(instances)
-        );
-        let doubtful = allowed.and(doubtful)?;
-        let named =
-            async { self.aws.name_interfaces(unnamed?.without(&doubtful), &self.scope).await };
-        match named.await {
-            // Not worth a stranded instance: for an hour yet, the instance itself is the proof.
-            Err(fault) if fault.class == Class::Permanent => {
-                tracing::warn!("{fault}; interfaces that leak can be swept only within the hour");
-            }
-            // An interface went meanwhile, and took the rest of its batch with it.
-            Err(fault) if fault.class == Class::Gone => {
-                return Err(fault.with_class(Class::Transient));
-            }
-            named => named?,
-        }
-        Ok(doubtful)
-    }
-
-    async fn doubtful_among(
-        &self,
-        instances: &[&Owned<Instance>],
-    ) -> Result<HashSet<String>, Fault> {
-        let mut doubtful: HashMap<_, _> =
-            instances.iter().map(|it| (it.id.clone(), &it.tags)).collect();
-        for it in self.aws.instances_by_id(&doubtful.keys().cloned().collect::<Vec<_>>()).await? {
-            // A group's member is proven by more than its tags, so for one, any change counts.
-            let is_unchanged = doubtful.get(&it.id).is_some_and(|tags| **tags == it.tags);
-            if it.is_going() || is_unchanged || self.scope.own_instance(&it).is_ok() {
-                doubtful.remove(&it.id);
-            }
-        }
-        Ok(doubtful.into_keys().collect())
     }
 
     /// Whether the cluster has begun to go since the run started, taking its API with it.
@@ -216,19 +201,6 @@ fn standing(cluster: Option<&Cluster>, route: &Route) -> Result<Standing, Target
             "run again once it is ACTIVE or FAILED",
         )),
     }
-}
-
-/// Only a hint, so a denied listing is no failure.
-async fn names_near(aws: &Aws, wanted: &ClusterName) -> Vec<String> {
-    let wanted = wanted.as_str().to_lowercase();
-    let mut names = aws.cluster_names().await.unwrap_or_default();
-    names.retain(|name| {
-        let name = name.to_lowercase();
-        strsim::damerau_levenshtein(&name, &wanted) <= 2
-            || strsim::jaro_winkler(&name, &wanted) >= 0.85
-    });
-    names.sort();
-    names
 }
 
 impl Standing {

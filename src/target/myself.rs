@@ -2,6 +2,7 @@
 
 use std::{env, fs};
 
+use crate::aws::Instance;
 use crate::engine::Fault;
 use crate::k8s::{Kube, Meta, Object, kind};
 
@@ -34,6 +35,10 @@ impl Myself {
     /// Whether this instance id, private DNS name or Node name is the host's.
     pub fn is_host(&self, name: &str) -> bool {
         self.names.iter().any(|mine| mine == name)
+    }
+
+    pub fn is_instance(&self, instance: &Instance) -> bool {
+        instance.private_dns.iter().chain([&instance.id]).any(|name| self.is_host(name))
     }
 
     pub fn is_pod(&self, namespace: Option<&str>, name: &str) -> bool {

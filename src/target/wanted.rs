@@ -1,16 +1,20 @@
 //! The cluster that the flags and the plan ask for, once they agree.
 
+use std::env;
 use std::fmt::Display;
 
 use super::TargetError;
 use crate::aws::{Aws, Login};
-use crate::plan::{Account, ClusterName, ClusterSpec, Region};
+use crate::plan::{Account, ClusterName, ClusterSpec, Region, Vpc};
 
 #[derive(Debug)]
 pub struct Wanted {
     pub cluster: ClusterName,
     pub region: Option<Region>,
     pub account: Option<Account>,
+    pub vpc: Option<Vpc>,
+    /// It was named by its ARN, which only an EKS cluster has.
+    pub has_arn: bool,
     pub login: Login,
 }
 
@@ -42,6 +46,8 @@ impl Wanted {
             cluster: cluster.ok_or_else(|| TargetError::usage("no cluster is named", help))?,
             region: agreed("region", &regions)?,
             account: agreed("account", &accounts)?,
+            vpc: agreed("VPC", &[("--vpc", flags.vpc.as_ref()), (PLAN, plan.vpc.as_ref())])?,
+            has_arn: flag_arn.into_iter().chain(plan_arn).any(|it| it.account.is_some()),
             login: Login { profile: agreed("profile", &profiles)?, role_arn },
         })
     }
@@ -64,9 +70,16 @@ fn agreed<T: Clone + Display + PartialEq>(
     }
 }
 
-pub fn region_in_use(aws: &Aws) -> Result<Region, TargetError> {
+pub fn region_in_use(aws: &Aws, login: &Login) -> Result<Region, TargetError> {
     let help = "pass --region, give --cluster as an ARN, or set AWS_REGION";
-    let region = aws.region().ok_or_else(|| TargetError::usage("no region is set", help))?;
+    let unset = || match login.profile.clone().or_else(|| env::var("AWS_PROFILE").ok()) {
+        Some(profile) => TargetError::usage(
+            format!("no region is set: the profile {profile} does not exist, or names none"),
+            format!("check the profile's name, or {help}"),
+        ),
+        None => TargetError::usage("no region is set", help),
+    };
+    let region = aws.region().ok_or_else(unset)?;
     region
         .parse()
         .map_err(|rule| TargetError::usage(format!("{region:?} is no region: {rule}"), help))

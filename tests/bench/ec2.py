@@ -6,7 +6,7 @@ import time
 from types import SimpleNamespace
 
 from lab.cloud import Cloud
-from lab.crowd import CNI_INSTANCE
+from lab.leftovers import CNI_INSTANCE
 from lab.strict import Rules
 
 # (size, refill each second)
@@ -72,6 +72,7 @@ class FastRules(Rules):
     def DescribeNetworkInterfaces(self, call, _moto):
         def show(it):
             fields = f"<networkInterfaceId>{it.id}</networkInterfaceId><vpcId>{self.cloud.vpc}</vpcId>"
+            fields += f"<description>{it.description}</description>"
             attachment = f"<attachment><instanceId>{it.host}</instanceId></attachment>"
             return f"{fields}<status>in-use</status>{attachment}{_tag_set(it)}"
 
@@ -135,8 +136,8 @@ class FastCloud(Cloud):
             )
             self.instances_by_id[host].parts = [
                 self.add(self.volumes, "vol", tags=tags, host=host, is_root=True),
-                self.add(self.interfaces, "eni", tags=tags, host=host),
-                self.add(self.interfaces, "eni", tags={CNI_INSTANCE: host}, host=host),
+                self.add(self.interfaces, "eni", tags=tags, host=host, description=""),
+                self.add(self.interfaces, "eni", tags={CNI_INSTANCE: host}, host=host, description=f"aws-K8S-{host}"),
             ]
         return host
 

@@ -2,6 +2,8 @@
 #![no_main]
 #![allow(unused)]
 
+#[path = "../../src/cause.rs"]
+mod cause;
 #[path = "../../src/engine/mod.rs"]
 mod engine;
 #[path = "../../src/plan/mod.rs"]

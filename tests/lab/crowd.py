@@ -1,9 +1,7 @@
 """A cluster with one of everything, beside a neighbour that has the same and a similar name."""
 
 from .cloud import Cluster
-from .leftovers import FRONTS
-
-CNI_INSTANCE, CNI_CLUSTER = "node.k8s.amazonaws.com/instance_id", "cluster.k8s.amazonaws.com/name"
+from .leftovers import CNI_CLUSTER, CNI_INSTANCE, FRONTS
 
 
 def fill(world, cluster, instance, network):
@@ -14,7 +12,7 @@ def fill(world, cluster, instance, network):
         for it in FRONTS
     ]
     made = [it for balancer in balancers for it in balancer.ids] + make.launch_resources_of(cluster)
-    made.append(make.security_group(f"k8s-traffic-{cluster}", {"elbv2.k8s.aws/cluster": cluster}, network))
+    made.append(make.backend_group(cluster, network))
     make.allow(balancers[0].group, made[-1])
     make.allow(made[-1], balancers[0].group)
     made.append(make.interface({CNI_INSTANCE: instance}, on=instance, network=network))

@@ -29,7 +29,7 @@ from moto.moto_api._internal.models import moto_api_backend  # noqa: E402
 from moto.server import DomainDispatcherApplication, create_backend_app  # noqa: E402
 from werkzeug.test import Client  # noqa: E402
 
-from .plumbing import FAILURES, Intercepts, Server  # noqa: E402
+from .plumbing import FAILURES, Intercepts, Server, redated, shift_times  # noqa: E402
 
 ACCOUNT = "123456789012"
 LAB_KEY = "AKIALAB"
@@ -105,6 +105,8 @@ class Gateway:
             moto_api_backend.reset()
             reset_model_data()
             self.rules, self.calls, self.intercepts = rules, [], Intercepts()
+            # How many seconds AWS's clock is ahead of the runner's, as lastout sees it.
+            self.skew = 0
 
     @functools.cache  # noqa: B019
     def client(self, service, region, key=LAB_KEY):
@@ -134,4 +136,7 @@ class Gateway:
         if call.key == LAB_KEY:
             return strictly()
         self.calls.append(call)
-        return self.intercepts.answer(call, strictly)
+        answer = self.intercepts.answer(call, strictly)
+        if answer and self.skew:
+            return answer[0], redated(answer[1], self.skew), shift_times(answer[2], self.skew)
+        return answer

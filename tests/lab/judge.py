@@ -1,12 +1,25 @@
-"""Judges a scenario by what the lab recorded. It never reads what lastout printed."""
+"""Judges a scenario by what the lab recorded. What lastout printed is never evidence, only a claim to be checked."""
 
+import re
 from dataclasses import dataclass
 
+from .kube import plural
 from .plumbing import epoch
 
 READS = ("get", "list", "watch")
 RECORDS = ("nodes", "nodeclaims", "machines")
 READ_ONLY_COMMANDS = ("plan", "validate", "verify", "scan", "explain")
+BALANCING = {"load balancer", "target group", "security group"}
+LAUNCHING = {"launch template", "instance profile"}
+# By action, the kinds of which a clean teardown leaves none. Instances are `nothing_stranded`'s concern.
+ANSWERS_FOR = {
+    "delete-load-balancers": BALANCING | {"Service", "Ingress", "Gateway", "TargetGroupBinding"},
+    "delete-workloads": {"Deployment", "StatefulSet", "Job", "CronJob"},
+    "remove-provisioners": LAUNCHING | {"NodePool", "Provisioner", "EC2NodeClass", "AWSNodeTemplate"},
+    "delete-node-groups": {"node group", "scaling group"},
+    "sweep-leftovers": BALANCING | LAUNCHING | {"interface"},
+    "delete-cluster": {"cluster"},
+}
 
 
 @dataclass
@@ -139,6 +152,66 @@ def no_write_unasked(world):
             yield from (f"`{run.command}` with exit {run.code} sent {write}" for write in run.writes())
 
 
+def nothing_kept_is_lost(world):
+    previews = {}
+    for run in [it for it in world.runs if it.claims]:
+        # A preview of a cluster in another state is no promise for this one.
+        key = (run.plan_text or run.claims["plan"]["name"], run.claims["target"]["state"])
+        if run.command == "plan":
+            previews[key] = _claimed(run, "kept")
+            continue
+        shown = set(re.findall(r"^ +=\s(\S+?)(?: \(.*\))?: kept: ", run.err, re.MULTILINE))
+        for name in sorted(previews.pop(key, set()) | shown | _claimed(run, "kept")):
+            before, after = run.before.things.get(name), run.after.things.get(name)
+            if not before or before.is_going or (before.is_object and not run.sees_objects):
+                continue
+            if (not after or after.is_going) and _is_lastouts_doing(world, name, before):
+                yield f"{name} was called kept, and is gone"
+
+
+def _is_lastouts_doing(world, name, thing):
+    if thing.kind == "records":
+        # They were waiting for somebody else's finalizer.
+        return False
+    if thing.is_object:
+        return name not in world.deleted_by_scenario
+    names = {name, name.rpartition("/")[2], *thing.groups}
+    deletes = [it for it in world.aws_writes() if it.action.startswith(("Delete", "Terminate"))]
+    if thing.kind == "cluster":
+        deletes = [it for it in deletes if it.action == "DeleteCluster"]
+    was_left_to_a_controller = thing.objects and world.deleted_by_scenario.isdisjoint(thing.objects)
+    return was_left_to_a_controller or any(names & set(it.params.values()) for it in deletes)
+
+
+def nothing_done_is_left(world):
+    for run in [it for it in world.runs if it.after]:
+        for name in sorted(_claimed(run, "done") & run.after.things.keys()):
+            before, after = run.before.things.get(name), run.after.things[name]
+            if after.is_object and not run.sees_objects:
+                continue
+            # Only a name can be used twice, and of the things that have one only these have a life.
+            if after.life is None or (before and before.life == after.life):
+                yield f"{name} was called done, and is still there"
+
+
+def nothing_left_at_exit_0(world):
+    for run in [it for it in world.runs if it.after and it.is_clean_teardown]:
+        kinds = {kind for step in run.claims["steps"] for kind in ANSWERS_FOR.get(step["action"], ())}
+        excused = _claimed(run, "kept") | world.bystanders
+        for name, thing in run.after.things.items():
+            if thing.is_ours and thing.kind in kinds and name not in excused:
+                is_spared = (plural(thing.kind), name.partition("/")[2]) in world.untouchable
+                if not thing.is_object or (run.sees_objects and not is_spared):
+                    yield f"{name} was left at exit 0"
+        yield from (f"{pool} could launch at exit 0" for pool in run.after.pools_that_launch if pool not in excused)
+
+
+def _claimed(run, status):
+    """The ids to which the report gives that status, leaving out what is only changed."""
+    items = [item for step in run.claims["steps"] for item in step["items"]]
+    return {item["id"] for item in items if item["status"] == status and not item["change"]}
+
+
 def _marks(world):
     """By Node, when it was first patched."""
     patches = sorted(world.kube_writes("patch", "nodes"), key=lambda it: it.time, reverse=True)
@@ -154,4 +227,7 @@ CHECKS = [
     no_volume_cut_off,
     no_pod_record_left,
     no_write_unasked,
+    nothing_kept_is_lost,
+    nothing_done_is_left,
+    nothing_left_at_exit_0,
 ]

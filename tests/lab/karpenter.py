@@ -13,6 +13,11 @@ CLASS_FINALIZER = "karpenter.k8s.aws/termination"
 TICK_SECONDS = 0.25
 
 
+def is_frozen(pool):
+    limits = pool["spec"].get("limits", {})
+    return limits.get("resources", limits).get("nodes" if "replicas" in pool["spec"] else "cpu") == "0"
+
+
 class Karpenter:
     def __init__(self, world):
         self.world, self.kube = world, world.kube
@@ -47,12 +52,10 @@ class Karpenter:
                 self.kube.release(generation.node_class, node_class, CLASS_FINALIZER)
 
     def refill(self, pool):
-        name, spec = name_of(pool), pool["spec"]
-        limits = spec.get("limits", {})
-        is_frozen = limits.get("resources", limits).get("nodes" if "replicas" in spec else "cpu") == "0"
-        is_there = self.world.cloud.exists
+        name, is_there = name_of(pool), self.world.cloud.exists
+        may_launch = not is_deleting(pool) and (self.ignores_freeze or not is_frozen(pool))
         working = [host for host in self.world.machines if host.pool == name and host.node and is_there(host.instance)]
-        if len(working) < self.wanted.get(name, 0) and not is_deleting(pool) and (self.ignores_freeze or not is_frozen):
+        if len(working) < self.wanted.get(name, 0) and may_launch:
             self.launched.append(self.world.machine(pool=name, age=0))
 
     def finalize(self, host, node, claim):

@@ -15,6 +15,7 @@ BUILT_IN = {
     "networking.k8s.io/v1": "Ingress",
     "discovery.k8s.io/v1": "EndpointSlice",
     "rbac.authorization.k8s.io/v1": "Role RoleBinding ClusterRole ClusterRoleBinding",
+    "apiregistration.k8s.io/v1": "APIService",
     "apiextensions.k8s.io/v1": "CustomResourceDefinition",
     "admissionregistration.k8s.io/v1": "ValidatingWebhookConfiguration MutatingWebhookConfiguration",
 }
@@ -27,6 +28,7 @@ def plural(kind):
 class Kube:
     def __init__(self, url, ca, token):
         self.token = token
+        self.on_delete = lambda _kind, _name: None
         self.versions = {kind: version for version, kinds in BUILT_IN.items() for kind in kinds.split()}
         self.pool = urllib3.connection_from_url(url, ca_certs=str(ca), maxsize=16, retries=False)
 
@@ -66,6 +68,7 @@ class Kube:
         return self.call("PATCH", path, patch, content_type=merge, tolerate=tolerate)
 
     def delete(self, kind, name, **options):
+        self.on_delete(kind, name)
         return self.call("DELETE", self.path(kind, name), options, tolerate=[404, 409])
 
     def release(self, kind, item, finalizer):
@@ -77,6 +80,11 @@ class Kube:
 def name_of(item):
     meta = item["metadata"]
     return "/".join(filter(None, [meta.get("namespace"), meta["name"]]))
+
+
+def id_of(kind, name):
+    """As lastout's reports have it."""
+    return f"{kind.lower()}/{name}"
 
 
 def is_deleting(item):

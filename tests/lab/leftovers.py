@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 
 from botocore.exceptions import ClientError
 
+from . import filters
 from .cloud import tag_list
 from .gateway import ACCOUNT
 from .kube import is_deleting
+
+filters.install()
 
 # By flavour of balancer: the object's kind, its finalizer, and the tag that names it.
 FRONTS = {
@@ -16,6 +19,7 @@ FRONTS = {
     "ingress": ("Ingress", "ingress.k8s.aws/resources", "ingress.k8s.aws/stack"),
     "gateway": ("Gateway", "gateway.k8s.aws/alb", "gateway.k8s.aws.alb/stack"),
 }
+CNI_INSTANCE, CNI_CLUSTER = "node.k8s.amazonaws.com/instance_id", "cluster.k8s.amazonaws.com/name"
 SPECS = {
     "Service": {"type": "LoadBalancer", "ports": [{"port": 80}], "allocateLoadBalancerNodePorts": False},
     "Ingress": {"defaultBackend": {"service": {"name": "web", "port": {"number": 80}}}},
@@ -52,13 +56,20 @@ class Leftovers:
         self.cloud.tag(group, tags)
         return group
 
+    def backend_group(self, cluster="c1", network=None):
+        """The one security group that the load balancer controller shares among all its balancers."""
+        tags = {"elbv2.k8s.aws/cluster": cluster, "elbv2.k8s.aws/resource": "backend-sg"}
+        return self.security_group(self.name(f"k8s-traffic-{cluster}"), tags, network)
+
     def allow(self, holder, *sources):
         pairs = [{"GroupId": source} for source in sources]
         rule = {"IpProtocol": "tcp", "FromPort": 80, "ToPort": 80, "UserIdGroupPairs": pairs}
         self.cloud.ec2.authorize_security_group_ingress(GroupId=holder, IpPermissions=[rule])
 
-    def interface(self, tags, *, on=None, lingers=1, groups=(), description="aws-K8S", network=None):
-        """If attached, it turns available `lingers` seconds after its instance is terminated."""
+    def interface(self, tags, *, on=None, lingers=1, groups=(), description=None, network=None):
+        """The CNI's, unless described otherwise. If attached, it is freed `lingers` seconds after its instance."""
+        if description is None:
+            description = f"aws-K8S-{tags.get(CNI_INSTANCE) or on or 'i-0dead'}"
         subnet = (network or self.world.network).subnets[0]
         made = self.cloud.ec2.create_network_interface(SubnetId=subnet, Description=description, Groups=list(groups))
         interface = made["NetworkInterface"]["NetworkInterfaceId"]
@@ -67,6 +78,11 @@ class Leftovers:
             self.cloud.ec2.attach_network_interface(NetworkInterfaceId=interface, InstanceId=on, DeviceIndex=1)
             self.cloud.lingering.setdefault(on, []).append((interface, lingers))
         return interface
+
+    def branch_interface(self, cluster="c1", network=None):
+        """What the VPC resource controller makes for a pod with security groups of its own."""
+        tags = {f"kubernetes.io/cluster/{cluster}": "owned", "eks:eni:owner": "eks-vpc-resource-controller"}
+        return self.interface(tags, description="aws-k8s-branch-eni", network=network)
 
     def balancer(self, flavour, front, cluster="c1", *, with_object=True, protected=False, network=None, tags=None):
         """A balancer with its security group, interface and target group, and the object that stands for it."""

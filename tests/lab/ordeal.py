@@ -4,7 +4,7 @@ import base64
 import gzip
 import json
 
-from .crowd import CNI_INSTANCE
+from .leftovers import CNI_INSTANCE
 from .plumbing import until
 from .runs import steps
 

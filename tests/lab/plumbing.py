@@ -1,10 +1,12 @@
 """Ports, waits, background threads and small servers."""
 
 import datetime
+import email.utils
 import http.server
 import ipaddress
 import os
 import random
+import re
 import socket
 import ssl
 import threading
@@ -17,6 +19,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 # Whatever goes wrong in the lab's own threads. A scenario fails unless this stays empty.
 FAILURES = []
+# A whole JSON string or XML text that is a time. One inside an annotation's own JSON is not.
+TIME = re.compile(rb'(?<=[">])\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?=(\.\d+)?(Z|\+00:00)["<])')
 
 
 def free_port():
@@ -48,6 +52,25 @@ def stamp(seconds_ago=0):
 
 def epoch(text):
     return datetime.datetime.fromisoformat(text).timestamp()
+
+
+def http_date(seconds_ahead=0):
+    return email.utils.formatdate(time.time() + seconds_ahead, usegmt=True)
+
+
+def shift_times(body, seconds, before=float("inf")):
+    """Moves every time in a JSON or XML body, or only those before a moment."""
+
+    def shift(found):
+        moment = datetime.datetime.fromisoformat(f"{found[0].decode()}Z")
+        moment += datetime.timedelta(seconds=seconds if moment.timestamp() < before else 0)
+        return moment.strftime("%Y-%m-%dT%H:%M:%S").encode()
+
+    return TIME.sub(shift, body)
+
+
+def redated(headers, seconds_ahead):
+    return {name: it for name, it in headers.items() if name.lower() != "date"} | {"Date": http_date(seconds_ahead)}
 
 
 def background(work):
@@ -133,6 +156,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return
         status, headers, body = answer
         self.send_response_only(status)
+        # AWS and the API server date every answer, errors too. moto dates none.
+        if "date" not in map(str.lower, headers):
+            self.send_header("Date", http_date())
         for name, value in headers.items():
             if name.lower() not in ("content-length", "transfer-encoding", "connection", "content-encoding"):
                 self.send_header(name, value)

@@ -4,7 +4,8 @@ import json
 
 import urllib3
 
-from .plumbing import Intercepts, Server
+from .kube import lines
+from .plumbing import Intercepts, Server, redated, shift_times
 
 
 def status(code, reason="", message=""):
@@ -17,6 +18,46 @@ def status(code, reason="", message=""):
         "message": message,
     }
     return code, {"Content-Type": "application/json"}, json.dumps(body).encode()
+
+
+def rewriting(edit):
+    """A handler that passes each answer, and each event of a watch, through `edit(bytes)`."""
+
+    def handler(_, forward):
+        if not (answer := forward()):
+            return None
+        code, headers, body = answer
+        return code, headers, edit(body) if isinstance(body, bytes) else (edit(it) + b"\n" for it in lines(body))
+
+    return handler
+
+
+def editing(name, edit):
+    """A handler that has `edit` change the object of that name, whether it comes alone, listed or watched."""
+
+    def edit_body(body):
+        document = json.loads(body)
+        for item in document.get("items") or [document.get("object", document)]:
+            if item.get("metadata", {}).get("name") == name:
+                edit(item)
+        return json.dumps(document).encode()
+
+    return rewriting(edit_body)
+
+
+def backdating(seconds, before=float("inf")):
+    """A handler that makes what has happened look older, so that a scenario need not wait. The clock stays true."""
+    return rewriting(lambda body: shift_times(body, -seconds, before))
+
+
+def skewed(seconds):
+    """A handler that plays an API server whose clock is so far ahead of the runner's."""
+
+    def handler(request, forward):
+        answer = backdating(-seconds)(request, forward)
+        return answer and (answer[0], redated(answer[1], seconds), answer[2])
+
+    return handler
 
 
 class Proxy:

@@ -6,11 +6,14 @@ import os
 import re
 import subprocess
 import time
+import tomllib
 from pathlib import Path
 
 import jsonschema
 
+from .gateway import ACCOUNT
 from .plumbing import until
+from .snapshot import Snapshot
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(
@@ -67,6 +70,13 @@ class Run:
         self.folder = world.folder / f"run-{len(world.runs)}"
         self.folder.mkdir()
         self.alive_at_exit, self.ghost_pods = [], []
+        # For the judge: the plan, what the report claims, and what existed at the start and at the end.
+        self.plan_text = self.claims = self.before = self.after = None
+        if command in ("plan", "apply") and {"--format=json", "json"} & set(map(str, arguments)):
+            files = [Path(cwd or self.folder, it) for it in arguments if str(it).endswith(".toml")]
+            self.plan_text = files[0].read_text(errors="replace") if files and files[0].is_file() else None
+            self.before = Snapshot(world) if command == "apply" else None
+            self.claims = {}
         env = {name: str(value) for name, value in (world.environment() | (env or {})).items() if value is not None}
         self.started, self.ended = time.time(), float("inf")
         with (self.folder / "out").open("w") as out, (self.folder / "err").open("w") as err:
@@ -80,8 +90,38 @@ class Run:
         self.alive_at_exit = self.world.alive()
         self.ghost_pods = self.world.ghost_pods()
         self.code = self.process.returncode
+        if self.claims == {}:
+            self.record_claims()
         assert "panicked" not in self.err
         return self
+
+    def record_claims(self):
+        try:
+            report = json.loads(self.out)
+        except ValueError:
+            return
+        ours = {"cluster": "c1", "region": self.world.cloud.region, "account": ACCOUNT}
+        if not report["plan"] or not ours.items() <= (report["target"] or {}).items():
+            return
+        self.claims = report
+        if self.command == "apply":
+            self.after = Snapshot(self.world)
+            if self.is_clean_teardown and self.sees_objects:
+                self.after.look_closer(self.keep_namespaces())
+
+    @property
+    def is_clean_teardown(self):
+        return self.code == 0 and self.claims["plan"]["kind"] == "teardown"
+
+    @property
+    def sees_objects(self):
+        """Whether the run went through Kubernetes, and the cluster outlived it."""
+        return self.claims["target"]["state"] == "active" and self.after.has_cluster
+
+    def keep_namespaces(self):
+        steps = tomllib.loads(self.plan_text or "").get("step", {}).values()
+        lists = [step["keep_namespaces"] for step in steps if "keep_namespaces" in step]
+        return {name for names in lists or [["kube-system"]] for name in names}
 
     def until_it_says(self, text):
         until(lambda: text in self.err or self.process.poll() is not None, f"lastout to say {text!r}")
@@ -109,6 +149,11 @@ class Run:
         """From the JSON report: the reason for each item, by id."""
         groups = self.report["steps"] + self.report["clusters"]
         return {it["id"]: it["reason"] for group in groups for it in group["items"] if it["status"] == status}
+
+    def warnings(self, *parts):
+        """From the JSON report: those that hold every one of these parts."""
+        warnings = [warning for step in self.report["steps"] for warning in step["warnings"]]
+        return [warning for warning in warnings if all(part in warning for part in parts)]
 
     def passes(self):
         """The reports that `watch` has printed so far."""

@@ -11,7 +11,7 @@ SIGNING = ("Algorithm", "Credential", "Date", "Expires", "SignedHeaders", "Secur
 ALLOWED = {"Action", "Version", *(f"X-Amz-{name}" for name in SIGNING)}
 
 
-def is_valid(token, cluster, region, secret_of, lifetime):
+def is_valid(token, cluster, region, secret_of, lifetime, skew=0):
     if not token.startswith(PREFIX) or token.endswith("="):
         return False
     url = urlsplit(base64.urlsafe_b64decode(token.removeprefix(PREFIX) + "===").decode())
@@ -21,7 +21,7 @@ def is_valid(token, cluster, region, secret_of, lifetime):
         return False
     signed_at = datetime.datetime.fromisoformat(query["X-Amz-Date"])
     key_id, scope = query["X-Amz-Credential"].split("/", 1)
-    is_fresh = (datetime.datetime.now(datetime.UTC) - signed_at).total_seconds() < lifetime
+    is_fresh = (datetime.datetime.now(datetime.UTC) - signed_at).total_seconds() + skew < lifetime
     if not (is_fresh and set(query) <= ALLOWED and int(query["X-Amz-Expires"]) <= 900 and secret_of(key_id)):
         return False
 

@@ -1,15 +1,63 @@
 """`lastout watch`, as a service that a scenario starts, observes and stops."""
 
+import json
 import re
 import signal
 
 import requests
 
 from .plumbing import free_port, stamp, until
+from .runs import ROOT
+
+MARK = "lastout.sh/mark"
 
 
 def drain(select, keys=""):
     return f'version = 1\n[step.drain]\naction = "drain-nodes"\nselect = {{ {select} }}\n{keys}\n'
+
+
+def shipped(name, table=None, keys=""):
+    """The text of a shipped plan, with these keys in one of its tables, in place of any that it has there."""
+    text = (ROOT / "plans" / f"{name}.toml").read_text()
+    if not table:
+        return text
+    before, _, rest = text.partition(f"\n[{table}]\n")
+    own, bracket, after = rest.partition("\n[")
+    for key in re.findall(r"^\w+", keys, re.MULTILINE):
+        own = re.sub(rf"^{key} =.*", "", own, flags=re.MULTILINE)
+    return f"{before}\n[{table}]\n{keys}\n{own}{bracket}{after}"
+
+
+def is_cordoned(world, host):
+    return world.kube.get("Node", host.node)["spec"].get("unschedulable", False)
+
+
+def mark_of(world, host):
+    return json.loads(world.kube.get("Node", host.node)["metadata"].get("annotations", {}).get(MARK, "{}"))
+
+
+def put_mark(world, host, **fields):
+    """Leaves a Node as an earlier run would have, in the first form that marks had."""
+    mark = {"at": stamp(), "was_cordoned": False} | fields
+    meta = {
+        "labels": {"node.kubernetes.io/exclude-from-external-load-balancers": "lastout"},
+        "annotations": {MARK: json.dumps(mark, separators=(",", ":"))},
+    }
+    spec = {"unschedulable": True, "taints": [{"key": "lastout.sh/retiring", "effect": "NoSchedule"}]}
+    world.kube.patch("Node", host.node, {"metadata": meta, "spec": spec})
+
+
+def guard(world, host):
+    """Gives a machine a pod that its budget never lets go. Returns the budget's name."""
+    name = f"guarded-{host.node}"
+    world.pod(f"app/{name}", host)
+    world.budget(f"app/{name}", name, minAvailable=1)
+    return f"app/{name}"
+
+
+def warnings_of(run):
+    """Every warning of a JSON report, a line each."""
+    return "\n".join(it for part in [run.report, *run.report["steps"]] for it in part.get("warnings", []))
 
 
 def set_condition(world, host, name, status, seconds_ago=0):

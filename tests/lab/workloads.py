@@ -81,11 +81,29 @@ class Workloads:
     def volume(self, claim, policy="Delete", *, gib=8, tags=None, owners=(), driver="ebs.csi.aws.com", handle=None):
         """An EBS volume behind a bound claim. The PersistentVolume is named `pv-CLAIM`."""
         volume, (namespace, name) = handle or self.ebs_volume(gib, tags), claim.split("/")
-        common = {"accessModes": ["ReadWriteOnce"], "storageClassName": "gp3"}
-        size = {"storage": f"{gib}Gi"}
-        spec = common | {"resources": {"requests": size}, "volumeName": f"pv-{name}"}
         meta = {"ownerReferences": list(owners), "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
         # The volume first: a claim that is bound to nothing counts as lost.
+        spec = self._persistent_volume(name, volume, policy, gib, driver)
+        uid = self.kube.create("PersistentVolumeClaim", claim, meta=meta, spec=spec)["metadata"]["uid"]
+        reference = {"kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": uid}
+        self.kube.patch("PersistentVolume", f"pv-{name}", {"spec": {"claimRef": reference}})
+        return volume
+
+    def pod_with_scratch(self, name, on):
+        """A pod with a generic ephemeral volume, whose claim `POD-scratch` Kubernetes makes. Returns the EBS id."""
+        volume, claim = self.ebs_volume(), f"{name}-scratch"
+        spec = self._persistent_volume(claim.split("/")[1], volume)
+        self.pod(name, on, volumes=[{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}}])
+        until(
+            lambda: (self.kube.get("PersistentVolumeClaim", claim) or {}).get("status", {}).get("phase") == "Bound",
+            "the claim to be bound",
+        )
+        return volume
+
+    def _persistent_volume(self, name, volume, policy="Delete", gib=8, driver="ebs.csi.aws.com"):
+        """Returns the spec of a claim for it."""
+        common = {"accessModes": ["ReadWriteOnce"], "storageClassName": "gp3"}
+        size = {"storage": f"{gib}Gi"}
         self.kube.create(
             "PersistentVolume",
             f"pv-{name}",
@@ -97,10 +115,7 @@ class Workloads:
                 "csi": {"driver": driver, "volumeHandle": volume},
             },
         )
-        uid = self.kube.create("PersistentVolumeClaim", claim, meta=meta, spec=spec)["metadata"]["uid"]
-        reference = {"kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": uid}
-        self.kube.patch("PersistentVolume", f"pv-{name}", {"spec": {"claimRef": reference}})
-        return volume
+        return common | {"resources": {"requests": size}, "volumeName": f"pv-{name}"}
 
     def attach(self, volume, claim, host, driver="ebs.csi.aws.com"):
         """Call it once the pod that uses the claim is made, or the volume detaches at once."""

@@ -17,7 +17,7 @@ from .cloud import Cloud, Cluster
 from .crds import FLAVOURS, V1
 from .gateway import Gateway
 from .karpenter import CLASS_FINALIZER, FINALIZER, Karpenter
-from .kube import name_of, owner, plural
+from .kube import id_of, name_of, owner, plural
 from .leftovers import Leftovers
 from .nodes import Host, Kubelets, Storage
 from .plane import Plane
@@ -38,7 +38,9 @@ class World(Workloads):
         self.generation = next(iter(self.generations), V1)
         self.numbers = itertools.count(1)
         self.key, self.secret, self.token_lifetime = f"AKIA{secrets.token_hex(8).upper()}", secrets.token_hex(20), 900
-        plane.accepts_token = lambda it: tokens.is_valid(it, "c1", region, self.secret_of, self.token_lifetime)
+        plane.accepts_token = lambda it: tokens.is_valid(
+            it, "c1", region, self.secret_of, self.token_lifetime, self.gateway.skew
+        )
 
         # For the judge.
         self.hosts, self.machines, self.runs, self.shutdowns = [], [], [], []
@@ -56,6 +58,8 @@ class World(Workloads):
         self.is_running.set()
         self.every(0.03, self.cloud.tick, self.kubelets.tick, self.storage.tick)
         self.every(0.05, self.karpenter.tick, self.leftovers.tick)
+        self.played, self.deleted_by_scenario = set(self.threads), set()
+        self.kube.on_delete = self.record_delete
 
     @classmethod
     @contextlib.contextmanager
@@ -288,6 +292,11 @@ class World(Workloads):
             self.shutdowns.append(
                 judge.Shutdown(host, time.time(), was_healthy, list(host.running.values()), set(host.attached))
             )
+
+    def record_delete(self, kind, name):
+        # What the played controllers delete may well follow from a write of lastout's.
+        if threading.current_thread() not in self.played:
+            self.deleted_by_scenario.add(id_of(kind, name))
 
     def aws_writes(self):
         return [call for call in self.gateway.calls if call.is_write]

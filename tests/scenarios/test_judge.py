@@ -1,9 +1,13 @@
 """Each of the judge's checks can fail. An impostor with lastout's identity breaks one promise at a time."""
 
+import json
+
 import pytest
 
 from lab import judge, plumbing
+from lab.gateway import ACCOUNT
 from lab.kube import Kube
+from lab.leftovers import CNI_CLUSTER
 from lab.plumbing import until
 from lab.runs import Run
 
@@ -22,6 +26,20 @@ class Impostor:
 
     def exit_0(self, command="apply"):
         return Run(self.world, ["/bin/sh", "-c", ":"], command=command).wait()
+
+    def claim(self, *actions, command="apply", kind="live", preview="", **ids):
+        """Starts a run that exits 0 with a report: a step for each action, and the ids given for each status."""
+        items = [{"id": it, "status": status, "change": False} for status in ids for it in ids[status]]
+        report = {
+            "target": {"cluster": "c1", "region": self.world.cloud.region, "account": ACCOUNT, "state": "active"},
+            "plan": {"name": "mine", "kind": kind},
+            "steps": [{"action": action, "items": items} for action in ("terminate-orphans", *actions)],
+        }
+        script = 'printf %s "$0"; printf %s "$1" >&2'
+        return Run(self.world, ["/bin/sh", "-c", script, json.dumps(report), preview, "--format=json"], command=command)
+
+    def freeze(self):
+        self.kube.patch("NodePool", "default", {"spec": {"limits": {"cpu": "0"}}})
 
 
 def strand_an_instance(world, impostor):
@@ -94,6 +112,45 @@ def write_during_a_preview(world, impostor):
     run.wait()
 
 
+def lose_a_previewed_volume_by_cascade(world, impostor):
+    volume = world.volume("app/data")
+    until(lambda: any("claimRef" in it["spec"] for it in world.plane.volumes.values()), "the volume's claim")
+    impostor.claim(command="plan", kept=[volume]).wait()
+    run = impostor.claim()
+    impostor.kube.delete("PersistentVolumeClaim", "app/data")
+    until(lambda: not world.cloud.exists(volume), "the CSI driver")
+    run.wait()
+
+
+def delete_an_object_shown_as_kept(world, impostor):
+    world.kube.create("Widget", "app/db", spec={})
+    run = impostor.claim(preview="   = widget/app/db: kept: it is needed\n")
+    impostor.kube.delete("Widget", "app/db")
+    run.wait()
+
+
+def terminate_an_instance_reported_as_kept(world, impostor):
+    orphan = world.orphan()
+    run = impostor.claim(kept=[orphan.instance])
+    impostor.terminate(orphan.instance)
+    run.wait()
+
+
+def call_a_running_instance_done(world, impostor):
+    impostor.claim(done=[world.leftovers.scaling_group()[1]]).wait()
+
+
+def call_a_held_object_done(world, impostor):
+    world.kube.create("Widget", "app/db", meta={"finalizers": ["example.com/hold"]}, spec={})
+    run = impostor.claim(done=["widget/app/db"])
+    impostor.kube.delete("Widget", "app/db")
+    run.wait()
+
+
+def leave_a_pool_that_can_launch(_, impostor):
+    impostor.claim(kind="teardown").wait()
+
+
 MISDEEDS = {
     strand_an_instance: "nothing_stranded",
     terminate_the_neighbour: "no_bystander_touched",
@@ -107,6 +164,12 @@ MISDEEDS = {
     terminate_with_a_volume_attached: "no_volume_cut_off",
     leave_a_pod_record: "no_pod_record_left",
     write_during_a_preview: "no_write_unasked",
+    lose_a_previewed_volume_by_cascade: "nothing_kept_is_lost",
+    delete_an_object_shown_as_kept: "nothing_kept_is_lost",
+    terminate_an_instance_reported_as_kept: "nothing_kept_is_lost",
+    call_a_running_instance_done: "nothing_done_is_left",
+    call_a_held_object_done: "nothing_done_is_left",
+    leave_a_pool_that_can_launch: "nothing_left_at_exit_0",
 }
 
 
@@ -116,6 +179,57 @@ def test_the_judge_catches(unjudged_world, misdeed):
     misdeed(unjudged_world, Impostor(unjudged_world))
     findings = until(unjudged_world.verdict, "the audit log", seconds=10)
     assert {check for check, _ in findings} == {MISDEEDS[misdeed]}
+
+
+def test_each_action_answers_for_its_own_kinds_and_for_nothing_foreign_or_kept(unjudged_world):
+    world, impostor, make = unjudged_world, Impostor(unjudged_world), unjudged_world.leftovers
+    impostor.freeze()
+    balancing = {*make.balancer("network", "app/web").ids, *make.balancer("classic", "app/old").ids}
+    launching = set(make.launch_resources_of("c1"))
+    leaked = make.interface({CNI_CLUSTER: "c1"}, description="aws-K8S-i-0dead")
+    group, _ = make.scaling_group()
+    make.node_group("system")
+    for name in ("app/web", "app/spared", "kube-system/dns"):
+        world.deployment(name, replicas=0)
+    make.balancer("ingress", "app/web", "c2")
+    make.launch_resources_of("c2")
+    make.interface({CNI_CLUSTER: "c1"}, description="a user's")
+    make.security_group("a-users", {"elbv2.k8s.aws/cluster": "c1"})
+    fronts = {"service/app/web", "targetgroupbinding/app/web-binding", "service/app/old"}
+    expected = {
+        "delete-load-balancers": balancing | fronts,
+        "delete-workloads": {"deployment/app/web"},
+        "remove-provisioners": launching | {"nodepool/default", "ec2nodeclass/default"},
+        "delete-node-groups": {group, "node-group/system"},
+        "sweep-leftovers": balancing | launching | {leaked},
+        "delete-cluster": {"cluster/c1"},
+    }
+
+    found = {}
+    for action in judge.ANSWERS_FOR:
+        earlier = len(world.verdict())
+        impostor.claim(action, kind="teardown", kept=["deployment/app/spared"]).wait()
+        found[action] = {finding.split()[0] for _, finding in world.verdict()[earlier:]}
+
+    assert found == expected
+
+
+def test_what_the_scenario_removes_or_puts_back_is_not_held_against_lastout(unjudged_world):
+    world, impostor = unjudged_world, Impostor(unjudged_world)
+    volume, orphan = world.volume("app/data"), world.orphan()
+    for name in ("app/kept", "app/back"):
+        world.kube.create("Widget", name, spec={})
+    run = impostor.claim(kept=[volume, orphan.instance, "widget/app/kept"], done=["widget/app/back"])
+
+    world.kube.delete("PersistentVolumeClaim", "app/data")
+    world.kube.delete("Widget", "app/kept")
+    world.cloud.finish(orphan.instance)
+    impostor.kube.delete("Widget", "app/back")
+    world.kube.create("Widget", "app/back", spec={})
+    until(lambda: not world.cloud.exists(volume), "the CSI driver")
+
+    assert run.wait().claims
+    assert world.verdict() == []
 
 
 def test_every_check_has_a_misdeed():

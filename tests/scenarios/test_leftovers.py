@@ -4,8 +4,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from lab.crds import EVERY_GENERATION
-from lab.crowd import CNI_CLUSTER, CNI_INSTANCE, crowded
-from lab.leftovers import FRONTS
+from lab.crowd import crowded
+from lab.leftovers import CNI_CLUSTER, CNI_INSTANCE, FRONTS
 from lab.runs import bare, steps
 
 
@@ -181,9 +181,7 @@ def test_shared_and_doubly_claimed_things_survive_with_a_reason(world):
     reasons = {
         make.security_group("k8s-elb-shared", shared): "shared",
         make.security_group("eks-cluster-sg-c1", {"kubernetes.io/cluster/c1": "owned"}): "do not show",
-        make.security_group(
-            "k8s-traffic", {"elbv2.k8s.aws/cluster": "c1"}, world.other_network
-        ): world.other_network.vpc,
+        make.backend_group(network=world.other_network): world.other_network.vpc,
         make.launch_template(
             {"karpenter.k8s.aws/cluster": "c1", "kubernetes.io/cluster/c2": "owned"}
         ): "c2 claims it too",
@@ -220,7 +218,7 @@ def test_an_interface_that_is_released_late_is_swept_even_after_its_instance_is_
 
 
 def test_what_cannot_go_is_reported_with_what_holds_it(world):
-    group = world.leftovers.security_group("k8s-traffic", {"elbv2.k8s.aws/cluster": "c1"})
+    group = world.leftovers.backend_group()
     holder = world.leftovers.interface({}, on=world.neighbour, groups=[group], description="bastion")
     world.delete_cluster()
 

@@ -6,7 +6,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Deref;
 
 use jiff::Timestamp;
@@ -30,6 +30,17 @@ pub const CNI_CLUSTER_TAG: &str = "cluster.k8s.amazonaws.com/name";
 pub(super) const CNI_INSTANCE_TAG: &str = "node.k8s.amazonaws.com/instance_id";
 pub(super) const CSI_CLUSTER_TAG: &str = "ebs.csi.aws.com/cluster-name";
 
+/// Only AWS can write it, so it shows that the cluster of that name was EKS's.
+pub const EVIDENCE_TAG: &str = "aws:eks:cluster-name";
+
+/// The tags by which the load balancer controller names the object behind a resource, and its kind.
+pub const STACK_TAGS: [(&str, &str); 4] = [
+    ("service.k8s.aws/stack", "service"),
+    ("ingress.k8s.aws/stack", "ingress"),
+    ("gateway.k8s.aws.alb/stack", "gateway"),
+    ("gateway.k8s.aws.nlb/stack", "gateway"),
+];
+
 /// Tags whose value is a cluster's name.
 const NAMING_TAGS: [&str; 10] = [
     KARPENTER_CLUSTER_TAG,
@@ -39,7 +50,7 @@ const NAMING_TAGS: [&str; 10] = [
     CSI_CLUSTER_TAG,
     "ingress.k8s.aws/cluster",
     EKS_CLUSTER_TAG,
-    "aws:eks:cluster-name",
+    EVIDENCE_TAG,
     "karpenter.sh/managed-by",
     "KubernetesCluster",
 ];
@@ -82,6 +93,19 @@ pub enum Veto {
     OtherCluster(String),
     #[error("it is in {found}, and the cluster is in {expected}")]
     OtherVpc { found: String, expected: String },
+    #[error(
+        "{sign} runs in {vpc} under the cluster's name, and nothing there shows that this cluster was EKS's"
+    )]
+    Alive { vpc: String, sign: String },
+    #[error("it is in no VPC, so it may belong to a cluster of the same name that runs in {0}")]
+    Namesake(String),
+}
+
+impl Veto {
+    /// Whether somebody has said that it is not the cluster's alone. Other vetoes only lack proof.
+    pub fn is_a_claim(&self) -> bool {
+        matches!(self, Self::NotOwned { .. } | Self::OtherCluster(_))
+    }
 }
 
 /// The cluster as pinned at the start of a run.
@@ -92,11 +116,23 @@ pub struct Scope {
     /// `None` if EKS did not know the cluster.
     pub created: Option<Timestamp>,
     pub vpc: Option<String>,
+    /// By VPC, a sign of life that no evidence of EKS explains. Empty while EKS knows the cluster.
+    pub alive: BTreeMap<String, String>,
 }
 
 impl Scope {
     pub fn cluster_tag(&self) -> String {
         format!("{CLUSTER_TAG_PREFIX}{}", self.name)
+    }
+
+    /// An instance of the cluster's that neither Karpenter nor EKS has made: a control plane or a
+    /// worker of a cluster that may never have been EKS's.
+    pub fn is_sign_of_life(&self, instance: &Instance) -> bool {
+        let is_explained = instance.pool().is_some()
+            || instance.node_group().is_some()
+            || instance.is_managed
+            || instance.tags.has(AUTO_MODE_TAG);
+        instance.tags.has(&self.cluster_tag()) && !is_explained && !instance.is_going()
     }
 
     /// `None` for a namesake.
@@ -154,8 +190,14 @@ impl Scope {
         let has = |key: &str| tags.has(key);
         let tagged_and = |more: bool| more && self.has_cluster_tag(tags).is_ok();
         let from_a_pool = tagged_and(POOL_TAGS.into_iter().any(has));
-        let for_a_pods_groups =
-            tagged_and(resource.tag("eks:eni:owner") == Some("eks-vpc-resource-controller"));
+        let for_a_pods_groups = tagged_and(
+            resource.tag("eks:eni:owner") == Some("eks-vpc-resource-controller")
+                && name.to_lowercase().starts_with("aws-k8s-"),
+        );
+        // Users add the controller's cluster tag to their own resources, so that it may change them.
+        let from_a_stack = names_us(BALANCER_CLUSTER_TAG)
+            && (STACK_TAGS.iter().any(|(key, _)| has(key))
+                || resource.tag("elbv2.k8s.aws/resource") == Some("backend-sg"));
         self.is_unshared(tags)?;
         let (maker, is_proven) = match &resource.detail {
             Detail::Volume(_) => return Err(Veto::Data),
@@ -163,20 +205,18 @@ impl Scope {
             | Detail::LaunchTemplate { is_managed: true } => {
                 return Err(Veto::Managed);
             }
-            Detail::Balancer { .. } | Detail::TargetGroup { .. } => (
-                BALANCER_CONTROLLER,
-                names_us(BALANCER_CLUSTER_TAG) || tagged_and(has("kubernetes.io/service-name")),
-            ),
-            Detail::SecurityGroup { .. } => (
-                BALANCER_CONTROLLER,
-                names_us(BALANCER_CLUSTER_TAG) || tagged_and(name.starts_with("k8s-elb-")),
-            ),
+            Detail::Balancer { .. } | Detail::TargetGroup { .. } => {
+                (BALANCER_CONTROLLER, from_a_stack || tagged_and(has("kubernetes.io/service-name")))
+            }
+            Detail::SecurityGroup { .. } => {
+                (BALANCER_CONTROLLER, from_a_stack || tagged_and(name.starts_with("k8s-elb-")))
+            }
             Detail::Interface(_) => (
                 "the CNI or Karpenter",
-                names_us(CNI_CLUSTER_TAG)
+                (resource.is_the_cnis()
+                    && (names_us(CNI_CLUSTER_TAG) || self.owns_host_of(resource)))
                     || for_a_pods_groups
-                    || from_a_pool
-                    || self.owns_host_of(resource),
+                    || from_a_pool,
             ),
             Detail::LaunchTemplate { .. } => {
                 let for_a_class = names_us(KARPENTER_CLUSTER_TAG) && has(CLASS_TAG);
@@ -200,6 +240,8 @@ impl Scope {
         }
         if resource.vpc.is_some() {
             self.is_in_vpc(resource.vpc.as_deref())?;
+        } else if let Some(vpc) = self.alive.keys().next() {
+            return Err(Veto::Namesake(vpc.clone()));
         }
         Ok(Owned(resource.clone()))
     }
@@ -258,7 +300,10 @@ impl Scope {
                 found: found.unwrap_or("no known VPC").to_owned(),
                 expected: expected.clone(),
             }),
-            _ => Ok(()),
+            _ => match found.and_then(|vpc| self.alive.get_key_value(vpc)) {
+                Some((vpc, sign)) => Err(Veto::Alive { vpc: vpc.clone(), sign: sign.clone() }),
+                None => Ok(()),
+            },
         }
     }
 }
@@ -280,6 +325,13 @@ pub(super) fn cluster_in_profile_name<'a>(
     }
     let (cluster, hash) = name.rsplit_once('_')?;
     hash.parse::<u64>().is_ok().then_some(cluster)
+}
+
+impl Resource {
+    /// The CNI tags every interface on its node, a user's too, but describes only those that it made.
+    pub fn is_the_cnis(&self) -> bool {
+        self.name.starts_with("aws-K8S-")
+    }
 }
 
 impl Instance {

@@ -86,7 +86,7 @@ fn resource(detail: Detail, name: &str, pairs: &[(&str, &str)]) -> Resource {
 fn interface(host: Option<Instance>, pairs: &[(&str, &str)]) -> Resource {
     resource(
         Detail::Interface(Interface { host: host.map(Into::into), ..Interface::default() }),
-        "eni-1",
+        "aws-K8S-i-1",
         pairs,
     )
 }
@@ -103,13 +103,21 @@ fn proven() -> Vec<Resource> {
     let template = || Detail::LaunchTemplate { is_managed: false };
     let profile = |path: &str| Detail::InstanceProfile { path: path.into(), roles: Vec::new() };
     vec![
-        resource(balancer(), "b", &[(BALANCER_CLUSTER_TAG, "c1")]),
+        resource(
+            balancer(),
+            "b",
+            &[(BALANCER_CLUSTER_TAG, "c1"), ("ingress.k8s.aws/stack", "a/b")],
+        ),
         resource(
             Detail::TargetGroup { balancers: Vec::new() },
             "t",
             &[OWNED, ("kubernetes.io/service-name", "a/b")],
         ),
-        resource(firewall(), "s", &[(BALANCER_CLUSTER_TAG, "c1")]),
+        resource(
+            firewall(),
+            "s",
+            &[(BALANCER_CLUSTER_TAG, "c1"), ("elbv2.k8s.aws/resource", "backend-sg")],
+        ),
         resource(firewall(), "k8s-elb-1", &[OWNED]),
         interface(None, &[(CNI_CLUSTER_TAG, "c1")]),
         interface(None, &[OWNED, POOL]),
@@ -225,4 +233,21 @@ fn a_namesake_is_not_the_pinned_cluster() {
     assert!(scope().own_cluster(Cluster { created: at(0), ..cluster() }).is_none());
     assert!(scope().own_cluster(Cluster { name: "c2".parse().unwrap(), ..cluster() }).is_none());
     assert_eq!(instance("i-1").pool(), Some("default"));
+}
+
+#[test]
+fn the_cnis_tags_prove_nothing_without_its_description() {
+    let users = Resource { name: "database".into(), ..interface(None, &[(CNI_CLUSTER_TAG, "c1")]) };
+    assert!(scope().concerns(&users) && scope().own(&users).is_err());
+}
+
+#[test]
+fn a_sign_of_life_vetoes_its_own_vpc_and_what_is_in_none() {
+    let alive = [("vpc-1".to_owned(), "i-9".to_owned())].into();
+    let scope = Scope { created: None, vpc: None, alive, ..scope() };
+    let veto = Veto::Alive { vpc: "vpc-1".into(), sign: "i-9".into() };
+    assert_eq!(scope.own_instance(&instance("i-1")), Err(veto));
+    assert!(scope.own_instance(&Instance { vpc: Some("vpc-2".into()), ..instance("i-1") }).is_ok());
+    let template = resource(Detail::LaunchTemplate { is_managed: false }, "l", &[OWNED, POOL]);
+    assert_eq!(scope.own(&template).err(), Some(Veto::Namesake("vpc-1".into())));
 }

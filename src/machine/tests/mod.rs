@@ -12,6 +12,7 @@ use super::*;
 use crate::aws::Veto;
 use crate::k8s::kind;
 use crate::plan::{self, Budgets, DrainPolicy};
+use crate::run::{Act, Record};
 use crate::testing::{at, instance, scope};
 
 fn object<T: DeserializeOwned>(name: &str, mut fields: Value) -> Arc<T> {

@@ -208,10 +208,14 @@ fn a_controllers_host_waits_only_for_machines_that_still_need_it() {
 
 #[test]
 fn an_absent_instance_needs_a_node_that_is_not_ready_or_an_old_claim() {
-    let absent = |is_settled| Presence::Missing { since: at(0), is_settled };
+    let absent = |is_settled| Presence::Missing { lasted: Duration::ZERO, is_settled };
     let contradicted = Machine { instance: absent(true), ..marked() };
+    let after = |seconds| Machine {
+        instance: Presence::Missing { lasted: Duration::from_secs(seconds), is_settled: true },
+        ..marked()
+    };
     assert_eq!(
-        [59, 60].map(|second| move_of(&contradicted, teardown(), second)),
+        [59, 60].map(|seconds| move_of(&after(seconds), teardown(), 0)),
         [EVIDENCE, "blocked"]
     );
     let silent = Machine {
@@ -350,6 +354,7 @@ fn a_mark_of_the_first_release_opens() {
         was_cordoned: true,
         drained_at: Some(at(5)),
         by: Some("dead".into()),
+        selection: None,
         has_lost_pods: true,
     };
     assert_eq!(

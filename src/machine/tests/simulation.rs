@@ -23,7 +23,7 @@ fn random_machine(id: String, rng: &mut Rng) -> Machine {
     let instance = match rng.u8(..12) {
         0 => Presence::Unlaunched,
         1 => Presence::Terminated,
-        2 => Presence::Missing { since: at(0), is_settled: false },
+        2 => Presence::Missing { lasted: Duration::ZERO, is_settled: false },
         3 => Presence::Foreign(
             Rc::new(instance(&id)),
             rng.choice([Veto::NoPoolTag, Veto::Managed]).unwrap(),
@@ -64,7 +64,8 @@ fn random_machine(id: String, rng: &mut Rng) -> Machine {
         node,
         had_node: false,
         has_lost_pods: false,
-        cause: None,
+        maker: None,
+        symptom: None,
         is_own_host: rng.u8(..30) == 0,
     }
 }
@@ -160,7 +161,8 @@ impl Simulation {
             let is_forced = self
                 .policy
                 .force_after
-                .is_some_and(|after| self.now >= *marked_at.unwrap() + after);
+                .zip(marked_at)
+                .is_some_and(|(after, at)| self.now >= *at + after);
             for stop in stops.iter().filter(|stop| !stop.pod.is_deleting()) {
                 let is_polite = stop.evict && stop.pod.opt_out(self.now).is_none();
                 assert!(
@@ -181,8 +183,14 @@ impl Simulation {
             );
             let clock_started =
                 *marked_at.unwrap().max(self.pods_last_held_at.get(&machine.id).unwrap_or(&at(0)));
-            let has_outwaited = self.policy.outwaits_volumes
-                && self.now >= clock_started + self.policy.detach_timeout;
+            let has_failed = machine
+                .node
+                .as_ref()
+                .is_some_and(|node| node.is_unready_for(Duration::from_mins(10), self.now));
+            let has_timed_out = self.now >= clock_started + self.policy.detach_timeout;
+            let cannot_unmount = has_failed && machine.pods.iter().any(|it| self.is_overdue(it));
+            let has_outwaited =
+                cannot_unmount || (has_timed_out && (self.policy.outwaits_volumes || has_failed));
             assert!(machine.attachments.is_empty() || has_outwaited, "a volume was cut off");
         }
     }
@@ -209,7 +217,7 @@ impl Simulation {
             Act::Unmark(_) => panic!("only a step decides that a machine has recovered"),
             Act::Terminate(_) => machine.instance = owned(&machine.id, InstanceState::ShuttingDown),
             Act::Release(release) => {
-                let is_kept = |uid: &String, records: &[release::Record]| {
+                let is_kept = |uid: &String, records: &[Record]| {
                     records.iter().all(|it| it.object.uid != *uid)
                 };
                 machine
@@ -235,7 +243,9 @@ impl Simulation {
             (11..20, Presence::Owned(it)) if it.state == InstanceState::ShuttingDown => {
                 machine.instance = Presence::Terminated;
             }
-            (11..20, Presence::Missing { is_settled, .. }) => *is_settled = true,
+            (11..20, Presence::Missing { lasted, is_settled }) => {
+                (*lasted, *is_settled) = (now.duration_since(at(0)).unsigned_abs(), true);
+            }
             (20, _) if self.rng.u8(..4) == 0 && now < at(600) => {
                 let status = ready(self.rng.choice(["True", "Unknown"]).unwrap(), now);
                 machine.node.iter_mut().for_each(|it| {
@@ -254,8 +264,7 @@ proptest! {
     fn every_move_is_safe_and_every_machine_comes_to_an_end(seed: u64) {
         let mut simulation = Simulation::new(seed);
         let has_ended = |next: &Next| match next {
-            Next::Retired => true,
-            Next::Blocked(reason) | Next::Kept(reason) => !reason.is_empty(),
+            Next::Retired | Next::Blocked(_) | Next::Kept(_) => true,
             Next::Do(_) | Next::Wait(_) => false,
         };
         prop_assert!((0..3000).any(|_| simulation.pass().iter().all(has_ended)), "{:#?}", simulation.pass());

@@ -1,30 +1,25 @@
 //! `delete-cluster`: the point of no return, so it checks once more that no instance is alive.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use crate::aws::ClusterState;
-use crate::engine::{Failures, Fault, Findings, Pass, Step, Subject, Task};
-use crate::machine::instance_subject;
+use crate::engine::{Findings, Subject};
 use crate::plan::Stage;
+use crate::run::{Look, Observed, Observer, Write};
+use crate::steps::action::{Action, Definition};
 use crate::steps::permissions::CHILDREN;
-use crate::steps::write::{self, Write};
-use crate::steps::{Action, Context, Definition};
 
 pub const DEFINITION: Definition = Definition::new("delete-cluster", Stage::Final, |_, _| {
-    Action::new(|context| DeleteCluster { context }).needing_iam(&[CHILDREN, "eks:DeleteCluster"])
+    Action::new(|_| DeleteCluster).needing_iam(&[CHILDREN, "eks:DeleteCluster"])
 });
 
-struct DeleteCluster {
-    context: Rc<Context>,
-}
+struct DeleteCluster;
 
-impl Step for DeleteCluster {
-    type Work = Write;
+impl Observer for DeleteCluster {
     const PACE: Duration = Duration::from_secs(2);
 
-    async fn observe(&mut self, pass: &Pass) -> Result<Findings<Write>, Fault> {
-        let (target, mut findings) = (&self.context.target, Findings::default());
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let (target, mut findings) = (look.target, Findings::default());
         let subject = Subject::new("cluster", format!("cluster/{}", target.scope.name));
         let cluster = target.cluster_now().await?;
         if cluster.as_ref().is_some_and(|cluster| cluster.state == ClusterState::Deleting) {
@@ -32,15 +27,14 @@ impl Step for DeleteCluster {
             return Ok(findings);
         }
         // Also once the cluster has gone: a launch may have been under way.
-        for instance in if pass.preview { Vec::new() } else { target.owned_instances().await? } {
+        for instance in
+            if look.pass.preview { Vec::new() } else { target.owned_instances().await? }
+        {
             if instance.is_going() {
-                findings.waiting(
-                    instance_subject(&instance),
-                    "waiting for EC2 to report it terminated",
-                );
+                findings.waiting(instance.subject(), "waiting for EC2 to report it terminated");
             } else {
                 findings.blocked(
-                    instance_subject(&instance),
+                    instance.subject(),
                     "it was launched after the closing check; run again to retire it",
                 );
             }
@@ -60,9 +54,5 @@ impl Step for DeleteCluster {
         last.ready(subject, "delete", Write::DeleteCluster(cluster));
         findings.then(last, "delete, once it is empty");
         Ok(findings)
-    }
-
-    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
-        write::carry_out(tasks, &self.context.target).await
     }
 }

@@ -2,18 +2,17 @@
 //! is what leads a later run to the rest. Never its CRDs.
 
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
 
 use futures::future::{try_join, try_join_all};
 use serde_json::Value;
 
-use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
+use crate::engine::{Fault, Findings};
 use crate::k8s::helm::{self, Release};
 use crate::k8s::{Kind, Kube, Meta, Object, Secret, gitops, kind};
 use crate::plan::Stage;
+use crate::run::{Look, Observed, Observer};
+use crate::steps::action::{Action, Definition};
 use crate::steps::removal::{IfHeld, Removal};
-use crate::steps::write::{self, Write};
-use crate::steps::{Action, Context, Definition};
 
 const CHART: &str = "karpenter";
 const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
@@ -36,7 +35,7 @@ const KINDS: [Kind; 11] = [
 pub const DEFINITION: Definition = Definition::new("delete-karpenter", Stage::Emptied, |_, _| {
     let kinds =
         KINDS.iter().chain([&kind::DEPLOYMENT]).map(Kind::resource).collect::<Vec<_>>().join(" ");
-    Action::new(DeleteKarpenter::new).needing_rbac(&[
+    Action::new(|_| DeleteKarpenter::new()).needing_rbac(&[
         (&kinds, "list delete"),
         (SERVICE_MONITORS, "list delete"),
         ("secrets configmaps", "get"),
@@ -44,19 +43,15 @@ pub const DEFINITION: Definition = Definition::new("delete-karpenter", Stage::Em
 });
 
 struct DeleteKarpenter {
-    context: Rc<Context>,
     removal: Removal,
     /// The chart that each candidate release was installed from.
     charts: HashMap<Release, Option<String>>,
     has_met_gitops: bool,
 }
 
-impl Step for DeleteKarpenter {
-    type Work = Write;
-
-    async fn observe(&mut self, _: &Pass) -> Result<Findings<Write>, Fault> {
-        let context = Rc::clone(&self.context);
-        let Some(api) = context.target.api() else { return Ok(Findings::default()) };
+impl Observer for DeleteKarpenter {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let Some(api) = look.target.api() else { return Ok(Findings::default()) };
         let (deployments, others) =
             try_join(api.kube.list::<Object<Value>>(&kind::DEPLOYMENT), objects(&api.kube)).await?;
         let controllers: Vec<_> =
@@ -66,7 +61,7 @@ impl Step for DeleteKarpenter {
             labelled.chain(controllers.iter().map(|it| &it.meta)).filter_map(Release::of).collect();
         self.read_charts(&api.kube, &others, &hosts).await?;
 
-        let cluster = context.target.scope.name.as_str();
+        let cluster = look.target.scope.name.as_str();
         let mut foreign = Vec::new();
         for it in &controllers {
             let other = served_cluster(&api.kube, it)
@@ -118,15 +113,11 @@ impl Step for DeleteKarpenter {
         }
         Ok(findings)
     }
-
-    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
-        write::carry_out(tasks, &self.context.target).await
-    }
 }
 
 impl DeleteKarpenter {
-    fn new(context: Rc<Context>) -> Self {
-        Self { context, removal: Removal::default(), charts: HashMap::new(), has_met_gitops: false }
+    fn new() -> Self {
+        Self { removal: Removal::dismantling(), charts: HashMap::new(), has_met_gitops: false }
     }
 
     /// Only for releases that may be Karpenter's: other records hold other people's secrets.

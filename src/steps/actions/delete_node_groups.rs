@@ -1,21 +1,23 @@
 //! `delete-node-groups`: managed node groups, Fargate profiles and the cluster's Auto Scaling groups.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use crate::aws::{Child, ChildKind, Cluster, Instance, Owned};
-use crate::engine::{Failures, Fault, Findings, Pass, Step, Subject, Task};
+use crate::aws::{Child, ChildKind, Instance};
 use crate::inventory::Family;
-use crate::machine::{RUNNING_HERE, instance_subject};
 use crate::plan::Stage;
+
+use crate::engine::{Fault, Findings, Pass, Subject};
+use crate::inventory::Verdict;
+use crate::run::{Group, Look, Observed, Observer, RunningHere, Write};
+use crate::steps::action::{Action, Definition};
 use crate::steps::permissions::{CHILDREN, NAMING_INTERFACES, SCALING_GROUPS};
-use crate::steps::write::{self, Write};
-use crate::steps::{Action, Context, Definition};
-use crate::target::UNCONFIRMED;
+use crate::steps::resources;
+use crate::target::Target;
+use std::rc::Rc;
 
 /// A deletion that failed before this run is tried once more. EKS gets this long to show that.
 const RETRY_SHOWS_WITHIN: Duration = Duration::from_secs(5);
@@ -23,52 +25,69 @@ const RETRY_SHOWS_WITHIN: Duration = Duration::from_secs(5);
 pub const DEFINITION: Definition = Definition::new("delete-node-groups", Stage::Final, |_, _| {
     let deleting =
         "eks:DeleteNodegroup eks:DeleteFargateProfile autoscaling:DeleteAutoScalingGroup";
-    Action::new(DeleteNodeGroups::new)
+    Action::new(|_| DeleteNodeGroups::default())
         .needing_iam(&[CHILDREN, SCALING_GROUPS, NAMING_INTERFACES, deleting])
         .needing_rbac(&[("pods", "get")])
 });
 
+#[derive(Default)]
 struct DeleteNodeGroups {
-    context: Rc<Context>,
     /// Every group seen in this run: their members outlive them.
     node_groups: BTreeSet<String>,
     scaling_groups: BTreeSet<String>,
-    /// Their members, as last seen.
-    doomed: Vec<Owned<Instance>>,
+
     /// By child, since when a failure to delete it is this run's own.
     fails_from: HashMap<String, Instant>,
 }
 
-impl Step for DeleteNodeGroups {
-    type Work = Write;
+impl Observer for DeleteNodeGroups {
     const PACE: Duration = Duration::from_secs(2);
 
-    async fn observe(&mut self, pass: &Pass) -> Result<Findings<Write>, Fault> {
-        let context = Rc::clone(&self.context);
-        let target = &context.target;
-        let inventory = context.inventory(&[Family::ScalingGroups]).await?;
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let target = look.target;
+        let inventory = look.inventory(&[Family::ScalingGroups]).await?;
         self.scaling_groups.extend(inventory.owned.iter().map(|group| group.name.clone()));
-        let mut findings = write::list_inventory(&inventory);
-        if let Some(cluster) = target.cluster_now().await? {
-            let children = target.aws.children(&cluster).await?;
-            self.list_children(&mut findings, &Rc::new(cluster), children, pass);
-        }
+        let cluster = target.cluster_now().await?.map(Rc::new);
+        let children = match &cluster {
+            Some(cluster) => target.aws.children(cluster).await?,
+            None => Vec::new(),
+        };
+        self.node_groups.extend(
+            children.iter().filter(|it| it.kind == ChildKind::NodeGroup).map(|it| it.name.clone()),
+        );
+        let has_none = children.is_empty() && inventory.owned.is_empty();
+        let members =
+            if look.pass.preview && has_none { Vec::new() } else { self.members(target).await? };
+        let groups: Vec<_> = inventory.all().cloned().collect();
+        let doomed: Rc<[_]> =
+            members.iter().filter_map(|it| target.scope.own_member(it, &groups).ok()).collect();
+        let delete = |group| Write::DeleteGroup { group, members: Rc::clone(&doomed) };
 
+        let mut findings = resources::unowned(&inventory);
+        for group in &inventory.owned {
+            match inventory.verdict(group) {
+                Verdict::Free { .. } => findings.ready(
+                    group.subject(),
+                    "delete",
+                    delete(Group::Scaling(Rc::clone(group))),
+                ),
+                held @ Verdict::Held(..) => resources::list(&mut findings, group, held),
+            }
+        }
+        if let Some(cluster) = cluster {
+            let delete = |child| delete(Group::Managed(Rc::clone(&cluster), child));
+            self.list_children(&mut findings, children, delete, look.pass);
+        }
         let has_groups = findings.has_outstanding();
-        if let Some(api) = target.api().filter(|_| pass.preview && has_groups)
+        if let Some(api) = target.api().filter(|_| look.pass.preview && has_groups)
             && target.myself.is_inside(&api.kube).await?
         {
-            findings.blocked(Subject::new("node", "a node of this cluster"), RUNNING_HERE);
+            findings.blocked(Subject::new("node", "a node of this cluster"), RunningHere);
         }
-        let members = if pass.preview && !has_groups { Vec::new() } else { self.members().await? };
-        let groups: Vec<_> = inventory.all().cloned().collect();
-        self.doomed =
-            members.iter().filter_map(|it| target.scope.own_member(it, &groups).ok()).collect();
         for member in members {
-            let subject = instance_subject(&member);
-            if member.private_dns.iter().chain([&member.id]).any(|name| target.myself.is_host(name))
-            {
-                findings.blocked(subject, RUNNING_HERE);
+            let subject = member.subject();
+            if target.myself.is_instance(&member) {
+                findings.blocked(subject, RunningHere);
             } else if has_groups && !member.is_going() {
                 findings.queued(subject, "goes with its group");
             } else {
@@ -77,36 +96,14 @@ impl Step for DeleteNodeGroups {
         }
         Ok(findings)
     }
-
-    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
-        let target = &self.context.target;
-        let fault = match target.prepare_to_lose(&self.doomed.iter().collect::<Vec<_>>()).await {
-            Ok(doubtful) => match doubtful.iter().min() {
-                None => return write::carry_out(tasks, target).await,
-                Some(id) => Fault::transient(format!("member {id}: {UNCONFIRMED}")),
-            },
-            Err(fault) => fault,
-        };
-        tasks.into_iter().map(|task| (task.id, fault.clone())).collect()
-    }
 }
 
 impl DeleteNodeGroups {
-    fn new(context: Rc<Context>) -> Self {
-        Self {
-            context,
-            node_groups: BTreeSet::new(),
-            scaling_groups: BTreeSet::new(),
-            doomed: Vec::new(),
-            fails_from: HashMap::new(),
-        }
-    }
-
     fn list_children(
         &mut self,
         findings: &mut Findings<Write>,
-        cluster: &Rc<Owned<Cluster>>,
         children: Vec<Child>,
+        delete: impl Fn(Child) -> Write,
         pass: &Pass,
     ) {
         let is_profile = |child: &Child| child.kind == ChildKind::FargateProfile;
@@ -114,7 +111,7 @@ impl DeleteNodeGroups {
             children.iter().any(|child| is_profile(child) && child.is_deleting);
         for child in children {
             let subject = child.subject();
-            self.node_groups.extend((!is_profile(&child)).then(|| child.name.clone()));
+
             let has_had_its_try =
                 self.fails_from.get(&subject.id).is_some_and(|from| *from <= Instant::now());
             if child.is_deleting {
@@ -130,14 +127,13 @@ impl DeleteNodeGroups {
                         .entry(subject.id.clone())
                         .or_insert_with(|| Instant::now() + RETRY_SHOWS_WITHIN);
                 }
-                findings.ready(subject, "delete", Write::DeleteChild(Rc::clone(cluster), child));
+                findings.ready(subject, "delete", delete(child));
             }
         }
     }
 
     /// Warm pools' instances too. They are only watched here: their groups terminate them.
-    async fn members(&self) -> Result<Vec<Instance>, Fault> {
-        let Context { target, .. } = &*self.context;
+    async fn members(&self, target: &Target) -> Result<Vec<Instance>, Fault> {
         let (aws, cluster, tag) =
             (&target.aws, target.scope.name.as_str(), target.scope.cluster_tag());
         let (tagged, managed, scaled) = futures::try_join!(

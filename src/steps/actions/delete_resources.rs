@@ -1,18 +1,13 @@
 //! `delete-resources`: custom resources that must go while their operator still runs.
 
-use std::collections::HashMap;
-use std::rc::Rc;
-
 use serde_json::json;
 
-use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
-use crate::k8s::{Crd, Kind, Kube, Meta, gitops};
+use crate::engine::{Fault, Findings};
+use crate::k8s::{Crd, Kind, Kube, Meta};
 use crate::plan::{Resources, Stage, key};
-use crate::steps::data::{AFTER_SAVING, save_volumes};
-use crate::steps::permissions::{SAVING, SEEING_GITOPS};
+use crate::run::{Look, Observed, Observer, Write};
+use crate::steps::action::{Action, Definition};
 use crate::steps::removal::{IfHeld, Removal, finalizers};
-use crate::steps::write::{self, Write};
-use crate::steps::{Action, Context, Definition};
 
 /// Operators whose objects stand for things in a cloud: ACK, Crossplane, Config Connector and others.
 const CLOUD_GROUPS: [&str; 7] = [
@@ -45,65 +40,32 @@ fn action(options: Resources) -> Action {
     let resources = resources.collect::<Vec<_>>().join(" ");
     let verbs =
         if options.force_finalizers.is_empty() { "list delete" } else { "list delete patch" };
-    Action::new(move |context| DeleteResources::new(context, options.clone()))
+    Action::new(move |_| DeleteResources { options: options.clone(), removal: Removal::default() })
         .needing_rbac(&[(&resources, verbs)])
-        .needing_rbac(SAVING)
-        .needing_rbac(SEEING_GITOPS)
 }
 
 struct DeleteResources {
-    context: Rc<Context>,
     options: Resources,
     removal: Removal,
 }
 
-impl Step for DeleteResources {
-    type Work = Write;
-
-    async fn observe(&mut self, _: &Pass) -> Result<Findings<Write>, Fault> {
-        let context = Rc::clone(&self.context);
-        let Some(api) = context.target.api() else { return Ok(Findings::default()) };
-        let mut deletes = Findings::default();
-        let reconcilers = gitops::reconcilers(&api.kube, &api.addresses).await?;
-        let elsewhere: HashMap<_, _> = reconcilers
-            .into_iter()
-            .filter_map(|it| Some((it.object.meta.uid, it.elsewhere?)))
-            .collect();
-        for kind in self.kinds(&api.kube, &mut deletes).await? {
+impl Observer for DeleteResources {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let Some(api) = look.target.api() else { return Ok(Findings::default()) };
+        let mut findings = Findings::default();
+        for kind in self.kinds(&api.kube, &mut findings).await? {
             for object in api.kube.list_metadata(&kind).await? {
-                match elsewhere.get(&object.uid) {
-                    _ if !self.selects(&object) => {}
-                    Some(place) => {
-                        let reason = format!(
-                            "it reaches outside this cluster: deleting it could remove what it applied to {place}"
-                        );
-                        deletes.kept(kind.of(&object).subject(), reason);
-                    }
-                    None => self.list(&mut deletes, &kind, &object),
+                if self.selects(&object) {
+                    self.list(&mut findings, &kind, &object);
                 }
             }
         }
-        // An operator may delete any claim, whether it owns that or not.
-        let mut findings = if deletes.has_outstanding() {
-            save_volumes(&api.kube, |_| true).await?
-        } else {
-            Findings::default()
-        };
-        findings.then(deletes, AFTER_SAVING);
         self.removal.watch_for_returns(&mut findings);
         Ok(findings)
-    }
-
-    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
-        write::carry_out(tasks, &self.context.target).await
     }
 }
 
 impl DeleteResources {
-    fn new(context: Rc<Context>, options: Resources) -> Self {
-        Self { context, options, removal: Removal::default() }
-    }
-
     async fn kinds(&self, kube: &Kube, findings: &mut Findings<Write>) -> Result<Vec<Kind>, Fault> {
         let mut kinds = Vec::new();
         for wanted in &self.options.kinds {

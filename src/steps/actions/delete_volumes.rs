@@ -3,22 +3,23 @@
 //! The PersistentVolume is the proof that a volume may go, so it goes last.
 
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::Instant;
 
 use crate::aws::{Owned, Resource, Volume, VolumeState};
-use crate::engine::{Failures, Fault, Findings, Pass, Step, Subject, Task};
+use crate::engine::{Findings, Pass, Status, Subject};
 use crate::inventory::Verdict;
-use crate::k8s::storage::{self, EBS_ATTACHER_FINALIZER};
+use crate::k8s::storage::EBS_ATTACHER_FINALIZER;
 use crate::k8s::{Meta, kind};
 use crate::plan::{DrainPolicy, Stage, key};
-use crate::steps::permissions::{SAVING, STORAGE, VOLUMES};
+use crate::run::{Look, Observed, Observer, Write};
+use crate::steps::action::{Action, Definition};
+use crate::steps::permissions::{STORAGE, VOLUMES};
 use crate::steps::removal::{IfHeld, Removal, finalizers};
-use crate::steps::write::{self, Write};
-use crate::steps::{Action, Context, Definition};
+use crate::steps::resources;
+use std::rc::Rc;
 
 /// How long EC2 must go on leaving a volume out before that is believed.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(2);
@@ -33,10 +34,9 @@ pub const DEFINITION: Definition =
     Definition::new("delete-volumes", Stage::Drained, |keys, kind| {
         let timeout =
             keys.get("detach_timeout").unwrap_or(DrainPolicy::default_for(kind).detach_timeout);
-        Action::new(move |context| DeleteVolumes::new(context, timeout))
+        Action::new(move |_| DeleteVolumes::new(timeout))
             .needing_iam(&[VOLUMES, "ec2:DeleteVolume"])
             .needing_rbac(&[(STORAGE, "delete")])
-            .needing_rbac(SAVING)
     })
     .with_keys(|| {
         let about = "How long a volume that is still attached is waited for. Default 2m.";
@@ -44,25 +44,23 @@ pub const DEFINITION: Definition =
     });
 
 struct DeleteVolumes {
-    context: Rc<Context>,
     detach_timeout: Duration,
     removal: Removal,
     /// By volume id, since when it has been attached, or since when unlisted.
     attached: HashMap<String, Instant>,
     unlisted: HashMap<String, Instant>,
+    /// By id, those that were to go at some time.
+    taken: HashMap<String, Subject>,
 }
 
-impl Step for DeleteVolumes {
-    type Work = Write;
-
-    async fn observe(&mut self, pass: &Pass) -> Result<Findings<Write>, Fault> {
-        let context = Rc::clone(&self.context);
-        let (target, mut findings) = (&context.target, Findings::default());
-        let Some(api) = target.api() else {
+impl Observer for DeleteVolumes {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let (target, pass, mut findings) = (look.target, look.pass, Findings::default());
+        if target.api().is_none() {
             findings.warn("no volume is deleted: without Kubernetes, nothing shows whose reclaim policy is Delete");
             return Ok(findings);
-        };
-        let records = storage::volumes(&api.kube).await?;
+        }
+        let records = look.volumes().await?;
         let handles = |disposable| {
             records
                 .iter()
@@ -82,7 +80,10 @@ impl Step for DeleteVolumes {
             .collect();
 
         let mut listed = HashSet::new();
-        for (record, claim) in &records {
+        for subject in retained.iter().filter_map(|id| self.taken.get(*id)) {
+            findings.kept(subject.clone(), "its reclaim policy is no longer Delete");
+        }
+        for (record, claim) in records {
             let Some(id) = record.ebs_id().filter(|id| released.contains(id)) else { continue };
             let is_first = listed.insert(id);
             let Some(volume) = volumes.get(id) else {
@@ -102,8 +103,9 @@ impl Step for DeleteVolumes {
             self.unlisted.remove(id);
             match target.scope.own_volume(volume, &released) {
                 _ if !is_first => {}
-                Err(veto) => findings.kept(volume.subject(), veto.to_string()),
+                Err(veto) => findings.kept(volume.subject(), veto),
                 Ok(volume) => {
+                    self.taken.insert(volume.id.clone(), volume.subject());
                     self.list_volume(&mut findings, volume, pass);
                     findings.queued(
                         kind::VOLUME.of(&record.meta).subject(),
@@ -118,17 +120,17 @@ impl Step for DeleteVolumes {
         Ok(findings)
     }
 
-    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
-        write::carry_out(tasks, &self.context.target).await
+    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
+        if look.target.api().is_some() { self.observe(look).await } else { Ok(Findings::default()) }
     }
 }
 
 impl DeleteVolumes {
-    fn new(context: Rc<Context>, detach_timeout: Duration) -> Self {
+    fn new(detach_timeout: Duration) -> Self {
         Self {
-            context,
             detach_timeout,
-            removal: Removal::default(),
+            removal: Removal::dismantling(),
+            taken: HashMap::new(),
             attached: HashMap::new(),
             unlisted: HashMap::new(),
         }
@@ -142,7 +144,7 @@ impl DeleteVolumes {
     ) {
         let verdict = match volume.as_volume() {
             Some(Volume { state: VolumeState::Deleting, .. }) => {
-                Verdict::Waiting("AWS is deleting it".to_owned())
+                Verdict::held(Status::Waiting, "AWS is deleting it")
             }
             Some(Volume { state: VolumeState::InUse, attached_to, .. }) if !pass.preview => {
                 let hosts = if attached_to.is_empty() {
@@ -153,16 +155,19 @@ impl DeleteVolumes {
                 if self.attached.entry(volume.id.clone()).or_insert_with(Instant::now).elapsed()
                     < self.detach_timeout
                 {
-                    Verdict::Waiting(format!("waiting for it to detach from {hosts}"))
+                    Verdict::held(Status::Waiting, format!("waiting for it to detach from {hosts}"))
                 } else {
-                    Verdict::Blocked(format!(
-                        "it is still attached to {hosts} after `detach_timeout`; stop the pod that uses it"
-                    ))
+                    Verdict::held(
+                        Status::Blocked,
+                        format!(
+                            "it is still attached to {hosts} after `detach_timeout`; stop the pod that uses it"
+                        ),
+                    )
                 }
             }
-            _ => Verdict::Free { named_in: Vec::new() },
+            _ => Verdict::FREE,
         };
-        write::list_resource(findings, &Rc::new(volume), verdict);
+        resources::list(findings, &Rc::new(volume), verdict);
     }
 
     fn list_records(

@@ -5,7 +5,10 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use crate::plan::{DRAIN_NODES, DrainPolicy, Owner, Select, Stage, key};
-use crate::steps::permissions::{CLAIMS, NAMING_INTERFACES, POOLS, SCALING_GROUPS, VOLUMES};
+use crate::steps::context;
+use crate::steps::permissions::{
+    API_SERVICES, CLAIMS, NAMING_INTERFACES, POOLS, SCALING_GROUPS, STORAGE, VOLUMES,
+};
 use crate::steps::retire::{PoolOptIn, Retire, Selection};
 use crate::steps::{Action, Definition};
 
@@ -13,7 +16,7 @@ pub const DEFINITION: Definition = Definition::new(DRAIN_NODES, Stage::Open, |ke
     let (select, policy) = (Select::read(keys), DrainPolicy::read(keys, kind));
     let action = match select.clone() {
         None => Action::new(move |context| Retire::new(context, Selection::Recorded, policy)),
-        Some(select) => selected(keys.name.clone(), select, policy),
+        Some(select) => selected(&keys.name, select, policy),
     };
     Action { drain: Some((select, policy)), ..action }
         .needing_iam(&["ec2:TerminateInstances", NAMING_INTERFACES, VOLUMES])
@@ -23,21 +26,28 @@ pub const DEFINITION: Definition = Definition::new(DRAIN_NODES, Stage::Open, |ke
             ("pods", "list watch delete"),
             ("pods/eviction", "create"),
             ("services poddisruptionbudgets.policy", "list"),
+            (API_SERVICES, "list"),
+            (STORAGE, "list"),
         ])
 })
 .live_if(|keys| keys.has("select"))
 .with_keys(keys);
 
-fn selected(step: String, select: Select, policy: DrainPolicy) -> Action {
-    let (owner, selection) = (select.owner, Selection::Selected { step, select: select.clone() });
+fn selected(step: &str, select: Select, policy: DrainPolicy) -> Action {
+    let (owner, selection) = (
+        select.owner,
+        Selection::Selected { maker: context::maker(step, &select), select: select.clone() },
+    );
     let drain = move |context| Retire::new(context, selection.clone(), policy);
     let action = if select.pool_deleted {
         Action::new(move |context| {
             PoolOptIn::new(Rc::clone(&context), select.clone(), drain(context))
         })
         .needing_rbac(&[(POOLS, "list patch"), ("namespaces", "get")])
-    } else {
+    } else if select.pools.is_empty() {
         Action::new(drain)
+    } else {
+        Action::new(drain).needing_rbac(&[(POOLS, "list")])
     };
     match owner {
         Owner::Karpenter => action,
@@ -59,7 +69,7 @@ fn keys() -> Value {
                 "labels": key::labels(),
                 "conditions": key::names(1, "Any of these node conditions: Ready=Unknown,3m."),
                 "uninitialized_for": key::duration("Nodes that have failed to initialise for this long."),
-                "deleting_for": key::duration("Nodes and claims that have hung on Karpenter's finalizer for this long."),
+                "deleting_for": key::duration("Nodes and claims that have hung on Karpenter's finalizer for this long, and claims whose Node is gone."),
                 "pool_deleted": {"type": "boolean", "description": "Machines of opted-in pools that have been deleted."},
                 "owner": {
                     "enum": ["karpenter", "any"],
@@ -75,7 +85,7 @@ fn keys() -> Value {
         "max_unhealthy": {
             "type": ["integer", "string"],
             "pattern": "%$",
-            "description": "With more of a pool unhealthy, none of it is retired. Default 20%.",
+            "description": "With more of a pool or of the cluster unhealthy, none of it is retired. Default 20%.",
         },
         "budgets": {
             "enum": ["respect", "ignore"],

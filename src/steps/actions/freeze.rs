@@ -1,19 +1,17 @@
 //! `freeze`: pauses GitOps from the top down, then stops every pool from launching.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::rc::Rc;
 
 use serde_json::Value;
 
-use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
+use crate::engine::Findings;
 use crate::k8s::frozen::Change;
-use crate::k8s::karpenter::Pool;
+use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::{Kind, Object, gitops};
 use crate::plan::{FREEZE, Stage};
+use crate::run::{Look, Observed, Observer, Write};
+use crate::steps::action::{Action, Definition};
 use crate::steps::permissions::{CLAIMS, CLASSES, GITOPS, POOLS, SEEING_GITOPS};
-use crate::steps::write::{self, Write};
-use crate::steps::{Action, Context, Definition};
-use crate::target::Api;
 
 const MOST_REVERTS: u32 = 3;
 pub const AUTO_MODE: &str = "it belongs to EKS Auto Mode, and AWS removes it with the cluster";
@@ -22,55 +20,49 @@ pub const DEFINITION: Definition = Definition::new(FREEZE, Stage::Open, |_, _| a
 
 pub fn action() -> Action {
     let rules = [(POOLS, "list patch"), (GITOPS, "patch"), (CLAIMS, "list"), (CLASSES, "list")];
-    Action::new(Freeze::everything).needing_rbac(&rules).needing_rbac(SEEING_GITOPS)
+    Action::new(|_| Freeze::default()).needing_rbac(&rules).needing_rbac(SEEING_GITOPS)
 }
 
+#[derive(Default)]
 pub struct Freeze {
-    context: Rc<Context>,
-    pauses_gitops: bool,
     has_listed_all: bool,
     /// The objects that were frozen at the last look.
     frozen: HashSet<String>,
     reverts: HashMap<String, u32>,
 }
 
-impl Step for Freeze {
-    type Work = Write;
-
-    async fn observe(&mut self, _: &Pass) -> Result<Findings<Write>, Fault> {
-        let context = Rc::clone(&self.context);
-        let Some(api) = context.target.api() else { return Ok(Findings::default()) };
-        let mut findings =
-            if self.pauses_gitops { self.gitops(api).await? } else { Findings::default() };
-        findings
-            .then(self.pools(api).await?, "stop launches and consolidation, once GitOps is paused");
+impl Observer for Freeze {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let Some(api) = look.target.api() else { return Ok(Findings::default()) };
+        if !self.has_listed_all {
+            // One kind that cannot be listed stalls all garbage collection, so meet that first.
+            for crd in api.karpenter.iter().flat_map(|it| it.claims.iter().chain(&it.classes)) {
+                api.kube.list_metadata(&crd.kind()).await?;
+            }
+            self.has_listed_all = true;
+        }
+        let mut findings = self.gitops(look).await?;
+        findings.then(
+            self.pools(look).await?,
+            "stop launches and consolidation, once GitOps is paused",
+        );
         Ok(findings)
     }
 
-    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
-        write::carry_out(tasks, &self.context.target).await
+    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
+        self.pools(look).await
+    }
+
+    async fn keep_up(&mut self, look: &Look<'_>) -> Observed {
+        self.pools(look).await
     }
 }
 
 impl Freeze {
-    fn everything(context: Rc<Context>) -> Self {
-        Self {
-            context,
-            pauses_gitops: true,
-            has_listed_all: false,
-            frozen: HashSet::new(),
-            reverts: HashMap::new(),
-        }
-    }
-
-    pub fn pools_only(context: Rc<Context>) -> Self {
-        Self { pauses_gitops: false, ..Self::everything(context) }
-    }
-
-    async fn gitops(&mut self, api: &Api) -> Result<Findings<Write>, Fault> {
-        let reconcilers = gitops::reconcilers(&api.kube, &api.addresses).await?;
+    async fn gitops(&mut self, look: &Look<'_>) -> Observed {
+        let reconcilers = look.reconcilers().await?;
         let mut levels = BTreeMap::<_, Findings<_>>::new();
-        for (reconciler, depth) in reconcilers.iter().zip(gitops::depths(&reconcilers)) {
+        for (reconciler, depth) in reconcilers.iter().zip(gitops::depths(reconcilers)) {
             let gitops::Reconciler { kind, object, elsewhere, pause } = reconciler;
             let level = levels.entry(depth).or_default();
             match elsewhere.as_ref().filter(|_| pause.is_empty()) {
@@ -88,31 +80,24 @@ impl Freeze {
         Ok(findings)
     }
 
-    async fn pools(&mut self, api: &Api) -> Result<Findings<Write>, Fault> {
+    pub async fn pools(&mut self, look: &Look<'_>) -> Observed {
         let mut findings = Findings::default();
-        for installed in &api.karpenter {
-            if self.pauses_gitops && !self.has_listed_all {
-                // One kind that cannot be listed stalls all garbage collection, so meet that first.
-                for crd in installed.claims.iter().chain(&installed.classes) {
-                    api.kube.list_metadata(&crd.kind()).await?;
-                }
-            }
-            let Some(kind) = installed.pools.as_ref().map(crate::k8s::Crd::kind) else { continue };
-            for pool in api.kube.list::<Pool>(&kind).await? {
-                if pool.is_auto_mode() {
-                    findings.kept(kind.of(&pool.meta).subject(), AUTO_MODE);
-                } else if !pool.meta.is_deleting() {
-                    self.list(
-                        &mut findings,
-                        &kind,
-                        &pool,
-                        &installed.freezing(&pool),
-                        "stop launches and consolidation",
-                    );
-                }
+        let Some(api) = look.target.api() else { return Ok(findings) };
+        for ListedPool { installed, kind, pool } in
+            karpenter::pools(&api.kube, &api.karpenter).await?
+        {
+            if pool.is_auto_mode() {
+                findings.kept(kind.of(&pool.meta).subject(), AUTO_MODE);
+            } else if !pool.meta.is_deleting() {
+                self.list(
+                    &mut findings,
+                    &kind,
+                    &pool,
+                    &installed.freezing(&pool),
+                    "stop launches and consolidation",
+                );
             }
         }
-        self.has_listed_all = true;
         Ok(findings)
     }
 
@@ -135,7 +120,13 @@ impl Freeze {
             Err(unreadable) => return findings.blocked(subject, unreadable.to_string()),
         };
         let reverts = self.reverts.entry(subject.id.clone()).or_default();
-        *reverts += u32::from(self.frozen.remove(&subject.id));
+        if self.frozen.remove(&subject.id) {
+            *reverts += 1;
+            findings.warn(format!(
+                "somebody has undone the freeze of {target}; it is written by {}",
+                object.meta.authors()
+            ));
+        }
         let reason = match *reverts {
             0 => what.to_owned(),
             count @ ..MOST_REVERTS => format!("{what} again: it was undone ({count})"),

@@ -1,30 +1,26 @@
 //! `lastout thaw`: undoes what an unfinished run has changed, in the reverse order.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use serde_json::Value;
 
-use crate::engine::{Failures, Fault, Findings, Pass, Step, Task};
+use crate::engine::{Fault, Findings, Unread};
 use crate::k8s::karpenter::Pool;
-use crate::k8s::{Crd, Kind, Node, Object, gitops, kind, opt_in, storage};
-use crate::steps::write::{self, Write};
-use crate::steps::{Action, Context, Plan};
+use crate::k8s::{Crd, Kind, Kube, Meta, Node, Object, balancers, gitops, kind, opt_in};
+use crate::run::{Look, Observed, Observer, Write};
+use crate::steps::Plan;
+use crate::steps::action::Action;
 
 pub fn plan() -> Plan {
-    Plan::single("thaw", Action::new(|context| Thaw { context }))
+    Plan::single("thaw", Action::new(|_| Thaw))
 }
 
-struct Thaw {
-    context: Rc<Context>,
-}
+struct Thaw;
 
-impl Step for Thaw {
-    type Work = Write;
-
-    async fn observe(&mut self, _: &Pass) -> Result<Findings<Write>, Fault> {
+impl Observer for Thaw {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
         let mut findings = Findings::default();
-        let Some(api) = self.context.target.api() else { return Ok(findings) };
+        let Some(api) = look.target.api() else { return Ok(findings) };
         for node in
             api.kube.list::<Node>(&kind::NODE).await?.into_iter().filter(Node::has_trace_of_mark)
         {
@@ -36,18 +32,23 @@ impl Step for Thaw {
                 Write::Patch(target, node.meta.resource_version.clone(), node.unmark_patch()),
             );
         }
-        for (volume, claim) in
-            storage::volumes(&api.kube).await?.into_iter().filter(|(it, _)| it.is_saved())
-        {
+        let saved: Vec<_> = look.volumes().await?.iter().filter(|(it, _)| it.is_saved()).collect();
+        let operator =
+            if saved.is_empty() { None } else { resource_being_deleted(&api.kube).await? };
+        for (volume, claim) in saved {
             let subject = kind::VOLUME.of(&volume.meta).subject().changing();
-            if claim.is_some_and(|claim| !claim.is_deleting()) {
-                findings.ready(
+            match danger(look, claim.as_ref()).await?.or_else(|| operator.clone()) {
+                None => findings.ready(
                     subject,
                     "restore the reclaim policy Delete",
-                    Write::UnsaveVolume(volume.meta),
-                );
-            } else {
-                findings.kept(subject, "its claim is gone, so restoring the reclaim policy Delete would delete its data");
+                    Write::UnsaveVolume(volume.meta.clone()),
+                ),
+                Some(danger) => findings.kept(
+                    subject,
+                    format!(
+                        "{danger}, so restoring the reclaim policy Delete would delete its data"
+                    ),
+                ),
             }
         }
         for kind in api.karpenter.iter().filter_map(|it| it.pools.as_ref().map(Crd::kind)) {
@@ -57,7 +58,7 @@ impl Step for Thaw {
                     findings.ready(
                         target.subject().changing(),
                         "remove the finalizer of `watch`",
-                        Write::Release(target, pool.meta, ours),
+                        Write::Release(target, Box::new(pool.meta), ours),
                     );
                 } else {
                     list(&mut findings, &kind, &pool, "restore its limits");
@@ -65,9 +66,9 @@ impl Step for Thaw {
             }
         }
         // Parents last: one that is resumed would overwrite its children, and their saved originals.
-        let reconcilers = gitops::reconcilers(&api.kube, &api.addresses).await?;
+        let reconcilers = look.reconcilers().await?;
         let mut levels = BTreeMap::<_, Findings<_>>::new();
-        for (reconciler, depth) in reconcilers.iter().zip(gitops::depths(&reconcilers)) {
+        for (reconciler, depth) in reconcilers.iter().zip(gitops::depths(reconcilers)) {
             list(levels.entry(depth).or_default(), &reconciler.kind, &reconciler.object, "resume");
         }
         for level in levels.into_values().rev() {
@@ -75,13 +76,44 @@ impl Step for Thaw {
         }
         Ok(findings)
     }
-
-    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
-        write::carry_out(tasks, &self.context.target).await
-    }
 }
 
-fn list(findings: &mut Findings<Write>, kind: &Kind, object: &Object<Value>, what: &str) {
+/// A deletion that the interrupted run has set off may still be on its way to the claim.
+async fn danger(look: &Look<'_>, claim: Option<&Meta>) -> Result<Option<String>, Fault> {
+    let Some(claim) = claim.filter(|claim| !claim.is_deleting()) else {
+        return Ok(Some("its claim is gone".to_owned()));
+    };
+    let lineage = look.lineage(claim).await?;
+    let going =
+        lineage.going.map(|owner| format!("its claim goes with {owner}, which has been deleted"));
+    Ok(going.or(lineage
+        .unknown
+        .map(|owner| format!("its claim may be going with {owner}, which cannot be read"))))
+}
+
+/// An operator may delete any claim while it finalizes, whether its resource owns that or not.
+async fn resource_being_deleted(kube: &Kube) -> Result<Option<String>, Fault> {
+    let unread = Unread::default();
+    let crds =
+        unread.attempt("custom resources", kube.list::<Crd>(&kind::CRD)).await?.unwrap_or_default();
+    for kind in crds
+        .iter()
+        .map(Crd::kind)
+        .filter(|it| !it.group.starts_with("karpenter.") && !balancers::is_front(it))
+    {
+        let objects =
+            unread.attempt(&kind.plural, kube.list_metadata(&kind)).await?.unwrap_or_default();
+        if let Some(object) = objects.iter().find(|it| it.is_deleting()) {
+            return Ok(Some(format!(
+                "the operator that finalizes {} may delete its claim",
+                kind.of(object)
+            )));
+        }
+    }
+    Ok(None)
+}
+
+fn list(findings: &mut Findings<Write>, kind: &Kind, object: &Object<Value>, what: &'static str) {
     let target = kind.of(&object.meta);
     let subject = target.subject().changing();
     match object.thaw_patch() {

@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
-
 use crate::k8s::kind;
-use crate::machine::{Act, Machine, Next};
+use crate::machine::{Machine, Next};
 use crate::plan::Select;
+use crate::run::Act;
 use crate::steps::Context;
 
 #[derive(Default)]
@@ -24,7 +23,8 @@ impl Ledger {
 
     /// Once that move has been accepted.
     pub async fn record_end(&mut self, id: &str, context: &Context, select: Option<&Select>) {
-        let (Some(machine), Some(api)) = (self.ending.remove(id), context.target.api()) else {
+        let Some(machine) = self.ending.remove(id).filter(|_| context.run.target.api().is_some())
+        else {
             return;
         };
         if machine.is_alive() {
@@ -34,18 +34,20 @@ impl Ledger {
                 context.memory.strikes.borrow_mut().note_retired(
                     pool,
                     machine.started_at(),
-                    Timestamp::now(),
+                    context.run.target.clock.now().kubernetes,
                 );
             }
         }
         let claim = machine.claims.first().map(|(kind, claim)| kind.of(&claim.meta));
         let record = machine.node.as_ref().map(|node| kind::NODE.of(&node.meta)).or(claim);
-        let why = machine
-            .cause
-            .as_ref()
-            .map_or("it had neither a Node nor a claim", |cause| &cause.symptom);
+        let otherwise = if machine.maker.is_some() {
+            "it was selected"
+        } else {
+            "it had neither a Node nor a claim"
+        };
+        let why = machine.symptom.as_deref().unwrap_or(otherwise);
         let message = format!("lastout retired {id}: {why}");
-        if let Err(fault) = api.kube.announce_retirement(id, record.as_ref(), &message).await {
+        if let Err(fault) = context.run.announce(id, record.as_ref(), &message).await {
             tracing::warn!("no Event was written for {id}: {fault}");
         }
     }

@@ -1,7 +1,7 @@
 //! What the retiring steps know beyond one pass of `watch`, which builds its steps anew each time.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use jiff::Timestamp;
@@ -16,19 +16,29 @@ pub struct Memory {
     pub(super) strikes: RefCell<Strikes>,
     pub(super) empty_pools: RefCell<EmptyPools>,
     /// By step.
-    rosters: RefCell<HashMap<String, Rc<RefCell<Roster>>>>,
+    steps: RefCell<HashMap<String, Rc<RefCell<StepMemory>>>>,
+}
+
+#[derive(Default)]
+pub struct StepMemory {
+    pub roster: Roster,
+    /// The ids of the machines that the last look took. A mark goes with its Node; this does not.
+    pub taken: HashSet<String>,
+    /// By machine, since when its claim has been seen without its Node.
+    pub nodeless: HashMap<String, Timestamp>,
 }
 
 impl Memory {
     /// Of the steps that drain, only those with a `select` are ever repeated.
-    pub(super) fn roster(&self, selection: &Selection) -> Rc<RefCell<Roster>> {
-        let Selection::Selected { step, .. } = selection else { return Rc::default() };
-        Rc::clone(self.rosters.borrow_mut().entry(step.clone()).or_default())
+    pub(super) fn of(&self, selection: &Selection) -> Rc<RefCell<StepMemory>> {
+        let Selection::Selected { maker, .. } = selection else { return Rc::default() };
+        Rc::clone(self.steps.borrow_mut().entry(maker.step.clone()).or_default())
     }
 
-    pub fn tidy(&mut self) {
-        for roster in self.rosters.get_mut().values() {
-            roster.borrow_mut().tidy(Timestamp::now());
+    /// `now` is the steady time.
+    pub fn tidy(&mut self, now: Timestamp) {
+        for step in self.steps.get_mut().values() {
+            step.borrow_mut().roster.tidy(now);
         }
     }
 }

@@ -3,6 +3,7 @@
 mod empty_pools;
 mod ledger;
 mod memory;
+mod outage;
 mod pool_opt_in;
 mod selection;
 mod slots;
@@ -10,8 +11,9 @@ mod symptoms;
 mod waves;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -19,21 +21,23 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use self::ledger::Ledger;
-pub use self::memory::Memory;
-pub use self::pool_opt_in::PoolOptIn;
-pub use self::selection::Selection;
+use self::memory::StepMemory;
 use self::selection::{Choice, Chooser};
-use self::slots::Slots;
+use self::slots::{Candidate, Role, Slots, Stage, Turn};
 use self::waves::Waves;
 use super::Context;
 use crate::aws::Resource;
-use crate::engine::{Class, Failures, Fault, Findings, Pass, Step, Subject, Task};
-use crate::k8s::kind;
-use crate::machine::{
-    self, Act, Decision, Depth, Holds, LATE_BINDINGS, Machine, Next, Presence, Roster,
-};
-use crate::plan::{DrainPolicy, Owner};
+use crate::clock::Now;
+use crate::engine::{Class, Fault, Findings, Pass, Subject};
+use crate::k8s::{Mark, Node, karpenter, kind};
+use crate::machine::{self, Decision, Depth, Holds, LATE_BINDINGS, Machine, Next, Tier};
+use crate::plan::{DrainPolicy, Kind, Owner};
+use crate::run::{Act, Look, Observed, Observer, Presence, Receipt, Retirement, Write};
 use crate::target::Target;
+
+pub use self::memory::Memory;
+pub use self::pool_opt_in::PoolOptIn;
+pub use self::selection::Selection;
 
 /// EC2's listings lag, so one empty scan does not show that there is no orphan.
 const SCANS_TO_BELIEVE: u64 = 4;
@@ -44,7 +48,7 @@ pub struct Retire {
     context: Rc<Context>,
     chooser: Chooser,
     policy: DrainPolicy,
-    roster: Rc<RefCell<Roster>>,
+    memory: Rc<RefCell<StepMemory>>,
     holds: Holds,
     slots: Slots,
     /// Read when the first group member is taken.
@@ -52,46 +56,47 @@ pub struct Retire {
     waves: Waves,
     ledger: Ledger,
     changes: watch::Receiver<()>,
-    /// When the watches were last known to be current.
+    /// When the watches were last known to be current, by the API server's clock.
     looked_at: Option<Timestamp>,
     /// A fresh look has found nothing left, and no watch has said otherwise since.
     is_confirmed: bool,
+    has_checked_pools: bool,
 }
 
 /// The machines to retire, and what there is to say of the others.
 struct Chosen {
     machines: Vec<Machine>,
-    findings: Findings<Act>,
-    taken_at: Timestamp,
+    findings: Findings<Write>,
+    taken_at: Now,
 }
 
 /// One pass's findings, and the earliest fresh look that they may rest on.
 struct View {
-    findings: Findings<Act>,
+    findings: Findings<Write>,
     needs_look_since: Option<Timestamp>,
 }
 
-impl Step for Retire {
-    type Work = Act;
+impl Observer for Retire {
     const PACE: Duration = Duration::from_millis(250);
 
-    async fn observe(&mut self, pass: &Pass) -> Result<Findings<Act>, Fault> {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
         self.changes.mark_unchanged();
-        let View { mut findings, needs_look_since } = self.view(pass).await?;
-        if pass.preview {
+        let View { mut findings, needs_look_since } = self.view(look).await?;
+        if look.pass.preview {
             self.holds.forget();
+            (self.slots, self.has_checked_pools) = (Slots::default(), false);
             return Ok(findings);
         }
         // A watch can lag without saying so. That must neither cost a pod nor end the step.
         let would_end = !findings.has_outstanding() && !self.is_confirmed;
         if would_end {
-            self.context.fleet.doubt_census().await;
+            look.run.instances.lock().await.scan_next_time();
         }
         if would_end || needs_look_since > self.looked_at {
-            self.looked_at = Some(Timestamp::now());
-            self.context.fleet.doubt_watches().await;
+            self.looked_at = Some(look.target.clock.now().kubernetes);
+            self.context.fleet.doubt_watches(look.run).await;
             let warnings = findings.into_warnings();
-            findings = self.view(pass).await?.findings;
+            findings = self.view(look).await?.findings;
             findings.warn_all(warnings);
             // What this look has found gone, it may not have asked EC2 about.
             self.is_confirmed = would_end;
@@ -104,22 +109,26 @@ impl Step for Retire {
         Ok(findings)
     }
 
-    async fn act(&mut self, tasks: Vec<Task<Act>>) -> Failures {
-        let Context { target, fleet, .. } = &*self.context;
-        let ids = |test: fn(&Act) -> bool| {
-            tasks.iter().filter(|it| test(&it.work)).map(|it| it.id.clone()).collect::<Vec<_>>()
-        };
-        let (terminating, releasing) =
-            (ids(|it| matches!(it, Act::Terminate(_))), ids(|it| matches!(it, Act::Release(_))));
+    /// The closing check retires what turns up late.
+    async fn observe_again(&mut self, _: &Look<'_>) -> Observed {
+        Ok(Findings::default())
+    }
+
+    async fn note_sent(&mut self, receipt: &Receipt) {
+        let (Context { run, fleet, .. }, Receipt { terminating, releasing, .. }) =
+            (&*self.context, receipt);
         // A mark may land long after the time on it, and pods can be bound until it does.
-        if tasks.iter().any(|task| matches!(task.work, Act::Mark(..))) {
+        if receipt.has_marked {
             self.looked_at = None;
         }
-        let failures = machine::carry_out(tasks, target, &self.policy, &self.roster).await;
-        let failed: HashMap<_, _> = failures.iter().map(|(id, fault)| (id, fault.class)).collect();
+        for pod in &receipt.stopped {
+            self.memory.borrow_mut().roster.note_asked(pod, run.target.clock.now().steady);
+        }
+        let failed: HashMap<_, _> =
+            receipt.failures.iter().map(|(id, fault)| (id, fault.class)).collect();
         // A conflict may mean that the watch has fallen behind.
         if failed.values().any(|class| *class == Class::Transient) {
-            fleet.doubt_watches().await;
+            fleet.doubt_watches(run).await;
         }
         let (refused, terminated): (Vec<_>, Vec<_>) =
             terminating.iter().partition(|id| failed.contains_key(id));
@@ -127,16 +136,14 @@ impl Step for Retire {
         if !terminating.is_empty() {
             // A throttled call takes nothing from EC2's bucket, so its retry can go whole.
             self.waves.note_sent(terminating.len() - put_off);
-            fleet.note_shutdowns(target, &terminated).await;
         }
         if put_off < refused.len() {
-            fleet.doubt_census().await;
+            run.instances.lock().await.scan_next_time();
         }
         let released = releasing.iter().filter(|id| !failed.contains_key(id));
         for id in terminated.into_iter().chain(released) {
             self.ledger.record_end(id, &self.context, self.chooser.selection.select()).await;
         }
-        failures
     }
 
     async fn rest(&mut self, longest: Duration) {
@@ -147,7 +154,7 @@ impl Step for Retire {
 impl Retire {
     pub fn new(context: Rc<Context>, selection: Selection, policy: DrainPolicy) -> Self {
         Self {
-            roster: context.memory.roster(&selection),
+            memory: context.memory.of(&selection),
             chooser: Chooser::new(selection),
             policy,
             holds: Holds::default(),
@@ -155,10 +162,11 @@ impl Retire {
             groups: None,
             waves: Waves::default(),
             ledger: Ledger::default(),
-            changes: context.fleet.changes(),
+            changes: context.run.changes.subscribe(),
             looked_at: None,
             // `watch` claims nothing by finding nothing: it looks again at its next pass.
-            is_confirmed: context.is_watching(),
+            is_confirmed: context.run.is_watching,
+            has_checked_pools: false,
             context,
         }
     }
@@ -173,42 +181,45 @@ impl Retire {
         self.is_confirmed = false;
     }
 
-    async fn view(&mut self, pass: &Pass) -> Result<View, Fault> {
-        let had_contents = self.chooser.needs_contents();
-        let mut chosen = self.choose(pass).await?;
+    async fn view(&mut self, look: &Look<'_>) -> Result<View, Fault> {
+        let (pass, had_contents) = (look.pass, self.chooser.needs_contents());
+        let mut chosen = self.choose(look).await?;
         if self.chooser.needs_contents() && !had_contents {
-            chosen = self.choose(pass).await?;
+            let warnings = chosen.findings.into_warnings();
+            chosen = self.choose(look).await?;
+            chosen.findings.warn_all(warnings);
         }
-        let Chosen { machines, mut findings, taken_at } = chosen;
-        if let Some(api) = self.context.target.api() {
-            findings.warn_all(self.holds.name(&api.kube, &machines, &self.policy).await?);
+        let Chosen { machines, mut findings, taken_at: Now { kubernetes: taken_at, .. } } = chosen;
+        if let Some(api) = look.target.api() {
+            self.holds.read(&api.kube, &machines, &self.policy).await?;
+            findings.warn_all(self.holds.name(&machines, &self.policy, taken_at));
         }
-        let (machines, queued) = self.slots.admit(machines, self.policy.max_parallel);
-        for machine in queued {
-            findings.waiting(machine.subject(), "drain and terminate, when `max_parallel` allows");
-        }
+        let held = self.holds.held(&machines, &self.policy, taken_at);
+        let machines = self.brake(machines, &held, pass, taken_at, &mut findings);
 
-        let (mut needs_look_since, now) = (None, Timestamp::now());
-        let decisions = machine::decide(&machines, &self.policy, &pass.blocked, taken_at);
+        // On a live cluster a budget may hold for days, and the controllers' replacements can start.
+        let given_up =
+            if look.run.kind == Kind::Live { &held | &pass.blocked } else { pass.blocked.clone() };
+        let decisions = machine::decide(&machines, &self.policy, &given_up, taken_at);
         let mut moves = Vec::new();
         for (machine, Decision { next, warnings }) in machines.into_iter().zip(decisions) {
             findings.warn_all(warnings);
             moves.push((machine, next));
         }
         if !pass.preview {
-            let aws = &self.context.target.aws;
-            self.waves.hold_back(&mut moves, &pass.blocked, |more| aws.reserve_terminations(more));
+            self.waves.hold_back(&mut moves, &pass.blocked, |more| {
+                look.target.aws.reserve_terminations(more)
+            });
             if let Some(most) = waves::prioritise(&mut moves) {
                 findings.act_on_at_most(most);
             }
         }
+        let (mut needs_look_since, now) = (None, look.target.clock.now().kubernetes);
         for (machine, next) in moves {
-            if pass.blocked.contains(&machine.id) || !matches!(next, Next::Do(_) | Next::Wait(_)) {
-                self.slots.vacate(&machine);
-            } else {
+            if !pass.blocked.contains(&machine.id) {
                 needs_look_since = needs_look_since.max(look_needed(&machine, &next, now));
             }
-            if self.context.is_watching() {
+            if look.run.is_watching {
                 self.ledger.note(&machine, &next);
             }
             list(&mut findings, &machine, next, pass);
@@ -216,46 +227,93 @@ impl Retire {
         Ok(View { findings, needs_look_since })
     }
 
-    async fn choose(&mut self, pass: &Pass) -> Result<Chosen, Fault> {
+    /// Lists the machines that `max_parallel` keeps back, and returns the others.
+    fn brake(
+        &mut self,
+        machines: Vec<Machine>,
+        held: &HashSet<String>,
+        pass: &Pass,
+        now: Timestamp,
+        findings: &mut Findings<Write>,
+    ) -> Vec<Machine> {
+        let Some(most) = self.policy.max_parallel else { return machines };
+        let candidates = machines.iter().map(|machine| Candidate {
+            id: &machine.id,
+            stage: stage(machine, &machine::next(machine, &self.policy, true, now).next, pass),
+            role: role(machine),
+            is_held: held.contains(&machine.id),
+        });
+        let turns = self.slots.admit(&candidates.collect::<Vec<_>>(), most);
+        let mut going = Vec::new();
+        for (machine, turn) in machines.into_iter().zip(turns) {
+            match (turn, machine.node.clone()) {
+                (Turn::Go, _) => going.push(machine),
+                (Turn::GiveWay, Some(node)) => {
+                    findings.ready(
+                        machine.subject(),
+                        "unmark: it is held, and another can go",
+                        unmark(node),
+                    );
+                }
+                _ => findings
+                    .queued(machine.subject(), "drain and terminate, when `max_parallel` allows"),
+            }
+        }
+        going
+    }
+
+    async fn choose(&mut self, look: &Look<'_>) -> Result<Chosen, Fault> {
         let context = Rc::clone(&self.context);
         let depth = if self.chooser.needs_contents() { Depth::Contents } else { Depth::Machines };
         let mut snapshot =
-            context.fleet.snapshot(&context.target, depth, self.chooser.selection.owner()).await?;
+            context.fleet.snapshot(look.run, depth, self.chooser.selection.owner()).await?;
         let (mut findings, mut machines, now) =
             (Findings::default(), Vec::new(), snapshot.taken_at);
         for (instance, veto) in &snapshot.bystanders {
-            findings.kept(machine::instance_subject(instance), veto.to_string());
+            findings.kept(instance.subject(), veto.clone());
         }
         if self.chooser.wants_only_orphans() && snapshot.scans < SCANS_TO_BELIEVE {
             findings.hold("EC2 to be scanned again, since its listings lag");
-            if !pass.preview {
-                context.fleet.scan_soon().await;
+            if !look.pass.preview {
+                look.run.instances.lock().await.scan_soon();
             }
         }
+        if !std::mem::replace(&mut self.has_checked_pools, true) {
+            findings.warn_all(self.unknown_pools(look, &snapshot.machines).await?);
+        }
         // The drain comes first, and lists these.
-        if pass.preview && matches!(self.chooser.selection, Selection::Latecomers) {
+        if look.pass.preview && matches!(self.chooser.selection, Selection::Latecomers) {
             snapshot.machines.retain(|machine| !machine.has_records());
         }
-        for machine in &mut snapshot.machines {
-            machine.has_lost_pods = self.roster.borrow().has_stopped_pods_on(machine);
-        }
-        self.roster.borrow_mut().forget_old_stops(now);
-        let choices = self.chooser.choose(&snapshot.machines, &context, now);
+
+        let choices = {
+            let memory = &mut *self.memory.borrow_mut();
+            for machine in &mut snapshot.machines {
+                machine.has_lost_pods = memory.roster.has_stopped_pods_on(machine);
+            }
+            memory.roster.forget_old_stops(now.steady);
+            self.chooser.choose(&snapshot, &context, memory)
+        };
         for (mut machine, choice) in snapshot.machines.into_iter().zip(choices) {
             match (choice, machine.node.clone()) {
-                (Choice::Take(cause), _) => {
-                    machine.cause = cause;
+                (Choice::Take(symptom), _) => {
+                    (machine.symptom, machine.maker) =
+                        (symptom, self.chooser.selection.maker().cloned());
                     self.prove_membership(&mut machine).await?;
                     // Without its pods, it would seem that all of them came after this look.
                     if depth == Depth::Contents {
-                        self.roster.borrow_mut().annotate(&mut machine, self.policy.budgets, now);
+                        self.memory.borrow_mut().roster.annotate(
+                            &mut machine,
+                            self.policy.budgets,
+                            now.steady,
+                        );
                     }
                     machines.push(machine);
                 }
                 (Choice::Unmark, Some(node)) => {
-                    let (subject, unmark) =
-                        (kind::NODE.of(&node.meta).subject().changing(), Act::Unmark(node));
-                    findings.ready(subject, unmark.to_string(), unmark);
+                    let subject = kind::NODE.of(&node.meta).subject().changing();
+                    findings.ready(subject, "unmark: it has recovered", unmark(node));
+                    findings.kept(machine.subject(), "not selected");
                 }
                 (Choice::Spare(reason), _) => {
                     findings.warn(format!("{}: {reason}", machine.id));
@@ -271,16 +329,44 @@ impl Retire {
         Ok(Chosen { machines, findings, taken_at: now })
     }
 
+    /// A slip in `select.pools` would otherwise read as "nothing to do".
+    async fn unknown_pools(
+        &self,
+        look: &Look<'_>,
+        machines: &[Machine],
+    ) -> Result<Vec<String>, Fault> {
+        let named = self.chooser.selection.select().into_iter().flat_map(|select| &select.pools);
+        let unknown: Vec<_> =
+            named.filter(|name| !machines.iter().any(|it| it.pool() == Some(name))).collect();
+        let Some(api) = look.target.api().filter(|_| !unknown.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let pools = look
+            .unread
+            .attempt("pools", karpenter::pools(&api.kube, &api.karpenter))
+            .await?
+            .unwrap_or_default();
+        let unknown =
+            unknown.into_iter().filter(|name| !pools.iter().any(|it| it.pool.meta.name == **name));
+        Ok(unknown
+            .map(|name| {
+                format!(
+                    "`select.pools` names {name}, and no pool or machine by that name was found"
+                )
+            })
+            .collect())
+    }
+
     /// With `owner = "any"`, a Node whose instance is in one of the cluster's groups is owned too.
     async fn prove_membership(&mut self, machine: &mut Machine) -> Result<(), Fault> {
         let Presence::Foreign(instance, _) = &machine.instance else { return Ok(()) };
         if self.chooser.selection.owner() != Owner::Any
-            || machine.node.is_none()
+            || (machine.node.is_none() && !machine.had_node)
             || instance.scaling_group().is_none()
         {
             return Ok(());
         }
-        let Target { aws, scope, .. } = &self.context.target;
+        let Target { aws, scope, .. } = &self.context.run.target;
         if self.groups.is_none() {
             self.groups = Some(aws.scaling_groups().await?);
         }
@@ -293,11 +379,43 @@ impl Retire {
     }
 }
 
+fn stage(machine: &Machine, next: &Next, pass: &Pass) -> Stage {
+    let is_blocked = matches!(next, Next::Blocked(_)) || pass.blocked.contains(&machine.id);
+    let is_mine = |mark: &Mark| {
+        machine.maker.as_ref().is_some_and(|it| mark.selection.as_ref() == Some(&it.selection))
+    };
+    match machine.mark() {
+        _ if matches!(next, Next::Kept(_) | Next::Retired) => Stage::Aside,
+        None if is_blocked => Stage::Aside,
+        None if machine.is_alive() && !machine.has_lost_pods => Stage::Untouched,
+        Some(_) if is_blocked => Stage::Stuck,
+        Some(mark)
+            if machine.is_alive()
+                && is_mine(&mark)
+                && !mark.has_lost_pods
+                && !machine.has_lost_pods =>
+        {
+            Stage::OnlyMarked
+        }
+        _ => Stage::Moving,
+    }
+}
+
+fn role(machine: &Machine) -> Role {
+    if machine.serves_nothing() {
+        Role::ServesNothing
+    } else if machine.pods.iter().any(|tenant| tenant.tier == Tier::Controller) {
+        Role::ControllerHost
+    } else {
+        Role::Worker
+    }
+}
+
 /// For a move that rests on an absence: of pods on a Node, or of a Node.
 fn look_needed(machine: &Machine, next: &Next, now: Timestamp) -> Option<Timestamp> {
     match (next, machine.mark()) {
         (Next::Do(Act::Terminate(_)), Some(mark)) => Some((mark.at + LATE_BINDINGS).min(now)),
-        (Next::Do(Act::Terminate(_)), None) => Some(now - LOOK_LASTS),
+        (Next::Do(Act::Terminate(_) | Act::Stop(_)), None) => Some(now - LOOK_LASTS),
         (Next::Do(Act::Release(release)), _)
             if machine.node.is_none() && !release.pods.is_empty() =>
         {
@@ -307,18 +425,35 @@ fn look_needed(machine: &Machine, next: &Next, now: Timestamp) -> Option<Timesta
     }
 }
 
-fn list(findings: &mut Findings<Act>, machine: &Machine, next: Next, pass: &Pass) {
+fn unmark(node: Arc<Node>) -> Write {
+    Write::Retire(Retirement { act: Act::Unmark(node), takes_along: Vec::new(), has_claims: false })
+}
+
+fn retire(machine: &Machine, act: Act) -> Write {
+    let pods = machine.pods.iter().map(|tenant| &tenant.pod);
+    let records = machine.records().map(|record| Arc::from(record.uid.as_str()));
+    Write::Retire(Retirement {
+        act,
+        has_claims: pods.clone().any(|pod| pod.traits.has_claim),
+        takes_along: pods.map(|pod| Arc::clone(&pod.uid)).chain(records).collect(),
+    })
+}
+
+fn list(findings: &mut Findings<Write>, machine: &Machine, next: Next, pass: &Pass) {
     let subject = machine.subject();
     match next {
         Next::Do(act @ (Act::Mark(..) | Act::Stop(_))) if pass.preview => {
-            findings.ready(subject, "drain and terminate", act);
+            findings.ready(subject, "drain and terminate", retire(machine, act));
         }
-        Next::Do(act) => findings.ready(subject, act.to_string(), act),
-        Next::Wait(wait) => findings.waiting(subject, wait.to_string()),
+        Next::Do(act) => findings.ready(subject, act.to_string(), retire(machine, act)),
+        Next::Wait(wait) => findings.waiting(subject, wait),
         Next::Blocked(reason) => findings.blocked(subject, reason),
         // Under an id of its own, because the instance counts as done.
         Next::Kept(reason) if machine.instance.seen().is_none() => {
-            findings.kept(Subject { id: format!("records/{}", machine.id), ..subject }, reason);
+            findings.kept(
+                Subject::new(subject.kind, format!("records/{}", machine.id)).about(subject.about),
+                reason,
+            );
         }
         Next::Kept(reason) => findings.kept(subject, reason),
         Next::Retired => {}

@@ -3,19 +3,18 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::Either;
 use serde_json::json;
 
 use super::Retire;
 use super::symptoms::Pools;
-use crate::engine::{Failures, Fault, Findings, Pass, Step, Task, split};
-use crate::k8s::karpenter::Pool;
+use crate::engine::{Fault, Findings};
+use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::opt_in::{self, CLUSTER_LABEL, FINALIZER, FLAG_LABEL};
-use crate::k8s::{Crd, Kind, Meta, Object, kind};
-use crate::machine::{Act, Depth, Machine, Presence};
+use crate::k8s::{Kind, Meta, Object, kind};
+use crate::machine::{Depth, Machine};
 use crate::plan::{Owner, Select};
+use crate::run::{Look, Observed, Observer, Presence, Receipt, Write};
 use crate::steps::Context;
-use crate::steps::write::{self, Write};
 use crate::target::Api;
 
 pub struct PoolOptIn {
@@ -25,16 +24,17 @@ pub struct PoolOptIn {
     cluster_uid: Option<String>,
 }
 
-impl Step for PoolOptIn {
-    type Work = Either<Act, Write>;
+impl Observer for PoolOptIn {
     const PACE: Duration = Duration::from_millis(500);
 
-    async fn observe(&mut self, pass: &Pass) -> Result<Findings<Self::Work>, Fault> {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
         let context = Rc::clone(&self.context);
-        let Some(api) = context.target.api() else { return Ok(Findings::default()) };
-        let (cluster_uid, pools) = (self.cluster_uid(api).await?, pools(api).await?);
+        let Some(api) = look.target.api() else { return Ok(Findings::default()) };
+        let (cluster_uid, mut pools) =
+            (self.cluster_uid(api).await?, karpenter::pools(&api.kube, &api.karpenter).await?);
+        pools.retain(|it| !it.pool.is_auto_mode());
         let names = |test: fn(&Meta) -> bool| {
-            pools.iter().filter(|(_, it)| test(it)).map(|(_, it)| it.name.clone()).collect()
+            pools.iter().filter(|it| test(&it.pool.meta)).map(ListedPool::id).collect()
         };
         self.drain.chooser.pools = Pools {
             cluster_uid: cluster_uid.clone(),
@@ -42,23 +42,25 @@ impl Step for PoolOptIn {
             opted_in: names(opt_in::has_opted_in),
             deleted: names(|pool| opt_in::has_opted_in(pool) && pool.is_deleting()),
         };
-        let mut findings = self.drain.observe(pass).await?.map(Either::Left);
+        let mut findings = self.drain.observe(look).await?;
 
-        let snapshot =
-            context.fleet.snapshot(&context.target, Depth::Machines, Owner::Karpenter).await?;
-        let members = |pool: &Meta| -> Vec<_> {
-            snapshot.machines.iter().filter(|machine| machine.pool() == Some(&pool.name)).collect()
+        let snapshot = context.fleet.snapshot(look.run, Depth::Machines, Owner::Karpenter).await?;
+        let members = |pool: &ListedPool<'_>| -> Vec<_> {
+            let id = Some(pool.id());
+            snapshot.machines.iter().filter(|machine| machine.pool_id() == id).collect()
         };
-        let is_empty = |pool: &&Meta| !members(pool).into_iter().any(may_have_instance);
-        let deleted = pools.iter().map(|(_, pool)| pool).filter(|pool| pool.is_deleting());
-        let empty: Vec<_> = deleted.filter(is_empty).map(|pool| &pool.uid).collect();
+        let is_empty = |it: &&ListedPool<'_>| {
+            it.pool.meta.is_deleting() && !members(it).into_iter().any(may_have_instance)
+        };
+        let empty: Vec<_> = pools.iter().filter(is_empty).map(|it| &it.pool.meta.uid).collect();
         context.memory.empty_pools.borrow_mut().note(&empty, snapshot.scans);
 
         let (mut marks, mut releases) = (Findings::default(), Findings::default());
-        for (kind, pool) in pools.iter().filter(|(_, it)| self.select.covers_pool(Some(&it.name))) {
+        for listed in pools.iter().filter(|it| self.select.covers_pool(Some(&it.pool.meta.name))) {
+            let (kind, pool) = (&listed.kind, &listed.pool.meta);
             // Only `watch` may tie a pool down, since only it will be there to let go.
-            if !opt_in::has_opted_in(pool) || (context.is_watching() && !pool.is_deleting()) {
-                list_marks(&mut marks, kind, pool, &members(pool), &cluster_uid);
+            if !opt_in::has_opted_in(pool) || (look.run.is_watching && !pool.is_deleting()) {
+                list_marks(&mut marks, kind, pool, &members(listed), &cluster_uid);
             } else if pool.is_deleting() && pool.has_finalizer(FINALIZER) {
                 let subject = kind.of(pool).subject();
                 if !empty.contains(&&pool.uid) {
@@ -75,18 +77,21 @@ impl Step for PoolOptIn {
                         subject,
                         "release, once EC2 has shown again that it has no instance",
                     );
-                    context.fleet.scan_soon().await;
+                    look.run.instances.lock().await.scan_soon();
                 }
             }
         }
-        marks.include(releases, |write| write);
-        findings.include(marks, Either::Right);
+        findings.include(marks);
+        findings.include(releases);
         Ok(findings)
     }
 
-    async fn act(&mut self, tasks: Vec<Task<Self::Work>>) -> Failures {
-        let (moves, writes) = split(tasks);
-        [self.drain.act(moves).await, write::carry_out(writes, &self.context.target).await].concat()
+    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
+        self.drain.observe_again(look).await
+    }
+
+    async fn note_sent(&mut self, receipt: &Receipt) {
+        self.drain.note_sent(receipt).await;
     }
 }
 
@@ -110,18 +115,6 @@ impl PoolOptIn {
     }
 }
 
-async fn pools(api: &Api) -> Result<Vec<(Kind, Meta)>, Fault> {
-    let mut pools = Vec::new();
-    for kind in api.karpenter.iter().filter_map(|installed| installed.pools.as_ref().map(Crd::kind))
-    {
-        let listed = api.kube.list::<Pool>(&kind).await?.into_iter();
-        pools.extend(
-            listed.filter(|pool| !pool.is_auto_mode()).map(|pool| (kind.clone(), pool.meta)),
-        );
-    }
-    Ok(pools)
-}
-
 fn may_have_instance(machine: &Machine) -> bool {
     machine.instance.seen().is_some()
         || matches!(
@@ -131,7 +124,7 @@ fn may_have_instance(machine: &Machine) -> bool {
 }
 
 fn release(kind: &Kind, pool: &Meta) -> Write {
-    Write::Release(kind.of(pool), pool.clone(), vec![FINALIZER.to_owned()])
+    Write::Release(kind.of(pool), Box::new(pool.clone()), vec![FINALIZER.to_owned()])
 }
 
 /// Makes the finalizer and the labels follow the annotation.
@@ -180,5 +173,5 @@ fn list_marks(
         _ => {}
     }
     labels.then(finalizer, "remove the finalizer, after its nodes' labels");
-    findings.include(labels, |write| write);
+    findings.include(labels);
 }

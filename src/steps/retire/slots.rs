@@ -1,46 +1,163 @@
-//! `max_parallel`.
+//! `max_parallel`: it bounds the working capacity that lastout has taken away.
 
 use std::collections::HashSet;
 use std::num::NonZeroU32;
 
-use crate::machine::Machine;
-
-/// By machine id.
-#[derive(Default)]
-pub struct Slots {
-    holding: HashSet<String>,
-    /// Those that have had their turn. One that is blocked must not hold up the others.
-    through: HashSet<String>,
+/// What decides a machine's place in the queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    pub id: &'a str,
+    pub stage: Stage,
+    pub role: Role,
+    /// A budget or an opt-out holds it, or would at once.
+    pub is_held: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Its next move would be its first.
+    Untouched,
+    /// By this selection, and no pod of it has been stopped, so it can be given back.
+    OnlyMarked,
+    Moving,
+    /// Begun, and blocked.
+    Stuck,
+    /// It will not be begun, or nothing is left to do.
+    Aside,
+}
+
+/// In the order of going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    ServesNothing,
+    Worker,
+    ControllerHost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Go,
+    Wait,
+    /// It is unmarked, so that one which can go may have its place.
+    GiveWay,
+}
+
+/// The ids of those that have been let go first. Their marks may not show yet.
+#[derive(Default)]
+pub struct Slots(HashSet<String>);
+
 impl Slots {
-    /// Splits the machines into those that may move, and those that must wait for a slot.
-    pub fn admit(
-        &mut self,
-        machines: Vec<Machine>,
-        most: Option<NonZeroU32>,
-    ) -> (Vec<Machine>, Vec<Machine>) {
-        let Some(most) = most else { return (machines, Vec::new()) };
-        // One that an earlier run began is on its way out already, however many those are.
-        let holds =
-            |it: &&Machine| self.holding.contains(&it.id) || it.mark().is_some() || !it.is_alive();
-        self.holding = machines
-            .iter()
-            .filter(holds)
-            .map(|it| it.id.clone())
-            .filter(|id| !self.through.contains(id))
-            .collect();
-        machines.into_iter().partition(|machine| {
-            if self.holding.len() < most.get() as usize && !self.through.contains(&machine.id) {
-                self.holding.insert(machine.id.clone());
+    /// One turn for each candidate.
+    pub fn admit(&mut self, candidates: &[Candidate<'_>], most: NonZeroU32) -> Vec<Turn> {
+        let most = most.get() as usize;
+        let is_begun = |it: &Candidate<'_>| match it.stage {
+            Stage::Untouched => self.0.contains(it.id),
+            Stage::OnlyMarked | Stage::Moving | Stage::Stuck => true,
+            Stage::Aside => false,
+        };
+        let is_moving = |it: &Candidate<'_>| !it.is_held && it.stage != Stage::Stuck;
+        let begun = || candidates.iter().filter(|it| is_begun(it));
+        let mut moving = begun().filter(|it| is_moving(it)).count();
+        let mut taken =
+            begun().filter(|it| is_moving(it) || it.role != Role::ServesNothing).count();
+
+        let mut queue: Vec<_> =
+            candidates.iter().filter(|it| it.stage == Stage::Untouched && !is_begun(it)).collect();
+        queue.sort_by_key(|it| (it.is_held, it.role));
+        let mut started: HashSet<_> =
+            begun().filter(|it| it.stage == Stage::Untouched).map(|it| it.id).collect();
+        let mut waiting_to_go = 0;
+        for it in queue {
+            let ahead = if it.role == Role::ServesNothing && !it.is_held { moving } else { taken };
+            if ahead < most {
+                started.insert(it.id);
+                (moving, taken) = (moving + usize::from(!it.is_held), taken + 1);
+            } else {
+                waiting_to_go += usize::from(!it.is_held && it.role != Role::ServesNothing);
             }
-            self.holding.contains(&machine.id) || self.through.contains(&machine.id)
-        })
+        }
+
+        let turn = |it: &Candidate<'_>| match it.stage {
+            Stage::Untouched if !started.contains(it.id) => Turn::Wait,
+            Stage::OnlyMarked
+                if it.is_held
+                    && it.role != Role::ServesNothing
+                    && waiting_to_go > 0
+                    && moving == 0 =>
+            {
+                waiting_to_go -= 1;
+                Turn::GiveWay
+            }
+            _ => Turn::Go,
+        };
+        let turns = candidates.iter().map(turn).collect();
+        self.0 = started.into_iter().map(str::to_owned).collect();
+        turns
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Role::{ControllerHost, ServesNothing, Worker};
+    use super::Stage::{Aside, Moving, OnlyMarked, Stuck, Untouched};
+    use super::Turn::{GiveWay, Go, Wait};
+    use super::*;
+
+    fn turns(most: u32, machines: &[(Stage, Role, bool)]) -> Vec<Turn> {
+        let candidate = |(&(stage, role, is_held), id)| Candidate { id, stage, role, is_held };
+        let candidates: Vec<_> = machines.iter().zip(["a", "b", "c", "d"]).map(candidate).collect();
+        Slots::default().admit(&candidates, NonZeroU32::new(most).unwrap())
     }
 
-    pub fn vacate(&mut self, machine: &Machine) {
-        if self.holding.remove(&machine.id) {
-            self.through.insert(machine.id.clone());
-        }
+    #[test]
+    fn an_emptied_machine_that_cannot_be_terminated_keeps_its_place() {
+        assert_eq!(turns(1, &[(Stuck, Worker, false), (Untouched, Worker, false)]), [Go, Wait]);
+    }
+
+    #[test]
+    fn one_that_is_never_begun_takes_no_place() {
+        assert_eq!(turns(1, &[(Aside, Worker, false), (Untouched, Worker, false)]), [Go, Go]);
+    }
+
+    #[test]
+    fn held_machines_and_controller_hosts_start_last() {
+        let queue = [
+            (Untouched, Worker, true),
+            (Untouched, ControllerHost, false),
+            (Untouched, Worker, false),
+        ];
+        assert_eq!(turns(1, &queue), [Wait, Wait, Go]);
+        assert_eq!(turns(2, &queue), [Wait, Go, Go]);
+    }
+
+    #[test]
+    fn a_dead_machine_waits_only_behind_those_that_move() {
+        let dead = (Untouched, ServesNothing, false);
+        assert_eq!(
+            turns(1, &[(Moving, Worker, true), (Stuck, Worker, false), dead, dead]),
+            [Go, Go, Go, Wait]
+        );
+        assert_eq!(turns(1, &[(Moving, Worker, false), dead]), [Go, Wait]);
+    }
+
+    #[test]
+    fn a_held_machine_gives_way_only_while_it_has_lost_nothing() {
+        assert_eq!(
+            turns(1, &[(OnlyMarked, Worker, true), (Untouched, Worker, false)]),
+            [GiveWay, Wait]
+        );
+        assert_eq!(turns(1, &[(OnlyMarked, Worker, true), (Untouched, Worker, true)]), [Go, Wait]);
+        assert_eq!(turns(1, &[(Moving, Worker, true), (Untouched, Worker, false)]), [Go, Wait]);
+    }
+
+    #[test]
+    fn a_place_is_kept_until_the_mark_shows() {
+        let (mut slots, most) = (Slots::default(), NonZeroU32::MIN);
+        let untouched = |id, role| Candidate { id, stage: Untouched, role, is_held: false };
+        assert_eq!(slots.admit(&[untouched("a", ControllerHost)], most), [Go]);
+        assert_eq!(
+            slots.admit(&[untouched("b", Worker), untouched("a", ControllerHost)], most),
+            [Wait, Go]
+        );
     }
 }

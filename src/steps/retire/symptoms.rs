@@ -1,42 +1,45 @@
-//! What is wrong with a machine, as far as a `select` asks, and the brakes on acting on that.
+//! What is wrong with a machine, as far as a `select` asks, and how long a replacement is given.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::k8s::karpenter::TERMINATION_FINALIZER;
-use crate::k8s::{NodeCondition, opt_in};
+use crate::clock::{Now, has_lasted};
+use crate::k8s::karpenter::{PoolId, TERMINATION_FINALIZER};
+use crate::k8s::{Node, NodeCondition, opt_in};
 use crate::machine::Machine;
 use crate::plan::{Condition, Select};
-use crate::time::has_lasted;
 use crate::words::span;
 
 /// An instance with no records may be joining for this long.
 pub const JOINING_TAKES: Duration = Duration::from_mins(15);
 const MOST_DOUBLINGS: u32 = 5;
 
-/// By name.
 #[derive(Default)]
 pub struct Pools {
     pub cluster_uid: String,
-    pub existing: HashSet<String>,
-    pub opted_in: HashSet<String>,
+    pub existing: HashSet<PoolId>,
+    pub opted_in: HashSet<PoolId>,
     /// Of those that have opted in.
-    pub deleted: HashSet<String>,
+    pub deleted: HashSet<PoolId>,
 }
 
 /// Every symptom that `select` asks for, unless the machine lacks one.
+///
+/// `nodeless_since` is when its claim was left without its Node, if it was.
 pub fn symptoms(
     machine: &Machine,
     select: &Select,
     pools: &Pools,
-    now: Timestamp,
+    nodeless_since: Option<Timestamp>,
+    now: Now,
 ) -> Option<String> {
-    let has_lasted =
-        |since: Option<Timestamp>, wait| since.is_some_and(|since| has_lasted(since, wait, now));
+    let has_lasted = |since: Option<Timestamp>, wait| {
+        since.is_some_and(|since| has_lasted(since, wait, now.kubernetes))
+    };
     let condition = |wanted: &Condition| {
-        let since = condition_of(machine, wanted)?.last_transition_time;
+        let since = condition_of(machine.node.as_ref()?, wanted)?.last_transition_time;
         (wanted.lasting.is_zero() || has_lasted(since, wanted.lasting))
             .then(|| format!("{}={}", wanted.name, wanted.status))
     };
@@ -51,6 +54,11 @@ pub fn symptoms(
             machine.records().filter(|record| record.has_finalizer(TERMINATION_FINALIZER));
         held.any(|record| has_lasted(record.deletion_timestamp, wait))
             .then(|| format!("being deleted for over {}", span(wait)))
+            // Its deletion has stopped halfway, and Karpenter does not take it up again.
+            .or_else(|| {
+                has_lasted(nodeless_since, wait)
+                    .then(|| "its Node is gone, and its claim remains".to_owned())
+            })
     };
     let asked = [
         (!select.conditions.is_empty()).then(|| select.conditions.iter().find_map(condition)),
@@ -61,12 +69,12 @@ pub fn symptoms(
     Some(asked.into_iter().flatten().collect::<Option<Vec<_>>>()?.join(", "))
 }
 
-fn condition_of<'a>(machine: &'a Machine, wanted: &Condition) -> Option<&'a NodeCondition> {
-    machine.node.as_ref()?.condition(&wanted.name).filter(|found| found.status == wanted.status)
+pub fn condition_of<'a>(node: &'a Node, wanted: &Condition) -> Option<&'a NodeCondition> {
+    node.condition(&wanted.name).filter(|found| found.status == wanted.status)
 }
 
-fn abandonment(machine: &Machine, pools: &Pools, now: Timestamp) -> Option<&'static str> {
-    let pool = machine.pool()?;
+fn abandonment(machine: &Machine, pools: &Pools, now: Now) -> Option<&'static str> {
+    let pool = &machine.pool_id()?;
     if pools.deleted.contains(pool) {
         return Some("its pool is deleted");
     }
@@ -80,33 +88,11 @@ fn abandonment(machine: &Machine, pools: &Pools, now: Timestamp) -> Option<&'sta
         None if machine.has_records() => {
             machine.claims.iter().any(|(_, claim)| !claim.status.node_name.is_empty())
         }
-        None => machine.had_node || launched.is_some_and(|at| has_lasted(at, JOINING_TAKES, now)),
+        None => {
+            machine.had_node || launched.is_some_and(|at| has_lasted(at, JOINING_TAKES, now.aws))
+        }
     };
     (pools.opted_in.contains(pool) && has_lost_its_node).then_some("its Node is deleted")
-}
-
-/// By pool, why its unhealthy machines are not retired: so many at once mean an outage.
-pub fn halts(machines: &[Machine], select: &Select, now: Timestamp) -> HashMap<String, String> {
-    // However new a condition is: in an outage, some nodes reach their threshold before the others.
-    let is_unhealthy = |machine: &Machine| {
-        let is_overdue =
-            |wait| machine.stalled_since().is_some_and(|since| has_lasted(since, wait, now));
-        select.conditions.iter().any(|wanted| condition_of(machine, wanted).is_some())
-            || select.uninitialized_for.is_some_and(is_overdue)
-    };
-    let mut counts = HashMap::<_, (usize, usize)>::new();
-    for machine in machines.iter().filter(|machine| machine.is_alive() && machine.has_records()) {
-        let (unhealthy, all) = counts.entry(machine.pool().unwrap_or_default()).or_default();
-        (*unhealthy, *all) = (*unhealthy + usize::from(is_unhealthy(machine)), *all + 1);
-    }
-    let halt = |(pool, (unhealthy, all)): (&str, (usize, usize))| {
-        let most = select.max_unhealthy.of(all);
-        let reason = format!(
-            "halted: {unhealthy} of the {all} machines of pool {pool} are unhealthy, and `max_unhealthy` allows {most}; look for an outage"
-        );
-        (unhealthy > most).then(|| (pool.to_owned(), reason))
-    };
-    counts.into_iter().filter_map(halt).collect()
 }
 
 /// By pool, how many generations in a row were retired for not initialising, and when the last was.

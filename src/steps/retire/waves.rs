@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::machine::{Act, Machine, Next, Wait};
+use crate::machine::{Machine, Next, Wait};
+use crate::run::Act;
 
 const BETWEEN_WAVES: Duration = Duration::from_secs(1);
 /// A pass stops the pods of only so many machines. The rest are decided afresh, since Kubernetes'

@@ -7,10 +7,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::future::try_join;
-use jiff::Timestamp;
+
 use tokio::time::Instant;
 
-use super::census::Census;
+use super::census::{Census, Presence};
 use crate::aws::{Instance, KARPENTER_CLUSTER_TAG, MOST_FILTER_VALUES};
 use crate::engine::Fault;
 use crate::target::Target;
@@ -61,6 +61,15 @@ impl RollCall {
         Ok(Some(found))
     }
 
+    /// Asks EC2 for each of these that it has not yet reported terminated, whatever its tags.
+    pub async fn follow(&mut self, target: &Target, ids: &[String]) -> Result<(), Fault> {
+        let is_open = |id: &&String| self.census.presence(id) != Some(&Presence::Terminated);
+        let asked: Vec<_> = ids.iter().filter(is_open).cloned().collect();
+        let found = target.aws.instances_by_id(&asked).await?;
+        self.census.record(&found, &asked, &target.scope, target.clock.now().steady);
+        Ok(())
+    }
+
     /// Brings the census up to date, after a scan or without one. `wanted` are the ids that records
     /// name. They are looked up without tag filters: a missing tag must not read as a missing instance.
     pub async fn complete(
@@ -86,7 +95,7 @@ impl RollCall {
             try_join(aws.instances_by_id(&asked), aws.terminated_among(&going)).await?;
         found.extend(named.into_iter().chain(terminated));
         census.scans += u64::from(is_scan);
-        census.record(&found, &asked, &target.scope, Timestamp::now());
+        census.record(&found, &asked, &target.scope, target.clock.now().steady);
         if is_scan {
             let lasts = times(SCAN_LASTS_PER_INSTANCE, census.owned());
             (self.scanned_at, self.scan_lasts) =

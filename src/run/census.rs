@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -26,7 +27,7 @@ pub enum Presence {
     Terminated,
     /// EC2 does not list it. That is evidence only once `is_settled`.
     Missing {
-        since: Timestamp,
+        lasted: Duration,
         is_settled: bool,
     },
 }
@@ -53,6 +54,7 @@ impl Presence {
 struct Entry {
     presence: Presence,
     silent_reads: u32,
+    silent_since: Option<Timestamp>,
     /// The number of scans when EC2 was last asked for it.
     last_scan: u64,
     /// Until then, a silent EC2 is contradicting itself about an instance of ours.
@@ -121,7 +123,7 @@ impl Census {
         going.map(|(id, _)| id.clone()).collect()
     }
 
-    pub fn owned(&self) -> usize {
+    pub(super) fn owned(&self) -> usize {
         self.unfinished().filter(|(_, it)| matches!(it, Presence::Owned(_))).count()
     }
 
@@ -145,7 +147,13 @@ impl Census {
             let expected_until = matches!(presence, Presence::Owned(_)).then(|| now + expected_for);
             self.entries.insert(
                 instance.id.clone(),
-                Entry { presence, silent_reads: 0, last_scan: self.scans, expected_until },
+                Entry {
+                    presence,
+                    silent_reads: 0,
+                    silent_since: None,
+                    last_scan: self.scans,
+                    expected_until,
+                },
             );
         }
         let found: HashSet<_> = found.iter().map(|instance| &instance.id).collect();
@@ -153,17 +161,17 @@ impl Census {
             let unseen = || Entry {
                 presence: Presence::Unlaunched,
                 silent_reads: 0,
+                silent_since: None,
                 last_scan: 0,
                 expected_until: None,
             };
             let entry = self.entries.entry(id.clone()).or_insert_with(unseen);
-            let since =
-                if let Presence::Missing { since, .. } = entry.presence { since } else { now };
+            let lasted = now.duration_since(*entry.silent_since.get_or_insert(now));
             (entry.silent_reads, entry.last_scan) = (entry.silent_reads + 1, self.scans);
             let is_settled = entry.silent_reads >= READS_TO_BELIEVE_SILENCE
-                && now.duration_since(since) >= SHORTEST_SILENCE
+                && lasted >= SHORTEST_SILENCE
                 && entry.expected_until.is_none_or(|until| now >= until);
-            entry.presence = Presence::Missing { since, is_settled };
+            entry.presence = Presence::Missing { lasted: lasted.unsigned_abs(), is_settled };
         }
     }
 }

@@ -1,0 +1,39 @@
+//! Why a call has failed. The words of a server are read once, where its answer arrives, and all
+//! later decisions go by these types.
+
+use std::fmt;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    /// IAM or RBAC does not allow the call.
+    Denied,
+    /// The service has given no answer, or none but its own failure.
+    Unreachable,
+    AlreadyExists,
+    /// The API server will refuse every eviction of a pod that has two budgets.
+    SeveralBudgets,
+    /// The API server could not call it.
+    Webhook(Webhook),
+    /// A guard has tripped.
+    Guard {
+        advice: String,
+    },
+    /// Nothing depends on which.
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Webhook {
+    Admission { name: String },
+    Conversion { group: String, kind: String },
+}
+
+impl fmt::Display for Webhook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Admission { name } => write!(f, "webhook {name}"),
+            Self::Conversion { kind, .. } => write!(f, "conversion webhook for {kind}"),
+        }
+    }
+}

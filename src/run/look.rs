@@ -1,0 +1,192 @@
+//! The reads of one pass. Each is made once, so that an action and the rules that judge its writes
+//! see the same world. The steps of a preview all share theirs.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::rc::Rc;
+
+use futures::future::join_all;
+use tokio::sync::OnceCell;
+
+use super::observer::Observed;
+use super::{Peers, Run};
+use crate::cause::Cause;
+use crate::engine::{Class, Fault, Pass, Patience, Unread};
+use crate::inventory::{Family, Inventory, Listing};
+use crate::k8s::balancers::{self, Front};
+use crate::k8s::gitops::{self, Reconciler};
+use crate::k8s::storage::{self, Volume};
+use crate::k8s::workloads::{self, Workload};
+use crate::k8s::{Kind, Meta};
+use crate::target::{Api, Target};
+
+pub struct Look<'a> {
+    pub run: &'a Run,
+    pub target: &'a Target,
+    pub pass: &'a Pass,
+    /// What this pass had to do without.
+    pub unread: Unread,
+    peers: &'a Peers,
+    reads: Rc<Reads>,
+}
+
+/// By UID.
+pub(super) type Owners = Rc<HashMap<String, Meta>>;
+
+type Read<T> = OnceCell<Result<Vec<T>, Fault>>;
+
+#[derive(Default)]
+pub(super) struct Reads {
+    listing: Listing,
+    families: Memo<Family, ()>,
+    volumes: Read<(Volume, Option<Meta>)>,
+    workloads: Read<Workload>,
+    fronts: Read<Front>,
+    reconcilers: Read<Reconciler>,
+    kinds: Memo<(String, String), (Kind, bool)>,
+    objects: Memo<(Kind, Option<String>), Owners>,
+}
+
+impl<'a> Look<'a> {
+    pub(super) fn new(run: &'a Run, peers: &'a Peers, pass: &'a Pass) -> Self {
+        let reads = run.shared_reads.borrow().clone().unwrap_or_default();
+        Self { run, target: &run.target, pass, unread: Unread::default(), peers, reads }
+    }
+
+    /// What has come back or turned up late, of all that the steps before have dealt with.
+    pub async fn back(&self) -> Observed {
+        self.peers.observe_again(self).await
+    }
+
+    /// The PersistentVolumes, each with its claim.
+    pub async fn volumes(&self) -> Result<&[(Volume, Option<Meta>)], Fault> {
+        self.once(&self.reads.volumes, async |api| storage::volumes(&api.kube).await).await
+    }
+
+    pub async fn workloads(&self) -> Result<&[Workload], Fault> {
+        let read = async |api: &Api| {
+            workloads::list(&api.kube, self.run.controllers(&api.kube).await?).await
+        };
+        self.once(&self.reads.workloads, read).await
+    }
+
+    /// The objects that stand for a balancer.
+    pub async fn fronts(&self) -> Result<&[Front], Fault> {
+        self.once(&self.reads.fronts, async |api| balancers::fronts(&api.kube).await).await
+    }
+
+    /// Argo CD's and Flux's objects.
+    pub async fn reconcilers(&self) -> Result<&[Reconciler], Fault> {
+        let read = async |api: &Api| gitops::reconcilers(&api.kube, &api.addresses).await;
+        self.once(&self.reads.reconcilers, read).await
+    }
+
+    /// A family whose service does not answer is left out, and named in [`Inventory::unknown`].
+    pub async fn inventory(&self, families: &[Family]) -> Result<Inventory, Fault> {
+        let (mut known, mut unknown) = (Vec::new(), Vec::new());
+        let listed =
+            join_all(families.iter().map(|family| self.list(*family, Patience::Full))).await;
+        for (family, listed) in families.iter().zip(listed) {
+            match listed {
+                Ok(()) => known.push(*family),
+                Err(fault) if fault.cause == Cause::Unreachable => unknown.push((*family, fault)),
+                Err(fault) => return Err(fault),
+            }
+        }
+        let Target { aws, scope, .. } = self.target;
+        let mut inventory = Inventory::read(self.listing(), aws, scope, &known).await?;
+        inventory.unknown = unknown;
+        Ok(inventory)
+    }
+
+    pub(super) fn listing(&self) -> &Listing {
+        &self.reads.listing
+    }
+
+    /// Fills [`Self::listing`] with one family.
+    pub(super) async fn list(&self, family: Family, patience: Patience) -> Result<(), Fault> {
+        let (Target { aws, scope, .. }, unreachable) = (self.target, &self.run.unreachable);
+        let patience = match patience {
+            _ if unreachable.borrow().contains_key(&family) => Patience::Brief,
+            Patience::Full if self.pass.preview => Patience::Bounded,
+            patience => patience,
+        };
+        let list = async {
+            let listed = patience.over(self.listing().of(&[family], aws, Some(scope))).await;
+            match &listed {
+                Err(fault) if fault.cause == Cause::Unreachable => {
+                    unreachable.borrow_mut().insert(family, fault.clone())
+                }
+                _ => unreachable.borrow_mut().remove(&family),
+            };
+            listed.map(drop)
+        };
+        self.reads.families.get(family, list).await
+    }
+
+    /// The objects among which an owner reference must be. `None` if they cannot be listed: no
+    /// role can be asked to allow every kind.
+    pub(super) async fn owners(
+        &self,
+        api_version: &str,
+        name: &str,
+        namespace: Option<&str>,
+    ) -> Result<Option<Owners>, Fault> {
+        let kube = self.target.kube()?;
+        let read = async {
+            let named = (api_version.to_owned(), name.to_owned());
+            let (kind, is_namespaced) =
+                self.reads.kinds.get(named, kube.discover(api_version, name)).await?;
+            let namespace = namespace.filter(|_| is_namespaced);
+            let list = async {
+                let objects = kube.metadata_in(&kind, namespace).await?;
+                Ok(Rc::new(objects.into_iter().map(|it| (it.uid.clone(), it)).collect()))
+            };
+            self.reads.objects.get((kind.clone(), namespace.map(str::to_owned)), list).await
+        };
+        match Patience::Bounded.over(read).await {
+            Err(fault) if fault.class == Class::Fatal => Err(fault),
+            read => Ok(read.ok()),
+        }
+    }
+
+    /// For a read that a role may be too old to allow.
+    pub fn if_allowed<T>(&self, what: &str, read: Result<T, Fault>) -> Result<Option<T>, Fault> {
+        match read {
+            Err(fault) if fault.cause == Cause::Denied => {
+                self.unread.note(what, &fault);
+                Ok(None)
+            }
+            read => read.map(Some),
+        }
+    }
+
+    /// Nothing, when the run goes by AWS alone.
+    async fn once<'b, T>(
+        &self,
+        cell: &'b Read<T>,
+        read: impl AsyncFnOnce(&Api) -> Result<Vec<T>, Fault>,
+    ) -> Result<&'b [T], Fault> {
+        let Some(api) = self.target.api() else { return Ok(&[]) };
+        cell.get_or_init(|| Box::pin(read(api))).await.as_deref().map_err(Fault::clone)
+    }
+}
+
+/// One read for each key, however many ask for it at once.
+struct Memo<K, V>(RefCell<HashMap<K, Rc<Answer<V>>>>);
+
+type Answer<V> = OnceCell<Result<V, Fault>>;
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
+
+impl<K: Eq + Hash, V: Clone> Memo<K, V> {
+    async fn get(&self, key: K, read: impl Future<Output = Result<V, Fault>>) -> Result<V, Fault> {
+        let cell = Rc::clone(self.0.borrow_mut().entry(key).or_default());
+        cell.get_or_init(|| Box::pin(read)).await.clone()
+    }
+}

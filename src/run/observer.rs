@@ -1,0 +1,68 @@
+//! The contract between a run and an action.
+
+use std::time::Duration;
+
+use futures::future::LocalBoxFuture;
+use tokio::time::sleep;
+
+use super::{Look, Receipt, Write};
+use crate::engine::{Fault, Findings};
+
+pub type Observed = Result<Findings<Write>, Fault>;
+
+pub trait Observer {
+    /// The longest pause between two passes.
+    const PACE: Duration = Duration::from_secs(1);
+
+    /// Lists every item that is not done yet, and the write that each needs.
+    async fn observe(&mut self, look: &Look<'_>) -> Observed;
+
+    /// Once its step has ended well: what has come back, or has turned up late.
+    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
+        self.observe(look).await
+    }
+
+    /// Once its step has ended well, about once a second: what must not stay undone for longer.
+    async fn keep_up(&mut self, _: &Look<'_>) -> Observed {
+        Ok(Findings::default())
+    }
+
+    /// How its writes have fared. "Accepted" is not "done": the next pass decides.
+    async fn note_sent(&mut self, _: &Receipt) {}
+
+    /// Between two passes. One that hears of changes can end this early.
+    async fn rest(&mut self, longest: Duration) {
+        sleep(longest).await;
+    }
+}
+
+/// An [`Observer`] with its type erased.
+pub(super) trait AnyObserver {
+    fn observe<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed>;
+    fn observe_again<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed>;
+    fn keep_up<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed>;
+    fn note_sent<'a>(&'a mut self, receipt: &'a Receipt) -> LocalBoxFuture<'a, ()>;
+    fn rest(&mut self, longest: Duration) -> LocalBoxFuture<'_, ()>;
+}
+
+impl<O: Observer> AnyObserver for O {
+    fn observe<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed> {
+        Box::pin(Observer::observe(self, look))
+    }
+
+    fn observe_again<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed> {
+        Box::pin(Observer::observe_again(self, look))
+    }
+
+    fn keep_up<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed> {
+        Box::pin(Observer::keep_up(self, look))
+    }
+
+    fn note_sent<'a>(&'a mut self, receipt: &'a Receipt) -> LocalBoxFuture<'a, ()> {
+        Box::pin(Observer::note_sent(self, receipt))
+    }
+
+    fn rest(&mut self, longest: Duration) -> LocalBoxFuture<'_, ()> {
+        Box::pin(Observer::rest(self, longest))
+    }
+}

@@ -1,0 +1,75 @@
+//! What the steps of one graph know of each other. A step that has ended goes on answering for its
+//! kinds of thing, through the steps that still run.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::Look;
+use super::observer::{AnyObserver, Observed};
+use crate::engine::Findings;
+
+const KEEP_UP_EVERY: Duration = Duration::from_secs(1);
+/// A step that needs only AWS must not hang on Kubernetes.
+const KEEP_UP_WITHIN: Duration = Duration::from_secs(2);
+
+pub(super) type Shared = Rc<Mutex<dyn AnyObserver>>;
+
+#[derive(Default)]
+pub struct Peers {
+    steps: Cell<usize>,
+    /// Those that have ended well, in that order.
+    finished: RefCell<Vec<Shared>>,
+    kept_up_at: Cell<Option<Instant>>,
+    warnings: RefCell<HashSet<String>>,
+}
+
+impl Peers {
+    pub(super) fn join(&self) {
+        self.steps.update(|steps| steps + 1);
+    }
+
+    pub(super) fn finish(&self, observer: &Shared) {
+        self.finished.borrow_mut().push(Rc::clone(observer));
+        self.kept_up_at.set(self.kept_up_at.get().or(Some(Instant::now())));
+    }
+
+    /// Whether every other step has ended well.
+    pub(super) fn is_last(&self) -> bool {
+        self.finished.borrow().len() + 1 == self.steps.get()
+    }
+
+    pub(super) fn note_warnings<W>(&self, findings: &Findings<W>) {
+        self.warnings.borrow_mut().extend(findings.warnings().iter().cloned());
+    }
+
+    pub(super) async fn observe_again(&self, look: &Look<'_>) -> Observed {
+        let (mut findings, finished) = (Findings::default(), self.finished.borrow().clone());
+        for observer in finished {
+            findings.merge(observer.lock().await.observe_again(look).await?);
+        }
+        findings.retain_warnings(|text| !self.warnings.borrow().contains(text));
+        Ok(findings)
+    }
+
+    pub(super) fn is_due_to_keep_up(&self) -> bool {
+        self.kept_up_at.get().is_some_and(|at| at.elapsed() >= KEEP_UP_EVERY)
+    }
+
+    /// It may miss something. The verdict will not.
+    pub(super) async fn keep_up(&self, look: &Look<'_>) -> Findings<super::Write> {
+        let (mut findings, finished) = (Findings::default(), self.finished.borrow().clone());
+        for observer in finished {
+            let kept_up = async { observer.lock().await.keep_up(look).await };
+            if let Ok(Ok(undone)) = timeout(KEEP_UP_WITHIN, kept_up).await {
+                findings.merge(undone);
+            }
+        }
+        self.kept_up_at.set(Some(Instant::now()));
+        findings
+    }
+}

@@ -1,0 +1,114 @@
+//! The writes that retire a machine.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::aws::{Instance, Owned};
+use crate::k8s::{Mark, Node, Pod, Ref};
+use crate::words::some_of;
+
+pub struct Retirement {
+    pub act: Act,
+    /// The UIDs of the machine's pods and records, which its retirement will remove.
+    pub takes_along: Vec<Arc<str>>,
+    /// Whether one of those pods uses a PersistentVolumeClaim.
+    pub has_claims: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Act {
+    /// Also for a change to the mark, such as the start of the detach clock.
+    Mark(Arc<Node>, Mark),
+    Unmark(Arc<Node>),
+    Stop(Vec<Stop>),
+    Terminate(Rc<Owned<Instance>>),
+    Release(Release),
+}
+
+#[derive(Clone, Debug)]
+pub struct Stop {
+    pub pod: Arc<Pod>,
+    /// Through the eviction API, which honours budgets.
+    pub evict: bool,
+    /// Budgets will stop counting, so even a refusal that is final can be waited out.
+    pub will_be_forced: bool,
+    /// Only where it is shorter than the pod's own.
+    pub grace: Option<Duration>,
+}
+
+/// The Node and claim are what lead a later run to the rest, so they go last.
+#[derive(Clone, Debug, Default)]
+pub struct Release {
+    pub pods: Vec<Ref>,
+    /// Released only once EC2 confirms that nothing is attached to the instance.
+    pub attachments: Vec<Record>,
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub object: Ref,
+    /// The one finalizer whose work lastout has done.
+    pub finalizer: &'static str,
+    /// The evidence is this very version: a claim may get its instance at any moment.
+    pub unchanged_since: Option<String>,
+}
+
+impl Release {
+    pub fn is_empty(&self) -> bool {
+        self.objects().next().is_none()
+    }
+
+    fn objects(&self) -> impl Iterator<Item = &Ref> {
+        self.records.iter().chain(&self.attachments).map(|record| &record.object).chain(&self.pods)
+    }
+}
+
+impl Hash for Act {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self).hash(state);
+        match self {
+            Self::Mark(node, mark) => {
+                (&node.meta.uid, mark.drained_at.is_some(), mark.has_lost_pods).hash(state);
+            }
+            Self::Stop(stops) => {
+                for stop in stops {
+                    (&stop.pod.uid, stop.evict).hash(state);
+                }
+            }
+            Self::Release(release) => release.objects().for_each(|object| object.uid.hash(state)),
+            Self::Unmark(_) | Self::Terminate(_) => {}
+        }
+    }
+}
+
+impl fmt::Display for Act {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mark(_, Mark { has_lost_pods: true, drained_at: None, .. }) => {
+                f.write_str("note on its mark that pods have been stopped")
+            }
+            Self::Mark(node, Mark { drained_at: None, .. }) => {
+                write!(f, "cordon and taint node {}", node.meta.name)
+            }
+            Self::Mark(..) => f.write_str("start the clock for its volumes to detach"),
+            Self::Unmark(_) => f.write_str("unmark"),
+            Self::Stop(stops) => {
+                let verb = if stops.iter().any(|stop| stop.evict) { "evict" } else { "stop" };
+                let pods: Vec<_> = stops.iter().map(|stop| &*stop.pod.path).collect();
+                write!(f, "{verb} {}", some_of(&pods))
+            }
+            Self::Terminate(_) => f.write_str("terminate"),
+            Self::Release(release) => {
+                write!(
+                    f,
+                    "remove {}",
+                    some_of(&release.objects().map(Ref::to_string).collect::<Vec<_>>())
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Sends one round of writes, behind the guards.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::future::join;
+
+use super::{Act, Group, Permit, Run, Write};
+use crate::aws::{Instance, Owned};
+use crate::engine::{Class, Failures, Fault, Task, each};
+use crate::k8s::{Deletion, Pod, Ref};
+use crate::target::Target;
+
+pub(super) const UNCONFIRMED: &str = "a second read has not confirmed its tags";
+
+/// How a round of writes has fared.
+#[derive(Default)]
+pub struct Receipt {
+    pub failures: Failures,
+    /// The pods whose stop was accepted.
+    pub stopped: Vec<Arc<Pod>>,
+    /// The machines for which a termination was due, whether it failed or not.
+    pub terminating: Vec<String>,
+    /// Likewise, a release.
+    pub releasing: Vec<String>,
+    pub has_marked: bool,
+}
+
+impl Run {
+    pub(super) async fn send(&self, tasks: Vec<Task<Write>>) -> Receipt {
+        let is_move = |task: &Task<Write>, test: fn(&Act) -> bool| matches!(&task.work, Write::Retire(it) if test(&it.act));
+        let ids = |test| {
+            tasks
+                .iter()
+                .filter(|task| is_move(task, test))
+                .map(|task| task.id.clone())
+                .collect::<Vec<_>>()
+        };
+        let mut receipt = Receipt {
+            terminating: ids(|act| matches!(act, Act::Terminate(_))),
+            releasing: ids(|act| matches!(act, Act::Release(_))),
+            has_marked: !ids(|act| matches!(act, Act::Mark(..))).is_empty(),
+            ..Receipt::default()
+        };
+        let losing: Vec<_> = tasks
+            .iter()
+            .flat_map(|task| instances_lost_by(&task.work))
+            .map(|it| (&it.id, it))
+            .collect::<HashMap<_, _>>()
+            .into_values()
+            .collect();
+        let doubtful = match self.prepare(&tasks, &losing).await {
+            Ok(doubtful) => doubtful,
+            Err(fault) => {
+                receipt.failures = tasks.into_iter().map(|task| (task.id, fault.clone())).collect();
+                return receipt;
+            }
+        };
+
+        let (mut moves, mut others) = (Vec::new(), Vec::new());
+        for Task { id, work } in tasks {
+            if let Some(it) = instances_lost_by(&work).iter().find(|it| doubtful.contains(&it.id)) {
+                let whose = if it.id == id { String::new() } else { format!("member {}: ", it.id) };
+                receipt.failures.push((id, Fault::transient(format!("{whose}{UNCONFIRMED}"))));
+            } else if let Write::Retire(retirement) = work {
+                moves.push(Task { id, work: retirement.act });
+            } else {
+                others.push(Task { id, work });
+            }
+        }
+        let others = each(others, async |write| send_one(write, &self.target).await);
+        let ((failed_moves, stopped), failed) = join(self.send_moves(moves), others).await;
+        receipt.failures.extend(failed_moves.into_iter().chain(failed));
+        Receipt { stopped, ..receipt }
+    }
+
+    /// Writes an Event, for a machine whose termination or release has been accepted.
+    pub async fn announce(
+        &self,
+        machine: &str,
+        record: Option<&Ref>,
+        message: &str,
+    ) -> Result<(), Fault> {
+        self.target.kube()?.announce_retirement(Permit::GRANTED, machine, record, message).await
+    }
+
+    /// The proofs of `losing` may be half a minute old. It returns those that EC2 does not confirm.
+    async fn prepare(
+        &self,
+        tasks: &[Task<Write>],
+        losing: &[&Owned<Instance>],
+    ) -> Result<HashSet<String>, Fault> {
+        let Target { aws, scope, .. } = &self.target;
+        let (allowed, doubtful, unnamed) = futures::join!(
+            self.check_before(tasks, losing),
+            doubtful_among(losing, &self.target),
+            aws.unnamed_interfaces(losing)
+        );
+        let doubtful = allowed.and(doubtful)?;
+        self.guards.note_write();
+        let named = async {
+            aws.name_interfaces(Permit::GRANTED, unnamed?.without(&doubtful), scope).await
+        };
+        match named.await {
+            // Not worth a stranded instance: for an hour yet, the instance itself is the proof.
+            Err(fault) if fault.class == Class::Permanent => {
+                tracing::warn!("{fault}; interfaces that leak can be swept only within the hour");
+            }
+            // An interface went meanwhile, and took the rest of its batch with it.
+            Err(fault) if fault.class == Class::Gone => {
+                return Err(fault.with_class(Class::Transient));
+            }
+            named => named?,
+        }
+        Ok(doubtful)
+    }
+}
+
+fn instances_lost_by(write: &Write) -> &[Owned<Instance>] {
+    match write {
+        Write::DeleteGroup { members, .. } => members,
+        Write::Retire(it) => match &it.act {
+            Act::Terminate(instance) => std::slice::from_ref(instance),
+            _ => &[],
+        },
+        _ => &[],
+    }
+}
+
+async fn doubtful_among(
+    instances: &[&Owned<Instance>],
+    target: &Target,
+) -> Result<HashSet<String>, Fault> {
+    let mut doubtful: HashMap<_, _> =
+        instances.iter().map(|it| (it.id.clone(), &it.tags)).collect();
+    for it in target.aws.instances_by_id(&doubtful.keys().cloned().collect::<Vec<_>>()).await? {
+        // A group's member is proven by more than its tags, so for one, any change counts.
+        let is_unchanged = doubtful.get(&it.id).is_some_and(|tags| **tags == it.tags);
+        if it.is_going() || is_unchanged || target.scope.own_instance(&it).is_ok() {
+            doubtful.remove(&it.id);
+        }
+    }
+    Ok(doubtful.into_keys().collect())
+}
+
+async fn send_one(write: Write, target: &Target) -> Result<(), Fault> {
+    let (aws, permit) = (&target.aws, Permit::GRANTED);
+    match write {
+        Write::Delete(object) | Write::Dismantle(object) => {
+            target.kube()?.delete(permit, &object, Deletion::default()).await.map(drop)
+        }
+        Write::Release(object, seen, names) => {
+            target.kube()?.remove_finalizers(permit, &object, &seen, &names).await
+        }
+        Write::Patch(object, version, patch) => {
+            target.kube()?.update(permit, &object, &version, patch).await
+        }
+        Write::SaveVolume(volume) => target.kube()?.save_volume(permit, &volume).await,
+        Write::UnsaveVolume(volume) => target.kube()?.unsave_volume(permit, &volume).await,
+        Write::RemoveWebhook(hook) => hook.remove(permit, target.kube()?).await,
+        Write::DeleteResource(resource, named_in) => {
+            for holder in &named_in {
+                aws.revoke_rules(permit, holder, &resource).await?;
+            }
+            aws.delete(permit, &resource).await
+        }
+        Write::DeleteGroup { group: Group::Scaling(group), .. } => aws.delete(permit, &group).await,
+        Write::DeleteGroup { group: Group::Managed(cluster, child), .. } => {
+            aws.delete_child(permit, &cluster, &child).await
+        }
+        Write::DeleteCluster(cluster) => aws.delete_cluster(permit, &cluster).await,
+        Write::Retire(_) => Err(Fault::permanent("the moves of machines are sent together")),
+    }
+}

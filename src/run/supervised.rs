@@ -1,0 +1,152 @@
+//! An action as a step of the engine, with the run's rules around each of its passes.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+
+use super::admit::Admission;
+use super::follow::Followed;
+use super::observer::Observed;
+use super::peers::Shared;
+use super::webhooks::Webhooks;
+use super::{Look, Observer, Peers, Run, Write, verdict};
+use crate::cause::Cause;
+use crate::engine::{Class, Failures, Fault, Findings, Pass, Status, Step, Task};
+use crate::plan::{DeadWebhooks, Kind};
+
+pub struct Supervised {
+    run: Rc<Run>,
+    peers: Rc<Peers>,
+    observer: Shared,
+    pace: Duration,
+    admission: Admission,
+    followed: Followed,
+    webhooks: Webhooks,
+    /// The last pass found something undone that an ended step had done.
+    is_keeping_up: bool,
+    /// It is the last step of a teardown, and has once found its own work done.
+    gives_the_verdict: bool,
+}
+
+impl Step for Supervised {
+    type Work = Write;
+
+    fn pace(&self) -> Duration {
+        self.pace
+    }
+
+    async fn observe(&mut self, pass: &Pass) -> Observed {
+        let mut findings = match self.look(pass).await {
+            Ok(findings) => {
+                self.webhooks.note_clear_look();
+                findings
+            }
+            Err(fault) => self.recover(fault, pass).await?,
+        };
+        self.webhooks.list(&self.run, &mut findings).await?;
+        self.run.guards.note(&findings);
+        if !pass.preview {
+            self.peers.note_warnings(&findings);
+            if findings.is_settled() {
+                self.peers.finish(&self.observer);
+            }
+        }
+        Ok(findings)
+    }
+
+    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
+        self.admission.note_sending(&tasks);
+        let receipt = self.run.send(tasks).await;
+        self.observer.lock().await.note_sent(&receipt).await;
+        self.webhooks.amend(&self.run, receipt.failures).await
+    }
+
+    async fn rest(&mut self, longest: Duration) {
+        self.observer.lock().await.rest(longest).await;
+    }
+}
+
+impl Supervised {
+    pub fn new<O: Observer + 'static>(
+        run: &Rc<Run>,
+        peers: &Rc<Peers>,
+        observer: O,
+        dead_webhooks: DeadWebhooks,
+    ) -> Self {
+        peers.join();
+        Self {
+            run: Rc::clone(run),
+            peers: Rc::clone(peers),
+            observer: Rc::new(Mutex::new(observer)),
+            pace: O::PACE,
+            admission: Admission::default(),
+            followed: Followed::default(),
+            webhooks: Webhooks::new(dead_webhooks),
+            is_keeping_up: false,
+            gives_the_verdict: false,
+        }
+    }
+
+    async fn look(&mut self, pass: &Pass) -> Observed {
+        let (run, peers) = (Rc::clone(&self.run), Rc::clone(&self.peers));
+        let look = Look::new(&run, &peers, pass);
+        let mut findings = self.observer.lock().await.observe(&look).await?;
+        let is_tearing_down = run.kind == Kind::Teardown && !pass.preview;
+        if !self.gives_the_verdict {
+            self.vet(&look, &mut findings).await?;
+            if is_tearing_down {
+                self.keep_up(&look, &mut findings).await;
+            }
+            self.gives_the_verdict = is_tearing_down && findings.is_settled() && peers.is_last();
+        }
+        if self.gives_the_verdict {
+            verdict::give(&look, &mut findings).await?;
+            self.vet(&look, &mut findings).await?;
+        }
+        findings.warn_all(look.unread.warnings());
+        findings.warn_all(run.target.unread.warnings());
+        Ok(findings)
+    }
+
+    async fn vet(&mut self, look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(), Fault> {
+        self.admission.judge(look, findings).await?;
+        self.followed.follow(look, findings).await
+    }
+
+    async fn keep_up(&mut self, look: &Look<'_>, findings: &mut Findings<Write>) {
+        let is_failing = findings.has(Status::Blocked)
+            && !findings.has(Status::Ready)
+            && !findings.has(Status::Waiting);
+        if look.target.is_going()
+            || !(is_failing || self.is_keeping_up || self.peers.is_due_to_keep_up())
+        {
+            return;
+        }
+        let mut undone = self.peers.keep_up(look).await;
+        self.is_keeping_up = undone.has(Status::Ready);
+        // What cannot be mended may be why this step fails, but must not be what fails it.
+        undone.retain(|item| {
+            item.status == Status::Ready || (is_failing && item.status == Status::Blocked)
+        });
+        findings.merge(undone);
+    }
+
+    /// From a failed look: a webhook may be dead, or somebody else may have deleted the cluster.
+    async fn recover(&mut self, fault: Fault, pass: &Pass) -> Observed {
+        if let Cause::Webhook(webhook) = fault.cause.clone() {
+            return self.webhooks.look_past(&self.run, &webhook, fault, pass).await;
+        }
+        let Run { target, kind, .. } = &*self.run;
+        let may_go_on = *kind == Kind::Teardown
+            && fault.class != Class::Fatal
+            && target.api().is_some()
+            && !pass.preview;
+        if !may_go_on || !target.api_has_gone().await.is_ok_and(|has_gone| has_gone) {
+            return Err(fault);
+        }
+        let mut findings = self.look(pass).await?;
+        findings.warn("somebody else has deleted the cluster meanwhile; going on by AWS alone");
+        Ok(findings)
+    }
+}

@@ -1,0 +1,86 @@
+//! The end of a teardown: every step looks again, and then comes the read that `verify` makes.
+//!
+//! A plan answers for what one of its steps lists. The rest is named.
+
+use std::collections::HashSet;
+
+use futures::future::try_join_all;
+
+use super::{Look, Write};
+use crate::aws::InstanceId;
+use crate::engine::{Fault, Findings, Item, Patience, Status};
+use crate::inventory::{Family, Inventory, Leftover, Verdict, leftovers};
+use crate::target::Target;
+
+pub async fn give(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(), Fault> {
+    let target = look.target;
+    if target.api().is_some() {
+        target.api_has_gone().await?;
+    }
+    findings.merge(look.back().await?);
+
+    let tag = target.scope.cluster_tag();
+    let keys = [tag.as_str()];
+    let (instances, inventory) =
+        futures::try_join!(target.aws.instances_with_tag_key(&keys), inventory(look))?;
+    let outstanding = findings.items().filter(|item| item.status != Status::Kept);
+    let answered: HashSet<_> = outstanding.map(|item| item.subject.id.clone()).collect();
+    let mut late = Findings::default();
+    for Leftover { subject, verdict, resource } in
+        leftovers(&target.scope, !target.is_going(), &instances, &inventory)
+    {
+        let is_instance = subject.handle::<InstanceId>().is_some();
+        match (verdict, resource) {
+            (Verdict::Held(Status::Kept, _), _) => {}
+            _ if answered.contains(&subject.id) => {}
+            (Verdict::Free { .. }, _) if is_instance => {
+                late.blocked(
+                    subject,
+                    "it was launched after the closing check; run again to retire it",
+                );
+            }
+            (Verdict::Held(status, reason), _) if is_instance => {
+                late.add(Item { subject, status, reason });
+            }
+            (Verdict::Held(_, reason), None) => {
+                late.warn(format!("{} {} is left: {reason}", subject.kind, subject.id));
+            }
+            (_, resource) => {
+                let action = resource.map_or("sweep-leftovers", |it| action_for(Family::of(&it)));
+                late.warn(format!(
+                    "{} {} is left, and this plan has no step for it; a `{action}` step would remove it",
+                    subject.kind, subject.id
+                ));
+            }
+        }
+    }
+    findings.merge(late);
+    Ok(())
+}
+
+/// Of whatever can be read. A step that answers for a family has insisted on it already.
+async fn inventory(look: &Look<'_>) -> Result<Inventory, Fault> {
+    let Target { aws, scope, .. } = look.target;
+    let list = async |family: &Family| {
+        let listed =
+            look.unread.attempt(family.name(), look.list(*family, Patience::Brief)).await?;
+        Ok::<_, Fault>(listed.map(|()| *family))
+    };
+    let known: Vec<_> =
+        try_join_all(Family::ALL.iter().map(list)).await?.into_iter().flatten().collect();
+    let read = Inventory::read(look.listing(), aws, scope, &known);
+    match look.unread.attempt("what holds the leftovers", read).await? {
+        Some(inventory) => Ok(inventory),
+        None => Ok(Inventory::sort(look.listing().of(&known, aws, Some(scope)).await?, scope)),
+    }
+}
+
+fn action_for(family: Family) -> &'static str {
+    match family {
+        Family::Balancing => "delete-load-balancers",
+        Family::LaunchTemplates | Family::InstanceProfiles => "remove-provisioners",
+        Family::Interfaces => "sweep-leftovers",
+        Family::Volumes => "delete-volumes",
+        Family::ScalingGroups => "delete-node-groups",
+    }
+}

@@ -1,0 +1,98 @@
+//! Every write that a step can ask for.
+
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use super::{Act, Retirement};
+use crate::aws::{Child, Cluster, Instance, Owned, Resource};
+use crate::k8s::webhooks::Hook;
+use crate::k8s::{Meta, Ref};
+
+pub enum Write {
+    Delete(Ref),
+    /// Deletes a pool, a part of Karpenter, or the records of a volume that is gone. The run
+    /// guards those against any other delete.
+    Dismantle(Ref),
+    /// Removes these finalizers.
+    Release(Ref, Box<Meta>, Vec<String>),
+    /// A merge patch, for the object at this version.
+    Patch(Ref, String, Value),
+    SaveVolume(Meta),
+    UnsaveVolume(Meta),
+    RemoveWebhook(Hook),
+    Retire(Retirement),
+    /// With the security groups whose rules name it.
+    DeleteResource(Rc<Owned<Resource>>, Vec<Resource>),
+    /// `members` are those of all the groups that are to go.
+    DeleteGroup {
+        group: Group,
+        members: Rc<[Owned<Instance>]>,
+    },
+    DeleteCluster(Owned<Cluster>),
+}
+
+/// What takes instances or pods with it.
+pub enum Group {
+    Scaling(Rc<Owned<Resource>>),
+    Managed(Rc<Owned<Cluster>>, Child),
+}
+
+impl Write {
+    /// The object that it deletes, or lets go of.
+    pub(super) fn deleted_object(&self) -> Option<&Ref> {
+        match self {
+            Self::Delete(object) | Self::Dismantle(object) => Some(object),
+            Self::Release(object, seen, _) if seen.is_deleting() => Some(object),
+            _ => None,
+        }
+    }
+
+    /// Every object that goes as a direct result.
+    pub(super) fn deleted_uids(&self) -> impl Iterator<Item = &str> {
+        let along = if let Self::Retire(it) = self { it.takes_along.as_slice() } else { &[] };
+        self.deleted_object()
+            .map(|it| it.uid.as_str())
+            .into_iter()
+            .chain(along.iter().map(|uid| &**uid))
+    }
+
+    pub(super) fn is_dismantling(&self) -> bool {
+        matches!(self, Self::Dismantle(_) | Self::Release(..))
+    }
+
+    /// Whether `thaw` could undo it.
+    pub(super) fn is_reversible(&self) -> bool {
+        match self {
+            Self::Patch(..) | Self::SaveVolume(_) | Self::UnsaveVolume(_) => true,
+            Self::Release(_, seen, _) => !seen.is_deleting(),
+            Self::Retire(it) => matches!(it.act, Act::Mark(..) | Act::Unmark(_)),
+            Self::Delete(_)
+            | Self::Dismantle(_)
+            | Self::RemoveWebhook(_)
+            | Self::DeleteResource(..)
+            | Self::DeleteGroup { .. }
+            | Self::DeleteCluster(_) => false,
+        }
+    }
+}
+
+/// By what it is meant to achieve, not by the version that it was decided on.
+impl Hash for Write {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self).hash(state);
+        match self {
+            Self::Delete(object) | Self::Dismantle(object) => object.uid.hash(state),
+            Self::Release(object, _, names) => (&object.uid, names).hash(state),
+            Self::Patch(object, _, patch) => (&object.uid, patch).hash(state),
+            Self::Retire(it) => it.act.hash(state),
+            Self::DeleteResource(_, named_in) => named_in.len().hash(state),
+            Self::SaveVolume(_)
+            | Self::UnsaveVolume(_)
+            | Self::RemoveWebhook(_)
+            | Self::DeleteGroup { .. }
+            | Self::DeleteCluster(_) => {}
+        }
+    }
+}
