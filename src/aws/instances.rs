@@ -65,8 +65,12 @@ impl InstanceState {
 impl Aws {
     /// Instances that are not terminated and have a tag with one of these keys.
     pub async fn instances_with_tag_key(&self, keys: &[&str]) -> Result<Vec<Instance>, Fault> {
-        self.instances(&[filter("tag-key", keys), filter("instance-state-name", &NOT_TERMINATED)])
-            .await
+        let mut found = self
+            .instances(&[filter("tag-key", keys), filter("instance-state-name", &NOT_TERMINATED)])
+            .await?;
+        // Filters only narrow a listing.
+        found.retain(|it| it.state != InstanceState::Terminated);
+        Ok(found)
     }
 
     /// Whether EC2 lists any instance with a tag of this key, be it terminated.

@@ -68,7 +68,7 @@ impl Args {
             match scanned {
                 Ok(surveys) => {
                     for survey in surveys {
-                        report.add_survey(survey, &account);
+                        report.add_survey(survey, &account, false);
                     }
                 }
                 Err(fault) => unread.push(format!("{region}: {fault}")),

@@ -8,6 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::failure::Failure;
+use crate::sink::STDERR;
 
 /// To wind up and print the report. Only a reader that has stopped makes that take longer.
 const GRACE: Duration = Duration::from_secs(6);
@@ -38,6 +39,10 @@ impl Signals {
             let (_, exit_code) = *heard.get_or_init(|| first);
             interrupt.cancel();
             thread::sleep(GRACE);
+            STDERR.put(
+                "lastout: ending without a whole result, since nobody reads standard output\n",
+            );
+            STDERR.flush();
             process::exit(exit_code.into())
         })?;
         Ok(signals)

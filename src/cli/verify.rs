@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use super::flags::{ClusterFlags, FormatFlag};
 use super::inspect::{inspect, resolve};
 use crate::inventory;
+use crate::plan::ClusterSpec;
 use crate::report::Command;
 use crate::target::Route;
 
@@ -22,7 +23,8 @@ impl Args {
         inspect(Command::Verify, "verify", self.output.format, async |report, clock| {
             let target = resolve(&self.cluster, &Route::AwsOnly, clock, report).await?;
             let survey = inventory::verify(&target.aws, &target.scope).await?;
-            report.add_survey(survey, &target.identity.account);
+            let by_arn = self.cluster.wanted(&ClusterSpec::default())?.has_arn;
+            report.add_survey(survey, &target.identity.account, by_arn);
             Ok(())
         })
     }

@@ -181,6 +181,17 @@ impl Installed {
 }
 
 impl Pool {
+    /// Karpenter 1.8 refills a static pool for as long as a finalizer holds it.
+    pub fn may_launch(&self) -> bool {
+        !self.meta.is_deleting() || is_static(&self.spec)
+    }
+
+    /// A machine counts against that until Karpenter itself deletes it.
+    pub fn has_a_limit(&self) -> bool {
+        is_static(&self.spec)
+            || self.spec.get("limits").and_then(Value::as_object).is_some_and(|it| !it.is_empty())
+    }
+
     pub fn is_auto_mode(&self) -> bool {
         self.spec
             .pointer("/template/spec/nodeClassRef/group")

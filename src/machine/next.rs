@@ -14,7 +14,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Machine;
-use super::release::release;
+use super::release::{await_launch, release};
 use super::stop::{PodMove, Tier};
 use crate::aws::{InstanceState, Veto};
 use crate::clock::has_lasted;
@@ -64,6 +64,8 @@ pub enum Wait {
     Shutdown,
     /// EC2 does not list the instance, and that is not proof yet.
     Evidence,
+    /// Its claim names no instance, and may be about to.
+    Launch,
 }
 
 #[derive(Clone, Debug)]
@@ -107,7 +109,7 @@ fn needs_controllers(next: &Next) -> bool {
             | Wait::Volumes(_),
         ) => true,
         Next::Do(Act::Release(_) | Act::Unmark(_))
-        | Next::Wait(Wait::Turn | Wait::Shutdown | Wait::Evidence)
+        | Next::Wait(Wait::Turn | Wait::Shutdown | Wait::Evidence | Wait::Launch)
         | Next::Blocked(_)
         | Next::Kept(_)
         | Next::Retired => false,
@@ -153,9 +155,10 @@ pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timest
         {
             Next::Wait(Wait::Evidence)
         }
-        Presence::Terminated | Presence::Unlaunched | Presence::Missing { .. } => {
-            release(machine, &mut warnings)
+        Presence::Unlaunched => {
+            await_launch(machine, now).unwrap_or_else(|| release(machine, &mut warnings))
         }
+        Presence::Terminated | Presence::Missing { .. } => release(machine, &mut warnings),
     };
     Decision { next, warnings }
 }
@@ -341,6 +344,7 @@ impl fmt::Display for Wait {
             Self::Turn => f.write_str("hosts a controller that others need, so it goes last"),
             Self::Wave => f.write_str("waiting to be terminated with the next batch"),
             Self::Shutdown => f.write_str("waiting for EC2 to report it terminated"),
+            Self::Launch => f.write_str("waiting for a launch that may be in flight"),
             Self::Evidence => {
                 f.write_str("EC2 does not list its instance, which does not yet prove it gone")
             }

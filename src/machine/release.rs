@@ -1,10 +1,19 @@
 //! The last move: removing the records of a machine whose instance is gone.
 
-use super::{Machine, Next};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Machine, Next, Wait};
+use crate::clock::has_lasted;
 use crate::k8s::karpenter::TERMINATION_FINALIZER;
 use crate::k8s::storage::{EBS_ATTACHER_FINALIZER, EBS_DRIVER};
 use crate::k8s::{Kind, Meta, Ref, kind};
 use crate::run::{Act, Presence, Record, Release};
+
+/// Karpenter gives up on a claim that it has not launched by then.
+const LAUNCHES_END_AFTER: Duration = Duration::from_mins(5);
+const LAUNCH_TAKES: Duration = Duration::from_secs(30);
 
 pub(super) fn release(machine: &Machine, warnings: &mut Vec<String>) -> Next {
     let must_be_unchanged = machine.instance == Presence::Unlaunched;
@@ -13,7 +22,7 @@ pub(super) fn release(machine: &Machine, warnings: &mut Vec<String>) -> Next {
         let object = kind.of(seen);
         if !seen.is_deleting() || seen.has_finalizer(finalizer) {
             let unchanged_since = must_be_unchanged.then(|| seen.resource_version.clone());
-            return Some(Record { object, finalizer, unchanged_since });
+            return Some(Record { object, finalizer: Some(finalizer), unchanged_since });
         }
         held.extend(held_by(&object, seen));
         None
@@ -65,6 +74,26 @@ pub(super) fn release(machine: &Machine, warnings: &mut Vec<String>) -> Next {
         (true, true) => Next::Retired,
         (true, false) => Next::Kept(format!("its instance is gone, but {}", held.join("; "))),
     }
+}
+
+/// For a claim that names no instance: `CreateFleet` may be on its way. Deleted with its finalizer
+/// in place, Karpenter starts no other launch for it, and terminates what this one brings.
+pub(super) fn await_launch(machine: &Machine, now: Timestamp) -> Option<Next> {
+    let may_be_launching = |claim: &Meta| {
+        claim.has_finalizer(TERMINATION_FINALIZER)
+            && claim.creation_timestamp.is_none_or(|at| !has_lasted(at, LAUNCHES_END_AFTER, now))
+            && claim.deletion_timestamp.is_none_or(|at| !has_lasted(at, LAUNCH_TAKES, now))
+    };
+    let (kind, claim) = machine
+        .claims
+        .iter()
+        .find(|(_, it)| machine.node.is_none() && may_be_launching(&it.meta))?;
+    if claim.meta.is_deleting() {
+        return Some(Next::Wait(Wait::Launch));
+    }
+    let unchanged_since = Some(claim.meta.resource_version.clone());
+    let records = vec![Record { object: kind.of(&claim.meta), finalizer: None, unchanged_since }];
+    Some(Next::Do(Act::Release(Release { records, ..Release::default() })))
 }
 
 fn held_by(object: &Ref, seen: &Meta) -> Option<String> {

@@ -134,7 +134,8 @@ impl Report {
         }
     }
 
-    pub fn add_survey(&mut self, survey: Survey, account: &Account) {
+    /// `by_arn` if the user gave the ARN, which with `--vpc` is evidence that the command must repeat.
+    pub fn add_survey(&mut self, survey: Survey, account: &Account, by_arn: bool) {
         let Survey { scope, items, has_scaling_groups, vpcs } = survey;
         let plan = if has_scaling_groups { "full" } else { "orphans" };
         // Beside a sign of life, a run is let through only if it is pinned to another VPC.
@@ -143,10 +144,16 @@ impl Report {
             && items.iter().any(|item| item.status != Status::Kept)
             && (scope.alive.is_empty() || !vpcs.is_empty());
         let vpc = vpc.map(|vpc| format!(" --vpc {vpc}")).unwrap_or_default();
-        let command = format!(
-            "lastout apply {plan} --cluster {} --region {} --account {account}{vpc}",
-            scope.name, scope.region
-        );
+        let (name, region) = (&scope.name, &scope.region);
+        let command = if by_arn && !vpc.is_empty() {
+            format!(
+                "lastout apply {plan} --cluster arn:aws:eks:{region}:{account}:cluster/{name}{vpc}"
+            )
+        } else {
+            format!(
+                "lastout apply {plan} --cluster {name} --region {region} --account {account}{vpc}"
+            )
+        };
         self.clusters.push(Cluster {
             name: scope.name.to_string(),
             region: scope.region.to_string(),

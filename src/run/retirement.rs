@@ -51,8 +51,8 @@ pub struct Release {
 #[derive(Clone, Debug)]
 pub struct Record {
     pub object: Ref,
-    /// The one finalizer whose work lastout has done.
-    pub finalizer: &'static str,
+    /// The one finalizer whose work lastout has done, if any.
+    pub finalizer: Option<&'static str>,
     /// The evidence is this very version: a claim may get its instance at any moment.
     pub unchanged_since: Option<String>,
 }
@@ -79,7 +79,10 @@ impl Hash for Act {
                     (&stop.pod.uid, stop.evict).hash(state);
                 }
             }
-            Self::Release(release) => release.objects().for_each(|object| object.uid.hash(state)),
+            Self::Release(release) => {
+                release.objects().for_each(|object| object.uid.hash(state));
+                release.records.iter().for_each(|record| record.finalizer.hash(state));
+            }
             Self::Unmark(_) | Self::Terminate(_) => {}
         }
     }

@@ -156,6 +156,7 @@ impl Writer<'_> {
     ) -> Result<(), Fault> {
         let how = Deletion { unchanged_since: unchanged_since.as_deref(), ..Deletion::default() };
         let left = self.kube.delete(Permit::GRANTED, object, how).await?;
+        let Some(finalizer) = finalizer else { return Ok(()) };
         self.kube
             .remove_finalizers(Permit::GRANTED, object, &left, &[(*finalizer).to_owned()])
             .await

@@ -193,6 +193,17 @@ def test_the_balancer_controllers_cluster_tag_alone_proves_nothing(world):
     assert run.items("kept").keys() >= set(users)
 
 
+def test_the_command_that_verify_prints_repeats_the_users_evidence(world):
+    orphan = world.orphan()
+    server(world)
+    world.cloud.forget_cluster("c1")
+
+    run = world.run("verify", f"--cluster={ARN}", f"--vpc={world.network.vpc}", "--format=json")
+    _, *command = run.report["clusters"][0]["command"].split()
+
+    assert (world.run(*command, "--yes").code, world.cloud.exists(orphan.instance)) == (0, False)
+
+
 def test_after_a_teardown_no_hint_points_at_the_living_neighbour(world):
     world.machine()
     assert world.apply("full").code == 0

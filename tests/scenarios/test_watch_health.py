@@ -195,7 +195,7 @@ def test_deletions_that_hang_on_karpenters_finalizer(world):
     assert world.kube_writes()[0].time > deleted_at + 3
 
 
-def test_max_parallel_holds_and_a_blocked_machine_gives_up_its_slot(world):
+def test_max_parallel_holds_and_the_others_go_past_a_blocked_machine(world):
     protected, *others = machines = [world.machine(labels={"batch": "yes"}) for _ in range(5)]
     for at, machine in enumerate(machines):
         world.pod(f"app/web-{at}", machine, stops_in=0.5 * at)
@@ -206,6 +206,8 @@ def test_max_parallel_holds_and_a_blocked_machine_gives_up_its_slot(world):
     assert (list(run.items("blocked")), run.report["totals"]["terminated"]) == ([protected.instance], 4)
     marks = {it.name: it.time for it in reversed(world.kube_writes("patch", "nodes"))}
     spans = [(marks[it.node], world.cloud.terminated_at[it.instance]) for it in others]
+    # It has been emptied, so it keeps its place to the end.
+    spans.append((marks[protected.node], time.time()))
     assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) == 2
 
 

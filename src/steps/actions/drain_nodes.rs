@@ -44,8 +44,6 @@ fn selected(step: &str, select: Select, policy: DrainPolicy) -> Action {
             PoolOptIn::new(Rc::clone(&context), select.clone(), drain(context))
         })
         .needing_rbac(&[(POOLS, "list patch"), ("namespaces", "get")])
-    } else if select.pools.is_empty() {
-        Action::new(drain)
     } else {
         Action::new(drain).needing_rbac(&[(POOLS, "list")])
     };

@@ -88,7 +88,7 @@ impl Freeze {
         {
             if pool.is_auto_mode() {
                 findings.kept(kind.of(&pool.meta).subject(), AUTO_MODE);
-            } else if !pool.meta.is_deleting() {
+            } else if pool.may_launch() {
                 self.list(
                     &mut findings,
                     &kind,

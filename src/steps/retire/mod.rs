@@ -1,6 +1,7 @@
 //! `drain-nodes` and `terminate-orphans`: one state machine, run on a selection of the machines.
 
 mod empty_pools;
+mod hints;
 mod ledger;
 mod memory;
 mod outage;
@@ -20,6 +21,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use self::hints::Hints;
 use self::ledger::Ledger;
 use self::memory::StepMemory;
 use self::selection::{Choice, Chooser};
@@ -29,7 +31,7 @@ use super::Context;
 use crate::aws::Resource;
 use crate::clock::Now;
 use crate::engine::{Class, Fault, Findings, Pass, Subject};
-use crate::k8s::{Mark, Node, karpenter, kind};
+use crate::k8s::{Mark, Node, kind};
 use crate::machine::{self, Decision, Depth, Holds, LATE_BINDINGS, Machine, Next, Tier};
 use crate::plan::{DrainPolicy, Kind, Owner};
 use crate::run::{Act, Look, Observed, Observer, Presence, Receipt, Retirement, Write};
@@ -60,7 +62,7 @@ pub struct Retire {
     looked_at: Option<Timestamp>,
     /// A fresh look has found nothing left, and no watch has said otherwise since.
     is_confirmed: bool,
-    has_checked_pools: bool,
+    hints: Hints,
 }
 
 /// The machines to retire, and what there is to say of the others.
@@ -84,7 +86,7 @@ impl Observer for Retire {
         let View { mut findings, needs_look_since } = self.view(look).await?;
         if look.pass.preview {
             self.holds.forget();
-            (self.slots, self.has_checked_pools) = (Slots::default(), false);
+            (self.slots, self.hints) = Default::default();
             return Ok(findings);
         }
         // A watch can lag without saying so. That must neither cost a pod nor end the step.
@@ -166,7 +168,7 @@ impl Retire {
             looked_at: None,
             // `watch` claims nothing by finding nothing: it looks again at its next pass.
             is_confirmed: context.run.is_watching,
-            has_checked_pools: false,
+            hints: Hints::default(),
             context,
         }
     }
@@ -195,6 +197,7 @@ impl Retire {
             findings.warn_all(self.holds.name(&machines, &self.policy, taken_at));
         }
         let held = self.holds.held(&machines, &self.policy, taken_at);
+        findings.warn_all(self.hints.full_pools(look, &machines, &held).await?);
         let machines = self.brake(machines, &held, pass, taken_at, &mut findings);
 
         // On a live cluster a budget may hold for days, and the controllers' replacements can start.
@@ -278,12 +281,23 @@ impl Retire {
                 look.run.instances.lock().await.scan_soon();
             }
         }
-        if !std::mem::replace(&mut self.has_checked_pools, true) {
-            findings.warn_all(self.unknown_pools(look, &snapshot.machines).await?);
+        if let Some(select) = self.chooser.selection.select() {
+            findings.warn_all(self.hints.unknown_pools(look, select, &snapshot.machines).await?);
         }
         // The drain comes first, and lists these.
         if look.pass.preview && matches!(self.chooser.selection, Selection::Latecomers) {
             snapshot.machines.retain(|machine| !machine.has_records());
+        }
+
+        // Before the choice, since `max_unhealthy` counts those that are the cluster's.
+        let conditions =
+            self.chooser.selection.select().map(|it| it.conditions.clone()).unwrap_or_default();
+        for machine in &mut snapshot.machines {
+            if machine.node.as_ref().is_some_and(|node| {
+                conditions.iter().any(|it| symptoms::condition_of(node, it).is_some())
+            }) {
+                self.prove_membership(machine).await?;
+            }
         }
 
         let choices = {
@@ -327,34 +341,6 @@ impl Retire {
             }
         }
         Ok(Chosen { machines, findings, taken_at: now })
-    }
-
-    /// A slip in `select.pools` would otherwise read as "nothing to do".
-    async fn unknown_pools(
-        &self,
-        look: &Look<'_>,
-        machines: &[Machine],
-    ) -> Result<Vec<String>, Fault> {
-        let named = self.chooser.selection.select().into_iter().flat_map(|select| &select.pools);
-        let unknown: Vec<_> =
-            named.filter(|name| !machines.iter().any(|it| it.pool() == Some(name))).collect();
-        let Some(api) = look.target.api().filter(|_| !unknown.is_empty()) else {
-            return Ok(Vec::new());
-        };
-        let pools = look
-            .unread
-            .attempt("pools", karpenter::pools(&api.kube, &api.karpenter))
-            .await?
-            .unwrap_or_default();
-        let unknown =
-            unknown.into_iter().filter(|name| !pools.iter().any(|it| it.pool.meta.name == **name));
-        Ok(unknown
-            .map(|name| {
-                format!(
-                    "`select.pools` names {name}, and no pool or machine by that name was found"
-                )
-            })
-            .collect())
     }
 
     /// With `owner = "any"`, a Node whose instance is in one of the cluster's groups is owned too.

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 
 use super::symptoms::condition_of;
 use crate::clock::has_lasted;
+use crate::k8s::Node;
 use crate::machine::{Machine, Snapshot};
 use crate::plan::Select;
+use crate::run::Presence;
 
 /// Why unhealthy machines are not retired.
 #[derive(Default)]
@@ -31,6 +33,13 @@ impl Count {
 impl Outages {
     /// A condition counts however new it is: some nodes reach their threshold before the others.
     pub fn find(snapshot: &Snapshot, select: &Select, now: Timestamp) -> Self {
+        // An outage shows on the Nodes that lastout would never retire too, but only in this way.
+        let is_unready = |node: &Node| {
+            select
+                .conditions
+                .iter()
+                .any(|it| it.name == "Ready" && condition_of(node, it).is_some())
+        };
         let (mut pools, mut cluster) = (HashMap::<_, Count>::new(), Count::default());
         for machine in snapshot.machines.iter().filter(|machine| machine.is_alive()) {
             let is_overdue =
@@ -42,18 +51,18 @@ impl Outages {
             // The replacements that an outage sets off must not thin it out.
             if machine.node.is_some() || is_unhealthy {
                 pools.entry(machine.pool().unwrap_or_default()).or_default().add(is_unhealthy);
-                cluster.add(is_unhealthy);
+                let is_ours = matches!(machine.instance, Presence::Owned(_));
+                cluster.add(if is_ours {
+                    is_unhealthy
+                } else {
+                    machine.node.as_deref().is_some_and(is_unready)
+                });
             }
         }
         let counted: HashSet<_> =
             snapshot.machines.iter().filter_map(|it| Some(&it.node.as_ref()?.meta.uid)).collect();
         for node in snapshot.nodes.iter().filter(|node| !counted.contains(&node.meta.uid)) {
-            cluster.add(
-                select
-                    .conditions
-                    .iter()
-                    .any(|it| it.name == "Ready" && condition_of(node, it).is_some()),
-            );
+            cluster.add(is_unready(node));
         }
 
         let halt = |Count { unhealthy, all }, place: &str| {

@@ -42,7 +42,15 @@ impl Observer for PoolOptIn {
             opted_in: names(opt_in::has_opted_in),
             deleted: names(|pool| opt_in::has_opted_in(pool) && pool.is_deleting()),
         };
-        let mut findings = self.drain.observe(look).await?;
+        let mut findings = self.freezes(&pools);
+        let are_frozen = findings.is_settled();
+        findings.then(
+            self.drain.observe(look).await?,
+            "drain and terminate, once its pool can launch no more",
+        );
+        if !are_frozen {
+            return Ok(findings);
+        }
 
         let snapshot = context.fleet.snapshot(look.run, Depth::Machines, Owner::Karpenter).await?;
         let members = |pool: &ListedPool<'_>| -> Vec<_> {
@@ -98,6 +106,31 @@ impl Observer for PoolOptIn {
 impl PoolOptIn {
     pub fn new(context: Rc<Context>, select: Select, drain: Retire) -> Self {
         Self { context, select, drain, cluster_uid: None }
+    }
+
+    /// For the deleted pools that would replace each machine that goes.
+    fn freezes(&self, pools: &[ListedPool<'_>]) -> Findings<Write> {
+        let mut findings = Findings::default();
+        for ListedPool { installed, kind, pool } in pools {
+            let meta = &pool.meta;
+            let is_held = meta.is_deleting()
+                && opt_in::has_opted_in(meta)
+                && self.select.covers_pool(Some(&meta.name));
+            if !is_held || !pool.may_launch() {
+                continue;
+            }
+            let subject = kind.of(meta).subject().changing();
+            match pool.freeze_patch(&installed.freezing(pool)) {
+                Ok(Some(patch)) => findings.ready(
+                    subject,
+                    "stop launches",
+                    Write::Patch(kind.of(meta), meta.resource_version.clone(), patch),
+                ),
+                Ok(None) => {}
+                Err(unreadable) => findings.blocked(subject, unreadable),
+            }
+        }
+        findings
     }
 
     /// A cluster has no UID of its own. That of `kube-system` lasts exactly as long.

@@ -14,6 +14,8 @@ use crate::words::span;
 
 /// An instance with no records may be joining for this long.
 pub const JOINING_TAKES: Duration = Duration::from_mins(15);
+/// To finish a disruption of its own.
+const KARPENTERS_TURN: Duration = Duration::from_mins(15);
 const MOST_DOUBLINGS: u32 = 5;
 
 #[derive(Default)]
@@ -92,7 +94,15 @@ fn abandonment(machine: &Machine, pools: &Pools, now: Now) -> Option<&'static st
             machine.had_node || launched.is_some_and(|at| has_lasted(at, JOINING_TAKES, now.aws))
         }
     };
-    (pools.opted_in.contains(pool) && has_lost_its_node).then_some("its Node is deleted")
+    // Expiry, drift and consolidation delete the claim, and Karpenter then deletes the Node.
+    let node_deleted = machine.node.as_ref().and_then(|node| node.meta.deletion_timestamp);
+    let is_routine =
+        machine.claims.iter().filter_map(|(_, claim)| claim.meta.deletion_timestamp).any(|at| {
+            node_deleted.is_none_or(|node| at <= node)
+                && !has_lasted(at, KARPENTERS_TURN, now.kubernetes)
+        });
+    (pools.opted_in.contains(pool) && has_lost_its_node && !is_routine)
+        .then_some("its Node is deleted")
 }
 
 /// By pool, how many generations in a row were retired for not initialising, and when the last was.
