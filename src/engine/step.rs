@@ -42,6 +42,8 @@ pub struct Pass {
     pub preview: bool,
     /// Ids of the items that the last pass left blocked.
     pub blocked: HashSet<String>,
+    /// Those among them whose write has failed for good.
+    pub refused: HashSet<String>,
 }
 
 #[derive(Debug)]

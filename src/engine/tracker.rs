@@ -78,7 +78,21 @@ impl Tracker {
 
     pub fn pass(&self) -> Pass {
         let blocked = self.items.iter().filter(|item| item.status == Status::Blocked);
-        Pass { preview: false, blocked: blocked.map(|item| item.subject.id.clone()).collect() }
+        // These count at once: the step would end on finding them blocked, and never act on that.
+        let is_refused = |it: &Attempts| {
+            it.last_fault.as_ref().is_some_and(|fault| fault.class == Class::Permanent)
+                || it.transient > self.policy.retries
+                || it.accepted >= MOST_ECHOES
+        };
+        let refused: HashSet<_> = self
+            .attempts
+            .iter()
+            .filter(|(_, it)| is_refused(it))
+            .map(|(id, _)| id.clone())
+            .collect();
+        let blocked =
+            blocked.map(|item| item.subject.id.clone()).chain(refused.iter().cloned()).collect();
+        Pass { preview: false, blocked, refused }
     }
 
     pub fn has_had_its_turn(&self) -> bool {

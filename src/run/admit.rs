@@ -55,7 +55,7 @@ impl Admission {
         let until =
             until.unwrap_or(Instant::now() + DRAIN_READING_LASTS.max(started.elapsed() * 10));
         let balancers = balancer_harms(look, &stakes, findings).await?;
-        rule(&stakes, &balancers, findings);
+        rule(&stakes, &balancers, &mut look.run.kept.borrow_mut(), findings);
         self.for_drains = (!look.pass.preview).then_some((stakes, until));
         Ok(())
     }
@@ -84,18 +84,28 @@ fn has_an_operator(Ref { kind, .. }: &Ref) -> bool {
     kind.is_custom && !balancers::is_front(kind) && !kind.group.starts_with("karpenter.")
 }
 
-fn rule(stakes: &Stakes, balancers: &HashMap<String, Harm>, findings: &mut Findings<Write>) {
+fn rule(
+    stakes: &Stakes,
+    balancers: &HashMap<String, Harm>,
+    kept: &mut HashMap<String, Reason>,
+    findings: &mut Findings<Write>,
+) {
     let (mut saves, mut has_kept) = (BTreeMap::new(), false);
     findings.overrule(|write| {
+        // A later step may remove what was in its way. It has been called kept all the same.
+        let uid = write.deleted_object().filter(|_| !write.is_dismantling()).map(|it| &it.uid);
+        if let Some(reason) = uid.and_then(|uid| kept.get(uid)) {
+            has_kept = true;
+            return Some((Status::Kept, reason.clone()));
+        }
         if let Some(refusal) = refusal(write, stakes, balancers) {
             // A machine that stays is never clean, nor is a balancer that may be the cluster's.
             let fails = write.deleted_object().is_none()
                 || matches!(refusal.harm, Harm::Unproven(..) | Harm::Unknown(_));
             has_kept |= !fails;
-            return Some((
-                if fails { Status::Blocked } else { Status::Kept },
-                Reason::new(refusal),
-            ));
+            let reason = Reason::new(refusal);
+            kept.extend(uid.filter(|_| !fails).map(|uid| (uid.clone(), reason.clone())));
+            return Some((if fails { Status::Blocked } else { Status::Kept }, reason));
         }
         let mut is_safe = true;
         for stake in claims_at_risk(write, stakes) {
@@ -150,6 +160,7 @@ fn refusal(write: &Write, stakes: &Stakes, balancers: &HashMap<String, Harm>) ->
             Worth::Controller(Controller::Karpenter) | Worth::Pool if write.is_dismantling() => {
                 None
             }
+            Worth::Controller(_) if write.is_dismantling() && is_meant(stake) => None,
             Worth::Controller(controller) => Some(Harm::Needed(*controller)),
             Worth::Myself => Some(Harm::Myself),
             Worth::Pool => Some(Harm::Pool),

@@ -15,6 +15,9 @@ use crate::target::guards::{self, Reach};
 /// A large drain stops pods in many quick rounds, and EKS allows few calls a second.
 const READING_LASTS_FOR_STOPS: Duration = Duration::from_millis(500);
 
+/// Times as long as it took. It lists every instance, which must not use up a throttled EC2.
+const LIFE_READING_LASTS: u32 = 3;
+
 /// The reason for which a step lists the machine that this process runs on.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("lastout is running on it")]
@@ -24,6 +27,7 @@ pub(super) struct Guards {
     spec: ClusterSpec,
     reach: RefCell<Reach>,
     read_at: Cell<Option<Instant>>,
+    life_due: Cell<Option<Instant>>,
     has_written: Cell<bool>,
     /// A guard that has tripped before the first write.
     refusal: RefCell<Option<Fault>>,
@@ -35,6 +39,7 @@ impl Guards {
             spec,
             reach: RefCell::default(),
             read_at: Cell::default(),
+            life_due: Cell::default(),
             has_written: Cell::default(),
             refusal: RefCell::default(),
         }
@@ -42,14 +47,18 @@ impl Guards {
 
     pub fn start_anew(&self) {
         self.reach.take();
+        self.refusal.take();
     }
 
     pub fn count(&self, instances: impl Iterator<Item = String>) {
         self.reach.borrow_mut().instances.extend(instances);
     }
 
-    pub fn note_write(&self) {
-        self.has_written.set(true);
+    /// It fails if another step has meanwhile been refused, on the word that nothing was changed.
+    pub fn begin_writing(&self) -> Result<(), Fault> {
+        let refusal = self.refusal.borrow().clone();
+        self.has_written.set(refusal.is_none());
+        refusal.map_or(Ok(()), Err)
     }
 
     /// Adds what a pass has found to all that the run would do.
@@ -89,6 +98,7 @@ impl Run {
     /// Reads again who the caller is, as after a prompt, and then the cluster.
     pub async fn check_identity(&self) -> Result<(), Fault> {
         guards::account(Some(&self.target.identity.account), &self.target.aws.account().await?)?;
+        self.guards.life_due.take();
         self.check_cluster().await
     }
 
@@ -130,7 +140,14 @@ impl Run {
     async fn check_cluster(&self) -> Result<(), Fault> {
         let asked_at = Instant::now();
         match self.target.cluster_now().await? {
-            None if self.target.scope.created.is_none() => self.target.check_for_life().await?,
+            None if self.target.scope.created.is_none()
+                && self.guards.life_due.get().is_none_or(|at| asked_at >= at) =>
+            {
+                self.target.check_for_life().await?;
+                self.guards
+                    .life_due
+                    .set(Some(Instant::now() + asked_at.elapsed() * LIFE_READING_LASTS));
+            }
             // Once it is deleting or gone, its tags and VPC stand as they were last read.
             Some(cluster) if cluster.state != ClusterState::Deleting => {
                 guards::cluster(&cluster, &self.guards.spec, self.kind)?;

@@ -125,8 +125,8 @@ impl<'a> Look<'a> {
         self.reads.families.get(family, list).await
     }
 
-    /// The objects among which an owner reference must be. `None` if they cannot be listed: no
-    /// role can be asked to allow every kind.
+    /// The objects among which an owner reference must be. `None`, with a warning, if their kind
+    /// is not served, or cannot be listed by this role: none can be asked to allow every kind.
     pub(super) async fn owners(
         &self,
         api_version: &str,
@@ -134,20 +134,29 @@ impl<'a> Look<'a> {
         namespace: Option<&str>,
     ) -> Result<Option<Owners>, Fault> {
         let kube = self.target.kube()?;
-        let read = async {
-            let named = (api_version.to_owned(), name.to_owned());
-            let (kind, is_namespaced) =
-                self.reads.kinds.get(named, kube.discover(api_version, name)).await?;
-            let namespace = namespace.filter(|_| is_namespaced);
-            let list = async {
-                let objects = kube.metadata_in(&kind, namespace).await?;
-                Ok(Rc::new(objects.into_iter().map(|it| (it.uid.clone(), it)).collect()))
-            };
-            self.reads.objects.get((kind.clone(), namespace.map(str::to_owned)), list).await
+        let unknown = |fault: Fault| {
+            self.unread.note(&format!("what owns a {name}"), &fault);
+            if fault.class == Class::Fatal { Err(fault) } else { Ok(None) }
         };
-        match Patience::Bounded.over(read).await {
-            Err(fault) if fault.class == Class::Fatal => Err(fault),
-            read => Ok(read.ok()),
+        let discover = Patience::Bounded.over(kube.discover(api_version, name));
+        let (kind, is_namespaced) =
+            match self.reads.kinds.get((api_version.to_owned(), name.to_owned()), discover).await {
+                Ok(served) => served,
+                Err(fault) => return unknown(fault),
+            };
+        let namespace = namespace.filter(|_| is_namespaced);
+        let list = async {
+            let objects = kube.metadata_in(&kind, namespace).await?;
+            Ok(Rc::new(objects.into_iter().map(|it| (it.uid.clone(), it)).collect()))
+        };
+        match self.reads.objects.get((kind.clone(), namespace.map(str::to_owned)), list).await {
+            Err(fault)
+                if matches!(fault.cause, Cause::Denied | Cause::Webhook(_))
+                    || fault.class == Class::Gone =>
+            {
+                unknown(fault)
+            }
+            read => read.map(Some),
         }
     }
 

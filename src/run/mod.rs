@@ -54,7 +54,7 @@ use self::follow::StoppingPods;
 use self::guards::Guards;
 use self::look::Reads;
 use self::roll_call::RollCall;
-use crate::engine::{self, Dag, Events, Fault, StepPreview, StepReport};
+use crate::engine::{self, Dag, Events, Fault, Reason, StepPreview, StepReport};
 use crate::inventory::Family;
 use crate::k8s::{Controllers, Kube, Mirror, Pod, kind};
 use crate::plan::{ClusterSpec, Kind};
@@ -72,6 +72,8 @@ pub struct Run {
     pods: Mutex<Mirror<Pod>>,
     controllers: OnceCell<Controllers>,
     guards: Guards,
+    /// By UID, the objects whose deletion was not admitted, and why.
+    kept: RefCell<HashMap<String, Reason>>,
     stopping: StoppingPods,
     /// Set during a preview, whose steps all look at the same moment.
     shared_reads: RefCell<Option<Rc<Reads>>>,
@@ -93,6 +95,7 @@ impl Run {
             changes,
             controllers: OnceCell::new(),
             guards: Guards::new(spec),
+            kept: RefCell::default(),
             stopping: StoppingPods::default(),
             shared_reads: RefCell::default(),
             is_half_blind: Cell::new(false),

@@ -97,7 +97,7 @@ impl Run {
             aws.unnamed_interfaces(losing)
         );
         let doubtful = allowed.and(doubtful)?;
-        self.guards.note_write();
+        self.guards.begin_writing()?;
         let named = async {
             aws.name_interfaces(Permit::GRANTED, unnamed?.without(&doubtful), scope).await
         };

@@ -55,15 +55,13 @@ impl Stakes {
         let needed =
             async { if range > Range::Machines { needed(look).await } else { Ok(Vec::new()) } };
         let (volumes, fronts, reconcilers, mut objects) = futures::try_join!(
-            async { look.if_allowed("PersistentVolumes", look.volumes().await) },
+            look.volumes(),
             async { look.if_allowed("the objects behind load balancers", look.fronts().await) },
             async { look.if_allowed("GitOps objects", look.reconcilers().await) },
             needed,
         )?;
         let reconcilers = reconcilers.unwrap_or_default();
-        for (volume, claim) in
-            volumes.unwrap_or_default().iter().filter(|(it, _)| it.goes_with_claim())
-        {
+        for (volume, claim) in volumes.iter().filter(|(it, _)| it.goes_with_claim()) {
             // A claim that is already being deleted is somebody's own decision.
             let claim = claim.as_ref().filter(|claim| !claim.is_deleting());
             objects.extend(claim.map(|it| {

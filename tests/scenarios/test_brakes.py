@@ -53,6 +53,36 @@ def test_a_machine_that_is_emptied_and_cannot_be_terminated_keeps_its_place(worl
     assert run.items("blocked").keys() | run.items("remaining").keys() == {it.instance for it in machines}
 
 
+def test_dead_machines_that_cannot_be_terminated_do_not_starve_the_next(world):
+    protected, dead = queue(world, 2)
+    world.cloud.protect(protected.instance)
+    for machine in (protected, dead):
+        set_condition(world, machine, "Ready", "Unknown", seconds_ago=DAY)
+
+    run = world.apply(SICK)
+
+    assert (run.code, list(run.items("blocked")), list(run.items("done"))) == (1, [protected.instance], [dead.instance])
+
+
+def test_a_halt_that_lifts_does_not_let_the_queue_go_at_once(world):
+    first, *queued, flapping = queue(world, 5)
+    world.spare(flapping)
+    for machine in (first, *queued):
+        world.pod(f"app/web-{machine.node}", machine, stops_in=4 if machine is first else 0)
+        set_condition(world, machine, "KernelDeadlock", "True")
+    cordons = record_cordons(world)
+
+    run = world.start_apply(
+        drain('conditions = ["KernelDeadlock", "Ready=False,1h"]', "max_parallel = 1\nmax_unhealthy = 4")
+    )
+    until(lambda: world.kube_writes("evict"), "the first eviction")
+    set_condition(world, flapping, "Ready", "False")
+    until(lambda: "halted" in run.err, "the halt")
+    set_condition(world, flapping, "Ready", "True")
+
+    assert (run.wait().code, max(map(len, cordons))) == (0, 1)
+
+
 def test_a_free_machine_does_not_queue_behind_those_that_budgets_hold(world):
     *held, free = queue(world, 3)
     budgets = [guard(world, it) for it in held]

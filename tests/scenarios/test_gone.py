@@ -295,3 +295,19 @@ def test_a_claim_that_has_long_had_no_node_is_explained(world):
     world.plane.rewrite(key, lambda claim: claim["metadata"].update(creationTimestamp=stamp(3600)))
 
     assert explained(world) == [stillborn.instance]
+
+
+def test_a_group_that_is_marked_shared_midway_is_handed_back_with_its_members(world):
+    world.machine()
+    group, member = world.leftovers.scaling_group()
+    name = group.removeprefix("auto-scaling-group/")
+    tag = {"ResourceId": name, "ResourceType": "auto-scaling-group", "Key": "kubernetes.io/cluster/c1"}
+
+    def share(_, forward):
+        world.cloud.autoscaling.create_or_update_tags(Tags=[tag | {"Value": "shared", "PropagateAtLaunch": False}])
+        return forward()
+
+    world.on_aws("ec2:TerminateInstances", share)
+    run = world.apply(steps("drain-nodes", "terminate-orphans", "delete-node-groups"))
+
+    assert (run.code, member in run.items("kept"), world.cloud.exists(member)) == (0, True, True)

@@ -204,6 +204,28 @@ def test_an_application_stays_if_it_deployed_a_pool_or_karpenter(world):
     assert run.items("kept").keys() >= {"application/argocd/pools", "application/argocd/scaler"}
 
 
+def test_an_application_that_was_called_kept_stays_when_its_pool_has_gone(world):
+    Argo(world).application("pools", deploys=[("NodePool", "default")])
+    actions = ("delete-resources", "drain-nodes", "terminate-orphans", "remove-provisioners")
+
+    run = world.apply(steps(*actions, delete_resources='kinds = ["applications.argoproj.io"]'))
+
+    assert (run.code, world.kube.names("NodePool")) == (0, [])
+    assert not is_deleting(world.kube.get("Application", "argocd/pools"))
+
+
+def test_nothing_is_deleted_while_what_it_owns_cannot_be_read(world):
+    world.deployment("app/web", world.base)
+    owners = [owner(world.kube.get("Deployment", "app/web"))]
+    between = owner(world.kube.create("ConfigMap", "app/settings", meta={"ownerReferences": owners}))
+    world.volume("app/data", owners=[between])
+    world.on_kube("GET /api/v1/namespaces/app/configmaps", lambda *_: status(500, "InternalError", "etcd is down"))
+
+    run = world.apply(steps("delete-workloads", "drain-nodes", "terminate-orphans", head='[defaults]\ntimeout = "5s"'))
+
+    assert (run.code, world.kube.names("Deployment")) == (1, ["app/web"])
+
+
 def test_the_backends_of_an_aggregated_api_and_of_a_conversion_stay(world):
     member = world.foreign_node("member", world.leftovers.node_group("system"))
     world.bystanders.add(member.instance)

@@ -47,6 +47,9 @@ impl Observer for DeleteNodeGroups {
         let target = look.target;
         let inventory = look.inventory(&[Family::ScalingGroups]).await?;
         self.scaling_groups.extend(inventory.owned.iter().map(|group| group.name.clone()));
+        let handed_back = inventory.near_misses.iter().filter(|(_, veto)| veto.is_a_claim());
+        let handed_back: BTreeMap<_, _> =
+            handed_back.map(|(group, veto)| (group.name.as_str(), veto)).collect();
         let cluster = target.cluster_now().await?.map(Rc::new);
         let children = match &cluster {
             Some(cluster) => target.aws.children(cluster).await?,
@@ -86,7 +89,9 @@ impl Observer for DeleteNodeGroups {
         }
         for member in members {
             let subject = member.subject();
-            if target.myself.is_instance(&member) {
+            if let Some(veto) = member.scaling_group().and_then(|group| handed_back.get(group)) {
+                findings.kept(subject, format!("its group stays: {veto}"));
+            } else if target.myself.is_instance(&member) {
                 findings.blocked(subject, RunningHere);
             } else if has_groups && !member.is_going() {
                 findings.queued(subject, "goes with its group");

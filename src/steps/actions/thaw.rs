@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::engine::{Fault, Findings, Unread};
+use crate::engine::{Fault, Findings, Patience};
 use crate::k8s::karpenter::Pool;
 use crate::k8s::{Crd, Kind, Kube, Meta, Node, Object, balancers, gitops, kind, opt_in};
 use crate::run::{Look, Observed, Observer, Write};
@@ -34,7 +34,7 @@ impl Observer for Thaw {
         }
         let saved: Vec<_> = look.volumes().await?.iter().filter(|(it, _)| it.is_saved()).collect();
         let operator =
-            if saved.is_empty() { None } else { resource_being_deleted(&api.kube).await? };
+            if saved.is_empty() { None } else { resource_being_deleted(look, &api.kube).await? };
         for (volume, claim) in saved {
             let subject = kind::VOLUME.of(&volume.meta).subject().changing();
             match danger(look, claim.as_ref()).await?.or_else(|| operator.clone()) {
@@ -92,17 +92,20 @@ async fn danger(look: &Look<'_>, claim: Option<&Meta>) -> Result<Option<String>,
 }
 
 /// An operator may delete any claim while it finalizes, whether its resource owns that or not.
-async fn resource_being_deleted(kube: &Kube) -> Result<Option<String>, Fault> {
-    let unread = Unread::default();
-    let crds =
-        unread.attempt("custom resources", kube.list::<Crd>(&kind::CRD)).await?.unwrap_or_default();
+async fn resource_being_deleted(look: &Look<'_>, kube: &Kube) -> Result<Option<String>, Fault> {
+    let crds = kube.list::<Crd>(&kind::CRD).await?;
     for kind in crds
         .iter()
         .map(Crd::kind)
         .filter(|it| !it.group.starts_with("karpenter.") && !balancers::is_front(it))
     {
-        let objects =
-            unread.attempt(&kind.plural, kube.list_metadata(&kind)).await?.unwrap_or_default();
+        let listed = Patience::Bounded.over(kube.list_metadata(&kind)).await;
+        let objects = match look.if_allowed(&kind.resource(), listed) {
+            Ok(objects) => objects.unwrap_or_default(),
+            Err(fault) => {
+                return Ok(Some(format!("an operator may be about to delete its claim ({fault})")));
+            }
+        };
         if let Some(object) = objects.iter().find(|it| it.is_deleting()) {
             return Ok(Some(format!(
                 "the operator that finalizes {} may delete its claim",

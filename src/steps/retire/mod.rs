@@ -3,6 +3,7 @@
 mod empty_pools;
 mod hints;
 mod ledger;
+mod listing;
 mod memory;
 mod outage;
 mod pool_opt_in;
@@ -14,7 +15,7 @@ mod waves;
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -23,18 +24,19 @@ use tokio::time::timeout;
 
 use self::hints::Hints;
 use self::ledger::Ledger;
+use self::listing::{list, unmark};
 use self::memory::StepMemory;
 use self::selection::{Choice, Chooser};
-use self::slots::{Candidate, Role, Slots, Stage, Turn};
+use self::slots::{Candidate, Slots, Turn};
 use self::waves::Waves;
 use super::Context;
 use crate::aws::Resource;
 use crate::clock::Now;
-use crate::engine::{Class, Fault, Findings, Pass, Subject};
-use crate::k8s::{Mark, Node, kind};
-use crate::machine::{self, Decision, Depth, Holds, LATE_BINDINGS, Machine, Next, Tier};
+use crate::engine::{Class, Fault, Findings, Pass};
+use crate::k8s::kind;
+use crate::machine::{self, Decision, Depth, Holds, LATE_BINDINGS, Machine, Next};
 use crate::plan::{DrainPolicy, Kind, Owner};
-use crate::run::{Act, Look, Observed, Observer, Presence, Receipt, Retirement, Write};
+use crate::run::{Act, Look, Observed, Observer, Presence, Receipt, Write};
 use crate::target::Target;
 
 pub use self::memory::Memory;
@@ -240,11 +242,14 @@ impl Retire {
         findings: &mut Findings<Write>,
     ) -> Vec<Machine> {
         let Some(most) = self.policy.max_parallel else { return machines };
-        let candidates = machines.iter().map(|machine| Candidate {
-            id: &machine.id,
-            stage: stage(machine, &machine::next(machine, &self.policy, true, now).next, pass),
-            role: role(machine),
-            is_held: held.contains(&machine.id),
+        let candidates = machines.iter().map(|machine| {
+            let next = machine::next(machine, &self.policy, true, now).next;
+            Candidate::new(
+                machine,
+                &next,
+                pass.refused.contains(&machine.id),
+                held.contains(&machine.id),
+            )
         });
         let turns = self.slots.admit(&candidates.collect::<Vec<_>>(), most);
         let mut going = Vec::new();
@@ -365,38 +370,6 @@ impl Retire {
     }
 }
 
-fn stage(machine: &Machine, next: &Next, pass: &Pass) -> Stage {
-    let is_blocked = matches!(next, Next::Blocked(_)) || pass.blocked.contains(&machine.id);
-    let is_mine = |mark: &Mark| {
-        machine.maker.as_ref().is_some_and(|it| mark.selection.as_ref() == Some(&it.selection))
-    };
-    match machine.mark() {
-        _ if matches!(next, Next::Kept(_) | Next::Retired) => Stage::Aside,
-        None if is_blocked => Stage::Aside,
-        None if machine.is_alive() && !machine.has_lost_pods => Stage::Untouched,
-        Some(_) if is_blocked => Stage::Stuck,
-        Some(mark)
-            if machine.is_alive()
-                && is_mine(&mark)
-                && !mark.has_lost_pods
-                && !machine.has_lost_pods =>
-        {
-            Stage::OnlyMarked
-        }
-        _ => Stage::Moving,
-    }
-}
-
-fn role(machine: &Machine) -> Role {
-    if machine.serves_nothing() {
-        Role::ServesNothing
-    } else if machine.pods.iter().any(|tenant| tenant.tier == Tier::Controller) {
-        Role::ControllerHost
-    } else {
-        Role::Worker
-    }
-}
-
 /// For a move that rests on an absence: of pods on a Node, or of a Node.
 fn look_needed(machine: &Machine, next: &Next, now: Timestamp) -> Option<Timestamp> {
     match (next, machine.mark()) {
@@ -408,40 +381,5 @@ fn look_needed(machine: &Machine, next: &Next, now: Timestamp) -> Option<Timesta
             Some(now - LOOK_LASTS)
         }
         _ => None,
-    }
-}
-
-fn unmark(node: Arc<Node>) -> Write {
-    Write::Retire(Retirement { act: Act::Unmark(node), takes_along: Vec::new(), has_claims: false })
-}
-
-fn retire(machine: &Machine, act: Act) -> Write {
-    let pods = machine.pods.iter().map(|tenant| &tenant.pod);
-    let records = machine.records().map(|record| Arc::from(record.uid.as_str()));
-    Write::Retire(Retirement {
-        act,
-        has_claims: pods.clone().any(|pod| pod.traits.has_claim),
-        takes_along: pods.map(|pod| Arc::clone(&pod.uid)).chain(records).collect(),
-    })
-}
-
-fn list(findings: &mut Findings<Write>, machine: &Machine, next: Next, pass: &Pass) {
-    let subject = machine.subject();
-    match next {
-        Next::Do(act @ (Act::Mark(..) | Act::Stop(_))) if pass.preview => {
-            findings.ready(subject, "drain and terminate", retire(machine, act));
-        }
-        Next::Do(act) => findings.ready(subject, act.to_string(), retire(machine, act)),
-        Next::Wait(wait) => findings.waiting(subject, wait),
-        Next::Blocked(reason) => findings.blocked(subject, reason),
-        // Under an id of its own, because the instance counts as done.
-        Next::Kept(reason) if machine.instance.seen().is_none() => {
-            findings.kept(
-                Subject::new(subject.kind, format!("records/{}", machine.id)).about(subject.about),
-                reason,
-            );
-        }
-        Next::Kept(reason) => findings.kept(subject, reason),
-        Next::Retired => {}
     }
 }

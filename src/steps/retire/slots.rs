@@ -3,6 +3,9 @@
 use std::collections::HashSet;
 use std::num::NonZeroU32;
 
+use crate::k8s::Mark;
+use crate::machine::{Machine, Next, Tier};
+
 /// What decides a machine's place in the queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
@@ -40,6 +43,50 @@ pub enum Turn {
     Wait,
     /// It is unmarked, so that one which can go may have its place.
     GiveWay,
+}
+
+impl<'a> Candidate<'a> {
+    /// `is_refused` if its last write has failed for good.
+    pub fn new(machine: &'a Machine, next: &Next, is_refused: bool, is_held: bool) -> Self {
+        Self {
+            id: &machine.id,
+            stage: stage(machine, next, is_refused),
+            role: role(machine),
+            is_held,
+        }
+    }
+}
+
+fn stage(machine: &Machine, next: &Next, is_refused: bool) -> Stage {
+    let is_blocked = matches!(next, Next::Blocked(_)) || is_refused;
+    let is_mine = |mark: &Mark| {
+        machine.maker.as_ref().is_some_and(|it| mark.selection.as_ref() == Some(&it.selection))
+    };
+    match machine.mark() {
+        _ if matches!(next, Next::Kept(_) | Next::Retired) => Stage::Aside,
+        None if is_blocked => Stage::Aside,
+        None if machine.is_alive() && !machine.has_lost_pods => Stage::Untouched,
+        Some(_) if is_blocked => Stage::Stuck,
+        Some(mark)
+            if machine.is_alive()
+                && is_mine(&mark)
+                && !mark.has_lost_pods
+                && !machine.has_lost_pods =>
+        {
+            Stage::OnlyMarked
+        }
+        _ => Stage::Moving,
+    }
+}
+
+fn role(machine: &Machine) -> Role {
+    if machine.serves_nothing() {
+        Role::ServesNothing
+    } else if machine.pods.iter().any(|tenant| tenant.tier == Tier::Controller) {
+        Role::ControllerHost
+    } else {
+        Role::Worker
+    }
 }
 
 /// The ids of those that have been let go first. Their marks may not show yet.
