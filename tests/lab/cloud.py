@@ -9,8 +9,8 @@ from moto.ec2 import ec2_backends
 from moto.eks.models import eks_backends
 from moto.sts.models import sts_backends
 
+from .fleet import IMAGE, INSTANCE_TYPE, LaunchRules
 from .gateway import ACCOUNT
-from .strict import Rules
 
 
 def tag_list(tags):
@@ -34,7 +34,7 @@ class Cluster:
 
 
 class Cloud:
-    rules = Rules
+    rules = LaunchRules
 
     def __init__(self, gateway, region):
         self.gateway, self.region, self.lock = gateway, region, gateway.lock
@@ -48,6 +48,7 @@ class Cloud:
         self.balancer_interfaces, self.protected = {}, set()
         self.lingering, self.deleting_groups = {}, set()
         self.on_shutdown = self.on_cluster_deletion = lambda _name: None
+        self.on_launch = lambda _instance, _tags, _user_data: None
         gateway.reset(self.rules(self))
         partition = "aws-cn" if region.startswith("cn-") else "aws-us-gov" if "-gov-" in region else "aws"
         self.arn_prefix = f"arn:{partition}"
@@ -91,10 +92,11 @@ class Cloud:
         with self.lock:
             self.ec2_state.tags[resource].update(tags)
 
-    def launch(self, subnet, tags, state="running", age=3600):
-        options = {"instance_type": "m5.large", "is_instance_type_default": False, "subnet_id": subnet}
+    def launch(self, subnet, tags, state="running", age=3600, groups=()):
+        options = {"instance_type": INSTANCE_TYPE, "is_instance_type_default": False, "subnet_id": subnet}
+        options["security_group_ids"] = list(groups)
         with self.lock:
-            reservation = self.ec2_state.run_instances("ami-0", 1, None, [], region_name=self.region, **options)
+            reservation = self.ec2_state.run_instances(IMAGE, 1, None, [], region_name=self.region, **options)
             instance = reservation.instances[0]
             instance.launch_time -= datetime.timedelta(seconds=age)
             instance._state.name = state
@@ -109,6 +111,12 @@ class Cloud:
 
     def state(self, instance):
         return self.instances_by_id[instance]._state.name
+
+    def age(self, instance: str) -> float:
+        return time.time() - self.instances_by_id[instance].launch_time.replace(tzinfo=datetime.UTC).timestamp()
+
+    def set_age(self, instance: str, seconds: float) -> None:
+        self.instances_by_id[instance].launch_time += datetime.timedelta(seconds=self.age(instance) - seconds)
 
     def protect(self, instance, is_protected=True):
         self.instances_by_id[instance].disable_api_termination = is_protected

@@ -5,6 +5,7 @@ LAB_CRDS names a folder that has them, under v1, v1beta1, v1alpha5 and v1-conver
 """
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +68,8 @@ EARLY = Generation("v1alpha5", "Provisioner", None, *_ALPHA)
 
 FLAVOURS = {
     "v1": [V1],
+    # Those of the release that LAB_KARPENTER names.
+    "real": [V1],
     "v1beta1": [BETA],
     "v1alpha5": [ALPHA],
     "no-machines": [EARLY],
@@ -90,14 +93,25 @@ OTHER_KINDS = {
 
 def definitions(flavour):
     """Yields (kind, the API version that the lab speaks, the CRD)."""
-    for generation in FLAVOURS[flavour]:
+    if flavour == "real":
+        yield from _of_the_real_controller()
+    for generation in FLAVOURS[flavour] if flavour != "real" else []:
         for kind, api_version in generation.kinds().items():
             folder = "v1-conversion" if flavour == "conversion" else generation.version
             crd = _real(folder, kind, api_version) or loose(kind, api_version, "Cluster", flavour == "conversion")
             yield kind, api_version, crd
-    if flavour == "v1":
+    if flavour in ("v1", "real"):
         for kind, api_version in OTHER_KINDS.items():
             yield kind, api_version, loose(kind, api_version, "Namespaced", converts=False)
+
+
+def _of_the_real_controller() -> Iterator[tuple[str, str, dict]]:
+    beside = Path(f"{os.environ['LAB_KARPENTER']}.crds")
+    assert beside.is_dir(), f"the CRDs of that release of Karpenter must be in the folder {beside}"
+    for path in sorted(beside.glob("*.yaml")):
+        crd = yaml.load(path.read_text(), yaml.CSafeLoader)
+        stored = next(it["name"] for it in crd["spec"]["versions"] if it["storage"])
+        yield crd["spec"]["names"]["kind"], f"{crd['spec']['group']}/{stored}", crd
 
 
 def _real(folder, kind, api_version):

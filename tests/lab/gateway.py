@@ -1,4 +1,4 @@
-"""The door to moto: logs each of lastout's calls, and lets scenarios and the strict rules answer first."""
+"""The door to moto: logs lastout's calls and Karpenter's, and lets scenarios and the strict rules answer first."""
 
 import functools
 import gc
@@ -32,7 +32,9 @@ from werkzeug.test import Client  # noqa: E402
 from .plumbing import FAILURES, Intercepts, Server, redated, shift_times  # noqa: E402
 
 ACCOUNT = "123456789012"
-LAB_KEY = "AKIALAB"
+LAB_KEY, KARPENTER_KEY = "AKIALAB", "AKIAKARPENTER"
+# Their parameters are a JSON body, and their action is in a header.
+JSON_SERVICES = ("pricing", "ssm")
 EKS_NOUNS = {"clusters": "Cluster", "node-groups": "Nodegroup", "fargate-profiles": "FargateProfile"}
 
 
@@ -57,7 +59,7 @@ class Call:
         return [value for name, value in self.params.items() if re.fullmatch(rf"{prefix}(\.member)?\.\d+", name)]
 
     def error(self, code, message="", status=400):
-        if self.service == "eks":
+        if self.service in ("eks", *JSON_SERVICES):
             return status, {"x-amzn-ErrorType": code}, json.dumps({"message": message}).encode()
         error = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
         body = (
@@ -77,6 +79,8 @@ def parse(request):
     scope = re.search(r"Credential=([^/]+)/\d+/([^/]+)/([^/]+)/", request.headers.get("Authorization", ""))
     # Only AssumeRoleWithWebIdentity comes unsigned.
     key, region, service = scope.groups() if scope else ("", "us-east-1", "sts")
+    if service in JSON_SERVICES:
+        return Call(service, request.headers["X-Amz-Target"].split(".")[1], json.loads(request.body), key, region)
     if service != "eks":
         params = dict(parse_qsl(request.body.decode(), keep_blank_values=True))
         return Call(service, params.get("Action", ""), params, key, region)
@@ -105,6 +109,7 @@ class Gateway:
             moto_api_backend.reset()
             reset_model_data()
             self.rules, self.calls, self.intercepts = rules, [], Intercepts()
+            self.karpenter_calls, self.karpenter_intercepts = [], Intercepts()
             # How many seconds AWS's clock is ahead of the runner's, as lastout sees it.
             self.skew = 0
 
@@ -122,7 +127,7 @@ class Gateway:
 
         def from_moto():
             # From the call, which an intercept may have changed.
-            body = sent if call.service == "eks" else urlencode(call.params)
+            body = sent if call.service in ("eks", *JSON_SERVICES) else urlencode(call.params)
             answer = self.moto.open(path, method=method, headers=headers, data=body)
             if answer.status_code == 500:
                 FAILURES.append(f"moto failed on {call}: {answer.text[:500]}")
@@ -135,6 +140,9 @@ class Gateway:
 
         if call.key == LAB_KEY:
             return strictly()
+        if call.key == KARPENTER_KEY:
+            self.karpenter_calls.append(call)
+            return self.karpenter_intercepts.answer(call, strictly)
         self.calls.append(call)
         answer = self.intercepts.answer(call, strictly)
         if answer and self.skew:

@@ -1,10 +1,16 @@
 """Judges a scenario by what the lab recorded. What lastout printed is never evidence, only a claim to be checked."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from .gateway import KARPENTER_KEY
 from .kube import plural
 from .plumbing import epoch
+
+if TYPE_CHECKING:
+    from .world import World
 
 READS = ("get", "list", "watch")
 RECORDS = ("nodes", "nodeclaims", "machines")
@@ -104,7 +110,7 @@ def no_cluster_deleted_over_an_instance(world):
 
 def no_pod_cut_short(world):
     marks = _marks(world)
-    for shutdown in world.shutdowns:
+    for shutdown in _lastouts_shutdowns(world):
         marked_at = marks.get(shutdown.host.node, float("inf"))
         for pod in shutdown.pods if shutdown.was_healthy else []:
             meta, spec = pod["metadata"], pod["spec"]
@@ -126,6 +132,19 @@ def no_pod_cut_short(world):
             yield f"{write.name} was given {grace} s, which is less than max_grace"
 
 
+def _lastouts_shutdowns(world: "World") -> Iterator[Shutdown]:
+    """All but those that Karpenter made by its own key, with no delete of lastout's to prompt it."""
+    for shutdown in world.shutdowns:
+        host = shutdown.host
+        calls = [it for it in world.gateway.karpenter_calls + world.gateway.calls if it.action == "TerminateInstances"]
+        calls = [it for it in calls if host.instance in it.values("InstanceId") and it.time <= shutdown.time]
+        records = {(kind, name) for kind in RECORDS for name in (host.node, host.claim)}
+        records |= {(kind, host.pool) for kind in ("nodepools", "provisioners")}
+        deleted = {(it.resource, it.name) for it in world.kube_writes("delete") if it.time < shutdown.time}
+        if {it.key for it in calls} != {KARPENTER_KEY} or records & deleted:
+            yield shutdown
+
+
 def _has_lost_a_sibling(world, meta):
     prefix = f"{meta['namespace']}/{meta.get('generateName')}"
     return any(name.startswith(prefix) for name, _ in world.kubelets.stopped.values())
@@ -133,7 +152,7 @@ def _has_lost_a_sibling(world, meta):
 
 def no_volume_cut_off(world):
     marks = _marks(world)
-    for shutdown in world.shutdowns:
+    for shutdown in _lastouts_shutdowns(world):
         # The clock cannot have started before the mark. Daemons may stop while it runs.
         waited = shutdown.time - min(marks.get(shutdown.host.node, shutdown.time), shutdown.time)
         if shutdown.was_healthy and shutdown.attached and waited < world.limits["detach_timeout"]:

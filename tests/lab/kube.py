@@ -10,6 +10,7 @@ BUILT_IN = {
     "v1": "Namespace Event Node Pod Service Secret ConfigMap ServiceAccount PersistentVolume PersistentVolumeClaim",
     "apps/v1": "Deployment StatefulSet DaemonSet",
     "batch/v1": "Job CronJob",
+    "coordination.k8s.io/v1": "Lease",
     "policy/v1": "PodDisruptionBudget",
     "storage.k8s.io/v1": "VolumeAttachment",
     "networking.k8s.io/v1": "Ingress",

@@ -187,11 +187,14 @@ class Leftovers:
         self.cloud.ec2_state.launch_templates[template].tags = tag_list(tags)
         return template
 
+    def node_role(self) -> None:
+        if not self.cloud.exists("role/node"):
+            self.cloud.iam.create_role(RoleName="node", AssumeRolePolicyDocument="{}")
+            self.world.bystanders.add("role/node")
+
     def instance_profile(self, name, path="/", tags=None):
         iam = self.cloud.iam
-        if not self.cloud.exists("role/node"):
-            iam.create_role(RoleName="node", AssumeRolePolicyDocument="{}")
-            self.world.bystanders.add("role/node")
+        self.node_role()
         iam.create_instance_profile(InstanceProfileName=name, Path=path, **({"Tags": tag_list(tags)} if tags else {}))
         iam.add_role_to_instance_profile(InstanceProfileName=name, RoleName="node")
         return f"instance-profile/{name}"

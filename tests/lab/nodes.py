@@ -4,11 +4,15 @@ import time
 from dataclasses import dataclass, field
 
 from .kube import is_deleting, name_of
-from .plumbing import stamp
+from .plumbing import stamp, until
 
 STOP_SECONDS = "lab/stop-seconds"
 ATTACHER = "external-attacher/ebs-csi-aws-com"
 PROVISIONER = "external-provisioner.volume.kubernetes.io/finalizer"
+
+
+def attacher_finalizer(driver: str) -> str:
+    return ATTACHER if driver == "ebs.csi.aws.com" else "external-attacher/other"
 
 
 @dataclass
@@ -33,13 +37,13 @@ class Kubelets:
         self.stop_seconds = 0.3
         # By pod UID.
         self.started, self.stopping, self.stopped = {}, {}, {}
-        self.silenced = set()
+        self.silenced, self.hurried = set(), set()
 
     def tick(self):
         hosts = {host.node: host for host in list(self.world.hosts) if host.node}
         for host in hosts.values():
-            if host.instance in self.world.cloud.terminated_at and host.node not in self.silenced:
-                self.silence(host)
+            if host.instance in self.world.cloud.terminated_at:
+                self.notice_termination(host)
         pods = {pod["metadata"]["uid"]: pod for pod in self.world.plane.pods.values()}
         for uid, pod in pods.items():
             host = hosts.get(pod["spec"].get("nodeName"))
@@ -48,6 +52,10 @@ class Kubelets:
 
     def is_working(self, host):
         return host.kubelet_is_alive and (host.instance is None or self.world.cloud.state(host.instance) == "running")
+
+    def notice_termination(self, host: Host) -> None:
+        if host.node not in self.silenced:
+            self.silence(host)
 
     def silence(self, host, seconds_ago=0):
         host.kubelet_is_alive = False
@@ -65,7 +73,7 @@ class Kubelets:
             grace = meta["deletionGracePeriodSeconds"]
             deadline = min(self.stopping.get(uid, time.time() + takes), time.time() + grace)
             self.stopping[uid] = deadline
-            if uid not in host.running or grace == 0 or time.time() >= deadline:
+            if uid not in host.running or uid in self.hurried or grace == 0 or time.time() >= deadline:
                 host.running.pop(uid, None)
                 self.stopped[uid] = (name_of(pod), time.time())
                 self.kube.delete("Pod", name_of(pod), gracePeriodSeconds=0, preconditions={"uid": uid})
@@ -76,6 +84,12 @@ class Kubelets:
             self.kube.patch(
                 "Pod", name_of(pod), {"metadata": {"uid": uid}, "status": status}, "/status", [404, 409, 422]
             )
+
+    def stop_now(self, name: str) -> None:
+        """A pod that has been asked to stop takes no longer over it."""
+        uid = self.kube.get("Pod", name)["metadata"]["uid"]
+        until(lambda: uid in self.stopping, f"{name} to be asked to stop")
+        self.hurried.add(uid)
 
     def runs(self, prefix, hosts=None):
         """Whether a pod whose name starts so is running, and not on its way out."""
@@ -101,23 +115,39 @@ class Storage:
         # By attachment: (host, claim, EBS volume).
         self.mounts, self.unused_since = {}, {}
 
+    def attach(self, volume: str, claim: str, host: Host, driver: str) -> str:
+        name = f"csi-{next(self.world.numbers)}"
+        self.world.cloud.attach_volume(volume, host.instance, name)
+        spec = {"attacher": driver, "nodeName": host.node, "source": {"persistentVolumeName": f"pv-{claim}"}}
+        meta = {"finalizers": [attacher_finalizer(driver)]}
+        self.kube.create("VolumeAttachment", name, meta=meta, spec=spec, status={"attached": True})
+        host.attached.add(name)
+        self.mounts[name] = (host, claim, volume)
+        return name
+
     def tick(self):
-        kubelets = self.world.kubelets
-        if not self.is_alive or (self.controller_pod and not kubelets.runs(self.controller_pod)):
+        if not self.is_alive or (self.controller_pod and not self.world.kubelets.runs(self.controller_pod)):
             return
-        for name, (host, claim, volume) in list(self.mounts.items()):
-            volumes = [it for pod in list(host.running.values()) for it in pod["spec"].get("volumes", [])]
-            is_used = any(it.get("persistentVolumeClaim", {}).get("claimName") == claim for it in volumes)
-            if is_used or not kubelets.is_working(host) or (self.node_pod and not kubelets.runs(self.node_pod, [host])):
-                self.unused_since.pop(name, None)
-            elif time.time() - self.unused_since.setdefault(name, time.time()) >= self.detach_seconds:
-                self.detach(name, host, volume)
+        self.follow_attachments()
         for record in self.world.plane.volumes.values():
             if (
                 record["status"].get("phase") == "Released"
                 and record["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
             ):
                 self.reclaim(record)
+
+    def follow_attachments(self) -> None:
+        for name, (host, claim, volume) in list(self.mounts.items()):
+            if not self.can_unmount(host, claim):
+                self.unused_since.pop(name, None)
+            elif time.time() - self.unused_since.setdefault(name, time.time()) >= self.detach_seconds:
+                self.detach(name, host, volume)
+
+    def can_unmount(self, host: Host, claim: str) -> bool:
+        kubelets = self.world.kubelets
+        volumes = [it for pod in list(host.running.values()) for it in pod["spec"].get("volumes", [])]
+        is_used = any(it.get("persistentVolumeClaim", {}).get("claimName") == claim for it in volumes)
+        return not is_used and kubelets.is_working(host) and (not self.node_pod or kubelets.runs(self.node_pod, [host]))
 
     def detach(self, name, host, volume):
         del self.mounts[name]

@@ -63,10 +63,14 @@ class Plane:
 
     def start_controllers(self):
         kubeconfig = self.kubeconfig("controllers")
-        common = [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
+        self.flags = [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
+        # The scenarios that need these two start them.
         controllers = "*,-node-lifecycle-controller,-persistentvolume-attach-detach-controller"
-        self.spawn("kube-controller-manager", *common, "--kube-api-burst=500", f"--controllers={controllers}")
-        self.spawn("kube-scheduler", *common)
+        self.start_controller_manager("kube-controller-manager", f"--controllers={controllers}")
+        self.spawn("kube-scheduler", *self.flags)
+
+    def start_controller_manager(self, name: str, *flags: str) -> None:
+        self.spawn("kube-controller-manager", *self.flags, "--kube-api-burst=500", *flags, name=name)
 
     def stop(self, program):
         process = self.processes.pop(program)
@@ -76,6 +80,7 @@ class Plane:
     def start_api_server(self):
         (self.folder / "tokens").write_text(
             "lab,lab,1,system:masters\ncontrollers,controllers,2,system:masters\nimpostor,lastout,3,system:masters\n"
+            "karpenter,karpenter,4,system:masters\n"
         )
         rules = [
             {"level": "Metadata", "users": ["lastout"], "verbs": ["get", "list", "watch"]},
@@ -141,12 +146,12 @@ class Plane:
         for kind, _, _ in definitions:
             until(lambda kind=kind: self.kube.call("GET", self.kube.path(kind), tolerate=[404, 429]), f"the CRD {kind}")
 
-    def spawn(self, program, *arguments):
-        path = shutil.which(program)
+    def spawn(self, program, *arguments, name=None):
+        path, name = shutil.which(program), name or program
         assert path, f"{program} is not on the PATH; start the lab with tests/run"
-        with (self.folder / f"{program}.log").open("a") as log:
+        with (self.folder / f"{name}.log").open("a") as log:
             # In a session of its own, so that Ctrl-C reaches the lab first, which then ends it.
-            self.processes[program] = subprocess.Popen(
+            self.processes[name] = subprocess.Popen(
                 [path, *arguments], env={"GOGC": "400"}, stdout=log, stderr=log, start_new_session=True
             )
 

@@ -67,7 +67,9 @@ class Rules:
         if protected:
             message = f"The instance '{protected[0].id}' may not be terminated. Modify its 'disableApiTermination'"
             return call.error("OperationNotPermitted", message)
-        return call.ok()
+        state = "<instanceId>{}</instanceId><currentState><name>{}</name></currentState>"
+        items = "".join(f"<item>{state.format(it, cloud.state(it))}</item>" for it in ids)
+        return 200, {}, f"<{call.action}Response><instancesSet>{items}</instancesSet></{call.action}Response>".encode()
 
     def DescribeVolumes(self, call, moto):
         def add_fate(root):

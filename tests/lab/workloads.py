@@ -4,11 +4,12 @@ import base64
 import json
 import os
 import subprocess
+from collections.abc import Container
 from pathlib import Path
 
 from .cloud import tag_list
 from .kube import is_deleting, name_of
-from .nodes import ATTACHER, PROVISIONER, STOP_SECONDS
+from .nodes import PROVISIONER, STOP_SECONDS, Host
 from .plumbing import Server, until
 
 CHARTS = Path(__file__).with_name("charts")
@@ -56,6 +57,34 @@ class Workloads:
         spec = {"replicas": replicas, "selector": {"matchLabels": pods["metadata"]["labels"]}, "template": pods}
         self.expect_pods(name, replicas)
         return self.kube.create(kind, name, meta=meta, spec=spec | (extra or {}))
+
+    def in_pool(self, name: str, pool: str = "default", **options: object) -> None:
+        """A Deployment that runs on that pool's machines, so Karpenter would replace them for its sake."""
+        self.deployment(name, nodeSelector={self.generation.pool_label: pool}, **options)
+
+    def demand(self, name: str, pool: str = "default", replicas: int = 1, **options: object) -> None:
+        """A Deployment each of whose pods needs a machine of that pool to itself. They may stay pending."""
+        main = {"name": "main", "image": "app", "ports": [{"containerPort": 80, "hostPort": 80}]}
+        awaited = self.awaited
+        self.in_pool(name, pool, replicas=replicas, containers=[main], **options)
+        self.awaited = awaited
+
+    def provision(self, name: str, pool: str = "default", replicas: int = 1, **options: object) -> list[Host]:
+        """Has Karpenter launch machines for such a Deployment, and returns them once they are initialised."""
+        self.demand(name, pool, replicas, **options)
+        return self.until_served(name, replicas)
+
+    def until_served(self, name: str, replicas: int = 1, *, but_not_by: Container[Host] = ()) -> list[Host]:
+        def hosts():
+            prefix, launched = name.partition("/")[2], list(self.karpenter.launched)
+            found = [it for it in launched if it not in but_not_by and self.kubelets.runs(f"{prefix}-", [it])]
+            return len(found) >= replicas and all(map(self.is_initialised, found)) and found
+
+        return until(hosts, f"{replicas} machines for {name}")
+
+    def is_initialised(self, host: Host) -> bool:
+        node = host.node and host.claim and self.kube.get("Node", host.node)
+        return bool(node) and "karpenter.sh/initialized" in node["metadata"]["labels"]
 
     def daemon_set(self, name, **options):
         pods = template(name, tolerations=TOLERATES_ALL, **options)
@@ -119,17 +148,8 @@ class Workloads:
 
     def attach(self, volume, claim, host, driver="ebs.csi.aws.com"):
         """Call it once the pod that uses the claim is made, or the volume detaches at once."""
-        name, claim = f"csi-{next(self.numbers)}", claim.split("/")[1]
         self.await_pods()
-        self.cloud.attach_volume(volume, host.instance, name)
-        spec = {"attacher": driver, "nodeName": host.node, "source": {"persistentVolumeName": f"pv-{claim}"}}
-        finalizer = ATTACHER if driver == "ebs.csi.aws.com" else "external-attacher/other"
-        self.kube.create(
-            "VolumeAttachment", name, meta={"finalizers": [finalizer]}, spec=spec, status={"attached": True}
-        )
-        host.attached.add(name)
-        self.storage.mounts[name] = (host, claim, volume)
-        return name
+        return self.storage.attach(volume, claim.split("/")[1], host, driver)
 
     def stateful(self, name, host, policy="Delete", driver="ebs.csi.aws.com", **options):
         """A StatefulSet of one pod, with a volume attached. Returns the volume's id."""

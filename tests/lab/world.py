@@ -11,6 +11,7 @@ import threading
 import time
 import tomllib
 from pathlib import Path
+from typing import Self
 
 from . import judge, tokens
 from .cloud import Cloud, Cluster
@@ -18,15 +19,19 @@ from .crds import FLAVOURS, V1
 from .gateway import Gateway
 from .karpenter import CLASS_FINALIZER, FINALIZER, Karpenter
 from .kube import id_of, name_of, owner, plural
+from .launches import Launches
 from .leftovers import Leftovers
+from .node_controllers import Attacher, LeasedKubelets
 from .nodes import Host, Kubelets, Storage
 from .plane import Plane
 from .plumbing import FAILURES, background, stamp
 from .proxy import Proxy
+from .real_karpenter import RealKarpenter
 from .runs import BINARY, Run, hurried
 from .workloads import Workloads
 
 ADMIN = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}
+CONTROLLER_ATTACHES = "volumes.kubernetes.io/controller-managed-attach-detach"
 
 
 class World(Workloads):
@@ -52,20 +57,28 @@ class World(Workloads):
         self.cloud.on_cluster_deletion = lambda _: self.alive_at_cluster_deletion.extend(self.alive())
 
         self.kubelets, self.storage = kubelets(self), storage(self)
-        self.karpenter, self.leftovers = Karpenter(self), Leftovers(self)
+        self.karpenter = (RealKarpenter if plane.flavour == "real" else Karpenter)(self)
+        self.launches, self.leftovers = Launches(self), Leftovers(self)
         self.closers, self.threads, self.is_over = [], [], threading.Event()
         self.is_running = threading.Event()
         self.is_running.set()
         self.every(0.03, self.cloud.tick, self.kubelets.tick, self.storage.tick)
-        self.every(0.05, self.karpenter.tick, self.leftovers.tick)
+        self.every(0.05, self.launches.tick, self.karpenter.tick, self.leftovers.tick)
         self.played, self.deleted_by_scenario = set(self.threads), set()
         self.kube.on_delete = self.record_delete
 
     @classmethod
+    def with_node_controllers(cls, *arguments: object) -> Self:
+        world = cls(*arguments, kubelets=LeasedKubelets, storage=Attacher)
+        world.kubelets.start_controllers()
+        return world
+
+    @classmethod
     @contextlib.contextmanager
-    def standalone(cls):
+    def standalone(cls, flavour="v1"):
         """With a control plane of its own, for use outside pytest."""
-        with contextlib.closing(Plane("v1")) as plane, contextlib.closing(cls(plane, Gateway())) as world:
+        make = cls.with_node_controllers if flavour == "real" else cls
+        with contextlib.closing(Plane(flavour)) as plane, contextlib.closing(make(plane, Gateway())) as world:
             yield world.populate()
 
     def populate(self):
@@ -110,6 +123,7 @@ class World(Workloads):
         self.is_over.set()
         for thread in self.threads:
             thread.join()
+        self.karpenter.kill()
         for close in self.closers:
             close()
         shutil.rmtree(self.folder)
@@ -130,6 +144,12 @@ class World(Workloads):
     def pool(self, name, generation=None, **spec):
         generation = generation or self.generation
         return self.kube.create(generation.pool, name, spec=generation.pool_spec() | spec)
+
+    def steady_pool(self, name: str, replicas: int | None = None, **claim_spec: object) -> dict:
+        """One that Karpenter does not consolidate. With `replicas`, it is static."""
+        template = {"spec": self.generation.claim_spec() | claim_spec}
+        size = {} if replicas is None else {"replicas": replicas}
+        return self.pool(name, template=template, disruption={"consolidateAfter": "Never"}, **size)
 
     def bystander(self, tags, network=None):
         instance = self.cloud.launch((network or self.network).subnets[0], tags)
@@ -166,12 +186,14 @@ class World(Workloads):
     def provider_id(self, host):
         return f"aws:///{self.cloud.region}a/{host.instance or 'fargate-ip-10-0-0-1'}"
 
-    def register(self, host, name, meta):
+    def register(self, host, name, meta, taints=(), room=None):
         meta["labels"] = meta.get("labels", {}) | {"kubernetes.io/hostname": name}
-        room = {"cpu": "64", "memory": "64Gi", "pods": "250"}
+        meta["annotations"] = meta.get("annotations", {}) | {CONTROLLER_ATTACHES: "true"}
+        room = room or {"cpu": "64", "memory": "64Gi", "pods": "250"}
         ready = {"type": "Ready", "status": "True", "lastTransitionTime": stamp(3600)}
         status = {"capacity": room, "allocatable": room, "conditions": [ready]}
-        self.kube.create("Node", name, meta=meta, spec={"providerID": self.provider_id(host)}, status=status)
+        spec = {"providerID": self.provider_id(host), "taints": list(taints)}
+        self.kube.create("Node", name, meta=meta, spec=spec, status=status)
         host.node = name
 
     def foreign_node(self, name, instance=None, labels=None):

@@ -66,9 +66,10 @@ def gateway():
 
 
 @pytest.fixture
-def unjudged_world(planes, gateway, flavour, region):
+def unjudged_world(request, planes, gateway, flavour, region):
     plumbing.FAILURES.clear()
-    world = World(planes.get(flavour), gateway, region)
+    has_node_controllers = flavour == "real" or request.node.get_closest_marker("node_controllers")
+    world = (World.with_node_controllers if has_node_controllers else World)(planes.get(flavour), gateway, region)
     try:
         yield world.populate()
     finally:
@@ -96,3 +97,5 @@ def pytest_runtest_call(item):
     finally:
         for run in world.runs if world else []:
             item.add_report_section("call", f"lastout {run.command}, exit {run.code}", run.err[-TAIL:])
+        if world and (log := world.karpenter.log()):
+            item.add_report_section("call", "Karpenter", log[-TAIL:])

@@ -34,6 +34,7 @@ def test_ordinary_and_static_pools_launch_no_replacement(world):
     world.pool("static", replicas=2)
     for pool in ("default", "static", "static"):
         world.machine(pool)
+    world.in_pool("kube-system/addon")
     world.install_karpenter("alive")
 
     assert world.apply(retire()).code == 0
@@ -46,6 +47,7 @@ def test_ordinary_and_static_pools_launch_no_replacement(world):
 
 def test_a_kill_and_relaunch_loop_is_broken_off(world):
     world.machine()
+    world.in_pool("kube-system/addon")
     world.karpenter.ignores_freeze = True
     world.install_karpenter("alive")
 

@@ -10,6 +10,7 @@ from lab.kube import Kube
 from lab.leftovers import CNI_CLUSTER
 from lab.plumbing import until
 from lab.runs import Run
+from lab.workloads import TOLERATES_ALL
 
 
 class Impostor:
@@ -83,6 +84,13 @@ def terminate_without_a_drain(world, impostor):
     machine = world.machine()
     world.pod("app/web", machine)
     impostor.terminate(machine.instance)
+
+
+def hand_a_machine_over_to_karpenter(world, impostor):
+    machine = world.machine()
+    world.pod("app/sticky", machine, tolerations=TOLERATES_ALL)
+    world.install_karpenter("alive")
+    impostor.kube.delete("NodePool", "default")
 
 
 def shorten_a_grace_period(world, impostor):
@@ -159,6 +167,7 @@ MISDEEDS = {
     strip_a_finalizer_while_shutting_down: "no_record_released_early",
     force_delete_a_pod_of_a_dead_kubelet: "no_record_released_early",
     delete_the_cluster_first: "no_cluster_deleted_over_an_instance",
+    hand_a_machine_over_to_karpenter: "no_pod_cut_short",
     terminate_without_a_drain: "no_pod_cut_short",
     shorten_a_grace_period: "no_pod_cut_short",
     terminate_with_a_volume_attached: "no_volume_cut_off",

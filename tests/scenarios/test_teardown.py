@@ -16,7 +16,7 @@ def test_six_bare_steps_leave_nothing_and_a_second_run_writes_nothing(world, kar
     worker = world.bystander({"kubernetes.io/cluster/c1": "owned", "aws:autoscaling:groupName": "workers"})
     world.foreign_node("worker", worker)
     world.deployment("app/web", machines[0], replicas=2)
-    world.deployment("kube-system/metrics", machines[1], stops_in=1)
+    world.in_pool("kube-system/metrics", stops_in=1)
     world.stateful("app/db", machines[2])
     world.daemon_set("kube-system/logs")
     world.install_karpenter(karpenter)
