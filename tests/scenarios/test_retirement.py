@@ -6,7 +6,7 @@ import time
 import pytest
 
 from lab.crds import EVERY_GENERATION
-from lab.kube import owner
+from lab.kube import is_deleting, owner
 from lab.plumbing import epoch, until
 from lab.runs import ROOT, bare, retire, steps
 from lab.workloads import TOLERATES_ALL
@@ -22,6 +22,7 @@ def graceful_stops(world):
 
 
 @pytest.mark.flavour(*EVERY_GENERATION)
+@pytest.mark.node_controllers
 def test_leaked_pods(world):
     """Pods that tolerate every taint are stopped, once each, and no record of them stays."""
     machine = world.machine()
@@ -62,6 +63,7 @@ def test_a_workload_that_names_its_node_is_chased_neither_before_nor_after_the_e
 
 
 @pytest.mark.parametrize("driver", ["ebs.csi.aws.com", "disk.example.com"])
+@pytest.mark.node_controllers
 def test_stuck_volumes(world, driver):
     """The instance and its CSI node pod outlast the attachment."""
     machine = world.machine()
@@ -78,15 +80,18 @@ def test_stuck_volumes(world, driver):
 
 
 @pytest.mark.flavour(*EVERY_GENERATION)
+@pytest.mark.node_controllers
 def test_dead_kubelet(world):
     """Nothing is awaited, and the StatefulSet's pod record outlives the instance."""
     machine = world.machine()
     world.cloud.shutdown_seconds = 2
     world.stateful("kube-system/db", machine)
-    world.pod("kube-system/overdue", machine, terminationGracePeriodSeconds=1)
+    impatient = {"key": "node.kubernetes.io/unreachable", "operator": "Exists", "tolerationSeconds": 0}
+    impatient["effect"] = "NoExecute"
+    world.pod("kube-system/overdue", machine, terminationGracePeriodSeconds=1, tolerations=[impatient])
     world.await_pods()
     world.kubelets.silence(machine, seconds_ago=90)
-    world.kube.delete("Pod", "kube-system/overdue")
+    until(lambda: is_deleting(world.kube.get("Pod", "kube-system/overdue")), "Kubernetes to evict the pod")
 
     assert world.apply(retire(drain_nodes='timeout = "30s"')).code == 0
 
@@ -95,6 +100,7 @@ def test_dead_kubelet(world):
     assert world.kube.names("VolumeAttachment") == []
 
 
+@pytest.mark.node_controllers
 def test_a_kubelet_that_has_only_just_fallen_silent_is_waited_for(world):
     machine = world.machine()
     world.pod("kube-system/web", machine)
@@ -107,10 +113,11 @@ def test_a_kubelet_that_has_only_just_fallen_silent_is_waited_for(world):
     assert "kube-system/web" in run.items("remaining")[machine.instance]
 
 
+@pytest.mark.node_controllers
 def test_a_dead_csi_driver_is_outwaited_in_a_teardown_and_the_data_kept(world):
     machine = world.machine()
-    world.storage.is_alive = False
     volume = world.stateful("app/db", machine)
+    world.storage.is_alive = False
     world.bystanders.add(volume)
 
     run = world.apply(bare(drain_nodes='detach_timeout = "3s"'))
@@ -121,10 +128,11 @@ def test_a_dead_csi_driver_is_outwaited_in_a_teardown_and_the_data_kept(world):
     assert volume in run.items("kept")
 
 
+@pytest.mark.node_controllers
 def test_a_volume_that_does_not_detach_blocks_a_live_drain(world):
     machine = world.machine()
-    world.storage.is_alive = False
     world.stateful("app/db", machine)
+    world.storage.is_alive = False
 
     run = world.apply(live('detach_timeout = "1s"'))
 

@@ -31,6 +31,7 @@ def is_marked(world, machine):
     return world.kube.get("Node", machine.node)["spec"].get("unschedulable", False)
 
 
+@pytest.mark.node_controllers
 def test_a_node_that_never_initialises_is_retired_and_its_failing_replacements_are_given_longer(world):
     with Watch(world, drain('uninitialized_for = "3s"')) as watch:
         waits = []
