@@ -1,7 +1,9 @@
 """The demo: a dead Karpenter, its orphans and a neighbour, before and after `lastout apply`."""
 
+import os
 import sys
 
+from .nodes import Host
 from .world import World
 
 
@@ -23,12 +25,24 @@ def lastout(world, *arguments):
     return world.run(*arguments, stdout=None, stderr=None).code
 
 
+def machines_of_a_dead_karpenter(world: World) -> list[Host]:
+    if world.plane.flavour != "real":
+        world.install_karpenter("dead")
+        return [world.machine() for _ in range(3)]
+    say("Karpenter's own controller launches three machines, and is then killed")
+    world.install_karpenter("alive")
+    world.steady_pool("steady")
+    hosts = world.provision("app/worker", "steady", replicas=3)
+    world.karpenter.kill()
+    return hosts
+
+
 def demo(world):
-    web, database, dead = (world.machine() for _ in range(3))
+    web, database, dead = machines_of_a_dead_karpenter(world)
     world.deployment("app/web", web, replicas=2)
     world.bystanders.add(world.stateful("app/db", database))
     world.pod("app/stuck", dead)
-    world.install_karpenter("dead")
+    world.await_pods()
     world.kubelets.silence(dead, seconds_ago=300)
     world.orphan()
     world.orphan(state="stopped")
@@ -48,5 +62,5 @@ def demo(world):
 
 if __name__ == "__main__":
     say("Starting etcd, the Kubernetes servers and an AWS emulator on 127.0.0.1")
-    with World.standalone() as world:
+    with World.standalone("real" if os.environ.get("LAB_KARPENTER") else "v1") as world:
         sys.exit(demo(world))
