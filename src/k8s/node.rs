@@ -157,10 +157,11 @@ impl Node {
         self.spec.taints.iter().filter_map(|taint| taint.get("key")?.as_str())
     }
 
-    /// When its taints last changed, as far as the API server recorded.
-    pub fn tainted_at(&self) -> Option<Timestamp> {
-        let added =
-            self.spec.taints.iter().filter_map(|it| it.get("timeAdded")?.as_str()?.parse().ok());
+    /// The latest that it can have got this taint, as far as the API server recorded.
+    pub fn tainted_at(&self, key: &str) -> Option<Timestamp> {
+        // Not another's time: Kubernetes answers a cordon with a taint of its own.
+        let taints = self.spec.taints.iter().filter(|it| it.get("key").is_some_and(|it| it == key));
+        let added = taints.filter_map(|it| it.get("timeAdded")?.as_str()?.parse().ok());
         // A mark rewrites the whole list.
         let writers = self.meta.managed_fields.iter().filter(|_| !self.has_trace_of_mark());
         added.chain(writers.filter_map(|it| it.tainted_at)).max()

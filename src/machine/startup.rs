@@ -37,7 +37,7 @@ impl Machine {
             (Stall::NotReady, Some(node)) => {
                 node.condition("Ready").and_then(|it| it.last_transition_time)
             }
-            (Stall::Taint(_), Some(node)) => node.tainted_at(),
+            (Stall::Taint(key), Some(node)) => node.tainted_at(&key),
             _ => None,
         };
         faltered.max(self.started_at())
