@@ -1,20 +1,20 @@
 //! Kept means kept. A delete is admitted together with all that it brings down.
 //!
-//! Data in its way is made `Retain` first. For anything else in its way, the object stays.
+//! Here are the reads that this takes. The decision is in `ruling`.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::stakes::{Harm, Range, Refusal, Stake, Stakes, Worth};
+use super::ruling::{Harm, has_an_operator, rule};
+use super::stakes::{Range, Stakes, Worth};
 use super::{Look, Write};
 use crate::aws::Detail;
 use crate::cause::Cause;
 use crate::engine::{Fault, Findings, Reason, Status, Task};
 use crate::inventory::{Family, Inventory};
-use crate::k8s::balancers::{self, Front};
-use crate::k8s::{Controller, Ref, kind, workloads};
+use crate::k8s::balancers::Front;
 use crate::plan::Kind;
 
 /// A drain passes several times a second, so it goes by one reading for this long, or for ten
@@ -77,120 +77,6 @@ fn range(write: &Write) -> Option<Range> {
         (Write::DeleteGroup { .. }, _) => Some(Range::Machines),
         _ => write.deleted_uids().next().map(|_| Range::Machines),
     }
-}
-
-/// Whether its deletion sets off code that lastout knows nothing about.
-fn has_an_operator(Ref { kind, .. }: &Ref) -> bool {
-    kind.is_custom && !balancers::is_front(kind) && !kind.group.starts_with("karpenter.")
-}
-
-fn rule(
-    stakes: &Stakes,
-    balancers: &HashMap<String, Harm>,
-    kept: &mut HashMap<String, Reason>,
-    findings: &mut Findings<Write>,
-) {
-    let (mut saves, mut has_kept) = (BTreeMap::new(), false);
-    findings.overrule(|write| {
-        // A later step may remove what was in its way. It has been called kept all the same.
-        let uid = write.deleted_object().filter(|_| !write.is_dismantling()).map(|it| &it.uid);
-        if let Some(reason) = uid.and_then(|uid| kept.get(uid)) {
-            has_kept = true;
-            return Some((Status::Kept, reason.clone()));
-        }
-        if let Some(refusal) = refusal(write, stakes, balancers) {
-            // A machine that stays is never clean, nor is a balancer that may be the cluster's.
-            let fails = write.deleted_object().is_none()
-                || matches!(refusal.harm, Harm::Unproven(..) | Harm::Unknown(_));
-            has_kept |= !fails;
-            let reason = Reason::new(refusal);
-            kept.extend(uid.filter(|_| !fails).map(|uid| (uid.clone(), reason.clone())));
-            return Some((if fails { Status::Blocked } else { Status::Kept }, reason));
-        }
-        let mut is_safe = true;
-        for stake in claims_at_risk(write, stakes) {
-            if let Worth::Data(volume) = &stake.worth {
-                saves.insert(&volume.uid, (volume, &stake.object));
-                is_safe = false;
-            }
-        }
-        let what = if write.deleted_object().is_some() { "delete" } else { "goes" };
-        (!is_safe)
-            .then(|| (Status::Queued, Reason::new(format!("{what}, once the volumes are safe"))))
-    });
-
-    let mut first = Findings::default();
-    for (volume, Ref { namespace, name, .. }) in saves.into_values() {
-        let claim = format!("{}/{name}", namespace.as_deref().unwrap_or_default());
-        let reason =
-            format!("set its reclaim policy to Retain, or its data would go with claim {claim}");
-        first.ready(
-            kind::VOLUME.of(volume).subject().changing(),
-            reason,
-            Write::SaveVolume(volume.clone()),
-        );
-    }
-    first.include(std::mem::take(findings));
-    *findings = first;
-
-    // Whatever is queued then waits for something that will never go.
-    if has_kept
-        && [Status::Ready, Status::Waiting, Status::Blocked].iter().all(|it| !findings.has(*it))
-    {
-        findings.amend(|item| {
-            let reason = || Reason::new(format!("{}; but what goes before it stays", item.reason));
-            (item.status == Status::Queued).then(|| (Status::Blocked, reason()))
-        });
-    }
-}
-
-fn refusal(write: &Write, stakes: &Stakes, balancers: &HashMap<String, Harm>) -> Option<Refusal> {
-    let is_meant =
-        |stake: &Stake| write.deleted_object().is_some_and(|it| it.uid == stake.object.uid);
-    write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid)).find_map(|stake| {
-        let harm = match &stake.worth {
-            Worth::Data(_) => None,
-            Worth::Balancer(_) => balancers.get(&stake.object.uid).cloned(),
-            Worth::Remote(place) => Some(Harm::Remote(place.clone())),
-            Worth::Controller(_) | Worth::Myself | Worth::Pool
-                if write.deleted_object().is_none() =>
-            {
-                None
-            }
-            Worth::Controller(Controller::Karpenter) | Worth::Pool if write.is_dismantling() => {
-                None
-            }
-            Worth::Controller(_) if write.is_dismantling() && is_meant(stake) => None,
-            Worth::Controller(controller) => Some(Harm::Needed(*controller)),
-            Worth::Myself => Some(Harm::Myself),
-            Worth::Pool => Some(Harm::Pool),
-        };
-        Some(Refusal { harm: harm?, through: (!is_meant(stake)).then(|| stake.object.clone()) })
-    })
-}
-
-/// Generous, since `Retain` costs little, and `thaw` or `delete-volumes` undoes it.
-fn claims_at_risk<'a>(write: &Write, stakes: &'a Stakes) -> Vec<&'a Stake> {
-    let all = stakes.all.iter();
-    let Some(object) = write.deleted_object() else {
-        return match write {
-            // Its pods go with it, and nobody has looked which those are.
-            Write::DeleteGroup { .. } => all.filter(|it| it.lineage.has_pod).collect(),
-            _ => write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid)).collect(),
-        };
-    };
-    let is_workload = object.kind == kind::POD || workloads::KINDS.contains(&object.kind);
-    let is_at_risk = |stake: &&Stake| {
-        let may_be_below =
-            stake.lineage.unknown.is_some() && stake.object.namespace == object.namespace;
-        // An operator may delete any claim, whether it owns that or not.
-        has_an_operator(object)
-            || (is_workload && stake.has_owner)
-            || may_be_below
-            || stake.lineage.above.contains(&object.uid)
-            || (stake.object.uid == object.uid && !write.is_dismantling())
-    };
-    all.filter(is_at_risk).collect()
 }
 
 /// By UID, the fronts in the way of these writes whose controllers would delete too much.

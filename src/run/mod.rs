@@ -23,6 +23,7 @@ mod peers;
 mod permit;
 mod retirement;
 mod roll_call;
+mod ruling;
 mod send;
 mod send_moves;
 mod stakes;

@@ -1,7 +1,6 @@
 //! The objects that a run must not lose by accident, each with what would take it along.
 
 use std::collections::HashMap;
-use std::fmt;
 
 use futures::future::try_join_all;
 
@@ -104,7 +103,7 @@ impl Stakes {
         Ok(Self::of(try_join_all(stakes).await?))
     }
 
-    fn of(all: Vec<Stake>) -> Self {
+    pub fn of(all: Vec<Stake>) -> Self {
         let mut below = HashMap::<_, Vec<_>>::new();
         for (at, stake) in all.iter().enumerate() {
             for uid in stake.lineage.above.iter().chain([&stake.object.uid]) {
@@ -140,41 +139,4 @@ async fn needed(look: &Look<'_>) -> Result<Vec<(Ref, Meta, Worth)>, Fault> {
         .flatten()
         .map(|it| (it.kind.of(&it.pool.meta), it.pool.meta, Worth::Pool));
     Ok(workloads.chain(pools).collect())
-}
-
-/// Why deleting an object would do harm.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Harm {
-    #[error("it stands for {0}, which has deletion protection")]
-    Protected(String),
-    #[error("it stands for {0}, which stays: {1}")]
-    Shared(String, String),
-    #[error("its controller would delete {0}, whose tags do not show it to be this cluster's")]
-    Unproven(String),
-    #[error("nothing shows whether its balancer may go: {0}")]
-    Unknown(Fault),
-    #[error("it reaches outside this cluster: deleting it could remove what it applied to {0}")]
-    Remote(String),
-    #[error("it is {}, which the teardown still needs", .0.name())]
-    Needed(Controller),
-    #[error("lastout itself runs in it")]
-    Myself,
-    #[error("it is a pool, which may go only after its machines")]
-    Pool,
-}
-
-/// Why a delete is not admitted.
-pub struct Refusal {
-    /// What it would take along, unless the harm is in the object itself.
-    pub through: Option<Ref>,
-    pub harm: Harm,
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(object) = &self.through {
-            write!(f, "{object} would go with it, and ")?;
-        }
-        self.harm.fmt(f)
-    }
 }

@@ -145,10 +145,18 @@ impl Slots {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
     use super::Role::{ControllerHost, ServesNothing, Worker};
     use super::Stage::{Aside, Moving, OnlyMarked, Stuck, Untouched};
     use super::Turn::{GiveWay, Go, Wait};
     use super::*;
+    use crate::testing::seeded;
+
+    const STAGES: &[Stage] = &[Untouched, OnlyMarked, Moving, Stuck, Aside];
+    const ROLES: &[Role] = &[ServesNothing, Worker, ControllerHost];
 
     fn turns(most: u32, machines: &[(Stage, Role, bool)]) -> Vec<Turn> {
         let candidate = |(&(stage, role, is_held), id)| Candidate { id, stage, role, is_held };
@@ -206,5 +214,25 @@ mod tests {
             slots.admit(&[untouched("b", Worker), untouched("a", ControllerHost)], most),
             [Wait, Go]
         );
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn no_working_machine_is_begun_beyond_the_limit_and_none_waits_for_nothing(
+            most in 1..4_u32,
+            machines in vec((select(STAGES), select(ROLES), any::<bool>()), 0..=4),
+        ) {
+            let turns = turns(most, &machines);
+            let count = |test: &dyn Fn(Stage, Role, Turn) -> bool| {
+                machines.iter().zip(&turns).filter(|((stage, role, _), turn)| test(*stage, *role, **turn)).count()
+            };
+            let begun = count(&|stage, role, turn| stage == Untouched && role != ServesNothing && turn == Go);
+            let before = count(&|stage, role, _| ![Untouched, Aside].contains(&stage) && role != ServesNothing);
+            prop_assert!(begun == 0 || before + begun <= most as usize);
+            let under_way = count(&|stage, _, turn| stage != Aside && turn != Wait);
+            prop_assert!(!turns.contains(&Wait) || under_way >= most as usize);
+        }
     }
 }

@@ -1,0 +1,256 @@
+//! Whether a delete may be sent. Data in its way is made `Retain` first. For anything else in its
+//! way, the object stays.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use super::Write;
+use super::stakes::{Stake, Stakes, Worth};
+use crate::engine::{Fault, Findings, Reason, Status};
+use crate::k8s::{Controller, Ref, balancers, kind, workloads};
+
+/// Why deleting an object would do harm.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Harm {
+    #[error("it stands for {0}, which has deletion protection")]
+    Protected(String),
+    #[error("it stands for {0}, which stays: {1}")]
+    Shared(String, String),
+    #[error("its controller would delete {0}, whose tags do not show it to be this cluster's")]
+    Unproven(String),
+    #[error("nothing shows whether its balancer may go: {0}")]
+    Unknown(Fault),
+    #[error("it reaches outside this cluster: deleting it could remove what it applied to {0}")]
+    Remote(String),
+    #[error("it is {}, which the teardown still needs", .0.name())]
+    Needed(Controller),
+    #[error("lastout itself runs in it")]
+    Myself,
+    #[error("it is a pool, which may go only after its machines")]
+    Pool,
+}
+
+/// Why a delete is not admitted.
+struct Refusal {
+    /// What it would take along, unless the harm is in the object itself.
+    through: Option<Ref>,
+    harm: Harm,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(object) = &self.through {
+            write!(f, "{object} would go with it, and ")?;
+        }
+        self.harm.fmt(f)
+    }
+}
+
+/// Whether its deletion sets off code that lastout knows nothing about.
+pub fn has_an_operator(Ref { kind, .. }: &Ref) -> bool {
+    kind.is_custom && !balancers::is_front(kind) && !kind.group.starts_with("karpenter.")
+}
+
+/// `balancers` and `kept` are by UID. What is kept now is added to the latter.
+pub fn rule(
+    stakes: &Stakes,
+    balancers: &HashMap<String, Harm>,
+    kept: &mut HashMap<String, Reason>,
+    findings: &mut Findings<Write>,
+) {
+    let (mut saves, mut has_kept) = (BTreeMap::new(), false);
+    findings.overrule(|write| {
+        // A later step may remove what was in its way. It has been called kept all the same.
+        let uid = write.deleted_object().filter(|_| !write.is_dismantling()).map(|it| &it.uid);
+        if let Some(reason) = uid.and_then(|uid| kept.get(uid)) {
+            has_kept = true;
+            return Some((Status::Kept, reason.clone()));
+        }
+        if let Some(refusal) = refusal(write, stakes, balancers) {
+            // A machine that stays is never clean, nor is a balancer that may be the cluster's.
+            let fails = write.deleted_object().is_none()
+                || matches!(refusal.harm, Harm::Unproven(..) | Harm::Unknown(_));
+            has_kept |= !fails;
+            let reason = Reason::new(refusal);
+            kept.extend(uid.filter(|_| !fails).map(|uid| (uid.clone(), reason.clone())));
+            return Some((if fails { Status::Blocked } else { Status::Kept }, reason));
+        }
+        let mut is_safe = true;
+        for stake in claims_at_risk(write, stakes) {
+            if let Worth::Data(volume) = &stake.worth {
+                saves.insert(&volume.uid, (volume, &stake.object));
+                is_safe = false;
+            }
+        }
+        let what = if write.deleted_object().is_some() { "delete" } else { "goes" };
+        (!is_safe)
+            .then(|| (Status::Queued, Reason::new(format!("{what}, once the volumes are safe"))))
+    });
+
+    let mut first = Findings::default();
+    for (volume, Ref { namespace, name, .. }) in saves.into_values() {
+        let claim = format!("{}/{name}", namespace.as_deref().unwrap_or_default());
+        let reason =
+            format!("set its reclaim policy to Retain, or its data would go with claim {claim}");
+        first.ready(
+            kind::VOLUME.of(volume).subject().changing(),
+            reason,
+            Write::SaveVolume(volume.clone()),
+        );
+    }
+    first.include(std::mem::take(findings));
+    *findings = first;
+
+    // Whatever is queued then waits for something that will never go.
+    if has_kept
+        && [Status::Ready, Status::Waiting, Status::Blocked].iter().all(|it| !findings.has(*it))
+    {
+        findings.amend(|item| {
+            let reason = || Reason::new(format!("{}; but what goes before it stays", item.reason));
+            (item.status == Status::Queued).then(|| (Status::Blocked, reason()))
+        });
+    }
+}
+
+fn refusal(write: &Write, stakes: &Stakes, balancers: &HashMap<String, Harm>) -> Option<Refusal> {
+    let is_meant =
+        |stake: &Stake| write.deleted_object().is_some_and(|it| it.uid == stake.object.uid);
+    write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid)).find_map(|stake| {
+        let harm = match &stake.worth {
+            Worth::Data(_) => None,
+            Worth::Balancer(_) => balancers.get(&stake.object.uid).cloned(),
+            Worth::Remote(place) => Some(Harm::Remote(place.clone())),
+            Worth::Controller(_) | Worth::Myself | Worth::Pool
+                if write.deleted_object().is_none() =>
+            {
+                None
+            }
+            Worth::Controller(Controller::Karpenter) | Worth::Pool if write.is_dismantling() => {
+                None
+            }
+            Worth::Controller(_) if write.is_dismantling() && is_meant(stake) => None,
+            Worth::Controller(controller) => Some(Harm::Needed(*controller)),
+            Worth::Myself => Some(Harm::Myself),
+            Worth::Pool => Some(Harm::Pool),
+        };
+        Some(Refusal { harm: harm?, through: (!is_meant(stake)).then(|| stake.object.clone()) })
+    })
+}
+
+/// Generous, since `Retain` costs little, and `thaw` or `delete-volumes` undoes it.
+fn claims_at_risk<'a>(write: &Write, stakes: &'a Stakes) -> Vec<&'a Stake> {
+    let all = stakes.all.iter();
+    let Some(object) = write.deleted_object() else {
+        return match write {
+            // Its pods go with it, and nobody has looked which those are.
+            Write::DeleteGroup { .. } => all.filter(|it| it.lineage.has_pod).collect(),
+            _ => write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid)).collect(),
+        };
+    };
+    let is_workload = object.kind == kind::POD || workloads::KINDS.contains(&object.kind);
+    let is_at_risk = |stake: &&Stake| {
+        let may_be_below =
+            stake.lineage.unknown.is_some() && stake.object.namespace == object.namespace;
+        // An operator may delete any claim, whether it owns that or not.
+        has_an_operator(object)
+            || (is_workload && stake.has_owner)
+            || may_be_below
+            || stake.lineage.above.contains(&object.uid)
+            || (stake.object.uid == object.uid && !write.is_dismantling())
+    };
+    all.filter(is_at_risk).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::k8s::{Kind, Meta};
+    use crate::run::lineage::Lineage;
+
+    fn meta(name: &str) -> Meta {
+        Meta {
+            name: name.into(),
+            uid: name.into(),
+            namespace: Some("app".into()),
+            ..Meta::default()
+        }
+    }
+
+    fn stake(kind: &Kind, name: &str, worth: Worth, above: &[&str]) -> Stake {
+        let above: std::collections::HashSet<_> =
+            above.iter().map(|uid| (*uid).to_owned()).collect();
+        let has_owner = !above.is_empty();
+        Stake {
+            object: kind.of(&meta(name)),
+            worth,
+            has_owner,
+            lineage: Lineage { above, ..Lineage::default() },
+        }
+    }
+
+    fn claim(name: &str, above: &[&str]) -> Stake {
+        stake(&kind::VOLUME_CLAIM, name, Worth::Data(meta(&format!("pv-{name}"))), above)
+    }
+
+    /// The name and status of each item, once `write` of the object "it" has been judged.
+    fn ruled(stakes: Vec<Stake>, kind: &Kind, write: fn(Ref) -> Write) -> Vec<(String, Status)> {
+        let (object, mut findings) = (kind.of(&meta("it")), Findings::default());
+        findings.ready(object.subject(), "delete", write(object));
+        rule(&Stakes::of(stakes), &HashMap::new(), &mut HashMap::new(), &mut findings);
+        findings
+            .items()
+            .map(|it| (it.subject.handle::<Ref>().unwrap().name.clone(), it.status))
+            .collect()
+    }
+
+    fn saved(stakes: Vec<Stake>, kind: &Kind, write: fn(Ref) -> Write) -> Vec<String> {
+        let mut items = ruled(stakes, kind, write);
+        let (_, status) = items.pop().unwrap();
+        assert_eq!(status, if items.is_empty() { Status::Ready } else { Status::Queued });
+        items.into_iter().map(|(name, _)| name).collect()
+    }
+
+    #[test]
+    fn the_less_is_known_of_a_kind_the_more_volumes_are_saved() {
+        let claims = || {
+            vec![claim("below", &["between", "it"]), claim("free", &[]), claim("owned", &["other"])]
+        };
+        let custom = Kind { is_custom: true, ..kind::CONFIG_MAP };
+        assert_eq!(saved(claims(), &kind::CONFIG_MAP, Write::Delete), ["pv-below"]);
+        assert_eq!(saved(claims(), &kind::JOB, Write::Delete), ["pv-below", "pv-owned"]);
+        assert_eq!(saved(claims(), &custom, Write::Delete), ["pv-below", "pv-free", "pv-owned"]);
+    }
+
+    #[test]
+    fn a_claim_under_an_unknown_owner_is_saved() {
+        let mut unknown = claim("data", &["other"]);
+        unknown.lineage.unknown = Some("Widget other".into());
+        assert_eq!(saved(vec![unknown], &kind::CONFIG_MAP, Write::Delete), ["pv-data"]);
+    }
+
+    #[test]
+    fn a_claim_takes_its_volume_along_only_when_that_is_meant() {
+        assert_eq!(saved(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::Delete), ["pv-it"]);
+        assert_eq!(saved(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::Dismantle), [""; 0]);
+    }
+
+    #[test]
+    fn dismantling_takes_the_controller_that_it_names_and_no_other() {
+        let status = |name, above: &[&str], write| {
+            let backend =
+                stake(&kind::DEPLOYMENT, name, Worth::Controller(Controller::Webhook), above);
+            ruled(vec![backend], &kind::DEPLOYMENT, write)[0].1
+        };
+        assert_eq!(status("it", &[], Write::Delete), Status::Kept);
+        assert_eq!(status("it", &[], Write::Dismantle), Status::Ready);
+        assert_eq!(status("below", &["it"], Write::Dismantle), Status::Kept);
+    }
+
+    #[test]
+    fn nothing_is_saved_for_an_object_that_stays() {
+        let remote = stake(&kind::CONFIG_MAP, "child", Worth::Remote("prod".into()), &["it"]);
+        let items =
+            ruled(vec![claim("data", &["it"]), remote], &kind::CONFIG_MAP, Write::Dismantle);
+        assert_eq!(items, [("it".to_owned(), Status::Kept)]);
+    }
+}
