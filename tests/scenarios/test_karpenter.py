@@ -133,6 +133,8 @@ def test_what_has_lost_its_other_half_is_collected(world):
     world.steady_pool("steady")
     unclaimed, lost, young = world.provision("app/web", "steady", replicas=3)
     limit(world, "steady", cpu="0")
+    # The claim's status trails the Node's labels, and only a registered claim is collected.
+    until(lambda: condition_of(world, lost, "Registered") == "True", "the claim's status")
     world.karpenter.kill()
     old, fresh = world.orphan(), world.orphan(age=-600)
     for host, age in ((unclaimed, 3600), (young, -600)):
