@@ -4,10 +4,14 @@ import base64
 import json
 import re
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element
 
 from .gateway import Call
 from .strict import Rules, edit_xml
+
+if TYPE_CHECKING:
+    from .cloud import Cloud
 
 Answer = tuple[int, dict[str, str], bytes]
 Moto = Callable[[], Answer]
@@ -43,6 +47,11 @@ def tags_for(call: Call, resource_type: str) -> dict[str, str]:
 
 
 class LaunchRules(Rules):
+    def __init__(self, cloud: "Cloud") -> None:
+        super().__init__(cloud)
+        # By client token: a call that the SDK repeats launches nothing more.
+        self.fleets: dict[str, Answer] = {}
+
     def CreateFleet(self, call: Call, _moto: Moto) -> Answer:
         return self.accept_fleet(call)()
 
@@ -55,7 +64,8 @@ class LaunchRules(Rules):
         if is_dry_run(call):
             return lambda: would_succeed(call)
         data = template.latest_version().data
-        return lambda: self.launch_fleet(call, data)
+        token = call.params["ClientToken"]
+        return lambda: self.fleets.get(token) or self.fleets.setdefault(token, self.launch_fleet(call, data))
 
     def launch_fleet(self, call: Call, data: dict) -> Answer:
         cloud, params = self.cloud, call.params
