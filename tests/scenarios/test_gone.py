@@ -194,7 +194,7 @@ def test_a_pool_that_is_thawed_during_the_drain_is_frozen_again_and_its_writer_n
         world.kube.patch("NodePool", "default", {"spec": {"limits": {"cpu": "100"}}}, "?fieldManager=fleet-hub")
         until(lambda: is_frozen(world.kube.get("NodePool", "default")), "the pool to be frozen again", seconds=15)
 
-    assert (run.wait().code, world.karpenter.launched) == (0, [])
+    assert (run.wait().code, world.alive()) == (0, [])
     assert run.warnings("default", "fleet-hub")
 
 
