@@ -15,9 +15,6 @@ use crate::target::guards::{self, Reach};
 /// A large drain stops pods in many quick rounds, and EKS allows few calls a second.
 const READING_LASTS_FOR_STOPS: Duration = Duration::from_millis(500);
 
-/// Times as long as it took. It lists every instance, which must not use up a throttled EC2.
-const LIFE_READING_LASTS: u32 = 3;
-
 /// The reason for which a step lists the machine that this process runs on.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("lastout is running on it")]
@@ -27,7 +24,7 @@ pub(super) struct Guards {
     spec: ClusterSpec,
     reach: RefCell<Reach>,
     read_at: Cell<Option<Instant>>,
-    life_due: Cell<Option<Instant>>,
+
     has_written: Cell<bool>,
     /// A guard that has tripped before the first write.
     refusal: RefCell<Option<Fault>>,
@@ -39,7 +36,7 @@ impl Guards {
             spec,
             reach: RefCell::default(),
             read_at: Cell::default(),
-            life_due: Cell::default(),
+
             has_written: Cell::default(),
             refusal: RefCell::default(),
         }
@@ -98,7 +95,7 @@ impl Run {
     /// Reads again who the caller is, as after a prompt, and then the cluster.
     pub async fn check_identity(&self) -> Result<(), Fault> {
         guards::account(Some(&self.target.identity.account), &self.target.aws.account().await?)?;
-        self.guards.life_due.take();
+
         self.check_cluster().await
     }
 
@@ -140,14 +137,7 @@ impl Run {
     async fn check_cluster(&self) -> Result<(), Fault> {
         let asked_at = Instant::now();
         match self.target.cluster_now().await? {
-            None if self.target.scope.created.is_none()
-                && self.guards.life_due.get().is_none_or(|at| asked_at >= at) =>
-            {
-                self.target.check_for_life().await?;
-                self.guards
-                    .life_due
-                    .set(Some(Instant::now() + asked_at.elapsed() * LIFE_READING_LASTS));
-            }
+            None if self.target.scope.created.is_none() => self.target.check_for_life().await?,
             // Once it is deleting or gone, its tags and VPC stand as they were last read.
             Some(cluster) if cluster.state != ClusterState::Deleting => {
                 guards::cluster(&cluster, &self.guards.spec, self.kind)?;
