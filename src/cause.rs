@@ -23,7 +23,7 @@ pub enum Cause {
     Other,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Webhook {
     Admission { name: String },
     Conversion { group: String, kind: String },

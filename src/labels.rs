@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use internment::ArcIntern;
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
 pub struct Labels(Box<[(ArcIntern<String>, ArcIntern<String>)]>);
 

@@ -33,6 +33,8 @@ mod machine;
 mod plan;
 mod report;
 mod run;
+#[cfg(test)]
+mod simulator;
 mod sink;
 mod steps;
 mod target;

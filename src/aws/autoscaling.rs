@@ -1,6 +1,6 @@
 //! Auto Scaling groups.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 
@@ -31,7 +31,7 @@ impl Aws {
         Ok(groups.into_iter().map(located).collect())
     }
 
-    async fn vpcs_of(&self, subnets: &[String]) -> Result<HashMap<String, String>, Fault> {
+    async fn vpcs_of(&self, subnets: &[String]) -> Result<BTreeMap<String, String>, Fault> {
         let found = by_values("subnet-id", subnets, async |filters| {
             self.pages("ec2:DescribeSubnets", async |token| {
                 let request = self.ec2.describe_subnets().set_filters(Some(filters.clone()));

@@ -1,6 +1,6 @@
 //! What calls to all services share: paging, batching and filters.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
@@ -39,7 +39,7 @@ impl Aws {
         keep: impl Fn(&T) -> bool,
         page: impl AsyncFn(Option<String>) -> Result<Page<T>, Fault>,
     ) -> Result<Vec<T>, Fault> {
-        let (mut all, mut token, mut tokens) = (Vec::new(), None, HashSet::new());
+        let (mut all, mut token, mut tokens) = (Vec::new(), None, BTreeSet::new());
         let action = action.into();
         loop {
             let (items, next) = self

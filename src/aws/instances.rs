@@ -1,6 +1,6 @@
 //! EC2: instances.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::{Filter, InstanceStateName};
 use jiff::Timestamp;
@@ -128,13 +128,13 @@ impl Aws {
         &self,
         permit: &Permit,
         instances: &[&Owned<Instance>],
-    ) -> HashMap<String, Fault> {
+    ) -> BTreeMap<String, Fault> {
         let (members, instances): (Vec<_>, Vec<_>) =
             instances.iter().copied().partition(|it| it.scaling_group().is_some());
         let failure = async |it: &Owned<Instance>| {
             Some((it.id.clone(), self.terminate_member(permit, it).await.err()?))
         };
-        let mut failures: HashMap<_, _> =
+        let mut failures: BTreeMap<_, _> =
             concurrently(members.into_iter().map(failure)).await.into_iter().flatten().collect();
         let mut batches: Vec<_> = instances.chunks(TERMINATE_BATCH).collect();
         while let Some(batch) = batches.pop() {

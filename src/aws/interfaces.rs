@@ -1,6 +1,6 @@
 //! EC2: network interfaces.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus, Tag};
@@ -20,7 +20,7 @@ const TAG_BATCH: usize = 500;
 pub struct Unnamed(BTreeMap<String, String>);
 
 impl Unnamed {
-    pub fn without(mut self, hosts: &HashSet<String>) -> Self {
+    pub fn without(mut self, hosts: &BTreeSet<String>) -> Self {
         self.0.retain(|_, host| !hosts.contains(host));
         self
     }
@@ -43,7 +43,7 @@ impl Aws {
         ids.sort_unstable();
         ids.dedup();
         let hosts = self.instances_by_id(&ids).await?;
-        let hosts: HashMap<_, _> =
+        let hosts: BTreeMap<_, _> =
             hosts.into_iter().map(|host| (host.id.clone(), Arc::new(host))).collect();
         for resource in &mut found {
             let host = host_id(resource).and_then(|id| hosts.get(&id));

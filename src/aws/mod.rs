@@ -12,6 +12,7 @@ mod iam;
 mod instances;
 mod interfaces;
 mod launch_templates;
+mod login;
 mod ownership;
 mod quotas;
 mod resource;
@@ -19,19 +20,14 @@ mod security_groups;
 mod token;
 mod volumes;
 
-use std::env;
-
-use aws_config::profile::ProfileFileCredentialsProvider;
-use aws_config::provider_config::ProviderConfig;
+use aws_config::SdkConfig;
 use aws_config::retry::RetryConfig;
-use aws_config::sts::AssumeRoleProvider;
-use aws_config::{BehaviorVersion, SdkConfig};
-use aws_credential_types::provider::SharedCredentialsProvider;
 
 pub use calls::MOST_FILTER_VALUES;
 pub use eks::{Child, ChildKind, Cluster, ClusterState};
 pub use error::root_cause;
 pub use instances::{INSTANCE, Instance, InstanceId, InstanceState};
+pub use login::Login;
 pub use ownership::{
     CNI_CLUSTER_TAG, EVIDENCE_TAG, KARPENTER_CLUSTER_TAG, Owned, POOL_TAGS, STACK_TAGS, Scope,
     Veto, clusters_named,
@@ -45,13 +41,6 @@ use crate::engine::Gate;
 use crate::plan::Region;
 
 pub type Tags = crate::labels::Labels;
-
-/// Whose credentials to use, where the SDK's usual chain is not to decide alone.
-#[derive(Debug)]
-pub struct Login {
-    pub profile: Option<String>,
-    pub role_arn: Option<String>,
-}
 
 /// The clients for one account and region.
 pub struct Aws {
@@ -70,50 +59,7 @@ pub struct Aws {
 }
 
 impl Aws {
-    /// Follows the SDK's usual chain for whatever is not given.
-    pub async fn load(region: Option<&Region>, login: &Login, clock: &Clock) -> Self {
-        let mut loader = aws_config::defaults(BehaviorVersion::latest());
-        if let Some(region) = region {
-            loader = loader.region(aws_config::Region::new(region.to_string()));
-        }
-        if let Some(profile) = &login.profile {
-            loader = loader.profile_name(profile);
-        }
-        let mut config = Box::pin(loader.load()).await;
-        // The SDK would let keys in the environment beat a profile that was asked for by name.
-        if let Some(profile) =
-            login.profile.as_ref().filter(|_| env::var_os("AWS_ACCESS_KEY_ID").is_some())
-        {
-            let regional = ProviderConfig::without_region().with_region(config.region().cloned());
-            let named = ProfileFileCredentialsProvider::builder()
-                .configure(&regional)
-                .profile_name(profile)
-                .build();
-            config = config
-                .into_builder()
-                .credentials_provider(SharedCredentialsProvider::new(named))
-                .build();
-        }
-        // Without a region nothing is called, and the provider could not be built.
-        let Some(role) = login.role_arn.as_ref().filter(|_| config.region().is_some()) else {
-            return Self::new(config, login.profile.clone(), clock);
-        };
-        let assumed = AssumeRoleProvider::builder(role)
-            .session_name("lastout")
-            .configure(&config)
-            .build()
-            .await;
-        Self::new(
-            config
-                .into_builder()
-                .credentials_provider(SharedCredentialsProvider::new(assumed))
-                .build(),
-            login.profile.clone(),
-            clock,
-        )
-    }
-
-    fn new(config: SdkConfig, profile: Option<String>, clock: &Clock) -> Self {
+    pub fn new(config: SdkConfig, profile: Option<String>, clock: &Clock) -> Self {
         // The engine retries, so that every wait is named and has a deadline.
         let config = config.into_builder().retry_config(RetryConfig::disabled()).build();
         // The two whose answers carry times that matter: launches, and the validity of a token.

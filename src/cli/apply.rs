@@ -1,14 +1,16 @@
 //! `lastout apply`.
 
+use super::stdio;
 use std::process::ExitCode;
 
-use super::confirm::confirm;
 use super::failure::Failure;
 use super::flags::{ClusterFlags, OutputFlags, PlanArg, RouteFlags};
-use super::output::{finish, note};
+use super::output::finish;
 use super::plan::preview;
 use super::session::Session;
 use crate::report::{Command, Format, Report};
+use crate::steps::Plan;
+use crate::target::{Route, Wanted};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,29 +44,40 @@ impl Args {
     fn apply(&self, report: &mut Report) -> Result<(), Failure> {
         let plan = self.plan.load(report)?;
         let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.route.route(&plan)?);
-        Session::run(self.output.events.as_deref(), async |session| {
-            let (context, mut dag) = preview(session, &plan, wanted, &route, report).await?;
-            let run = &context.run;
-            report.conclude(None);
-            note(&(report.render(Format::Text, console::colors_enabled_stderr()) + "\n"));
-            report.was_shown = true;
-            if !self.yes {
-                session.unless_interrupted(confirm(&run.target.identity.cluster)).await?;
-                // The answer may have taken hours.
-                let recheck = async {
-                    run.check_identity().await?;
-                    run.instances.lock().await.scan_next_time();
-                    run.preview(&mut dag).await?;
-                    Ok(run.check_reach()?)
-                };
-                session.look("preview", plan.defaults, Box::pin(recheck)).await?;
-            }
-            let results = session.execute(run, dag).await;
-            if let Some(refusal) = run.refusal() {
-                return Err(refusal.into());
-            }
-            report.set_results(results);
-            Ok(())
+        stdio::run(self.output.events.as_deref(), async |session| {
+            apply(session, &plan, wanted, &route, self.yes, report).await
         })
     }
+}
+
+pub async fn apply(
+    session: &Session,
+    plan: &Plan,
+    wanted: Wanted,
+    route: &Route,
+    is_confirmed: bool,
+    report: &mut Report,
+) -> Result<(), Failure> {
+    let (context, mut dag) = preview(session, plan, wanted, route, report).await?;
+    let run = &context.run;
+    report.conclude(None);
+    session.front_end.note(&(report.render(Format::Text, console::colors_enabled_stderr()) + "\n"));
+    report.was_shown = true;
+    if !is_confirmed {
+        session.unless_interrupted(session.front_end.confirm(&run.target.identity.cluster)).await?;
+        // The answer may have taken hours.
+        let recheck = async {
+            run.check_identity().await?;
+            run.instances.lock().await.scan_next_time();
+            run.preview(&mut dag).await?;
+            Ok(run.check_reach()?)
+        };
+        session.look("preview", plan.defaults, Box::pin(recheck)).await?;
+    }
+    let results = session.execute(run, dag).await;
+    if let Some(refusal) = run.refusal() {
+        return Err(refusal.into());
+    }
+    report.set_results(results);
+    Ok(())
 }

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use super::failure::Failure;
 use super::flags::{ClusterFlags, FormatFlag, KubeconfigFlags};
 use super::inspect::{inspect, resolve};
-use crate::clock::Clock;
 use crate::k8s::kind;
 use crate::machine::{Depth, Fleet, Machine, diagnose};
 use crate::plan::{ClusterSpec, Kind, Owner, nearest};
 use crate::report::{Command, Report};
 use crate::run::Run;
+use crate::target::Host;
 use crate::target::TargetError;
 
 #[derive(clap::Args)]
@@ -30,20 +30,20 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        inspect(Command::Explain, "explain", self.output.format, async |report, clock| {
-            Box::pin(self.explain(report, clock)).await
+        inspect(Command::Explain, "explain", self.output.format, async |report, host| {
+            Box::pin(self.explain(report, host)).await
         })
     }
 
-    async fn explain(&self, report: &mut Report, clock: &Clock) -> Result<(), Failure> {
-        let target = resolve(&self.cluster, &self.access.route(), clock, report).await?;
+    async fn explain(&self, report: &mut Report, host: &Host) -> Result<(), Failure> {
+        let target = resolve(&self.cluster, &self.access.route(), host, report).await?;
         let run = Run::new(target, ClusterSpec::default(), Kind::Live, false);
         let machines = Fleet::new(&run).snapshot(&run, Depth::Contents, Owner::Any).await?.machines;
         let (budgets, events) = match run.target.api() {
             Some(api) => (api.kube.list(&kind::BUDGET).await?, api.kube.events().await?),
             None => Default::default(),
         };
-        let diagnose = |machine| diagnose(machine, &budgets, &events, clock.now().kubernetes);
+        let diagnose = |machine| diagnose(machine, &budgets, &events, host.clock.now().kubernetes);
         report.machines = match &self.node {
             Some(name) => vec![diagnose(find(&machines, name)?)],
             None => machines.iter().map(diagnose).filter(|diagnosis| diagnosis.is_stuck).collect(),

@@ -1,17 +1,21 @@
 //! `/healthz` and `/metrics`, for `watch`.
 
-use std::io;
+use std::future::ready;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use http::header::CONTENT_TYPE;
+use http::{Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::report::Metrics;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-const LARGEST_REQUEST: usize = 8192;
+const TEXT: &str = "text/plain";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Health {
@@ -39,7 +43,10 @@ impl Health {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    drop(tokio::spawn(timeout(REQUEST_TIMEOUT, Arc::clone(&self).answer(stream))));
+                    drop(tokio::spawn(timeout(
+                        REQUEST_TIMEOUT,
+                        Arc::clone(&self).converse(stream),
+                    )));
                 }
                 // Out of file descriptors, most likely.
                 Err(_) => sleep(Duration::from_millis(100)).await,
@@ -47,32 +54,23 @@ impl Health {
         }
     }
 
-    async fn answer(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
-        let is_alive = Instant::now() < *self.due.lock().unwrap_or_else(PoisonError::into_inner);
-        let (status, kind, body) = match requested_path(&mut stream).await?.split('?').next() {
-            Some("/metrics") => ("200 OK", OPEN_METRICS, self.metrics.render()),
-            Some("/healthz") if is_alive => ("200 OK", "text/plain", "ok\n".to_owned()),
-            Some("/healthz") => {
-                ("503 Service Unavailable", "text/plain", "a pass is overdue\n".to_owned())
-            }
-            _ => ("404 Not Found", "text/plain", "try /healthz or /metrics\n".to_owned()),
-        };
-        let head = format!(
-            "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close",
-            body.len()
-        );
-        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
+    async fn converse(self: Arc<Self>, stream: TcpStream) -> hyper::Result<()> {
+        let answer = service_fn(|request| ready(self.answer(request.uri().path())));
+        http1::Builder::new()
+            .keep_alive(false)
+            .half_close(true)
+            .serve_connection(TokioIo::new(stream), answer)
+            .await
     }
-}
 
-async fn requested_path(stream: &mut TcpStream) -> io::Result<String> {
-    let mut received = Vec::new();
-    while received.len() < LARGEST_REQUEST && stream.read_buf(&mut received).await? > 0 {
-        let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut request = httparse::Request::new(&mut headers);
-        if request.parse(&received).map_err(io::Error::other)?.is_complete() {
-            return Ok(request.path.unwrap_or_default().to_owned());
-        }
+    fn answer(&self, path: &str) -> http::Result<Response<String>> {
+        let is_alive = Instant::now() < *self.due.lock().unwrap_or_else(PoisonError::into_inner);
+        let (status, kind, body) = match path {
+            "/metrics" => (StatusCode::OK, OPEN_METRICS, self.metrics.render()),
+            "/healthz" if is_alive => (StatusCode::OK, TEXT, "ok\n".to_owned()),
+            "/healthz" => (StatusCode::SERVICE_UNAVAILABLE, TEXT, "a pass is overdue\n".to_owned()),
+            _ => (StatusCode::NOT_FOUND, TEXT, "try /healthz or /metrics\n".to_owned()),
+        };
+        Response::builder().status(status).header(CONTENT_TYPE, kind).body(body)
     }
-    Err(io::ErrorKind::InvalidData.into())
 }

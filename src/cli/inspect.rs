@@ -1,15 +1,16 @@
 //! What the commands that take no plan and only read have in common.
 
+use super::stdio;
 use std::process::ExitCode;
 
 use super::failure::Failure;
 use super::flags::ClusterFlags;
 use super::output::finish;
-use super::session::Session;
-use crate::clock::Clock;
+
 use crate::engine::Policy;
 use crate::plan::{ClusterSpec, Kind};
 use crate::report::{Command, Format, Report};
+use crate::target::Host;
 use crate::target::{Route, Target};
 
 /// Lets `reads` fill the command's report, and prints that. `name` stands before lines of progress.
@@ -17,14 +18,14 @@ pub fn inspect(
     command: Command,
     name: &str,
     format: Format,
-    reads: impl AsyncFnOnce(&mut Report, &Clock) -> Result<(), Failure>,
+    reads: impl AsyncFnOnce(&mut Report, &Host) -> Result<(), Failure>,
 ) -> ExitCode {
     let mut report = Report::new(command);
-    let ended = Session::run(None, async |session| {
+    let ended = stdio::run(None, async |session| {
         let ended = session
-            .look(name, Policy::default(), Box::pin(reads(&mut report, &session.clock)))
+            .look(name, Policy::default(), Box::pin(reads(&mut report, &session.host)))
             .await;
-        report.now = session.clock.now();
+        report.now = session.host.clock.now();
         ended
     });
     finish(report, ended, format)
@@ -34,11 +35,11 @@ pub fn inspect(
 pub async fn resolve(
     flags: &ClusterFlags,
     route: &Route,
-    clock: &Clock,
+    host: &Host,
     report: &mut Report,
 ) -> Result<Target, Failure> {
     let spec = ClusterSpec::default();
-    let target = Target::resolve(flags.wanted(&spec)?, &spec, Kind::Live, route, clock).await?;
+    let target = Target::resolve(flags.wanted(&spec)?, &spec, Kind::Live, route, host).await?;
     report.set_target(&target);
     for warning in target.unread.warnings() {
         tracing::warn!("{warning}");

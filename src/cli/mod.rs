@@ -14,10 +14,23 @@ mod plan;
 mod scan;
 mod session;
 mod signals;
+mod stdio;
 mod thaw;
 mod validate;
 mod verify;
 mod watch;
+mod watcher;
+
+/// What the simulator drives.
+#[cfg(test)]
+pub mod commands {
+    pub use super::apply::apply;
+    pub use super::failure::Failure;
+    pub use super::plan::preview;
+    pub use super::session::{FrontEnd, Session};
+    pub use super::signals::Signals;
+    pub use super::watcher::Watcher;
+}
 
 use std::process::ExitCode;
 

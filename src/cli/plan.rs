@@ -1,5 +1,6 @@
 //! `lastout plan`, which is also the first half of `apply`.
 
+use super::stdio;
 use std::process::ExitCode;
 use std::rc::Rc;
 
@@ -37,7 +38,7 @@ impl Args {
         let mut report = Report::new(Command::Plan);
         let ended = self.plan.load(&mut report).and_then(|plan| {
             let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.route.route(&plan)?);
-            Session::run(None, async |session| {
+            stdio::run(None, async |session| {
                 let (context, _) = preview(session, &plan, wanted, &route, &mut report).await?;
                 context.run.unknown().map_or(Ok(()), |fault| Err(fault.into()))
             })
@@ -56,7 +57,7 @@ pub async fn preview(
 ) -> Result<(Rc<Context>, Dag), Failure> {
     let reads = async {
         let target =
-            Target::resolve(wanted, &plan.cluster, plan.kind, route, &session.clock).await?;
+            Target::resolve(wanted, &plan.cluster, plan.kind, route, &session.host).await?;
         report.set_target(&target);
         let context = Context::new(target, plan, None);
         let mut dag = context.dag(plan);

@@ -7,11 +7,10 @@ use futures::{StreamExt, stream};
 use super::failure::Failure;
 use super::flags::{AccountFlag, FormatFlag, LoginFlags};
 use super::inspect::inspect;
-use crate::aws::Aws;
-use crate::clock::Clock;
 use crate::inventory;
 use crate::plan::Region;
 use crate::report::{Command, Report};
+use crate::target::Host;
 use crate::target::{TargetError, guards, region_in_use};
 
 const REGIONS_AT_ONCE: usize = 4;
@@ -37,14 +36,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        inspect(Command::Scan, "scan", self.output.format, async |report, clock| {
-            self.scan(report, clock).await
+        inspect(Command::Scan, "scan", self.output.format, async |report, host| {
+            self.scan(report, host).await
         })
     }
 
-    async fn scan(&self, report: &mut Report, clock: &Clock) -> Result<(), Failure> {
+    async fn scan(&self, report: &mut Report, host: &Host) -> Result<(), Failure> {
         let login = self.login.login();
-        let aws = Aws::load(self.region.first(), &login, clock).await;
+        let aws = host.aws(self.region.first(), &login).await;
         let home = region_in_use(&aws, &login)?;
         let account = aws.account().await?;
         guards::account(self.account.account.as_ref(), &account)?;

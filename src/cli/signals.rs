@@ -28,16 +28,15 @@ impl Signals {
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
         };
         let signals = Self::default();
-        let Self { interrupt, heard } = signals.clone();
+        let listener = signals.clone();
         thread::Builder::new().spawn(move || {
-            let first = runtime.block_on(async {
+            let (name, exit_code) = runtime.block_on(async {
                 tokio::select! {
                     _ = interrupts.recv() => ("SIGINT", 130),
                     _ = terminations.recv() => ("SIGTERM", 143),
                 }
             });
-            let (_, exit_code) = *heard.get_or_init(|| first);
-            interrupt.cancel();
+            listener.hear(name, exit_code);
             thread::sleep(GRACE);
             STDERR.put(
                 "lastout: ending without a whole result, since nobody reads standard output\n",
@@ -46,6 +45,11 @@ impl Signals {
             process::exit(exit_code.into())
         })?;
         Ok(signals)
+    }
+
+    pub fn hear(&self, name: &'static str, exit_code: u8) {
+        self.heard.get_or_init(|| (name, exit_code));
+        self.interrupt.cancel();
     }
 
     pub fn failure(&self) -> Option<Failure> {

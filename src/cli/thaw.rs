@@ -1,12 +1,13 @@
 //! `lastout thaw`.
 
+use super::stdio;
 use std::process::ExitCode;
 
 use super::failure::Failure;
 use super::flags::{ClusterFlags, KubeconfigFlags, OutputFlags};
 use super::output::finish;
 use super::plan::preview;
-use super::session::Session;
+
 use crate::report::{Command, Report};
 use crate::steps;
 
@@ -35,7 +36,7 @@ impl Args {
         let plan = steps::thaw();
         let wanted = self.cluster.wanted(&plan.cluster)?;
         report.set_plan(&plan);
-        Session::run(self.output.events.as_deref(), async |session| {
+        stdio::run(self.output.events.as_deref(), async |session| {
             let (context, dag) =
                 preview(session, &plan, wanted, &self.access.route(), report).await?;
             report.set_results(session.execute(&context.run, dag).await);

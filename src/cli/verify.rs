@@ -20,8 +20,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        inspect(Command::Verify, "verify", self.output.format, async |report, clock| {
-            let target = resolve(&self.cluster, &Route::AwsOnly, clock, report).await?;
+        inspect(Command::Verify, "verify", self.output.format, async |report, host| {
+            let target = resolve(&self.cluster, &Route::AwsOnly, host, report).await?;
             let survey = inventory::verify(&target.aws, &target.scope).await?;
             let by_arn = self.cluster.wanted(&ClusterSpec::default())?.has_arn;
             report.add_survey(survey, &target.identity.account, by_arn);

@@ -1,32 +1,25 @@
-//! `lastout watch`: a live plan, on repeat.
+//! `lastout watch`: its flags, and what it prints and serves. The loop is in `watcher`.
 
 use std::io;
 use std::net::SocketAddr;
 use std::process::ExitCode;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
-use tokio::time::{Instant, sleep_until};
 
 use super::failure::Failure;
 use super::flags::{ClusterFlags, KubeconfigFlags, OutputFlags, PlanArg};
 use super::health::Health;
-use super::output::{self, note};
 use super::session::Session;
-use crate::aws::ClusterState;
-use crate::engine::{Class, Policy};
-use crate::k8s::karpenter::{self, Installed};
+use super::watcher::{Pass, Watcher};
+use super::{output, stdio};
 use crate::plan::{self, Kind};
-use crate::report::{Command, Fate, Format, Problem, Report};
+use crate::report::{Command, Format, Problem, Report};
 use crate::sink::Sink;
-use crate::steps::{Action, Context, Plan};
-use crate::target::{Standing, Target, TargetError};
-use crate::words::{counted, span};
-
-/// For the reads that open a pass. The next pass is their retry.
-const LONGEST_LOOK: Duration = Duration::from_mins(2);
+use crate::steps::{Action, Plan};
+use crate::target::TargetError;
+use crate::words::counted;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -55,20 +48,12 @@ pub struct Args {
     output: OutputFlags,
 }
 
-/// What a pass found out about the cluster itself.
-enum Outlook {
-    Same,
-    /// Karpenter's CRDs have changed.
-    Changed,
-    Over(String),
-}
-
 impl Args {
     pub fn run(self) -> ExitCode {
         let (mut report, out) = (Report::new(Command::Watch), Sink::start(|| Ok(io::stdout())));
         let ended = self.plan.load(&mut report).and_then(|plan| {
             refuse_unless_repeatable(&plan)?;
-            Session::run(self.output.events.as_deref(), async |session| {
+            stdio::run(self.output.events.as_deref(), async |session| {
                 Box::pin(self.watch(session, &plan, &out)).await
             })
         });
@@ -80,9 +65,10 @@ impl Args {
     }
 
     async fn watch(&self, session: &Session, plan: &Plan, out: &Sink) -> Result<(), Failure> {
-        let longest_step =
-            plan.graph.node_weights().map(|step| step.policy.timeout).max().unwrap_or_default();
-        let health = Health::new(self.interval + LONGEST_LOOK * 2 + longest_step);
+        let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.access.route());
+        let watcher =
+            Watcher { session, plan, wanted, route, interval: self.interval, acts: self.yes };
+        let health = Health::new(watcher.longest_gap());
         if let Some(address) = self.listen {
             let refuse = |error| {
                 TargetError::usage(
@@ -94,118 +80,17 @@ impl Args {
                 Arc::clone(&health).serve(TcpListener::bind(address).await.map_err(refuse)?),
             );
         }
-        let policy = Policy { timeout: plan.defaults.timeout.min(LONGEST_LOOK), ..plan.defaults };
-        let mut context =
-            session.look("watch", policy, Box::pin(self.connect(session, plan))).await?;
-        let mode = if self.yes { "" } else { ", and only reporting, since --yes is not given" };
-        note(&format!(
-            "Watching cluster {} every {}{mode}.\n",
-            context.run.target.identity.cluster,
-            span(self.interval)
-        ));
-
-        loop {
-            let (next_pass, mut report) =
-                (Instant::now() + self.interval, Report::new(Command::Watch));
-            report.set_plan(plan);
-            report.set_target(&context.run.target);
-            let ended = match session
-                .look("watch", policy, Box::pin(outlook(&context.run.target)))
-                .await
-            {
-                Ok(Outlook::Same) => self.pass(session, plan, policy, &context, &mut report).await,
-                Ok(Outlook::Changed) => {
-                    session
-                        .look(
-                            "watch",
-                            policy,
-                            Box::pin(self.reconnect(session, plan, &mut context)),
-                        )
-                        .await
-                }
-                Ok(Outlook::Over(cause)) => return Err(over(cause).into()),
-                Err(failure) => Err(failure),
-            };
-            report.leave_out_kept();
-            report.conclude(
-                ended.as_ref().err().map(|failure| (Problem::new(failure), failure.exit_code())),
-            );
-            report.now = session.clock.now();
-            health.metrics.record(&report, context.terminated.take());
+        let publish = |Pass { report, terminated, failure }| {
+            health.metrics.record(&report, terminated);
             health.beat();
             let is_idle = report.items().next().is_none()
                 && report.steps.iter().all(|step| step.warnings.is_empty());
             if !is_idle || !report.clean {
                 self.print(&report, out);
             }
-            if let Some(failure) = ended.err().filter(|_| !session.is_interrupted()) {
-                output::explain(&failure);
-            }
-            if let Some(context) = Rc::get_mut(&mut context) {
-                context.tidy();
-            }
-            session
-                .unless_interrupted(async {
-                    sleep_until(next_pass).await;
-                    Ok(())
-                })
-                .await?;
-        }
-    }
-
-    async fn connect(&self, session: &Session, plan: &Plan) -> Result<Rc<Context>, Failure> {
-        let target = Target::resolve(
-            self.cluster.wanted(&plan.cluster)?,
-            &plan.cluster,
-            plan.kind,
-            &self.access.route(),
-            &session.clock,
-        )
-        .await?;
-        if target.standing() != Standing::Active {
-            return Err(over(format!(
-                "cluster {} is {}",
-                target.identity.cluster,
-                target.standing().name()
-            ))
-            .into());
-        }
-        Ok(Context::new(target, plan, Some(self.interval)))
-    }
-
-    async fn reconnect(
-        &self,
-        session: &Session,
-        plan: &Plan,
-        context: &mut Rc<Context>,
-    ) -> Result<(), Failure> {
-        let renewed = self.connect(session, plan).await?;
-        // A namesake is left for the next pass to meet, which ends the watch.
-        if renewed.run.target.scope.created == context.run.target.scope.created {
-            *context = renewed;
-        }
-        Ok(())
-    }
-
-    /// An idle pass ends with its preview.
-    async fn pass(
-        &self,
-        session: &Session,
-        plan: &Plan,
-        policy: Policy,
-        context: &Rc<Context>,
-        report: &mut Report,
-    ) -> Result<(), Failure> {
-        let mut dag = context.dag(plan);
-        let preview = async {
-            report.set_preview(context.run.preview(&mut dag).await?);
-            context.run.check_reach()?;
-            Ok(report.items().any(|item| item.status != Fate::Kept))
+            failure.iter().for_each(output::explain);
         };
-        if session.look("preview", policy, Box::pin(preview)).await? && self.yes {
-            report.set_results(session.execute(&context.run, dag).await);
-        }
-        Ok(())
+        watcher.run(publish).await
     }
 
     fn print(&self, report: &Report, out: &Sink) {
@@ -227,30 +112,6 @@ impl Args {
             ),
         }
     }
-}
-
-async fn outlook(target: &Target) -> Result<Outlook, Failure> {
-    let name = &target.identity.cluster;
-    match target.cluster_now().await {
-        Ok(Some(cluster)) if cluster.state != ClusterState::Deleting => {}
-        Ok(_) => return Ok(Outlook::Over(format!("cluster {name} has been deleted"))),
-        Err(fault) if fault.class == Class::Fatal => return Ok(Outlook::Over(fault.to_string())),
-        Err(fault) => return Err(fault.into()),
-    }
-    let Some(api) = target.api() else { return Ok(Outlook::Changed) };
-    let now = karpenter::discover(&api.kube).await?;
-    Ok(if now.iter().map(Installed::kinds).eq(api.karpenter.iter().map(Installed::kinds)) {
-        Outlook::Same
-    } else {
-        Outlook::Changed
-    })
-}
-
-fn over(cause: String) -> TargetError {
-    TargetError::unverified(
-        cause,
-        "`watch` stops here. For what a deleted cluster has left, run `lastout apply orphans`",
-    )
 }
 
 fn refuse_unless_repeatable(plan: &Plan) -> Result<(), TargetError> {

@@ -1,6 +1,6 @@
 //! How hard one API may be pressed: a bound on calls in flight, quotas, and its own word.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ pub struct Gate {
     seats: Semaphore,
     state: Mutex<State>,
     /// By the name of their quota.
-    buckets: HashMap<&'static str, RateLimiter>,
+    buckets: BTreeMap<&'static str, RateLimiter>,
 }
 
 struct State {

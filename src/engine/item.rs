@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -25,7 +25,7 @@ pub struct Subject {
 }
 
 /// What a step does to a subject.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effect {
     Remove,
     Change,
@@ -173,13 +173,13 @@ impl<W> Findings<W> {
 
     /// As [`Self::include`], for a second opinion: an item that is outstanding here stands.
     pub fn merge(&mut self, mut other: Self) {
-        let ids = |findings: &Self| -> HashSet<String> {
+        let ids = |findings: &Self| -> BTreeSet<String> {
             let outstanding = findings.items().filter(|item| item.status != Status::Kept);
             outstanding.map(|item| item.subject.id.clone()).collect()
         };
         let theirs = ids(&other);
         self.retain(|item| item.status != Status::Kept || !theirs.contains(&item.subject.id));
-        let ours: HashSet<_> = self.items().map(|item| item.subject.id.clone()).collect();
+        let ours: BTreeSet<_> = self.items().map(|item| item.subject.id.clone()).collect();
         other.retain(|item| !ours.contains(&item.subject.id));
         self.include(other);
     }

@@ -1,6 +1,6 @@
 //! Observation alone: what a run would do.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 
@@ -23,12 +23,12 @@ pub async fn preview(dag: &mut Dag) -> Result<Vec<StepPreview>, Fault> {
         .node_indices()
         .zip(dag.node_weights_mut())
         .map(async |(at, job)| Ok::<_, Fault>((at, (job.name.clone(), job.step.0.look().await?))));
-    let mut looks: HashMap<_, _> = try_join_all(looks).await?.into_iter().collect();
+    let mut looks: BTreeMap<_, _> = try_join_all(looks).await?.into_iter().collect();
 
     let items = looks.values().flat_map(|(_, (items, _))| items);
-    let claimed: HashSet<_> =
+    let claimed: BTreeSet<_> =
         items.filter(|item| item.status != Status::Kept).map(|item| item.subject.key()).collect();
-    let (mut listed, mut warned) = (HashSet::new(), HashSet::new());
+    let (mut listed, mut warned) = (BTreeSet::new(), BTreeSet::new());
     let previews =
         order.iter().filter_map(|at| looks.remove(at)).map(|(step, (items, warnings))| {
             let items = items

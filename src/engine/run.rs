@@ -1,7 +1,7 @@
 //! Walks the graph: a step starts as soon as all before it have ended.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BTreeMap, BinaryHeap};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -32,7 +32,7 @@ pub type Dag = DiGraph<Job, ()>;
 
 /// A topological order that keeps the order of insertion wherever the edges leave a choice.
 pub fn order<N>(graph: &DiGraph<N, ()>) -> Vec<NodeIndex> {
-    let mut unmet: HashMap<_, _> =
+    let mut unmet: BTreeMap<_, _> =
         graph.node_indices().map(|at| (at, graph.edges_directed(at, Incoming).count())).collect();
     let mut free: BinaryHeap<_> = graph.externals(Incoming).map(Reverse).collect();
     let mut order = Vec::new();
@@ -52,10 +52,10 @@ pub async fn run(dag: Dag, events: &Events, interrupt: &CancellationToken) -> Ve
     let order = order(&dag);
     let edges = dag.map(|_, _| (), |_, ()| ());
     let jobs = dag.into_nodes_edges().0.into_iter().map(|node| node.weight);
-    let mut unstarted: HashMap<_, _> = edges.node_indices().zip(jobs).collect();
+    let mut unstarted: BTreeMap<_, _> = edges.node_indices().zip(jobs).collect();
     // For each ended step, what becomes of its dependents, if they are not to run.
-    let mut fates: HashMap<NodeIndex, Option<Outcome>> = HashMap::new();
-    let mut reports = HashMap::new();
+    let mut fates: BTreeMap<NodeIndex, Option<Outcome>> = BTreeMap::new();
+    let mut reports = BTreeMap::new();
     let stop = interrupt.child_token();
     let mut running = FuturesUnordered::new();
 

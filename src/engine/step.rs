@@ -1,6 +1,6 @@
 //! The contract between the engine and a step.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::time::Duration;
 
@@ -41,9 +41,9 @@ pub struct Pass {
     /// No `act` will follow this observation.
     pub preview: bool,
     /// Ids of the items that the last pass left blocked.
-    pub blocked: HashSet<String>,
+    pub blocked: BTreeSet<String>,
     /// Those among them whose write has failed for good.
-    pub refused: HashSet<String>,
+    pub refused: BTreeSet<String>,
 }
 
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! What the engine remembers about one step's items from pass to pass.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::hash::{BuildHasher, Hash};
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -53,7 +53,7 @@ pub(super) struct Tracker {
     policy: Policy,
     events: Events,
     started: Instant,
-    attempts: HashMap<String, Attempts>,
+    attempts: BTreeMap<String, Attempts>,
     items: Vec<Item>,
     hold: Option<String>,
     /// Every item that was ever outstanding, as first seen.
@@ -68,7 +68,7 @@ impl Tracker {
             policy,
             events: events.clone(),
             started: Instant::now(),
-            attempts: HashMap::new(),
+            attempts: BTreeMap::new(),
             items: Vec::new(),
             hold: None,
             seen: BTreeMap::new(),
@@ -84,7 +84,7 @@ impl Tracker {
                 || it.transient > self.policy.retries
                 || it.accepted >= MOST_ECHOES
         };
-        let refused: HashSet<_> = self
+        let refused: BTreeSet<_> = self
             .attempts
             .iter()
             .filter(|(_, it)| is_refused(it))
@@ -117,7 +117,7 @@ impl Tracker {
             }
             items.push(item);
         }
-        let listed: HashSet<_> = items.iter().map(|item| item.subject.id.clone()).collect();
+        let listed: BTreeSet<_> = items.iter().map(|item| item.subject.id.clone()).collect();
         if findings.is_blind {
             let unseen = self.items.drain(..).filter(|item| !listed.contains(&item.subject.id));
             items.extend(unseen.map(|item| match item.status {
@@ -152,7 +152,7 @@ impl Tracker {
     ///
     /// Only first tries take `room`, or items that keep failing would starve the rest.
     fn admit(&mut self, item: &mut Item, work: &impl Hash, room: &mut usize, now: Instant) -> bool {
-        let intent = self.attempts.hasher().hash_one(work);
+        let intent = BuildHasherDefault::<DefaultHasher>::default().hash_one(work);
         let fresh = || Attempts {
             intent,
             accepted: 0,
@@ -196,8 +196,8 @@ impl Tracker {
     /// Items that fail together come due together. With a jitter each, a throttled batch would come
     /// back as many calls.
     pub fn record(&mut self, ids: Vec<String>, failures: Failures) -> Result<(), Fault> {
-        let mut failures: HashMap<_, _> = failures.into_iter().collect();
-        let (mut pauses, now) = (HashMap::new(), Instant::now());
+        let mut failures: BTreeMap<_, _> = failures.into_iter().collect();
+        let (mut pauses, now) = (BTreeMap::new(), Instant::now());
         for id in ids {
             let Some(attempts) = self.attempts.get_mut(&id) else { continue };
             let fault = failures.remove(&id).filter(|fault| fault.class != Class::Gone);
@@ -237,7 +237,7 @@ impl Tracker {
     }
 
     fn done(&self) -> impl Iterator<Item = &Item> {
-        let listed: HashSet<_> = self.items.iter().map(|item| &item.subject.id).collect();
+        let listed: BTreeSet<_> = self.items.iter().map(|item| &item.subject.id).collect();
         self.seen.values().filter(move |item| !listed.contains(&item.subject.id))
     }
 

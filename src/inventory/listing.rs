@@ -1,7 +1,7 @@
 //! Lists resources by family.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures::future::{try_join_all, try_join3};
@@ -11,7 +11,7 @@ use crate::aws::{Aws, Detail, Resource, Scope};
 use crate::engine::Fault;
 
 /// Resources that are listed together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
     /// Balancers, target groups and security groups.
     Balancing,
@@ -79,7 +79,7 @@ type Listed = Vec<Rc<Resource>>;
 
 /// Asks AWS for each family once, however many readers share it.
 #[derive(Default)]
-pub struct Listing(RefCell<HashMap<Family, Rc<OnceCell<Listed>>>>);
+pub struct Listing(RefCell<BTreeMap<Family, Rc<OnceCell<Listed>>>>);
 
 impl Listing {
     /// Those of `wanted` that still exist, whatever has become of their tags.

@@ -4,7 +4,7 @@ mod holders;
 mod listing;
 mod survey;
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 pub use holders::Verdict;
@@ -22,7 +22,7 @@ pub struct Inventory {
     listed: Rc<[Rc<Resource>]>,
     /// The families that could not be listed, so that nothing is known of them.
     pub unknown: Vec<(Family, Fault)>,
-    protected: HashSet<String>,
+    protected: BTreeSet<String>,
     /// The interfaces that use an owned security group.
     users: Vec<Resource>,
 }
@@ -68,7 +68,7 @@ impl Inventory {
             near_misses,
             listed,
             unknown: Vec::new(),
-            protected: HashSet::new(),
+            protected: BTreeSet::new(),
             users: Vec::new(),
         }
     }

@@ -1,6 +1,6 @@
 //! The connection, and reads through it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,25 +78,18 @@ impl<T: DeserializeOwned> Page<T> {
     }
 }
 
+/// May run a kubeconfig's credential plugin, and so may block.
+pub fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
+    let agent = HeaderValue::from_static(concat!("lastout/", env!("CARGO_PKG_VERSION")));
+    config.headers.push((USER_AGENT, agent));
+    config.default_retry = false;
+    config.try_into()
+}
+
 impl Kube {
-    /// May run a kubeconfig's credential plugin, and so may block.
-    pub fn new(
-        mut config: kube::Config,
-        signer: Option<TokenSigner>,
-        clock: Clock,
-    ) -> Result<Self, kube::Error> {
-        config.default_retry = false;
-        config.headers.push((
-            USER_AGENT,
-            HeaderValue::from_static(concat!("lastout/", env!("CARGO_PKG_VERSION"))),
-        ));
-        Ok(Self {
-            client: config.try_into()?,
-            gate: Arc::new(Gate::new(&[])),
-            clock,
-            signer: signer.map(Arc::new),
-            last_unreachable: Arc::default(),
-        })
+    pub fn new(client: kube::Client, signer: Option<TokenSigner>, clock: Clock) -> Self {
+        let (gate, signer) = (Arc::new(Gate::new(&[])), signer.map(Arc::new));
+        Self { client, gate, clock, signer, last_unreachable: Arc::default() }
     }
 
     /// Finds out in seconds whether the API can be reached and used.
@@ -143,7 +136,7 @@ impl Kube {
         if namespaces.len() > MOST_NAMESPACES_APART {
             namespaces = [None].into();
         }
-        let uids: HashSet<_> = wanted.iter().map(|(_, uid)| *uid).collect();
+        let uids: BTreeSet<_> = wanted.iter().map(|(_, uid)| *uid).collect();
         let lists =
             try_join_all(namespaces.into_iter().map(|it| self.metadata_in(kind, it))).await?;
         Ok(lists.into_iter().flatten().filter(|it| uids.contains(it.uid.as_str())).collect())

@@ -1,6 +1,6 @@
 //! Argo CD and Flux: whose objects they apply where, and what pauses them.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -62,8 +62,8 @@ pub async fn reconcilers(kube: &Kube, addresses: &[String]) -> Result<Vec<Reconc
 
 /// How Argo CD may refer to this cluster.
 struct Here {
-    servers: HashSet<String>,
-    names: HashSet<String>,
+    servers: BTreeSet<String>,
+    names: BTreeSet<String>,
 }
 
 impl Here {
@@ -216,7 +216,7 @@ pub fn depths(all: &[Reconciler]) -> Vec<usize> {
         |child: &Reconciler| all.iter().position(|parent| parent.applies(&child.object.meta));
     let parents: Vec<_> = all.iter().map(parent).collect();
     let depth = |start: usize| {
-        let mut seen = HashSet::new();
+        let mut seen = BTreeSet::new();
         std::iter::successors(Some(start), |at| *parents.get(*at)?)
             .take_while(|at| seen.insert(*at))
             .count()

@@ -13,7 +13,7 @@ use crate::engine::Fault;
 /// Far more than any real release unpacks to.
 const LARGEST_RECORD: u64 = 64 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release {
     pub namespace: String,
     pub name: String,

@@ -115,7 +115,7 @@ pub async fn discover(kube: &Kube) -> Result<Vec<Installed>, Fault> {
 }
 
 /// A NodePool and a Provisioner may have the same name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PoolId {
     /// The label, and tag, that names a pool of its generation.
     pub key: &'static str,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Meta;
 use crate::engine::Subject;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {
     pub group: Cow<'static, str>,
     pub version: Cow<'static, str>,

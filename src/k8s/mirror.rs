@@ -3,6 +3,7 @@
 //! Unlike kube's reflector, it never serves from a watch that has failed, and it lists through the
 //! engine, page by page: a broken watch means "list again", and a failed list means "unknown".
 
+use super::Changes;
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,7 +12,6 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use kube::api::WatchEvent;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -56,8 +56,8 @@ impl<Spec: Part, Status: Part> Mirrored for Object<Spec, Status> {
 
 pub struct Mirror<T> {
     kind: Kind,
-    /// Sent to at each change.
-    changes: watch::Sender<()>,
+
+    changes: Changes,
     store: Option<Arc<Store<T>>>,
     /// At most one task, which ends when this is dropped.
     watch: JoinSet<()>,
@@ -73,7 +73,7 @@ struct Contents<T> {
 }
 
 impl<T: Mirrored> Mirror<T> {
-    pub fn new(kind: Kind, changes: &watch::Sender<()>) -> Self {
+    pub fn new(kind: Kind, changes: &Changes) -> Self {
         let changes = changes.clone();
         Self {
             kind,
@@ -158,7 +158,7 @@ impl<T: Mirrored> Mirror<T> {
 
 impl<T: Mirrored> Store<T> {
     /// Ends at the first sign of trouble.
-    async fn follow(self: Arc<Self>, kube: Kube, kind: Kind, changes: watch::Sender<()>) {
+    async fn follow(self: Arc<Self>, kube: Kube, kind: Kind, changes: Changes) {
         loop {
             let version = self.lock().version.clone();
             let watched =
@@ -183,7 +183,7 @@ impl<T: Mirrored> Store<T> {
         kube: &Kube,
         kind: &Kind,
         from: &str,
-        changes: &watch::Sender<()>,
+        changes: &Changes,
     ) -> Result<(), Fault> {
         let mut events =
             pin!(kube.watch::<Object<T::Spec, T::Status>>(kind, from, WATCH_SECONDS).await?);
@@ -204,7 +204,7 @@ impl<T: Mirrored> Store<T> {
                 WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
                 WatchEvent::Error(status) => return Err(answered(&status)),
             }
-            changes.send_replace(());
+            changes.note();
         }
         Ok(())
     }

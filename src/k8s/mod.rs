@@ -2,6 +2,7 @@
 
 pub mod balancers;
 mod budget;
+mod changes;
 mod client;
 mod controllers;
 mod crd;
@@ -27,7 +28,8 @@ pub mod workloads;
 mod write;
 
 pub use budget::Budget;
-pub use client::{Kube, Query};
+pub use changes::Changes;
+pub use client::{Kube, Query, client};
 pub use controllers::{Controller, Controllers};
 pub use crd::Crd;
 

@@ -1,6 +1,6 @@
 //! PersistentVolumes and their attachments.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use futures::future::try_join;
 use serde::Deserialize;
@@ -77,7 +77,7 @@ pub async fn volumes(kube: &Kube) -> Result<Vec<(Volume, Option<Meta>)>, Fault> 
     let (volumes, claims) =
         try_join(kube.list::<Volume>(&kind::VOLUME), kube.list_metadata(&kind::VOLUME_CLAIM))
             .await?;
-    let mut claims: HashMap<_, _> =
+    let mut claims: BTreeMap<_, _> =
         claims.into_iter().map(|claim| (claim.uid.clone(), claim)).collect();
     let with_claim = |volume: Volume| {
         let claim = volume.spec.claim_ref.as_ref().and_then(|it| claims.remove(&it.uid));

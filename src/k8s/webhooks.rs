@@ -1,6 +1,6 @@
 //! Webhooks that the API server cannot call: which one, whether it is dead, and how to remove it.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use futures::future::try_join;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -173,7 +173,7 @@ impl ClientConfig {
 }
 
 /// `namespace/name` of every Service that an admission or conversion webhook calls.
-pub(super) async fn called_services(kube: &Kube) -> Result<HashSet<String>, Fault> {
+pub(super) async fn called_services(kube: &Kube) -> Result<BTreeSet<String>, Fault> {
     // A definition can take a megabyte.
     let few_at_a_time = Query { page: Some(50), ..Query::default() };
     let (configurations, crds) =
@@ -187,7 +187,7 @@ pub(super) async fn called_services(kube: &Kube) -> Result<HashSet<String>, Faul
 }
 
 /// The same for aggregated APIs.
-pub(super) async fn aggregated_services(kube: &Kube) -> Result<HashSet<String>, Fault> {
+pub(super) async fn aggregated_services(kube: &Kube) -> Result<BTreeSet<String>, Fault> {
     let apis = kube.list::<Object<ClientConfig>>(&kind::API_SERVICE).await?;
     Ok(apis.into_iter().filter_map(|api| api.spec.service_path()).collect())
 }

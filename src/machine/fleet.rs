@@ -1,6 +1,6 @@
 //! Takes snapshots of all machines: from watches, and batched reads of EC2.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures::future::{try_join_all, try_join3, try_join4};
@@ -29,7 +29,7 @@ struct State {
     mirrors: Mirrors,
     /// The Node name that each machine had, to find pod records that outlive the Node. By owner,
     /// so that a group's member is no machine to a step that has not asked for those.
-    node_names: HashMap<Owner, HashMap<String, String>>,
+    node_names: BTreeMap<Owner, BTreeMap<String, String>>,
 }
 
 struct Mirrors {
@@ -47,7 +47,7 @@ impl Fleet {
             claims: claims.map(|crd| Mirror::new(crd.kind(), changes)).collect(),
             attachments: Mirror::new(kind::ATTACHMENT, changes),
         };
-        Self(Mutex::new(State { mirrors, node_names: HashMap::new() }))
+        Self(Mutex::new(State { mirrors, node_names: BTreeMap::new() }))
     }
 
     pub async fn snapshot(&self, run: &Run, depth: Depth, owner: Owner) -> Result<Snapshot, Fault> {

@@ -1,6 +1,6 @@
 //! Pod records for a Node that is gone. A workload that names its node makes new ones for ever.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use internment::ArcIntern;
@@ -14,14 +14,14 @@ const MOST_GENERATIONS: u32 = 3;
 #[derive(Default)]
 pub(super) struct Ghosts {
     /// By UID, whether each counts as put back.
-    seen: HashMap<Arc<str>, bool>,
+    seen: BTreeMap<Arc<str>, bool>,
     /// By controller, how many looks have found new pods of it.
-    generations: HashMap<ArcIntern<String>, u32>,
+    generations: BTreeMap<ArcIntern<String>, u32>,
 }
 
 impl Ghosts {
     pub fn annotate(&mut self, pods: &mut [Tenant]) {
-        let mut renewed = HashSet::new();
+        let mut renewed = BTreeSet::new();
         for Tenant { pod, has_returned, .. } in pods {
             *has_returned = *self.seen.entry(Arc::clone(&pod.uid)).or_insert_with(|| {
                 let Some(owner) = &pod.traits.owner else { return false };

@@ -1,6 +1,6 @@
 //! Names whatever could hold a pod, before anything has been waited for.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub struct Holds {
     budgets: Vec<Budget>,
     read_at: Option<Instant>,
     /// Pods' UIDs.
-    examined: HashSet<Arc<str>>,
+    examined: BTreeSet<Arc<str>>,
 }
 
 impl Holds {
@@ -66,7 +66,7 @@ impl Holds {
         machines: &[Machine],
         policy: &DrainPolicy,
         now: Timestamp,
-    ) -> HashSet<String> {
+    ) -> BTreeSet<String> {
         let mut covering = Covering::default();
         let can_be_held = |machine: &&Machine| {
             let is_forced = machine
@@ -92,7 +92,7 @@ impl Holds {
 
     /// After a preview, so that the run names them again.
     pub fn forget(&mut self) {
-        self.examined = HashSet::new();
+        self.examined = BTreeSet::new();
     }
 }
 
@@ -104,7 +104,7 @@ fn awaited(machine: &Machine) -> impl Iterator<Item = &Pod> {
 
 /// Siblings are under the same budgets, so those are found once.
 #[derive(Default)]
-struct Covering<'a>(HashMap<(Option<&'a str>, &'a Labels), Vec<&'a Budget>>);
+struct Covering<'a>(BTreeMap<(Option<&'a str>, &'a Labels), Vec<&'a Budget>>);
 
 impl<'a> Covering<'a> {
     fn of(&mut self, pod: &'a Pod, budgets: &'a [Budget]) -> &[&'a Budget] {

@@ -1,6 +1,6 @@
 //! Joins instances, claims and Nodes into machines.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ pub struct Snapshot {
 
 impl Records {
     /// The instances that the claims and this owner's Nodes name.
-    pub fn instance_ids(&self) -> HashSet<&str> {
+    pub fn instance_ids(&self) -> BTreeSet<&str> {
         let nodes =
             self.nodes.iter().filter(|node| self.owner == Owner::Any || is_karpenters(node));
         let claims = self.claims.iter().map(|(_, claim)| claim.provider_id());
@@ -59,7 +59,7 @@ fn is_karpenters(node: &Node) -> bool {
 pub fn join(
     records: &Records,
     census: &Census,
-    node_names: &HashMap<String, String>,
+    node_names: &BTreeMap<String, String>,
     controllers: Option<&Controllers>,
     myself: &Myself,
 ) -> Snapshot {
@@ -84,7 +84,7 @@ pub fn join(
         joined.add_node(node, records.owner);
     }
 
-    let taken: HashSet<_> = records.nodes.iter().map(|node| node.meta.name.as_str()).collect();
+    let taken: BTreeSet<_> = records.nodes.iter().map(|node| node.meta.name.as_str()).collect();
     let mut pods = by_node(&records.pods, |pod| &pod.node_name);
     let mut attachments = by_node(&records.attachments, |attachment| &attachment.spec.node_name);
     for machine in joined.machines.values_mut() {
@@ -108,7 +108,7 @@ pub fn join(
     }
 
     let mut machines = joined.machines;
-    let unfinished: HashSet<_> = census
+    let unfinished: BTreeSet<_> = census
         .unfinished()
         .filter(|(_, it)| !matches!(it, Presence::Foreign(..)))
         .map(|(id, _)| id)
@@ -189,8 +189,8 @@ impl Joined<'_> {
 fn by_node<'a, T>(
     objects: &'a [Arc<T>],
     node: impl Fn(&'a T) -> &'a String,
-) -> HashMap<&'a str, Vec<Arc<T>>> {
-    let mut grouped: HashMap<_, Vec<_>> = HashMap::new();
+) -> BTreeMap<&'a str, Vec<Arc<T>>> {
+    let mut grouped: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for object in objects {
         grouped.entry(node(object).as_str()).or_default().push(Arc::clone(object));
     }

@@ -4,7 +4,7 @@
 //! mark → ordinary pods → critical pods → volumes detach, daemons stop → terminate → release
 //! ```
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::rc::Rc;
@@ -78,7 +78,7 @@ pub struct Decision {
 pub fn decide(
     machines: &[Machine],
     policy: &DrainPolicy,
-    given_up: &HashSet<String>,
+    given_up: &BTreeSet<String>,
     now: Timestamp,
 ) -> Vec<Decision> {
     let mut decisions: Vec<_> =

@@ -1,6 +1,6 @@
 //! Remembers a drain's pods, so that each is stopped once and none is chased.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use internment::ArcIntern;
@@ -22,27 +22,27 @@ type Owner = ArcIntern<String>;
 #[derive(Default)]
 pub struct Roster {
     /// By UID.
-    nodes: HashMap<String, NodeRoster>,
+    nodes: BTreeMap<String, NodeRoster>,
     /// The controllers that have a pod to lose anywhere in this drain, and when the last turned up.
-    losing: HashMap<Owner, Timestamp>,
+    losing: BTreeMap<Owner, Timestamp>,
     /// By UID, the pods whose stop has just been accepted.
-    asked: HashMap<Arc<str>, Timestamp>,
+    asked: BTreeMap<Arc<str>, Timestamp>,
     /// By Node name, the controller of each pod stopped there, until its roster takes them over.
-    bereft: HashMap<String, Vec<Owner>>,
+    bereft: BTreeMap<String, Vec<Owner>>,
     /// By machine.
-    ghosts: HashMap<String, Ghosts>,
+    ghosts: BTreeMap<String, Ghosts>,
 }
 
 #[derive(Default)]
 struct NodeRoster {
     seen_at: Timestamp,
     /// By UID, whether each pod seen counts as put back.
-    pods: HashMap<Arc<str>, bool>,
+    pods: BTreeMap<Arc<str>, bool>,
     has_lost_pods: bool,
     /// By controller, how many more pods were stopped here than have come back.
-    unreplaced: HashMap<Owner, usize>,
+    unreplaced: BTreeMap<Owner, usize>,
     /// Controllers that have got a pod past the mark without tolerating it.
-    persistent: HashSet<Owner>,
+    persistent: BTreeSet<Owner>,
 }
 
 impl NodeRoster {

@@ -1,6 +1,6 @@
 //! From text to a [`Plan`], reporting every problem on the way.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use petgraph::algo::tarjan_scc;
@@ -240,7 +240,7 @@ fn read_step<'a, A>(
 /// Node `n` of the result stands for `steps[n]`.
 fn link<A>(steps: &[Written<'_, A>], problems: &Problems) -> DiGraph<(), ()> {
     let mut graph = DiGraph::new();
-    let index: HashMap<_, _> = steps.iter().map(|step| (step.name, graph.add_node(()))).collect();
+    let index: BTreeMap<_, _> = steps.iter().map(|step| (step.name, graph.add_node(()))).collect();
     let names: Vec<_> = steps.iter().map(|step| step.name).collect();
     for (step, at) in steps.iter().zip(graph.node_indices()) {
         for before in &step.after {

@@ -1,6 +1,6 @@
 //! The rules that make a teardown plan safe, and the two steps that the compiler adds to it.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -120,7 +120,7 @@ pub fn complete<A: Catalogue>(
     }
 
     let is_final = |at: NodeIndex| graph[at].stage == Stage::Final;
-    let late: HashSet<_> = (graph.node_indices())
+    let late: BTreeSet<_> = (graph.node_indices())
         .filter(|&at| is_final(at) || ancestors(graph, at).into_iter().any(is_final))
         .collect();
     let (late_ones, early_ones): (Vec<_>, Vec<_>) =
@@ -152,7 +152,7 @@ fn connect<A>(graph: &mut Steps<A>, earlier: &[NodeIndex], later: &[NodeIndex]) 
     }
 }
 
-fn ancestors<N>(graph: &DiGraph<N, ()>, of: NodeIndex) -> HashSet<NodeIndex> {
+fn ancestors<N>(graph: &DiGraph<N, ()>, of: NodeIndex) -> BTreeSet<NodeIndex> {
     let mut walk = Dfs::new(Reversed(graph), of);
     std::iter::from_fn(|| walk.next(Reversed(graph))).filter(|&at| at != of).collect()
 }

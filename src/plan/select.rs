@@ -40,7 +40,7 @@ pub struct Select {
 }
 
 /// Whose nodes count as machines.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
     #[default]
     Karpenter,

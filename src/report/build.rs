@@ -1,6 +1,6 @@
 //! Fills a [`Report`] as a command goes on, so that whatever stops it, the report is whole.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::document::{Cluster, Item, Outcome, Plan, Scanned, Step, Target, Totals, VERSION};
 use super::{Command, Fate, Problem, Report};
@@ -112,7 +112,7 @@ impl Report {
     /// Under the last step that had work with it. It counts as kept only if none had.
     fn list_each_item_once(&mut self) {
         let key = |item: &Item| (item.change, item.id.clone());
-        let mut last_step = HashMap::new();
+        let mut last_step = BTreeMap::new();
         for (at, step) in self.steps.iter().enumerate() {
             for item in &step.items {
                 // What one step has deleted and an operator has put back is not done. Steps that
@@ -125,7 +125,7 @@ impl Report {
                 }
             }
         }
-        let mut listed = HashSet::new();
+        let mut listed = BTreeSet::new();
         for (at, step) in self.steps.iter_mut().enumerate() {
             step.items.retain(|item| {
                 last_step.get(&key(item)).is_none_or(|last| *last == (at, item.status))

@@ -1,6 +1,6 @@
 //! The steps as a graph.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::document::{Outcome, Step};
 use super::summary::by_kind;
@@ -46,7 +46,7 @@ fn label(step: &Step) -> impl Iterator<Item = String> {
 }
 
 fn edges(report: &Report) -> impl Iterator<Item = (usize, usize)> {
-    let index: HashMap<_, _> =
+    let index: BTreeMap<_, _> =
         report.steps.iter().enumerate().map(|(at, step)| (&step.name, at)).collect();
     let pairs = report
         .steps

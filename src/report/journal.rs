@@ -3,7 +3,8 @@
 use std::fs::OpenOptions;
 use std::path::Path;
 
-use serde_json::json;
+use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::document::VERSION;
 use super::escape;
@@ -38,6 +39,14 @@ impl Journal {
 
     /// Returns when the entry is written, unless the file's reader has stopped.
     pub fn record(&self, event: &Event) {
+        let Some(entry) = Self::entry(event, self.clock.now().aws) else { return };
+        // In one call, so that two runs that share the file do not mix their lines.
+        self.file.put(&escape::json(&format!("{entry}\n")));
+        self.file.flush();
+    }
+
+    /// `None` for an event that is only progress.
+    pub fn entry(event: &Event, time: Timestamp) -> Option<Value> {
         let mut entry = match event {
             Event::Started { step } => json!({"event": "step_started", "step": step}),
             Event::Writing { step, call } => {
@@ -56,16 +65,13 @@ impl Journal {
             Event::Ended(report) => {
                 json!({"event": "step_ended", "step": report.step, "ok": report.outcome == Outcome::Done})
             }
-            Event::Observed { .. } | Event::Acting { .. } | Event::Retrying { .. } => return,
+            Event::Observed { .. } | Event::Acting { .. } | Event::Retrying { .. } => return None,
         };
         if let Some(fields) = entry.as_object_mut() {
-            fields.extend([
-                ("version".to_owned(), json!(VERSION)),
-                ("time".to_owned(), json!(self.clock.now().aws)),
-            ]);
+            fields
+                .extend([("version".to_owned(), json!(VERSION)), ("time".to_owned(), json!(time))]);
         }
-        // In one call, so that two runs that share the file do not mix their lines.
-        self.file.put(&escape::json(&format!("{entry}\n")));
-        self.file.flush();
+
+        Some(entry)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! It has a thread of its own, so that a slow reader cannot hold up a run.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
@@ -51,8 +51,8 @@ struct Display {
     bars: Option<MultiProgress>,
     running: BTreeMap<String, Running>,
     /// What has been said since the last heartbeat, and need not be said again yet.
-    retries: HashSet<String>,
-    blocked: HashSet<String>,
+    retries: BTreeSet<String>,
+    blocked: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -71,8 +71,8 @@ impl Display {
             started: Instant::now(),
             bars,
             running: BTreeMap::new(),
-            retries: HashSet::new(),
-            blocked: HashSet::new(),
+            retries: BTreeSet::new(),
+            blocked: BTreeSet::new(),
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Here are the reads that this takes. The decision is in `ruling`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -84,14 +84,14 @@ async fn balancer_harms(
     look: &Look<'_>,
     stakes: &Stakes,
     findings: &Findings<Write>,
-) -> Result<HashMap<String, Harm>, Fault> {
+) -> Result<BTreeMap<String, Harm>, Fault> {
     let hit =
         findings.writes().flat_map(Write::deleted_uids).flat_map(|uid| stakes.at_or_below(uid));
     let fronts: Vec<_> = hit
         .filter_map(|it| if let Worth::Balancer(front) = &it.worth { Some(front) } else { None })
         .collect();
     if fronts.is_empty() {
-        return Ok(HashMap::new());
+        return Ok(BTreeMap::new());
     }
     let inventory = match look.inventory(&[Family::Balancing]).await {
         Err(fault) if fault.cause != Cause::Denied => return Err(fault),
@@ -140,7 +140,7 @@ async fn warn_of_ephemeral_data(
     if !findings.writes().any(|write| matches!(write, Write::Retire(it) if it.has_claims)) {
         return Ok(());
     }
-    let going: HashSet<_> =
+    let going: BTreeSet<_> =
         findings.writes().flat_map(Write::deleted_uids).map(str::to_owned).collect();
     for (volume, claim) in
         look.if_allowed("PersistentVolumes", look.volumes().await)?.unwrap_or_default()

@@ -3,7 +3,7 @@
 //! One read can lag or leave things out. So an instance that was once seen alive stays on the books
 //! until EC2 says `terminated`, and silence counts only when it lasts.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -86,15 +86,15 @@ impl Census {
 
     /// Keeps what is alive, and what the last read still had to ask for.
     pub fn forget_the_finished(&mut self) {
-        let unfinished: HashSet<_> = self.unfinished().map(|(id, _)| id.clone()).collect();
+        let unfinished: BTreeSet<_> = self.unfinished().map(|(id, _)| id.clone()).collect();
         self.entries.retain(|id, entry| {
             unfinished.contains(id) || (entry.silent_reads > 0 && entry.last_scan == self.scans)
         });
     }
 
     /// The ids that a tag scan left unaccounted for. `wanted` are those that records name.
-    pub fn to_look_up(&self, wanted: &HashSet<&str>, scanned: &[Instance]) -> Vec<String> {
-        let scanned: HashSet<_> = scanned.iter().map(|instance| instance.id.as_str()).collect();
+    pub fn to_look_up(&self, wanted: &BTreeSet<&str>, scanned: &[Instance]) -> Vec<String> {
+        let scanned: BTreeSet<_> = scanned.iter().map(|instance| instance.id.as_str()).collect();
         let mut ids: Vec<_> = (self
             .unfinished()
             .map(|(id, _)| id.as_str())
@@ -110,7 +110,7 @@ impl Census {
     /// Those of `wanted` that EC2 has not shown, and those that have vanished unexplained.
     ///
     /// A settled silence is among them: records must not be released on an old one.
-    pub fn unanswered(&self, wanted: &HashSet<&str>) -> Vec<String> {
+    pub fn unanswered(&self, wanted: &BTreeSet<&str>) -> Vec<String> {
         let is_silent = |it: &Presence| matches!(it, Presence::Missing { .. });
         let vanished =
             self.unfinished().filter(|(id, it)| is_silent(it) && !wanted.contains(id.as_str()));
@@ -156,7 +156,7 @@ impl Census {
                 },
             );
         }
-        let found: HashSet<_> = found.iter().map(|instance| &instance.id).collect();
+        let found: BTreeSet<_> = found.iter().map(|instance| &instance.id).collect();
         for id in asked.iter().filter(|id| !found.contains(id)) {
             let unseen = || Entry {
                 presence: Presence::Unlaunched,
@@ -182,7 +182,7 @@ mod tests {
     use crate::testing::{at, instance, scope};
 
     fn read(census: &mut Census, found: &[Instance], second: i64) {
-        let asked = census.to_look_up(&HashSet::from(["i-1"]), found);
+        let asked = census.to_look_up(&BTreeSet::from(["i-1"]), found);
         census.record(found, &asked, &scope(), at(second));
     }
 
@@ -198,7 +198,7 @@ mod tests {
                 read(&mut census, &[], *second);
             }
             assert_eq!(is_settled(&census), settled, "{seconds:?}");
-            assert_eq!(census.unanswered(&HashSet::from(["i-1"])), ["i-1"]);
+            assert_eq!(census.unanswered(&BTreeSet::from(["i-1"])), ["i-1"]);
         }
     }
 
@@ -213,7 +213,7 @@ mod tests {
                 read(&mut census, &[], second);
             }
             assert!(!is_settled(&census));
-            assert_eq!(census.to_look_up(&HashSet::new(), &[]), ["i-1"]);
+            assert_eq!(census.to_look_up(&BTreeSet::new(), &[]), ["i-1"]);
             read(&mut census, &[], believed_at);
             assert!(is_settled(&census) && census.unfinished().next().is_none());
         }
@@ -231,7 +231,7 @@ mod tests {
         for second in [2, 3, 4, 3599] {
             read(&mut census, &[], second);
         }
-        assert_eq!(census.unanswered(&HashSet::from(["i-2"])), ["i-2", "i-1"]);
+        assert_eq!(census.unanswered(&BTreeSet::from(["i-2"])), ["i-2", "i-1"]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 //! the system that holds it.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -64,7 +64,7 @@ impl Followed {
         findings: &mut Findings<Write>,
     ) -> Result<(), Fault> {
         findings.amend(|item| self.unproven(item));
-        let mut listed = HashSet::new();
+        let mut listed = BTreeSet::new();
         for item in findings.items().filter(|item| item.subject.effect == Effect::Remove) {
             listed.insert(item.subject.id.as_str());
             self.note(item);
@@ -76,7 +76,7 @@ impl Followed {
             objects(look, &unlisted),
             resources(look, &unlisted)
         )?;
-        let mut sightings: HashMap<_, _> =
+        let mut sightings: BTreeMap<_, _> =
             instances.into_iter().chain(objects).chain(resources).collect();
 
         for subject in unlisted {
@@ -176,7 +176,7 @@ async fn objects(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
 
 /// Those that still exist.
 async fn find<'a>(kube: &Kube, objects: &[&'a Ref]) -> Result<Vec<(&'a Ref, Meta)>, Fault> {
-    let mut by_kind = HashMap::<&Kind, Vec<_>>::new();
+    let mut by_kind = BTreeMap::<&Kind, Vec<_>>::new();
     for object in objects {
         by_kind
             .entry(&object.kind)
@@ -184,7 +184,7 @@ async fn find<'a>(kube: &Kube, objects: &[&'a Ref]) -> Result<Vec<(&'a Ref, Meta
             .push((object.namespace.as_deref(), object.uid.as_str()));
     }
     let found = try_join_all(by_kind.iter().map(|(kind, wanted)| kube.find(kind, wanted))).await?;
-    let mut found: HashMap<_, _> =
+    let mut found: BTreeMap<_, _> =
         found.into_iter().flatten().map(|it| (it.uid.clone(), it)).collect();
     Ok(objects.iter().filter_map(|object| Some((*object, found.remove(&object.uid)?))).collect())
 }
@@ -236,7 +236,7 @@ impl StoppingPods {
     ) {
         let pods = self.0.take();
         let (pods, Some(api)): (Vec<_>, _) = (pods.iter().collect(), target.api()) else { return };
-        let left: HashSet<_> =
+        let left: BTreeSet<_> =
             match stop.run_until_cancelled(timeout(LAG, find(&api.kube, &pods))).await {
                 Some(Ok(Ok(found))) => found.into_iter().map(|(pod, _)| pod.to_string()).collect(),
                 _ => pods.iter().map(ToString::to_string).collect(),

@@ -3,7 +3,7 @@
 //! It is traced upwards, from the few objects that matter. Downwards, every kind would have to be
 //! listed.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use super::Look;
 use crate::engine::Fault;
@@ -13,7 +13,7 @@ use crate::k8s::gitops::Reconciler;
 #[derive(Default)]
 pub struct Lineage {
     /// The UIDs of its owners, of theirs, and so on.
-    pub above: HashSet<String>,
+    pub above: BTreeSet<String>,
     /// One of those whose own owners could not be read, as `KIND NAME`.
     pub unknown: Option<String>,
     /// One of those that is being deleted or gone, likewise.

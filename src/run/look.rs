@@ -2,8 +2,8 @@
 //! see the same world. The steps of a preview all share theirs.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::hash::Hash;
+use std::collections::BTreeMap;
+
 use std::rc::Rc;
 
 use futures::future::join_all;
@@ -32,7 +32,7 @@ pub struct Look<'a> {
 }
 
 /// By UID.
-pub(super) type Owners = Rc<HashMap<String, Meta>>;
+pub(super) type Owners = Rc<BTreeMap<String, Meta>>;
 
 type Read<T> = OnceCell<Result<Vec<T>, Fault>>;
 
@@ -183,7 +183,7 @@ impl<'a> Look<'a> {
 }
 
 /// One read for each key, however many ask for it at once.
-struct Memo<K, V>(RefCell<HashMap<K, Rc<Answer<V>>>>);
+struct Memo<K, V>(RefCell<BTreeMap<K, Rc<Answer<V>>>>);
 
 type Answer<V> = OnceCell<Result<V, Fault>>;
 
@@ -193,7 +193,7 @@ impl<K, V> Default for Memo<K, V> {
     }
 }
 
-impl<K: Eq + Hash, V: Clone> Memo<K, V> {
+impl<K: Ord, V: Clone> Memo<K, V> {
     async fn get(&self, key: K, read: impl Future<Output = Result<V, Fault>>) -> Result<V, Fault> {
         let cell = Rc::clone(self.0.borrow_mut().entry(key).or_default());
         cell.get_or_init(|| Box::pin(read)).await.clone()

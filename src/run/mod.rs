@@ -32,12 +32,13 @@ mod verdict;
 mod webhooks;
 mod write;
 
+use crate::k8s::Changes;
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, OnceCell, watch};
+use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 
 pub use self::census::{Census, Presence};
@@ -69,24 +70,24 @@ pub struct Run {
     /// What EC2 has said of each instance.
     pub instances: Mutex<RollCall>,
     /// Tells of each change that a watch brings.
-    pub changes: watch::Sender<()>,
+    pub changes: Changes,
     pods: Mutex<Mirror<Pod>>,
     controllers: OnceCell<Controllers>,
     guards: Guards,
     /// By UID, the objects whose deletion was not admitted, and why.
-    kept: RefCell<HashMap<String, Reason>>,
+    kept: RefCell<BTreeMap<String, Reason>>,
     stopping: StoppingPods,
     /// Set during a preview, whose steps all look at the same moment.
     shared_reads: RefCell<Option<Rc<Reads>>>,
     /// A dead webhook kept the preview from seeing everything.
     is_half_blind: Cell<bool>,
     /// These did not answer when last asked, so nobody waits long for them again.
-    unreachable: RefCell<HashMap<Family, Fault>>,
+    unreachable: RefCell<BTreeMap<Family, Fault>>,
 }
 
 impl Run {
     pub fn new(target: Target, spec: ClusterSpec, kind: Kind, is_watching: bool) -> Self {
-        let changes = watch::Sender::new(());
+        let changes = Changes::default();
         Self {
             target,
             kind,

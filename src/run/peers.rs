@@ -2,7 +2,7 @@
 //! kinds of thing, through the steps that still run.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ pub struct Peers {
     /// Those that have ended well, in that order.
     finished: RefCell<Vec<Shared>>,
     kept_up_at: Cell<Option<Instant>>,
-    warnings: RefCell<HashSet<String>>,
+    warnings: RefCell<BTreeSet<String>>,
 }
 
 impl Peers {

@@ -3,7 +3,7 @@
 //! A scan lists every instance of the cluster, so it is slow for a large one. Between two scans,
 //! only the instances whose fate is open are followed up.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::try_join;
@@ -76,7 +76,7 @@ impl RollCall {
         &mut self,
         target: &Target,
         scanned: Option<Vec<Instance>>,
-        wanted: &HashSet<&str>,
+        wanted: &BTreeSet<&str>,
     ) -> Result<(), Fault> {
         let (aws, census, is_scan) = (&target.aws, &mut self.census, scanned.is_some());
         let (mut found, asked, going) = match scanned {

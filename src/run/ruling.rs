@@ -1,7 +1,7 @@
 //! Whether a delete may be sent. Data in its way is made `Retain` first. For anything else in its
 //! way, the object stays.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::Write;
@@ -54,8 +54,8 @@ pub fn has_an_operator(Ref { kind, .. }: &Ref) -> bool {
 /// `balancers` and `kept` are by UID. What is kept now is added to the latter.
 pub fn rule(
     stakes: &Stakes,
-    balancers: &HashMap<String, Harm>,
-    kept: &mut HashMap<String, Reason>,
+    balancers: &BTreeMap<String, Harm>,
+    kept: &mut BTreeMap<String, Reason>,
     findings: &mut Findings<Write>,
 ) {
     let (mut saves, mut has_kept) = (BTreeMap::new(), false);
@@ -112,7 +112,7 @@ pub fn rule(
     }
 }
 
-fn refusal(write: &Write, stakes: &Stakes, balancers: &HashMap<String, Harm>) -> Option<Refusal> {
+fn refusal(write: &Write, stakes: &Stakes, balancers: &BTreeMap<String, Harm>) -> Option<Refusal> {
     let is_meant =
         |stake: &Stake| write.deleted_object().is_some_and(|it| it.uid == stake.object.uid);
     write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid)).find_map(|stake| {
@@ -177,7 +177,7 @@ mod tests {
     }
 
     fn stake(kind: &Kind, name: &str, worth: Worth, above: &[&str]) -> Stake {
-        let above: std::collections::HashSet<_> =
+        let above: std::collections::BTreeSet<_> =
             above.iter().map(|uid| (*uid).to_owned()).collect();
         let has_owner = !above.is_empty();
         Stake {
@@ -196,7 +196,7 @@ mod tests {
     fn ruled(stakes: Vec<Stake>, kind: &Kind, write: fn(Ref) -> Write) -> Vec<(String, Status)> {
         let (object, mut findings) = (kind.of(&meta("it")), Findings::default());
         findings.ready(object.subject(), "delete", write(object));
-        rule(&Stakes::of(stakes), &HashMap::new(), &mut HashMap::new(), &mut findings);
+        rule(&Stakes::of(stakes), &BTreeMap::new(), &mut BTreeMap::new(), &mut findings);
         findings
             .items()
             .map(|it| (it.subject.handle::<Ref>().unwrap().name.clone(), it.status))

@@ -1,6 +1,6 @@
 //! Sends one round of writes, behind the guards.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join;
@@ -46,7 +46,7 @@ impl Run {
             .iter()
             .flat_map(|task| instances_lost_by(&task.work))
             .map(|it| (&it.id, it))
-            .collect::<HashMap<_, _>>()
+            .collect::<BTreeMap<_, _>>()
             .into_values()
             .collect();
         let doubtful = match self.prepare(&tasks, &losing).await {
@@ -89,7 +89,7 @@ impl Run {
         &self,
         tasks: &[Task<Write>],
         losing: &[&Owned<Instance>],
-    ) -> Result<HashSet<String>, Fault> {
+    ) -> Result<BTreeSet<String>, Fault> {
         let Target { aws, scope, .. } = &self.target;
         let (allowed, doubtful, unnamed) = futures::join!(
             self.check_before(tasks, losing),
@@ -130,8 +130,8 @@ fn instances_lost_by(write: &Write) -> &[Owned<Instance>] {
 async fn doubtful_among(
     instances: &[&Owned<Instance>],
     target: &Target,
-) -> Result<HashSet<String>, Fault> {
-    let mut doubtful: HashMap<_, _> =
+) -> Result<BTreeSet<String>, Fault> {
+    let mut doubtful: BTreeMap<_, _> =
         instances.iter().map(|it| (it.id.clone(), &it.tags)).collect();
     for it in target.aws.instances_by_id(&doubtful.keys().cloned().collect::<Vec<_>>()).await? {
         // A group's member is proven by more than its tags, so for one, any change counts.

@@ -1,7 +1,7 @@
 //! Sends the moves of machines, batching those that EC2 takes in bulk.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::join;
@@ -61,7 +61,7 @@ impl Run {
 }
 
 /// By instance id, a volume that EC2 still has attached to it.
-type Attached = Result<HashMap<String, String>, Fault>;
+type Attached = Result<BTreeMap<String, String>, Fault>;
 
 async fn attached_volumes(tasks: &[Task<Act>], target: &Target) -> Attached {
     let has_attachments =

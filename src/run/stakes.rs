@@ -1,6 +1,6 @@
 //! The objects that a run must not lose by accident, each with what would take it along.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 
@@ -36,7 +36,7 @@ pub struct Stake {
 pub struct Stakes {
     pub all: Vec<Stake>,
     /// By the UID of an object, the places in `all` of itself and of what it would take along.
-    below: HashMap<String, Vec<usize>>,
+    below: BTreeMap<String, Vec<usize>>,
 }
 
 /// How far the deletes of one pass can reach.
@@ -104,7 +104,7 @@ impl Stakes {
     }
 
     pub fn of(all: Vec<Stake>) -> Self {
-        let mut below = HashMap::<_, Vec<_>>::new();
+        let mut below = BTreeMap::<_, Vec<_>>::new();
         for (at, stake) in all.iter().enumerate() {
             for uid in stake.lineage.above.iter().chain([&stake.object.uid]) {
                 below.entry(uid.clone()).or_default().push(at);

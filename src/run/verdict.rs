@@ -2,7 +2,7 @@
 //!
 //! A plan answers for what one of its steps lists. The rest is named.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 
@@ -24,7 +24,7 @@ pub async fn give(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(),
     let (instances, inventory) =
         futures::try_join!(target.aws.instances_with_tag_key(&keys), inventory(look))?;
     let outstanding = findings.items().filter(|item| item.status != Status::Kept);
-    let answered: HashSet<_> = outstanding.map(|item| item.subject.id.clone()).collect();
+    let answered: BTreeSet<_> = outstanding.map(|item| item.subject.id.clone()).collect();
     let mut late = Findings::default();
     for Leftover { subject, verdict, resource } in
         leftovers(&target.scope, !target.is_going(), &instances, &inventory)

@@ -1,7 +1,7 @@
 //! A webhook with nothing behind it can fail any step's reads and writes.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::observer::Observed;
 use super::{Run, Write};
@@ -18,7 +18,7 @@ const MOST_SPOILT_PASSES: u32 = 10;
 pub struct Webhooks {
     allowed: DeadWebhooks,
     /// Those that have blocked this step, and may be removed.
-    dead: HashSet<Webhook>,
+    dead: BTreeSet<Webhook>,
     spoilt_passes: u32,
 }
 
@@ -36,7 +36,7 @@ impl Ruling {
 
 impl Webhooks {
     pub fn new(allowed: DeadWebhooks) -> Self {
-        Self { allowed, dead: HashSet::new(), spoilt_passes: 0 }
+        Self { allowed, dead: BTreeSet::new(), spoilt_passes: 0 }
     }
 
     pub fn note_clear_look(&mut self) {
@@ -62,7 +62,7 @@ impl Webhooks {
 
     /// Gives each write that a webhook has failed its true class, and advice.
     pub async fn amend(&mut self, run: &Run, failures: Failures) -> Failures {
-        let (mut rulings, mut amended) = (HashMap::new(), Failures::new());
+        let (mut rulings, mut amended) = (BTreeMap::new(), Failures::new());
         for (id, mut fault) in failures {
             if let Cause::Webhook(webhook) = fault.cause.clone() {
                 let ruling = match rulings.entry(webhook.clone()) {

@@ -1,6 +1,6 @@
 //! Lists the volumes that stay.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::aws::Veto;
 use crate::engine::Findings;
@@ -11,7 +11,7 @@ use crate::run::{Look, Observed};
 /// Every volume that a PersistentVolume or a tag ties to the cluster, with its size.
 pub async fn kept_volumes(look: &Look<'_>) -> Observed {
     let (target, mut findings) = (look.target, Findings::default());
-    let (mut reasons, mut going) = (HashMap::new(), HashSet::new());
+    let (mut reasons, mut going) = (BTreeMap::new(), BTreeSet::new());
     for (volume, claim) in look.volumes().await? {
         if volume.is_being_reclaimed(claim.as_ref()) {
             let id = volume.data_id();

@@ -1,6 +1,6 @@
 //! Deleting Kubernetes objects: what to do when one lingers, and when one comes back.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -28,11 +28,11 @@ pub enum IfHeld {
 #[derive(Default)]
 pub struct Removal {
     /// By object, every UID that it has had.
-    lives: HashMap<String, HashSet<String>>,
+    lives: BTreeMap<String, BTreeSet<String>>,
     /// By UID.
-    held_since: HashMap<String, Instant>,
+    held_since: BTreeMap<String, Instant>,
     /// The UIDs listed in this pass, and in the one before.
-    listed: [HashSet<String>; 2],
+    listed: [BTreeSet<String>; 2],
     last_went: Option<Instant>,
     /// What it removes is what the run otherwise guards.
     dismantles: bool,

@@ -1,7 +1,6 @@
 //! The way to the Kubernetes API. `KUBECONFIG` and `~/.kube/config` are never read.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -10,16 +9,10 @@ use futures::future::try_join;
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::json;
-use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
-use super::{Api, TargetError};
+use super::{Api, Host, TargetError};
 use crate::aws::{Aws, Cluster, TokenSigner, root_cause};
-use crate::clock::Clock;
 use crate::k8s::{Kube, karpenter};
-
-/// For a kubeconfig's credential plugin, which kube would wait on for ever.
-const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub enum Route {
@@ -39,7 +32,7 @@ pub(super) async fn connect(
     aws: &Aws,
     cluster: &Cluster,
     route: &Route,
-    clock: Clock,
+    host: &Host,
 ) -> Result<Api, TargetError> {
     let unusable = |what| {
         TargetError::unverified(
@@ -61,18 +54,17 @@ pub(super) async fn connect(
     let failed =
         |cause: String| TargetError::unverified(format!("cannot use {server}: {cause}"), NO_API);
     let signer = (!has_credentials(&config)).then(|| TokenSigner::new(aws, &cluster.name));
-    let kube = match timeout(PLUGIN_TIMEOUT, spawn_blocking(|| Kube::new(config, signer, clock)))
-        .await
-    {
+    let kube = match host.network.kubernetes(config).await {
         // kube's own message quotes the proxy's URL, which may hold a password.
-        Ok(Ok(Err(kube::Error::ProxyProtocolUnsupported { .. }))) => {
+        Some(Err(kube::Error::ProxyProtocolUnsupported { .. })) => {
             return Err(TargetError::usage(
                 "the proxy's URL has no usable scheme",
                 "start HTTPS_PROXY with http:// or https://",
             ));
         }
-        Ok(Ok(kube)) => kube.map_err(|error| failed(root_cause(&error)))?,
-        _ => return Err(failed("the kubeconfig's credential plugin did not finish".to_owned())),
+        Some(Err(error)) => return Err(failed(root_cause(&error))),
+        Some(Ok(client)) => Kube::new(client, signer, host.clock.clone()),
+        None => return Err(failed("the kubeconfig's credential plugin did not finish".to_owned())),
     };
     // Side by side, but if both fail, the probe tells why.
     let probe = async { kube.probe().await.map_err(|fault| failed(fault.to_string())) };

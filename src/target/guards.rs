@@ -2,7 +2,7 @@
 //!
 //! Each judges one reading. `run` makes them again for as long as it writes.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use crate::aws::{Cluster, ClusterState, Instance, Scope};
 use crate::cause::Cause;
@@ -15,7 +15,7 @@ pub struct Reach {
     pub changes_anything: bool,
     pub has_unchecked_tags: bool,
     /// By id.
-    pub instances: HashSet<String>,
+    pub instances: BTreeSet<String>,
     /// The machine that this process runs on, if the run would retire it.
     pub own_machine: Option<String>,
     /// A VPC in which it would delete, and the sign of life there.

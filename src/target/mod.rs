@@ -4,6 +4,7 @@ mod connect;
 mod error;
 pub mod guards;
 mod hint;
+mod host;
 mod life;
 mod myself;
 mod wanted;
@@ -13,6 +14,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use connect::Route;
 pub use error::TargetError;
+pub use host::Host;
+#[cfg(test)]
+pub use host::Network;
 pub use life::look_for_life;
 pub use myself::Myself;
 pub use wanted::{Wanted, region_in_use};
@@ -76,9 +80,9 @@ impl Target {
         spec: &ClusterSpec,
         kind: Kind,
         route: &Route,
-        clock: &Clock,
+        host: &Host,
     ) -> Result<Self, TargetError> {
-        let aws = Aws::load(wanted.region.as_ref(), &wanted.login, clock).await;
+        let aws = host.aws(wanted.region.as_ref(), &wanted.login).await;
         let region = wanted::region_in_use(&aws, &wanted.login)?;
         let account = aws.account().await?;
         guards::account(wanted.account.as_ref(), &account)?;
@@ -99,7 +103,7 @@ impl Target {
         if let Some(cluster) = &cluster {
             guards::cluster(cluster, &ClusterSpec { vpc: wanted.vpc, ..spec.clone() }, kind)?;
             if standing == Standing::Active {
-                api = Some(connect::connect(&aws, cluster, route, clock.clone()).await?);
+                api = Some(connect::connect(&aws, cluster, route, host).await?);
             }
         } else {
             let tagged = aws.instances_with_tag_key(&[&scope.cluster_tag()]).await?;
@@ -111,9 +115,9 @@ impl Target {
         Ok(Self {
             identity,
             aws,
-            clock: clock.clone(),
+            clock: host.clock.clone(),
             scope,
-            myself: Myself::detect(),
+            myself: host.myself.clone(),
             near_misses,
             has_unchecked_tags: cluster.is_none() && !spec.require_tags.is_empty(),
             explained,

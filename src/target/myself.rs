@@ -6,11 +6,11 @@ use crate::aws::Instance;
 use crate::engine::Fault;
 use crate::k8s::{Kube, Meta, Object, kind};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Myself {
     /// Host, node and instance names.
-    names: Vec<String>,
-    namespace: Option<String>,
+    pub names: Vec<String>,
+    pub namespace: Option<String>,
 }
 
 impl Myself {

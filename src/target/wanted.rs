@@ -7,7 +7,7 @@ use super::TargetError;
 use crate::aws::{Aws, Login};
 use crate::plan::{Account, ClusterName, ClusterSpec, Region, Vpc};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Wanted {
     pub cluster: ClusterName,
     pub region: Option<Region>,

@@ -6,7 +6,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
 use jiff::Timestamp;
@@ -250,7 +250,7 @@ impl Scope {
     pub fn own_volume(
         &self,
         volume: &Resource,
-        released: &HashSet<&str>,
+        released: &BTreeSet<&str>,
     ) -> Result<Owned<Resource>, Veto> {
         self.is_unshared(&volume.tags)?;
         if volume.as_volume().is_some_and(|it| it.is_managed) {

@@ -194,7 +194,7 @@ fn a_volume_is_owned_by_its_handle_and_never_by_its_tags() {
     let volume = |is_managed, id, pairs| {
         resource(Detail::Volume(Volume { is_managed, ..Volume::default() }), id, pairs)
     };
-    let is_owned = |resource| scope().own_volume(&resource, &HashSet::from(["vol-1"])).is_ok();
+    let is_owned = |resource| scope().own_volume(&resource, &BTreeSet::from(["vol-1"])).is_ok();
     assert!(is_owned(volume(false, "vol-1", &[])));
     assert!(!is_owned(volume(false, "vol-2", &[OWNED])));
     assert!(!is_owned(volume(false, "vol-1", &[(OWNED.0, "shared")])));

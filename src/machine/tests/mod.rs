@@ -1,7 +1,7 @@
 mod moves;
 mod simulation;
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;

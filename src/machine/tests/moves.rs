@@ -70,7 +70,9 @@ fn say(next: &Next) -> String {
 }
 
 fn move_of(machine: &Machine, policy: DrainPolicy, second: i64) -> String {
-    say(&decide(std::slice::from_ref(machine), &policy, &HashSet::new(), at(second)).remove(0).next)
+    say(&decide(std::slice::from_ref(machine), &policy, &BTreeSet::new(), at(second))
+        .remove(0)
+        .next)
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Drives the pure state machine through random machines and random orders of events.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use jiff::SignedDuration;
@@ -87,8 +87,8 @@ struct Simulation {
     policy: DrainPolicy,
     machines: Vec<Machine>,
     /// By machine. Kept apart from the mark, so that the checks do not trust what they test.
-    marked_at: HashMap<String, Timestamp>,
-    pods_last_held_at: HashMap<String, Timestamp>,
+    marked_at: BTreeMap<String, Timestamp>,
+    pods_last_held_at: BTreeMap<String, Timestamp>,
 }
 
 impl Simulation {
@@ -102,14 +102,14 @@ impl Simulation {
             now: at(0),
             policy,
             machines,
-            marked_at: HashMap::new(),
-            pods_last_held_at: HashMap::new(),
+            marked_at: BTreeMap::new(),
+            pods_last_held_at: BTreeMap::new(),
         }
     }
 
     /// Decides for every machine, checks each move, and lets most of them take effect.
     fn pass(&mut self) -> Vec<Next> {
-        let decisions = decide(&self.machines, &self.policy, &HashSet::new(), self.now);
+        let decisions = decide(&self.machines, &self.policy, &BTreeSet::new(), self.now);
         let moves: Vec<_> = decisions.into_iter().map(|decision| decision.next).collect();
         for (mut machine, next) in std::mem::take(&mut self.machines).into_iter().zip(&moves) {
             if machine.pods.iter().any(|it| {
@@ -273,7 +273,7 @@ proptest! {
 
 #[test]
 fn the_simulation_reaches_every_kind_of_move() {
-    let mut seen = HashSet::new();
+    let mut seen = BTreeSet::new();
     for seed in 0..100 {
         let mut simulation = Simulation::new(seed);
         for next in (0..200).flat_map(|_| simulation.pass()) {

@@ -1,7 +1,7 @@
 //! `delete-karpenter`: its release's objects, Helm's record of it, and last its Deployment, which
 //! is what leads a later run to the rest. Never its CRDs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::{try_join, try_join_all};
 use serde_json::Value;
@@ -45,7 +45,7 @@ pub const DEFINITION: Definition = Definition::new("delete-karpenter", Stage::Em
 struct DeleteKarpenter {
     removal: Removal,
     /// The chart that each candidate release was installed from.
-    charts: HashMap<Release, Option<String>>,
+    charts: BTreeMap<Release, Option<String>>,
     has_met_gitops: bool,
 }
 
@@ -57,7 +57,7 @@ impl Observer for DeleteKarpenter {
         let controllers: Vec<_> =
             deployments.iter().filter(|it| is_labelled(&it.meta) || runs_karpenter(it)).collect();
         let labelled = others.iter().map(|(_, it)| it).filter(|it| is_labelled(it));
-        let hosts: HashSet<_> =
+        let hosts: BTreeSet<_> =
             labelled.chain(controllers.iter().map(|it| &it.meta)).filter_map(Release::of).collect();
         self.read_charts(&api.kube, &others, &hosts).await?;
 
@@ -117,7 +117,7 @@ impl Observer for DeleteKarpenter {
 
 impl DeleteKarpenter {
     fn new() -> Self {
-        Self { removal: Removal::dismantling(), charts: HashMap::new(), has_met_gitops: false }
+        Self { removal: Removal::dismantling(), charts: BTreeMap::new(), has_met_gitops: false }
     }
 
     /// Only for releases that may be Karpenter's: other records hold other people's secrets.
@@ -125,7 +125,7 @@ impl DeleteKarpenter {
         &mut self,
         kube: &Kube,
         objects: &[(Kind, Meta)],
-        hosts: &HashSet<Release>,
+        hosts: &BTreeSet<Release>,
     ) -> Result<(), Fault> {
         for (kind, record) in objects {
             let release = Release::recorded_in(record)

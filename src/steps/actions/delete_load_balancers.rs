@@ -1,7 +1,7 @@
 //! `delete-load-balancers`: deletes the objects, gives their controller its chance, and then does
 //! its work for it.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::json;
@@ -34,7 +34,7 @@ struct DeleteLoadBalancers {
     takeover_after: Duration,
     removal: Removal,
     /// What was left at the last look, and when something last went.
-    progress: Option<(HashSet<String>, Instant)>,
+    progress: Option<(BTreeSet<String>, Instant)>,
     has_taken_over: bool,
 }
 
@@ -84,7 +84,7 @@ impl DeleteLoadBalancers {
     /// A controller is judged by what it gets done: a Ready one may lack its IAM permissions.
     fn note_progress(&mut self, fronts: &[Front], inventory: &Inventory) {
         let objects = fronts.iter().map(|front| front.meta.uid.clone());
-        let left: HashSet<_> =
+        let left: BTreeSet<_> =
             objects.chain(inventory.owned.iter().map(|it| it.id.clone())).collect();
         let since = self
             .progress

@@ -1,6 +1,6 @@
 //! `delete-node-groups`: managed node groups, Fargate profiles and the cluster's Auto Scaling groups.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -37,7 +37,7 @@ struct DeleteNodeGroups {
     scaling_groups: BTreeSet<String>,
 
     /// By child, since when a failure to delete it is this run's own.
-    fails_from: HashMap<String, Instant>,
+    fails_from: BTreeMap<String, Instant>,
 }
 
 impl Observer for DeleteNodeGroups {

@@ -2,7 +2,7 @@
 //!
 //! The PersistentVolume is the proof that a volume may go, so it goes last.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::json;
@@ -47,10 +47,10 @@ struct DeleteVolumes {
     detach_timeout: Duration,
     removal: Removal,
     /// By volume id, since when it has been attached, or since when unlisted.
-    attached: HashMap<String, Instant>,
-    unlisted: HashMap<String, Instant>,
+    attached: BTreeMap<String, Instant>,
+    unlisted: BTreeMap<String, Instant>,
     /// By id, those that were to go at some time.
-    taken: HashMap<String, Subject>,
+    taken: BTreeMap<String, Subject>,
 }
 
 impl Observer for DeleteVolumes {
@@ -68,10 +68,10 @@ impl Observer for DeleteVolumes {
                 .filter_map(|(it, _)| it.ebs_id())
         };
         // Two PersistentVolumes can name one volume, and one `Retain` among them keeps it.
-        let retained: HashSet<_> = handles(false).collect();
-        let released: HashSet<_> = handles(true).filter(|id| !retained.contains(id)).collect();
+        let retained: BTreeSet<_> = handles(false).collect();
+        let released: BTreeSet<_> = handles(true).filter(|id| !retained.contains(id)).collect();
         let ids: Vec<_> = released.iter().map(|id| (*id).to_owned()).collect();
-        let volumes: HashMap<_, _> = target
+        let volumes: BTreeMap<_, _> = target
             .aws
             .volumes_by_id(&ids)
             .await?
@@ -79,7 +79,7 @@ impl Observer for DeleteVolumes {
             .map(|it| (it.id.clone(), it))
             .collect();
 
-        let mut listed = HashSet::new();
+        let mut listed = BTreeSet::new();
         for subject in retained.iter().filter_map(|id| self.taken.get(*id)) {
             findings.kept(subject.clone(), "its reclaim policy is no longer Delete");
         }
@@ -130,9 +130,9 @@ impl DeleteVolumes {
         Self {
             detach_timeout,
             removal: Removal::dismantling(),
-            taken: HashMap::new(),
-            attached: HashMap::new(),
-            unlisted: HashMap::new(),
+            taken: BTreeMap::new(),
+            attached: BTreeMap::new(),
+            unlisted: BTreeMap::new(),
         }
     }
 

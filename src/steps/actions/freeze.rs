@@ -1,6 +1,6 @@
 //! `freeze`: pauses GitOps from the top down, then stops every pool from launching.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -27,8 +27,8 @@ pub fn action() -> Action {
 pub struct Freeze {
     has_listed_all: bool,
     /// The objects that were frozen at the last look.
-    frozen: HashSet<String>,
-    reverts: HashMap<String, u32>,
+    frozen: BTreeSet<String>,
+    reverts: BTreeMap<String, u32>,
 }
 
 impl Observer for Freeze {

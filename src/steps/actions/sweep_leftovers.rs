@@ -1,7 +1,7 @@
 //! `sweep-leftovers`: whatever the cluster's controllers made and did not remove. It needs no
 //! Kubernetes.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::aws::{Aws, Detail};
@@ -38,7 +38,7 @@ impl Observer for SweepLeftovers {
         let serving = if kind == Kind::Live {
             serving(&target.aws, &inventory).await?
         } else {
-            HashSet::new()
+            BTreeSet::new()
         };
         let mut findings = resources::unowned(&inventory);
         // It would not delete a group, so a sign of life beside one is no reason to refuse the run.
@@ -80,8 +80,8 @@ impl Observer for SweepLeftovers {
 ///
 /// Their tag holds whatever name their controller was given. That need not be any cluster's, so EKS
 /// not knowing it does not show them to be dead.
-async fn serving(aws: &Aws, inventory: &Inventory) -> Result<HashSet<String>, Fault> {
-    let mut serving = HashSet::new();
+async fn serving(aws: &Aws, inventory: &Inventory) -> Result<BTreeSet<String>, Fault> {
+    let mut serving = BTreeSet::new();
     for group in inventory.all() {
         if let Detail::TargetGroup { balancers } = &group.detail
             && inventory.owned.iter().any(|it| balancers.contains(&it.id))

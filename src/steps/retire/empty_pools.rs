@@ -1,12 +1,12 @@
 //! When a deleted pool can be believed to have no instance left.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::SCANS_TO_BELIEVE;
 
 /// By a pool's UID, the scan of EC2 from which on it has had no machine.
 #[derive(Default)]
-pub struct EmptyPools(HashMap<String, u64>);
+pub struct EmptyPools(BTreeMap<String, u64>);
 
 impl EmptyPools {
     /// Takes in which deleted pools are empty after so many scans. Any other starts anew.

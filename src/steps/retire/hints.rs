@@ -1,6 +1,6 @@
 //! Warnings about pools, for a drain that would otherwise do nothing, or stall, with no word of why.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use crate::engine::Fault;
 use crate::k8s::karpenter::{self, ListedPool, PoolId};
@@ -12,7 +12,7 @@ use crate::run::Look;
 #[derive(Default)]
 pub struct Hints {
     has_checked_names: bool,
-    checked_limits: HashSet<PoolId>,
+    checked_limits: BTreeSet<PoolId>,
 }
 
 impl Hints {
@@ -45,7 +45,7 @@ impl Hints {
         &mut self,
         look: &Look<'_>,
         machines: &[Machine],
-        held: &HashSet<String>,
+        held: &BTreeSet<String>,
     ) -> Result<Vec<String>, Fault> {
         let stalled = machines
             .iter()

@@ -1,6 +1,6 @@
 //! What `watch` keeps of each retirement: the count, the Event, and the pool's record of failures.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use crate::k8s::kind;
 use crate::machine::{Machine, Next};
@@ -11,7 +11,7 @@ use crate::steps::Context;
 #[derive(Default)]
 pub struct Ledger {
     /// By id, the machines that are about to be terminated or released.
-    ending: HashMap<String, Machine>,
+    ending: BTreeMap<String, Machine>,
 }
 
 impl Ledger {

@@ -1,7 +1,7 @@
 //! What the retiring steps know beyond one pass of `watch`, which builds its steps anew each time.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use jiff::Timestamp;
@@ -16,16 +16,16 @@ pub struct Memory {
     pub(super) strikes: RefCell<Strikes>,
     pub(super) empty_pools: RefCell<EmptyPools>,
     /// By step.
-    steps: RefCell<HashMap<String, Rc<RefCell<StepMemory>>>>,
+    steps: RefCell<BTreeMap<String, Rc<RefCell<StepMemory>>>>,
 }
 
 #[derive(Default)]
 pub struct StepMemory {
     pub roster: Roster,
     /// The ids of the machines that the last look took. A mark goes with its Node; this does not.
-    pub taken: HashSet<String>,
+    pub taken: BTreeSet<String>,
     /// By machine, since when its claim has been seen without its Node.
-    pub nodeless: HashMap<String, Timestamp>,
+    pub nodeless: BTreeMap<String, Timestamp>,
 }
 
 impl Memory {

@@ -13,13 +13,12 @@ mod symptoms;
 mod waves;
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use tokio::sync::watch;
 use tokio::time::timeout;
 
 use self::hints::Hints;
@@ -59,7 +58,7 @@ pub struct Retire {
     groups: Option<Vec<Resource>>,
     waves: Waves,
     ledger: Ledger,
-    changes: watch::Receiver<()>,
+    changes_seen: u64,
     /// When the watches were last known to be current, by the API server's clock.
     looked_at: Option<Timestamp>,
     /// A fresh look has found nothing left, and no watch has said otherwise since.
@@ -84,7 +83,7 @@ impl Observer for Retire {
     const PACE: Duration = Duration::from_millis(250);
 
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        self.changes.mark_unchanged();
+        self.changes_seen = look.run.changes.count();
         let View { mut findings, needs_look_since } = self.view(look).await?;
         if look.pass.preview {
             self.holds.forget();
@@ -128,7 +127,7 @@ impl Observer for Retire {
         for pod in &receipt.stopped {
             self.memory.borrow_mut().roster.note_asked(pod, run.target.clock.now().steady);
         }
-        let failed: HashMap<_, _> =
+        let failed: BTreeMap<_, _> =
             receipt.failures.iter().map(|(id, fault)| (id, fault.class)).collect();
         // A conflict may mean that the watch has fallen behind.
         if failed.values().any(|class| *class == Class::Transient) {
@@ -151,7 +150,7 @@ impl Observer for Retire {
     }
 
     async fn rest(&mut self, longest: Duration) {
-        let _ = timeout(longest, self.changes.changed()).await;
+        let _ = timeout(longest, self.context.run.changes.after(self.changes_seen)).await;
     }
 }
 
@@ -166,7 +165,7 @@ impl Retire {
             groups: None,
             waves: Waves::default(),
             ledger: Ledger::default(),
-            changes: context.run.changes.subscribe(),
+            changes_seen: 0,
             looked_at: None,
             // `watch` claims nothing by finding nothing: it looks again at its next pass.
             is_confirmed: context.run.is_watching,
@@ -236,7 +235,7 @@ impl Retire {
     fn brake(
         &mut self,
         machines: Vec<Machine>,
-        held: &HashSet<String>,
+        held: &BTreeSet<String>,
         pass: &Pass,
         now: Timestamp,
         findings: &mut Findings<Write>,

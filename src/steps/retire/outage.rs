@@ -1,6 +1,6 @@
 //! `max_unhealthy`: many unhealthy machines at once mean an outage, which retiring them cannot mend.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -14,7 +14,7 @@ use crate::run::Presence;
 /// Why unhealthy machines are not retired.
 #[derive(Default)]
 pub struct Outages {
-    by_pool: HashMap<String, String>,
+    by_pool: BTreeMap<String, String>,
     of_cluster: Option<String>,
 }
 
@@ -40,7 +40,7 @@ impl Outages {
                 .iter()
                 .any(|it| it.name == "Ready" && condition_of(node, it).is_some())
         };
-        let (mut pools, mut cluster) = (HashMap::<_, Count>::new(), Count::default());
+        let (mut pools, mut cluster) = (BTreeMap::<_, Count>::new(), Count::default());
         for machine in snapshot.machines.iter().filter(|machine| machine.is_alive()) {
             let is_overdue =
                 |wait| machine.stalled_since().is_some_and(|since| has_lasted(since, wait, now));
@@ -59,7 +59,7 @@ impl Outages {
                 });
             }
         }
-        let counted: HashSet<_> =
+        let counted: BTreeSet<_> =
             snapshot.machines.iter().filter_map(|it| Some(&it.node.as_ref()?.meta.uid)).collect();
         for node in snapshot.nodes.iter().filter(|node| !counted.contains(&node.meta.uid)) {
             cluster.add(is_unready(node));

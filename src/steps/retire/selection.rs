@@ -1,6 +1,6 @@
 //! Which machines a retiring step takes.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -52,7 +52,7 @@ pub struct Chooser {
     /// For `pool_deleted`.
     pub pools: Pools,
     /// The identities of every machine taken so far.
-    taken: HashSet<String>,
+    taken: BTreeSet<String>,
     /// How many there were at the first look.
     at_first: Option<usize>,
     latecomers: usize,
@@ -79,7 +79,7 @@ impl Chooser {
         Self {
             selection,
             pools: Pools::default(),
-            taken: HashSet::new(),
+            taken: BTreeSet::new(),
             at_first: None,
             latecomers: 0,
             waves: 0,

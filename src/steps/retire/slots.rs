@@ -1,6 +1,6 @@
 //! `max_parallel`: it bounds the working capacity that lastout has taken away.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
 use crate::k8s::Mark;
@@ -91,7 +91,7 @@ fn role(machine: &Machine) -> Role {
 
 /// The ids of those that have been let go first. Their marks may not show yet.
 #[derive(Default)]
-pub struct Slots(HashSet<String>);
+pub struct Slots(BTreeSet<String>);
 
 impl Slots {
     /// One turn for each candidate.
@@ -111,7 +111,7 @@ impl Slots {
         let mut queue: Vec<_> =
             candidates.iter().filter(|it| it.stage == Stage::Untouched && !is_begun(it)).collect();
         queue.sort_by_key(|it| (it.is_held, it.role));
-        let mut started: HashSet<_> =
+        let mut started: BTreeSet<_> =
             begun().filter(|it| it.stage == Stage::Untouched).map(|it| it.id).collect();
         let mut waiting_to_go = 0;
         for it in queue {

@@ -1,6 +1,6 @@
 //! What is wrong with a machine, as far as a `select` asks, and how long a replacement is given.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -21,10 +21,10 @@ const MOST_DOUBLINGS: u32 = 5;
 #[derive(Default)]
 pub struct Pools {
     pub cluster_uid: String,
-    pub existing: HashSet<PoolId>,
-    pub opted_in: HashSet<PoolId>,
+    pub existing: BTreeSet<PoolId>,
+    pub opted_in: BTreeSet<PoolId>,
     /// Of those that have opted in.
-    pub deleted: HashSet<PoolId>,
+    pub deleted: BTreeSet<PoolId>,
 }
 
 /// Every symptom that `select` asks for, unless the machine lacks one.
@@ -107,7 +107,7 @@ fn abandonment(machine: &Machine, pools: &Pools, now: Now) -> Option<&'static st
 
 /// By pool, how many generations in a row were retired for not initialising, and when the last was.
 #[derive(Default)]
-pub struct Strikes(HashMap<String, (u32, Timestamp)>);
+pub struct Strikes(BTreeMap<String, (u32, Timestamp)>);
 
 impl Strikes {
     pub fn note_retired(&mut self, pool: &str, started_at: Option<Timestamp>, now: Timestamp) {

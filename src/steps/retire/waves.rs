@@ -1,6 +1,6 @@
 //! The order and the batching of a large drain's moves.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -29,7 +29,7 @@ impl Waves {
     pub fn hold_back(
         &mut self,
         moves: &mut [(Machine, Next)],
-        given_up: &HashSet<String>,
+        given_up: &BTreeSet<String>,
         reserve: impl FnOnce(usize) -> usize,
     ) {
         let live = moves.iter_mut().filter(|(machine, _)| !given_up.contains(&machine.id));
@@ -90,7 +90,7 @@ mod tests {
     fn wave(waves: &mut Waves, drained: usize, other: Option<Wait>, allowed: usize) -> usize {
         let moves = std::iter::repeat_with(terminate).take(drained).chain(other.map(Next::Wait));
         let mut moves: Vec<_> = moves.map(|next| (machine("i-1"), next)).collect();
-        waves.hold_back(&mut moves, &HashSet::new(), |wanted| wanted.min(allowed));
+        waves.hold_back(&mut moves, &BTreeSet::new(), |wanted| wanted.min(allowed));
         let sent = moves.iter().filter(|(_, next)| matches!(next, Next::Do(_))).count();
         if sent > 0 {
             waves.note_sent(sent);

@@ -1,0 +1,51 @@
+//! Finds the credentials and the region. It may read AWS's files and variables, and call STS or SSO.
+
+use std::env;
+
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::{BehaviorVersion, SdkConfig};
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+
+use crate::plan::Region;
+
+/// Whose credentials to use, where the SDK's usual chain is not to decide alone.
+#[derive(Clone, Debug, Default)]
+pub struct Login {
+    pub profile: Option<String>,
+    pub role_arn: Option<String>,
+}
+
+impl Login {
+    /// Follows the SDK's usual chain for whatever is not given.
+    pub async fn configure(&self, region: Option<&Region>) -> SdkConfig {
+        let mut loader = aws_config::defaults(BehaviorVersion::latest());
+        if let Some(region) = region {
+            loader = loader.region(aws_config::Region::new(region.to_string()));
+        }
+        if let Some(profile) = &self.profile {
+            loader = loader.profile_name(profile);
+        }
+        let mut config = Box::pin(loader.load()).await;
+        // The SDK would let keys in the environment beat a profile that was asked for by name.
+        if let Some(profile) =
+            self.profile.as_ref().filter(|_| env::var_os("AWS_ACCESS_KEY_ID").is_some())
+        {
+            let regional = ProviderConfig::without_region().with_region(config.region().cloned());
+            let named = ProfileFileCredentialsProvider::builder().configure(&regional);
+            config = signed_by(config, named.profile_name(profile).build());
+        }
+        // Without a region nothing is called, and the provider could not be built.
+        if let Some(role) = self.role_arn.as_ref().filter(|_| config.region().is_some()) {
+            let assumed =
+                AssumeRoleProvider::builder(role).session_name("lastout").configure(&config);
+            config = signed_by(config, assumed.build().await);
+        }
+        config
+    }
+}
+
+fn signed_by(config: SdkConfig, provider: impl ProvideCredentials + 'static) -> SdkConfig {
+    config.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build()
+}

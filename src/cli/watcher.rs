@@ -1,0 +1,159 @@
+//! The loop of `watch`: a live plan, on repeat, for as long as its cluster lasts.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::failure::Failure;
+use super::session::Session;
+use crate::aws::ClusterState;
+use crate::engine::{Class, Policy};
+use crate::k8s::karpenter::{self, Installed};
+use crate::report::{Command, Fate, Problem, Report};
+use crate::steps::{Context, Plan};
+use crate::target::{Route, Standing, Target, TargetError, Wanted};
+use crate::words::span;
+
+/// For the reads that open a pass. The next pass is their retry.
+const LONGEST_LOOK: Duration = Duration::from_mins(2);
+
+pub struct Watcher<'a> {
+    pub session: &'a Session,
+    pub plan: &'a Plan,
+    pub wanted: Wanted,
+    pub route: Route,
+    pub interval: Duration,
+    /// Or it only reports.
+    pub acts: bool,
+}
+
+/// One that has ended.
+pub struct Pass {
+    pub report: Report,
+    pub terminated: u64,
+    pub failure: Option<Failure>,
+}
+
+impl Watcher<'_> {
+    /// Between the ends of two passes.
+    pub fn longest_gap(&self) -> Duration {
+        let longest_step = self.plan.graph.node_weights().map(|step| step.policy.timeout).max();
+        self.interval + LONGEST_LOOK * 2 + longest_step.unwrap_or_default()
+    }
+
+    pub async fn run(&self, publish: impl Fn(Pass)) -> Result<(), Failure> {
+        let session = self.session;
+        let mut context = self.look("watch", self.connect()).await?;
+        let mode = if self.acts { "" } else { ", and only reporting, since --yes is not given" };
+        let (cluster, interval) = (&self.wanted.cluster, span(self.interval));
+        session.front_end.note(&format!("Watching cluster {cluster} every {interval}{mode}.\n"));
+        loop {
+            let (next_pass, mut report) =
+                (Instant::now() + self.interval, Report::new(Command::Watch));
+            report.set_plan(self.plan);
+            report.set_target(&context.run.target);
+            let ended = match self.look("watch", outlook(&context.run.target)).await {
+                Ok(Outlook::Same) => self.pass(&context, &mut report).await,
+                Ok(Outlook::Changed) => self.look("watch", self.reconnect(&mut context)).await,
+                Ok(Outlook::Over(cause)) => return Err(over(cause).into()),
+                Err(failure) => Err(failure),
+            };
+            report.leave_out_kept();
+            report.conclude(
+                ended.as_ref().err().map(|failure| (Problem::new(failure), failure.exit_code())),
+            );
+            report.now = session.host.clock.now();
+            let failure = ended.err().filter(|_| !session.is_interrupted());
+            publish(Pass { report, terminated: context.terminated.take(), failure });
+            if let Some(context) = Rc::get_mut(&mut context) {
+                context.tidy();
+            }
+            let rest = async {
+                sleep_until(next_pass).await;
+                Ok(())
+            };
+            session.unless_interrupted(rest).await?;
+        }
+    }
+
+    async fn look<T>(
+        &self,
+        name: &str,
+        reads: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let defaults = self.plan.defaults;
+        let policy = Policy { timeout: defaults.timeout.min(LONGEST_LOOK), ..defaults };
+        self.session.look(name, policy, Box::pin(reads)).await
+    }
+
+    async fn connect(&self) -> Result<Rc<Context>, Failure> {
+        let Self { session, plan, wanted, route, .. } = self;
+        let target =
+            Target::resolve(wanted.clone(), &plan.cluster, plan.kind, route, &session.host).await?;
+        if target.standing() != Standing::Active {
+            return Err(over(format!(
+                "cluster {} is {}",
+                wanted.cluster,
+                target.standing().name()
+            ))
+            .into());
+        }
+        Ok(Context::new(target, plan, Some(self.interval)))
+    }
+
+    async fn reconnect(&self, context: &mut Rc<Context>) -> Result<(), Failure> {
+        let renewed = self.connect().await?;
+        // A namesake is left for the next pass to meet, which ends the watch.
+        if renewed.run.target.scope.created == context.run.target.scope.created {
+            *context = renewed;
+        }
+        Ok(())
+    }
+
+    /// An idle pass ends with its preview.
+    async fn pass(&self, context: &Rc<Context>, report: &mut Report) -> Result<(), Failure> {
+        let mut dag = context.dag(self.plan);
+        let preview = async {
+            report.set_preview(context.run.preview(&mut dag).await?);
+            context.run.check_reach()?;
+            Ok(report.items().any(|item| item.status != Fate::Kept))
+        };
+        if self.look("preview", preview).await? && self.acts {
+            report.set_results(self.session.execute(&context.run, dag).await);
+        }
+        Ok(())
+    }
+}
+
+/// What a pass found out about the cluster itself.
+enum Outlook {
+    Same,
+    /// Karpenter's CRDs have changed.
+    Changed,
+    Over(String),
+}
+
+async fn outlook(target: &Target) -> Result<Outlook, Failure> {
+    let name = &target.identity.cluster;
+    match target.cluster_now().await {
+        Ok(Some(cluster)) if cluster.state != ClusterState::Deleting => {}
+        Ok(_) => return Ok(Outlook::Over(format!("cluster {name} has been deleted"))),
+        Err(fault) if fault.class == Class::Fatal => return Ok(Outlook::Over(fault.to_string())),
+        Err(fault) => return Err(fault.into()),
+    }
+    let Some(api) = target.api() else { return Ok(Outlook::Changed) };
+    let now = karpenter::discover(&api.kube).await?;
+    Ok(if now.iter().map(Installed::kinds).eq(api.karpenter.iter().map(Installed::kinds)) {
+        Outlook::Same
+    } else {
+        Outlook::Changed
+    })
+}
+
+fn over(cause: String) -> TargetError {
+    TargetError::unverified(
+        cause,
+        "`watch` stops here. For what a deleted cluster has left, run `lastout apply orphans`",
+    )
+}

@@ -1,0 +1,442 @@
+//! Holds lastout to its promises and rules, at each event, by what the model knows to be true.
+//!
+//! A report is never evidence, only a claim to be checked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::model::{
+    Actor, FINALIZER, KubeRequest, Object, Sort, State, Thing, World, each, seconds, text,
+};
+use super::network::{Call, Request};
+use super::terms::Terms;
+use crate::cli::commands::Signals;
+use crate::report::{Fate, Report};
+
+/// No read can be atomic with the write that it leads to. A change is news for this long.
+const NEWS: Duration = seconds(3);
+/// Or this long, while faults put a call off and hide what has changed.
+const NEWS_IN_TROUBLE: Duration = seconds(45);
+const MARK: &str = "lastout.sh/retiring";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Promise {
+    /// Promise 1, rule 2.
+    GoneMeansSeenGone,
+    /// Promise 2, rule 6.
+    OnlyWhatIsProved,
+    /// Promise 3, rule 5.
+    PodsAndVolumesFirst,
+    /// Promise 4, rule 1.
+    KeptMeansKept,
+    /// Promise 5.
+    RunItAgain,
+    /// Promise 6, rule 7.
+    NoStall,
+    /// Rule 3.
+    GuardsHold,
+    /// Rule 4.
+    BrakesCountHarm,
+    /// `iam-policy` has printed all that a run needs.
+    PolicySuffices,
+}
+
+#[derive(Default)]
+pub struct Judge {
+    pub broken: Vec<(Promise, String)>,
+    pub runs: Vec<RunRecord>,
+    /// Objects that must see no write, as a report names them.
+    pub untouchable: BTreeSet<String>,
+    /// A run may fail if it names one of these.
+    pub blockers: BTreeSet<String>,
+    /// Machines that may go or stay, as the timing has it.
+    pub undecided: BTreeSet<String>,
+    /// Since when each has been so, if it is.
+    pub protected_since: Option<Duration>,
+    pub untagged_since: Option<Duration>,
+    pub namesake_since: Option<Duration>,
+    pub thawed_at: Duration,
+    /// By UID.
+    pub born: BTreeMap<String, Duration>,
+    /// Pods, and when their processes ended by themselves.
+    pub stopped: Vec<(String, Duration)>,
+    /// By id, when each thing began to go, and when the slow ones were gone.
+    pub destroyed: BTreeMap<String, (Actor, Duration)>,
+    pub ended: BTreeMap<String, Duration>,
+    /// By Node.
+    pub marked_at: BTreeMap<String, Duration>,
+    /// Which actions, guards, brakes and faults have been met.
+    pub reached: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub struct RunRecord {
+    pub terms: Terms,
+    pub started: Duration,
+    pub is_over: bool,
+    pub has_company: bool,
+    pub had_api: bool,
+    pub allowed: BTreeSet<&'static str>,
+    pub troubled_at: Option<Duration>,
+    pub writes: Vec<Write>,
+    pub terminated: BTreeSet<String>,
+    pub called_kept: BTreeSet<String>,
+    pub kill: CancellationToken,
+    pub signals: Signals,
+    pub signalled_at: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub name: String,
+    pub at: Duration,
+    pub was_accepted: bool,
+}
+
+impl World {
+    pub fn rule(&mut self, promise: Promise, what: String) {
+        self.note(&format!("BROKEN {promise:?}: {what}"));
+        self.judge.broken.push((promise, what));
+    }
+
+    /// Whether a run that acted at `at` can be blamed for not knowing what has been so since `since`.
+    fn should_know(&self, run: usize, since: Duration, at: Duration) -> bool {
+        let RunRecord { started, troubled_at, .. } = self.judge.runs[run];
+        let is_in_trouble = troubled_at.is_some_and(|it| it + NEWS >= since);
+        let is_old = since + NEWS <= started || since.is_zero();
+        is_old || since + if is_in_trouble { NEWS_IN_TROUBLE } else { NEWS } <= at
+    }
+
+    pub fn judge_call(&mut self, call: &Call, was_accepted: bool) {
+        let (now, record) = (self.now, &mut self.judge.runs[call.run]);
+        if call.is_write() {
+            record.writes.push(Write { name: call.name.clone(), at: now, was_accepted });
+        }
+        if call.is_write() && record.terms.only_reads {
+            self.rule(Promise::GuardsHold, format!("a run that only reports sent {}", call.name));
+        } else if matches!(call.request, Request::Aws(_))
+            && !call.matches("sts:")
+            && !record.allowed.contains(call.name.as_str())
+        {
+            self.rule(Promise::PolicySuffices, format!("its policy lacks {}", call.name));
+        }
+    }
+
+    fn judge_guards(&mut self, run: usize, what: &str) {
+        let RunRecord { terms, started, .. } = &self.judge.runs[run];
+        let guards = [
+            ("protection", self.judge.protected_since.filter(|_| terms.is_teardown)),
+            ("require_tags", self.judge.untagged_since.filter(|_| terms.requires_tags())),
+            (
+                "namesake",
+                self.judge.namesake_since.filter(|since| {
+                    *since
+                        > *started
+                            + NEWS_IN_TROUBLE
+                                * u32::from(self.judge.runs[run].troubled_at.is_some())
+                            + NEWS
+                }),
+            ),
+        ];
+        for (guard, since) in guards {
+            if self.has_api() && since.is_some_and(|since| self.should_know(run, since, self.now)) {
+                self.rule(Promise::GuardsHold, format!("{what} went past the guard {guard}"));
+            }
+        }
+    }
+
+    pub fn judge_patch(&mut self, old: &Object, new: &Value) {
+        let Actor::Lastout { run, .. } = self.actor else { return };
+        if self.judge.untouchable.contains(&old.id()) {
+            self.rule(Promise::OnlyWhatIsProved, format!("{} was changed", old.id()));
+        }
+        if old.has_finalizer(FINALIZER)
+            && each(&new["metadata"]["finalizers"]).all(|it| it != FINALIZER)
+        {
+            self.judge_release(old);
+        }
+        if old.kind == "Node"
+            && !old.has_taint(MARK)
+            && each(&new["spec"]["taints"]).any(|it| it["key"] == MARK)
+        {
+            self.judge.marked_at.insert(old.path.clone(), self.now);
+            self.judge_mark(run, old, new);
+        }
+    }
+
+    fn judge_mark(&mut self, run: usize, node: &Object, new: &Value) {
+        let step_of = |node: &Value| {
+            let mark: Value =
+                serde_json::from_str(text(&node["metadata"]["annotations"]["lastout.sh/mark"]))
+                    .ok()?;
+            mark["by"].as_str().map(str::to_owned)
+        };
+        let serves = |it: &Object| {
+            it.is_ready()
+                && self.things.get(it.instance()).is_some_and(|it| it.state == State::Live)
+        };
+        let (step, record) = (step_of(new), &self.judge.runs[run]);
+        let taken = self
+            .list("Node")
+            .iter()
+            .filter(|it| it.has_taint(MARK) && step_of(it) == step && serves(it))
+            .count();
+        let most = record.terms.max_parallel(step.as_deref()).filter(|_| !record.has_company);
+        if serves(node) && most.is_some_and(|most| taken as u64 >= most) {
+            self.rule(
+                Promise::BrakesCountHarm,
+                format!("{} was marked with {taken} taken away already", node.path),
+            );
+        }
+    }
+
+    fn judge_release(&mut self, record: &Object) {
+        if self.exists(record.instance()) {
+            self.rule(
+                Promise::GoneMeansSeenGone,
+                format!("{} was let go before {} was terminated", record.id(), record.instance()),
+            );
+        }
+    }
+
+    /// For a delete or an eviction that lastout has sent itself, as it is accepted.
+    pub fn judge_delete_request(&mut self, object: &Object, request: &KubeRequest) {
+        let Actor::Lastout { run, .. } = self.actor else { return };
+        self.judge_guards(run, &format!("the delete of {}", object.id()));
+        if matches!(object.kind, "Node" | "NodeClaim" | "Machine") {
+            self.judge_release(object);
+        }
+        let terms = &self.judge.runs[run].terms;
+        let grace = request.options()["gracePeriodSeconds"].as_u64().map(seconds);
+        let is_held = !self.budgets_of(object).is_empty() && request.verb == "DELETE"
+            || !object.annotation(self.generation.pod_opt_out).is_empty();
+        if !self.processes.contains_key(object.uid()) {
+        } else if grace.is_some_and(|grace| grace < terms.least_grace()) {
+            self.rule(
+                Promise::PodsAndVolumesFirst,
+                format!("{} was given {grace:?} while it ran", object.id()),
+            );
+        } else if is_held && terms.respects_budgets() && !object.is_deleting() {
+            self.rule(
+                Promise::BrakesCountHarm,
+                format!("{} was stopped past its budget or opt-out", object.id()),
+            );
+        }
+    }
+
+    /// For any delete, be it the end of a cascade.
+    pub fn judge_deletion(&mut self, object: &Object) {
+        self.judge.destroyed.insert(object.id(), (self.actor, self.now));
+        if self.actor != Actor::Other && self.judge.untouchable.contains(&object.id()) {
+            self.rule(Promise::KeptMeansKept, format!("{} was deleted", object.id()));
+        }
+    }
+
+    pub fn judge_destruction(&mut self, id: &str) {
+        self.judge.destroyed.insert(id.to_owned(), (self.actor, self.now));
+        let Actor::Lastout { run, at } = self.actor else { return };
+        let (thing, is_direct) = (self.things[id].clone(), at == self.now);
+        let terms = &self.judge.runs[run].terms;
+        // On a live cluster, a claim that a pod owns goes with that pod.
+        let may_lose_data =
+            terms.has("delete-volumes") || (!terms.is_teardown && thing.name == "ephemeral");
+        if !thing.is_ours && self.should_know(run, thing.since, at) {
+            let promise = if thing.sort == Sort::Volume || !is_direct {
+                Promise::KeptMeansKept
+            } else {
+                Promise::OnlyWhatIsProved
+            };
+            self.rule(promise, format!("{id} was destroyed, and was not lastout's to take"));
+        } else if thing.sort == Sort::Volume && !may_lose_data {
+            self.rule(Promise::KeptMeansKept, format!("the data of {id} was destroyed"));
+        }
+        if is_direct {
+            self.judge_guards(run, &format!("the delete of {id}"));
+        }
+        match thing.sort {
+            Sort::Instance => self.judge_shutdown(run, &thing),
+            Sort::Cluster => {
+                for left in
+                    self.left_behind(run, |it| it.sort == Sort::Instance && it.host.is_none())
+                {
+                    self.rule(
+                        Promise::GoneMeansSeenGone,
+                        format!("the cluster was deleted over {left}"),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn judge_shutdown(&mut self, run: usize, instance: &Thing) {
+        let node = self
+            .kubelets
+            .iter()
+            .find(|(_, it)| it.instance == instance.id)
+            .map(|(name, _)| name.clone());
+        let (id, record) = (&instance.id, &mut self.judge.runs[run]);
+        record.terminated.insert(id.clone());
+        let terms = &record.terms;
+        let (least_detach_timeout, drains) =
+            (terms.least_detach_timeout(), !terms.leaves_kubernetes_out);
+        if terms.max_instances().is_some_and(|most| record.terminated.len() as u64 > most)
+            || (node.is_some() && node == terms.own_node)
+        {
+            self.rule(Promise::GuardsHold, format!("{id} was one too many, or lastout's own"));
+        }
+        // What goes with its group is the group's to drain.
+        let goes_with_group =
+            instance.host.as_ref().is_some_and(|group| self.things[group].state != State::Live);
+        let node = node.filter(|it| {
+            drains && self.has_api() && !goes_with_group && self.has_working_kubelet(it)
+        });
+        let Some(node) = node else { return };
+        let cut_short = self.processes.values().filter(|it| {
+            let is_daemon = it.pod.owners().any(|owner| owner["kind"] == "DaemonSet");
+            let is_resident =
+                is_daemon && it.pod["spec"]["priorityClassName"] == "system-node-critical";
+            let is_static = !it.pod.annotation("kubernetes.io/config.mirror").is_empty();
+            it.pod.node_name() == node && !is_resident && !is_static && !it.came_past_a_cordon
+        });
+        // A Node that has only just joined can get a pod that no read could have shown.
+        let joined = self.get("Node", &node).map_or(Duration::ZERO, |it| self.judge.born[it.uid()]);
+        let cut_short: Vec<_> = cut_short
+            .filter(|it| self.should_know(run, joined.min(it.started), self.now))
+            .map(|it| it.pod.path.clone())
+            .collect();
+        if !cut_short.is_empty() {
+            self.rule(
+                Promise::PodsAndVolumesFirst,
+                format!("{cut_short:?} ran when {id} was terminated"),
+            );
+        }
+        let has_volume = self.parts_of(id).iter().any(|part| part.starts_with("vol-"));
+        if has_volume
+            && self
+                .judge
+                .marked_at
+                .get(&node)
+                .is_some_and(|at| self.now < *at + least_detach_timeout)
+        {
+            self.rule(
+                Promise::PodsAndVolumesFirst,
+                format!("{id} was terminated with a volume, within `detach_timeout`"),
+            );
+        }
+    }
+
+    fn left_behind(&self, run: usize, is_meant: impl Fn(&Thing) -> bool) -> Vec<String> {
+        let left = self
+            .alive()
+            .filter(|it| it.is_ours && is_meant(it) && self.should_know(run, it.since, self.now));
+        left.map(|it| it.id.clone()).collect()
+    }
+
+    /// For the end of a run, or of a pass of `watch`.
+    pub fn judge_report(&mut self, run: usize, report: &Report) {
+        let record = &self.judge.runs[run];
+        let (started, mut kept) = (record.started, record.called_kept.clone());
+        if report.exit_code == 3 && !record.writes.is_empty() {
+            self.rule(
+                Promise::GuardsHold,
+                "exit 3 says that nothing was changed, and something was".to_owned(),
+            );
+        }
+        for item in report.items().filter(|item| !item.change) {
+            let is_old = |it: &Object| self.judge.born[it.uid()] <= started;
+            let object_is_left =
+                || self.has_api() && self.objects().any(|it| it.id() == item.id && is_old(it));
+            match item.status {
+                Fate::Done
+                    if self.things.get(&item.id).map_or_else(object_is_left, |it| {
+                        it.state != State::Gone
+                            && it.since
+                                <= self.judge.destroyed.get(&it.id).map_or(self.now, |it| it.1)
+                    }) =>
+                {
+                    self.rule(
+                        Promise::GoneMeansSeenGone,
+                        format!("{} was called done, and is still there", item.id),
+                    );
+                }
+                Fate::Kept => drop(kept.insert(item.id.clone())),
+                Fate::Blocked if item.reason.is_empty() => {
+                    self.rule(Promise::NoStall, format!("{} is blocked for no reason", item.id))
+                }
+                _ => {}
+            }
+        }
+        let is_teardown = self.judge.runs[run].terms.is_teardown;
+        for id in kept.iter().filter(|id| is_teardown && !id.starts_with("pod/")) {
+            let has_changed_hands = self
+                .things
+                .get(id)
+                .is_some_and(|it| it.since + NEWS_IN_TROUBLE > started && !it.since.is_zero());
+            if !has_changed_hands
+                && matches!(self.judge.destroyed.get(id), Some((Actor::Lastout { run: by, .. }, _)) if *by == run)
+            {
+                self.rule(Promise::KeptMeansKept, format!("{id} was called kept, and is gone"));
+            }
+        }
+        if report.exit_code == 0 && is_teardown && !self.judge.runs[run].terms.only_reads {
+            self.judge_clean(run);
+        }
+    }
+
+    fn judge_clean(&mut self, run: usize) {
+        let RunRecord { terms, had_api, .. } = &self.judge.runs[run];
+        let any = |actions: &[&str]| actions.iter().any(|action| terms.has(action));
+        let sees_objects = *had_api && self.has_api() && !terms.leaves_kubernetes_out;
+        let mut left = self.left_behind(run, |it| match it.sort {
+            Sort::Instance if it.host.is_none() => true,
+            Sort::Instance | Sort::ScalingGroup | Sort::NodeGroup | Sort::FargateProfile => {
+                any(&["delete-node-groups"])
+            }
+            Sort::Balancer | Sort::ClassicBalancer | Sort::TargetGroup | Sort::SecurityGroup => {
+                any(&["delete-load-balancers", "sweep-leftovers"])
+            }
+            Sort::LaunchTemplate | Sort::InstanceProfile => {
+                any(&["remove-provisioners", "sweep-leftovers"])
+            }
+            Sort::Interface => it.host.is_none() && any(&["sweep-leftovers"]),
+            Sort::Volume => sees_objects && any(&["delete-volumes"]),
+            Sort::Cluster => any(&["delete-cluster"]),
+        });
+        let is_left = |it: &Object| match it.kind {
+            "NodePool" | "Provisioner" => {
+                any(&["remove-provisioners"])
+                    || (it.can_launch() && self.should_know(run, self.judge.thawed_at, self.now))
+            }
+            "Service" | "Ingress" => {
+                it["spec"]["type"] == "LoadBalancer" && any(&["delete-load-balancers"])
+            }
+            "Pod" => {
+                let host = self.kubelets.get(it.node_name()).map(|it| &it.instance);
+                let is_held = each(&it["metadata"]["finalizers"]).next().is_some()
+                    || !it.annotation("model/pinned").is_empty()
+                    || self.get("Node", it.node_name()).is_some();
+                !is_held
+                    && host.is_some_and(|id| {
+                        self.judge.runs[run].terminated.contains(id)
+                            && self.things[id].host.is_none()
+                    })
+            }
+            _ => false,
+        };
+        let objects = self
+            .objects()
+            .filter(|it| sees_objects && is_left(it) && !self.judge.untouchable.contains(&it.id()));
+        left.extend(
+            objects
+                .filter(|it| self.should_know(run, self.judge.born[it.uid()], self.now))
+                .map(|it| it.id()),
+        );
+        for id in left {
+            self.rule(Promise::GoneMeansSeenGone, format!("{id} was left at exit 0"));
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! What exists in AWS, what holds what, and how long things take to go.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{World, seconds};
+
+pub const CLUSTER: &str = "cluster/c1";
+pub const VPC: &str = "vpc-1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sort {
+    Instance,
+    Volume,
+    Interface,
+    SecurityGroup,
+    Balancer,
+    ClassicBalancer,
+    TargetGroup,
+    LaunchTemplate,
+    InstanceProfile,
+    ScalingGroup,
+    NodeGroup,
+    FargateProfile,
+    Cluster,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Live,
+    Going,
+    Gone,
+}
+
+#[derive(Clone, Debug)]
+pub struct Thing {
+    /// As a report names it.
+    pub id: String,
+    pub sort: Sort,
+    /// For an interface, its description.
+    pub name: String,
+    pub tags: BTreeMap<String, String>,
+    pub vpc: &'static str,
+    pub created: Timestamp,
+    pub state: State,
+    /// What it is attached to, or is a member of.
+    pub host: Option<String>,
+    /// Security groups, target groups, or a profile's role.
+    pub uses: Vec<String>,
+    /// The groups that its rules name.
+    pub rules: Vec<String>,
+    pub is_protected: bool,
+    /// EC2's listings leave it out.
+    pub is_hidden: bool,
+    /// The truth, for the judge: whether a plan with a step for it is to remove it.
+    pub is_ours: bool,
+    /// When it was made, or last changed hands.
+    pub since: Duration,
+}
+
+impl Thing {
+    /// Empty if it is absent.
+    pub fn tag(&self, key: &str) -> &str {
+        self.tags.get(key).map_or("", String::as_str)
+    }
+}
+
+impl World {
+    pub fn make(&mut self, sort: Sort, name: &str, tags: &[(&str, &str)]) -> &mut Thing {
+        let (random, balancing) =
+            (self.rng.u32(..), "arn:aws:elasticloadbalancing:eu-west-1:111111111111");
+        let id = match sort {
+            Sort::Instance => format!("i-{random:08x}"),
+            Sort::Volume => format!("vol-{random:08x}"),
+            Sort::Interface => format!("eni-{random:08x}"),
+            Sort::SecurityGroup => format!("sg-{random:08x}"),
+            Sort::LaunchTemplate => format!("lt-{random:08x}"),
+            Sort::Balancer => format!("{balancing}:loadbalancer/{name}"),
+            Sort::TargetGroup => format!("{balancing}:targetgroup/{name}"),
+            Sort::ClassicBalancer => format!("classic-load-balancer/{name}"),
+            Sort::InstanceProfile => format!("instance-profile/{name}"),
+            Sort::ScalingGroup => format!("auto-scaling-group/{name}"),
+            Sort::NodeGroup => format!("node-group/{name}"),
+            Sort::FargateProfile => format!("fargate-profile/{name}"),
+            Sort::Cluster => format!("cluster/{name}"),
+        };
+        let thing = Thing {
+            id: id.clone(),
+            sort,
+            name: name.to_owned(),
+            tags: tags
+                .iter()
+                .map(|(key, value)| ((*key).to_owned(), (*value).to_owned()))
+                .collect(),
+            vpc: VPC,
+            created: self.aws_time(),
+            state: State::Live,
+            host: None,
+            uses: Vec::new(),
+            rules: Vec::new(),
+            is_protected: false,
+            is_hidden: false,
+            is_ours: true,
+            since: self.now,
+        };
+        self.things.insert(id.clone(), thing);
+        self.thing(&id)
+    }
+
+    pub fn thing(&mut self, id: &str) -> &mut Thing {
+        self.stir();
+        self.things.get_mut(id).unwrap()
+    }
+
+    pub fn alive(&self) -> impl Iterator<Item = &Thing> {
+        self.things.values().filter(|it| it.state != State::Gone)
+    }
+
+    pub fn exists(&self, id: &str) -> bool {
+        self.things.get(id).is_some_and(|it| it.state != State::Gone)
+    }
+
+    pub fn has_api(&self) -> bool {
+        self.things[CLUSTER].state == State::Live
+    }
+
+    /// What keeps it from being deleted.
+    pub(super) fn user_of(&self, id: &str) -> Option<&Thing> {
+        self.alive().find(|it| it.uses.iter().chain(&it.rules).any(|used| used == id))
+    }
+
+    /// Sets off its end, with no question asked.
+    pub fn destroy(&mut self, id: &str) {
+        let Thing { sort, state: State::Live, .. } = self.things[id] else { return };
+        self.judge_destruction(id);
+        let is_slow = matches!(
+            sort,
+            Sort::Instance
+                | Sort::ScalingGroup
+                | Sort::NodeGroup
+                | Sort::FargateProfile
+                | Sort::Cluster
+        );
+        self.thing(id).state = if is_slow { State::Going } else { State::Gone };
+        match sort {
+            Sort::Instance => {
+                let kubelets = &self.kubelets;
+                self.processes.retain(|_, it| kubelets[it.pod.node_name()].instance != id);
+            }
+            Sort::ScalingGroup | Sort::NodeGroup => {
+                self.parts_of(id).iter().for_each(|it| self.destroy(it))
+            }
+            Sort::Cluster => self.store.end_watches(),
+            _ => {}
+        }
+    }
+
+    pub(super) fn run_aws(&mut self) {
+        let going = self.things.values().filter(|it| it.state == State::Going);
+        for (id, sort) in going.map(|it| (it.id.clone(), it.sort)).collect::<Vec<_>>() {
+            let (parts, is_instance) = (self.parts_of(&id), sort == Sort::Instance);
+            let takes = if is_instance { self.settings.shutdown_takes } else { seconds(2) };
+            if (is_instance || parts.is_empty()) && self.has_waited("end", &id, takes) {
+                self.finish(&id);
+            }
+        }
+        // A balancer's interface outlives it a little.
+        let is_left = |it: &&Thing| {
+            it.name.starts_with("ELB ") && it.host.as_ref().is_some_and(|host| !self.exists(host))
+        };
+        for id in self.alive().filter(is_left).map(|it| it.id.clone()).collect::<Vec<_>>() {
+            if self.has_waited("release", &id, seconds(2)) {
+                self.thing(&id).state = State::Gone;
+            }
+        }
+    }
+
+    /// Its volumes and secondary interfaces stay behind, detached.
+    pub fn finish(&mut self, id: &str) {
+        self.thing(id).state = State::Gone;
+        self.judge.ended.insert(id.to_owned(), self.now);
+        for part in self.parts_of(id) {
+            self.thing(&part).host = None;
+        }
+    }
+
+    pub fn parts_of(&self, id: &str) -> Vec<String> {
+        self.alive().filter(|it| it.host.as_deref() == Some(id)).map(|it| it.id.clone()).collect()
+    }
+}
