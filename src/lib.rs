@@ -8,36 +8,36 @@
 //! |---|---|
 //! | `cli` | flags, prompts, exit codes |
 //! | `report` | renders previews, progress and results |
-//! | `steps` | one file for each action, and their table |
-//! | `machine` | joins instance, claim and Node, and decides how to retire the result |
+//! | `actions` | one file for each action, and their table |
+//! | `drain` | machines: the join, selection, brakes and each one's next move |
 //! | `run` | admits and sends every write; holds the guards; gives the verdict |
-//! | `inventory` | what a cluster holds in AWS beside its machines |
-//! | `target` | which cluster this is: identity, guards, connection |
+//! | `leftovers` | one file for each kind of thing that a cluster leaves in AWS, and their table |
+//! | `cluster` | which cluster this is: identity, guards, connection |
 //! | `k8s` | watches and writes; Karpenter's API generations |
-//! | `aws` | one file for each service, and the proof of ownership |
+//! | `aws` | calls to AWS, and the proof of ownership |
 //! | `plan` | TOML to a checked DAG |
 //! | `engine` | runs a DAG: retries, deadlines, cancellation, events |
 //!
 //! Below them all lie `cause`, `clock`, `labels`, `sink` and `words`. One import points up: each write in
-//! `k8s` and `aws` takes a `run::Permit`.
+//! `k8s`, `aws` and `leftovers` takes a `run::Permit`.
 
+mod actions;
 mod aws;
 mod cause;
 mod cli;
 mod clock;
+mod cluster;
+mod drain;
 mod engine;
-mod inventory;
 mod k8s;
 mod labels;
-mod machine;
+mod leftovers;
 mod plan;
 mod report;
 mod run;
 #[cfg(test)]
 mod simulator;
 mod sink;
-mod steps;
-mod target;
 #[cfg(test)]
 mod testing;
 

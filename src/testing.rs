@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::aws::{Cluster, ClusterState, Instance, Scope, Tags};
-use crate::machine::Machine;
+use crate::drain::Machine;
 use crate::run::Presence;
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.

@@ -1,7 +1,7 @@
 //! Whose credentials these are, and which regions that account uses.
 
-use super::Aws;
 use super::calls::whole;
+use super::client::Aws;
 use super::error::classify;
 use crate::engine::Fault;
 use crate::plan::{Account, Region};

@@ -1,6 +1,6 @@
 //! What calls to all services share: paging, batching and filters.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
@@ -9,9 +9,10 @@ use aws_sdk_ec2::types::{Filter, Tag};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
-use super::{Aws, Tags, error};
-use crate::engine::Call;
-use crate::engine::{Fault, concurrently};
+use super::client::Aws;
+use super::error;
+use super::tag::Tags;
+use crate::engine::{Call, Fault, concurrently};
 use crate::run::Permit;
 
 /// EC2 takes 200 filter values in a call. This leaves room for other filters.
@@ -24,7 +25,7 @@ type Page<T> = (Option<Vec<T>>, Option<String>);
 
 impl Aws {
     /// Reads every page, or fails: a part of a list is never returned.
-    pub(super) async fn pages<T>(
+    pub async fn pages<T>(
         &self,
         action: impl Into<Call>,
         page: impl AsyncFn(Option<String>) -> Result<Page<T>, Fault>,
@@ -33,7 +34,7 @@ impl Aws {
     }
 
     /// For a list too long to hold whole.
-    pub(super) async fn pages_keeping<T>(
+    pub async fn pages_keeping<T>(
         &self,
         action: impl Into<Call>,
         keep: impl Fn(&T) -> bool,
@@ -60,7 +61,7 @@ impl Aws {
     }
 
     /// Sends a write whose answer holds nothing of interest.
-    pub(super) fn send<T, E>(
+    pub fn send<T, E>(
         &self,
         _: &Permit,
         what: Call,
@@ -74,32 +75,6 @@ impl Aws {
         async move {
             self.gate.write(what, async { call.await.map(drop).map_err(error::classify) }).await
         }
-    }
-
-    /// Both balancer APIs give tags for 20 at a time, and fail them all if one has gone meanwhile.
-    pub(super) async fn tags_in_batches(
-        &self,
-        call: Call,
-        ids: &[String],
-        describe: impl AsyncFn(&[String]) -> Result<Vec<(String, Tags)>, Fault>,
-    ) -> Result<BTreeMap<String, Tags>, Fault> {
-        let batch = async |ids: &[String]| {
-            let whole = async || match describe(ids).await? {
-                found if found.len() < ids.len() => {
-                    Err(Fault::transient("the answer leaves some out"))
-                }
-                found => Ok(found),
-            };
-            Fault::unless_gone(self.gate.read(call.clone(), whole).await)
-        };
-        let batches = ids.chunks(20).map(async |ids| match batch(ids).await? {
-            Some(found) => Ok(found),
-            None => {
-                flattened(ids.chunks(1).map(async |id| Ok(batch(id).await?.unwrap_or_default())))
-                    .await
-            }
-        });
-        Ok(flattened(batches).await?.into_iter().collect())
     }
 }
 

@@ -7,12 +7,11 @@ use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::calls::{flattened, timestamp};
+use super::client::Aws;
 use super::error::classify;
-use super::{Aws, Owned, Tags};
-use crate::engine::Call;
+use super::tag::Tags;
 use crate::engine::{Fault, Subject};
 use crate::plan::ClusterName;
-use crate::run::Permit;
 
 /// EKS has been seen to say "not found" of a cluster that it still has.
 const NOT_FOUNDS_TO_BELIEVE: u32 = 3;
@@ -117,7 +116,7 @@ impl Aws {
         .await
     }
 
-    pub async fn children(&self, cluster: &Owned<Cluster>) -> Result<Vec<Child>, Fault> {
+    pub async fn children(&self, cluster: &Cluster) -> Result<Vec<Child>, Fault> {
         let cluster = cluster.name.as_str();
         let of_kind = async |kind| {
             let names = self.child_names(cluster, kind).await?;
@@ -169,39 +168,6 @@ impl Aws {
                 self.gate.read("eks:DescribeFargateProfile", profile).await
             }
         })
-    }
-
-    pub async fn delete_child(
-        &self,
-        permit: &Permit,
-        cluster: &Owned<Cluster>,
-        child: &Child,
-    ) -> Result<(), Fault> {
-        let (cluster, name) = (cluster.name.as_str(), &child.name);
-        match child.kind {
-            ChildKind::NodeGroup => {
-                let request =
-                    self.eks.delete_nodegroup().cluster_name(cluster).nodegroup_name(name);
-                self.send(permit, Call::on("eks:DeleteNodegroup", name), request.send()).await
-            }
-            ChildKind::FargateProfile => {
-                let request = self
-                    .eks
-                    .delete_fargate_profile()
-                    .cluster_name(cluster)
-                    .fargate_profile_name(name);
-                self.send(permit, Call::on("eks:DeleteFargateProfile", name), request.send()).await
-            }
-        }
-    }
-
-    pub async fn delete_cluster(
-        &self,
-        permit: &Permit,
-        cluster: &Owned<Cluster>,
-    ) -> Result<(), Fault> {
-        let request = self.eks.delete_cluster().name(cluster.name.as_str());
-        self.send(permit, Call::on("eks:DeleteCluster", &cluster.name), request.send()).await
     }
 }
 

@@ -1,21 +1,16 @@
 //! EC2: instances.
 
-use std::collections::BTreeMap;
-
 use aws_sdk_ec2::types::{Filter, InstanceStateName};
 use jiff::Timestamp;
 
 use super::calls::{by_values, ec2_tags, filter, timestamp, whole};
+use super::client::Aws;
 use super::error::classify;
-use super::ownership::{NODE_GROUP_TAG, SCALING_GROUP_TAG};
-use super::quotas::TERMINATED_INSTANCES;
-use super::{Aws, Owned, Tags};
-use crate::engine::Call;
-use crate::engine::{Class, Fault, Subject, concurrently};
-use crate::run::Permit;
+use super::quotas;
+use super::tag::{NODE_GROUP_TAG, POOL_TAGS, SCALING_GROUP_TAG, Tags};
+use crate::engine::{Fault, Operation, Subject};
 
-/// EC2 takes 1,000 ids in a call, and advises fewer.
-const TERMINATE_BATCH: usize = 500;
+const DESCRIBE: Operation = Operation::limited("ec2:DescribeInstances", quotas::EC2_READ);
 const NOT_TERMINATED: [&str; 5] = ["pending", "running", "stopping", "stopped", "shutting-down"];
 
 /// The kind of every subject whose removal terminates an instance.
@@ -103,7 +98,7 @@ impl Aws {
     }
 
     async fn instances(&self, filters: &[Filter]) -> Result<Vec<Instance>, Fault> {
-        self.pages("ec2:DescribeInstances", async |token| {
+        self.pages(DESCRIBE, async |token| {
             let request = self.ec2.describe_instances().set_filters(Some(filters.to_vec()));
             let request = request.include_managed_resources(true).max_results(1000);
             let page = request.set_next_token(token).send().await.map_err(classify)?;
@@ -114,48 +109,22 @@ impl Aws {
         })
         .await
     }
-
-    /// How many of `wanted` instances EC2's rate limit would let go now. They count as spent.
-    pub fn reserve_terminations(&self, wanted: usize) -> usize {
-        self.gate.draw(TERMINATED_INSTANCES, wanted)
-    }
-
-    /// Terminates in batches, and returns the failures by instance id.
-    ///
-    /// One protected or unknown instance fails its whole batch, so a refused batch is halved until
-    /// the culprits stand alone. Terminating twice does no harm.
-    pub async fn terminate(
-        &self,
-        permit: &Permit,
-        instances: &[&Owned<Instance>],
-    ) -> BTreeMap<String, Fault> {
-        let (members, instances): (Vec<_>, Vec<_>) =
-            instances.iter().copied().partition(|it| it.scaling_group().is_some());
-        let failure = async |it: &Owned<Instance>| {
-            Some((it.id.clone(), self.terminate_member(permit, it).await.err()?))
-        };
-        let mut failures: BTreeMap<_, _> =
-            concurrently(members.into_iter().map(failure)).await.into_iter().flatten().collect();
-        let mut batches: Vec<_> = instances.chunks(TERMINATE_BATCH).collect();
-        while let Some(batch) = batches.pop() {
-            let ids: Vec<_> = batch.iter().map(|instance| instance.id.clone()).collect();
-            let what = Call::on_all("ec2:TerminateInstances", &ids);
-            let request = self.ec2.terminate_instances().set_instance_ids(Some(ids.clone()));
-            match self.send(permit, what, request.send()).await {
-                Ok(()) => {}
-                Err(fault)
-                    if batch.len() > 1 && matches!(fault.class, Class::Permanent | Class::Gone) =>
-                {
-                    batches.extend(batch.chunks(batch.len().div_ceil(2)));
-                }
-                Err(fault) => failures.extend(ids.into_iter().map(|id| (id, fault.clone()))),
-            }
-        }
-        failures
-    }
 }
 
 impl Instance {
+    pub fn node_group(&self) -> Option<&str> {
+        self.tags.get(NODE_GROUP_TAG)
+    }
+
+    pub fn scaling_group(&self) -> Option<&str> {
+        self.tags.get(SCALING_GROUP_TAG)
+    }
+
+    /// May be blank: one Karpenter release wrote it so.
+    pub fn pool(&self) -> Option<&str> {
+        POOL_TAGS.iter().find_map(|key| self.tags.get(key))
+    }
+
     pub fn subject(&self) -> Subject {
         let about = format!("{} {}", self.state.name(), self.size);
         Subject::new(INSTANCE, &self.id)

@@ -14,7 +14,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use tokio::sync::Mutex;
 use url::Url;
 
-use super::Aws;
+use super::client::Aws;
 use super::error::no_credentials;
 use crate::clock::Clock;
 use crate::engine::Fault;

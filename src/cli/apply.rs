@@ -1,6 +1,5 @@
 //! `lastout apply`.
 
-use super::stdio;
 use std::process::ExitCode;
 
 use super::failure::Failure;
@@ -8,9 +7,10 @@ use super::flags::{ClusterFlags, OutputFlags, PlanArg, RouteFlags};
 use super::output::finish;
 use super::plan::preview;
 use super::session::Session;
+use super::stdio;
+use crate::actions::Plan;
+use crate::cluster::{Route, Wanted};
 use crate::report::{Command, Format, Report};
-use crate::steps::Plan;
-use crate::target::{Route, Wanted};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,7 +59,7 @@ pub async fn apply(
     report: &mut Report,
 ) -> Result<(), Failure> {
     let (context, mut dag) = preview(session, plan, wanted, route, report).await?;
-    let run = &context.run;
+    let run = context.run();
     report.conclude(None);
     session.front_end.note(&(report.render(Format::Text, console::colors_enabled_stderr()) + "\n"));
     report.was_shown = true;

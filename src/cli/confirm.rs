@@ -8,8 +8,8 @@ use tokio::time::timeout;
 
 use super::failure::Failure;
 use super::output::note;
+use crate::cluster::TargetError;
 use crate::plan::ClusterName;
-use crate::target::TargetError;
 
 /// A job's standard input can be open, with nobody behind it.
 const PIPE_TIMEOUT: Duration = Duration::from_secs(3);

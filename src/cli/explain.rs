@@ -5,13 +5,12 @@ use std::process::ExitCode;
 use super::failure::Failure;
 use super::flags::{ClusterFlags, FormatFlag, KubeconfigFlags};
 use super::inspect::{inspect, resolve};
+use crate::cluster::{Host, TargetError};
+use crate::drain::{self, Machine};
 use crate::k8s::kind;
-use crate::machine::{Depth, Fleet, Machine, diagnose};
-use crate::plan::{ClusterSpec, Kind, Owner, nearest};
-use crate::report::{Command, Report};
+use crate::plan::{ClusterSpec, Kind, nearest};
+use crate::report::{Command, Report, diagnose};
 use crate::run::Run;
-use crate::target::Host;
-use crate::target::TargetError;
 
 #[derive(clap::Args)]
 #[command(
@@ -38,7 +37,7 @@ impl Args {
     async fn explain(&self, report: &mut Report, host: &Host) -> Result<(), Failure> {
         let target = resolve(&self.cluster, &self.access.route(), host, report).await?;
         let run = Run::new(target, ClusterSpec::default(), Kind::Live, false);
-        let machines = Fleet::new(&run).snapshot(&run, Depth::Contents, Owner::Any).await?.machines;
+        let machines = drain::machines(&run).await?;
         let (budgets, events) = match run.target.api() {
             Some(api) => (api.kube.list(&kind::BUDGET).await?, api.kube.events().await?),
             None => Default::default(),

@@ -2,9 +2,9 @@
 
 use miette::Diagnostic;
 
+use crate::cluster::TargetError;
 use crate::engine::Fault;
 use crate::plan::{Invalid, SourceError};
-use crate::target::TargetError;
 
 #[derive(Debug, thiserror::Error, Diagnostic)]
 pub enum Failure {

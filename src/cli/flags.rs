@@ -6,11 +6,11 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueP
 use clap::{Args, ValueEnum};
 
 use super::failure::Failure;
+use crate::actions::Plan;
 use crate::aws::Login;
+use crate::cluster::{Route, TargetError, Wanted};
 use crate::plan::{Account, ClusterRef, ClusterSpec, Region, Source, Vpc, compile};
 use crate::report::{Format, Report};
-use crate::steps::Plan;
-use crate::target::{Route, TargetError, Wanted};
 
 #[derive(Args)]
 pub struct PlanArg {

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::failure::Failure;
 use super::flags::PinFlags;
 use super::output::print_or_explain;
-use crate::aws::{CNI_CLUSTER_TAG, POOL_TAGS};
+use crate::actions::permissions::{Permissions, is_read};
+use crate::aws::tag::{CNI_CLUSTER_TAG, POOL_TAGS};
+use crate::cluster::Wanted;
 use crate::plan::{ClusterSpec, Source, compile};
-use crate::steps::permissions::{Permissions, is_read};
-use crate::target::Wanted;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -99,7 +99,7 @@ fn iam(needed: &Permissions, wanted: Option<&Wanted>) -> Value {
             }
             ("eks", name) if name != "ListClusters" => ("Cluster", &in_eks),
             _ if is_read(action) => ("Read", &anything),
-            ("iam", _) => ("Profiles", &profiles),
+            ("iam", name) if name.ends_with("InstanceProfile") => ("Profiles", &profiles),
             _ => ("Delete", &anything),
         };
         plain.entry(statement).or_default().push(action);

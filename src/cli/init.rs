@@ -8,9 +8,9 @@ use std::process::ExitCode;
 use super::failure::Failure;
 use super::flags::PinFlags;
 use super::output::print_or_explain;
+use crate::cluster::{TargetError, Wanted};
 use crate::plan::{ClusterSpec, Source};
 use crate::report::escape;
-use crate::target::{TargetError, Wanted};
 
 #[derive(clap::Args)]
 #[command(

@@ -1,17 +1,15 @@
 //! What the commands that take no plan and only read have in common.
 
-use super::stdio;
 use std::process::ExitCode;
 
 use super::failure::Failure;
 use super::flags::ClusterFlags;
 use super::output::finish;
-
+use super::stdio;
+use crate::cluster::{Host, Route, Target};
 use crate::engine::Policy;
 use crate::plan::{ClusterSpec, Kind};
 use crate::report::{Command, Format, Report};
-use crate::target::Host;
-use crate::target::{Route, Target};
 
 /// Lets `reads` fill the command's report, and prints that. `name` stands before lines of progress.
 pub fn inspect(

@@ -130,10 +130,10 @@ fn dispatch() -> ExitCode {
         Command::IamPolicy(args) => args.run(),
         Command::Schema { of: Document::Plan } => output::print_or_explain(Ok(format!(
             "{:#}\n",
-            crate::plan::schema::<crate::steps::Action>()
+            crate::plan::schema::<crate::actions::Action>()
         ))),
         Command::Schema { of: Document::Report } => {
-            output::print_or_explain(Ok(crate::report::SCHEMA.to_owned()))
+            output::print_or_explain(Ok(format!("{:#}\n", crate::report::schema())))
         }
         Command::Completions { shell } => output::print_or_explain(Ok(completions(shell))),
     }

@@ -9,9 +9,9 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
 use super::failure::Failure;
+use crate::cluster::TargetError;
 use crate::report::{Command, Format, Problem, Report, escape, github};
 use crate::sink::STDERR;
-use crate::target::TargetError;
 
 pub fn start_logging(verbose: u8) {
     let level = ["warn", "info"].get(usize::from(verbose)).unwrap_or(&"debug");

@@ -1,17 +1,16 @@
 //! `lastout plan`, which is also the first half of `apply`.
 
-use super::stdio;
 use std::process::ExitCode;
-use std::rc::Rc;
 
 use super::failure::Failure;
 use super::flags::{ClusterFlags, PlanArg, RouteFlags};
 use super::output::finish;
 use super::session::Session;
+use super::stdio;
+use crate::actions::{Context, Plan};
+use crate::cluster::{Route, Target, Wanted};
 use crate::engine::Dag;
 use crate::report::{Command, Format, Report};
-use crate::steps::{Context, Plan};
-use crate::target::{Route, Target, Wanted};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,7 +39,7 @@ impl Args {
             let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.route.route(&plan)?);
             stdio::run(None, async |session| {
                 let (context, _) = preview(session, &plan, wanted, &route, &mut report).await?;
-                context.run.unknown().map_or(Ok(()), |fault| Err(fault.into()))
+                context.run().unknown().map_or(Ok(()), |fault| Err(fault.into()))
             })
         });
         finish(report, ended, self.format)
@@ -54,15 +53,15 @@ pub async fn preview(
     wanted: Wanted,
     route: &Route,
     report: &mut Report,
-) -> Result<(Rc<Context>, Dag), Failure> {
+) -> Result<(Context, Dag), Failure> {
     let reads = async {
         let target =
             Target::resolve(wanted, &plan.cluster, plan.kind, route, &session.host).await?;
         report.set_target(&target);
         let context = Context::new(target, plan, None);
         let mut dag = context.dag(plan);
-        report.set_preview(context.run.preview(&mut dag).await?);
-        context.run.check_reach()?;
+        report.set_preview(context.run().preview(&mut dag).await?);
+        context.run().check_reach()?;
         Ok((context, dag))
     };
     session.look("preview", plan.defaults, Box::pin(reads)).await

@@ -7,11 +7,10 @@ use futures::{StreamExt, stream};
 use super::failure::Failure;
 use super::flags::{AccountFlag, FormatFlag, LoginFlags};
 use super::inspect::inspect;
-use crate::inventory;
+use crate::cluster::{Host, TargetError, guards, region_in_use};
+use crate::leftovers;
 use crate::plan::Region;
 use crate::report::{Command, Report};
-use crate::target::Host;
-use crate::target::{TargetError, guards, region_in_use};
 
 const REGIONS_AT_ONCE: usize = 4;
 
@@ -58,7 +57,7 @@ impl Args {
 
         // A region that is denied, as by a service control policy, must not hide the others.
         let scans = regions.iter().map(async |region| {
-            (region, Box::pin(inventory::scan(&aws.in_region(region), region)).await)
+            (region, Box::pin(leftovers::scan(&aws.in_region(region), region)).await)
         });
         let mut unread = Vec::new();
         for (region, scanned) in

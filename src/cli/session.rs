@@ -8,10 +8,10 @@ use futures::future::LocalBoxFuture;
 
 use super::failure::Failure;
 use super::signals::Signals;
+use crate::cluster::{Host, TargetError};
 use crate::engine::{self, Dag, Event, Events, Policy, StepReport};
 use crate::plan::ClusterName;
 use crate::run::Run;
-use crate::target::{Host, TargetError};
 
 /// Whoever follows a run. Only `confirm` may wait for them.
 pub trait FrontEnd {

@@ -13,11 +13,11 @@ use super::output::note;
 use super::session::{FrontEnd, Session};
 use super::signals::Signals;
 use crate::clock::Clock;
+use crate::cluster::{Host, TargetError};
 use crate::engine::Event;
 use crate::plan::ClusterName;
 use crate::report::{Journal, Progress};
 use crate::sink::STDERR;
-use crate::target::{Host, TargetError};
 use crate::words::counted;
 
 /// Gives `work` this process's signals, streams and network. After a signal it is expected to wind

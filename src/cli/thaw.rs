@@ -1,15 +1,14 @@
 //! `lastout thaw`.
 
-use super::stdio;
 use std::process::ExitCode;
 
 use super::failure::Failure;
 use super::flags::{ClusterFlags, KubeconfigFlags, OutputFlags};
 use super::output::finish;
 use super::plan::preview;
-
+use super::stdio;
+use crate::actions;
 use crate::report::{Command, Report};
-use crate::steps;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  lastout thaw --cluster dev")]
@@ -33,13 +32,13 @@ impl Args {
     }
 
     fn thaw(&self, report: &mut Report) -> Result<(), Failure> {
-        let plan = steps::thaw();
+        let plan = actions::thaw();
         let wanted = self.cluster.wanted(&plan.cluster)?;
         report.set_plan(&plan);
         stdio::run(self.output.events.as_deref(), async |session| {
             let (context, dag) =
                 preview(session, &plan, wanted, &self.access.route(), report).await?;
-            report.set_results(session.execute(&context.run, dag).await);
+            report.set_results(session.execute(context.run(), dag).await);
             Ok(())
         })
     }

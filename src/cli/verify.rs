@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use super::flags::{ClusterFlags, FormatFlag};
 use super::inspect::{inspect, resolve};
-use crate::inventory;
+use crate::cluster::Route;
+use crate::leftovers;
 use crate::plan::ClusterSpec;
 use crate::report::Command;
-use crate::target::Route;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  lastout verify --cluster dev --region eu-west-1")]
@@ -22,7 +22,7 @@ impl Args {
     pub fn run(self) -> ExitCode {
         inspect(Command::Verify, "verify", self.output.format, async |report, host| {
             let target = resolve(&self.cluster, &Route::AwsOnly, host, report).await?;
-            let survey = inventory::verify(&target.aws, &target.scope).await?;
+            let survey = leftovers::verify(&target.aws, &target.scope).await?;
             let by_arn = self.cluster.wanted(&ClusterSpec::default())?.has_arn;
             report.add_survey(survey, &target.identity.account, by_arn);
             Ok(())

@@ -14,11 +14,11 @@ use super::health::Health;
 use super::session::Session;
 use super::watcher::{Pass, Watcher};
 use super::{output, stdio};
+use crate::actions::{Action, Plan};
+use crate::cluster::TargetError;
 use crate::plan::{self, Kind};
 use crate::report::{Command, Format, Problem, Report};
 use crate::sink::Sink;
-use crate::steps::{Action, Plan};
-use crate::target::TargetError;
 use crate::words::counted;
 
 const EXAMPLES: &str = "\

@@ -1,18 +1,17 @@
 //! The loop of `watch`: a live plan, on repeat, for as long as its cluster lasts.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
 use super::failure::Failure;
 use super::session::Session;
+use crate::actions::{Context, Plan};
 use crate::aws::ClusterState;
+use crate::cluster::{Route, Standing, Target, TargetError, Wanted};
 use crate::engine::{Class, Policy};
 use crate::k8s::karpenter::{self, Installed};
 use crate::report::{Command, Fate, Problem, Report};
-use crate::steps::{Context, Plan};
-use crate::target::{Route, Standing, Target, TargetError, Wanted};
 use crate::words::span;
 
 /// For the reads that open a pass. The next pass is their retry.
@@ -52,8 +51,8 @@ impl Watcher<'_> {
             let (next_pass, mut report) =
                 (Instant::now() + self.interval, Report::new(Command::Watch));
             report.set_plan(self.plan);
-            report.set_target(&context.run.target);
-            let ended = match self.look("watch", outlook(&context.run.target)).await {
+            report.set_target(&context.run().target);
+            let ended = match self.look("watch", outlook(&context.run().target)).await {
                 Ok(Outlook::Same) => self.pass(&context, &mut report).await,
                 Ok(Outlook::Changed) => self.look("watch", self.reconnect(&mut context)).await,
                 Ok(Outlook::Over(cause)) => return Err(over(cause).into()),
@@ -65,10 +64,8 @@ impl Watcher<'_> {
             );
             report.now = session.host.clock.now();
             let failure = ended.err().filter(|_| !session.is_interrupted());
-            publish(Pass { report, terminated: context.terminated.take(), failure });
-            if let Some(context) = Rc::get_mut(&mut context) {
-                context.tidy();
-            }
+            publish(Pass { report, terminated: context.drains.terminated.take(), failure });
+            context.tidy();
             let rest = async {
                 sleep_until(next_pass).await;
                 Ok(())
@@ -87,7 +84,7 @@ impl Watcher<'_> {
         self.session.look(name, policy, Box::pin(reads)).await
     }
 
-    async fn connect(&self) -> Result<Rc<Context>, Failure> {
+    async fn connect(&self) -> Result<Context, Failure> {
         let Self { session, plan, wanted, route, .. } = self;
         let target =
             Target::resolve(wanted.clone(), &plan.cluster, plan.kind, route, &session.host).await?;
@@ -102,25 +99,25 @@ impl Watcher<'_> {
         Ok(Context::new(target, plan, Some(self.interval)))
     }
 
-    async fn reconnect(&self, context: &mut Rc<Context>) -> Result<(), Failure> {
+    async fn reconnect(&self, context: &mut Context) -> Result<(), Failure> {
         let renewed = self.connect().await?;
         // A namesake is left for the next pass to meet, which ends the watch.
-        if renewed.run.target.scope.created == context.run.target.scope.created {
+        if renewed.run().target.scope.created == context.run().target.scope.created {
             *context = renewed;
         }
         Ok(())
     }
 
     /// An idle pass ends with its preview.
-    async fn pass(&self, context: &Rc<Context>, report: &mut Report) -> Result<(), Failure> {
+    async fn pass(&self, context: &Context, report: &mut Report) -> Result<(), Failure> {
         let mut dag = context.dag(self.plan);
         let preview = async {
-            report.set_preview(context.run.preview(&mut dag).await?);
-            context.run.check_reach()?;
+            report.set_preview(context.run().preview(&mut dag).await?);
+            context.run().check_reach()?;
             Ok(report.items().any(|item| item.status != Fate::Kept))
         };
         if self.look("preview", preview).await? && self.acts {
-            report.set_results(self.session.execute(&context.run, dag).await);
+            report.set_results(self.session.execute(context.run(), dag).await);
         }
         Ok(())
     }

@@ -1,61 +1,20 @@
 //! Timeouts and retries for single calls.
 
 use std::cell::RefCell;
-use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Class, Event, Events, Fault, Gate};
+use super::event::{Event, Events};
+use super::fault::{Class, Fault};
+use super::gate::Gate;
+use super::operation::Call;
 use crate::cause::Cause;
 use crate::words::span;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
-
-/// What a call does, and to what.
-#[derive(Clone, Debug)]
-pub struct Call {
-    action: &'static str,
-    target: String,
-    /// A batch lists hundreds of ids. Its failure names only the action.
-    is_batch: bool,
-    /// The quota that it draws on, if the gate has one of that name.
-    pub(super) quota: &'static str,
-}
-
-impl From<&'static str> for Call {
-    fn from(action: &'static str) -> Self {
-        Self { action, target: String::new(), is_batch: false, quota: action }
-    }
-}
-
-impl Call {
-    pub fn on(action: &'static str, target: impl fmt::Display) -> Self {
-        Self { target: format!(" {target}"), ..action.into() }
-    }
-
-    pub fn on_all(action: &'static str, ids: &[String]) -> Self {
-        Self { is_batch: true, ..Self::on(action, ids.join(" ")) }
-    }
-
-    pub fn drawing_on(self, quota: &'static str) -> Self {
-        Self { quota, ..self }
-    }
-
-    /// Puts the call in front of a fault's words.
-    pub fn blame(&self, fault: Fault) -> Fault {
-        let target = if self.is_batch { "" } else { &self.target };
-        fault.worded(|fault| format!("{}{target}: {fault}", self.action))
-    }
-}
-
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.action, self.target)
-    }
-}
 
 /// How long a read goes on trying a service that does not answer. Throttling is an answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::event::Outcome;
+use super::fault::Fault;
+use super::step::Step;
 use super::tracker::{Tracker, Verdict};
-use super::{Fault, Outcome, Step};
 
 /// The pause after a pass that wrote something. It then grows to the step's pace.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Fault, Item};
+use super::fault::Fault;
+use super::item::Item;
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -15,7 +16,7 @@ pub enum Event {
         step: String,
         outstanding: Vec<Item>,
         done: usize,
-        hold: Option<String>,
+        awaited: Option<String>,
     },
     /// A write for this item is about to be sent.
     Acting {

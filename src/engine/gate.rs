@@ -1,14 +1,15 @@
 //! How hard one API may be pressed: a bound on calls in flight, quotas, and its own word.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use leaky_bucket::RateLimiter;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Call, Fault};
+use super::fault::Fault;
+use super::operation::{Call, Quota};
 
 pub(super) const MOST_SEATS: usize = 32;
 /// More than one, so that a call that hangs does not hold up all others.
@@ -17,19 +18,10 @@ const FEWEST_SEATS: usize = 2;
 const ANSWERS_FOR_A_SEAT: u32 = 50;
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
-/// A token bucket that the server keeps.
-#[derive(Clone, Copy, Debug)]
-pub struct Quota {
-    pub burst: usize,
-    pub per_second: u32,
-}
-
 /// Every call to one API goes through its gate.
 pub struct Gate {
     seats: Semaphore,
     state: Mutex<State>,
-    /// By the name of their quota.
-    buckets: BTreeMap<&'static str, RateLimiter>,
 }
 
 struct State {
@@ -37,42 +29,31 @@ struct State {
     /// Since the number of seats last changed.
     answers: u32,
     closed_until: Instant,
+    /// By name, each made at its first use.
+    buckets: BTreeMap<&'static str, Arc<RateLimiter>>,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        let state = State {
+            seats: MOST_SEATS,
+            answers: 0,
+            closed_until: Instant::now(),
+            buckets: BTreeMap::new(),
+        };
+        Self { seats: Semaphore::new(MOST_SEATS), state: Mutex::new(state) }
+    }
 }
 
 impl Gate {
-    pub fn new(quotas: &[(&'static str, Quota)]) -> Self {
-        let bucket = |&(name, Quota { burst, per_second })| {
-            // A tenth slower than the server, whose clock and latency differ from call to call.
-            let interval = Duration::from_millis(1100) / per_second;
-            let limiter =
-                RateLimiter::builder().max(burst).initial(burst).interval(interval).build();
-            (name, limiter)
-        };
-        Self {
-            seats: Semaphore::new(MOST_SEATS),
-            state: Mutex::new(State {
-                seats: MOST_SEATS,
-                answers: 0,
-                closed_until: Instant::now(),
-            }),
-            buckets: quotas.iter().map(bucket).collect(),
-        }
-    }
-
-    /// Takes as many of `wanted` tokens as a quota has now, and says how many that was.
-    pub fn draw(&self, quota: &str, wanted: usize) -> usize {
-        let Some(bucket) = self.buckets.get(quota) else { return wanted };
-        (0..wanted).take_while(|_| bucket.try_acquire(1)).count()
-    }
-
     /// Starts a call when its turn has come, and learns from how it ends.
     pub(super) async fn admit<T>(
         &self,
         call: &Call,
         send: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
-        if let Some(bucket) = self.buckets.get(call.quota) {
-            bucket.acquire_one().await;
+        if let Some((name, quota)) = call.operation.quota {
+            self.bucket(name, quota).acquire_one().await;
         }
         let seat = self.seats.acquire().await.map_err(|it| Fault::permanent(it.to_string()))?;
         while let Some(opening) = self.opens_at() {
@@ -98,6 +79,15 @@ impl Gate {
         result
     }
 
+    fn bucket(&self, name: &'static str, Quota { burst, per_second }: Quota) -> Arc<RateLimiter> {
+        // A tenth slower than the server, whose clock and latency differ from call to call.
+        let interval = Duration::from_millis(1100) / per_second;
+        let new = || {
+            Arc::new(RateLimiter::builder().max(burst).initial(burst).interval(interval).build())
+        };
+        Arc::clone(self.state().buckets.entry(name).or_insert_with(new))
+    }
+
     fn opens_at(&self) -> Option<Instant> {
         Some(self.state().closed_until).filter(|until| *until > Instant::now())
     }
@@ -119,7 +109,7 @@ mod tests {
     /// Sends calls all at once, each of which takes 10 ms. Returns the most that overlapped.
     async fn flood(
         gate: &Gate,
-        what: &'static str,
+        what: impl Into<Call>,
         calls: usize,
         answer: Result<(), Fault>,
     ) -> usize {
@@ -138,7 +128,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn throttling_closes_the_gate_and_narrows_it_until_answers_widen_it_again() {
-        let (gate, pause) = (Gate::new(&[]), Duration::from_secs(3));
+        let (gate, pause) = (Gate::default(), Duration::from_secs(3));
         assert_eq!(flood(&gate, "a", 100, Err(Fault::waiting("in use"))).await, MOST_SEATS);
         flood(&gate, "a", 40, Err(Fault::throttled("too many", Some(pause)))).await;
         let refused_at = Instant::now();
@@ -149,14 +139,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_quota_lets_its_burst_through_and_then_keeps_under_its_rate() {
-        let (gate, start) =
-            (Gate::new(&[("a", Quota { burst: 10, per_second: 5 })]), Instant::now());
-        flood(&gate, "a", 10, Ok(())).await;
+        let limited = crate::engine::Operation::limited("a", Quota { burst: 10, per_second: 5 });
+        let (gate, start) = (Gate::default(), Instant::now());
+        flood(&gate, limited, 10, Ok(())).await;
         flood(&gate, "other", 30, Ok(())).await;
-        assert_eq!((start.elapsed().as_millis(), gate.draw("a", 3)), (20, 0));
-        flood(&gate, "a", 50, Ok(())).await;
+        assert_eq!(start.elapsed().as_millis(), 20);
+        flood(&gate, limited, 50, Ok(())).await;
         assert_eq!(start.elapsed().as_secs(), 11);
-        sleep(Duration::from_mins(1)).await;
-        assert_eq!([gate.draw("a", 4), gate.draw("a", 99), gate.draw("other", 99)], [4, 6, 99]);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Reason, Why};
+use super::reason::{Reason, Why};
 
 /// A thing that a step deals with.
 #[derive(Clone, Debug)]
@@ -102,7 +102,7 @@ pub struct Item {
 pub struct Findings<W> {
     pub(super) entries: Vec<(Item, Option<W>)>,
     pub(super) warnings: Vec<String>,
-    pub(super) hold: Option<String>,
+    pub(super) awaited: Option<String>,
     pub(super) most_first_tries: Option<usize>,
     pub(super) is_blind: bool,
 }
@@ -112,7 +112,7 @@ impl<W> Default for Findings<W> {
         Self {
             entries: Vec::new(),
             warnings: Vec::new(),
-            hold: None,
+            awaited: None,
             most_first_tries: None,
             is_blind: false,
         }
@@ -220,8 +220,8 @@ impl<W> Findings<W> {
     }
 
     /// Keeps the step from ending, for a reason that belongs to no one item.
-    pub fn hold(&mut self, reason: impl Into<String>) {
-        self.hold = Some(reason.into());
+    pub fn wait_for(&mut self, reason: impl Into<String>) {
+        self.awaited = Some(reason.into());
     }
 
     /// Leaves all but the first so many new writes to later passes, which decide them afresh.
@@ -238,7 +238,7 @@ impl<W> Findings<W> {
     pub fn include(&mut self, part: Self) {
         self.entries.extend(part.entries);
         self.warnings.extend(part.warnings);
-        self.hold = self.hold.take().or(part.hold);
+        self.awaited = self.awaited.take().or(part.awaited);
         self.most_first_tries = self.most_first_tries.or(part.most_first_tries);
         self.is_blind |= part.is_blind;
     }
@@ -254,7 +254,7 @@ impl<W> Findings<W> {
 
     /// Whether a step that has found this is done.
     pub fn is_settled(&self) -> bool {
-        !self.has_outstanding() && self.hold.is_none()
+        !self.has_outstanding() && self.awaited.is_none()
     }
 
     fn push(&mut self, subject: Subject, status: Status, reason: impl Why, work: Option<W>) {

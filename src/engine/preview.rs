@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 
-use super::{Dag, Fault, Item, Status, order};
+use super::fault::Fault;
+use super::item::{Item, Status};
+use super::run::{Dag, order};
 
 #[derive(Clone, Debug)]
 pub struct StepPreview {

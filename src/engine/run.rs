@@ -9,8 +9,11 @@ use petgraph::Direction::Incoming;
 use petgraph::graph::{DiGraph, NodeIndex};
 use tokio_util::sync::CancellationToken;
 
+use super::call::{Policy, within};
+use super::event::{Event, Events, Outcome, StepReport};
+use super::fault::Class;
+use super::runnable::Runnable;
 use super::tracker::Tracker;
-use super::{Class, Event, Events, Outcome, Policy, Runnable, StepReport, within};
 
 /// What a step's failure means for the steps after it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::time::Duration;
 
-use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use tokio::time::sleep;
 
+use super::fault::Fault;
 use super::gate::MOST_SEATS;
-use super::tracker::Tracker;
-use super::{Fault, Findings, Item, Outcome, drive};
+use super::item::Findings;
 
 pub trait Step {
     /// One write, decided by `observe` and carried out by `act`.
@@ -68,41 +67,4 @@ pub async fn each<W>(tasks: Vec<Task<W>>, act: impl AsyncFn(W) -> Result<(), Fau
     let act = &act;
     let calls = tasks.into_iter().map(async |task| Some((task.id, act(task.work).await.err()?)));
     concurrently(calls).await.into_iter().flatten().collect()
-}
-
-/// A [`Step`] with its work type erased, so that steps of all kinds fit in one graph.
-pub struct Runnable(pub(super) Box<dyn Erased>);
-
-impl Runnable {
-    pub fn new(step: impl Step + 'static) -> Self {
-        Self(Box::new(step))
-    }
-}
-
-/// Items and warnings.
-type Seen = (Vec<Item>, Vec<String>);
-
-pub(super) trait Erased {
-    fn look(&mut self) -> LocalBoxFuture<'_, Result<Seen, Fault>>;
-    fn drive<'a>(
-        &'a mut self,
-        tracker: &'a mut Tracker,
-    ) -> LocalBoxFuture<'a, Result<Outcome, Fault>>;
-}
-
-impl<S: Step> Erased for S {
-    fn look(&mut self) -> LocalBoxFuture<'_, Result<Seen, Fault>> {
-        let pass = Pass { preview: true, ..Pass::default() };
-        Box::pin(async move {
-            let Findings { entries, warnings, .. } = self.observe(&pass).await?;
-            Ok((entries.into_iter().map(|(item, _)| item).collect(), warnings))
-        })
-    }
-
-    fn drive<'a>(
-        &'a mut self,
-        tracker: &'a mut Tracker,
-    ) -> LocalBoxFuture<'a, Result<Outcome, Fault>> {
-        drive::drive(self, tracker).boxed_local()
-    }
 }

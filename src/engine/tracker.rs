@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{
-    Class, Event, Events, Failures, Fault, Findings, Item, Outcome, Pass, Policy, Reason, Status,
-    StepReport, Task,
-};
+use super::call::Policy;
+use super::event::{Event, Events, Outcome, StepReport};
+use super::fault::{Class, Fault};
+use super::item::{Findings, Item, Status};
+use super::reason::Reason;
+use super::step::{Failures, Pass, Task};
 
 /// Reads lag writes, so an accepted write is not repeated sooner than this, doubling each time.
 const FIRST_ECHO: Duration = Duration::from_secs(1);
@@ -55,7 +57,7 @@ pub(super) struct Tracker {
     started: Instant,
     attempts: BTreeMap<String, Attempts>,
     items: Vec<Item>,
-    hold: Option<String>,
+    awaited: Option<String>,
     /// Every item that was ever outstanding, as first seen.
     seen: BTreeMap<String, Item>,
     warnings: BTreeSet<String>,
@@ -70,7 +72,7 @@ impl Tracker {
             started: Instant::now(),
             attempts: BTreeMap::new(),
             items: Vec::new(),
-            hold: None,
+            awaited: None,
             seen: BTreeMap::new(),
             warnings: BTreeSet::new(),
         }
@@ -132,7 +134,7 @@ impl Tracker {
             // What is done and comes back starts anew.
             self.attempts.retain(|id, _| listed.contains(id));
         }
-        self.publish(items, findings.hold);
+        self.publish(items, findings.awaited);
 
         let count = |status| self.items.iter().filter(|item| item.status == status).count();
         if !tasks.is_empty() {
@@ -141,7 +143,7 @@ impl Tracker {
             Verdict::Wait
         } else if count(Status::Blocked) > 0 {
             Verdict::Stuck(format!("{} blocked", count(Status::Blocked)))
-        } else if self.hold.is_some() || count(Status::Queued) > 0 {
+        } else if self.awaited.is_some() || count(Status::Queued) > 0 {
             Verdict::Wait
         } else {
             Verdict::Done
@@ -225,14 +227,14 @@ impl Tracker {
         Ok(())
     }
 
-    fn publish(&mut self, items: Vec<Item>, hold: Option<String>) {
-        (self.items, self.hold) = (items, hold);
+    fn publish(&mut self, items: Vec<Item>, awaited: Option<String>) {
+        (self.items, self.awaited) = (items, awaited);
         let outstanding = self.items.iter().filter(|item| item.status != Status::Kept);
         self.events.emit(Event::Observed {
             step: self.step.clone(),
             outstanding: outstanding.cloned().collect(),
             done: self.done().count(),
-            hold: self.hold.clone(),
+            awaited: self.awaited.clone(),
         });
     }
 
@@ -242,10 +244,10 @@ impl Tracker {
     }
 
     pub fn close(self, mut outcome: Outcome) -> StepReport {
-        if let (Outcome::Failed { cause }, Some(hold)) = (&mut outcome, &self.hold)
+        if let (Outcome::Failed { cause }, Some(awaited)) = (&mut outcome, &self.awaited)
             && self.items.iter().all(|item| item.status != Status::Blocked)
         {
-            *cause = format!("{cause}, while waiting for {hold}");
+            *cause = format!("{cause}, while waiting for {awaited}");
         }
         let report = StepReport {
             done: self.done().cloned().collect(),

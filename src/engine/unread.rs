@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use super::{Class, Fault, Patience};
+use super::call::Patience;
+use super::fault::{Class, Fault};
 
 /// What was not looked at, since a role may be older than the read, or a service out of reach.
 #[derive(Debug, Default)]

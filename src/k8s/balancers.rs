@@ -3,8 +3,9 @@
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::{Kind, Kube, Meta, Object, kind};
-use crate::aws::{Detail, Resource, STACK_TAGS};
+use super::client::Kube;
+use super::kind::{self, Kind};
+use super::object::{Meta, Object};
 use crate::engine::Fault;
 
 const CUSTOM_KINDS: [&str; 2] =
@@ -25,7 +26,7 @@ pub struct Front {
     pub kind: Kind,
     pub meta: Meta,
     /// What it stands for in AWS: `KIND/STACK` as the tags spell it, DNS names, a target group's ARN.
-    keys: Vec<String>,
+    pub keys: Vec<String>,
 }
 
 /// Whether a finalizer guards nothing but a balancer and what belongs to it.
@@ -53,21 +54,6 @@ pub async fn fronts(kube: &Kube) -> Result<Vec<Front>, Fault> {
 }
 
 impl Front {
-    /// Whether its status shows the address of this balancer.
-    pub fn is_served_by(&self, resource: &Resource) -> bool {
-        matches!(&resource.detail, Detail::Balancer { dns, .. } if self.keys.contains(dns))
-    }
-
-    /// By address, ARN or stack. Another cluster may have a stack of the same name.
-    pub fn stands_for(&self, resource: &Resource) -> bool {
-        let tags = STACK_TAGS.iter().chain(&[("kubernetes.io/service-name", "service")]);
-        let mut stacks =
-            tags.filter_map(|(tag, kind)| Some(format!("{kind}/{}", resource.tag(tag)?)));
-        self.is_served_by(resource)
-            || self.keys.contains(&resource.id)
-            || stacks.any(|it| self.keys.contains(&it))
-    }
-
     fn new(kind: &Kind, Object { meta, spec, status }: Object<Value, Value>) -> Option<Self> {
         let is_plain_service =
             *kind == kind::SERVICE && spec.get("type").is_none_or(|it| it != "LoadBalancer");

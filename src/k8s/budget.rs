@@ -6,7 +6,8 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
 use super::node::Condition;
-use super::{Object, Pod};
+use super::object::Object;
+use super::pod::Pod;
 
 pub type Budget = Object<BudgetSpec, BudgetStatus>;
 

@@ -15,8 +15,9 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::error::{classify, refusal};
+use super::kind::{self, Kind};
+use super::object::{Meta, Object};
 use super::salvage::salvage;
-use super::{Kind, Meta, Object, kind};
 use crate::aws::TokenSigner;
 use crate::clock::{Clock, Server};
 use crate::engine::{Call, Class, Fault, Gate, Patience};
@@ -88,7 +89,7 @@ pub fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
 
 impl Kube {
     pub fn new(client: kube::Client, signer: Option<TokenSigner>, clock: Clock) -> Self {
-        let (gate, signer) = (Arc::new(Gate::new(&[])), signer.map(Arc::new));
+        let (gate, signer) = (Arc::default(), signer.map(Arc::new));
         Self { client, gate, clock, signer, last_unreachable: Arc::default() }
     }
 

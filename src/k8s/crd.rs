@@ -6,8 +6,10 @@ use futures::future::try_join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::webhooks::ClientConfig;
-use super::{Kind, Kube, Object, kind};
+use super::client::Kube;
+use super::client_config::ClientConfig;
+use super::kind::{self, Kind};
+use super::object::Object;
 use crate::engine::Fault;
 
 pub type Crd = Object<CrdSpec>;

@@ -2,7 +2,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 
-use super::{Kind, Kube};
+use super::client::Kube;
+use super::kind::Kind;
 use crate::engine::{Call, Fault};
 
 impl Kube {

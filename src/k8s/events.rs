@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Kube, Meta, Ref, kind};
+use super::client::Kube;
+use super::kind::{self, Ref};
+use super::object::Meta;
 use crate::cause::Cause;
 use crate::engine::Fault;
 use crate::run::Permit;
@@ -12,8 +14,9 @@ use crate::run::Permit;
 /// Where the Events of cluster-scoped objects live.
 const NAMESPACE: &str = "default";
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Event {
+    #[schemars(with = "Option<String>")]
     pub time: Option<Timestamp>,
     /// `kind/name` or `kind/namespace/name`.
     pub object: String,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Object;
+use super::object::Object;
 
 pub const ANNOTATION: &str = "lastout.sh/frozen";
 const VERSION: u32 = 1;

@@ -7,8 +7,10 @@ use base64::engine::general_purpose::STANDARD;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
+use super::client::{Kube, Query};
 use super::frozen::{self, Change};
-use super::{Kind, Kube, Meta, Object, Query, Secret, kind};
+use super::kind::{self, Kind};
+use super::object::{Meta, Object, Secret};
 use crate::engine::Fault;
 
 const APPLICATIONS: &str = "applications.argoproj.io";

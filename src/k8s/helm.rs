@@ -7,7 +7,9 @@ use base64::engine::general_purpose::STANDARD;
 use flate2::read::GzDecoder;
 use serde_json::Value;
 
-use super::{Kind, Kube, Meta, Secret, kind};
+use super::client::Kube;
+use super::kind::{self, Kind};
+use super::object::{Meta, Secret};
 use crate::engine::Fault;
 
 /// Far more than any real release unpacks to.

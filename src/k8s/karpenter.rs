@@ -4,10 +4,14 @@ use futures::future::try_join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::client::Kube;
+use super::crd::Crd;
 use super::frozen::Change;
-use super::node::{Condition, Devices};
-use super::{Crd, Kind, Kube, Labels, Meta, Node, Object};
+use super::kind::Kind;
+use super::node::{Condition, Devices, Node};
+use super::object::{Meta, Object};
 use crate::engine::Fault;
+use crate::labels::Labels;
 
 /// On Nodes and claims, in every generation.
 pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
@@ -128,25 +132,32 @@ pub fn pool_of(labels: &Labels) -> Option<PoolId> {
     GENERATIONS.iter().find_map(|generation| named(generation.pool_label))
 }
 
-pub struct ListedPool<'a> {
-    pub installed: &'a Installed,
+pub struct ListedPool {
+    pub generation: &'static Generation,
     pub kind: Kind,
     pub pool: Pool,
+    /// What stops it from launching and from consolidating.
+    pub freezing: Vec<Change>,
 }
 
-impl ListedPool<'_> {
+impl ListedPool {
     pub fn id(&self) -> PoolId {
-        PoolId { key: self.installed.generation.pool_label, name: self.pool.meta.name.clone() }
+        PoolId { key: self.generation.pool_label, name: self.pool.meta.name.clone() }
     }
 }
 
 /// Those of every generation, and of EKS Auto Mode.
-pub async fn pools<'a>(kube: &Kube, all: &'a [Installed]) -> Result<Vec<ListedPool<'a>>, Fault> {
+pub async fn pools(kube: &Kube, all: &[Installed]) -> Result<Vec<ListedPool>, Fault> {
     let mut pools = Vec::new();
     for installed in all {
         let Some(kind) = installed.pools.as_ref().map(Crd::kind) else { continue };
         let listed = kube.list::<Pool>(&kind).await?.into_iter();
-        pools.extend(listed.map(|pool| ListedPool { installed, kind: kind.clone(), pool }));
+        pools.extend(listed.map(|pool| ListedPool {
+            generation: installed.generation,
+            kind: kind.clone(),
+            freezing: installed.freezing(&pool),
+            pool,
+        }));
     }
     Ok(pools)
 }
@@ -169,8 +180,7 @@ impl Installed {
         [&self.pools, &self.claims, &self.classes].map(|crd| crd.as_ref().map(Crd::kind))
     }
 
-    /// What stops this pool from launching and from consolidating.
-    pub fn freezing(&self, pool: &Pool) -> Vec<Change> {
+    fn freezing(&self, pool: &Pool) -> Vec<Change> {
         let is_known = |setting: &&Setting| {
             self.pools.as_ref().is_some_and(|crd| crd.has_field(setting.pointer))
         };

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use super::Meta;
+use super::object::Meta;
 use crate::engine::Subject;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

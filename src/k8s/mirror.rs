@@ -3,7 +3,6 @@
 //! Unlike kube's reflector, it never serves from a watch that has failed, and it lists through the
 //! engine, page by page: a broken watch means "list again", and a failed list means "unknown".
 
-use super::Changes;
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,9 +14,11 @@ use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::client::PAGE;
+use super::changes::Changes;
+use super::client::{Kube, PAGE, Query};
 use super::error::answered;
-use super::{Kind, Kube, Object, Query};
+use super::kind::Kind;
+use super::object::Object;
 use crate::engine::Fault;
 
 /// The server ends each watch after this long, which is how a silent connection is noticed.

@@ -4,6 +4,8 @@ pub mod balancers;
 mod budget;
 mod changes;
 mod client;
+mod client_config;
+mod controller;
 mod controllers;
 mod crd;
 mod discovery;
@@ -29,8 +31,9 @@ mod write;
 
 pub use budget::Budget;
 pub use changes::Changes;
-pub use client::{Kube, Query, client};
-pub use controllers::{Controller, Controllers};
+pub use client::{Kube, client};
+pub use controller::Controller;
+pub use controllers::Controllers;
 pub use crd::Crd;
 
 pub use events::Event;
@@ -39,7 +42,5 @@ pub use mirror::Mirror;
 pub use node::{Condition as NodeCondition, Maker, Mark, Node};
 pub use object::{Meta, Object, Secret};
 pub use pod::{Pod, Traits};
-pub use pod_spec::PodSpec;
-pub use write::Deletion;
 
-use crate::labels::Labels;
+pub use write::Deletion;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Object;
+use super::object::Object;
 use crate::clock::has_lasted;
 
 pub const TAINT: &str = "lastout.sh/retiring";

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Labels;
+use crate::labels::Labels;
 
 /// Kubernetes' own controllers clear these within moments.
 const SELF_CLEARING_FINALIZERS: [&str; 3] =

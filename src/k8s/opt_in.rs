@@ -1,6 +1,6 @@
 //! The marks of a pool whose nodes must not outlive it.
 
-use super::Meta;
+use super::object::Meta;
 
 /// Set by the pool's owner.
 const ANNOTATION: &str = "lastout.sh/delete-nodes-on-deletion";

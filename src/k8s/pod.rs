@@ -7,10 +7,14 @@ use internment::ArcIntern;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::controllers::Controller;
+use super::controller::Controller;
+use super::gitops;
 use super::karpenter::GENERATIONS;
+use super::kind::{self, Ref};
 use super::mirror::Mirrored;
-use super::{Labels, Meta, Object, PodSpec, Ref, gitops, kind};
+use super::object::{Meta, Object};
+use super::pod_spec::PodSpec;
+use crate::labels::Labels;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Object<PodSpec, PodStatus>")]

@@ -6,8 +6,11 @@ use futures::future::try_join;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Kube, Labels, Meta, Object, kind};
+use super::client::Kube;
+use super::kind;
+use super::object::{Meta, Object};
 use crate::engine::Fault;
+use crate::labels::Labels;
 use crate::run::Permit;
 
 /// Holds the reclaim policy that a volume had before lastout made it `Retain`.

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 
 use futures::future::try_join;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::crd::Conversion;
-use super::{Crd, Deletion, Kind, Kube, Meta, Object, Query, Ref, kind};
+use super::client::{Kube, Query};
+use super::client_config::ClientConfig;
+use super::crd::{Conversion, Crd};
+use super::kind::{self, Kind, Ref};
+use super::object::{Meta, Object};
+use super::write::Deletion;
 use crate::cause::Webhook;
 use crate::engine::{Fault, Subject};
 use crate::run::Permit;
@@ -28,17 +31,6 @@ enum Removal {
     Configuration,
     Entry(usize),
     Conversion,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq)]
-pub(super) struct ClientConfig {
-    service: Option<ServiceRef>,
-}
-
-#[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
-struct ServiceRef {
-    namespace: String,
-    name: String,
 }
 
 /// A CRD's spec, without its schemas.
@@ -149,26 +141,6 @@ impl Hook {
                 .await
             }
         }
-    }
-}
-
-impl ClientConfig {
-    fn service_path(self) -> Option<String> {
-        self.service.map(|service| format!("{}/{}", service.namespace, service.name))
-    }
-
-    /// A webhook at a URL, or behind an external name, is never judged dead: nothing here can tell.
-    async fn dead_service(&self, kube: &Kube) -> Result<Option<String>, Fault> {
-        let Some(ServiceRef { namespace, name }) = &self.service else { return Ok(None) };
-        let service: Option<Object<serde_json::Value>> =
-            kube.get(&kind::SERVICE, Some(namespace), name).await?;
-        let is_external = service.is_some_and(|service| service.spec.get("externalName").is_some());
-        let labels = format!("kubernetes.io/service-name={name}");
-        let query = Query { namespace: Some(namespace), labels: Some(&labels), ..Query::default() };
-        let slices = kube.query::<EndpointSlice>(&kind::ENDPOINT_SLICE, query).await?;
-        let mut endpoints = slices.into_iter().flat_map(|slice| slice.endpoints);
-        let has_backend = endpoints.any(|it| it.conditions.and_then(|it| it.ready) != Some(false));
-        Ok((!is_external && !has_backend).then(|| format!("{namespace}/{name}")))
     }
 }
 

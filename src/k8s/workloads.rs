@@ -3,7 +3,12 @@
 use futures::future::try_join_all;
 use serde::Deserialize;
 
-use super::{Controller, Controllers, Kind, Kube, Meta, Object, PodSpec, kind};
+use super::client::Kube;
+use super::controller::Controller;
+use super::controllers::Controllers;
+use super::kind::{self, Kind};
+use super::object::{Meta, Object};
+use super::pod_spec::PodSpec;
 use crate::engine::Fault;
 
 pub static KINDS: [Kind; 4] = [kind::DEPLOYMENT, kind::STATEFUL_SET, kind::CRON_JOB, kind::JOB];

@@ -7,8 +7,9 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::client::Request;
-use super::{Kind, Kube, Meta, Ref};
+use super::client::{Kube, Request};
+use super::kind::{Kind, Ref};
+use super::object::Meta;
 use crate::engine::{Call, Fault};
 use crate::run::Permit;
 

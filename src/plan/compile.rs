@@ -7,13 +7,16 @@ use petgraph::algo::tarjan_scc;
 use petgraph::graph::DiGraph;
 use toml::Spanned;
 
-use super::action::Definition;
+use super::action::{Catalogue, Definition};
+use super::graph::{ClusterSpec, Plan, PlanStep};
+use super::kind::Kind;
+use super::names::nearest;
 use super::order::{self, Draft};
 use super::problem::{Code, Invalid, Problem, Problems, Span};
+use super::source::Source;
 use super::syntax::parse;
 use super::table::Table;
-use super::value::{Positive, Raw, Value, choice};
-use super::{Catalogue, ClusterSpec, DeadWebhooks, Kind, Plan, PlanStep, Source, nearest};
+use super::value::Positive;
 use crate::engine::Policy;
 
 const VERSION: u32 = 1;
@@ -55,7 +58,9 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
         return None;
     }
 
-    let help = "say what it does, for example `action = \"drain-nodes\"`";
+    let example =
+        A::ACTIONS.iter().find(|it| it.required.is_some()).map_or(A::OPENING, |it| it.name);
+    let help = &format!("say what it does, for example `action = \"{example}\"`");
     let written: Vec<_> = (steps.iter().flat_map(Table::children))
         .map(|(name, mut table)| (name, table.require::<&Definition<A>>("action", help), table))
         .collect();
@@ -69,12 +74,12 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
         let culprit = culprit.map(|(name, _, table)| (*name, table.span.clone()));
         // An unknown action is reported already, and says nothing of the kind.
         if kind == Kind::Live || culprit.is_some() {
-            problems.add(wrong_kind(stated.span(), culprit));
+            problems.add(wrong_kind::<A>(stated.span(), culprit));
             return None;
         }
     }
 
-    let mut shared = Shared::default_for(kind);
+    let mut shared = Shared::<A>::default_for(kind);
     if let Some(mut table) = defaults {
         shared = shared.overridden(&mut table, kind);
         table.finish();
@@ -102,7 +107,7 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
         order::complete(
             &mut graph,
             shared.policy,
-            &shared.dead_webhooks,
+            &shared.common,
             settle.unwrap_or(DEFAULT_SETTLE),
         );
     }
@@ -110,22 +115,16 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
 }
 
 /// `culprit` is the step that makes a teardown of a plan that says it is live.
-fn wrong_kind(stated: Span, culprit: Option<(&str, Span)>) -> Problem {
+fn wrong_kind<A: Catalogue>(stated: Span, culprit: Option<(&str, Span)>) -> Problem {
     let Some((name, span)) = culprit else {
         let message =
             "the plan says `kind = \"teardown\"`, but its steps leave the cluster working";
-        let help = "add a `drain-nodes` step with no `select`, or write `kind = \"live\"`";
+        let help = format!("add {}, or write `kind = \"live\"`", A::WHAT_TEARS_DOWN);
         return Problem::new(Code::WrongKind, message, help).at(stated);
     };
     let message = format!("the plan says `kind = \"live\"`, but step `{name}` makes it a teardown");
-    let help = "a live plan holds only `drain-nodes` with a `select`, `terminate-orphans` and `sweep-leftovers`";
+    let help = format!("a live plan holds only {}", A::WHAT_IS_LIVE);
     Problem::new(Code::WrongKind, message, help).at(stated).labelled(span, "this one")
-}
-
-impl Value for Kind {
-    fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
-        choice(raw, "kind of plan", &[Self::Live, Self::Teardown].map(|it| (it.name(), it)))
-    }
 }
 
 fn read_cluster(mut table: Table<'_>) -> ClusterSpec {
@@ -155,20 +154,16 @@ fn differ<T: PartialEq>(one: Option<&T>, other: Option<&T>) -> bool {
 }
 
 /// The keys that `[defaults]` and every step have in common.
-struct Shared {
+struct Shared<A: Catalogue> {
     policy: Policy,
     /// As written in this very table.
     settle: Option<Duration>,
-    dead_webhooks: DeadWebhooks,
+    common: A::Common,
 }
 
-impl Shared {
+impl<A: Catalogue> Shared<A> {
     fn default_for(kind: Kind) -> Self {
-        let dead_webhooks = match kind {
-            Kind::Live => DeadWebhooks::Report,
-            Kind::Teardown => DeadWebhooks::KnownAnd(Vec::new()),
-        };
-        Self { policy: Policy::default(), settle: None, dead_webhooks }
+        Self { policy: Policy::default(), settle: None, common: A::common_default(kind) }
     }
 
     fn overridden(&self, table: &mut Table<'_>, kind: Kind) -> Self {
@@ -179,16 +174,7 @@ impl Shared {
             yields_after: None,
         };
         let settle = table.get("settle");
-        let webhooks = table.get::<Spanned<DeadWebhooks>>("remove_dead_webhooks");
-        if let (Kind::Live, Some(webhooks)) = (kind, &webhooks) {
-            let message = "a live plan reports dead webhooks and never removes them";
-            table
-                .problems
-                .add(Problem::new(Code::BadValue, message, "remove the key").at(webhooks.span()));
-        }
-        let dead_webhooks =
-            webhooks.map_or_else(|| self.dead_webhooks.clone(), Spanned::into_inner);
-        Self { policy, settle, dead_webhooks }
+        Self { policy, settle, common: A::read_common(&self.common, table, kind) }
     }
 }
 
@@ -202,11 +188,11 @@ struct Written<'a, A> {
     draft: Option<Draft<A>>,
 }
 
-fn read_step<'a, A>(
+fn read_step<'a, A: Catalogue>(
     name: &'a str,
     definition: Option<&Definition<A>>,
     mut table: Table<'_>,
-    shared: &Shared,
+    shared: &Shared<A>,
     kind: Kind,
 ) -> Written<'a, A> {
     let span = table.span.clone();
@@ -217,9 +203,11 @@ fn read_step<'a, A>(
     }
     let after: Vec<Spanned<String>> = table.get("after").unwrap_or_default();
     let on_failure = table.get("on_failure").unwrap_or_default();
-    let Shared { policy, settle, dead_webhooks } = shared.overridden(&mut table, kind);
+    let Shared { policy, settle, common } = shared.overridden(&mut table, kind);
     let draft = definition.map(|definition| {
-        let action = (definition.read)(&mut table, kind);
+        let action = (definition.read)(&mut table, kind).with_common(&common);
+        let is_partial =
+            definition.required.and_then(|it| it.unless).is_some_and(|key| table.has(key));
         let is_live = (definition.is_live)(&table);
         table.finish();
         let step = PlanStep {
@@ -229,10 +217,9 @@ fn read_step<'a, A>(
             action,
             policy,
             on_failure,
-            dead_webhooks,
             added: false,
         };
-        Draft { step, span: span.clone(), is_live }
+        Draft { step, span: span.clone(), is_live, is_partial }
     });
     Written { name, span, after, settle, draft }
 }

@@ -1,134 +1,29 @@
-//! TOML in, a checked DAG out. It knows neither Kubernetes nor AWS.
+//! TOML in, a checked DAG out. It reads a plan's file, and calls nothing.
+//!
+//! It knows no action: each brings its own keys and order rules, through [`Catalogue`].
 
 mod action;
 mod compile;
-mod dead_webhooks;
-mod drain;
+mod graph;
+mod kind;
 mod names;
 mod order;
 mod problem;
-mod resources;
-#[cfg(any(test, fuzzing))]
-pub mod sample;
 mod schema;
-mod select;
 mod selector;
 mod source;
 mod syntax;
 mod table;
-#[cfg(test)]
-mod tests;
 mod value;
 
-use std::collections::BTreeMap;
-
-use petgraph::graph::DiGraph;
-
-pub use action::{Catalogue, DRAIN_NODES, Definition, FREEZE, Stage, TERMINATE_ORPHANS};
+pub use action::{Catalogue, Definition, Requirement, Stage};
 pub use compile::compile;
-pub use dead_webhooks::DeadWebhooks;
-pub use drain::{Budgets, DrainPolicy};
+pub use graph::{ClusterSpec, Plan, PlanStep};
+pub use kind::Kind;
 pub use names::{Account, ClusterName, ClusterRef, Region, Vpc, nearest};
-pub use problem::Invalid;
-pub use resources::{CONTROLLERS_CHANCE, Resources};
+pub use problem::{Code, Invalid, Problem};
 pub use schema::{key, schema};
-pub use select::{Condition, Owner, Select};
-pub use selector::LabelSelector;
+pub use selector::{LabelSelector, sorted};
 pub use source::{Source, SourceError};
-pub use value::duration;
-
-use crate::engine::{OnFailure, Policy, order};
-
-/// `A` is what each step does: see [`Catalogue`].
-#[derive(Debug)]
-pub struct Plan<A> {
-    /// The file's path, or the shipped plan's name.
-    pub name: String,
-    pub kind: Kind,
-    pub cluster: ClusterSpec,
-    /// For the reads before the first step.
-    pub defaults: Policy,
-    /// An edge points from a step to one that comes after it.
-    pub graph: DiGraph<PlanStep<A>, ()>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// The cluster goes on working afterwards.
-    Live,
-    Teardown,
-}
-
-/// The `[cluster]` table.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ClusterSpec {
-    pub name: Option<ClusterRef>,
-    pub region: Option<Region>,
-    pub account: Option<Account>,
-    pub vpc: Option<Vpc>,
-    pub profile: Option<String>,
-    pub require_tags: BTreeMap<String, String>,
-    pub max_instances: Option<u32>,
-}
-
-#[derive(Clone, Debug)]
-pub struct PlanStep<A> {
-    pub name: String,
-    pub action_name: &'static str,
-    pub stage: Stage,
-    pub action: A,
-    pub policy: Policy,
-    pub on_failure: OnFailure,
-    pub dead_webhooks: DeadWebhooks,
-    /// Put there by the compiler, not by the author.
-    pub added: bool,
-}
-
-impl<A> Plan<A> {
-    /// A live plan of one step, for a command that takes no plan file.
-    pub fn single(name: &'static str, action: A) -> Self {
-        let (defaults, mut graph) = (Policy::default(), DiGraph::new());
-        graph.add_node(PlanStep {
-            added: false,
-            ..PlanStep::added(name, action, defaults, DeadWebhooks::Report)
-        });
-        Self {
-            name: name.to_owned(),
-            kind: Kind::Live,
-            cluster: ClusterSpec::default(),
-            defaults,
-            graph,
-        }
-    }
-
-    /// The steps in running order, each with the names of those directly before it.
-    pub fn steps(&self) -> impl Iterator<Item = (&PlanStep<A>, Vec<&str>)> {
-        order(&self.graph).into_iter().map(|at| {
-            let mut before: Vec<_> =
-                self.graph.neighbors_directed(at, petgraph::Incoming).collect();
-            before.sort_unstable();
-            (&self.graph[at], before.into_iter().map(|at| self.graph[at].name.as_str()).collect())
-        })
-    }
-}
-
-impl<A> PlanStep<A> {
-    fn added(
-        action_name: &'static str,
-        action: A,
-        policy: Policy,
-        dead_webhooks: DeadWebhooks,
-    ) -> Self {
-        let (name, stage, on_failure) = (action_name.to_owned(), Stage::Open, OnFailure::Block);
-        Self { name, action_name, stage, action, policy, on_failure, dead_webhooks, added: true }
-    }
-}
-
-impl Kind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Live => "live",
-            Self::Teardown => "teardown",
-        }
-    }
-}
+pub use table::Table;
+pub use value::{NonEmpty, Positive, Raw, Value, choice, duration, parsed};

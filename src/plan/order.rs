@@ -6,9 +6,9 @@ use std::time::Duration;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, Reversed, Walker};
 
-use super::action::{CLOSING_CHECK, DRAIN_NODES, FREEZE, Stage, TERMINATE_ORPHANS};
+use super::action::{Catalogue, Requirement};
+use super::graph::PlanStep;
 use super::problem::{Code, Problem, Problems, Span};
-use super::{Catalogue, DeadWebhooks, PlanStep};
 use crate::engine::{OnFailure, Policy};
 
 /// A step, and where its name stands in the file.
@@ -18,30 +18,30 @@ pub struct Draft<A> {
     pub span: Span,
     /// Whether a live plan could hold it.
     pub is_live: bool,
+    /// It does too little to meet a requirement.
+    pub is_partial: bool,
 }
 
 type Drafts<A> = DiGraph<Draft<A>, ()>;
 type Steps<A> = DiGraph<PlanStep<A>, ()>;
 
-/// Between them, these two retire every machine.
-const RETIRING: [&str; 2] = [DRAIN_NODES, TERMINATE_ORPHANS];
-
 impl<A> Draft<A> {
-    /// A drain that a live plan could hold takes only some machines, and does not count.
     fn does(&self, action: &str) -> bool {
-        self.step.action_name == action && !(action == DRAIN_NODES && self.is_live)
+        self.step.action_name == action && !self.is_partial
     }
 }
 
-/// The author must ask for both retiring steps, so that the closing check does nothing new.
-pub fn check_steps<A>(graph: &Drafts<A>, problems: &Problems) {
+/// The author must ask for each required action, so that the closing step does nothing new.
+pub fn check_steps<A: Catalogue>(graph: &Drafts<A>, problems: &Problems) {
     let cause = graph.node_weights().find(|draft| !draft.is_live);
-    for action in RETIRING {
+    for (action, Requirement { leaves, unless }) in
+        A::ACTIONS.iter().filter_map(|it| Some((it.name, it.required?)))
+    {
         let steps: Vec<_> = graph.node_weights().filter(|draft| draft.does(action)).collect();
         if let (Some(cause), []) = (cause, steps.as_slice()) {
-            let bare = if action == DRAIN_NODES { " and no `select`" } else { "" };
+            let bare = unless.map(|key| format!(" and no `{key}`")).unwrap_or_default();
             let message =
-                format!("a teardown plan needs a `{action}` step, or it would strand instances");
+                format!("a teardown plan needs a `{action}` step, or it would strand {leaves}");
             let help = format!("add a step with `action = \"{action}\"`{bare}");
             let problem = Problem::new(Code::MissingStep, message, help);
             problems.add(problem.labelled(cause.span.clone(), "this makes it a teardown plan"));
@@ -49,7 +49,7 @@ pub fn check_steps<A>(graph: &Drafts<A>, problems: &Problems) {
         for draft in steps.iter().filter(|draft| draft.step.on_failure == OnFailure::Continue) {
             let message = format!("nothing may go on after step `{}` has failed", draft.step.name);
             let help =
-                format!("remove `on_failure = \"continue\"`: a failed `{action}` leaves instances");
+                format!("remove `on_failure = \"continue\"`: a failed `{action}` leaves {leaves}");
             problems.add(Problem::new(Code::UnsafeOrder, message, help).at(draft.span.clone()));
         }
     }
@@ -63,7 +63,7 @@ pub fn check_order<A>(graph: &Drafts<A>, problems: &Problems) {
             problems.add(Problem::new(Code::UnsafeOrder, message, help).at(span.clone()));
         };
         let (name, stage) = (&step.name, step.stage);
-        for action in RETIRING.into_iter().filter(|action| stage.follows(action)) {
+        for action in stage.after {
             let found: Vec<_> = graph.node_indices().filter(|&it| graph[it].does(action)).collect();
             if let Some(&first) =
                 found.first().filter(|_| !found.iter().any(|it| before.contains(it)))
@@ -79,11 +79,11 @@ pub fn check_order<A>(graph: &Drafts<A>, problems: &Problems) {
         }
         let earlier =
             graph.node_indices().filter(|it| before.contains(it)).map(|it| &graph[it].step);
-        let mut finals = earlier.filter(|earlier| earlier.stage == Stage::Final);
-        if let Some(last) = finals.next().filter(|_| stage.needs_kubernetes()) {
+        let mut enders = earlier.filter(|earlier| earlier.stage.ends == stage.needs);
+        if let Some((needed, last)) = stage.needs.zip(enders.next()) {
             refuse(
                 format!(
-                    "step `{name}` needs Kubernetes, which `{}` has taken away by then",
+                    "step `{name}` needs {needed}, which `{}` has taken away by then",
                     last.action_name
                 ),
                 format!("move it before step `{}`", last.name),
@@ -92,15 +92,15 @@ pub fn check_order<A>(graph: &Drafts<A>, problems: &Problems) {
     }
 }
 
-/// Puts `freeze` first, unless the author did, and the closing check before the point of no return.
+/// Puts the opening step first, unless the author did, and the closing one before the point of no return.
 pub fn complete<A: Catalogue>(
     graph: &mut Steps<A>,
     policy: Policy,
-    dead_webhooks: &DeadWebhooks,
+    common: &A::Common,
     settle: Duration,
 ) {
-    let add = |graph: &mut Steps<A>, name, action, policy| {
-        let mut step = PlanStep::added(name, action, policy, dead_webhooks.clone());
+    let add = |graph: &mut Steps<A>, name, action: A, policy| {
+        let mut step = PlanStep::added(name, action.with_common(common), policy);
         while graph.node_weights().any(|other| other.name == step.name) {
             step.name.push('_');
         }
@@ -109,17 +109,17 @@ pub fn complete<A: Catalogue>(
 
     let comes_first = |at: NodeIndex| {
         let reached = Dfs::new(&*graph, at).iter(&*graph).count();
-        graph[at].action_name == FREEZE
+        graph[at].action_name == A::OPENING
             && graph[at].on_failure == OnFailure::Block
             && reached == graph.node_count()
     };
     if !graph.node_indices().any(comes_first) {
         let roots: Vec<_> = graph.externals(petgraph::Incoming).collect();
-        let freeze = add(graph, FREEZE, A::freeze(), policy);
-        connect(graph, &[freeze], &roots);
+        let opening = add(graph, A::OPENING, A::opening(), policy);
+        connect(graph, &[opening], &roots);
     }
 
-    let is_final = |at: NodeIndex| graph[at].stage == Stage::Final;
+    let is_final = |at: NodeIndex| graph[at].stage.ends.is_some();
     let late: BTreeSet<_> = (graph.node_indices())
         .filter(|&at| is_final(at) || ancestors(graph, at).into_iter().any(is_final))
         .collect();
@@ -133,7 +133,7 @@ pub fn complete<A: Catalogue>(
     let after: Vec<_> = late_ones.into_iter().filter(is_first_late).collect();
     // The quiet period is no part of the time that the author allowed for work.
     let policy = Policy { timeout: policy.timeout + settle, ..policy };
-    let check = add(graph, CLOSING_CHECK, A::closing_check(settle), policy);
+    let check = add(graph, A::CLOSING, A::closing(settle), policy);
     // The check stands in for every edge that crosses it.
     graph.retain_edges(|graph, edge| {
         graph

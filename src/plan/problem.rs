@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use miette::{Diagnostic, LabeledSpan, NamedSource};
 
-use super::Source;
+use super::source::Source;
 
 /// Past this many, more messages help nobody, and each costs a pass over the file.
 const MOST_SHOWN: usize = 50;
@@ -162,5 +162,5 @@ pub struct Invalid {
     #[source_code]
     text: NamedSource<String>,
     #[related]
-    pub(super) problems: Vec<Problem>,
+    pub problems: Vec<Problem>,
 }

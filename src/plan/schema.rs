@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Catalogue, Definition};
+use super::action::{Catalogue, Definition};
 
 /// All but what differs from action to action.
 const COMMON: &str = include_str!("schema.json");
 
 pub fn schema<A: Catalogue>() -> Value {
     let names: Vec<_> = A::ACTIONS.iter().map(|action| action.name).collect();
-    let rules: Vec<_> = A::ACTIONS.iter().map(rule).collect();
+    let rules: Vec<_> = A::ACTIONS.iter().map(|it| rule(it)).collect();
     let step = json!({"properties": {"action": {"enum": names}}, "allOf": rules});
     let mut schema = serde_json::from_str(COMMON).unwrap_or_default();
     json_patch::merge(&mut schema, &json!({"definitions": {"step": step}}));

@@ -57,7 +57,7 @@ impl fmt::Display for LabelSelector {
 }
 
 /// With commas between them.
-pub(super) fn sorted(entries: impl IntoIterator<Item = String>) -> String {
+pub fn sorted(entries: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(BTreeSet::from_iter(entries)).join(",")
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use miette::Diagnostic;
 
-use super::nearest;
+use super::names::nearest;
 
 const LARGEST: usize = 1 << 20;
 

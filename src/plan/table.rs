@@ -3,7 +3,7 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::nearest;
+use super::names::nearest;
 use super::problem::{Code, Problem, Problems, Span};
 use super::value::{Value, wrong_type};
 

@@ -9,8 +9,9 @@ use jiff::SignedDuration;
 use toml::Spanned;
 use toml::de::DeValue;
 
+use super::names::{Account, ClusterRef, Region, Vpc, nearest};
 use super::problem::{Code, Problem};
-use super::{Account, ClusterRef, LabelSelector, Region, Vpc, nearest};
+use super::selector::LabelSelector;
 use crate::engine::OnFailure;
 
 const LONGEST_DURATION: Duration = Duration::from_hours(24 * 365);

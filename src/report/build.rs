@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::document::{Cluster, Item, Outcome, Plan, Scanned, Step, Target, Totals, VERSION};
-use super::{Command, Fate, Problem, Report};
+use super::document::{
+    Cluster, Command, Fate, Item, Outcome, Plan, Problem, Report, Scanned, Step, Target, Totals,
+    VERSION,
+};
 use crate::aws::INSTANCE;
 use crate::clock::Now;
+use crate::cluster;
 use crate::engine::{self, Effect, Status, StepPreview, StepReport};
-use crate::inventory::Survey;
+use crate::leftovers::Survey;
 use crate::plan::{Account, Region};
-use crate::target;
 
 impl Report {
     pub fn new(command: Command) -> Self {
@@ -32,8 +34,8 @@ impl Report {
         }
     }
 
-    pub fn set_plan(&mut self, plan: &crate::steps::Plan) {
-        self.plan = Some(Plan { name: plan.name.clone(), kind: plan.kind.name() });
+    pub fn set_plan(&mut self, plan: &crate::actions::Plan) {
+        self.plan = Some(Plan { name: plan.name.clone(), kind: plan.kind });
         let steps = plan.steps().map(|(step, after)| Step {
             name: step.name.clone(),
             action: step.action_name,
@@ -48,8 +50,8 @@ impl Report {
         self.steps = steps.collect();
     }
 
-    pub fn set_target(&mut self, target: &target::Target) {
-        let target::Target { identity, near_misses, .. } = target;
+    pub fn set_target(&mut self, target: &cluster::Target) {
+        let cluster::Target { identity, near_misses, .. } = target;
         self.target = Some(Target {
             cluster: identity.cluster.to_string(),
             region: identity.region.to_string(),
@@ -136,8 +138,8 @@ impl Report {
 
     /// `by_arn` if the user gave the ARN, which with `--vpc` is evidence that the command must repeat.
     pub fn add_survey(&mut self, survey: Survey, account: &Account, by_arn: bool) {
-        let Survey { scope, items, has_scaling_groups, vpcs } = survey;
-        let plan = if has_scaling_groups { "full" } else { "orphans" };
+        let Survey { scope, items, needs_a_teardown, vpcs } = survey;
+        let plan = if needs_a_teardown { "full" } else { "orphans" };
         // Beside a sign of life, a run is let through only if it is pinned to another VPC.
         let vpc = scope.vpc.as_ref().or(vpcs.first().filter(|_| !scope.alive.is_empty()));
         let can_be_cleaned = scope.created.is_none()
@@ -190,7 +192,7 @@ impl Report {
         self.clean = failure.is_none()
             && !has_failed
             && self.totals.remaining == 0
-            && self.machines.iter().all(|it| it.holds.is_empty());
+            && self.machines.iter().all(|it| it.obstacles.is_empty());
         let is_preview = matches!(self.command, Command::Plan | Command::Explain);
         self.exit_code =
             failure.as_ref().map_or(u8::from(!self.clean && !is_preview), |(_, code)| *code);

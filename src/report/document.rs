@@ -1,23 +1,31 @@
 //! The result of a command. Serialised, this is the JSON document, so fields are only ever added.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::diagnosis::Diagnosis;
 use crate::clock::Now;
-use crate::machine::Diagnosis;
-use crate::target::Standing;
+use crate::cluster::Standing;
+use crate::plan::Kind;
 
 pub const VERSION: u32 = 1;
 
-#[derive(Debug, Serialize)]
+/// Within version 1, fields and values are only ever added.
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(title = "lastout report")]
 pub struct Report {
+    #[schemars(extend("const" = VERSION))]
     pub version: u32,
     pub command: Command,
-    /// Nothing is left that the command is responsible for.
+    /// Nothing is left that the command is responsible for. For `plan`: there is nothing to do.
     pub clean: bool,
+    #[schemars(extend("enum" = [0, 1, 2, 3, 130, 143]))]
     pub exit_code: u8,
+    /// One sentence, for people.
     pub summary: String,
     pub target: Option<Target>,
+    /// From `scan`.
     pub scanned: Option<Scanned>,
     pub plan: Option<Plan>,
     pub steps: Vec<Step>,
@@ -26,6 +34,7 @@ pub struct Report {
     /// From `explain`.
     pub machines: Vec<Diagnosis>,
     pub totals: Totals,
+    /// What ended the command early.
     pub error: Option<Problem>,
     /// Its preview is on standard error already.
     #[serde(skip)]
@@ -35,7 +44,7 @@ pub struct Report {
     pub now: Now,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Command {
     Plan,
@@ -46,37 +55,39 @@ pub enum Command {
     Thaw,
     Watch,
     Explain,
-    /// The command line could not be read.
+    // The command line could not be read.
     Unknown,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Target {
     pub cluster: String,
     pub region: String,
     pub account: String,
+    /// At the start. Bypassed is active, with Kubernetes left out.
     pub state: Standing,
     /// If EKS does not know the cluster, the names that it may be a slip for.
     pub near_misses: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Scanned {
     pub account: String,
     pub regions: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Plan {
     pub name: String,
-    pub kind: &'static str,
+    pub kind: Kind,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Step {
     pub name: String,
     pub action: &'static str,
     pub after: Vec<String>,
+    /// By the compiler.
     pub added: bool,
     pub outcome: Outcome,
     /// Why it failed, or the step that blocked it.
@@ -86,7 +97,7 @@ pub struct Step {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Planned,
@@ -94,11 +105,11 @@ pub enum Outcome {
     Failed,
     Blocked,
     Stopped,
-    /// The next pass of `watch` takes it up.
+    // The next pass of `watch` takes it up.
     Waiting,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Cluster {
     #[serde(rename = "cluster")]
     pub name: String,
@@ -108,19 +119,23 @@ pub struct Cluster {
     pub command: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Item {
     pub id: String,
     pub kind: String,
     pub about: String,
+    /// RFC 3339.
+    #[schemars(with = "Option<String>")]
     pub created: Option<Timestamp>,
     /// It is changed, not removed.
     pub change: bool,
+    /// In a preview, remaining is what would go.
     pub status: Fate,
+    /// For people: the next move, the thing awaited, or why it cannot or will not go.
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Fate {
     Done,
@@ -129,7 +144,7 @@ pub enum Fate {
     Kept,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Totals {
     /// Instances among `done`.
     pub terminated: usize,
@@ -140,7 +155,7 @@ pub struct Totals {
     pub kept: usize,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Problem {
     pub code: String,
     pub message: String,

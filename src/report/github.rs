@@ -5,9 +5,9 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::document::Outcome;
+use super::document::{Fate, Outcome, Report};
 use super::escape::workflow;
-use super::{Fate, Format, Report};
+use super::format::Format;
 
 /// GitHub drops a step's whole summary above 1 MiB.
 const LARGEST_SUMMARY: usize = (1 << 20) - 1024;

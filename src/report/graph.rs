@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::document::{Outcome, Step};
+use super::document::{Fate, Outcome, Report, Step};
+use super::escape;
 use super::summary::by_kind;
-use super::{Fate, Report, escape};
 
 pub fn dot(report: &Report) -> String {
     let nodes = report.steps.iter().enumerate().map(|(at, step)| {

@@ -1,9 +1,9 @@
 //! A report for a pull request or a job's summary. What matters most comes first, since a long one
 //! is cut from the end.
 
-use super::document::Item;
+use super::document::{Fate, Item, Problem, Report};
 use super::escape::markdown;
-use super::{Fate, Problem, Report, graph, text};
+use super::{graph, text};
 
 pub fn render(report: &Report) -> String {
     let heading = text::heading(report).unwrap_or_else(|| "lastout".to_owned());
@@ -34,7 +34,7 @@ pub fn render(report: &Report) -> String {
     }
 
     for machine in &report.machines {
-        let holds = machine.holds.iter().map(|it| {
+        let obstacles = machine.obstacles.iter().map(|it| {
             format!(
                 "{}{}. Next: {}",
                 it.what,
@@ -47,7 +47,7 @@ pub fn render(report: &Report) -> String {
             .iter()
             .map(|event| format!("Event: {}", text::happening(event, report.now.kubernetes)));
         blocks.push(format!("#### {}", markdown(&format!("{} ({})", machine.id, machine.about))));
-        blocks.extend(list(holds.chain(events).map(|line| markdown(&line))));
+        blocks.extend(list(obstacles.chain(events).map(|line| markdown(&line))));
     }
 
     let of_steps = report

@@ -6,8 +6,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::document::Outcome;
-use super::{Fate, Report};
+use super::document::{Fate, Outcome, Report};
 
 type Labels = Vec<(&'static str, String)>;
 

@@ -1,50 +1,26 @@
 //! Renders progress from the engine's events, and results from one [`Report`].
 
 mod build;
+mod diagnosis;
 mod document;
 pub mod escape;
+mod format;
 pub mod github;
 mod graph;
 mod journal;
 mod markdown;
 mod metrics;
 mod progress;
+mod schema;
 mod summary;
 mod text;
 
+pub use diagnosis::diagnose;
+#[cfg(test)]
+pub use document::Item;
 pub use document::{Command, Fate, Problem, Report};
+pub use format::Format;
 pub use journal::Journal;
 pub use metrics::Metrics;
 pub use progress::Progress;
-
-/// Of `--format json`. The lab holds every report to it.
-pub const SCHEMA: &str = include_str!("schema.json");
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    #[default]
-    Text,
-    /// One versioned document
-    Json,
-    Markdown,
-    /// The steps as a Graphviz graph (`plan` only)
-    Dot,
-    /// The steps as a Mermaid flowchart (`plan` only)
-    Mermaid,
-}
-
-impl Report {
-    pub fn json_line(&self) -> String {
-        escape::json(&format!("{}\n", serde_json::json!(self)))
-    }
-
-    pub fn render(&self, format: Format, has_colour: bool) -> String {
-        match format {
-            Format::Text => text::render(self, has_colour),
-            Format::Json => escape::json(&format!("{:#}\n", serde_json::json!(self))),
-            Format::Markdown => markdown::render(self),
-            Format::Dot => graph::dot(self),
-            Format::Mermaid => graph::mermaid(self),
-        }
-    }
-}
+pub use schema::schema;

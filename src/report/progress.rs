@@ -60,7 +60,7 @@ struct Running {
     bar: Option<ProgressBar>,
     outstanding: Vec<Item>,
     done: usize,
-    hold: Option<String>,
+    awaited: Option<String>,
 }
 
 impl Display {
@@ -104,14 +104,14 @@ impl Display {
                 }
                 self.running.insert(step, Running { bar, ..Running::default() });
             }
-            Event::Observed { step, outstanding, done, hold } => {
+            Event::Observed { step, outstanding, done, awaited } => {
                 for item in outstanding.iter().filter(|item| item.status == Status::Blocked) {
                     if self.blocked.insert(format!("{step} {}", item.subject.id)) {
                         self.say(&step, &format!("{}: blocked: {}", item.subject.id, item.reason));
                     }
                 }
                 let running = self.running.entry(step).or_default();
-                *running = Running { bar: running.bar.take(), outstanding, done, hold };
+                *running = Running { bar: running.bar.take(), outstanding, done, awaited };
                 running
                     .bar
                     .iter()
@@ -170,11 +170,11 @@ impl Running {
             .into_iter()
             .take(most)
             .map(|item| format!("{}: {}", item.subject.id, item.reason));
-        let hold = self.hold.iter().map(|hold| format!("waiting for {hold}"));
+        let also = self.awaited.iter().map(|it| format!("waiting for {it}"));
         [format!("{} done, {} left", self.done, self.outstanding.len())]
             .into_iter()
             .chain(awaited)
-            .chain(hold)
+            .chain(also)
             .collect()
     }
 }

@@ -1,8 +1,7 @@
 //! The one sentence that sums up a report.
 
-use super::document::{Item, Outcome};
-use super::{Command, Fate, Report};
-use crate::target::Standing;
+use super::document::{Command, Fate, Item, Outcome, Report};
+use crate::cluster::Standing;
 use crate::words::counted;
 
 impl Report {
@@ -39,7 +38,7 @@ impl Report {
                 let plan = self
                     .plan
                     .as_ref()
-                    .map(|plan| format!("{} is a valid {} plan", plan.name, plan.kind));
+                    .map(|plan| format!("{} is a valid {} plan", plan.name, plan.kind.name()));
                 format!("{} of {}.", plan.unwrap_or_default(), counted(self.steps.len(), "step"))
             }
             (Command::Explain, _) if self.clean => {

@@ -3,13 +3,12 @@
 use console::Style;
 use jiff::Timestamp;
 
-use super::document::{Cluster, Item, Outcome, Step};
+use super::diagnosis::Diagnosis;
+use super::document::{Cluster, Command, Fate, Item, Outcome, Report, Step};
 use super::escape::line;
 use super::summary::by_kind;
-use super::{Command, Fate, Report};
+use crate::cluster::Standing;
 use crate::k8s::Event;
-use crate::machine::Diagnosis;
-use crate::target::Standing;
 use crate::words::age;
 
 struct Page {
@@ -68,8 +67,10 @@ pub(super) fn heading(report: &Report) -> Option<String> {
         Standing::Gone => "not found in EKS",
         other => other.name(),
     };
-    let plan =
-        report.plan.as_ref().map(|plan| format!("Plan {} ({}) for cluster", plan.name, plan.kind));
+    let plan = report
+        .plan
+        .as_ref()
+        .map(|plan| format!("Plan {} ({}) for cluster", plan.name, plan.kind.name()));
     let what =
         plan.filter(|_| report.command != Command::Thaw).unwrap_or_else(|| "Cluster".to_owned());
     Some(format!(
@@ -168,9 +169,9 @@ impl Page {
     fn diagnosis(&mut self, machine: &Diagnosis, now: Timestamp) {
         self.gap();
         self.add(Style::new().bold(), &format!("{} ({})", machine.id, machine.about));
-        for hold in &machine.holds {
-            self.add(Style::new().red(), &format!("   ! {}{}", hold.what, since(hold.since, now)));
-            self.plain(&format!("     next: {}", hold.advice));
+        for it in &machine.obstacles {
+            self.add(Style::new().red(), &format!("   ! {}{}", it.what, since(it.since, now)));
+            self.plain(&format!("     next: {}", it.advice));
         }
         for event in &machine.events {
             self.add(Style::new().dim(), &format!("   event: {}", happening(event, now)));

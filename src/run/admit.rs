@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::look::Look;
 use super::ruling::{Harm, has_an_operator, rule};
 use super::stakes::{Range, Stakes, Worth};
-use super::{Look, Write};
-use crate::aws::Detail;
+use super::write::Write;
 use crate::cause::Cause;
 use crate::engine::{Fault, Findings, Reason, Status, Task};
-use crate::inventory::{Family, Inventory};
 use crate::k8s::balancers::Front;
+use crate::leftovers::balancer::Balancer;
+use crate::leftovers::target_group::TargetGroup;
+use crate::leftovers::{Inventory, Resource, balancing};
 use crate::plan::Kind;
 
 /// A drain passes several times a second, so it goes by one reading for this long, or for ten
@@ -93,7 +95,7 @@ async fn balancer_harms(
     if fronts.is_empty() {
         return Ok(BTreeMap::new());
     }
-    let inventory = match look.inventory(&[Family::Balancing]).await {
+    let inventory = match look.inventory(&[balancing::FAMILY]).await {
         Err(fault) if fault.cause != Cause::Denied => return Err(fault),
         read => read
             .and_then(|it| it.unknown.first().map(|(_, fault)| fault.clone()).map_or(Ok(it), Err)),
@@ -110,12 +112,17 @@ async fn balancer_harms(
 
 fn balancer_harm(front: &Front, inventory: &Inventory) -> Option<Harm> {
     let made = inventory.owned.iter().filter(|it| front.stands_for(it));
-    let mut balancers = made.flat_map(|it| match &it.detail {
-        Detail::TargetGroup { balancers } => balancers.as_slice(),
-        _ => std::slice::from_ref(&it.id),
+    let mut balancers = made.flat_map(|it| {
+        it.detail().map_or(std::slice::from_ref(&it.id), |group: &TargetGroup| &group.balancers)
     });
     // The controller would switch off a protection that was set outside Kubernetes.
-    if let Some(id) = balancers.find(|id| inventory.is_protected(id)) {
+    let is_protected = |id: &&String| {
+        inventory
+            .find_owned(id)
+            .and_then(Resource::detail)
+            .is_some_and(|it: &Balancer| it.is_protected)
+    };
+    if let Some(id) = balancers.find(is_protected) {
         return Some(Harm::Protected(id.clone()));
     }
     // Deleting a binding only takes targets out of a group.
@@ -127,7 +134,8 @@ fn balancer_harm(front: &Front, inventory: &Inventory) -> Option<Harm> {
     if let Some((resource, veto)) = shared {
         return Some(Harm::Shared(resource.id.clone(), veto.to_string()));
     }
-    let unproven = inventory.all().find(|it| front.is_served_by(it) && !inventory.is_owned(&it.id));
+    let unproven =
+        inventory.all().find(|it| front.is_served_by(it) && inventory.find_owned(&it.id).is_none());
     unproven.map(|balancer| Harm::Unproven(balancer.id.clone()))
 }
 

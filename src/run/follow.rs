@@ -1,41 +1,21 @@
 //! Gone means seen gone. What a step has taken on and no longer lists is asked for by its id, in
 //! the system that holds it.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use futures::future::try_join_all;
-use tokio::time::{Instant, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::Instant;
 
-use super::{Look, Presence, Write};
-use crate::aws::{Instance, InstanceId, Resource, Veto};
+use super::instance_states::Presence;
+use super::look::Look;
+use super::sightings::{Astray, LAG, find};
+use super::write::Write;
+use crate::aws::{Instance, InstanceId, Veto};
 use crate::cause::Cause;
-use crate::engine::{Effect, Fault, Findings, Item, Patience, Reason, Status, StepReport, Subject};
-use crate::inventory::{Family, goes_with_its_host};
-use crate::k8s::{Kind, Kube, Meta, Ref, kind};
-use crate::target::Target;
-
-/// A listing and a read by id get this long to agree.
-const LAG: Duration = Duration::from_secs(5);
-
-/// Why something that was taken on is not done.
-#[derive(Clone, Debug, thiserror::Error)]
-enum Astray {
-    #[error("this run took it on, and it still exists, but {0}")]
-    Unproven(Veto),
-    #[error("it is no longer listed, but has not been seen gone")]
-    Unconfirmed,
-    #[error("this run took it on, and it still exists, though its step no longer finds it")]
-    Lost,
-    #[error("it is no longer selected, and nothing has deleted it")]
-    Deselected,
-    #[error("it cannot be read: {0}")]
-    Unreadable(Fault),
-    #[error("it was deleted, and has not been seen gone yet")]
-    Stopping,
-}
+use crate::cluster::Target;
+use crate::engine::{Effect, Fault, Findings, Item, Patience, Reason, Status, Subject};
+use crate::k8s::{Ref, kind};
+use crate::leftovers::volume::Volume;
+use crate::leftovers::{self, Resource};
 
 /// What has been learnt of one thing that has not been seen gone.
 enum Sighting {
@@ -148,7 +128,7 @@ async fn instances(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
     }
     let mut instances = look.run.instances.lock().await;
     instances.follow(look.target, &ids).await?;
-    let sighting = |id: &str| match instances.census.presence(id)? {
+    let sighting = |id: &str| match instances.states.presence(id)? {
         Presence::Terminated
         | Presence::Unlaunched
         | Presence::Missing { is_settled: true, .. } => None,
@@ -174,27 +154,12 @@ async fn objects(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
     Ok(sightings)
 }
 
-/// Those that still exist.
-async fn find<'a>(kube: &Kube, objects: &[&'a Ref]) -> Result<Vec<(&'a Ref, Meta)>, Fault> {
-    let mut by_kind = BTreeMap::<&Kind, Vec<_>>::new();
-    for object in objects {
-        by_kind
-            .entry(&object.kind)
-            .or_default()
-            .push((object.namespace.as_deref(), object.uid.as_str()));
-    }
-    let found = try_join_all(by_kind.iter().map(|(kind, wanted)| kube.find(kind, wanted))).await?;
-    let mut found: BTreeMap<_, _> =
-        found.into_iter().flatten().map(|it| (it.uid.clone(), it)).collect();
-    Ok(objects.iter().filter_map(|object| Some((*object, found.remove(&object.uid)?))).collect())
-}
-
 async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
     let (Target { aws, scope, .. }, mut sightings) = (look.target, Vec::new());
-    for family in Family::ALL {
+    for kind @ leftovers::Kind { family, .. } in leftovers::KINDS {
         let resources = subjects.iter().filter_map(Subject::handle::<Resource>);
         let ids: Vec<_> =
-            resources.filter(|it| Family::of(it) == *family).map(|it| it.id.clone()).collect();
+            resources.filter(|it| std::ptr::eq(it.kind(), *kind)).map(|it| it.id.clone()).collect();
         if ids.is_empty() {
             continue;
         }
@@ -202,12 +167,12 @@ async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
             if look.run.unreachable.borrow().contains_key(family) {
                 look.list(*family, Patience::Brief).await?;
             }
-            look.listing().find(*family, &ids, aws, scope).await
+            look.listing().find(kind, &ids, aws, scope).await
         };
-        let sighting = |it: Resource| match it.as_volume() {
-            Some(_) if goes_with_its_host(&it) => (it.id, Sighting::Going),
+        let sighting = |it: Resource| match it.detail::<Volume>() {
+            Some(_) if it.goes_with_its_host() => (it.id, Sighting::Going),
             Some(_) => (it.id, Sighting::Exists(None)),
-            None if goes_with_its_host(&it) => (it.id, Sighting::Released),
+            None if it.goes_with_its_host() => (it.id, Sighting::Released),
             None => (it.id.clone(), Sighting::Exists(scope.own(&it).err())),
         };
         match found.await {
@@ -220,34 +185,4 @@ async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
         }
     }
     Ok(sightings)
-}
-
-/// Deleted pods. Their step does not wait for them, since the drain does.
-#[derive(Default)]
-pub struct StoppingPods(RefCell<Vec<Ref>>);
-
-impl StoppingPods {
-    /// At the end of a run: those that have not been seen gone no longer count as done.
-    pub async fn confirm(
-        &self,
-        target: &Target,
-        reports: &mut [StepReport],
-        stop: &CancellationToken,
-    ) {
-        let pods = self.0.take();
-        let (pods, Some(api)): (Vec<_>, _) = (pods.iter().collect(), target.api()) else { return };
-        let left: BTreeSet<_> =
-            match stop.run_until_cancelled(timeout(LAG, find(&api.kube, &pods))).await {
-                Some(Ok(Ok(found))) => found.into_iter().map(|(pod, _)| pod.to_string()).collect(),
-                _ => pods.iter().map(ToString::to_string).collect(),
-            };
-        for StepReport { done, left: stays, .. } in reports {
-            let unconfirmed = done.extract_if(.., |item| left.contains(&item.subject.id));
-            stays.extend(unconfirmed.map(|item| Item {
-                status: Status::Kept,
-                reason: Reason::new(Astray::Stopping),
-                ..item
-            }));
-        }
-    }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Look;
+use super::look::Look;
 use crate::engine::Fault;
 use crate::k8s::Meta;
 use crate::k8s::gitops::Reconciler;

@@ -1,25 +1,21 @@
 //! The reads of one pass. Each is made once, so that an action and the rules that judge its writes
 //! see the same world. The steps of a preview all share theirs.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-
 use std::rc::Rc;
 
 use futures::future::join_all;
-use tokio::sync::OnceCell;
 
-use super::observer::Observed;
-use super::{Peers, Run};
+use super::reads::{Owners, Read, Reads};
+use super::state::Run;
 use crate::cause::Cause;
+use crate::cluster::{Api, Target};
 use crate::engine::{Class, Fault, Pass, Patience, Unread};
-use crate::inventory::{Family, Inventory, Listing};
+use crate::k8s::Meta;
 use crate::k8s::balancers::{self, Front};
 use crate::k8s::gitops::{self, Reconciler};
 use crate::k8s::storage::{self, Volume};
 use crate::k8s::workloads::{self, Workload};
-use crate::k8s::{Kind, Meta};
-use crate::target::{Api, Target};
+use crate::leftovers::{Family, Inventory, Listing};
 
 pub struct Look<'a> {
     pub run: &'a Run,
@@ -27,36 +23,14 @@ pub struct Look<'a> {
     pub pass: &'a Pass,
     /// What this pass had to do without.
     pub unread: Unread,
-    peers: &'a Peers,
+
     reads: Rc<Reads>,
 }
 
-/// By UID.
-pub(super) type Owners = Rc<BTreeMap<String, Meta>>;
-
-type Read<T> = OnceCell<Result<Vec<T>, Fault>>;
-
-#[derive(Default)]
-pub(super) struct Reads {
-    listing: Listing,
-    families: Memo<Family, ()>,
-    volumes: Read<(Volume, Option<Meta>)>,
-    workloads: Read<Workload>,
-    fronts: Read<Front>,
-    reconcilers: Read<Reconciler>,
-    kinds: Memo<(String, String), (Kind, bool)>,
-    objects: Memo<(Kind, Option<String>), Owners>,
-}
-
 impl<'a> Look<'a> {
-    pub(super) fn new(run: &'a Run, peers: &'a Peers, pass: &'a Pass) -> Self {
+    pub(super) fn new(run: &'a Run, pass: &'a Pass) -> Self {
         let reads = run.shared_reads.borrow().clone().unwrap_or_default();
-        Self { run, target: &run.target, pass, unread: Unread::default(), peers, reads }
-    }
-
-    /// What has come back or turned up late, of all that the steps before have dealt with.
-    pub async fn back(&self) -> Observed {
-        self.peers.observe_again(self).await
+        Self { run, target: &run.target, pass, unread: Unread::default(), reads }
     }
 
     /// The PersistentVolumes, each with its claim.
@@ -179,23 +153,5 @@ impl<'a> Look<'a> {
     ) -> Result<&'b [T], Fault> {
         let Some(api) = self.target.api() else { return Ok(&[]) };
         cell.get_or_init(|| Box::pin(read(api))).await.as_deref().map_err(Fault::clone)
-    }
-}
-
-/// One read for each key, however many ask for it at once.
-struct Memo<K, V>(RefCell<BTreeMap<K, Rc<Answer<V>>>>);
-
-type Answer<V> = OnceCell<Result<V, Fault>>;
-
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(RefCell::default())
-    }
-}
-
-impl<K: Ord, V: Clone> Memo<K, V> {
-    async fn get(&self, key: K, read: impl Future<Output = Result<V, Fault>>) -> Result<V, Fault> {
-        let cell = Rc::clone(self.0.borrow_mut().entry(key).or_default());
-        cell.get_or_init(|| Box::pin(read)).await.clone()
     }
 }

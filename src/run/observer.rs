@@ -5,7 +5,8 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use tokio::time::sleep;
 
-use super::{Look, Receipt, Write};
+use super::look::Look;
+use super::write::{Receipt, Write};
 use crate::engine::{Fault, Findings};
 
 pub type Observed = Result<Findings<Write>, Fault>;
@@ -27,6 +28,11 @@ pub trait Observer {
         Ok(Findings::default())
     }
 
+    /// Whether its step now answers also for what has come back, of all that earlier steps dealt with.
+    fn looks_back(&self) -> bool {
+        false
+    }
+
     /// How its writes have fared. "Accepted" is not "done": the next pass decides.
     async fn note_sent(&mut self, _: &Receipt) {}
 
@@ -43,6 +49,7 @@ pub(super) trait AnyObserver {
     fn keep_up<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed>;
     fn note_sent<'a>(&'a mut self, receipt: &'a Receipt) -> LocalBoxFuture<'a, ()>;
     fn rest(&mut self, longest: Duration) -> LocalBoxFuture<'_, ()>;
+    fn looks_back(&self) -> bool;
 }
 
 impl<O: Observer> AnyObserver for O {
@@ -64,5 +71,9 @@ impl<O: Observer> AnyObserver for O {
 
     fn rest(&mut self, longest: Duration) -> LocalBoxFuture<'_, ()> {
         Box::pin(Observer::rest(self, longest))
+    }
+
+    fn looks_back(&self) -> bool {
+        Observer::looks_back(self)
     }
 }

@@ -9,8 +9,9 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::Look;
+use super::look::Look;
 use super::observer::{AnyObserver, Observed};
+use super::write::Write;
 use crate::engine::Findings;
 
 const KEEP_UP_EVERY: Duration = Duration::from_secs(1);
@@ -61,7 +62,7 @@ impl Peers {
     }
 
     /// It may miss something. The verdict will not.
-    pub(super) async fn keep_up(&self, look: &Look<'_>) -> Findings<super::Write> {
+    pub(super) async fn keep_up(&self, look: &Look<'_>) -> Findings<Write> {
         let (mut findings, finished) = (Findings::default(), self.finished.borrow().clone());
         for observer in finished {
             let kept_up = async { observer.lock().await.keep_up(look).await };

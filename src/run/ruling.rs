@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::Write;
 use super::stakes::{Stake, Stakes, Worth};
+use super::write::Write;
 use crate::engine::{Fault, Findings, Reason, Status};
 use crate::k8s::{Controller, Ref, balancers, kind, workloads};
 

@@ -1,30 +1,21 @@
 //! Sends one round of writes, behind the guards.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use futures::future::join;
 
-use super::{Act, Group, Permit, Run, Write};
+use super::permit::Permit;
+use super::retirement::Act;
+use super::state::Run;
+use super::write::{Group, Receipt, Write};
 use crate::aws::{Instance, Owned};
-use crate::engine::{Class, Failures, Fault, Task, each};
-use crate::k8s::{Deletion, Pod, Ref};
-use crate::target::Target;
+use crate::cluster::Target;
+use crate::engine::{Class, Fault, Task, each};
+use crate::k8s::{Deletion, Ref};
+use crate::leftovers::Order;
+use crate::leftovers::interface::Unnamed;
 
 pub(super) const UNCONFIRMED: &str = "a second read has not confirmed its tags";
-
-/// How a round of writes has fared.
-#[derive(Default)]
-pub struct Receipt {
-    pub failures: Failures,
-    /// The pods whose stop was accepted.
-    pub stopped: Vec<Arc<Pod>>,
-    /// The machines for which a termination was due, whether it failed or not.
-    pub terminating: Vec<String>,
-    /// Likewise, a release.
-    pub releasing: Vec<String>,
-    pub has_marked: bool,
-}
 
 impl Run {
     pub(super) async fn send(&self, tasks: Vec<Task<Write>>) -> Receipt {
@@ -94,13 +85,11 @@ impl Run {
         let (allowed, doubtful, unnamed) = futures::join!(
             self.check_before(tasks, losing),
             doubtful_among(losing, &self.target),
-            aws.unnamed_interfaces(losing)
+            Unnamed::find(aws, losing)
         );
         let doubtful = allowed.and(doubtful)?;
         self.guards.begin_writing()?;
-        let named = async {
-            aws.name_interfaces(Permit::GRANTED, unnamed?.without(&doubtful), scope).await
-        };
+        let named = async { unnamed?.without(&doubtful).name(aws, Permit::GRANTED, scope).await };
         match named.await {
             // Not worth a stranded instance: for an hour yet, the instance itself is the proof.
             Err(fault) if fault.class == Class::Permanent => {
@@ -158,13 +147,12 @@ async fn send_one(write: Write, target: &Target) -> Result<(), Fault> {
         Write::SaveVolume(volume) => target.kube()?.save_volume(permit, &volume).await,
         Write::UnsaveVolume(volume) => target.kube()?.unsave_volume(permit, &volume).await,
         Write::RemoveWebhook(hook) => hook.remove(permit, target.kube()?).await,
-        Write::DeleteResource(resource, named_in) => {
-            for holder in &named_in {
-                aws.revoke_rules(permit, holder, &resource).await?;
-            }
-            aws.delete(permit, &resource).await
+        Write::DeleteResource(it, named_in) => {
+            it.detail.delete(Order { aws, permit, it: &it, named_in: &named_in }).await
         }
-        Write::DeleteGroup { group: Group::Scaling(group), .. } => aws.delete(permit, &group).await,
+        Write::DeleteGroup { group: Group::Scaling(it), .. } => {
+            it.detail.delete(Order { aws, permit, it: &it, named_in: &[] }).await
+        }
         Write::DeleteGroup { group: Group::Managed(cluster, child), .. } => {
             aws.delete_child(permit, &cluster, &child).await
         }

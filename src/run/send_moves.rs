@@ -7,12 +7,15 @@ use std::sync::Arc;
 use futures::future::join;
 use jiff::Timestamp;
 
-use super::{Act, Permit, Record, Release, Run, Stop};
-use crate::aws::Resource;
+use super::permit::Permit;
+use super::retirement::{Act, Record, Release, Stop};
+use super::state::Run;
 use crate::cause::Cause;
+use crate::cluster::Target;
 use crate::engine::{Class, Failures, Fault, Task, concurrently, each};
 use crate::k8s::{Deletion, Kube, Node, Pod, kind};
-use crate::target::Target;
+use crate::leftovers::Resource;
+use crate::leftovers::volume::{self, Volume};
 
 impl Run {
     /// Also returns the pods whose stop was accepted.
@@ -52,9 +55,9 @@ impl Run {
             return Failures::new();
         }
         let failures = self.target.aws.terminate(Permit::GRANTED, &instances).await;
-        let census = &mut self.instances.lock().await.census;
+        let states = &mut self.instances.lock().await.states;
         for instance in instances.iter().filter(|it| !failures.contains_key(&it.id)) {
-            census.note_shutdown(&instance.id, &self.target.scope);
+            states.note_shutdown(&instance.id, &self.target.scope);
         }
         failures.into_iter().collect()
     }
@@ -68,9 +71,10 @@ async fn attached_volumes(tasks: &[Task<Act>], target: &Target) -> Attached {
         |task: &&Task<Act>| matches!(&task.work, Act::Release(it) if !it.attachments.is_empty());
     let instances: Vec<_> =
         tasks.iter().filter(has_attachments).map(|task| task.id.clone()).collect();
-    let volumes = target.aws.volumes_attached_to(&instances).await?;
-    let hosts =
-        |volume: &Resource| volume.as_volume().map(|it| it.attached_to.clone()).unwrap_or_default();
+    let volumes = volume::list_by(&target.aws, "attachment.instance-id", &instances).await?;
+    let hosts = |volume: &Resource| {
+        volume.detail::<Volume>().map(|it| it.attached_to.clone()).unwrap_or_default()
+    };
     Ok(volumes
         .iter()
         .flat_map(|volume| hosts(volume).into_iter().map(|host| (host, volume.id.clone())))

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 
-use super::Look;
 use super::lineage::{Lineage, Parents};
+use super::look::Look;
 use crate::engine::Fault;
 use crate::k8s::balancers::Front;
 use crate::k8s::{Controller, Meta, Ref, karpenter, kind};

@@ -6,14 +6,18 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use super::admit::Admission;
+use super::dead_webhooks::DeadWebhooks;
 use super::follow::Followed;
-use super::observer::Observed;
-use super::peers::Shared;
+use super::look::Look;
+use super::observer::{Observed, Observer};
+use super::peers::{Peers, Shared};
+use super::state::Run;
+use super::verdict;
 use super::webhooks::Webhooks;
-use super::{Look, Observer, Peers, Run, Write, verdict};
+use super::write::Write;
 use crate::cause::Cause;
 use crate::engine::{Class, Failures, Fault, Findings, Pass, Status, Step, Task};
-use crate::plan::{DeadWebhooks, Kind};
+use crate::plan::Kind;
 
 pub struct Supervised {
     run: Rc<Run>,
@@ -90,10 +94,13 @@ impl Supervised {
 
     async fn look(&mut self, pass: &Pass) -> Observed {
         let (run, peers) = (Rc::clone(&self.run), Rc::clone(&self.peers));
-        let look = Look::new(&run, &peers, pass);
+        let look = Look::new(&run, pass);
         let mut findings = self.observer.lock().await.observe(&look).await?;
         let is_tearing_down = run.kind == Kind::Teardown && !pass.preview;
         if !self.gives_the_verdict {
+            if self.observer.lock().await.looks_back() {
+                findings.merge(peers.observe_again(&look).await?);
+            }
             self.vet(&look, &mut findings).await?;
             if is_tearing_down {
                 self.keep_up(&look, &mut findings).await;
@@ -101,7 +108,7 @@ impl Supervised {
             self.gives_the_verdict = is_tearing_down && findings.is_settled() && peers.is_last();
         }
         if self.gives_the_verdict {
-            verdict::give(&look, &mut findings).await?;
+            verdict::give(&look, &peers, &mut findings).await?;
             self.vet(&look, &mut findings).await?;
         }
         findings.warn_all(look.unread.warnings());

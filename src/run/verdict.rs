@@ -6,18 +6,26 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 
-use super::{Look, Write};
+use super::look::Look;
+use super::peers::Peers;
+use super::write::Write;
 use crate::aws::InstanceId;
+use crate::cluster::Target;
 use crate::engine::{Fault, Findings, Item, Patience, Status};
-use crate::inventory::{Family, Inventory, Leftover, Verdict, leftovers};
-use crate::target::Target;
+use crate::leftovers::{self, Family, Inventory, Leftover, Verdict, leftovers};
 
-pub async fn give(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(), Fault> {
+pub const LAUNCHED_LATE: &str = "it was launched after the closing check; run again to retire it";
+
+pub async fn give(
+    look: &Look<'_>,
+    peers: &Peers,
+    findings: &mut Findings<Write>,
+) -> Result<(), Fault> {
     let target = look.target;
     if target.api().is_some() {
         target.api_has_gone().await?;
     }
-    findings.merge(look.back().await?);
+    findings.merge(peers.observe_again(look).await?);
 
     let tag = target.scope.cluster_tag();
     let keys = [tag.as_str()];
@@ -31,22 +39,19 @@ pub async fn give(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(),
     {
         let is_instance = subject.handle::<InstanceId>().is_some();
         match (verdict, resource) {
-            (Verdict::Held(Status::Kept, _), _) => {}
+            (Verdict::Stays(Status::Kept, _), _) => {}
             _ if answered.contains(&subject.id) => {}
             (Verdict::Free { .. }, _) if is_instance => {
-                late.blocked(
-                    subject,
-                    "it was launched after the closing check; run again to retire it",
-                );
+                late.blocked(subject, LAUNCHED_LATE);
             }
-            (Verdict::Held(status, reason), _) if is_instance => {
+            (Verdict::Stays(status, reason), _) if is_instance => {
                 late.add(Item { subject, status, reason });
             }
-            (Verdict::Held(_, reason), None) => {
+            (Verdict::Stays(_, reason), None) => {
                 late.warn(format!("{} {} is left: {reason}", subject.kind, subject.id));
             }
             (_, resource) => {
-                let action = resource.map_or("sweep-leftovers", |it| action_for(Family::of(&it)));
+                let action = resource.map_or("sweep-leftovers", |it| it.kind().removed_by);
                 late.warn(format!(
                     "{} {} is left, and this plan has no step for it; a `{action}` step would remove it",
                     subject.kind, subject.id
@@ -62,25 +67,14 @@ pub async fn give(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(),
 async fn inventory(look: &Look<'_>) -> Result<Inventory, Fault> {
     let Target { aws, scope, .. } = look.target;
     let list = async |family: &Family| {
-        let listed =
-            look.unread.attempt(family.name(), look.list(*family, Patience::Brief)).await?;
+        let listed = look.unread.attempt(family.0, look.list(*family, Patience::Brief)).await?;
         Ok::<_, Fault>(listed.map(|()| *family))
     };
     let known: Vec<_> =
-        try_join_all(Family::ALL.iter().map(list)).await?.into_iter().flatten().collect();
+        try_join_all(leftovers::families().iter().map(list)).await?.into_iter().flatten().collect();
     let read = Inventory::read(look.listing(), aws, scope, &known);
     match look.unread.attempt("what holds the leftovers", read).await? {
         Some(inventory) => Ok(inventory),
         None => Ok(Inventory::sort(look.listing().of(&known, aws, Some(scope)).await?, scope)),
-    }
-}
-
-fn action_for(family: Family) -> &'static str {
-    match family {
-        Family::Balancing => "delete-load-balancers",
-        Family::LaunchTemplates | Family::InstanceProfiles => "remove-provisioners",
-        Family::Interfaces => "sweep-leftovers",
-        Family::Volumes => "delete-volumes",
-        Family::ScalingGroups => "delete-node-groups",
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::dead_webhooks::DeadWebhooks;
 use super::observer::Observed;
-use super::{Run, Write};
+use super::state::Run;
+use super::write::Write;
 use crate::cause::{Cause, Webhook};
 use crate::engine::{Class, Failures, Fault, Findings, Pass};
 use crate::k8s::webhooks::Hook;
-use crate::plan::DeadWebhooks;
 
 /// Karpenter's, and the load balancer controller's.
 const KNOWN_DOMAINS: [&str; 3] = [".karpenter.sh", ".karpenter.k8s.aws", ".elbv2.k8s.aws"];
@@ -94,7 +95,7 @@ impl Webhooks {
         }
         let mut findings = Findings::default();
         findings.go_blind();
-        findings.hold(format!("the {webhook} to be out of the way"));
+        findings.wait_for(format!("the {webhook} to be out of the way"));
         if pass.preview {
             run.is_half_blind.set(true);
             findings.warn(format!(

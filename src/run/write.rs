@@ -2,13 +2,16 @@
 
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Act, Retirement};
-use crate::aws::{Child, Cluster, Instance, Owned, Resource};
+use super::retirement::{Act, Retirement};
+use crate::aws::{Child, Cluster, Instance, Owned};
+use crate::engine::Failures;
 use crate::k8s::webhooks::Hook;
-use crate::k8s::{Meta, Ref};
+use crate::k8s::{Meta, Pod, Ref};
+use crate::leftovers::Resource;
 
 pub enum Write {
     Delete(Ref),
@@ -95,4 +98,17 @@ impl Hash for Write {
             | Self::DeleteCluster(_) => {}
         }
     }
+}
+
+/// How a round of writes has fared.
+#[derive(Default)]
+pub struct Receipt {
+    pub failures: Failures,
+    /// The pods whose stop was accepted.
+    pub stopped: Vec<Arc<Pod>>,
+    /// The machines for which a termination was due, whether it failed or not.
+    pub terminating: Vec<String>,
+    /// Likewise, a release.
+    pub releasing: Vec<String>,
+    pub has_marked: bool,
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use crate::actions::Plan;
 use crate::engine::{Event, Status};
 use crate::report::Report;
-use crate::steps::Plan;
 
 /// Each with the words by which it shows.
 pub const SIGNS: &[(&str, &str)] = &[

@@ -162,10 +162,10 @@ impl Mischief {
                     .filter(|it| it.sort == Sort::Instance && it.is_ours)
                     .map(|it| it.id.clone())
                     .collect();
-                let hidden = world.rng.choice(instances);
-                hidden.iter().for_each(|id| world.thing(id).is_hidden = true);
+                let Some(hidden) = world.rng.choice(instances) else { return Fate::Served };
+                world.thing(&hidden).is_hidden = true;
                 let reply = world.answer(call);
-                hidden.iter().for_each(|id| world.thing(id).is_hidden = false);
+                world.thing(&hidden).is_hidden = false;
                 Fate::Instead(reply)
             }
             (Passing::IdleAcceptance, Request::Aws(request))

@@ -365,7 +365,7 @@ impl World {
                 }
                 Fate::Kept => drop(kept.insert(item.id.clone())),
                 Fate::Blocked if item.reason.is_empty() => {
-                    self.rule(Promise::NoStall, format!("{} is blocked for no reason", item.id))
+                    self.rule(Promise::NoStall, format!("{} is blocked for no reason", item.id));
                 }
                 _ => {}
             }

@@ -80,10 +80,9 @@ pub const IN_A_TEARDOWN: &[(&str, Meddling)] = &[
         }
     }),
     ("deletes the cluster", |world, _| {
-        if world.alive().all(|it| {
-            !matches!(it.sort, Sort::NodeGroup | Sort::FargateProfile)
-                && !(it.id == CLUSTER && it.is_protected)
-        }) {
+        if !world.things[CLUSTER].is_protected
+            && !world.alive().any(|it| matches!(it.sort, Sort::NodeGroup | Sort::FargateProfile))
+        {
             world.destroy(CLUSTER);
         }
     }),

@@ -27,8 +27,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::model::{Actor, AwsRequest, ENDPOINT, KubeRequest, Reply, World, seconds};
 use crate::aws::Login;
+use crate::cluster::Network;
 use crate::plan::Region;
-use crate::target::Network;
 
 /// The world, at the time of the runtime's clock.
 #[derive(Clone)]
@@ -40,6 +40,10 @@ pub struct Shared {
 impl Shared {
     pub fn new(world: World) -> Self {
         Self { world: Arc::new(Mutex::new(world)), origin: Instant::now() }
+    }
+
+    pub fn is_spoilt(&self) -> bool {
+        self.world.is_poisoned()
     }
 
     pub fn lock(&self) -> MutexGuard<'_, World> {

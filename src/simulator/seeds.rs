@@ -8,8 +8,8 @@ use std::{env, fs, thread};
 
 use super::coverage::SIGNS;
 use super::trial::trial;
+use crate::actions::Action;
 use crate::plan::Catalogue;
-use crate::steps::Action;
 
 /// Each of these has once failed.
 const REGRESSIONS: &[u64] = &[];

@@ -18,14 +18,14 @@ use super::judge::{Promise, RunRecord, Write};
 use super::model::{World, seconds};
 use super::network::{Shared, Wire};
 use super::terms::Terms;
+use crate::actions::permissions::Permissions;
+use crate::actions::{self, Plan};
 use crate::cli::commands::{Failure, FrontEnd, Session, Signals, Watcher, apply, preview};
 use crate::clock::Clock;
+use crate::cluster::{Host, Myself, Route, Wanted};
 use crate::engine::Event;
 use crate::plan::{ClusterName, ClusterSpec, Source, compile};
 use crate::report::{self, Fate, Journal, Problem, Report};
-use crate::steps::permissions::Permissions;
-use crate::steps::{self, Plan};
-use crate::target::{Host, Myself, Route, Wanted};
 
 pub const INTERVAL: Duration = seconds(30);
 
@@ -102,6 +102,11 @@ impl Simulation {
         self.world.lock()
     }
 
+    /// `None` after a panic that has left it half changed.
+    pub fn try_world(&self) -> Option<MutexGuard<'_, World>> {
+        (!self.world.is_spoilt()).then(|| self.world())
+    }
+
     pub fn pass_time(&self, span: Duration) {
         self.tasks.block_on(&self.runtime, async { sleep(span).await });
     }
@@ -119,7 +124,7 @@ impl Simulation {
         let source = Source::shipped(&command.plan)
             .unwrap_or(Source { name: "plan".to_owned(), text: command.plan.clone() });
         let (plan, mut terms) = match command.verb {
-            Verb::Thaw => (steps::thaw(), Terms::default()),
+            Verb::Thaw => (actions::thaw(), Terms::default()),
             _ => {
                 (compile(&source).unwrap_or_else(|it| panic!("{it:?}")), Terms::read(&source.text))
             }
@@ -344,10 +349,5 @@ impl Ended {
             .map(|item| format!("{}: {}", item.id, item.reason))
             .chain(failed.filter_map(|step| step.cause.clone()));
         lines.chain(report.error.iter().map(|it| it.message.clone())).collect::<Vec<_>>().join("; ")
-    }
-
-    /// Whether its report, or that of any pass, has these words.
-    pub fn says(&self, words: &str) -> bool {
-        self.report.iter().chain(&self.passes).any(|report| report.json_line().contains(words))
     }
 }

@@ -332,8 +332,9 @@ impl Case {
             self.add_pods(&machine);
             self.world.spare([&machine]);
         }
-        let ours = self.world.exposed("Service", "app/web");
-        ours.iter().for_each(|id| self.world.disown(id));
+        for id in self.world.exposed("Service", "app/web") {
+            self.world.disown(&id);
+        }
     }
 
     /// Sometimes, something that a polite drain must not get past.

@@ -150,7 +150,9 @@ impl World {
                 self.processes.retain(|_, it| kubelets[it.pod.node_name()].instance != id);
             }
             Sort::ScalingGroup | Sort::NodeGroup => {
-                self.parts_of(id).iter().for_each(|it| self.destroy(it))
+                for part in self.parts_of(id) {
+                    self.destroy(&part);
+                }
             }
             Sort::Cluster => self.store.end_watches(),
             _ => {}

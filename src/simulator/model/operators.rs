@@ -37,7 +37,7 @@ impl World {
                 // An operator may delete a claim that its resource does not own.
                 let deleter = self.deleter_of(widget.uid()).unwrap_or(Actor::Other);
                 self.acting_for(deleter, |world| {
-                    world.delete("PersistentVolumeClaim", text(&widget["spec"]["claim"]))
+                    world.delete("PersistentVolumeClaim", text(&widget["spec"]["claim"]));
                 });
                 self.release(widget, WIDGET_FINALIZER);
             }

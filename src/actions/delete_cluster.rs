@@ -1,0 +1,55 @@
+//! `delete-cluster`: the point of no return, so it checks once more that no instance is alive.
+
+use std::time::Duration;
+
+use super::shared::action::{Action, Definition};
+use super::shared::permissions::CHILDREN;
+use super::shared::stage;
+use crate::aws::ClusterState;
+use crate::engine::{Findings, Subject};
+use crate::run::{LAUNCHED_LATE, Look, Observed, Observer, Write};
+
+pub const DEFINITION: Definition = Definition::new("delete-cluster", stage::FINAL, |_, _| {
+    Action::new(|_| DeleteCluster).needing_iam(&[CHILDREN, "eks:DeleteCluster"])
+});
+
+struct DeleteCluster;
+
+impl Observer for DeleteCluster {
+    const PACE: Duration = Duration::from_secs(2);
+
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let (target, mut findings) = (look.target, Findings::default());
+        let subject = Subject::new("cluster", format!("cluster/{}", target.scope.name));
+        let cluster = target.cluster_now().await?;
+        if cluster.as_ref().is_some_and(|cluster| cluster.state == ClusterState::Deleting) {
+            findings.waiting(subject, "EKS is deleting it");
+            return Ok(findings);
+        }
+        // Also once the cluster has gone: a launch may have been under way.
+        for instance in
+            if look.pass.preview { Vec::new() } else { target.owned_instances().await? }
+        {
+            if instance.is_going() {
+                findings.waiting(instance.subject(), "waiting for EC2 to report it terminated");
+            } else {
+                findings.blocked(instance.subject(), LAUNCHED_LATE);
+            }
+        }
+        let Some(cluster) = cluster else { return Ok(findings) };
+        for child in target.aws.children(&cluster).await? {
+            if child.is_deleting {
+                findings.waiting(child.subject(), "EKS is deleting it");
+            } else {
+                findings.blocked(
+                    child.subject(),
+                    "EKS keeps a cluster that has it; put a `delete-node-groups` step first",
+                );
+            }
+        }
+        let mut last = Findings::default();
+        last.ready(subject, "delete", Write::DeleteCluster(cluster));
+        findings.then(last, "delete, once it is empty");
+        Ok(findings)
+    }
+}

@@ -1,0 +1,164 @@
+//! `delete-node-groups`: managed node groups, Fargate profiles and the cluster's Auto Scaling groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use super::shared::action::{Action, Definition};
+use super::shared::permissions::{CHILDREN, NAMING_INTERFACES};
+use super::shared::{resources, stage};
+use crate::aws::{Child, ChildKind, Instance};
+use crate::cluster::Target;
+use crate::engine::{Fault, Findings, Pass, Subject};
+use crate::leftovers::{Verdict, scaling_group};
+use crate::run::{Group, Look, Observed, Observer, RunningHere, Write};
+
+/// A deletion that failed before this run is tried once more. EKS gets this long to show that.
+const RETRY_SHOWS_WITHIN: Duration = Duration::from_secs(5);
+
+pub const DEFINITION: Definition = Definition::new("delete-node-groups", stage::FINAL, |_, _| {
+    let deleting = "eks:DeleteNodegroup eks:DeleteFargateProfile";
+    Action::new(|_| DeleteNodeGroups::default())
+        .removing(&[scaling_group::FAMILY])
+        .needing_iam(&[CHILDREN, NAMING_INTERFACES, deleting])
+        .needing_rbac(&[("pods", "get")])
+});
+
+#[derive(Default)]
+struct DeleteNodeGroups {
+    /// Every group seen in this run: their members outlive them.
+    node_groups: BTreeSet<String>,
+    scaling_groups: BTreeSet<String>,
+
+    /// By child, since when a failure to delete it is this run's own.
+    fails_from: BTreeMap<String, Instant>,
+}
+
+impl Observer for DeleteNodeGroups {
+    const PACE: Duration = Duration::from_secs(2);
+
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let target = look.target;
+        let inventory = look.inventory(&[scaling_group::FAMILY]).await?;
+        self.scaling_groups.extend(inventory.owned.iter().map(|group| group.name.clone()));
+        let handed_back = inventory.near_misses.iter().filter(|(_, veto)| veto.is_a_claim());
+        let handed_back: BTreeMap<_, _> =
+            handed_back.map(|(group, veto)| (group.name.as_str(), veto)).collect();
+        let cluster = target.cluster_now().await?.map(Rc::new);
+        let children = match &cluster {
+            Some(cluster) => target.aws.children(cluster).await?,
+            None => Vec::new(),
+        };
+        self.node_groups.extend(
+            children.iter().filter(|it| it.kind == ChildKind::NodeGroup).map(|it| it.name.clone()),
+        );
+        let has_none = children.is_empty() && inventory.owned.is_empty();
+        let members =
+            if look.pass.preview && has_none { Vec::new() } else { self.members(target).await? };
+        let groups: Vec<_> = inventory.all().cloned().collect();
+        let doomed: Rc<[_]> = members
+            .iter()
+            .filter_map(|it| scaling_group::own_member(&target.scope, it, &groups).ok())
+            .collect();
+        let delete = |group| Write::DeleteGroup { group, members: Rc::clone(&doomed) };
+
+        let mut findings = resources::unowned(&inventory);
+        for group in &inventory.owned {
+            match inventory.verdict(group) {
+                Verdict::Free { .. } => findings.ready(
+                    group.subject(),
+                    "delete",
+                    delete(Group::Scaling(Rc::clone(group))),
+                ),
+                stays @ Verdict::Stays(..) => resources::list(&mut findings, group, stays),
+            }
+        }
+        if let Some(cluster) = cluster {
+            let delete = |child| delete(Group::Managed(Rc::clone(&cluster), child));
+            self.list_children(&mut findings, children, delete, look.pass);
+        }
+        let has_groups = findings.has_outstanding();
+        if let Some(api) = target.api().filter(|_| look.pass.preview && has_groups)
+            && target.myself.is_inside(&api.kube).await?
+        {
+            findings.blocked(Subject::new("node", "a node of this cluster"), RunningHere);
+        }
+        for member in members {
+            let subject = member.subject();
+            if let Some(veto) = member.scaling_group().and_then(|group| handed_back.get(group)) {
+                findings.kept(subject, format!("its group stays: {veto}"));
+            } else if target.myself.is_instance(&member) {
+                findings.blocked(subject, RunningHere);
+            } else if has_groups && !member.is_going() {
+                findings.queued(subject, "goes with its group");
+            } else {
+                findings.waiting(subject, "waiting for EC2 to report it terminated");
+            }
+        }
+        Ok(findings)
+    }
+}
+
+impl DeleteNodeGroups {
+    fn list_children(
+        &mut self,
+        findings: &mut Findings<Write>,
+        children: Vec<Child>,
+        delete: impl Fn(Child) -> Write,
+        pass: &Pass,
+    ) {
+        let is_profile = |child: &Child| child.kind == ChildKind::FargateProfile;
+        let mut is_fargate_busy =
+            children.iter().any(|child| is_profile(child) && child.is_deleting);
+        for child in children {
+            let subject = child.subject();
+
+            let has_had_its_try =
+                self.fails_from.get(&subject.id).is_some_and(|from| *from <= Instant::now());
+            if child.is_deleting {
+                self.fails_from.insert(subject.id.clone(), Instant::now());
+                findings.waiting(subject, "EKS is deleting it");
+            } else if let Some(cause) = child.failure.as_ref().filter(|_| has_had_its_try) {
+                findings.blocked(subject, format!("EKS failed to delete it: {cause}"));
+            } else if is_profile(&child) && std::mem::replace(&mut is_fargate_busy, true) {
+                findings.queued(subject, "delete; EKS takes one Fargate profile at a time");
+            } else {
+                if !pass.preview {
+                    self.fails_from
+                        .entry(subject.id.clone())
+                        .or_insert_with(|| Instant::now() + RETRY_SHOWS_WITHIN);
+                }
+                findings.ready(subject, "delete", delete(child));
+            }
+        }
+    }
+
+    /// Warm pools' instances too. They are only watched here: their groups terminate them.
+    async fn members(&self, target: &Target) -> Result<Vec<Instance>, Fault> {
+        let (aws, cluster, tag) =
+            (&target.aws, target.scope.name.as_str(), target.scope.cluster_tag());
+        let (tagged, managed, scaled) = futures::try_join!(
+            aws.members_tagged(&tag, "owned"),
+            aws.members_tagged("eks:cluster-name", cluster),
+            try_join_all(
+                self.scaling_groups
+                    .iter()
+                    .map(|name| aws.members_tagged("aws:autoscaling:groupName", name))
+            ),
+        )?;
+        let is_in = |groups: &BTreeSet<String>, name: Option<&str>| {
+            name.is_some_and(|name| groups.contains(name))
+        };
+        // One that is shutting down may have lost its group to an earlier run.
+        let is_member = |it: &Instance| {
+            is_in(&self.node_groups, it.node_group())
+                || is_in(&self.scaling_groups, it.scaling_group())
+                || (it.is_going() && it.node_group().or(it.scaling_group()).is_some())
+        };
+        let found = [tagged, managed, scaled.concat()].into_iter().flatten().filter(is_member);
+        Ok(found.map(|it| (it.id.clone(), it)).collect::<BTreeMap<_, _>>().into_values().collect())
+    }
+}

@@ -1,0 +1,180 @@
+//! `delete-resources`: custom resources that must go while their operator still runs.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::shared::action::{Action, Definition};
+use super::shared::removal::{CONTROLLERS_CHANCE, IfLingering, Removal, finalizers};
+use super::shared::stage;
+use crate::engine::{Fault, Findings};
+use crate::k8s::{Crd, Kind, Kube, Meta};
+use crate::plan::{LabelSelector, NonEmpty, Problem, Raw, Table, Value, key, parsed};
+use crate::run::{Look, Observed, Observer, Write};
+
+/// Operators whose objects stand for things in a cloud: ACK, Crossplane, Config Connector and others.
+const CLOUD_GROUPS: [&str; 7] = [
+    ".services.k8s.aws",
+    ".crossplane.io",
+    ".upbound.io",
+    ".cnrm.cloud.google.com",
+    ".azure.com",
+    ".cluster.x-k8s.io",
+    ".terraform.io",
+];
+
+pub const DEFINITION: Definition =
+    Definition::new("delete-resources", stage::OPEN, |keys, _| action(Resources::read(keys))).with_keys(|| {
+    json!({"required": ["kinds"], "properties": {
+        "kinds": key::names(1, "Custom resources, as PLURAL.GROUP or KIND.GROUP."),
+        "namespaces": key::names(1, "Only in these namespaces."),
+        "labels": key::labels(),
+        "force_finalizers": key::names(0, "Finalizers that lastout may remove."),
+        "force_after": key::duration("How long the operator gets before those are removed. Default 30s."),
+    }})
+});
+
+fn action(options: Resources) -> Action {
+    let resources = options.kinds.iter().map(|kind| {
+        // RBAC knows only plurals, and that of a Kind cannot be told without the cluster.
+        let plural = if kind.name.contains(char::is_uppercase) { "*" } else { &kind.name };
+        format!("{plural}.{}", kind.group)
+    });
+    let resources = resources.collect::<Vec<_>>().join(" ");
+    let verbs =
+        if options.force_finalizers.is_empty() { "list delete" } else { "list delete patch" };
+    Action::new(move |_| DeleteResources { options: options.clone(), removal: Removal::default() })
+        .needing_rbac(&[(&resources, verbs)])
+}
+
+struct DeleteResources {
+    options: Resources,
+    removal: Removal,
+}
+
+impl Observer for DeleteResources {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let Some(api) = look.target.api() else { return Ok(Findings::default()) };
+        let mut findings = Findings::default();
+        for kind in self.kinds(&api.kube, &mut findings).await? {
+            for object in api.kube.list_metadata(&kind).await? {
+                if self.selects(&object) {
+                    self.list(&mut findings, &kind, &object);
+                }
+            }
+        }
+        self.removal.watch_for_returns(&mut findings);
+        Ok(findings)
+    }
+}
+
+impl DeleteResources {
+    async fn kinds(&self, kube: &Kube, findings: &mut Findings<Write>) -> Result<Vec<Kind>, Fault> {
+        let mut kinds = Vec::new();
+        for wanted in &self.options.kinds {
+            let is_named = |kind: &Kind| {
+                [&kind.name, &kind.plural].iter().any(|it| it.eq_ignore_ascii_case(&wanted.name))
+            };
+            match kube.crds_in(&wanted.group).await?.iter().map(Crd::kind).find(is_named) {
+                Some(kind) if kinds.contains(&kind) => {}
+                Some(kind) => kinds.push(kind),
+                None => findings.warn(format!(
+                    "this cluster defines no custom resource {}.{}",
+                    wanted.name, wanted.group
+                )),
+            }
+        }
+        Ok(kinds)
+    }
+
+    fn selects(&self, object: &Meta) -> bool {
+        let Resources { namespaces, labels, .. } = &self.options;
+        (namespaces.is_empty()
+            || object.namespace.as_ref().is_some_and(|it| namespaces.contains(it)))
+            && labels.as_ref().is_none_or(|selector| selector.matches(|key| object.label(key)))
+    }
+
+    fn list(&mut self, findings: &mut Findings<Write>, kind: &Kind, object: &Meta) {
+        let Resources { force_finalizers, force_after, .. } = &self.options;
+        let (name, held_by) = (kind.of(object), object.finalizers.join(", "));
+        if CLOUD_GROUPS.iter().any(|domain| format!(".{}", kind.group).ends_with(domain)) {
+            findings.warn(format!("{name} reaches outside the cluster: its operator may delete the real thing, data and all"));
+        } else if !object.lasting_finalizers().is_empty() {
+            findings.warn(format!(
+                "{name} has the finalizer {held_by}, whose clean-up may reach outside the cluster"
+            ));
+        }
+        let forced = finalizers(object, |name| force_finalizers.iter().any(|it| it == name));
+        let if_lingering = if !forced.is_empty()
+            && self.removal.deleting_for(object) >= *force_after
+        {
+            IfLingering::Release(forced)
+        } else {
+            // Deleting a database takes long, and a dead operator looks just like a busy one.
+            IfLingering::Wait(format!(
+                "waiting for the finalizer {held_by}; if its operator is dead, see `force_finalizers`"
+            ))
+        };
+        self.removal.list(findings, kind, object, if_lingering);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Resources {
+    kinds: Vec<KindName>,
+    /// Empty if the key is absent.
+    namespaces: Vec<String>,
+    labels: Option<LabelSelector>,
+    force_finalizers: Vec<String>,
+    /// How long the operator gets before those finalizers are removed.
+    force_after: Duration,
+}
+
+/// `certificates.cert-manager.io`, or `Certificate.cert-manager.io`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct KindName {
+    name: String,
+    group: String,
+}
+
+impl Resources {
+    fn read(table: &mut Table<'_>) -> Self {
+        let help = "name them, for example `kinds = [\"certificates.cert-manager.io\"]`";
+        Self {
+            kinds: table.require("kinds", help).map(|NonEmpty(kinds)| kinds).unwrap_or_default(),
+            namespaces: table.get("namespaces").map(|NonEmpty(names)| names).unwrap_or_default(),
+            labels: table.get("labels"),
+            force_finalizers: table.get("force_finalizers").unwrap_or_default(),
+            force_after: table.get("force_after").unwrap_or(CONTROLLERS_CHANCE),
+        }
+    }
+}
+
+impl FromStr for KindName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_word = |part: &str| {
+            !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+        };
+        let parts = text
+            .split_once('.')
+            .filter(|(_, group)| group.contains('.') && text.split('.').all(is_word));
+        match parts {
+            None => Err(
+                "write the kind or its plural, then its API group: certificates.cert-manager.io",
+            ),
+            Some((_, "karpenter.sh" | "karpenter.k8s.aws")) => Err(
+                "deleting Karpenter's objects would skip the drain; use `drain-nodes` and `remove-provisioners`",
+            ),
+            Some((name, group)) => Ok(Self { name: name.to_owned(), group: group.to_owned() }),
+        }
+    }
+}
+
+impl Value for KindName {
+    fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
+        parsed(raw, "a kind that this action deletes")
+    }
+}

@@ -1,0 +1,190 @@
+//! `delete-volumes`: the only step that deletes data.
+//!
+//! The PersistentVolume is the proof that a volume may go, so it goes last.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::shared::action::{Action, Definition};
+use super::shared::permissions::STORAGE;
+use super::shared::removal::{IfLingering, Removal, finalizers};
+use super::shared::{resources, stage};
+use crate::aws::Owned;
+use crate::drain::DrainPolicy;
+use crate::engine::{Findings, Pass, Status, Subject};
+use crate::k8s::storage::EBS_ATTACHER_FINALIZER;
+use crate::k8s::{Meta, kind};
+use crate::leftovers::volume::{self, Volume, VolumeState};
+use crate::leftovers::{Resource, Verdict};
+use crate::plan::key;
+use crate::run::{Look, Observed, Observer, Write};
+
+/// How long EC2 must go on leaving a volume out before that is believed.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(2);
+/// These guard the EBS volume, and nothing else.
+const VOLUME_FINALIZERS: [&str; 3] = [
+    "external-provisioner.volume.kubernetes.io/finalizer",
+    "kubernetes.io/pv-controller",
+    EBS_ATTACHER_FINALIZER,
+];
+
+pub const DEFINITION: Definition =
+    Definition::new("delete-volumes", stage::DRAINED, |keys, kind| {
+        let timeout =
+            keys.get("detach_timeout").unwrap_or(DrainPolicy::default_for(kind).detach_timeout);
+        Action::new(move |_| DeleteVolumes::new(timeout))
+            .removing(&[volume::FAMILY])
+            .needing_rbac(&[(STORAGE, "delete")])
+    })
+    .with_keys(|| {
+        let about = "How long a volume that is still attached is waited for. Default 2m.";
+        json!({"properties": {"detach_timeout": key::duration(about)}})
+    });
+
+struct DeleteVolumes {
+    detach_timeout: Duration,
+    removal: Removal,
+    /// By volume id, since when it has been attached, or since when unlisted.
+    attached: BTreeMap<String, Instant>,
+    unlisted: BTreeMap<String, Instant>,
+    /// By id, those that were to go at some time.
+    taken: BTreeMap<String, Subject>,
+}
+
+impl Observer for DeleteVolumes {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let (target, pass, mut findings) = (look.target, look.pass, Findings::default());
+        if target.api().is_none() {
+            findings.warn("no volume is deleted: without Kubernetes, nothing shows whose reclaim policy is Delete");
+            return Ok(findings);
+        }
+        let records = look.volumes().await?;
+        let handles = |disposable| {
+            records
+                .iter()
+                .filter(move |(it, _)| it.is_disposable() == disposable)
+                .filter_map(|(it, _)| it.ebs_id())
+        };
+        // Two PersistentVolumes can name one volume, and one `Retain` among them keeps it.
+        let retained: BTreeSet<_> = handles(false).collect();
+        let released: BTreeSet<_> = handles(true).filter(|id| !retained.contains(id)).collect();
+        let ids: Vec<_> = released.iter().map(|id| (*id).to_owned()).collect();
+        let volumes: BTreeMap<_, _> = volume::list_by(&target.aws, "volume-id", &ids)
+            .await?
+            .into_iter()
+            .map(|it| (it.id.clone(), it))
+            .collect();
+
+        let mut listed = BTreeSet::new();
+        for subject in retained.iter().filter_map(|id| self.taken.get(*id)) {
+            findings.kept(subject.clone(), "its reclaim policy is no longer Delete");
+        }
+        for (record, claim) in records {
+            let Some(id) = record.ebs_id().filter(|id| released.contains(id)) else { continue };
+            let is_first = listed.insert(id);
+            let Some(volume) = volumes.get(id) else {
+                if self.unlisted.entry(id.to_owned()).or_insert_with(Instant::now).elapsed()
+                    >= SHORTEST_SILENCE
+                    || pass.preview
+                {
+                    self.list_records(&mut findings, &record.meta, claim.as_ref());
+                } else if is_first {
+                    findings.waiting(
+                        Subject::new("volume", id),
+                        "waiting for EC2 to confirm that it is gone",
+                    );
+                }
+                continue;
+            };
+            self.unlisted.remove(id);
+            match volume::own(&target.scope, volume, &released) {
+                _ if !is_first => {}
+                Err(veto) => findings.kept(volume.subject(), veto),
+                Ok(volume) => {
+                    self.taken.insert(volume.id.clone(), volume.subject());
+                    self.list_volume(&mut findings, volume, pass);
+                    findings.queued(
+                        kind::VOLUME.of(&record.meta).subject(),
+                        format!("delete with its claim, once {id} is gone"),
+                    );
+                }
+            }
+        }
+        if pass.preview {
+            self.unlisted.clear();
+        }
+        Ok(findings)
+    }
+
+    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
+        if look.target.api().is_some() { self.observe(look).await } else { Ok(Findings::default()) }
+    }
+}
+
+impl DeleteVolumes {
+    fn new(detach_timeout: Duration) -> Self {
+        Self {
+            detach_timeout,
+            removal: Removal::dismantling(),
+            taken: BTreeMap::new(),
+            attached: BTreeMap::new(),
+            unlisted: BTreeMap::new(),
+        }
+    }
+
+    fn list_volume(
+        &mut self,
+        findings: &mut Findings<Write>,
+        volume: Owned<Resource>,
+        pass: &Pass,
+    ) {
+        let verdict = match volume.detail() {
+            Some(Volume { state: VolumeState::Deleting, .. }) => {
+                Verdict::stays(Status::Waiting, "AWS is deleting it")
+            }
+            Some(Volume { state: VolumeState::InUse, attached_to, .. }) if !pass.preview => {
+                let hosts = if attached_to.is_empty() {
+                    "its user".to_owned()
+                } else {
+                    attached_to.join(", ")
+                };
+                if self.attached.entry(volume.id.clone()).or_insert_with(Instant::now).elapsed()
+                    < self.detach_timeout
+                {
+                    Verdict::stays(
+                        Status::Waiting,
+                        format!("waiting for it to detach from {hosts}"),
+                    )
+                } else {
+                    Verdict::stays(
+                        Status::Blocked,
+                        format!(
+                            "it is still attached to {hosts} after `detach_timeout`; stop the pod that uses it"
+                        ),
+                    )
+                }
+            }
+            _ => Verdict::FREE,
+        };
+        resources::list(findings, &Rc::new(volume), verdict);
+    }
+
+    fn list_records(
+        &mut self,
+        findings: &mut Findings<Write>,
+        record: &Meta,
+        claim: Option<&Meta>,
+    ) {
+        if let Some(claim) = claim {
+            self.removal.list(findings, &kind::VOLUME_CLAIM, claim, IfLingering::GiveUp);
+            findings.queued(kind::VOLUME.of(record).subject(), "delete, after its claim");
+        } else {
+            let done = finalizers(record, |name| VOLUME_FINALIZERS.contains(&name));
+            self.removal.list(findings, &kind::VOLUME, record, IfLingering::Release(done));
+        }
+    }
+}

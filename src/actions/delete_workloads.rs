@@ -1,0 +1,111 @@
+//! `delete-workloads`. It does not wait for pods: the drain does.
+
+use serde_json::json;
+
+use super::shared::action::{Action, Definition};
+use super::shared::permissions::WORKLOADS;
+use super::shared::removal::{IfLingering, Removal};
+use super::shared::stage;
+use crate::engine::Findings;
+use crate::k8s::{Kind, Meta, Pod, gitops, kind};
+use crate::plan::key;
+use crate::run::{Look, Observed, Observer, Write};
+
+pub const DEFINITION: Definition = Definition::new("delete-workloads", stage::OPEN, |keys, _| {
+    let kept: Vec<_> =
+        keys.get("keep_namespaces").unwrap_or_else(|| vec!["kube-system".to_owned()]);
+    Action::new(move |_| DeleteWorkloads {
+        keep_namespaces: kept.clone(),
+        ..DeleteWorkloads::default()
+    })
+    .needing_rbac(&[
+        (WORKLOADS, "list delete"),
+        ("pods", "list watch delete"),
+        ("services", "list"),
+    ])
+})
+.with_keys(|| {
+    let about = "Namespaces whose workloads are not deleted. Default [\"kube-system\"].";
+    json!({"properties": {"keep_namespaces": key::names(0, about)}})
+});
+
+#[derive(Default)]
+struct DeleteWorkloads {
+    keep_namespaces: Vec<String>,
+    removal: Removal,
+    has_met_gitops: bool,
+    /// Its step has ended, so whatever an operator has made since is that operator's answer.
+    has_ended: bool,
+}
+
+impl Observer for DeleteWorkloads {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let mut findings = Findings::default();
+        let Some(api) = look.target.api() else { return Ok(findings) };
+        let (workloads, controllers, pods) = futures::try_join!(
+            look.workloads(),
+            look.run.controllers(&api.kube),
+            look.run.pods(&api.kube)
+        )?;
+        findings.warn_all(controllers.unread.warnings());
+
+        // A CronJob's Jobs go with it.
+        for it in workloads.iter().filter(|it| !it.meta.is_owned_by("CronJob")) {
+            let goes = self.list(&mut findings, it.kind, &it.meta) && it.controller.is_none();
+            self.has_met_gitops |= goes && gitops::is_applied(&it.meta);
+        }
+        let is_bare =
+            |pod: &Pod| pod.traits.owner.is_none() && !pod.traits.is_static && !pod.is_deleting();
+        for pod in pods
+            .iter()
+            .filter(|pod| is_bare(pod) && !self.keeps(pod.namespace()))
+            .collect::<Vec<_>>()
+        {
+            if look.target.myself.is_pod(pod.namespace(), pod.name()) {
+                findings.kept(pod.reference().subject(), "lastout itself runs in it");
+            } else if let Some(controller) = controllers.of_pod(pod) {
+                // Not "kept": it goes with its node.
+                findings.warn(format!(
+                    "pod {} is left to its node: it is {}",
+                    pod.path,
+                    controller.name()
+                ));
+            } else {
+                self.has_met_gitops |= self.list(&mut findings, &kind::POD, &pod.meta())
+                    && pod.traits.is_applied_by_gitops;
+            }
+        }
+        if self.has_met_gitops {
+            self.removal.watch_for_returns(&mut findings);
+        }
+        Ok(findings)
+    }
+
+    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
+        self.has_ended = true;
+        self.observe(look).await
+    }
+}
+
+impl DeleteWorkloads {
+    fn keeps(&self, namespace: Option<&str>) -> bool {
+        self.keep_namespaces.iter().any(|it| Some(it.as_str()) == namespace)
+    }
+
+    /// Returns whether it is to go.
+    fn list(&mut self, findings: &mut Findings<Write>, kind: &Kind, object: &Meta) -> bool {
+        if self.keeps(object.namespace.as_deref()) {
+            return false;
+        }
+        let has_returned = self.removal.lives(kind, object) > 1 || self.has_ended;
+        // Its owner is a custom resource, which only `delete-resources` may delete.
+        if let Some(owner) = object.owner_references.first().filter(|_| has_returned) {
+            let reason =
+                format!("{} {} puts it back; the drain stops its pods", owner.kind, owner.name);
+            findings.kept(kind.of(object).subject(), reason);
+            return false;
+        }
+        self.removal.list(findings, kind, object, IfLingering::GiveUp);
+        true
+    }
+}

@@ -1,0 +1,144 @@
+//! `freeze`: pauses GitOps from the top down, then stops every pool from launching.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::shared::action::{Action, Definition};
+use super::shared::permissions::{CLAIMS, CLASSES, GITOPS, POOLS, SEEING_GITOPS};
+use super::shared::stage;
+use crate::engine::Findings;
+use crate::k8s::frozen::Change;
+use crate::k8s::karpenter::{self, ListedPool};
+use crate::k8s::{Kind, Object, gitops};
+use crate::run::{Look, Observed, Observer, Write};
+
+const MOST_REVERTS: u32 = 3;
+pub const AUTO_MODE: &str = "it belongs to EKS Auto Mode, and AWS removes it with the cluster";
+
+pub const DEFINITION: Definition = Definition::new("freeze", stage::OPEN, |_, _| action());
+
+pub fn action() -> Action {
+    let rules = [(POOLS, "list patch"), (GITOPS, "patch"), (CLAIMS, "list"), (CLASSES, "list")];
+    Action::new(|_| Freeze::default()).needing_rbac(&rules).needing_rbac(SEEING_GITOPS)
+}
+
+#[derive(Default)]
+pub struct Freeze {
+    has_listed_all: bool,
+    /// The objects that were frozen at the last look.
+    frozen: BTreeSet<String>,
+    reverts: BTreeMap<String, u32>,
+}
+
+impl Observer for Freeze {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let Some(api) = look.target.api() else { return Ok(Findings::default()) };
+        if !self.has_listed_all {
+            // One kind that cannot be listed stalls all garbage collection, so meet that first.
+            for crd in api.karpenter.iter().flat_map(|it| it.claims.iter().chain(&it.classes)) {
+                api.kube.list_metadata(&crd.kind()).await?;
+            }
+            self.has_listed_all = true;
+        }
+        let mut findings = self.gitops(look).await?;
+        findings.then(
+            self.pools(look).await?,
+            "stop launches and consolidation, once GitOps is paused",
+        );
+        Ok(findings)
+    }
+
+    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
+        self.pools(look).await
+    }
+
+    async fn keep_up(&mut self, look: &Look<'_>) -> Observed {
+        self.pools(look).await
+    }
+}
+
+impl Freeze {
+    async fn gitops(&mut self, look: &Look<'_>) -> Observed {
+        let reconcilers = look.reconcilers().await?;
+        let mut levels = BTreeMap::<_, Findings<_>>::new();
+        for (reconciler, depth) in reconcilers.iter().zip(gitops::depths(reconcilers)) {
+            let gitops::Reconciler { kind, object, elsewhere, pause } = reconciler;
+            let level = levels.entry(depth).or_default();
+            match elsewhere.as_ref().filter(|_| pause.is_empty()) {
+                Some(elsewhere) => level.kept(
+                    kind.of(&object.meta).subject(),
+                    format!("it applies to {elsewhere}, not to this cluster"),
+                ),
+                None => self.list(level, kind, object, pause, "pause"),
+            }
+        }
+        let mut findings = Findings::default();
+        for level in levels.into_values() {
+            findings.then(level, "pause, after what applies it");
+        }
+        Ok(findings)
+    }
+
+    pub async fn pools(&mut self, look: &Look<'_>) -> Observed {
+        let mut findings = Findings::default();
+        let Some(api) = look.target.api() else { return Ok(findings) };
+        for ListedPool { kind, pool, freezing, .. } in
+            karpenter::pools(&api.kube, &api.karpenter).await?
+        {
+            if pool.is_auto_mode() {
+                findings.kept(kind.of(&pool.meta).subject(), AUTO_MODE);
+            } else if pool.may_launch() {
+                self.list(
+                    &mut findings,
+                    &kind,
+                    &pool,
+                    &freezing,
+                    "stop launches and consolidation",
+                );
+            }
+        }
+        Ok(findings)
+    }
+
+    fn list(
+        &mut self,
+        findings: &mut Findings<Write>,
+        kind: &Kind,
+        object: &Object<Value>,
+        changes: &[Change],
+        what: &str,
+    ) {
+        let target = kind.of(&object.meta);
+        let subject = target.subject().changing();
+        let patch = match object.freeze_patch(changes) {
+            Ok(Some(patch)) => patch,
+            Ok(None) => {
+                self.frozen.insert(subject.id);
+                return;
+            }
+            Err(unreadable) => return findings.blocked(subject, unreadable.to_string()),
+        };
+        let reverts = self.reverts.entry(subject.id.clone()).or_default();
+        if self.frozen.remove(&subject.id) {
+            *reverts += 1;
+            findings.warn(format!(
+                "somebody has undone the freeze of {target}; it is written by {}",
+                object.meta.authors()
+            ));
+        }
+        let reason = match *reverts {
+            0 => what.to_owned(),
+            count @ ..MOST_REVERTS => format!("{what} again: it was undone ({count})"),
+            _ => {
+                let authors = object.meta.authors();
+                return findings.blocked(subject, format!("frozen {MOST_REVERTS} times, and undone each time; it is written by {authors}"));
+            }
+        };
+        findings.ready(
+            subject,
+            reason,
+            Write::Patch(target, object.meta.resource_version.clone(), patch),
+        );
+    }
+}

@@ -1,0 +1,86 @@
+//! One file for each action, and their table. An action reads, and returns the writes that it wants.
+//!
+//! The compiler, `lastout schema` and `lastout iam-policy` all read the table.
+
+mod closing_check;
+mod shared;
+#[cfg(test)]
+mod tests;
+mod thaw;
+
+use std::time::Duration;
+
+use toml::Spanned;
+
+use crate::plan::{Catalogue, Code, Definition, Kind, Problem, Table};
+use crate::run::DeadWebhooks;
+
+pub use self::shared::action::{Action, Plan};
+pub use self::shared::context::Context;
+pub use self::shared::permissions;
+pub use self::thaw::plan as thaw;
+
+macro_rules! table {
+    ($($file:ident,)*) => {
+        $(mod $file;)*
+        const TABLE: &[&Definition<Action>] = &[$(&$file::DEFINITION),*];
+    };
+}
+
+table! {
+    freeze,
+    delete_load_balancers,
+    delete_resources,
+    delete_workloads,
+    drain_nodes,
+    terminate_orphans,
+    delete_volumes,
+    remove_provisioners,
+    delete_karpenter,
+    delete_node_groups,
+    sweep_leftovers,
+    delete_cluster,
+}
+
+impl Catalogue for Action {
+    type Common = DeadWebhooks;
+
+    const ACTIONS: &[&Definition<Self>] = TABLE;
+    const OPENING: &str = freeze::DEFINITION.name;
+    const CLOSING: &str = "closing-check";
+    const WHAT_TEARS_DOWN: &str = "a `drain-nodes` step with no `select`";
+    const WHAT_IS_LIVE: &str =
+        "`drain-nodes` with a `select`, `terminate-orphans` and `sweep-leftovers`";
+
+    fn opening() -> Self {
+        freeze::action()
+    }
+
+    fn closing(settle: Duration) -> Self {
+        closing_check::action(settle)
+    }
+
+    fn common_default(kind: Kind) -> DeadWebhooks {
+        match kind {
+            Kind::Live => DeadWebhooks::Report,
+            Kind::Teardown => DeadWebhooks::KnownAnd(Vec::new()),
+        }
+    }
+
+    fn read_common(inherited: &DeadWebhooks, table: &mut Table<'_>, kind: Kind) -> DeadWebhooks {
+        let Some(written) = table.get::<Spanned<DeadWebhooks>>("remove_dead_webhooks") else {
+            return inherited.clone();
+        };
+        if kind == Kind::Live {
+            let message = "a live plan reports dead webhooks and never removes them";
+            table
+                .problems
+                .add(Problem::new(Code::BadValue, message, "remove the key").at(written.span()));
+        }
+        written.into_inner()
+    }
+
+    fn with_common(self, dead_webhooks: &DeadWebhooks) -> Self {
+        Self { dead_webhooks: dead_webhooks.clone(), ..self }
+    }
+}

@@ -1,0 +1,101 @@
+//! `remove-provisioners`: pools, then node classes, with what Karpenter made in AWS for those.
+
+use std::time::Duration;
+
+use super::freeze::AUTO_MODE;
+use super::shared::action::{Action, Definition};
+use super::shared::permissions::{CLASSES, POOLS};
+use super::shared::removal::{IfLingering, Removal, finalizers};
+use super::shared::{resources, stage};
+use crate::drain::Drain;
+use crate::engine::Findings;
+use crate::k8s::karpenter::{CLASS_FINALIZER, Pool};
+use crate::k8s::{Crd, opt_in};
+use crate::leftovers::{Family, instance_profile, launch_template};
+use crate::run::{Look, Observed, Observer, Receipt};
+
+const MADE_FOR_CLASSES: &[Family] = &[launch_template::FAMILY, instance_profile::FAMILY];
+
+pub const DEFINITION: Definition =
+    Definition::new("remove-provisioners", stage::EMPTIED, |keys, _| {
+        let step = keys.name.clone();
+        let new = move |drains: &_| RemoveProvisioners {
+            latecomers: Drain::latecomers(drains, &step),
+            removal: Removal::dismantling(),
+        };
+        Action::new(new)
+            .removing(MADE_FOR_CLASSES)
+            .needing_rbac(&[(POOLS, "list patch delete"), (CLASSES, "list patch delete")])
+    });
+
+struct RemoveProvisioners {
+    /// Deleting a pool would hand its machines to Karpenter's own, laxer termination.
+    latecomers: Drain,
+    removal: Removal,
+}
+
+impl Observer for RemoveProvisioners {
+    const PACE: Duration = Duration::from_millis(500);
+
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let mut findings = self.latecomers.observe(look).await?;
+        if look.pass.preview || !findings.has_outstanding() {
+            findings.include(self.provisioners(look).await?);
+        }
+        Ok(findings)
+    }
+
+    async fn note_sent(&mut self, receipt: &Receipt) {
+        self.latecomers.note_sent(receipt).await;
+    }
+
+    /// Only while no instance is alive, which the verdict then sees for itself.
+    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
+        let has_instances = !look.target.owned_instances().await?.is_empty();
+        if has_instances { Ok(Findings::default()) } else { self.provisioners(look).await }
+    }
+}
+
+impl RemoveProvisioners {
+    async fn provisioners(&mut self, look: &Look<'_>) -> Observed {
+        let target = look.target;
+        let [mut findings, mut classes, mut releases] =
+            std::array::from_fn(|_| Findings::default());
+        for installed in target.api().iter().flat_map(|api| &api.karpenter) {
+            if let Some(kind) = installed.pools.as_ref().map(Crd::kind) {
+                for pool in target.kube()?.list::<Pool>(&kind).await? {
+                    if pool.is_auto_mode() {
+                        findings.kept(kind.of(&pool.meta).subject(), AUTO_MODE);
+                    } else {
+                        // No machine is left for the finalizer of `watch` to guard.
+                        let ours = finalizers(&pool.meta, |it| it == opt_in::FINALIZER);
+                        self.removal.list(
+                            &mut findings,
+                            &kind,
+                            &pool.meta,
+                            IfLingering::Release(ours),
+                        );
+                    }
+                }
+            }
+            if let Some(kind) = installed.classes.as_ref().map(Crd::kind) {
+                for class in target.kube()?.list_metadata(&kind).await? {
+                    let stage = if class.is_deleting() { &mut releases } else { &mut classes };
+                    self.removal.list(
+                        stage,
+                        &kind,
+                        &class,
+                        IfLingering::Release(finalizers(&class, |it| it == CLASS_FINALIZER)),
+                    );
+                }
+            }
+        }
+        // A live Karpenter makes a new profile for any class that is not being deleted.
+        findings.then(classes, "delete, after the pools");
+        let made = look.inventory(MADE_FOR_CLASSES).await?;
+        findings.then(resources::all(&made), "delete, once the node classes are being deleted");
+        findings.then(releases, "release, once its profiles and templates are gone");
+        self.removal.watch_for_returns(&mut findings);
+        Ok(findings)
+    }
+}

@@ -1,0 +1,67 @@
+//! An action with its options: how to make its step, and what that needs to be allowed.
+
+use std::rc::Rc;
+
+use super::permissions::{Iam, Permissions, Rule};
+use crate::drain::{DrainPolicy, Drains, Select};
+use crate::engine::Runnable;
+use crate::leftovers::Family;
+use crate::plan;
+use crate::run::{DeadWebhooks, Observer, Peers, Supervised};
+
+pub type Definition = plan::Definition<Action>;
+pub type Plan = plan::Plan<Action>;
+
+type Build = dyn Fn(&Rc<Drains>, &Rc<Peers>, DeadWebhooks) -> Runnable;
+
+#[derive(Clone)]
+pub struct Action {
+    pub build: Rc<Build>,
+    pub needs: Permissions,
+    pub dead_webhooks: DeadWebhooks,
+    /// Set by `drain-nodes`, whose options concern the whole run.
+    pub drain: Option<(Option<Select>, DrainPolicy)>,
+}
+
+impl Action {
+    /// `observer` is called once for each run, and for each pass of `watch`.
+    pub fn new<O: Observer + 'static>(observer: impl Fn(&Rc<Drains>) -> O + 'static) -> Self {
+        let build = move |drains: &Rc<Drains>, peers: &Rc<Peers>, dead_webhooks| {
+            Runnable::new(Supervised::new(&drains.run, peers, observer(drains), dead_webhooks))
+        };
+        Self {
+            build: Rc::new(build),
+            needs: Permissions::default(),
+            dead_webhooks: DeadWebhooks::Report,
+            drain: None,
+        }
+    }
+
+    pub fn needing_iam(mut self, actions: &[Iam]) -> Self {
+        self.needs.add_iam(actions);
+        self
+    }
+
+    pub fn needing_rbac(mut self, rules: &[Rule<'_>]) -> Self {
+        self.needs.add_rbac(rules);
+        self
+    }
+
+    /// With what listing these leftovers takes.
+    pub fn listing(mut self, families: &[Family]) -> Self {
+        self.needs.add_leftovers(families, |_| false);
+        self
+    }
+
+    /// With what listing and deleting these leftovers takes.
+    pub fn removing(mut self, families: &[Family]) -> Self {
+        self.needs.add_leftovers(families, |_| true);
+        self
+    }
+}
+
+impl Permissions {
+    pub fn for_plan(plan: &Plan) -> Self {
+        Self::for_steps(plan.kind, plan.graph.node_weights().map(|step| &step.action.needs))
+    }
+}

@@ -1,0 +1,10 @@
+//! What several actions have in common.
+
+pub mod action;
+pub mod context;
+pub mod data;
+mod drain_keys;
+pub mod permissions;
+pub mod removal;
+pub mod resources;
+pub mod stage;

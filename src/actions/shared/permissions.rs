@@ -1,0 +1,136 @@
+//! What a plan needs to be allowed. The lab runs a whole teardown with exactly this.
+//!
+//! Each action names its own needs. Here are those that several have in common.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::leftovers::{self, Family};
+use crate::plan::Kind;
+
+/// IAM actions, separated by spaces.
+pub type Iam = &'static str;
+/// Resources as `plural.group`, and verbs on them, each separated by spaces.
+pub type Rule<'a> = (&'a str, &'static str);
+
+/// The last two look for evidence that a cluster which is gone was EKS's.
+const ALWAYS: Iam = "eks:DescribeCluster eks:ListClusters ec2:DescribeInstances \
+    ec2:DescribeSecurityGroups ec2:DescribeNetworkInterfaces";
+pub const NAMING_INTERFACES: Iam = "ec2:DescribeNetworkInterfaces ec2:CreateTags";
+pub const CHILDREN: Iam =
+    "eks:ListNodegroups eks:DescribeNodegroup eks:ListFargateProfiles eks:DescribeFargateProfile";
+
+const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+const WEBHOOKS: &str = "mutatingwebhookconfigurations.admissionregistration.k8s.io \
+    validatingwebhookconfigurations.admissionregistration.k8s.io";
+pub const POOLS: &str = "nodepools.karpenter.sh provisioners.karpenter.sh";
+pub const CLASSES: &str = "ec2nodeclasses.karpenter.k8s.aws awsnodetemplates.karpenter.k8s.aws";
+pub const CLAIMS: &str = "nodeclaims.karpenter.sh machines.karpenter.sh";
+pub const GITOPS: &str = "applications.argoproj.io applicationsets.argoproj.io \
+    kustomizations.kustomize.toolkit.fluxcd.io helmreleases.helm.toolkit.fluxcd.io";
+pub const STORAGE: &str = "persistentvolumes persistentvolumeclaims";
+pub const WORKLOADS: &str = "deployments.apps statefulsets.apps jobs.batch cronjobs.batch";
+pub const FRONTS: &str = "services ingresses.networking.k8s.io gateways.gateway.networking.k8s.io \
+    targetgroupbindings.elbv2.k8s.aws";
+pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
+/// To see what a delete would bring down, and to save the volumes among that.
+const ADMITTING: &[Rule] = &[
+    (STORAGE, "list"),
+    ("persistentvolumes", "patch"),
+    (WORKLOADS, "list"),
+    (FRONTS, "list"),
+    (API_SERVICES, "list"),
+    ("namespaces replicasets.apps daemonsets.apps", "list"),
+];
+/// Argo CD keeps the names of clusters in Secrets.
+pub const SEEING_GITOPS: &[Rule] = &[(GITOPS, "list"), ("secrets", "list")];
+
+/// To connect, and to tell whether a webhook is dead.
+const LOOKING: &[Rule] = &[
+    ("nodes endpointslices.discovery.k8s.io", "list"),
+    (CRDS, "get list"),
+    (WEBHOOKS, "list"),
+    ("services", "get"),
+];
+const CLEARING: &[Rule] = &[(WEBHOOKS, "delete patch"), (CRDS, "patch")];
+/// Under `watch`.
+const ANNOUNCING: &[Rule] = &[("events", "create")];
+
+#[derive(Clone, Default)]
+pub struct Permissions {
+    pub iam: BTreeSet<&'static str>,
+    /// Verbs, by `plural.group`.
+    pub rbac: BTreeMap<String, BTreeSet<&'static str>>,
+}
+
+impl Permissions {
+    pub fn for_steps<'a>(kind: Kind, steps: impl Iterator<Item = &'a Self>) -> Self {
+        let mut all = Self::default();
+        all.add_iam(&[ALWAYS]);
+        all.add_rbac(LOOKING);
+        if kind == Kind::Teardown {
+            all.add_rbac(CLEARING);
+            all.add_rbac(ADMITTING);
+            // For the verdict.
+            all.iam.extend(Self::for_verifying().iam);
+        } else {
+            all.add_rbac(ANNOUNCING);
+        }
+        for Self { iam, rbac } in steps {
+            all.iam.extend(iam);
+            for (resource, verbs) in rbac {
+                all.rbac.entry(resource.clone()).or_default().extend(verbs);
+            }
+        }
+        all
+    }
+
+    /// For `verify` and `scan`.
+    pub fn for_surveys() -> Self {
+        let mut all = Self::for_verifying();
+        all.add_iam(&["ec2:DescribeRegions"]);
+        all
+    }
+
+    fn for_verifying() -> Self {
+        let mut all = Self::default();
+        all.add_iam(&[ALWAYS]);
+        all.add_leftovers(&leftovers::families(), |_| false);
+        all
+    }
+
+    pub fn reads_only(mut self) -> Self {
+        self.iam.retain(|action| is_read(action));
+        self.rbac.retain(|_, verbs| {
+            verbs.retain(|verb| matches!(*verb, "get" | "list" | "watch"));
+            !verbs.is_empty()
+        });
+        self
+    }
+
+    pub fn add_iam(&mut self, iam: &[Iam]) {
+        self.iam.extend(iam.iter().flat_map(|actions| actions.split_whitespace()));
+    }
+
+    pub fn add_leftovers(
+        &mut self,
+        families: &[Family],
+        deletes: impl Fn(&leftovers::Kind) -> bool,
+    ) {
+        for kind in leftovers::KINDS.iter().filter(|it| families.contains(&it.family)) {
+            let writes = if deletes(kind) { kind.writes } else { &[] };
+            self.iam.extend(kind.reads.iter().chain(writes).map(|it| it.action));
+        }
+    }
+
+    pub fn add_rbac(&mut self, rules: &[Rule<'_>]) {
+        for (resources, verbs) in rules {
+            for resource in resources.split_whitespace() {
+                self.rbac.entry(resource.to_owned()).or_default().extend(verbs.split_whitespace());
+            }
+        }
+    }
+}
+
+pub fn is_read(iam_action: &str) -> bool {
+    [":Describe", ":List", ":Get"].iter().any(|verb| iam_action.contains(verb))
+}

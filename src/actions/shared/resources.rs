@@ -1,0 +1,47 @@
+//! Lists what the inventory has found in AWS.
+
+use std::rc::Rc;
+
+use crate::aws::Owned;
+use crate::engine::{Findings, Item, Subject};
+use crate::leftovers::{Inventory, Resource, Verdict};
+use crate::run::Write;
+
+/// Lists an owned resource as the inventory has judged it.
+pub fn list(findings: &mut Findings<Write>, resource: &Rc<Owned<Resource>>, verdict: Verdict) {
+    let subject = resource.subject();
+    match verdict {
+        Verdict::Free { named_in } => {
+            let holders: Vec<_> = named_in.iter().map(|group| group.id.as_str()).collect();
+            let reason = match holders.as_slice() {
+                [] => "delete".to_owned(),
+                holders => {
+                    format!("revoke the rules that name it in {}, then delete", holders.join(", "))
+                }
+            };
+            findings.ready(subject, reason, Write::DeleteResource(Rc::clone(resource), named_in));
+        }
+        Verdict::Stays(status, reason) => findings.add(Item { subject, status, reason }),
+    }
+}
+
+/// Lists a whole inventory.
+pub fn all(inventory: &Inventory) -> Findings<Write> {
+    let mut findings = unowned(inventory);
+    for resource in &inventory.owned {
+        list(&mut findings, resource, inventory.verdict(resource));
+    }
+    findings
+}
+
+/// The near misses, and what could not be listed at all.
+pub fn unowned(inventory: &Inventory) -> Findings<Write> {
+    let mut findings = Findings::default();
+    for (resource, veto) in &inventory.near_misses {
+        findings.kept(resource.subject(), veto.clone());
+    }
+    for (family, fault) in &inventory.unknown {
+        findings.blocked(Subject::new("listing", family.0), format!("unknown: {fault}"));
+    }
+    findings
+}

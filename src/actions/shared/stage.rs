@@ -1,0 +1,19 @@
+//! The order rules: where an action may stand in a teardown.
+
+use crate::plan::Stage;
+
+/// Between them, these two retire every machine.
+pub const DRAIN_NODES: &str = "drain-nodes";
+pub const TERMINATE_ORPHANS: &str = "terminate-orphans";
+const KUBERNETES: Option<&str> = Some("Kubernetes");
+
+/// Anywhere, while Kubernetes still works.
+pub const OPEN: Stage = Stage { after: &[], needs: KUBERNETES, ends: None };
+/// After the drain, while Kubernetes still works.
+pub const DRAINED: Stage = Stage { after: &[DRAIN_NODES], ..OPEN };
+/// Once every machine is retired, while Kubernetes still works.
+pub const EMPTIED: Stage = Stage { after: &[DRAIN_NODES, TERMINATE_ORPHANS], ..OPEN };
+/// Once every machine is retired, with or without Kubernetes.
+pub const SWEEP: Stage = Stage { needs: None, ..EMPTIED };
+/// After the closing check. No step that needs Kubernetes may follow.
+pub const FINAL: Stage = Stage { ends: KUBERNETES, ..SWEEP };

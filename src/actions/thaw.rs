@@ -1,0 +1,130 @@
+//! `lastout thaw`: undoes what an unfinished run has changed, in the reverse order.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::shared::action::{Action, Plan};
+use crate::engine::{Fault, Findings, Patience};
+use crate::k8s::karpenter::Pool;
+use crate::k8s::{Crd, Kind, Kube, Meta, Node, Object, balancers, gitops, kind, opt_in};
+use crate::run::{Look, Observed, Observer, Write};
+
+pub fn plan() -> Plan {
+    Plan::single("thaw", Action::new(|_| Thaw))
+}
+
+struct Thaw;
+
+impl Observer for Thaw {
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        let mut findings = Findings::default();
+        let Some(api) = look.target.api() else { return Ok(findings) };
+        for node in
+            api.kube.list::<Node>(&kind::NODE).await?.into_iter().filter(Node::has_trace_of_mark)
+        {
+            let target = kind::NODE.of(&node.meta);
+            let subject = target.subject().changing();
+            findings.ready(
+                subject,
+                "unmark",
+                Write::Patch(target, node.meta.resource_version.clone(), node.unmark_patch()),
+            );
+        }
+        let saved: Vec<_> = look.volumes().await?.iter().filter(|(it, _)| it.is_saved()).collect();
+        let operator =
+            if saved.is_empty() { None } else { resource_being_deleted(look, &api.kube).await? };
+        for (volume, claim) in saved {
+            let subject = kind::VOLUME.of(&volume.meta).subject().changing();
+            match danger(look, claim.as_ref()).await?.or_else(|| operator.clone()) {
+                None => findings.ready(
+                    subject,
+                    "restore the reclaim policy Delete",
+                    Write::UnsaveVolume(volume.meta.clone()),
+                ),
+                Some(danger) => findings.kept(
+                    subject,
+                    format!(
+                        "{danger}, so restoring the reclaim policy Delete would delete its data"
+                    ),
+                ),
+            }
+        }
+        for kind in api.karpenter.iter().filter_map(|it| it.pools.as_ref().map(Crd::kind)) {
+            for pool in api.kube.list::<Pool>(&kind).await? {
+                if pool.meta.has_finalizer(opt_in::FINALIZER) {
+                    let (target, ours) = (kind.of(&pool.meta), vec![opt_in::FINALIZER.to_owned()]);
+                    findings.ready(
+                        target.subject().changing(),
+                        "remove the finalizer of `watch`",
+                        Write::Release(target, Box::new(pool.meta), ours),
+                    );
+                } else {
+                    list(&mut findings, &kind, &pool, "restore its limits");
+                }
+            }
+        }
+        // Parents last: one that is resumed would overwrite its children, and their saved originals.
+        let reconcilers = look.reconcilers().await?;
+        let mut levels = BTreeMap::<_, Findings<_>>::new();
+        for (reconciler, depth) in reconcilers.iter().zip(gitops::depths(reconcilers)) {
+            list(levels.entry(depth).or_default(), &reconciler.kind, &reconciler.object, "resume");
+        }
+        for level in levels.into_values().rev() {
+            findings.then(level, "resume, after what it applies");
+        }
+        Ok(findings)
+    }
+}
+
+/// A deletion that the interrupted run has set off may still be on its way to the claim.
+async fn danger(look: &Look<'_>, claim: Option<&Meta>) -> Result<Option<String>, Fault> {
+    let Some(claim) = claim.filter(|claim| !claim.is_deleting()) else {
+        return Ok(Some("its claim is gone".to_owned()));
+    };
+    let lineage = look.lineage(claim).await?;
+    let going =
+        lineage.going.map(|owner| format!("its claim goes with {owner}, which has been deleted"));
+    Ok(going.or(lineage
+        .unknown
+        .map(|owner| format!("its claim may be going with {owner}, which cannot be read"))))
+}
+
+/// An operator may delete any claim while it finalizes, whether its resource owns that or not.
+async fn resource_being_deleted(look: &Look<'_>, kube: &Kube) -> Result<Option<String>, Fault> {
+    let crds = kube.list::<Crd>(&kind::CRD).await?;
+    for kind in crds
+        .iter()
+        .map(Crd::kind)
+        .filter(|it| !it.group.starts_with("karpenter.") && !balancers::is_front(it))
+    {
+        let listed = Patience::Bounded.over(kube.list_metadata(&kind)).await;
+        let objects = match look.if_allowed(&kind.resource(), listed) {
+            Ok(objects) => objects.unwrap_or_default(),
+            Err(fault) => {
+                return Ok(Some(format!("an operator may be about to delete its claim ({fault})")));
+            }
+        };
+        if let Some(object) = objects.iter().find(|it| it.is_deleting()) {
+            return Ok(Some(format!(
+                "the operator that finalizes {} may delete its claim",
+                kind.of(object)
+            )));
+        }
+    }
+    Ok(None)
+}
+
+fn list(findings: &mut Findings<Write>, kind: &Kind, object: &Object<Value>, what: &'static str) {
+    let target = kind.of(&object.meta);
+    let subject = target.subject().changing();
+    match object.thaw_patch() {
+        Ok(Some(patch)) => findings.ready(
+            subject,
+            what,
+            Write::Patch(target, object.meta.resource_version.clone(), patch),
+        ),
+        Ok(None) => {}
+        Err(unreadable) => findings.blocked(subject, unreadable.to_string()),
+    }
+}

@@ -1,0 +1,208 @@
+//! Proof that a resource is this cluster's to delete.
+//!
+//! Only this module can make an [`Owned`]. EC2's filters are patterns, so they merely narrow a
+//! listing: every comparison that counts is made here, exactly.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use jiff::Timestamp;
+
+use super::eks::Cluster;
+use super::instances::Instance;
+use super::tag::{AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, Tags, clusters_named};
+use crate::plan::{ClusterName, Region};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owned<T>(T);
+
+impl<T> Deref for Owned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// A resource that is no instance.
+pub trait Provable {
+    fn tags(&self) -> &Tags;
+
+    fn vpc(&self) -> Option<&str>;
+
+    /// That one of the cluster's controllers has made it.
+    fn prove(&self, scope: &Scope) -> Result<(), Veto>;
+}
+
+/// Why a resource that looks like the cluster's is left alone.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Veto {
+    #[error("it lacks the tag {0}=owned")]
+    NoClusterTag(String),
+    #[error("it is tagged {key}={value}, not owned")]
+    NotOwned { key: String, value: String },
+    #[error("its tags do not show that {0} made it")]
+    OtherMaker(&'static str),
+    #[error("it is not tagged for the region {0}")]
+    OtherRegion(Region),
+    #[error("it may hold data, and no PersistentVolume says that this may go")]
+    Data,
+    #[error("its group {0} is not this cluster's")]
+    OtherGroup(String),
+    #[error("it has no Karpenter pool tag")]
+    NoPoolTag,
+    #[error("it belongs to the group {0}")]
+    GroupMember(String),
+    #[error("AWS manages it, as it does for EKS Auto Mode")]
+    Managed,
+    #[error("the cluster {0} claims it too")]
+    OtherCluster(String),
+    #[error("it is in {found}, and the cluster is in {expected}")]
+    OtherVpc { found: String, expected: String },
+    #[error(
+        "{sign} runs in {vpc} under the cluster's name, and nothing there shows that this cluster was EKS's"
+    )]
+    Alive { vpc: String, sign: String },
+    #[error("it is in no VPC, so it may belong to a cluster of the same name that runs in {0}")]
+    Namesake(String),
+}
+
+impl Veto {
+    /// For a proof that comes down to one test.
+    pub fn unless(is_proven: bool, maker: &'static str) -> Result<(), Self> {
+        is_proven.then_some(()).ok_or(Self::OtherMaker(maker))
+    }
+
+    /// Whether somebody has said that it is not the cluster's alone. Other vetoes only lack proof.
+    pub fn is_a_claim(&self) -> bool {
+        matches!(self, Self::NotOwned { .. } | Self::OtherCluster(_))
+    }
+}
+
+/// The cluster as pinned at the start of a run.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub name: ClusterName,
+    pub region: Region,
+    /// `None` if EKS did not know the cluster.
+    pub created: Option<Timestamp>,
+    pub vpc: Option<String>,
+    /// By VPC, a sign of life that no evidence of EKS explains. Empty while EKS knows the cluster.
+    pub alive: BTreeMap<String, String>,
+}
+
+impl Scope {
+    pub fn cluster_tag(&self) -> String {
+        format!("{CLUSTER_TAG_PREFIX}{}", self.name)
+    }
+
+    /// An instance of the cluster's that neither Karpenter nor EKS has made: a control plane or a
+    /// worker of a cluster that may never have been EKS's.
+    pub fn is_sign_of_life(&self, instance: &Instance) -> bool {
+        let is_explained = instance.pool().is_some()
+            || instance.node_group().is_some()
+            || instance.is_managed
+            || instance.tags.has(AUTO_MODE_TAG);
+        instance.tags.has(&self.cluster_tag()) && !is_explained && !instance.is_going()
+    }
+
+    /// `None` for a namesake.
+    pub fn own_cluster(&self, cluster: Cluster) -> Option<Owned<Cluster>> {
+        (cluster.name == self.name && Some(cluster.created) == self.created)
+            .then_some(Owned(cluster))
+    }
+
+    pub fn own_instance(&self, instance: &Instance) -> Result<Owned<Instance>, Veto> {
+        let tags = &instance.tags;
+        if instance.is_managed || tags.has(AUTO_MODE_TAG) {
+            return Err(Veto::Managed);
+        }
+        self.has_cluster_tag(tags)?;
+        if let Some(group) = instance.node_group().or(instance.scaling_group()) {
+            return Err(Veto::GroupMember(group.to_owned()));
+        }
+        if instance.pool().is_none() {
+            return Err(Veto::NoPoolTag);
+        }
+        self.has_no_rival(tags)?;
+        // An instance loses its VPC with its interfaces, while it is still shutting down.
+        if instance.vpc.is_some() || !instance.is_going() {
+            self.is_in_vpc(instance.vpc.as_deref())?;
+        }
+        Ok(Owned(instance.clone()))
+    }
+
+    /// For a Node of this cluster that is to be replaced, or an instance whose group is to go.
+    pub fn own_member(
+        &self,
+        instance: &Instance,
+        is_our_group: impl FnOnce(&str) -> bool,
+    ) -> Result<Owned<Instance>, Veto> {
+        let name = instance.scaling_group().ok_or(Veto::NoPoolTag)?;
+        if instance.is_managed {
+            return Err(Veto::Managed);
+        }
+        if !is_our_group(name) {
+            return Err(Veto::OtherGroup(name.to_owned()));
+        }
+        self.is_unshared(&instance.tags)?;
+        self.is_in_vpc(instance.vpc.as_deref())?;
+        Ok(Owned(instance.clone()))
+    }
+
+    /// What holds for every kind comes on top of the kind's own proof.
+    pub fn own<T: Provable + Clone>(&self, thing: &T) -> Result<Owned<T>, Veto> {
+        self.is_unshared(thing.tags())?;
+        thing.prove(self)?;
+        if thing.vpc().is_some() {
+            self.is_in_vpc(thing.vpc())?;
+        } else if let Some(vpc) = self.alive.keys().next() {
+            return Err(Veto::Namesake(vpc.clone()));
+        }
+        Ok(Owned(thing.clone()))
+    }
+
+    /// Whether this tag's value is the cluster's name.
+    pub fn is_named_by(&self, tags: &Tags, key: &str) -> bool {
+        tags.get(key) == Some(self.name.as_str())
+    }
+
+    /// With `kubernetes.io/cluster/NAME=owned`.
+    pub fn has_tagged(&self, tags: &Tags) -> bool {
+        self.has_cluster_tag(tags).is_ok()
+    }
+
+    fn is_unshared(&self, tags: &Tags) -> Result<(), Veto> {
+        match self.has_cluster_tag(tags) {
+            Err(veto @ Veto::NotOwned { .. }) => Err(veto),
+            _ => self.has_no_rival(tags),
+        }
+    }
+
+    fn has_cluster_tag(&self, tags: &Tags) -> Result<(), Veto> {
+        let key = self.cluster_tag();
+        match tags.get(&key) {
+            Some("owned") => Ok(()),
+            Some(value) => Err(Veto::NotOwned { key, value: value.to_owned() }),
+            None => Err(Veto::NoClusterTag(key)),
+        }
+    }
+
+    fn has_no_rival(&self, tags: &Tags) -> Result<(), Veto> {
+        let rival = clusters_named(tags).find(|name| *name != self.name.as_str());
+        rival.map_or(Ok(()), |name| Err(Veto::OtherCluster(name.to_owned())))
+    }
+
+    fn is_in_vpc(&self, found: Option<&str>) -> Result<(), Veto> {
+        match &self.vpc {
+            Some(expected) if found != Some(expected) => Err(Veto::OtherVpc {
+                found: found.unwrap_or("no known VPC").to_owned(),
+                expected: expected.clone(),
+            }),
+            _ => match found.and_then(|vpc| self.alive.get_key_value(vpc)) {
+                Some((vpc, sign)) => Err(Veto::Alive { vpc: vpc.clone(), sign: sign.clone() }),
+                None => Ok(()),
+            },
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The deletes of instances, node groups and the cluster. Each takes its proof.
+
+use std::collections::BTreeMap;
+
+use super::client::Aws;
+use super::eks::{Child, ChildKind, Cluster};
+use super::instances::Instance;
+use super::ownership::Owned;
+use super::quotas;
+use crate::engine::{Call, Class, Fault, Operation, concurrently};
+use crate::run::Permit;
+
+/// EC2 takes 1,000 ids in a call, and advises fewer.
+const TERMINATE_BATCH: usize = 500;
+const TERMINATE: Operation =
+    Operation::limited("ec2:TerminateInstances", quotas::EC2_FREQUENT_WRITE);
+
+impl Aws {
+    /// Terminates in batches, and returns the failures by instance id.
+    ///
+    /// One protected or unknown instance fails its whole batch, so a refused batch is halved until
+    /// the culprits stand alone. Terminating twice does no harm.
+    pub async fn terminate(
+        &self,
+        permit: &Permit,
+        instances: &[&Owned<Instance>],
+    ) -> BTreeMap<String, Fault> {
+        let (members, instances): (Vec<_>, Vec<_>) =
+            instances.iter().copied().partition(|it| it.scaling_group().is_some());
+        let failure = async |it: &Owned<Instance>| {
+            Some((it.id.clone(), self.terminate_member(permit, it).await.err()?))
+        };
+        let mut failures: BTreeMap<_, _> =
+            concurrently(members.into_iter().map(failure)).await.into_iter().flatten().collect();
+        let mut batches: Vec<_> = instances.chunks(TERMINATE_BATCH).collect();
+        while let Some(batch) = batches.pop() {
+            let ids: Vec<_> = batch.iter().map(|instance| instance.id.clone()).collect();
+            let what = TERMINATE.on_all(&ids);
+            let request = self.ec2.terminate_instances().set_instance_ids(Some(ids.clone()));
+            match self.send(permit, what, request.send()).await {
+                Ok(()) => {}
+                Err(fault)
+                    if batch.len() > 1 && matches!(fault.class, Class::Permanent | Class::Gone) =>
+                {
+                    batches.extend(batch.chunks(batch.len().div_ceil(2)));
+                }
+                Err(fault) => failures.extend(ids.into_iter().map(|id| (id, fault.clone()))),
+            }
+        }
+        failures
+    }
+
+    /// The group launches another in its place, and runs its lifecycle hooks.
+    async fn terminate_member(
+        &self,
+        permit: &Permit,
+        member: &Owned<Instance>,
+    ) -> Result<(), Fault> {
+        let request = self
+            .client(aws_sdk_autoscaling::Client::new)
+            .terminate_instance_in_auto_scaling_group()
+            .instance_id(&member.id);
+        let what = Call::on("autoscaling:TerminateInstanceInAutoScalingGroup", &member.id);
+        self.send(permit, what, request.should_decrement_desired_capacity(false).send()).await
+    }
+
+    pub async fn delete_child(
+        &self,
+        permit: &Permit,
+        cluster: &Owned<Cluster>,
+        child: &Child,
+    ) -> Result<(), Fault> {
+        let (cluster, name) = (cluster.name.as_str(), &child.name);
+        match child.kind {
+            ChildKind::NodeGroup => {
+                let request =
+                    self.eks.delete_nodegroup().cluster_name(cluster).nodegroup_name(name);
+                self.send(permit, Call::on("eks:DeleteNodegroup", name), request.send()).await
+            }
+            ChildKind::FargateProfile => {
+                let request = self
+                    .eks
+                    .delete_fargate_profile()
+                    .cluster_name(cluster)
+                    .fargate_profile_name(name);
+                self.send(permit, Call::on("eks:DeleteFargateProfile", name), request.send()).await
+            }
+        }
+    }
+
+    pub async fn delete_cluster(
+        &self,
+        permit: &Permit,
+        cluster: &Owned<Cluster>,
+    ) -> Result<(), Fault> {
+        let request = self.eks.delete_cluster().name(cluster.name.as_str());
+        self.send(permit, Call::on("eks:DeleteCluster", &cluster.name), request.send()).await
+    }
+}

@@ -1,0 +1,161 @@
+//! The way to the Kubernetes API. `KUBECONFIG` and `~/.kube/config` are never read.
+
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures::FutureExt;
+use futures::future::try_join;
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::json;
+
+use super::error::TargetError;
+use super::host::Host;
+use crate::aws::{Aws, Cluster, TokenSigner, root_cause};
+use crate::k8s::Kube;
+use crate::k8s::karpenter::{self, Installed};
+
+#[derive(Clone, Debug)]
+pub enum Route {
+    /// EKS's own endpoint.
+    Direct,
+    Kubeconfig {
+        path: PathBuf,
+        context: Option<String>,
+    },
+    AwsOnly,
+}
+
+pub struct Api {
+    pub kube: Kube,
+    pub karpenter: Vec<Installed>,
+    /// Its endpoint and ARN, by which a GitOps tool may know it.
+    pub addresses: Vec<String>,
+}
+
+/// DER, one entry for each certificate.
+type Certificates = Vec<Vec<u8>>;
+
+pub(super) async fn connect(
+    aws: &Aws,
+    cluster: &Cluster,
+    route: &Route,
+    host: &Host,
+) -> Result<Api, TargetError> {
+    let unusable = |what| {
+        TargetError::unverified(
+            format!("EKS reports no usable {what} for {}", cluster.name),
+            NO_API,
+        )
+    };
+    let authority = authority(cluster).ok_or_else(|| unusable("certificate authority"))?;
+    let config = if let Route::Kubeconfig { path, context } = route {
+        from_kubeconfig(path, context.clone(), &authority, cluster).await?
+    } else {
+        let endpoint = cluster.endpoint.as_ref().filter(|url| url.starts_with("https://"));
+        let mut config = direct(endpoint.ok_or_else(|| unusable("endpoint"))?).await?;
+        config.root_cert = Some(authority);
+        config
+    };
+
+    let server = config.cluster_url.to_string();
+    let failed =
+        |cause: String| TargetError::unverified(format!("cannot use {server}: {cause}"), NO_API);
+    let signer = (!has_credentials(&config)).then(|| TokenSigner::new(aws, &cluster.name));
+    let kube = match host.network.kubernetes(config).await {
+        // kube's own message quotes the proxy's URL, which may hold a password.
+        Some(Err(kube::Error::ProxyProtocolUnsupported { .. })) => {
+            return Err(TargetError::usage(
+                "the proxy's URL has no usable scheme",
+                "start HTTPS_PROXY with http:// or https://",
+            ));
+        }
+        Some(Err(error)) => return Err(failed(root_cause(&error))),
+        Some(Ok(client)) => Kube::new(client, signer, host.clock.clone()),
+        None => return Err(failed("the kubeconfig's credential plugin did not finish".to_owned())),
+    };
+    // Side by side, but if both fail, the probe tells why.
+    let probe = async { kube.probe().await.map_err(|fault| failed(fault.to_string())) };
+    let ((), karpenter) = try_join(probe, karpenter::discover(&kube).map(Ok)).await?;
+    let addresses = cluster.endpoint.iter().chain(&cluster.arn).cloned().collect();
+    Ok(Api { karpenter: karpenter?, kube, addresses })
+}
+
+const NO_API: &str = "the cluster is active, so nothing was changed. Mend the access, pass a tunnel's \
+    --kubeconfig, or give a teardown plan --aws-only to terminate without draining";
+
+/// By way of a kubeconfig in memory, since only then does kube follow `HTTPS_PROXY` and `NO_PROXY`.
+async fn direct(endpoint: &str) -> Result<Config, TargetError> {
+    let unusable = |cause: String| {
+        TargetError::unverified(
+            format!("cannot use {endpoint}: {cause}"),
+            "check HTTPS_PROXY and NO_PROXY",
+        )
+    };
+    let file = serde_json::from_value(json!({
+        "clusters": [{"name": "eks", "cluster": {"server": endpoint}}],
+        "contexts": [{"name": "eks", "context": {"cluster": "eks"}}],
+        "current-context": "eks",
+    }));
+    let file = file.map_err(|error| unusable(error.to_string()))?;
+    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+        .await
+        .map_err(|error| unusable(error.to_string()))
+}
+
+fn authority(cluster: &Cluster) -> Option<Certificates> {
+    let pem = STANDARD.decode(cluster.certificate_authority.as_ref()?).ok()?;
+    let blocks =
+        pem::parse_many(pem).ok()?.into_iter().filter(|block| block.tag() == "CERTIFICATE");
+    Some(blocks.map(pem::Pem::into_contents).collect::<Vec<_>>()).filter(|all| !all.is_empty())
+}
+
+async fn from_kubeconfig(
+    path: &Path,
+    context: Option<String>,
+    authority: &Certificates,
+    cluster: &Cluster,
+) -> Result<Config, TargetError> {
+    let shown = path.display();
+    let unreadable = |error: kube::config::KubeconfigError| {
+        // The parser's own message quotes the file, which may hold a token.
+        let cause = match error {
+            kube::config::KubeconfigError::Parse(_) => "it is not a valid kubeconfig".to_owned(),
+            other => other.to_string(),
+        };
+        TargetError::usage(
+            format!("cannot use {shown}: {cause}"),
+            "check --kubeconfig and --context",
+        )
+    };
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    let file = Kubeconfig::read_from(path).map_err(unreadable)?;
+    let config = Config::from_custom_kubeconfig(file, &options).await.map_err(unreadable)?;
+
+    // A tunnel may have any address. Only the cluster's own CA shows who answers there.
+    let trusted = config.root_cert.as_deref().unwrap_or_default();
+    let is_verified =
+        config.cluster_url.scheme_str() == Some("https") && !config.accept_invalid_certs;
+    if is_verified && !trusted.is_empty() && trusted.iter().all(|it| authority.contains(it)) {
+        return Ok(config);
+    }
+    Err(TargetError::refused(
+        format!(
+            "{shown} does not verify its server by the CA that EKS reports for cluster {}",
+            cluster.name
+        ),
+        "choose that cluster's --context, or drop --kubeconfig: lastout needs none to reach EKS",
+    ))
+}
+
+fn has_credentials(config: &Config) -> bool {
+    let user = &config.auth_info;
+    user.token.is_some()
+        || user.token_file.is_some()
+        || user.exec.is_some()
+        || user.auth_provider.is_some()
+        || user.username.is_some()
+        || user.client_certificate.is_some()
+        || user.client_certificate_data.is_some()
+}

@@ -1,0 +1,201 @@
+//! The cluster that a run has pinned, and what EKS says of it later.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::connect::{self, Api, Route};
+use super::error::TargetError;
+use super::host::Host;
+use super::life::look_for_life;
+use super::myself::Myself;
+use super::wanted::{self, Wanted};
+use super::{guards, hint};
+use crate::aws::{Aws, Cluster, ClusterState, Instance, Owned, Scope};
+use crate::clock::Clock;
+use crate::engine::{Fault, Unread};
+use crate::k8s::Kube;
+use crate::plan::{Account, ClusterName, ClusterSpec, Kind, Region};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub cluster: ClusterName,
+    pub region: Region,
+    pub account: Account,
+}
+
+/// What there is to work with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    Active,
+    // Active, but `--aws-only` keeps Kubernetes out of it.
+    Bypassed,
+    Deleting,
+    Failed,
+    Gone,
+}
+
+pub struct Target {
+    pub identity: Identity,
+    pub aws: Aws,
+    pub clock: Clock,
+    pub scope: Scope,
+    pub myself: Myself,
+    /// If EKS does not know the cluster, the names that it may be a slip for.
+    pub near_misses: Vec<String>,
+    /// The plan requires tags, and there is no cluster to read them from.
+    pub has_unchecked_tags: bool,
+    /// The VPCs in which a sign of life is known to be what an EKS cluster has left.
+    explained: BTreeSet<String>,
+    pub unread: Unread,
+    standing: Cell<Standing>,
+    /// As EKS last said.
+    is_going: Cell<bool>,
+    api: Option<Api>,
+}
+
+impl Target {
+    /// Pins the cluster, applies the guards that need no preview, and connects. It writes nothing.
+    pub async fn resolve(
+        wanted: Wanted,
+        spec: &ClusterSpec,
+        kind: Kind,
+        route: &Route,
+        host: &Host,
+    ) -> Result<Self, TargetError> {
+        let aws = host.aws(wanted.region.as_ref(), &wanted.login).await;
+        let region = wanted::region_in_use(&aws, &wanted.login)?;
+        let account = aws.account().await?;
+        guards::account(wanted.account.as_ref(), &account)?;
+        let identity = Identity { cluster: wanted.cluster, region, account };
+
+        let cluster = aws.cluster(&identity.cluster).await?;
+        let pinned = wanted.vpc.as_ref().map(ToString::to_string);
+        let mut scope = Scope {
+            name: identity.cluster.clone(),
+            region: identity.region.clone(),
+            created: cluster.as_ref().map(|cluster| cluster.created),
+            vpc: cluster.as_ref().map_or_else(|| pinned.clone(), |cluster| cluster.vpc.clone()),
+            alive: BTreeMap::new(),
+        };
+        let standing = standing(cluster.as_ref(), route)?;
+        let (mut api, mut near_misses, unread) = (None, Vec::new(), Unread::default());
+        let mut explained: BTreeSet<_> = pinned.into_iter().filter(|_| wanted.has_arn).collect();
+        if let Some(cluster) = &cluster {
+            guards::cluster(cluster, &ClusterSpec { vpc: wanted.vpc, ..spec.clone() }, kind)?;
+            if standing == Standing::Active {
+                api = Some(connect::connect(&aws, cluster, route, host).await?);
+            }
+        } else {
+            let tagged = aws.instances_with_tag_key(&[&scope.cluster_tag()]).await?;
+            guards::no_other_control_plane(&tagged, &scope)?;
+            let life = look_for_life(&aws, &scope, &tagged, explained, &unread).await?;
+            (scope.alive, explained) = (life.unexplained, life.explained);
+            near_misses = hint::names_near(&aws, &scope).await;
+        }
+        Ok(Self {
+            identity,
+            aws,
+            clock: host.clock.clone(),
+            scope,
+            myself: host.myself.clone(),
+            near_misses,
+            has_unchecked_tags: cluster.is_none() && !spec.require_tags.is_empty(),
+            explained,
+            unread,
+            standing: Cell::new(standing),
+            is_going: Cell::new(matches!(standing, Standing::Deleting | Standing::Gone)),
+            api,
+        })
+    }
+
+    /// Whether EKS had the cluster as deleting or gone when it was last asked.
+    pub fn is_going(&self) -> bool {
+        self.is_going.get()
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.standing.get()
+    }
+
+    /// `None` when the run goes by AWS alone.
+    pub fn api(&self) -> Option<&Api> {
+        self.api.as_ref().filter(|_| self.standing() == Standing::Active)
+    }
+
+    /// For writes, which only follow a read through the same API.
+    pub fn kube(&self) -> Result<&Kube, Fault> {
+        self.api()
+            .map(|api| &api.kube)
+            .ok_or_else(|| Fault::transient("the Kubernetes API has gone"))
+    }
+
+    /// Asks EKS again. A namesake shares every tag with the pinned cluster, so it stops the run.
+    pub async fn cluster_now(&self) -> Result<Option<Owned<Cluster>>, Fault> {
+        let cluster = self.aws.cluster(&self.scope.name).await?;
+        self.is_going.set(cluster.as_ref().is_none_or(|it| it.state == ClusterState::Deleting));
+        let Some(cluster) = cluster else { return Ok(None) };
+        let message = format!(
+            "a new cluster named {} was created at {}, during this run",
+            cluster.name, cluster.created
+        );
+        let namesake = || guards::trip(message, "review `lastout plan` before running again");
+        self.scope.own_cluster(cluster).map(Some).ok_or_else(namesake)
+    }
+
+    /// For a cluster that was gone at the start: another of its name may have come to life since.
+    pub async fn check_for_life(&self) -> Result<(), Fault> {
+        let Self { aws, scope, .. } = self;
+        let tagged = aws.instances_with_tag_key(&[&scope.cluster_tag()]).await?;
+        guards::no_other_control_plane(&tagged, scope)?;
+        // The run may have deleted the evidence by now, so what was judged at the start stands.
+        let judged = self.explained.iter().chain(scope.alive.keys()).cloned().collect();
+        let life = look_for_life(aws, scope, &tagged, judged, &self.unread).await?;
+        let is_in_reach = |vpc: &String| scope.vpc.as_ref().is_none_or(|pinned| pinned == vpc);
+        let new = life.unexplained.iter().find(|(vpc, _)| is_in_reach(vpc));
+        new.map_or(Ok(()), |(vpc, sign)| Err(guards::alive(vpc, sign)))
+    }
+
+    /// Every owned instance that is not terminated, by one read of EC2 alone.
+    pub async fn owned_instances(&self) -> Result<Vec<Owned<Instance>>, Fault> {
+        let tagged = self.aws.instances_with_tag_key(&[&self.scope.cluster_tag()]).await?;
+        Ok(tagged.iter().filter_map(|instance| self.scope.own_instance(instance).ok()).collect())
+    }
+
+    /// Whether the cluster has begun to go since the run started, taking its API with it.
+    pub async fn api_has_gone(&self) -> Result<bool, Fault> {
+        let standing = match self.cluster_now().await? {
+            None => Standing::Gone,
+            Some(cluster) if cluster.state == ClusterState::Deleting => Standing::Deleting,
+            Some(_) => return Ok(false),
+        };
+        self.standing.set(standing);
+        Ok(true)
+    }
+}
+
+fn standing(cluster: Option<&Cluster>, route: &Route) -> Result<Standing, TargetError> {
+    let Some(cluster) = cluster else { return Ok(Standing::Gone) };
+    match &cluster.state {
+        ClusterState::Active if matches!(route, Route::AwsOnly) => Ok(Standing::Bypassed),
+        ClusterState::Active => Ok(Standing::Active),
+        ClusterState::Deleting => Ok(Standing::Deleting),
+        ClusterState::Failed => Ok(Standing::Failed),
+        ClusterState::Other(status) => Err(TargetError::unverified(
+            format!("EKS reports cluster {} as {status}", cluster.name),
+            "run again once it is ACTIVE or FAILED",
+        )),
+    }
+}
+
+impl Standing {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Bypassed => "bypassed",
+            Self::Deleting => "deleting",
+            Self::Failed => "failed",
+            Self::Gone => "gone",
+        }
+    }
+}

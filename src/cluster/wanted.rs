@@ -1,0 +1,86 @@
+//! The cluster that the flags and the plan ask for, once they agree.
+
+use std::env;
+use std::fmt::Display;
+
+use super::error::TargetError;
+use crate::aws::{Aws, Login};
+use crate::plan::{Account, ClusterName, ClusterSpec, Region, Vpc};
+
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub cluster: ClusterName,
+    pub region: Option<Region>,
+    pub account: Option<Account>,
+    pub vpc: Option<Vpc>,
+    /// It was named by its ARN, which only an EKS cluster has.
+    pub has_arn: bool,
+    pub login: Login,
+}
+
+impl Wanted {
+    /// Neither side overrides the other: a plan that names a cluster is a guard.
+    pub fn from(
+        flags: &ClusterSpec,
+        plan: &ClusterSpec,
+        role_arn: Option<String>,
+    ) -> Result<Self, TargetError> {
+        let (flag_arn, plan_arn) = (flags.name.as_ref(), plan.name.as_ref());
+        let cluster = agreed(
+            "cluster",
+            &[("--cluster", flag_arn.map(|it| &it.name)), (PLAN, plan_arn.map(|it| &it.name))],
+        )?;
+        let regions = [
+            ("--region", flags.region.as_ref()),
+            ("--cluster", flag_arn.and_then(|arn| arn.region.as_ref())),
+            (PLAN, plan.region.as_ref().or(plan_arn.and_then(|arn| arn.region.as_ref()))),
+        ];
+        let accounts = [
+            ("--account", flags.account.as_ref()),
+            ("--cluster", flag_arn.and_then(|arn| arn.account.as_ref())),
+            (PLAN, plan.account.as_ref().or(plan_arn.and_then(|arn| arn.account.as_ref()))),
+        ];
+        let profiles = [("--profile", flags.profile.as_ref()), (PLAN, plan.profile.as_ref())];
+        let help = "pass --cluster, set LASTOUT_CLUSTER, or put `name` under [cluster] in the plan";
+        Ok(Self {
+            cluster: cluster.ok_or_else(|| TargetError::usage("no cluster is named", help))?,
+            region: agreed("region", &regions)?,
+            account: agreed("account", &accounts)?,
+            vpc: agreed("VPC", &[("--vpc", flags.vpc.as_ref()), (PLAN, plan.vpc.as_ref())])?,
+            has_arn: flag_arn.into_iter().chain(plan_arn).any(|it| it.account.is_some()),
+            login: Login { profile: agreed("profile", &profiles)?, role_arn },
+        })
+    }
+}
+
+const PLAN: &str = "the plan";
+
+fn agreed<T: Clone + Display + PartialEq>(
+    what: &str,
+    sources: &[(&str, Option<&T>)],
+) -> Result<Option<T>, TargetError> {
+    let mut given = sources.iter().filter_map(|(source, value)| Some((source, (*value)?)));
+    let Some((first_source, first)) = given.next() else { return Ok(None) };
+    match given.find(|(_, value)| *value != first) {
+        None => Ok(Some(first.clone())),
+        Some((source, value)) => Err(TargetError::usage(
+            format!("{first_source} says {what} {first}, but {source} says {value}"),
+            "remove the wrong one; a LASTOUT_* variable counts as its flag",
+        )),
+    }
+}
+
+pub fn region_in_use(aws: &Aws, login: &Login) -> Result<Region, TargetError> {
+    let help = "pass --region, give --cluster as an ARN, or set AWS_REGION";
+    let unset = || match login.profile.clone().or_else(|| env::var("AWS_PROFILE").ok()) {
+        Some(profile) => TargetError::usage(
+            format!("no region is set: the profile {profile} does not exist, or names none"),
+            format!("check the profile's name, or {help}"),
+        ),
+        None => TargetError::usage("no region is set", help),
+    };
+    let region = aws.region().ok_or_else(unset)?;
+    region
+        .parse()
+        .map_err(|rule| TargetError::usage(format!("{region:?} is no region: {rule}"), help))
+}

@@ -1,0 +1,164 @@
+//! Joins instances, claims and Nodes into machines. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::machine::{BoundPod, Machine, Tier};
+use super::select::Owner;
+use super::snapshot::{Parts, Records};
+use crate::cluster::Myself;
+use crate::k8s::provider_id::instance_id;
+use crate::k8s::{Node, Pod, karpenter, kind};
+use crate::run::{InstanceStates, Presence};
+
+/// By machine, the name that its Node has had. It finds the pod records that outlive the Node.
+pub type NodeNames = BTreeMap<String, String>;
+
+/// By id.
+pub fn join(parts: &Parts<'_>, owner: Owner, node_names: &mut NodeNames) -> Vec<Machine> {
+    let Parts { records, instances, .. } = parts;
+    let mut joined = Joined { machines: BTreeMap::new(), states: instances };
+    for (kind, claim) in &records.claims {
+        let id = instance_id(claim.provider_id())
+            .map_or_else(|| kind.of(&claim.meta).to_string(), str::to_owned);
+        joined.machine(&id).claims.push((Rc::clone(kind), Arc::clone(claim)));
+    }
+    let ours = instances.unfinished().filter(|(_, it)| !matches!(it, Presence::Foreign(..)));
+    let unfinished: BTreeSet<_> = ours.map(|(id, _)| id).collect();
+    for id in &unfinished {
+        joined.machine(id);
+    }
+    for id in node_names.keys() {
+        joined.machine(id).had_node = true;
+    }
+    // Those with a provider id first, so that a guess by name never displaces one.
+    let (certain, uncertain): (Vec<_>, Vec<_>) =
+        records.nodes.iter().partition(|it| !it.spec.provider_id.is_empty());
+    for node in certain.into_iter().chain(uncertain) {
+        joined.add_node(node, owner);
+    }
+    let mut machines: Vec<_> = joined.machines.into_values().collect();
+    add_contents(&mut machines, parts, node_names);
+    machines.retain(|it| {
+        it.has_records()
+            || unfinished.contains(&it.id)
+            // A group's member is not among the unfinished, and its Node may go before it does.
+            || (it.had_node && it.instance.seen().is_some_and(|it| it.is_going() || it.scaling_group().is_some()))
+            || (it.instance == Presence::Terminated && !it.pods.is_empty())
+    });
+    node_names.extend(
+        machines.iter().filter_map(|it| Some((it.id.clone(), it.node.as_ref()?.meta.name.clone()))),
+    );
+    machines
+}
+
+/// The instances that the claims and this owner's Nodes name.
+pub fn instance_ids(records: &Records, owner: Owner) -> BTreeSet<&str> {
+    let nodes = records.nodes.iter().filter(|node| owner == Owner::Any || is_karpenters(node));
+    let claims = records.claims.iter().map(|(_, claim)| claim.provider_id());
+    nodes.map(|node| node.spec.provider_id.as_str()).chain(claims).filter_map(instance_id).collect()
+}
+
+fn add_contents(machines: &mut [Machine], parts: &Parts<'_>, node_names: &NodeNames) {
+    let Records { nodes, pods, attachments, .. } = &parts.records;
+    let taken: BTreeSet<_> = nodes.iter().map(|node| &node.meta.name).collect();
+    let mut pods = by_node(pods, |pod| &pod.node_name);
+    let mut attachments = by_node(attachments, |attachment| &attachment.spec.node_name);
+    let bound = |pod: Arc<Pod>| BoundPod {
+        tier: Tier::of(&pod, parts.controllers),
+        pod,
+        has_returned: false,
+        was_asked: false,
+    };
+    for machine in machines {
+        // Names follow addresses, which get reused: a former name counts only while no Node has it.
+        let claimed = machine.claims.iter().map(|(_, claim)| &claim.status.node_name);
+        let former = claimed
+            .chain(node_names.get(&machine.id))
+            .find(|it| !it.is_empty() && !taken.contains(it));
+        if let Some(name) =
+            machine.node.as_ref().map(|node| node.meta.name.as_str()).or(former.map(String::as_str))
+        {
+            machine.pods = pods.remove(name).into_iter().flatten().map(bound).collect();
+            machine.attachments = attachments.remove(name).unwrap_or_default();
+        }
+        machine.is_own_host = is_own_host(machine, parts.myself);
+    }
+}
+
+fn is_karpenters(node: &Node) -> bool {
+    karpenter::pool_of(&node.meta.labels).is_some()
+}
+
+struct Joined<'a> {
+    machines: BTreeMap<String, Machine>,
+    states: &'a InstanceStates,
+}
+
+impl Joined<'_> {
+    fn machine(&mut self, id: &str) -> &mut Machine {
+        let presence = || self.states.presence(id).cloned().unwrap_or(Presence::Unlaunched);
+        self.machines.entry(id.to_owned()).or_insert_with(|| Machine::new(id, presence()))
+    }
+
+    fn add_node(&mut self, node: &Arc<Node>, owner: Owner) {
+        let id = instance_id(&node.spec.provider_id)
+            .map(str::to_owned)
+            .or_else(|| self.instance_named_like(node));
+        let id = id.unwrap_or_else(|| kind::NODE.of(&node.meta).to_string());
+        // A terminated instance shows its group no more. A mark shows that it had one.
+        let in_group = self
+            .states
+            .presence(&id)
+            .and_then(Presence::seen)
+            .is_some_and(|it| it.scaling_group().is_some());
+        let is_member = owner == Owner::Any && (in_group || node.has_trace_of_mark());
+        if !is_karpenters(node) && !is_member && !self.machines.contains_key(&id) {
+            return;
+        }
+        // An instance that registered twice is drained through its working Node. The stale one
+        // takes its place once that is released.
+        let rank = |node: &Node| (node.is_ready(), node.meta.creation_timestamp);
+        let slot = &mut self.machine(&id).node;
+        if slot.as_ref().is_none_or(|other| rank(other) < rank(node)) {
+            *slot = Some(Arc::clone(node));
+        }
+    }
+
+    /// A Node lacks its provider id until the cloud controller has been round. Its instance must
+    /// not pass for an orphan meanwhile.
+    fn instance_named_like(&self, node: &Node) -> Option<String> {
+        let host = |name: &str| name.split('.').next().map(str::to_owned);
+        let name = host(&node.meta.name).filter(|_| node.spec.provider_id.is_empty())?;
+        let fits = |machine: &&Machine| {
+            let dns = machine.instance.seen().and_then(|it| host(it.private_dns.as_ref()?));
+            let is_claimed =
+                machine.claims.iter().any(|(_, claim)| claim.status.node_name == node.meta.name);
+            machine.node.is_none()
+                && (machine.id == name || dns.as_ref() == Some(&name) || is_claimed)
+        };
+        self.machines.values().find(fits).map(|machine| machine.id.clone())
+    }
+}
+
+fn by_node<'a, T>(
+    objects: &'a [Arc<T>],
+    node: impl Fn(&'a T) -> &'a String,
+) -> BTreeMap<&'a str, Vec<Arc<T>>> {
+    let mut grouped: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for object in objects {
+        grouped.entry(node(object).as_str()).or_default().push(Arc::clone(object));
+    }
+    grouped
+}
+
+fn is_own_host(machine: &Machine, myself: &Myself) -> bool {
+    let dns = machine.instance.seen().and_then(|instance| instance.private_dns.as_ref());
+    let mut names = machine.node.iter().map(|node| &node.meta.name).chain(dns).chain([&machine.id]);
+    let is_mine = |BoundPod { pod, .. }: &BoundPod| {
+        myself.is_pod(pod.namespace(), pod.name()) && !pod.has_finished()
+    };
+    machine.instance.seen().is_some()
+        && (names.any(|name| myself.is_host(name)) || machine.pods.iter().any(is_mine))
+}

@@ -1,0 +1,55 @@
+//! What can be next for a machine.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::engine::Reason;
+use crate::run::Act;
+use crate::words::some_of;
+
+#[derive(Clone, Debug)]
+pub enum Next {
+    Do(Act),
+    Wait(Wait),
+    Blocked(Reason),
+    /// It stays, and that fails nothing.
+    Kept(String),
+    Retired,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    LateBindings,
+    NodeOptOut(&'static str),
+    Pods(Vec<Arc<str>>),
+    Volumes(Vec<String>),
+    /// It hosts a controller that other machines still need.
+    Turn,
+    /// Terminations are sent together, and no faster than EC2 allows.
+    Batch,
+    Shutdown,
+    /// EC2 does not list the instance, and that is not proof yet.
+    Evidence,
+    /// Its claim names no instance, and may be about to.
+    Launch,
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LateBindings => {
+                f.write_str("waiting a moment for pods that the scheduler had already placed")
+            }
+            Self::NodeOptOut(key) => write!(f, "annotated {key}; waiting for `force_after`"),
+            Self::Pods(pods) => write!(f, "waiting for {} to stop", some_of(pods)),
+            Self::Volumes(volumes) => write!(f, "waiting for {} to detach", some_of(volumes)),
+            Self::Turn => f.write_str("hosts a controller that others need, so it goes last"),
+            Self::Batch => f.write_str("waiting to be terminated with the next batch"),
+            Self::Shutdown => f.write_str("waiting for EC2 to report it terminated"),
+            Self::Launch => f.write_str("waiting for a launch that may be in flight"),
+            Self::Evidence => {
+                f.write_str("EC2 does not list its instance, which does not yet prove it gone")
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What a drain has to do with pools: the finalizer and labels of `pool_deleted`, and warnings. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use super::machine::Machine;
+use super::select::Select;
+use super::snapshot::Snapshot;
+use crate::engine::Findings;
+use crate::k8s::karpenter::{ListedPool, PoolId};
+use crate::k8s::opt_in::{self, CLUSTER_LABEL, FINALIZER, FLAG_LABEL};
+use crate::k8s::{Kind, Meta, kind};
+use crate::run::{Presence, Write};
+
+/// EC2's listings lag, so one empty scan does not show that there is no instance.
+pub const SCANS_TO_BELIEVE: u64 = 4;
+
+/// For the deleted pools that would replace each machine that goes.
+pub fn freezes(pools: &[ListedPool], select: &Select) -> Findings<Write> {
+    let mut findings = Findings::default();
+    for ListedPool { kind, pool, freezing, .. } in covered(pools, select) {
+        let (meta, target) = (&pool.meta, kind.of(&pool.meta));
+        let subject = target.subject().changing();
+        match pool.freeze_patch(freezing) {
+            _ if !(meta.is_deleting() && opt_in::has_opted_in(meta) && pool.may_launch()) => {}
+            Ok(Some(patch)) => findings.ready(
+                subject,
+                "stop launches",
+                Write::Patch(target, meta.resource_version.clone(), patch),
+            ),
+            Ok(None) => {}
+            Err(unreadable) => findings.blocked(subject, unreadable),
+        }
+    }
+    findings
+}
+
+/// Ties nodes to their pools, and lets a deleted pool go once it is empty.
+pub fn finalizers(
+    snapshot: &Snapshot<'_>,
+    machines: &[Machine],
+    select: &Select,
+    is_watching: bool,
+    empty_since: &mut BTreeMap<String, u64>,
+) -> Findings<Write> {
+    let (mut findings, scans, before) =
+        (Findings::default(), snapshot.parts.instances.scans, std::mem::take(empty_since));
+    for listed in covered(snapshot.pools, select) {
+        let (kind, pool, id) = (&listed.kind, &listed.pool.meta, Some(listed.id()));
+        let members: Vec<_> = machines.iter().filter(|machine| machine.pool_id() == id).collect();
+        // Only `watch` may tie a pool down, since only it will be there to let go.
+        if !opt_in::has_opted_in(pool) || (is_watching && !pool.is_deleting()) {
+            list_marks(&mut findings, kind, pool, &members, snapshot.cluster_uid);
+        } else if pool.is_deleting() && pool.has_finalizer(FINALIZER) {
+            let (subject, since) =
+                (kind.of(pool).subject(), *before.get(&pool.uid).unwrap_or(&scans));
+            if members.into_iter().any(may_have_instance) {
+                findings.queued(subject, "release, once its last instance is gone");
+                continue;
+            }
+            empty_since.insert(pool.uid.clone(), since);
+            if scans + 1 >= since + SCANS_TO_BELIEVE {
+                findings.ready(subject, "release: its last instance is gone", release(kind, pool));
+            } else {
+                findings
+                    .waiting(subject, "release, once EC2 has shown again that it has no instance");
+            }
+        }
+    }
+    findings
+}
+
+/// `unseen` are named by the `select`, and by no machine. `stalled` have a drain that is stuck halfway.
+pub fn warnings(
+    pools: &[ListedPool],
+    unseen: &[&String],
+    stalled: &BTreeSet<PoolId>,
+) -> Vec<String> {
+    let unknown = unseen.iter().filter(|name| !pools.iter().any(|it| it.pool.meta.name == ***name));
+    let unknown = unknown.map(|name| {
+        format!("`select.pools` names {name}, and no pool or machine by that name was found")
+    });
+    // Karpenter leaves a machine out of its pool's limit only while it is deleting that itself.
+    let full =
+        pools.iter().filter(|it| stalled.contains(&it.id()) && it.pool.has_a_limit()).map(|it| {
+            format!(
+                "pool {} has a limit, and a cordoned machine counts against it; \
+             if the evicted pods stay pending, raise the limit or `replicas`",
+                it.pool.meta.name
+            )
+        });
+    unknown.chain(full).collect()
+}
+
+fn covered<'a>(pools: &'a [ListedPool], select: &Select) -> impl Iterator<Item = &'a ListedPool> {
+    pools
+        .iter()
+        .filter(|it| !it.pool.is_auto_mode() && select.covers_pool(Some(&it.pool.meta.name)))
+}
+
+fn may_have_instance(machine: &Machine) -> bool {
+    machine.instance.seen().is_some()
+        || matches!(
+            machine.instance,
+            Presence::Unlaunched | Presence::Missing { is_settled: false, .. }
+        )
+}
+
+fn release(kind: &Kind, pool: &Meta) -> Write {
+    Write::Release(kind.of(pool), Box::new(pool.clone()), vec![FINALIZER.to_owned()])
+}
+
+/// Makes the finalizer and the labels follow the annotation.
+fn list_marks(
+    findings: &mut Findings<Write>,
+    kind: &Kind,
+    pool: &Meta,
+    members: &[&Machine],
+    cluster_uid: &str,
+) {
+    let (has_opted_in, mut labels) = (opt_in::has_opted_in(pool), Findings::default());
+    let nodes = members.iter().filter_map(|machine| machine.node.as_ref()).map(|node| &node.meta);
+    for node in nodes.filter(|node| opt_in::is_flagged(node, cluster_uid) != has_opted_in) {
+        let patch = json!({"metadata": {"labels": {
+            FLAG_LABEL: has_opted_in.then_some("true"),
+            CLUSTER_LABEL: has_opted_in.then_some(cluster_uid),
+        }}});
+        let (target, reason) = (
+            kind::NODE.of(node),
+            if has_opted_in {
+                "label: it goes with its pool"
+            } else {
+                "unlabel: its pool has opted out"
+            },
+        );
+        labels.ready(
+            target.subject().changing(),
+            reason,
+            Write::Patch(target, node.resource_version.clone(), patch),
+        );
+    }
+    let (subject, mut finalizer) = (kind.of(pool).subject().changing(), Findings::default());
+    match (has_opted_in, pool.has_finalizer(FINALIZER)) {
+        (true, false) => {
+            let patch = json!({"metadata": {"finalizers": ([pool.finalizers.as_slice(), &[FINALIZER.to_owned()]].concat())}});
+            labels.ready(
+                subject,
+                "add the finalizer",
+                Write::Patch(kind.of(pool), pool.resource_version.clone(), patch),
+            );
+        }
+        // The labels go first: without the pool, they would condemn its nodes.
+        (false, true) => {
+            finalizer.ready(subject, "remove the finalizer: it has opted out", release(kind, pool));
+        }
+        _ => {}
+    }
+    labels.then(finalizer, "remove the finalizer, after its nodes' labels");
+    findings.include(labels);
+}

@@ -1,0 +1,284 @@
+//! A drain as a step: reads a snapshot that is good enough for `decide`, and notes what was sent.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::decide::{Decision, decide};
+use super::join::{NodeNames, join};
+use super::machine::Machine;
+use super::memory::Memory;
+use super::policy::{Budgets, DrainPolicy};
+use super::select::{Owner, Select, Selection};
+use super::snapshot::{Reads, Rules, Snapshot};
+use super::watches::Watches;
+use crate::engine::{Class, Fault, Findings};
+use crate::k8s::karpenter::{self, ListedPool};
+use crate::k8s::{Budget, Maker, Object, kind};
+use crate::leftovers::{Resource, scaling_group};
+use crate::run::{Look, Observed, Observer, Receipt, Run};
+
+/// Respected budgets decide the order of a drain, and they change as it goes.
+const BUDGETS_LAST: Duration = Duration::from_secs(2);
+/// No watch follows the pools, so each look lists them.
+const BETWEEN_LISTS_OF_POOLS: Duration = Duration::from_millis(500);
+
+/// What all the drains of a run share.
+pub struct Drains {
+    pub run: Rc<Run>,
+    /// For machines that are retired outside a `drain-nodes` step.
+    pub policy: DrainPolicy,
+    /// Under `watch`, the instances terminated since this was last taken.
+    pub terminated: Cell<u64>,
+    selects: Rc<[(Maker, Select)]>,
+    watches: Mutex<Watches>,
+    memory: RefCell<Memory>,
+}
+
+impl Drains {
+    /// `selects` are those of the plan, by step.
+    pub fn new<'a>(
+        run: Run,
+        policy: DrainPolicy,
+        selects: impl Iterator<Item = (&'a String, &'a Select)>,
+    ) -> Self {
+        let selects = selects
+            .map(|(step, it)| {
+                (Maker { step: step.clone(), selection: it.fingerprint() }, it.clone())
+            })
+            .collect();
+        let watches = Mutex::new(Watches::new(&run));
+        Self {
+            run: Rc::new(run),
+            policy,
+            terminated: Cell::new(0),
+            selects,
+            watches,
+            memory: RefCell::default(),
+        }
+    }
+
+    /// Between two passes of `watch`, when no step is left to share the run.
+    pub fn tidy(&mut self) {
+        if let Some(run) = Rc::get_mut(&mut self.run) {
+            run.tidy();
+            self.memory.get_mut().tidy(&run.instances.get_mut().states, run.target.clock.now());
+            self.watches.get_mut().tidy();
+        }
+    }
+}
+
+/// Every machine, of Karpenter's or of a group, with its pods and volumes.
+pub async fn machines(run: &Run) -> Result<Vec<Machine>, Fault> {
+    let instances = &mut *run.instances.lock().await;
+    let parts = Watches::new(run).read(run, instances, Owner::Any, true).await?;
+    Ok(join(&parts, Owner::Any, &mut NodeNames::new()))
+}
+
+pub struct Drain {
+    shared: Rc<Drains>,
+    rules: Rules,
+    reads: Reads,
+    budgets: Option<(Vec<Budget>, Instant)>,
+    scaling_groups: Option<Vec<Resource>>,
+    pools: Option<Vec<ListedPool>>,
+    cluster_uid: Option<String>,
+    changes_seen: u64,
+    /// When the watches were last known to be current, by the API server's clock.
+    looked_at: Option<Timestamp>,
+    /// A fresh look has found nothing left, and no watch has said otherwise since.
+    is_confirmed: bool,
+}
+
+impl Observer for Drain {
+    const PACE: Duration = Duration::from_millis(250);
+
+    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+        self.changes_seen = look.run.changes.count();
+        let Decision { mut findings, needs_look_since, .. } = self.decide(look, Vec::new()).await?;
+        if look.pass.preview {
+            return Ok(findings);
+        }
+        // A watch can lag without saying so. That must neither cost a pod nor end the step.
+        let would_end = !findings.has_outstanding() && !self.is_confirmed;
+        if would_end {
+            look.run.instances.lock().await.scan_next_time();
+        }
+        if would_end || needs_look_since > self.looked_at {
+            self.looked_at = Some(look.target.clock.now().kubernetes);
+            self.shared.watches.lock().await.doubt(look.run).await;
+            findings = self.decide(look, findings.into_warnings()).await?.findings;
+            // What this look has found gone, it may not have asked EC2 about.
+            self.is_confirmed = would_end;
+        }
+        if findings.has_outstanding() {
+            self.is_confirmed = false;
+        } else if !self.is_confirmed {
+            findings.wait_for("a fresh look");
+        }
+        Ok(findings)
+    }
+
+    /// The closing check retires what turns up late.
+    async fn observe_again(&mut self, _: &Look<'_>) -> Observed {
+        Ok(Findings::default())
+    }
+
+    async fn note_sent(&mut self, receipt: &Receipt) {
+        let Drains { run, watches, memory, .. } = &*self.shared;
+        let ended = memory.borrow_mut().note_sent(&self.rules, receipt, run.target.clock.now());
+        // A mark may land long after the time on it, and pods can be bound until it does.
+        if receipt.has_marked {
+            self.looked_at = None;
+        }
+        // A conflict may mean that the watch has fallen behind, and a refusal that the scan has.
+        if receipt.failures.iter().any(|(_, fault)| fault.class == Class::Transient) {
+            watches.lock().await.doubt(run).await;
+        }
+        if receipt
+            .failures
+            .iter()
+            .any(|(id, fault)| fault.class != Class::Waiting && receipt.terminating.contains(id))
+        {
+            run.instances.lock().await.scan_next_time();
+        }
+        for machine in ended.iter().filter(|_| run.target.api().is_some()) {
+            self.announce(machine).await;
+        }
+    }
+
+    async fn rest(&mut self, longest: Duration) {
+        if self.rules.ties_nodes_to_pools() {
+            return sleep(BETWEEN_LISTS_OF_POOLS).await;
+        }
+        let _ = timeout(longest, self.shared.run.changes.after(self.changes_seen)).await;
+    }
+}
+
+impl Drain {
+    /// `step` tells it from the plan's other drains.
+    pub fn new(shared: &Rc<Drains>, step: &str, selection: Selection, policy: DrainPolicy) -> Self {
+        let Run { kind, is_watching, .. } = *shared.run;
+        let contents = matches!(selection, Selection::Recorded);
+        let rules = Rules {
+            step: step.to_owned(),
+            selection,
+            policy,
+            selects: Rc::clone(&shared.selects),
+            kind,
+            is_watching,
+        };
+        Self {
+            shared: Rc::clone(shared),
+            reads: Reads { contents, scaling_groups: false, pools: rules.ties_nodes_to_pools() },
+            rules,
+            budgets: None,
+            scaling_groups: None,
+            pools: None,
+            cluster_uid: None,
+            changes_seen: 0,
+            looked_at: None,
+            // `watch` claims nothing by finding nothing: it looks again at its next pass.
+            is_confirmed: is_watching,
+        }
+    }
+
+    /// For the steps that retire whatever has turned up since the drain.
+    pub fn latecomers(shared: &Rc<Drains>, step: &str) -> Self {
+        Self::new(shared, step, Selection::Latecomers, shared.policy)
+    }
+
+    /// Makes the next "nothing is left" rest on a fresh look.
+    pub fn doubt(&mut self) {
+        self.is_confirmed = false;
+    }
+
+    /// Reads more for as long as the decision asks for more.
+    async fn decide(
+        &mut self,
+        look: &Look<'_>,
+        mut warnings: Vec<String>,
+    ) -> Result<Decision, Fault> {
+        loop {
+            self.read_beside_the_machines(look).await?;
+            let (mut watches, mut instances) =
+                (self.shared.watches.lock().await, look.run.instances.lock().await);
+            let snapshot = Snapshot {
+                parts: watches
+                    .read(look.run, &mut instances, self.rules.owner(), self.reads.contents)
+                    .await?,
+                pass: look.pass,
+                scope: &look.target.scope,
+                standing: look.target.standing(),
+                has: self.reads,
+                budgets: self.budgets.as_ref().map_or(&[], |(all, _)| all),
+                scaling_groups: self.scaling_groups.as_deref().unwrap_or_default(),
+                pools: self.pools.as_deref().unwrap_or_default(),
+                cluster_uid: self.cluster_uid.as_deref().unwrap_or_default(),
+            };
+            let mut decision = decide(
+                &snapshot,
+                &self.rules,
+                &mut self.shared.memory.borrow_mut(),
+                look.target.clock.now(),
+            );
+            decision.findings.warn_all(warnings);
+            if decision.awaits_scans && !look.pass.preview {
+                instances.scan_soon();
+            }
+            if std::mem::replace(&mut self.reads, decision.needs) == decision.needs {
+                return Ok(decision);
+            }
+            warnings = decision.findings.into_warnings();
+        }
+    }
+
+    async fn read_beside_the_machines(&mut self, look: &Look<'_>) -> Result<(), Fault> {
+        let Some(api) = look.target.api() else { return Ok(()) };
+        let is_stale = |(_, at): &(_, Instant)| {
+            self.rules.policy.budgets == Budgets::Respect && at.elapsed() >= BUDGETS_LAST
+        };
+        if self.reads.contents && self.budgets.as_ref().is_none_or(is_stale) {
+            self.budgets = Some((api.kube.list(&kind::BUDGET).await?, Instant::now()));
+        }
+        if self.reads.scaling_groups && self.scaling_groups.is_none() {
+            self.scaling_groups = Some(scaling_group::list(&look.target.aws).await?);
+        }
+        let pools = karpenter::pools(&api.kube, &api.karpenter);
+        if self.rules.ties_nodes_to_pools() {
+            self.pools = Some(pools.await?);
+            // A cluster has no UID of its own. That of `kube-system` lasts exactly as long.
+            if self.cluster_uid.is_none() {
+                let found = api.kube.get::<Object>(&kind::NAMESPACE, None, "kube-system").await?;
+                self.cluster_uid = Some(
+                    found
+                        .ok_or_else(|| {
+                            Fault::permanent("the cluster has no namespace kube-system")
+                        })?
+                        .meta
+                        .uid,
+                );
+            }
+        } else if self.reads.pools && self.pools.is_none() {
+            self.pools = Some(look.unread.attempt("pools", pools).await?.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    async fn announce(&self, machine: &Machine) {
+        let Machine { id, node, claims, maker, symptom, .. } = machine;
+        self.shared.terminated.update(|count| count + u64::from(machine.is_alive()));
+        let claim = claims.first().map(|(kind, claim)| kind.of(&claim.meta));
+        let record = node.as_ref().map(|node| kind::NODE.of(&node.meta)).or(claim);
+        let otherwise =
+            if maker.is_some() { "it was selected" } else { "it had neither a Node nor a claim" };
+        let message = format!("lastout retired {id}: {}", symptom.as_deref().unwrap_or(otherwise));
+        if let Err(fault) = self.shared.run.announce(id, record.as_ref(), &message).await {
+            tracing::warn!("no Event was written for {id}: {fault}");
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What load balancers, their target groups and their security groups have in common.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_elasticloadbalancingv2::types::TagDescription;
+
+use super::kind::{Family, Resource};
+use crate::aws::tag::{BALANCER_CLUSTER_TAG, STACK_TAGS};
+use crate::aws::{Aws, Scope, Tags, Veto, classify, flattened};
+use crate::engine::{Fault, Operation, Quota};
+
+pub const FAMILY: Family = Family("load balancers, target groups and security groups");
+pub const REMOVED_BY: &str = "delete-load-balancers";
+
+/// All reads of one load balancing API share a bucket of 40 tokens that refills at 10 a second, and
+/// share it with every controller in the account. This leaves those a fifth.
+const READS: Quota = Quota { burst: 32, per_second: 8 };
+pub const DESCRIBE_TAGS: Operation = read("elasticloadbalancing:DescribeTags");
+
+/// Of the second version of the API.
+pub const fn read(action: &'static str) -> Operation {
+    Operation::sharing(action, "elbv2 reads", READS)
+}
+
+pub const fn classic_read(action: &'static str) -> Operation {
+    Operation::sharing(action, "elb reads", READS)
+}
+
+/// `in_tree` is the mark by which Kubernetes' own controller's work is known.
+pub fn prove(it: &Resource, scope: &Scope, in_tree: bool) -> Result<(), Veto> {
+    // Users add the controller's cluster tag to their own resources, so that it may change them.
+    let from_a_stack = scope.is_named_by(&it.tags, BALANCER_CLUSTER_TAG)
+        && (STACK_TAGS.iter().any(|(key, _)| it.tags.has(key))
+            || it.tag("elbv2.k8s.aws/resource") == Some("backend-sg"));
+    Veto::unless(
+        from_a_stack || (in_tree && scope.has_tagged(&it.tags)),
+        "a load balancer controller",
+    )
+}
+
+pub fn prove_for_a_service(it: &Resource, scope: &Scope) -> Result<(), Veto> {
+    prove(it, scope, it.tags.has(SERVICE_TAG))
+}
+
+pub const SERVICE_TAG: &str = "kubernetes.io/service-name";
+
+pub fn client(aws: &Aws) -> aws_sdk_elasticloadbalancingv2::Client {
+    aws.client(aws_sdk_elasticloadbalancingv2::Client::new)
+}
+
+/// For the second version of the API. What has gone meanwhile is left out.
+pub async fn with_tags(aws: &Aws, listed: Vec<Resource>) -> Result<Vec<Resource>, Fault> {
+    let describe = async |arns: &[String]| {
+        let request = client(aws).describe_tags().set_resource_arns(Some(arns.to_vec()));
+        let described = request.send().await.map_err(classify)?.tag_descriptions;
+        Ok(described.into_iter().flatten().filter_map(tags).collect())
+    };
+    add_tags(aws, DESCRIBE_TAGS, listed, |it| &it.id, describe).await
+}
+
+fn tags(it: TagDescription) -> Option<(String, Tags)> {
+    let tags = it
+        .tags
+        .into_iter()
+        .flatten()
+        .filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
+    Some((it.resource_arn?, tags.collect()))
+}
+
+/// Both APIs give tags for 20 at a time, and fail them all if one has gone meanwhile.
+pub async fn add_tags(
+    aws: &Aws,
+    operation: Operation,
+    listed: Vec<Resource>,
+    key: fn(&Resource) -> &String,
+    describe: impl AsyncFn(&[String]) -> Result<Vec<(String, Tags)>, Fault>,
+) -> Result<Vec<Resource>, Fault> {
+    let batch = async |keys: &[String]| {
+        let complete = async || match describe(keys).await? {
+            found if found.len() < keys.len() => {
+                Err(Fault::transient("the answer leaves some out"))
+            }
+            found => Ok(found),
+        };
+        Fault::unless_gone(aws.gate.read(operation, complete).await)
+    };
+    let keys: Vec<_> = listed.iter().map(|it| key(it).clone()).collect();
+    let batches = keys.chunks(20).map(async |keys| match batch(keys).await? {
+        Some(found) => Ok(found),
+        None => {
+            flattened(keys.chunks(1).map(async |key| Ok(batch(key).await?.unwrap_or_default())))
+                .await
+        }
+    });
+    let mut tags: BTreeMap<_, _> = flattened(batches).await?.into_iter().collect();
+    Ok(listed
+        .into_iter()
+        .filter_map(|it| Some(Resource { tags: tags.remove(key(&it))?, ..it }))
+        .collect())
+}

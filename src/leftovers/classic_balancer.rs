@@ -1,0 +1,77 @@
+//! Classic load balancers.
+
+use std::sync::Arc;
+
+use aws_sdk_elasticloadbalancing::Client;
+use aws_sdk_elasticloadbalancing::types::{LoadBalancerDescription, TagDescription};
+
+use super::balancing;
+use super::kind::{Calls, Detail, Kind, Order, Resource};
+use crate::aws::{Aws, Scope, Tags, Veto, classify, timestamp, whole};
+use crate::engine::{Fault, Operation};
+
+const DESCRIBE: Operation = balancing::classic_read("elasticloadbalancing:DescribeLoadBalancers");
+const DESCRIBE_TAGS: Operation = balancing::classic_read("elasticloadbalancing:DescribeTags");
+const DELETE: Operation = Operation::new("elasticloadbalancing:DeleteLoadBalancer");
+
+pub static KIND: Kind = Kind {
+    reads: &[DESCRIBE, DESCRIBE_TAGS],
+    writes: &[DELETE],
+    removed_by: balancing::REMOVED_BY,
+    ..Kind::new("load balancer", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
+};
+
+#[derive(Debug)]
+pub struct ClassicBalancer {
+    pub dns: String,
+    pub security_groups: Vec<String>,
+}
+
+impl Detail for ClassicBalancer {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        balancing::prove_for_a_service(it, scope)
+    }
+
+    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+        let request = aws.client(Client::new).delete_load_balancer().load_balancer_name(&it.name);
+        Box::pin(aws.send(permit, DELETE.on(&it.name), request.send()))
+    }
+}
+
+async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
+    let client = aws.client(Client::new);
+    let listed = aws.pages(DESCRIBE, async |marker| {
+        let page =
+            client.describe_load_balancers().set_marker(marker).send().await.map_err(classify)?;
+        Ok((whole(page.load_balancer_descriptions, resource)?, page.next_marker))
+    });
+    let describe = async |names: &[String]| {
+        let request = client.describe_tags().set_load_balancer_names(Some(names.to_vec()));
+        let described = request.send().await.map_err(classify)?.tag_descriptions;
+        Ok(described.into_iter().flatten().filter_map(tags).collect())
+    };
+    balancing::add_tags(aws, DESCRIBE_TAGS, listed.await?, |it| &it.name, describe).await
+}
+
+fn resource(it: LoadBalancerDescription) -> Option<Resource> {
+    let name = it.load_balancer_name?;
+    let (dns, security_groups) =
+        (it.dns_name.unwrap_or_default(), it.security_groups.unwrap_or_default());
+    Some(Resource {
+        id: format!("classic-load-balancer/{name}"),
+        name,
+        tags: Tags::default(),
+        vpc: it.vpc_id,
+        created: it.created_time.and_then(timestamp),
+        detail: Arc::new(ClassicBalancer { dns, security_groups }),
+    })
+}
+
+fn tags(it: TagDescription) -> Option<(String, Tags)> {
+    let tags = it.tags.into_iter().flatten().map(|tag| (tag.key, tag.value.unwrap_or_default()));
+    Some((it.load_balancer_name?, tags.collect()))
+}

@@ -1,0 +1,28 @@
+//! Which of a balancer's resources a Service, Ingress or Gateway stands for.
+
+use super::balancer::Balancer;
+use super::balancing::SERVICE_TAG;
+use super::classic_balancer::ClassicBalancer;
+use super::kind::Resource;
+use crate::aws::tag::STACK_TAGS;
+use crate::k8s::balancers::Front;
+
+impl Front {
+    /// Whether its status shows the address of this balancer.
+    pub fn is_served_by(&self, resource: &Resource) -> bool {
+        let classic = resource.detail().map(|it: &ClassicBalancer| &it.dns);
+        classic
+            .or(resource.detail().map(|it: &Balancer| &it.dns))
+            .is_some_and(|dns| self.keys.contains(dns))
+    }
+
+    /// By address, ARN or stack. Another cluster may have a stack of the same name.
+    pub fn stands_for(&self, resource: &Resource) -> bool {
+        let tags = STACK_TAGS.iter().chain(&[(SERVICE_TAG, "service")]);
+        let mut stacks =
+            tags.filter_map(|(tag, kind)| Some(format!("{kind}/{}", resource.tag(tag)?)));
+        self.is_served_by(resource)
+            || self.keys.contains(&resource.id)
+            || stacks.any(|it| self.keys.contains(&it))
+    }
+}

@@ -1,0 +1,119 @@
+//! Karpenter's instance profiles. Their roles are never deleted.
+
+use std::sync::Arc;
+
+use aws_sdk_iam::{Client, types};
+
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource};
+use crate::aws::tag::{CLASS_TAG, REGION_TAG};
+use crate::aws::{Aws, Scope, Veto, classify, flattened, timestamp};
+use crate::engine::{Fault, Operation};
+
+pub const FAMILY: Family = Family("instance profiles");
+const LIST: Operation = Operation::new("iam:ListInstanceProfiles");
+const GET: Operation = Operation::new("iam:GetInstanceProfile");
+const REMOVE_ROLE: Operation = Operation::new("iam:RemoveRoleFromInstanceProfile");
+const DELETE: Operation = Operation::new("iam:DeleteInstanceProfile");
+
+pub static KIND: Kind = Kind {
+    reads: &[LIST, GET],
+    writes: &[REMOVE_ROLE, DELETE],
+    removed_by: "remove-provisioners",
+    ..Kind::new("instance profile", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
+};
+
+#[derive(Debug)]
+pub struct InstanceProfile {
+    pub path: String,
+    pub roles: Vec<String>,
+}
+
+impl Detail for InstanceProfile {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        // IAM is global, and clusters' names repeat from region to region.
+        if it.tag(REGION_TAG) != Some(scope.region.as_str()) {
+            return Err(Veto::OtherRegion(scope.region.clone()));
+        }
+        let named_for = cluster_in_profile_name(&self.path, &it.name, scope.region.as_str());
+        Veto::unless(
+            scope.has_tagged(&it.tags)
+                && it.tags.has(CLASS_TAG)
+                && named_for == Some(scope.name.as_str()),
+            "Karpenter",
+        )
+    }
+
+    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+        Box::pin(async move {
+            let (iam, name) = (aws.client(Client::new), &it.name);
+            for role in &self.roles {
+                let request = iam
+                    .remove_role_from_instance_profile()
+                    .instance_profile_name(name)
+                    .role_name(role);
+                Fault::unless_gone(aws.send(permit, REMOVE_ROLE.on(name), request.send()).await)?;
+            }
+            aws.send(
+                permit,
+                DELETE.on(name),
+                iam.delete_instance_profile().instance_profile_name(name).send(),
+            )
+            .await
+        })
+    }
+}
+
+/// Those named as Karpenter names them for this cluster, or without one, for any.
+async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
+    let iam = aws.client(Client::new);
+    let mut listed = aws
+        .pages(LIST, async |marker| {
+            let request = iam.list_instance_profiles().max_items(1000);
+            let page = request.set_marker(marker).send().await.map_err(classify)?;
+            Ok((Some(page.instance_profiles), page.marker.filter(|_| page.is_truncated)))
+        })
+        .await?;
+    let region = aws.region().unwrap_or_default();
+    listed.retain(|it| {
+        let cluster = cluster_in_profile_name(&it.path, &it.instance_profile_name, region);
+        cluster.is_some_and(|cluster| scope.is_none_or(|scope| scope.name.as_str() == cluster))
+    });
+    // The listing leaves the tags out.
+    flattened(listed.iter().map(async |it| {
+        let described = aws.gate.read(GET, async || {
+            let request =
+                iam.get_instance_profile().instance_profile_name(&it.instance_profile_name);
+            let found = request.send().await.map_err(classify)?.instance_profile;
+            found.map(resource).ok_or_else(|| Fault::transient("the answer holds no profile"))
+        });
+        Fault::unless_gone(described.await)
+    }))
+    .await
+}
+
+/// Karpenter's profiles lie under `/karpenter/REGION/CLUSTER/`. Older ones are named `CLUSTER_HASH`.
+fn cluster_in_profile_name<'a>(path: &'a str, name: &'a str, region: &str) -> Option<&'a str> {
+    if path != "/" {
+        return Some(path.strip_prefix(&format!("/karpenter/{region}/"))?.split_once('/')?.0);
+    }
+    let (cluster, hash) = name.rsplit_once('_')?;
+    hash.parse::<u64>().is_ok().then_some(cluster)
+}
+
+fn resource(it: types::InstanceProfile) -> Resource {
+    Resource {
+        id: format!("instance-profile/{}", it.instance_profile_name),
+        name: it.instance_profile_name,
+        tags: it.tags.into_iter().flatten().map(|tag| (tag.key, tag.value)).collect(),
+        vpc: None,
+        created: timestamp(it.create_date),
+        detail: Arc::new(InstanceProfile {
+            path: it.path,
+            roles: it.roles.into_iter().map(|it| it.role_name).collect(),
+        }),
+    }
+}

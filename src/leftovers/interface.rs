@@ -1,0 +1,212 @@
+//! Network interfaces (ENIs) that the VPC CNI or Karpenter has made.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus, Tag};
+
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
+use crate::aws::tag::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG, POOL_TAGS};
+use crate::aws::{
+    Aws, DESCRIBE_INTERFACES, Instance, Owned, Scope, Veto, by_values, classify, ec2_tags, filter,
+    quotas, whole,
+};
+use crate::engine::{Fault, Operation, Status};
+use crate::run::Permit;
+
+pub const FAMILY: Family = Family("network interfaces");
+const DELETE: Operation =
+    Operation::limited("ec2:DeleteNetworkInterface", quotas::EC2_FREQUENT_WRITE);
+/// Whatever terminates an instance needs this, and nothing else does.
+const CREATE_TAGS: Operation = Operation::limited("ec2:CreateTags", quotas::EC2_WRITE);
+/// EC2 takes 1,000 resources in a call, and advises fewer.
+const TAG_BATCH: usize = 500;
+
+pub static KIND: Kind = Kind {
+    find: Some(|aws, ids| Box::pin(list_by(aws, "network-interface-id", ids))),
+    reads: &[DESCRIBE_INTERFACES],
+    writes: &[DELETE],
+    ..Kind::new("network interface", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Interface {
+    pub is_available: bool,
+    /// An AWS service made it, and will release it.
+    pub is_managed: bool,
+    pub attached_to: Option<String>,
+    pub groups: Vec<String>,
+    /// The instance that it is attached to or was made for, if EC2 still knows that.
+    pub host: Option<Arc<Instance>>,
+}
+
+impl Detail for Interface {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        if self.is_managed {
+            return Err(Veto::Managed);
+        }
+        let by_the_cni = is_the_cnis(it)
+            && (scope.is_named_by(&it.tags, CNI_CLUSTER_TAG) || self.has_owned_host(it, scope));
+        let for_a_pods_groups = it.tag("eks:eni:owner") == Some("eks-vpc-resource-controller")
+            && it.name.to_lowercase().starts_with("aws-k8s-");
+        let from_a_pool = POOL_TAGS.iter().any(|key| it.tags.has(key));
+        Veto::unless(
+            by_the_cni || (scope.has_tagged(&it.tags) && (for_a_pods_groups || from_a_pool)),
+            "the CNI or Karpenter",
+        )
+    }
+
+    fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
+        match &self.host {
+            // The CNI makes an interface first, and attaches it afterwards.
+            Some(host) if !host.is_going() => Verdict::stays(
+                Status::Kept,
+                format!("it was made for {}, which still runs", host.id),
+            ),
+            _ if self.is_available => Verdict::FREE,
+            _ => {
+                let user = self.attached_to.as_deref().unwrap_or("its user");
+                Verdict::stays(Status::Waiting, format!("waiting for AWS to detach it from {user}"))
+            }
+        }
+    }
+
+    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+        let request = aws.ec2.delete_network_interface().network_interface_id(&it.id);
+        Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()))
+    }
+
+    fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
+        it.names(scope) || self.has_owned_host(it, scope)
+    }
+
+    fn goes_with_its_host(&self, _: &Resource) -> bool {
+        !self.is_available && self.host.as_ref().is_some_and(|host| !host.is_going())
+    }
+}
+
+impl Interface {
+    fn has_owned_host(&self, it: &Resource, scope: &Scope) -> bool {
+        self.host.as_ref().is_some_and(|host| {
+            it.tag(CNI_INSTANCE_TAG) == Some(&host.id) && scope.own_instance(host).is_ok()
+        })
+    }
+}
+
+/// The CNI tags every interface on its node, a user's too, but describes only those that it made.
+fn is_the_cnis(it: &Resource) -> bool {
+    it.name.starts_with("aws-K8S-")
+}
+
+/// Each comes with its host.
+async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
+    let keys = scope
+        .map(|scope| filter("tag-key", &[CNI_INSTANCE_TAG, CNI_CLUSTER_TAG, &scope.cluster_tag()]));
+    // One that is in use matters only if it is about to be left behind, which takes a name.
+    let may_matter = |it: &Resource| {
+        it.detail().is_some_and(|it: &Interface| it.is_available)
+            || scope.is_some_and(|scope| it.names(scope))
+    };
+    let mut found = describe(aws, keys.into_iter().collect(), may_matter).await?;
+    let ids: BTreeSet<_> = found.iter().filter_map(host_id).collect();
+    let hosts = aws.instances_by_id(&Vec::from_iter(ids)).await?;
+    let hosts: BTreeMap<_, _> =
+        hosts.into_iter().map(|host| (host.id.clone(), Arc::new(host))).collect();
+    for it in &mut found {
+        let host = host_id(it).and_then(|id| hosts.get(&id)).cloned();
+        it.detail = Arc::new(Interface { host, ..it.detail().cloned().unwrap_or_default() });
+    }
+    Ok(found)
+}
+
+/// By one of EC2's filters, such as `group-id`. They come without their hosts.
+pub async fn list_by(aws: &Aws, name: &str, values: &[String]) -> Result<Vec<Resource>, Fault> {
+    by_values(name, values, async |filters| describe(aws, filters, |_| true).await).await
+}
+
+/// By interface, the owned instance that it was made for.
+pub struct Unnamed(BTreeMap<String, String>);
+
+impl Unnamed {
+    /// Those that the CNI made for these instances, and that do not name their cluster.
+    pub async fn find(aws: &Aws, hosts: &[&Owned<Instance>]) -> Result<Self, Fault> {
+        let hosts: Vec<_> = hosts.iter().map(|host| host.id.clone()).collect();
+        let found = list_by(aws, &format!("tag:{CNI_INSTANCE_TAG}"), &hosts).await?;
+        let unnamed = |it: Resource| {
+            let host =
+                it.tag(CNI_INSTANCE_TAG).map(str::to_owned).filter(|id| hosts.contains(id))?;
+            (is_the_cnis(&it) && it.tag(CNI_CLUSTER_TAG).is_none()).then_some((it.id, host))
+        };
+        Ok(Self(found.into_iter().filter_map(unnamed).collect()))
+    }
+
+    pub fn without(mut self, hosts: &BTreeSet<String>) -> Self {
+        self.0.retain(|_, host| !hosts.contains(host));
+        self
+    }
+
+    /// An hour after an instance has died, nothing else would show whose its interfaces were.
+    pub async fn name(self, aws: &Aws, permit: &Permit, scope: &Scope) -> Result<(), Fault> {
+        for ids in self.0.into_keys().collect::<Vec<_>>().chunks(TAG_BATCH) {
+            let tag = Tag::builder().key(CNI_CLUSTER_TAG).value(scope.name.as_str()).build();
+            let request = aws.ec2.create_tags().set_resources(Some(ids.to_vec())).tags(tag);
+            aws.send(permit, CREATE_TAGS.on_all(ids), request.send()).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn describe(
+    aws: &Aws,
+    filters: Vec<Filter>,
+    keep: impl Fn(&Resource) -> bool,
+) -> Result<Vec<Resource>, Fault> {
+    aws.pages_keeping(DESCRIBE_INTERFACES, keep, async |token| {
+        let request = aws
+            .ec2
+            .describe_network_interfaces()
+            .set_filters(Some(filters.clone()).filter(|all| !all.is_empty()));
+        let page = request
+            .include_managed_resources(true)
+            .max_results(1000)
+            .set_next_token(token)
+            .send()
+            .await
+            .map_err(classify)?;
+        Ok((whole(page.network_interfaces, resource)?, page.next_token))
+    })
+    .await
+}
+
+fn host_id(resource: &Resource) -> Option<String> {
+    let interface: &Interface = resource.detail()?;
+    interface
+        .attached_to
+        .as_deref()
+        .or(resource.tag(CNI_INSTANCE_TAG))
+        .filter(|id| id.starts_with("i-"))
+        .map(str::to_owned)
+}
+
+fn resource(it: NetworkInterface) -> Option<Resource> {
+    let tags = ec2_tags(it.tag_set);
+    Some(Resource {
+        id: it.network_interface_id?,
+        name: it.description.unwrap_or_default(),
+        vpc: it.vpc_id,
+        created: tags.get("node.k8s.amazonaws.com/createdAt").and_then(|time| time.parse().ok()),
+        tags,
+        detail: Arc::new(Interface {
+            is_available: it.status? == NetworkInterfaceStatus::Available,
+            is_managed: it.requester_managed == Some(true)
+                || it.operator.and_then(|it| it.managed) == Some(true),
+            attached_to: it.attachment.and_then(|it| it.instance_id).filter(|id| !id.is_empty()),
+            groups: it.groups.into_iter().flatten().filter_map(|group| group.group_id).collect(),
+            host: None,
+        }),
+    })
+}

@@ -1,0 +1,217 @@
+//! What the file of a kind of leftover must say.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::future::LocalBoxFuture;
+use jiff::Timestamp;
+
+use crate::aws::tag::clusters_named;
+use crate::aws::{Aws, Owned, Provable, Scope, Tags, Veto};
+use crate::engine::{Fault, Operation, Reason, Status, Subject, Why};
+use crate::run::Permit;
+
+pub type Calls<'a, T> = LocalBoxFuture<'a, Result<T, Fault>>;
+
+/// Kinds that hold on to each other, so that all of them are known or none is. It is a plural noun.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Family(pub &'static str);
+
+/// A scope only narrows the listing: what it returns may be anybody's. `scan` gives none.
+type List = for<'a> fn(&'a Aws, Option<&'a Scope>) -> Calls<'a, Vec<Resource>>;
+type Find = for<'a> fn(&'a Aws, &'a [String]) -> Calls<'a, Vec<Resource>>;
+type Examine = for<'a> fn(&'a Aws, &'a mut [Resource]) -> Calls<'a, ()>;
+
+#[derive(Debug)]
+pub struct Kind {
+    /// Singular, for reports.
+    pub noun: &'static str,
+    pub family: Family,
+    pub list: List,
+    /// By id, whatever the tags. It is needed only if `list` narrows by tags.
+    pub find: Option<Find>,
+    /// Adds to the cluster's own what a listing does not show, for [`Detail::verdict`].
+    pub examine: Option<Examine>,
+    /// Every call that the file makes. `iam-policy` prints these.
+    pub reads: &'static [Operation],
+    pub writes: &'static [Operation],
+    /// The action that a warning names.
+    pub removed_by: &'static str,
+    /// Whether `sweep-leftovers` deletes it, as a controller would have.
+    pub is_swept: bool,
+}
+
+impl Kind {
+    /// One that only `sweep-leftovers` deletes.
+    pub const fn new(noun: &'static str, family: Family, list: List) -> Self {
+        Self {
+            noun,
+            family,
+            list,
+            find: None,
+            examine: None,
+            reads: &[],
+            writes: &[],
+            removed_by: "sweep-leftovers",
+            is_swept: true,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Resource {
+    /// Its id or ARN. For what has only a name, the kind and the name.
+    pub id: String,
+    pub name: String,
+    pub tags: Tags,
+    pub vpc: Option<String>,
+    pub created: Option<Timestamp>,
+    pub detail: Arc<dyn Detail>,
+}
+
+/// What is particular to a resource of one kind. In each method, `it` is that resource.
+pub trait Detail: Any + Debug + Send + Sync {
+    fn kind(&self) -> &'static Kind;
+
+    /// That a controller of this cluster has made it. [`Scope::own`] checks rival claims and the VPC.
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto>;
+
+    fn delete<'a>(&'a self, order: Order<'a>) -> Calls<'a, ()>;
+
+    /// Whether it can be deleted now, and if not, exactly what stands in the way.
+    fn verdict(&self, _it: &Resource, _around: Surroundings<'_>) -> Verdict {
+        Verdict::FREE
+    }
+
+    /// Whether it is the cluster's or a near miss, and so worth a line in a report.
+    fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
+        it.names(scope)
+    }
+
+    /// As a part of a running instance or of a node group does, which speaks for it in a report.
+    fn goes_with_its_host(&self, _it: &Resource) -> bool {
+        false
+    }
+
+    /// What a reader needs beside its id.
+    fn about(&self, it: &Resource) -> String {
+        if it.id.contains(&it.name) { String::new() } else { it.name.clone() }
+    }
+}
+
+/// A delete that the run has admitted.
+#[derive(Clone, Copy)]
+pub struct Order<'a> {
+    pub aws: &'a Aws,
+    pub permit: &'a Permit,
+    pub it: &'a Owned<Resource>,
+    /// From its verdict.
+    pub named_in: &'a [Resource],
+}
+
+/// All that was listed together with a resource.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    /// Everybody's, since anybody's may hold on to something of the cluster's.
+    pub listed: &'a [Rc<Resource>],
+    pub owned: &'a [Rc<Owned<Resource>>],
+}
+
+#[derive(Debug)]
+pub enum Verdict {
+    /// Once the rules that name it are revoked in these security groups.
+    Free { named_in: Vec<Resource> },
+    /// With any status but ready.
+    Stays(Status, Reason),
+}
+
+impl Verdict {
+    pub const FREE: Self = Self::Free { named_in: Vec::new() };
+
+    pub fn stays(status: Status, reason: impl Why) -> Self {
+        Self::Stays(status, Reason::new(reason))
+    }
+
+    /// Blocked before queued, and queued before waiting.
+    pub fn worst(verdicts: impl Iterator<Item = Self>) -> Self {
+        let rank = |verdict: &Self| match verdict {
+            Self::Free { .. } => 0,
+            Self::Stays(Status::Waiting, _) => 1,
+            Self::Stays(Status::Queued, _) => 2,
+            Self::Stays(..) => 3,
+        };
+        verdicts.max_by_key(rank).unwrap_or(Self::FREE)
+    }
+}
+
+impl Surroundings<'_> {
+    pub fn is_owned(self, id: &str) -> bool {
+        self.owned.iter().any(|it| it.id == id)
+    }
+
+    /// For what `user` uses. A user that has just gone holds nothing; if AWS has yet to let go, it says so.
+    pub fn used_by(self, user: &str) -> Verdict {
+        if self.is_owned(user) {
+            Verdict::stays(Status::Queued, format!("it is used by {user}, which goes first"))
+        } else if self.listed.iter().any(|it| it.id == user) {
+            Verdict::stays(
+                Status::Blocked,
+                format!("it is used by {user}, which is not this cluster's"),
+            )
+        } else {
+            Verdict::FREE
+        }
+    }
+}
+
+impl Resource {
+    pub fn kind(&self) -> &'static Kind {
+        self.detail.kind()
+    }
+
+    /// `None` for another kind.
+    pub fn detail<T: Detail>(&self) -> Option<&T> {
+        let detail: &dyn Any = &*self.detail;
+        detail.downcast_ref()
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::new(self.kind().noun, &self.id)
+            .about(self.detail.about(self))
+            .created(self.created)
+            .with_handle(self.clone())
+    }
+
+    pub fn tag(&self, key: &str) -> Option<&str> {
+        self.tags.get(key)
+    }
+
+    /// Whether any tag names the cluster.
+    pub fn names(&self, scope: &Scope) -> bool {
+        clusters_named(&self.tags).any(|name| name == scope.name.as_str())
+    }
+
+    pub fn concerns(&self, scope: &Scope) -> bool {
+        self.detail.concerns(self, scope)
+    }
+
+    pub fn goes_with_its_host(&self) -> bool {
+        self.detail.goes_with_its_host(self)
+    }
+}
+
+impl Provable for Resource {
+    fn tags(&self) -> &Tags {
+        &self.tags
+    }
+
+    fn vpc(&self) -> Option<&str> {
+        self.vpc.as_deref()
+    }
+
+    fn prove(&self, scope: &Scope) -> Result<(), Veto> {
+        self.detail.prove(self, scope)
+    }
+}

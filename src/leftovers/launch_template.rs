@@ -1,0 +1,76 @@
+//! Karpenter's launch templates.
+
+use std::sync::Arc;
+
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource};
+use crate::aws::tag::{
+    CLASS_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS, TEMPLATE_CLUSTER_TAG,
+};
+use crate::aws::{Aws, Scope, Veto, classify, ec2_tags, quotas, timestamp, whole};
+use crate::engine::{Fault, Operation};
+
+pub const FAMILY: Family = Family("launch templates");
+const DESCRIBE: Operation = Operation::limited("ec2:DescribeLaunchTemplates", quotas::EC2_READ);
+const DELETE: Operation = Operation::limited("ec2:DeleteLaunchTemplate", quotas::EC2_WRITE);
+
+pub static KIND: Kind = Kind {
+    reads: &[DESCRIBE],
+    writes: &[DELETE],
+    removed_by: "remove-provisioners",
+    ..Kind::new("launch template", FAMILY, |aws, _| Box::pin(list(aws)))
+};
+
+#[derive(Debug)]
+pub struct LaunchTemplate {
+    pub is_managed: bool,
+}
+
+impl Detail for LaunchTemplate {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, Resource { tags, .. }: &Resource, scope: &Scope) -> Result<(), Veto> {
+        if self.is_managed {
+            return Err(Veto::Managed);
+        }
+        let for_a_class = scope.is_named_by(tags, KARPENTER_CLUSTER_TAG) && tags.has(CLASS_TAG);
+        let from_a_pool = scope.has_tagged(tags) && POOL_TAGS.iter().any(|key| tags.has(key));
+        Veto::unless(
+            scope.is_named_by(tags, TEMPLATE_CLUSTER_TAG) || for_a_class || from_a_pool,
+            "Karpenter",
+        )
+    }
+
+    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+        let request = aws.ec2.delete_launch_template().launch_template_id(&it.id);
+        Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()))
+    }
+
+    fn goes_with_its_host(&self, it: &Resource) -> bool {
+        it.tags.has(NODE_GROUP_TAG)
+    }
+}
+
+/// All of them: which tag names the cluster has changed from release to release.
+async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
+    aws.pages(DESCRIBE, async |token| {
+        let request = aws.ec2.describe_launch_templates().max_results(200);
+        let page = request.set_next_token(token).send().await.map_err(classify)?;
+        Ok((whole(page.launch_templates, resource)?, page.next_token))
+    })
+    .await
+}
+
+fn resource(it: aws_sdk_ec2::types::LaunchTemplate) -> Option<Resource> {
+    Some(Resource {
+        id: it.launch_template_id?,
+        name: it.launch_template_name?,
+        tags: ec2_tags(it.tags),
+        vpc: None,
+        created: it.create_time.and_then(timestamp),
+        detail: Arc::new(LaunchTemplate {
+            is_managed: it.operator.and_then(|it| it.managed) == Some(true),
+        }),
+    })
+}

@@ -1,0 +1,37 @@
+//! What a cluster has in AWS beside its machines: one file for each kind, and their table.
+//!
+//! A kind's file says how it is listed, proved, held up and deleted, with the rate limit of each
+//! call. The actions, `verify`, `scan` and `iam-policy` all read the table. It calls only AWS.
+
+pub mod balancing;
+mod fronts;
+mod inventory;
+mod kind;
+mod listing;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+pub use inventory::Inventory;
+pub use kind::{Family, Kind, Order, Resource, Verdict};
+pub use listing::{Listing, families};
+pub use survey::{Leftover, Survey, leftovers, scan, verify};
+
+macro_rules! table {
+    ($($file:ident,)*) => {
+        $(pub mod $file;)*
+        pub static KINDS: &[&Kind] = &[$(&$file::KIND),*];
+    };
+}
+
+table! {
+    balancer,
+    classic_balancer,
+    target_group,
+    security_group,
+    interface,
+    launch_template,
+    instance_profile,
+    volume,
+    scaling_group,
+}

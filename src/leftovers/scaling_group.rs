@@ -1,0 +1,138 @@
+//! Auto Scaling groups, and the proof for their members.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::types::AutoScalingGroup;
+
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
+use crate::aws::tag::{EKS_CLUSTER_TAG, NODE_GROUP_TAG, clusters_named};
+use crate::aws::{
+    Aws, Instance, Owned, Scope, Veto, by_values, classify, quotas, timestamp, whole,
+};
+use crate::engine::{Fault, Operation, Status};
+
+pub const FAMILY: Family = Family("Auto Scaling groups");
+const DESCRIBE: Operation = Operation::new("autoscaling:DescribeAutoScalingGroups");
+const DESCRIBE_SUBNETS: Operation = Operation::limited("ec2:DescribeSubnets", quotas::EC2_READ);
+const DELETE: Operation = Operation::new("autoscaling:DeleteAutoScalingGroup");
+
+pub static KIND: Kind = Kind {
+    reads: &[DESCRIBE, DESCRIBE_SUBNETS],
+    writes: &[DELETE],
+    removed_by: "delete-node-groups",
+    is_swept: false,
+    ..Kind::new("Auto Scaling group", FAMILY, |aws, _| Box::pin(list(aws)))
+};
+
+#[derive(Debug, Default)]
+pub struct ScalingGroup {
+    is_deleting: bool,
+    is_protected: bool,
+}
+
+impl Detail for ScalingGroup {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        match it.tag(NODE_GROUP_TAG) {
+            Some(group) => Err(Veto::GroupMember(group.to_owned())),
+            None => Veto::unless(scope.has_tagged(&it.tags), "this cluster"),
+        }
+    }
+
+    fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
+        if self.is_deleting {
+            Verdict::stays(Status::Waiting, "AWS is deleting it")
+        } else if self.is_protected {
+            Verdict::stays(
+                Status::Blocked,
+                "it has deletion protection; if it is to go, set that to none",
+            )
+        } else {
+            Verdict::FREE
+        }
+    }
+
+    /// It terminates its members and its warm pool too, and does not wait for them.
+    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+        let request =
+            aws.client(Client::new).delete_auto_scaling_group().auto_scaling_group_name(&it.name);
+        Box::pin(aws.send(permit, DELETE.on(&it.name), request.force_delete(true).send()))
+    }
+
+    fn goes_with_its_host(&self, it: &Resource) -> bool {
+        it.tags.has(NODE_GROUP_TAG)
+    }
+}
+
+/// Through a group that is the cluster's own, or that of one of its managed node groups.
+pub fn own_member(
+    scope: &Scope,
+    instance: &Instance,
+    groups: &[Resource],
+) -> Result<Owned<Instance>, Veto> {
+    let is_ours = |group: &Resource| match scope.own(group) {
+        Err(Veto::GroupMember(_)) => scope.is_named_by(&group.tags, EKS_CLUSTER_TAG),
+        other => other.is_ok(),
+    };
+    scope.own_member(instance, |name| {
+        groups.iter().any(|group| group.name == name && is_ours(group))
+    })
+}
+
+/// All of them, but only those whose tags name a cluster with their VPC.
+pub async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
+    let groups = aws
+        .pages(DESCRIBE, async |token| {
+            let request = aws.client(Client::new).describe_auto_scaling_groups().max_records(100);
+            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            Ok((whole(page.auto_scaling_groups, group)?, page.next_token))
+        })
+        .await?;
+    let named = groups.iter().filter(|(group, _)| clusters_named(&group.tags).next().is_some());
+    let subnets: Vec<_> = named.filter_map(|(_, subnet)| subnet.clone()).collect();
+    let vpcs = vpcs_of(aws, &subnets).await?;
+    let located = |(group, subnet): (Resource, Option<String>)| Resource {
+        vpc: subnet.and_then(|subnet| vpcs.get(&subnet).cloned()),
+        ..group
+    };
+    Ok(groups.into_iter().map(located).collect())
+}
+
+async fn vpcs_of(aws: &Aws, subnets: &[String]) -> Result<BTreeMap<String, String>, Fault> {
+    let found = by_values("subnet-id", subnets, async |filters| {
+        aws.pages(DESCRIBE_SUBNETS, async |token| {
+            let request = aws.ec2.describe_subnets().set_filters(Some(filters.clone()));
+            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            Ok((whole(page.subnets, |it| it.subnet_id.zip(it.vpc_id))?, page.next_token))
+        })
+        .await
+    });
+    Ok(found.await?.into_iter().collect())
+}
+
+/// The group, and one of its subnets.
+fn group(it: AutoScalingGroup) -> Option<(Resource, Option<String>)> {
+    let name = it.auto_scaling_group_name?;
+    let tags = it
+        .tags
+        .into_iter()
+        .flatten()
+        .filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
+    let subnet =
+        it.vpc_zone_identifier.and_then(|list| Some(list.split(',').next()?.trim().to_owned()));
+    let detail = Arc::new(ScalingGroup {
+        // The field is there only while a deletion goes on.
+        is_deleting: it.status.is_some_and(|status| status.to_lowercase().contains("delet")),
+        is_protected: it.deletion_protection.is_some_and(|level| level.as_str() != "none"),
+    });
+    let (id, created) = (format!("auto-scaling-group/{name}"), it.created_time.and_then(timestamp));
+    Some((
+        Resource { id, name, tags: tags.collect(), vpc: None, created, detail },
+        subnet.filter(|id| !id.is_empty()),
+    ))
+}

@@ -1,0 +1,189 @@
+//! The security groups that a load balancer controller makes.
+
+use std::sync::Arc;
+
+use aws_sdk_ec2::types::{self, IpPermission, UserIdGroupPair};
+
+use super::balancer::Balancer;
+use super::balancing;
+use super::classic_balancer::ClassicBalancer;
+use super::interface::{self, Interface};
+use super::kind::{Calls, Detail, Kind, Order, Resource, Surroundings, Verdict};
+use crate::aws::{
+    Aws, DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS, Scope, Veto, classify, ec2_tags, quotas,
+    whole,
+};
+use crate::engine::{Fault, Operation, Status};
+
+const REVOKE_INGRESS: Operation =
+    Operation::limited("ec2:RevokeSecurityGroupIngress", quotas::EC2_WRITE);
+const REVOKE_EGRESS: Operation =
+    Operation::limited("ec2:RevokeSecurityGroupEgress", quotas::EC2_WRITE);
+const DELETE: Operation = Operation::limited("ec2:DeleteSecurityGroup", quotas::EC2_WRITE);
+
+pub static KIND: Kind = Kind {
+    examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
+    reads: &[DESCRIBE_SECURITY_GROUPS, DESCRIBE_INTERFACES],
+    writes: &[REVOKE_INGRESS, REVOKE_EGRESS, DELETE],
+    removed_by: balancing::REMOVED_BY,
+    ..Kind::new("security group", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct SecurityGroup {
+    ingress: Vec<IpPermission>,
+    egress: Vec<IpPermission>,
+    /// The interfaces that use it. Known only for the cluster's own.
+    users: Vec<Resource>,
+}
+
+impl Detail for SecurityGroup {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        balancing::prove(it, scope, it.name.starts_with("k8s-elb-"))
+    }
+
+    fn verdict(&self, it: &Resource, around: Surroundings<'_>) -> Verdict {
+        let balancers =
+            around.listed.iter().filter(|other| groups_of_balancer(other).contains(&it.id));
+        let interfaces = self.users.iter().map(|user| used_by_interface(user, around));
+        match Verdict::worst(balancers.map(|user| around.used_by(&user.id)).chain(interfaces)) {
+            Verdict::Free { .. } => {
+                let names_it = |other: &&Resource| {
+                    other.id != it.id
+                        && rules_naming(other, &it.id).iter().any(|rules| !rules.is_empty())
+                };
+                Verdict::Free {
+                    named_in: around
+                        .listed
+                        .iter()
+                        .map(AsRef::as_ref)
+                        .filter(names_it)
+                        .cloned()
+                        .collect(),
+                }
+            }
+            stays @ Verdict::Stays(..) => stays,
+        }
+    }
+
+    /// It revokes the rules that name it, and nothing that shares a port with them.
+    fn delete<'a>(&'a self, Order { aws, permit, it, named_in }: Order<'a>) -> Calls<'a, ()> {
+        Box::pin(async move {
+            for other in named_in {
+                let ([ingress, egress], place) =
+                    (rules_naming(other, &it.id), format!("in {}, of {}", other.id, it.id));
+                if !ingress.is_empty() {
+                    let request = aws
+                        .ec2
+                        .revoke_security_group_ingress()
+                        .group_id(&other.id)
+                        .set_ip_permissions(Some(ingress));
+                    Fault::unless_gone(
+                        aws.send(permit, REVOKE_INGRESS.on(&place), request.send()).await,
+                    )?;
+                }
+                if !egress.is_empty() {
+                    let request = aws
+                        .ec2
+                        .revoke_security_group_egress()
+                        .group_id(&other.id)
+                        .set_ip_permissions(Some(egress));
+                    Fault::unless_gone(
+                        aws.send(permit, REVOKE_EGRESS.on(&place), request.send()).await,
+                    )?;
+                }
+            }
+            aws.send(
+                permit,
+                DELETE.on(&it.id),
+                aws.ec2.delete_security_group().group_id(&it.id).send(),
+            )
+            .await
+        })
+    }
+}
+
+/// All of them: any one may have a rule that names a group of the cluster's.
+async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
+    aws.pages(DESCRIBE_SECURITY_GROUPS, async |token| {
+        let request = aws.ec2.describe_security_groups().max_results(1000);
+        let page = request.set_next_token(token).send().await.map_err(classify)?;
+        Ok((whole(page.security_groups, resource)?, page.next_token))
+    })
+    .await
+}
+
+async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
+    let ids: Vec<_> = owned.iter().map(|it| it.id.clone()).collect();
+    let all = interface::list_by(aws, "group-id", &ids).await?;
+    for it in owned {
+        let uses_it = |user: &&Resource| {
+            user.detail().is_some_and(|user: &Interface| user.groups.contains(&it.id))
+        };
+        let users = all.iter().filter(uses_it).cloned().collect();
+        it.detail = Arc::new(SecurityGroup { users, ..it.detail().cloned().unwrap_or_default() });
+    }
+    Ok(())
+}
+
+fn groups_of_balancer(it: &Resource) -> &[String] {
+    let classic = it.detail().map(|it: &ClassicBalancer| &it.security_groups);
+    classic.or(it.detail().map(|it: &Balancer| &it.security_groups)).map_or(&[], Vec::as_slice)
+}
+
+fn used_by_interface(user: &Resource, around: Surroundings<'_>) -> Verdict {
+    let Resource { id, name, .. } = user;
+    // These outlive their balancer by a minute or so.
+    if name.starts_with("ELB ") {
+        return Verdict::stays(
+            Status::Waiting,
+            format!("waiting for AWS to release {id} ({name})"),
+        );
+    }
+    if around.is_owned(id) {
+        return around.used_by(id);
+    }
+    let about = if name.is_empty() { String::new() } else { format!(" ({name})") };
+    let host = user.detail().and_then(|it: &Interface| it.attached_to.as_ref());
+    let host = host.map(|host| format!(", attached to {host}")).unwrap_or_default();
+    Verdict::stays(Status::Blocked, format!("it is used by {id}{about}{host}"))
+}
+
+/// Inbound, then outbound.
+fn rules_naming(it: &Resource, group: &str) -> [Vec<IpPermission>; 2] {
+    let Some(SecurityGroup { ingress, egress, .. }) = it.detail() else {
+        return Default::default();
+    };
+    let narrowed = |rule: &IpPermission| {
+        let named =
+            rule.user_id_group_pairs().iter().find(|pair| pair.group_id() == Some(group))?;
+        let pair = UserIdGroupPair::builder().group_id(group).set_user_id(named.user_id.clone());
+        let ports = IpPermission::builder().set_from_port(rule.from_port).set_to_port(rule.to_port);
+        Some(
+            ports
+                .set_ip_protocol(rule.ip_protocol.clone())
+                .user_id_group_pairs(pair.build())
+                .build(),
+        )
+    };
+    [ingress, egress].map(|rules| rules.iter().filter_map(narrowed).collect())
+}
+
+fn resource(it: types::SecurityGroup) -> Option<Resource> {
+    Some(Resource {
+        id: it.group_id?,
+        name: it.group_name?,
+        tags: ec2_tags(it.tags),
+        vpc: it.vpc_id,
+        created: None,
+        detail: Arc::new(SecurityGroup {
+            ingress: it.ip_permissions.unwrap_or_default(),
+            egress: it.ip_permissions_egress.unwrap_or_default(),
+            users: Vec::new(),
+        }),
+    })
+}

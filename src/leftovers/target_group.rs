@@ -1,0 +1,81 @@
+//! Target groups.
+
+use std::sync::Arc;
+
+use aws_sdk_elasticloadbalancingv2::types::{self, TargetHealthStateEnum};
+
+use super::balancing;
+use super::kind::{Calls, Detail, Kind, Order, Resource, Surroundings, Verdict};
+use crate::aws::{Aws, Scope, Tags, Veto, classify, whole};
+use crate::engine::{Fault, Operation};
+
+const DESCRIBE: Operation = balancing::read("elasticloadbalancing:DescribeTargetGroups");
+/// Only a live plan's sweep asks.
+pub const DESCRIBE_HEALTH: Operation = balancing::read("elasticloadbalancing:DescribeTargetHealth");
+const DELETE: Operation = Operation::new("elasticloadbalancing:DeleteTargetGroup");
+
+pub static KIND: Kind = Kind {
+    reads: &[DESCRIBE, balancing::DESCRIBE_TAGS],
+    writes: &[DELETE],
+    removed_by: balancing::REMOVED_BY,
+    ..Kind::new("target group", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
+};
+
+#[derive(Debug)]
+pub struct TargetGroup {
+    pub balancers: Vec<String>,
+}
+
+impl Detail for TargetGroup {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        balancing::prove_for_a_service(it, scope)
+    }
+
+    fn verdict(&self, _: &Resource, around: Surroundings<'_>) -> Verdict {
+        Verdict::worst(self.balancers.iter().map(|id| around.used_by(id)))
+    }
+
+    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+        let request = balancing::client(aws).delete_target_group().target_group_arn(&it.id);
+        Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()))
+    }
+}
+
+async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
+    let listed = aws.pages(DESCRIBE, async |marker| {
+        let page = balancing::client(aws)
+            .describe_target_groups()
+            .set_marker(marker)
+            .send()
+            .await
+            .map_err(classify)?;
+        Ok((whole(page.target_groups, resource)?, page.next_marker))
+    });
+    balancing::with_tags(aws, listed.await?).await
+}
+
+pub async fn has_healthy_target(aws: &Aws, group: &str) -> Result<bool, Fault> {
+    let targets = aws.gate.read(DESCRIBE_HEALTH, async || {
+        let request = balancing::client(aws).describe_target_health().target_group_arn(group);
+        Ok(request.send().await.map_err(classify)?.target_health_descriptions)
+    });
+    let mut targets = Fault::unless_gone(targets.await)?.into_iter().flatten().flatten();
+    Ok(targets.any(|it| {
+        it.target_health.and_then(|health| health.state) == Some(TargetHealthStateEnum::Healthy)
+    }))
+}
+
+fn resource(it: types::TargetGroup) -> Option<Resource> {
+    Some(Resource {
+        id: it.target_group_arn?,
+        name: it.target_group_name?,
+        tags: Tags::default(),
+        vpc: it.vpc_id,
+        created: None,
+        detail: Arc::new(TargetGroup { balancers: it.load_balancer_arns.unwrap_or_default() }),
+    })
+}

@@ -1,0 +1,151 @@
+//! EBS volumes. No tag says whether their data may go: only a PersistentVolume does.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState as SdkState};
+
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource};
+use crate::aws::tag::CSI_CLUSTER_TAG;
+use crate::aws::{
+    Aws, Owned, Scope, Veto, by_values, classify, ec2_tags, filter, flattened, quotas, timestamp,
+    whole,
+};
+use crate::engine::{Fault, Operation};
+
+pub const FAMILY: Family = Family("volumes");
+const DESCRIBE: Operation = Operation::limited("ec2:DescribeVolumes", quotas::EC2_READ);
+const DELETE: Operation = Operation::limited("ec2:DeleteVolume", quotas::EC2_FREQUENT_WRITE);
+
+pub static KIND: Kind = Kind {
+    find: Some(|aws, ids| Box::pin(list_by(aws, "volume-id", ids))),
+    reads: &[DESCRIBE],
+    writes: &[DELETE],
+    removed_by: "delete-volumes",
+    is_swept: false,
+    ..Kind::new("volume", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Volume {
+    pub gib: i32,
+    pub is_managed: bool,
+    pub state: VolumeState,
+    pub attached_to: Vec<String>,
+    /// It goes with its instance, as a root volume does.
+    pub is_disposable: bool,
+    /// A PersistentVolume says that its data may go.
+    pub(super) is_released: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum VolumeState {
+    /// Also while it is being created.
+    #[default]
+    InUse,
+    Available,
+    Deleting,
+}
+
+impl Detail for Volume {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, _: &Resource, _: &Scope) -> Result<(), Veto> {
+        match self {
+            Self { is_released: false, .. } => Err(Veto::Data),
+            Self { is_managed: true, .. } => Err(Veto::Managed),
+            _ => Ok(()),
+        }
+    }
+
+    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+        Box::pin(aws.send(
+            permit,
+            DELETE.on(&it.id),
+            aws.ec2.delete_volume().volume_id(&it.id).send(),
+        ))
+    }
+
+    fn goes_with_its_host(&self, _: &Resource) -> bool {
+        self.state == VolumeState::Deleting
+    }
+
+    fn about(&self, _: &Resource) -> String {
+        format!("{} GiB", self.gib)
+    }
+}
+
+/// `released` are the handles of the PersistentVolumes whose reclaim policy is `Delete`.
+pub fn own(
+    scope: &Scope,
+    it: &Resource,
+    released: &BTreeSet<&str>,
+) -> Result<Owned<Resource>, Veto> {
+    let volume = Volume {
+        is_released: released.contains(it.id.as_str()),
+        ..it.detail().cloned().ok_or(Veto::Data)?
+    };
+    scope.own(&Resource { detail: Arc::new(volume), ..it.clone() })
+}
+
+/// Those tagged for this cluster, some of them twice; or without a cluster, the unattached.
+/// Root volumes and the like, which go with their instance, are left out.
+async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
+    let queries = match scope {
+        None => vec![filter("status", &["available"])],
+        Some(scope) => vec![
+            filter("tag-key", &[scope.cluster_tag()]),
+            filter(format!("tag:{CSI_CLUSTER_TAG}"), &[scope.name.as_str()]),
+        ],
+    };
+    let lasts = |it: &Resource| it.detail().is_some_and(|volume: &Volume| !volume.is_disposable);
+    flattened(queries.into_iter().map(|filter| describe(aws, vec![filter], lasts))).await
+}
+
+/// By one of EC2's filters, such as `volume-id`.
+pub async fn list_by(aws: &Aws, name: &str, values: &[String]) -> Result<Vec<Resource>, Fault> {
+    by_values(name, values, async |filters| describe(aws, filters, |_| true).await).await
+}
+
+async fn describe(
+    aws: &Aws,
+    filters: Vec<Filter>,
+    keep: impl Fn(&Resource) -> bool,
+) -> Result<Vec<Resource>, Fault> {
+    aws.pages_keeping(DESCRIBE, keep, async |token| {
+        let request = aws
+            .ec2
+            .describe_volumes()
+            .set_filters(Some(filters.clone()))
+            .include_managed_resources(true);
+        let page = request.max_results(500).set_next_token(token).send().await.map_err(classify)?;
+        let mut volumes = page.volumes;
+        if let Some(all) = &mut volumes {
+            all.retain(|it| it.state != Some(SdkState::Deleted));
+        }
+        Ok((whole(volumes, resource)?, page.next_token))
+    })
+    .await
+}
+
+fn resource(it: aws_sdk_ec2::types::Volume) -> Option<Resource> {
+    let (id, state) = (it.volume_id?, it.state?);
+    let mut attachments = it.attachments.unwrap_or_default();
+    attachments.retain(|it| it.state != Some(VolumeAttachmentState::Detached));
+    let detail = Arc::new(Volume {
+        is_released: false,
+        gib: it.size.unwrap_or_default(),
+        state: match state {
+            SdkState::Available | SdkState::Error => VolumeState::Available,
+            SdkState::Deleting => VolumeState::Deleting,
+            _ => VolumeState::InUse,
+        },
+        is_managed: it.operator.and_then(|it| it.managed) == Some(true),
+        is_disposable: attachments.iter().any(|it| it.delete_on_termination == Some(true)),
+        attached_to: attachments.into_iter().filter_map(|it| it.instance_id).collect(),
+    });
+    let created = it.create_time.and_then(timestamp);
+    Some(Resource { name: id.clone(), id, tags: ec2_tags(it.tags), vpc: None, created, detail })
+}

@@ -1,0 +1,27 @@
+//! The two kinds of plan.
+
+use super::problem::Problem;
+use super::value::{Raw, Value, choice};
+
+/// After a live plan, the cluster goes on working.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Live,
+    Teardown,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Live => "live",
+            Self::Teardown => "teardown",
+        }
+    }
+}
+
+impl Value for Kind {
+    fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
+        choice(raw, "kind of plan", &[Self::Live, Self::Teardown].map(|it| (it.name(), it)))
+    }
+}

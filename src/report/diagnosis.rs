@@ -1,0 +1,325 @@
+//! `explain`: what holds a machine, since when, and what to do about it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::aws::{InstanceState, Veto};
+use crate::drain::{Machine, Stall};
+use crate::k8s::karpenter::{self, TERMINATION_FINALIZER};
+use crate::k8s::{Budget, Event, Node, Pod, Ref, kind};
+use crate::run::Presence;
+use crate::words::some_of;
+
+const MOST_EVENTS: usize = 10;
+/// By the domain of a startup taint, the daemon that clears it.
+const DAEMONS: [(&str, &str); 7] = [
+    ("ebs.csi.aws.com/", "ebs-csi-node"),
+    ("efs.csi.aws.com/", "efs-csi-node"),
+    ("fsx.csi.aws.com/", "fsx-csi-node"),
+    ("s3.csi.aws.com/", "s3-csi-node"),
+    ("node.cilium.io/", "cilium"),
+    ("cni.istio.io/", "istio-cni-node"),
+    ("node.cloudprovider.kubernetes.io/", "aws-cloud-controller-manager"),
+];
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Diagnosis {
+    pub id: String,
+    pub about: String,
+    pub node: Option<String>,
+    #[serde(rename = "holds")]
+    pub obstacles: Vec<Obstacle>,
+    pub events: Vec<Event>,
+    /// Something is wrong with it, or it is on its way out. A budget alone is neither.
+    #[serde(skip)]
+    pub is_stuck: bool,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Obstacle {
+    pub kind: Cause,
+    pub what: String,
+    #[schemars(with = "Option<String>")]
+    pub since: Option<Timestamp>,
+    pub advice: String,
+    /// Those whose Events may say more.
+    #[serde(skip)]
+    pods: Vec<Ref>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    Instance,
+    Kubelet,
+    Condition,
+    Taint,
+    Finalizer,
+    Mark,
+    OptOut,
+    Budget,
+    Pod,
+    Attachment,
+}
+
+impl Obstacle {
+    fn of<'a>(self, pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> Self {
+        Self { pods: pods.into_iter().map(|pod| pod.reference()).collect(), ..self }
+    }
+}
+
+fn obstacle(
+    kind: Cause,
+    what: impl Into<String>,
+    since: Option<Timestamp>,
+    advice: impl Into<String>,
+) -> Obstacle {
+    Obstacle { kind, what: what.into(), since, advice: advice.into(), pods: Vec::new() }
+}
+
+pub fn diagnose(
+    machine: &Machine,
+    budgets: &[Budget],
+    events: &[Event],
+    now: Timestamp,
+) -> Diagnosis {
+    let mut obstacles: Vec<_> = instance(machine).into_iter().chain(startup(machine)).collect();
+    obstacles.extend(machine.node.iter().flat_map(|node| conditions(node)));
+    obstacles.extend(machine.unreadable().map(|what| {
+        obstacle(
+            Cause::Instance,
+            what,
+            None,
+            "mend that object; no drain touches its machine meanwhile",
+        )
+    }));
+    let departure = departure(machine);
+    let (is_stuck, is_leaving) =
+        (!obstacles.is_empty() || !departure.is_empty(), !departure.is_empty());
+    obstacles.extend(departure.into_iter().chain(contents(machine, budgets, now)));
+    if is_leaving {
+        let advice =
+            "its pod must stop first; then check the CSI controller and this node's CSI pod";
+        let attached = machine.attachments.iter();
+        obstacles.extend(attached.map(|it| {
+            obstacle(
+                Cause::Attachment,
+                format!("{} is still attached", it.describe()),
+                it.meta.deletion_timestamp,
+                advice,
+            )
+        }));
+    }
+
+    let nodes = machine.node.iter().map(|node| kind::NODE.of(&node.meta));
+    let claims = machine.claims.iter().map(|(kind, claim)| kind.of(&claim.meta));
+    let named_pods = obstacles.iter().flat_map(|it| it.pods.clone());
+    let objects: Vec<_> =
+        nodes.chain(claims).chain(named_pods).map(|object| object.to_string()).collect();
+    let mut events: Vec<_> = events
+        .iter()
+        .rev()
+        .filter(|it| objects.contains(&it.object))
+        .take(MOST_EVENTS)
+        .cloned()
+        .collect();
+    events.reverse();
+    let node = machine.node.as_ref().map(|node| node.meta.name.clone());
+    Diagnosis {
+        id: machine.id.clone(),
+        about: machine.subject().about,
+        node,
+        obstacles,
+        events,
+        is_stuck,
+    }
+}
+
+fn instance(machine: &Machine) -> Option<Obstacle> {
+    const STALE: &str = "a drain that selects it removes its records";
+    let (what, advice) = match (&machine.instance, machine.state()) {
+        (Presence::Foreign(_, Veto::Managed), _) => return None,
+        (Presence::Foreign(instance, veto), _) if instance.scaling_group().is_none() => (
+            format!("its instance is not this cluster's to terminate: {veto}"),
+            "mend its tags, or terminate it yourself",
+        ),
+        (Presence::Unlaunched, _) => {
+            ("it names no EC2 instance".to_owned(), "see its Events for why the launch fails")
+        }
+        (Presence::Terminated, _) => {
+            ("its instance is terminated, and its records remain".to_owned(), STALE)
+        }
+        (Presence::Missing { .. }, _) => ("EC2 does not list its instance".to_owned(), STALE),
+        (_, Some(InstanceState::Stopped)) => {
+            ("its instance is stopped".to_owned(), "start it, or retire it")
+        }
+        (_, Some(InstanceState::ShuttingDown)) => {
+            ("its instance is shutting down".to_owned(), "wait for EC2")
+        }
+        _ if machine.has_lost_its_node() => (
+            "its Node is gone, and its claim and instance remain".to_owned(),
+            "`select.deleting_for` retires it",
+        ),
+        _ if !machine.has_records() => {
+            let launched = machine.instance.seen().and_then(|instance| instance.launched);
+            let advice = "unless it is still joining, `lastout apply orphans` terminates it";
+            return Some(obstacle(
+                Cause::Instance,
+                "its instance has neither a Node nor a claim",
+                launched,
+                advice,
+            ));
+        }
+        _ => return None,
+    };
+    Some(obstacle(Cause::Instance, what, None, advice))
+}
+
+fn startup(machine: &Machine) -> Option<Obstacle> {
+    const REPLACE: &str =
+        "`select.uninitialized_for` retires it, so that Karpenter launches another";
+    let (stall, since) = (machine.stall()?, machine.started_at());
+    let Stall::Taint(key) = &stall else {
+        // That is told among its conditions.
+        return (stall != Stall::NotReady).then(|| {
+            obstacle(Cause::Instance, format!("it has not initialised: {stall}"), since, REPLACE)
+        });
+    };
+    let known =
+        DAEMONS.iter().find(|(domain, _)| key.starts_with(domain)).map(|(_, daemon)| *daemon);
+    let mut daemons =
+        machine.pods.iter().map(|bound| &bound.pod).filter(|pod| pod.traits.is_daemon);
+    let suspect = daemons.find(|pod| {
+        known.map_or(pod.traits.phase != "Running", |daemon| pod.name().starts_with(daemon))
+    });
+    let daemon = match (known, suspect) {
+        (Some(daemon), Some(pod)) => {
+            format!("{daemon} should clear it, and its pod {} is {}", pod.path, pod.traits.phase)
+        }
+        (Some(daemon), None) => format!("{daemon} should clear it, and has no pod on this node"),
+        (None, Some(pod)) => format!(
+            "a daemon should clear it, and the daemon pod {} is {}",
+            pod.path, pod.traits.phase
+        ),
+        (None, None) => "a daemon should clear it".to_owned(),
+    };
+    Some(
+        obstacle(
+            Cause::Taint,
+            format!("{stall}: {daemon}"),
+            since,
+            format!("check that daemon's log and tolerations. {REPLACE}"),
+        )
+        .of(suspect),
+    )
+}
+
+fn conditions(node: &Node) -> impl Iterator<Item = Obstacle> {
+    node.status.conditions.iter().filter_map(|it| {
+        let (name, status, since) = (&it.r#type, it.status.as_str(), it.last_transition_time);
+        let advice = format!("`select.conditions = [\"{name}={status},10m\"]` retires it");
+        match (name.as_str(), status) {
+            ("Ready", "Unknown") => Some(obstacle(
+                Cause::Kubelet,
+                "its kubelet is silent, so no pod on it can be seen to stop",
+                since,
+                advice,
+            )),
+            (_, "True" | "False") if (status == "True") != name.ends_with("Ready") => {
+                Some(obstacle(
+                    Cause::Condition,
+                    format!("{name}={status} {}", it.reason).trim_end(),
+                    since,
+                    advice,
+                ))
+            }
+            _ => None,
+        }
+    })
+}
+
+/// The signs that it is on its way out.
+fn departure(machine: &Machine) -> Vec<Obstacle> {
+    let mut obstacles = Vec::new();
+    for record in machine.records().filter(|record| record.is_deleting()) {
+        for finalizer in &record.finalizers {
+            let advice = if finalizer == TERMINATION_FINALIZER {
+                "check that Karpenter runs and may terminate instances; `select.deleting_for` does its work"
+            } else {
+                "that is another controller's: restore it, or remove its finalizer yourself"
+            };
+            let what = format!("{} is deleted, and held by the finalizer {finalizer}", record.name);
+            obstacles.push(obstacle(Cause::Finalizer, what, record.deletion_timestamp, advice));
+        }
+    }
+    let advice = "run the same plan again to finish, or `lastout thaw` to undo";
+    obstacles.extend(machine.mark().map(|mark| {
+        obstacle(Cause::Mark, "lastout has cordoned it to retire it", Some(mark.at), advice)
+    }));
+    obstacles
+}
+
+/// What would keep a drain that respects budgets from emptying it.
+fn contents(machine: &Machine, budgets: &[Budget], now: Timestamp) -> Vec<Obstacle> {
+    const UNANNOTATE: &str = "remove the annotation, or set `force_after`";
+    let opt_out = machine.records().find_map(karpenter::opt_out);
+    let mut obstacles: Vec<_> = opt_out
+        .map(|key| obstacle(Cause::OptOut, format!("it is annotated {key}"), None, UNANNOTATE))
+        .into_iter()
+        .collect();
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        machine.pods.iter().partition(|bound| bound.pod.is_deleting());
+    let staying: Vec<_> =
+        staying.into_iter().filter(|bound| bound.is_awaited()).map(|bound| &bound.pod).collect();
+    for budget in budgets.iter().filter(|budget| budget.status.disruptions_allowed < 1) {
+        let covered: Vec<_> = staying.iter().copied().filter(|pod| budget.covers(pod)).collect();
+        let pods: Vec<_> = covered.iter().map(|pod| &*pod.path).collect();
+        if !pods.is_empty() {
+            let what = format!(
+                "the budget {} allows no disruption of {}",
+                budget.meta.path(),
+                some_of(&pods)
+            );
+            obstacles.push(
+                obstacle(
+                    Cause::Budget,
+                    what,
+                    budget.since(),
+                    "bring up another replica, loosen the budget, or set `force_after`",
+                )
+                .of(covered),
+            );
+        }
+    }
+    for pod in staying {
+        let what = pod.opt_out(now).map(|key| format!("pod {} is annotated {key}", pod.path));
+        obstacles.extend(
+            what.map(|what| obstacle(Cause::OptOut, what, pod.started, UNANNOTATE).of([pod])),
+        );
+    }
+    for pod in leaving.into_iter().map(|bound| &bound.pod) {
+        let grace = pod.granted.unwrap_or_default();
+        let since = pod.deadline.and_then(|deadline| deadline.checked_sub(grace).ok());
+        obstacles.push(
+            match pod.traits.lineage.lasting_finalizers().join(", ") {
+                none if none.is_empty() => obstacle(
+                    Cause::Pod,
+                    format!("pod {} is stopping", pod.path),
+                    since,
+                    "wait, or cap its grace with `max_grace`",
+                ),
+                names => obstacle(
+                    Cause::Finalizer,
+                    format!("pod {} is held by the finalizer {names}", pod.path),
+                    since,
+                    "that holds its record, not its node",
+                ),
+            }
+            .of([pod]),
+        );
+    }
+    obstacles
+}

@@ -1,0 +1,112 @@
+//! When EC2 is asked, and for how much.
+//!
+//! A scan lists every instance of the cluster, so it is slow for a large one. Between two scans,
+//! only the instances whose fate is open are followed up.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::try_join;
+use tokio::time::Instant;
+
+use super::instance_states::{InstanceStates, Presence};
+use crate::aws::tag::KARPENTER_CLUSTER_TAG;
+use crate::aws::{Instance, MOST_FILTER_VALUES};
+use crate::cluster::Target;
+use crate::engine::Fault;
+
+const SOONEST_SCAN: Duration = Duration::from_millis(400);
+const LATEST_SCAN: Duration = Duration::from_secs(30);
+/// Between those two, by the number of owned instances that the last scan found.
+const SCAN_LASTS_PER_INSTANCE: Duration = Duration::from_millis(250);
+/// By the number of calls that a follow-up takes. That is a quarter of what EC2 allows.
+const FOLLOW_UP_LASTS_PER_CALL: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct InstancePoller {
+    pub states: InstanceStates,
+    scanned_at: Option<Instant>,
+    scan_lasts: Duration,
+    next_follow_up: Option<Instant>,
+}
+
+impl InstancePoller {
+    pub fn scan_next_time(&mut self) {
+        self.scanned_at = None;
+    }
+
+    pub fn scan_soon(&mut self) {
+        self.scan_lasts = SOONEST_SCAN;
+    }
+
+    /// `None` if no scan is due.
+    pub async fn scan(&self, target: &Target) -> Result<Option<Vec<Instance>>, Fault> {
+        if self.scanned_at.is_some_and(|at| at.elapsed() < self.scan_lasts) {
+            return Ok(None);
+        }
+        let Target { aws, scope, .. } = target;
+        let tag = scope.cluster_tag();
+        if self.states.scans > 0 {
+            return aws.instances_with_tag_key(&[&tag]).await.map(Some);
+        }
+        // Never owned by Karpenter's tag alone, but worth a line in the report.
+        let mut found = aws.instances_with_tag_key(&[&tag, KARPENTER_CLUSTER_TAG]).await?;
+        found.retain(|it| {
+            it.tags.has(&tag)
+                || it
+                    .tags
+                    .get(KARPENTER_CLUSTER_TAG)
+                    .is_some_and(|name| name == scope.name.as_str())
+        });
+        Ok(Some(found))
+    }
+
+    /// Asks EC2 for each of these that it has not yet reported terminated, whatever its tags.
+    pub async fn follow(&mut self, target: &Target, ids: &[String]) -> Result<(), Fault> {
+        let is_open = |id: &&String| self.states.presence(id) != Some(&Presence::Terminated);
+        let asked: Vec<_> = ids.iter().filter(is_open).cloned().collect();
+        let found = target.aws.instances_by_id(&asked).await?;
+        self.states.record(&found, &asked, &target.scope, target.clock.now().steady);
+        Ok(())
+    }
+
+    /// Brings the states up to date, after a scan or without one. `wanted` are the ids that records
+    /// name. They are looked up without tag filters: a missing tag must not read as a missing instance.
+    pub async fn complete(
+        &mut self,
+        target: &Target,
+        scanned: Option<Vec<Instance>>,
+        wanted: &BTreeSet<&str>,
+    ) -> Result<(), Fault> {
+        let (aws, states, is_scan) = (&target.aws, &mut self.states, scanned.is_some());
+        let (mut found, asked, going) = match scanned {
+            Some(found) => {
+                let asked = states.to_look_up(wanted, &found);
+                (found, asked, Vec::new())
+            }
+            None if self.next_follow_up.is_some_and(|at| Instant::now() < at)
+                && wanted.iter().all(|id| states.presence(id).is_some()) =>
+            {
+                return Ok(());
+            }
+            None => (Vec::new(), states.unanswered(wanted), states.shutting_down()),
+        };
+        let (named, terminated) =
+            try_join(aws.instances_by_id(&asked), aws.terminated_among(&going)).await?;
+        found.extend(named.into_iter().chain(terminated));
+        states.scans += u64::from(is_scan);
+        states.record(&found, &asked, &target.scope, target.clock.now().steady);
+        if is_scan {
+            let lasts = times(SCAN_LASTS_PER_INSTANCE, states.owned());
+            (self.scanned_at, self.scan_lasts) =
+                (Some(Instant::now()), lasts.clamp(SOONEST_SCAN, LATEST_SCAN));
+        }
+        let calls = (asked.len() + going.len()).div_ceil(MOST_FILTER_VALUES).max(1);
+        self.next_follow_up = Some(Instant::now() + times(FOLLOW_UP_LASTS_PER_CALL, calls));
+        Ok(())
+    }
+}
+
+fn times(span: Duration, count: usize) -> Duration {
+    span.saturating_mul(count.try_into().unwrap_or(u32::MAX))
+}

@@ -1,0 +1,115 @@
+//! What a run knows for as long as it lasts.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, OnceCell};
+use tokio_util::sync::CancellationToken;
+
+use super::instance_poller::InstancePoller;
+use super::reach::Guards;
+use super::reads::Reads;
+use super::stopping_pods::StoppingPods;
+use crate::cluster::Target;
+use crate::engine::{self, Dag, Events, Fault, Reason, StepPreview, StepReport};
+use crate::k8s::{Changes, Controllers, Kube, Mirror, Pod, kind};
+use crate::leftovers::Family;
+use crate::plan::{ClusterSpec, Kind};
+
+pub struct Run {
+    pub target: Target,
+    pub kind: Kind,
+    /// Under `watch`, all passes share one run.
+    pub is_watching: bool,
+    /// What EC2 has said of each instance.
+    pub instances: Mutex<InstancePoller>,
+    /// Tells of each change that a watch brings.
+    pub changes: Changes,
+    pods: Mutex<Mirror<Pod>>,
+    controllers: OnceCell<Controllers>,
+    pub(super) guards: Guards,
+    /// By UID, the objects whose deletion was not admitted, and why.
+    pub(super) kept: RefCell<BTreeMap<String, Reason>>,
+    pub(super) stopping: StoppingPods,
+    /// Set during a preview, whose steps all look at the same moment.
+    pub(super) shared_reads: RefCell<Option<Rc<Reads>>>,
+    /// A dead webhook kept the preview from seeing everything.
+    pub(super) is_half_blind: Cell<bool>,
+    /// These did not answer when last asked, so nobody waits long for them again.
+    pub(super) unreachable: RefCell<BTreeMap<Family, Fault>>,
+}
+
+impl Run {
+    pub fn new(target: Target, spec: ClusterSpec, kind: Kind, is_watching: bool) -> Self {
+        let changes = Changes::default();
+        Self {
+            target,
+            kind,
+            is_watching,
+            instances: Mutex::default(),
+            pods: Mutex::new(Mirror::new(kind::POD, &changes)),
+            changes,
+            controllers: OnceCell::new(),
+            guards: Guards::new(spec),
+            kept: RefCell::default(),
+            stopping: StoppingPods::default(),
+            shared_reads: RefCell::default(),
+            is_half_blind: Cell::new(false),
+            unreachable: RefCell::default(),
+        }
+    }
+
+    /// What each step would do. The guards start anew from that.
+    pub async fn preview(&self, dag: &mut Dag) -> Result<Vec<StepPreview>, Fault> {
+        self.guards.start_anew();
+        self.shared_reads.replace(Some(Rc::default()));
+        let previews = engine::preview(dag).await;
+        self.shared_reads.take();
+        if self.is_half_blind.take() && previews.is_ok() {
+            self.guards.count(self.target.owned_instances().await?.iter().map(|it| it.id.clone()));
+        }
+        previews
+    }
+
+    pub async fn carry_out(
+        &self,
+        dag: Dag,
+        events: &Events,
+        stop: &CancellationToken,
+    ) -> Vec<StepReport> {
+        let mut reports = engine::run(dag, events, stop).await;
+        self.stopping.confirm(&self.target, &mut reports, stop).await;
+        reports
+    }
+
+    /// A service that has not answered, so that something is unknown.
+    pub fn unknown(&self) -> Option<Fault> {
+        self.unreachable.borrow().values().next().cloned()
+    }
+
+    pub async fn controllers(&self, kube: &Kube) -> Result<&Controllers, Fault> {
+        self.controllers.get_or_try_init(|| Controllers::read(kube)).await
+    }
+
+    /// From one watch, which all steps share.
+    pub async fn pods(&self, kube: &Kube) -> Result<Vec<Arc<Pod>>, Fault> {
+        self.pods.lock().await.read(kube).await
+    }
+
+    /// Makes the next read of the pods as current as a fresh list would be.
+    pub async fn doubt_pods(&self) {
+        self.pods.lock().await.doubt();
+    }
+
+    /// Between two passes of `watch`: forgets what is over, and stops following pods.
+    pub fn tidy(&mut self) {
+        let instances = self.instances.get_mut();
+        instances.states.forget_the_finished();
+        instances.scan_next_time();
+        self.pods.get_mut().stop();
+        self.controllers = OnceCell::new();
+        self.guards.start_anew();
+    }
+}
