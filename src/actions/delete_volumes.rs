@@ -97,6 +97,7 @@ impl Observer for DeleteVolumes {
                         Subject::new("volume", id),
                         "waiting for EC2 to confirm that it is gone",
                     );
+                    queue_records(&mut findings, &record.meta, id);
                 }
                 continue;
             };
@@ -107,10 +108,7 @@ impl Observer for DeleteVolumes {
                 Ok(volume) => {
                     self.taken.insert(volume.id.clone(), volume.subject());
                     self.list_volume(&mut findings, volume, pass);
-                    findings.queued(
-                        kind::VOLUME.of(&record.meta).subject(),
-                        format!("delete with its claim, once {id} is gone"),
-                    );
+                    queue_records(&mut findings, &record.meta, id);
                 }
             }
         }
@@ -187,4 +185,11 @@ impl DeleteVolumes {
             self.removal.list(findings, &kind::VOLUME, record, IfLingering::Release(done));
         }
     }
+}
+
+fn queue_records(findings: &mut Findings<Write>, record: &Meta, id: &str) {
+    findings.queued(
+        kind::VOLUME.of(record).subject(),
+        format!("delete with its claim, once {id} is gone"),
+    );
 }

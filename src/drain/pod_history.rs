@@ -170,8 +170,8 @@ mod tests {
 
     use super::*;
     use crate::drain::machine::Tier;
-    use crate::run::Presence;
     use crate::k8s::Node;
+    use crate::run::Presence;
     use crate::testing::{at, instance, machine, scope};
 
     /// One Node that is drained, and the pods of one workload.

@@ -111,17 +111,31 @@ impl Report {
         self.steps.iter_mut().find(|step| step.name == name)
     }
 
+    /// The places of all that `step` runs after. Each step is listed after those.
+    fn steps_before(&self, step: &Step) -> BTreeSet<usize> {
+        let (mut names, mut places): (BTreeSet<_>, _) =
+            (step.after.iter().collect(), BTreeSet::new());
+        for (at, other) in self.steps.iter().enumerate().rev() {
+            if names.contains(&other.name) {
+                names.extend(&other.after);
+                places.insert(at);
+            }
+        }
+        places
+    }
+
     /// Under the last step that had work with it. It counts as kept only if none had.
     fn list_each_item_once(&mut self) {
         let key = |item: &Item| (item.change, item.id.clone());
         let mut last_step = BTreeMap::new();
         for (at, step) in self.steps.iter().enumerate() {
+            let earlier = self.steps_before(step);
             for item in &step.items {
-                // What one step has deleted and an operator has put back is not done. Steps that
-                // retire machines run side by side, and each keeps those of the others.
+                // What one step has deleted and an operator has put back is not done. A step that
+                // ran beside it may have looked first, and an instance never comes back.
                 let is_back = step.outcome == Outcome::Done
                     && item.kind != INSTANCE
-                    && matches!(last_step.get(&key(item)), Some((_, Fate::Done)));
+                    && matches!(last_step.get(&key(item)), Some((by, Fate::Done)) if earlier.contains(by));
                 if item.status != Fate::Kept || is_back {
                     last_step.insert(key(item), (at, item.status));
                 }

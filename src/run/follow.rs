@@ -62,11 +62,14 @@ impl Followed {
         for subject in unlisted {
             let standing = self.0.get_mut(&subject.id).zip(sightings.remove(&subject.id));
             let standing = standing.map(|(taken, sighting)| taken.standing(sighting));
-            if standing.as_ref().is_none_or(|(status, _)| *status == Status::Kept) {
-                self.0.remove(&subject.id);
-            }
-            if let Some((status, reason)) = standing {
-                findings.add(Item { subject, status, reason: Reason::new(reason) });
+            match standing {
+                Some((status, reason)) => {
+                    if status == Status::Kept {
+                        self.hand_back(&subject.id);
+                    }
+                    findings.add(Item { subject, status, reason: Reason::new(reason) });
+                }
+                None => drop(self.0.remove(&subject.id)),
             }
         }
         Ok(())
@@ -82,12 +85,17 @@ impl Followed {
         Some((Status::Blocked, Reason::new(Astray::Unproven(veto.clone()))))
     }
 
+    /// It is still followed: what a step has taken on and no longer lists would count as done.
+    fn hand_back(&mut self, id: &str) {
+        self.0.get_mut(id).into_iter().for_each(|taken| taken.was_to_go = false);
+    }
+
     fn note(&mut self, Item { subject, status, reason }: &Item) {
         let can_be_followed = subject.handle::<InstanceId>().is_some()
             || subject.handle::<Ref>().is_some()
             || subject.handle::<Resource>().is_some();
         if *status == Status::Kept {
-            self.0.remove(&subject.id);
+            self.hand_back(&subject.id);
         } else if can_be_followed && reason.get::<Astray>().is_none() {
             let was_to_go = status.goes() || self.0.get(&subject.id).is_some_and(|it| it.was_to_go);
             self.0.insert(
@@ -104,6 +112,10 @@ impl Taken {
         match sighting {
             Sighting::Going => (Status::Waiting, Astray::Unconfirmed),
             Sighting::Unreadable(fault) => (Status::Blocked, Astray::Unreadable(fault)),
+            // A lagging replica may still show what has just been deleted.
+            Sighting::Released if self.was_to_go && may_lag => {
+                (Status::Waiting, Astray::Unconfirmed)
+            }
             Sighting::Released => (Status::Kept, Astray::Deselected),
             Sighting::Exists(Some(veto)) if veto.is_a_claim() => {
                 (Status::Kept, Astray::Unproven(veto))

@@ -291,8 +291,13 @@ impl World {
         // What goes with its group is the group's to drain.
         let goes_with_group =
             instance.host.as_ref().is_some_and(|group| self.things[group].state != State::Live);
+        // Whoever has erased a Node has left nothing to drain. lastout may not: see `judge_release`.
         let node = node.filter(|it| {
-            drains && self.has_api() && !goes_with_group && self.has_working_kubelet(it)
+            drains
+                && self.has_api()
+                && !goes_with_group
+                && self.has_working_kubelet(it)
+                && self.get("Node", it).is_some()
         });
         let Some(node) = node else { return };
         let cut_short = self.processes.values().filter(|it| {
@@ -418,6 +423,8 @@ impl World {
                 let host = self.kubelets.get(it.node_name()).map(|it| &it.instance);
                 let is_held = each(&it["metadata"]["finalizers"]).next().is_some()
                     || !it.annotation("model/pinned").is_empty()
+ // Its binding may land after its Node has gone.
+ || each(&it["spec"]["tolerations"]).next().is_some()
                     || self.get("Node", it.node_name()).is_some();
                 !is_held
                     && host.is_some_and(|id| {

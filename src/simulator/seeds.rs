@@ -12,7 +12,10 @@ use crate::actions::Action;
 use crate::plan::Catalogue;
 
 /// Each of these has once failed.
-const REGRESSIONS: &[u64] = &[];
+const REGRESSIONS: &[u64] = &[
+    30, 37, 38, 136, 177, 298, 340, 357, 386, 407, 440, 472, 495, 538, 565, 571, 598, 722, 731,
+    784, 881, 883, 953, 987, 1081, 1146, 1180, 1191, 1542, 1579, 1934, 1984,
+];
 
 #[derive(Default)]
 struct Tally {

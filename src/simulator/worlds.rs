@@ -1,5 +1,6 @@
 //! The worlds that a seed draws from, each with a plan that fits it.
 
+use super::network::Fate;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
@@ -364,8 +365,26 @@ impl Case {
         }
         self.keep_the_rest();
         self.add_addons();
+        if keys == "max_parallel = 1" && self.world.rng.bool() {
+            self.guard_whichever_goes_first();
+        }
         // A rerun would rightly take the replacements, so there are none.
         self.world.settings.karpenter_runs = false;
+    }
+
+    /// A budget that comes just too late for the choice of that machine.
+    fn guard_whichever_goes_first(&mut self) {
+        let machines = self.machines.clone();
+        self.world.on("PATCH nodes", 1, move |world, call| {
+            if let Some(machine) = machines.iter().find(|it| call.name.ends_with(&it.node))
+                && world.get("Deployment", &format!("app/guarded-{}", machine.node)).is_none()
+                && world.get("Node", &machine.node).is_some()
+            {
+                world.guard(machine);
+                world.judge.blockers.insert(machine.instance.clone());
+            }
+            Fate::Served
+        });
     }
 
     fn janitor(&mut self) {

@@ -10,12 +10,68 @@ mod engine;
 mod plan;
 #[path = "../../src/k8s/provider_id.rs"]
 mod provider_id;
+#[path = "../../src/drain/select.rs"]
+mod select;
+#[path = "../../src/actions/shared/stage.rs"]
+mod stage;
 #[path = "../../src/words.rs"]
 mod words;
 
+use plan::{Catalogue, Definition, Kind, Requirement, Table};
+
+/// The real actions' names and places, without the AWS SDK behind them.
+#[derive(Clone)]
+struct Sample;
+
+const fn action(name: &'static str, stage: plan::Stage) -> Definition<Sample> {
+    Definition::new(name, stage, |_, _| Sample)
+}
+
+impl Catalogue for Sample {
+    type Common = ();
+
+    const ACTIONS: &[&Definition<Self>] = &[
+        &action("freeze", stage::OPEN),
+        &action("delete-load-balancers", stage::OPEN),
+        &action("delete-workloads", stage::OPEN),
+        &action(stage::DRAIN_NODES, stage::OPEN)
+            .live_if(|keys| keys.has("select"))
+            .required(Requirement { leaves: "nodes", unless: Some("select") }),
+        &action(stage::TERMINATE_ORPHANS, stage::OPEN)
+            .live_if(|_| true)
+            .required(Requirement { leaves: "orphans", unless: None }),
+        &action("delete-volumes", stage::DRAINED),
+        &action("remove-provisioners", stage::EMPTIED),
+        &action("delete-karpenter", stage::EMPTIED),
+        &action("delete-node-groups", stage::FINAL),
+        &action("sweep-leftovers", stage::SWEEP).live_if(|_| true),
+        &action("delete-cluster", stage::FINAL),
+    ];
+    const OPENING: &str = "freeze";
+    const CLOSING: &str = "closing-check";
+    const WHAT_TEARS_DOWN: &str = "a full drain";
+    const WHAT_IS_LIVE: &str = "a selected drain";
+
+    fn opening() -> Self {
+        Self
+    }
+
+    fn closing(_: std::time::Duration) -> Self {
+        Self
+    }
+
+    fn common_default(_: Kind) {}
+
+    fn read_common((): &(), _: &mut Table<'_>, _: Kind) {}
+
+    fn with_common(self, (): &()) -> Self {
+        self
+    }
+}
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(source) = plan::Source::read("fuzz", Ok(bytes)) else { return };
-    match plan::compile::<plan::sample::Sample>(&source) {
+    match plan::compile::<Sample>(&source) {
         Ok(plan) => {
             assert_eq!(plan.steps().count(), plan.graph.node_count(), "a cycle got through")
         }
@@ -32,6 +88,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         for filter in name.as_deref().into_iter().chain(provider_id::instance_id(line)) {
             assert!(!filter.is_empty() && !filter.contains(['*', '?']), "a pattern got through");
         }
-        let _ = (line.parse::<plan::Condition>(), line.parse::<plan::LabelSelector>());
+        let _ = (line.parse::<select::Condition>(), line.parse::<plan::LabelSelector>());
     }
 });

@@ -208,7 +208,7 @@ fn a_pod_that_a_silent_watch_hides_is_still_stopped_first() {
 fn access_that_is_withdrawn_mid_run_is_not_taken_for_an_empty_cluster() {
     let (it, ()) = given(|_| ());
     let run = it.midway(&bare("", ""), |world| {
-        world.refuse("LIST|WATCH|GET|PATCH|DELETE", 403, "Forbidden")
+        world.refuse("LIST|WATCH|GET|PATCH|DELETE", 403, "Forbidden");
     });
     assert!(run.exits(1).says("forbidden (403)") && run.sent("ec2:").is_empty());
 }
@@ -217,7 +217,7 @@ fn access_that_is_withdrawn_mid_run_is_not_taken_for_an_empty_cluster() {
 fn an_aws_session_that_expires_stops_the_run_at_once_and_a_rerun_finishes() {
     let (it, ()) = given(|_| ());
     let run = it.midway(&bare("", ""), |world| {
-        world.on("ec2:", 1, |_, call| call.refuse(400, "RequestExpired"))
+        world.on("ec2:", 1, |_, call| call.refuse(400, "RequestExpired"));
     });
     assert!(run.exits(1).says("credentials have expired"));
     it.apply(&bare("", "")).exits(0);

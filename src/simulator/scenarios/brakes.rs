@@ -106,7 +106,7 @@ fn the_host_of_a_controller_does_not_wait_for_a_machine_that_a_budget_holds() {
         host
     });
     it.watch(&drain("conditions = ['Ready=False,30m']", "max_unhealthy = 2"), || {
-        it.until_retired([&host])
+        it.until_retired([&host]);
     });
     assert_eq!(it.world().processes.len(), 2);
 }

@@ -47,7 +47,7 @@ fn an_instance_is_as_old_as_aws_says() {
 
 #[test]
 fn a_mark_from_the_future_does_not_stall_a_teardown() {
-    let (it, _) = given(|world| {
+    let (it, ()) = given(|world| {
         let machine = world.machine();
         world.pod("app/web", &machine, &[]);
         world.put_mark(&machine, &json!({"at": world.stamp(-5 * HOUR)}));

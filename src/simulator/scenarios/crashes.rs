@@ -127,7 +127,7 @@ fn any_write_that_is_refused_for_good_fails_the_run_and_is_named() {
     };
     // Tagging interfaces is not worth a stranded instance.
     at_each_write(refuse, |run, write| {
-        assert!(write == "ec2:CreateTags" || run.exits(1).says("refused by the model"), "{write}")
+        assert!(write == "ec2:CreateTags" || run.exits(1).says("refused by the model"), "{write}");
     });
 }
 

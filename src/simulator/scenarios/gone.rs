@@ -110,7 +110,7 @@ fn groups_that_lose_their_tags_while_their_deletes_are_refused_are_left_and_name
 
 #[test]
 fn a_service_that_is_put_back_during_the_drain_goes_again_with_its_balancer() {
-    let (it, _) = given(|world| {
+    let (it, ()) = given(|world| {
         world.settings.balancer_controller_runs = true;
         world.balancer("Service", "app/web", "c2");
     });
@@ -205,4 +205,42 @@ fn a_group_that_is_marked_shared_midway_is_handed_back_with_its_members() {
         },
     );
     assert!(run.exits(0).lists(&ids[1], Kept));
+}
+
+#[test]
+fn a_volume_that_one_step_deletes_is_not_called_kept_for_a_step_beside_it() {
+    let (it, volume) = given(|world| world.volume("app/data", "Delete"));
+    let beside = "[step.sweep]\naction = 'sweep-leftovers'\nafter = ['terminate-orphans']";
+    let plan = steps("", &["drain-nodes", "terminate-orphans", "delete-volumes"]) + beside;
+    it.world().on("ec2:DeleteVolume", 1, |_, _| Wire::Slow(seconds(5)));
+    let run = it.apply(&plan);
+    assert!(run.exits(0).lists(&volume, Done) && !run.lists(&volume, Kept));
+}
+
+#[test]
+fn records_that_await_word_of_their_volume_are_not_called_done() {
+    let (it, volume) = given(|world| world.volume("app/data", "Delete"));
+    let running = it.begin(&steps("", &["drain-nodes", "terminate-orphans", "delete-volumes"]));
+    it.until(|world| !world.exists(&volume));
+    it.pass_time(Duration::from_millis(1500));
+    assert!(it.interrupt(running).leaves("persistentvolume/pv-data"));
+}
+
+#[test]
+fn what_is_handed_back_is_not_called_done_at_a_later_pass() {
+    let (it, ()) = given(|world| {
+        world.settings.operator_runs = false;
+        for path in ["app/held", "app/changed"] {
+            world.widget(path, "");
+            world.patch("Widget", path, &json!({"metadata": {"labels": {"go": "yes"}}}));
+        }
+        world.on("DELETE widgets/app/changed", 1, |world, call| {
+            world.patch("Widget", "app/changed", &json!({"metadata": {"labels": {"go": "no"}}}));
+            call.refuse(409, "Conflict")
+        });
+    });
+    let widgets = "delete-resources\nkinds = ['widgets.example.com']\nlabels = 'go=yes'\n\
+                   force_finalizers = ['example.com/hold']\nforce_after = '20s'";
+    let run = it.apply(&steps("", &[widgets, "drain-nodes", "terminate-orphans"]));
+    assert!(run.exits(0).lists("widget/app/changed", Kept) && run.lists("widget/app/held", Done));
 }

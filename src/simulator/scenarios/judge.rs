@@ -45,14 +45,14 @@ fn wrong_deletes() {
     catches(KeptMeansKept, "full", |world, _, _| world.delete("Namespace", "app"));
     catches(PodsAndVolumesFirst, "full", |world, machine, _| world.destroy(&machine.instance));
     catches(PodsAndVolumesFirst, "full", |world, _, _| {
-        send(world, "DELETE", "/api/v1/namespaces/app/pods/web", &json!({"gracePeriodSeconds": 0}))
+        send(world, "DELETE", "/api/v1/namespaces/app/pods/web", &json!({"gracePeriodSeconds": 0}));
     });
 }
 
 #[test]
 fn false_cleans() {
     catches(GoneMeansSeenGone, "full", |world, machine, _| {
-        send(world, "DELETE", &format!("/api/v1/nodes/{}", machine.node), &json!({}))
+        send(world, "DELETE", &format!("/api/v1/nodes/{}", machine.node), &json!({}));
     });
     catches(GoneMeansSeenGone, "full", |world, _, _| world.destroy(CLUSTER));
     catches(GoneMeansSeenGone, "full", |world, _, report| world.judge_report(0, report));

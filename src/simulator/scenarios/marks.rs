@@ -102,7 +102,7 @@ fn a_startup_taint_that_comes_back_counts_from_its_return() {
         never_worked
     });
     it.watch(&drain("uninitialized_for = '30m'", "max_unhealthy = 3"), || {
-        it.until_retired([&never_worked])
+        it.until_retired([&never_worked]);
     });
 }
 

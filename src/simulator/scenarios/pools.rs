@@ -161,8 +161,8 @@ fn thaw_releases_the_finalizer() {
 
 #[test]
 fn a_teardown_releases_the_finalizer() {
-    let (it, _) = given(|world| {
-        world.patch("NodePool", "default", &json!({"metadata": {"finalizers": [OURS]}}))
+    let (it, ()) = given(|world| {
+        world.patch("NodePool", "default", &json!({"metadata": {"finalizers": [OURS]}}));
     });
     it.apply(&bare("", "")).exits(0);
     assert!(it.names("NodePool").is_empty());
