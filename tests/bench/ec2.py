@@ -1,5 +1,6 @@
 """EC2's published rate limits, and a fast fake of its instances, volumes and interfaces."""
 
+import fnmatch
 import itertools
 import threading
 import time
@@ -70,13 +71,17 @@ class FastRules(Rules):
         return _describe(call, "volumeSet", self.cloud.volumes, facts, show)
 
     def DescribeNetworkInterfaces(self, call, _moto):
+        def facts(it):
+            place = {"vpc-id": self.cloud.vpc, "attachment.instance-id": it.host, "group-id": None}
+            return {"network-interface-id": it.id, "status": "in-use", **place}
+
         def show(it):
             fields = f"<networkInterfaceId>{it.id}</networkInterfaceId><vpcId>{self.cloud.vpc}</vpcId>"
             fields += f"<description>{it.description}</description>"
             attachment = f"<attachment><instanceId>{it.host}</instanceId></attachment>"
             return f"{fields}<status>in-use</status>{attachment}{_tag_set(it)}"
 
-        return _describe(call, "networkInterfaceSet", self.cloud.interfaces, lambda _: {"status": "in-use"}, show)
+        return _describe(call, "networkInterfaceSet", self.cloud.interfaces, facts, show)
 
     def CreateTags(self, call, _moto):
         for name in call.values("ResourceId"):
@@ -98,6 +103,8 @@ def _describe(call, element, resources, facts, show):
     def fits(it, name, values):
         if name == "tag-key":
             return not values.isdisjoint(it.tags)
+        if name == "description":
+            return any(fnmatch.fnmatchcase(it.description, pattern) for pattern in values)
         return (it.tags.get(name[4:]) if name.startswith("tag:") else facts(it)[name]) in values
 
     ids = set(call.values("InstanceId")) or filters.get("instance-id") or filters.get("volume-id") or resources

@@ -2,15 +2,19 @@
 
 import datetime
 import heapq
+import secrets
 import time
 from dataclasses import dataclass, field
 
+from moto.backends import get_backend
 from moto.ec2 import ec2_backends
 from moto.eks.models import eks_backends
 from moto.sts.models import sts_backends
 
 from .fleet import IMAGE, INSTANCE_TYPE, LaunchRules
 from .gateway import ACCOUNT
+
+REMAINS = ("snap-", "vpce-", "log-group/", "stack/", "dns/", "capability/")
 
 
 def tag_list(tags):
@@ -31,6 +35,10 @@ class Cluster:
     created: float = field(default_factory=time.time)
     status: str = "ACTIVE"
     is_protected: bool = False
+    # The one that EKS makes, and deletes with the cluster unless something uses it.
+    security_group: str | None = None
+    # By name, the status of each.
+    capabilities: dict = field(default_factory=dict)
 
 
 class Cloud:
@@ -42,6 +50,8 @@ class Cloud:
         self.timers, self.clusters, self.instances_by_id = [], {}, {}
         # By (cluster, name): the status of a node group or Fargate profile that is not simply active.
         self.child_status, self.undeletable = {}, set()
+        # By (cluster, name): the security group that EKS made for a node group, and must delete with it.
+        self.remote_access_groups = {}
         # Instance ids.
         self.managed, self.forgotten, self.terminated_at = set(), set(), {}
         # By a balancer's name or ARN. Auto Scaling groups are protected by name too.
@@ -51,7 +61,7 @@ class Cloud:
         self.on_launch = lambda _instance, _tags, _user_data: None
         gateway.reset(self.rules(self))
         partition = "aws-cn" if region.startswith("cn-") else "aws-us-gov" if "-gov-" in region else "aws"
-        self.arn_prefix = f"arn:{partition}"
+        self.partition, self.arn_prefix = partition, f"arn:{partition}"
         self.ec2_state, self.eks_state = ec2_backends[ACCOUNT][region], eks_backends[ACCOUNT][region]
         self.sts_state = sts_backends[ACCOUNT][partition]
 
@@ -78,7 +88,10 @@ class Cloud:
         role = f"{self.arn_prefix}:iam::{ACCOUNT}:role/cluster"
         with self.lock:
             self.clusters[name] = cluster
-            self.eks_state.create_cluster(name, role, {}, tags=tags or {})
+            made = self.eks_state.create_cluster(name, role, {}, tags=tags or {})
+            # moto gives every cluster the same one.
+            issuer = f"https://oidc.eks.{self.region}.amazonaws.com/id/{secrets.token_hex(16).upper()}"
+            made.identity = {"oidc": {"issuer": issuer}}
 
     def forget_cluster(self, name):
         with self.lock:
@@ -153,6 +166,42 @@ class Cloud:
     def members(self, key, value):
         return [it for it in self.instances_by_id if self.ec2_state.tags[it].get(key) == value]
 
+    def is_in_use(self, group):
+        state = self.ec2_state
+        others = [it for groups in state.groups.values() for it in groups.values() if it.id != group]
+        rules = [rule for it in others for rule in [*it.ingress_rules, *it.egress_rules]]
+        is_named = any(rule.source_group.get("GroupId") == group for rule in rules)
+        return is_named or any(it.id == group for interface in state.enis.values() for it in interface._group_set)
+
+    def release_group(self, group):
+        """As EKS deletes a security group of its own. Returns whether it is gone."""
+        if self.exists(group) and not self.is_in_use(group):
+            self.ec2_state.delete_security_group(group_id=group)
+        return not self.exists(group)
+
+    def held_in(self, service, place, collection):
+        """Without loading a service in which nothing was made."""
+        is_used = service in self.gateway.written
+        return list(getattr(get_backend(service)[ACCOUNT][place], collection).values()) if is_used else []
+
+    def remains(self):
+        """The kind of each thing that holds no machine, by the id that lastout's reports use."""
+        with self.lock:
+            found = dict.fromkeys(self.ec2_state.snapshots, "snapshot")
+            found |= {it.id: "endpoint" for it in self.ec2_state.vpc_end_points.values() if it.state != "deleted"}
+            found |= dict.fromkeys(self.ec2_state.configurations, "endpoint service")
+            found |= {it.arn: "OIDC provider" for it in self.held_in("iam", self.partition, "open_id_providers")}
+            found |= {f"log-group/{it.name}": "log group" for it in self.held_in("logs", self.region, "groups")}
+            found |= {f"stack/{it.name}": "stack" for it in self.held_in("cloudformation", self.region, "stacks")}
+            for zone in self.held_in("route53", self.partition, "zones"):
+                prefix = f"dns/{zone.id.rpartition('/')[2]}/"
+                found |= {prefix + it.name.rstrip("."): "DNS record" for it in zone.rrsets}
+            for name, cluster in self.clusters.items():
+                # Reports are of c1, so only its children go by their bare names.
+                prefix = "capability/" if name == "c1" else f"capability/{name}/"
+                found |= {prefix + it: "capability" for it in cluster.capabilities if self.has_cluster(name)}
+        return found
+
     def exists(self, resource):
         """For anything that the lab makes, by id, ARN, or `kind/name`."""
         kind, _, name = resource.partition("/")
@@ -163,6 +212,8 @@ class Cloud:
                 return self.ec2_state.get_security_group_from_id(resource) is not None
             if resource.startswith(("eni-", "vol-", "lt-")):
                 return resource in {*self.ec2_state.enis, *self.ec2_state.volumes, *self.ec2_state.launch_templates}
+        if resource.startswith(REMAINS) or ":oidc-provider/" in resource:
+            return resource in self.remains()
         listings = {
             "loadbalancer": lambda: self.elbv2.describe_load_balancers()["LoadBalancers"],
             "targetgroup": lambda: self.elbv2.describe_target_groups()["TargetGroups"],

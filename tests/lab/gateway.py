@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 from xml.sax.saxutils import escape
 
 # Before moto and boto3 are imported: neither may see the developer's own account.
@@ -30,12 +30,24 @@ from moto.server import DomainDispatcherApplication, create_backend_app  # noqa:
 from werkzeug.test import Client  # noqa: E402
 
 from .plumbing import FAILURES, Intercepts, Server, redated, shift_times  # noqa: E402
+from .routes import PATH_PARTS, route  # noqa: E402
 
 ACCOUNT = "123456789012"
 LAB_KEY, KARPENTER_KEY = "AKIALAB", "AKIAKARPENTER"
 # Their parameters are a JSON body, and their action is in a header.
-JSON_SERVICES = ("pricing", "ssm")
-EKS_NOUNS = {"clusters": "Cluster", "node-groups": "Nodegroup", "fargate-profiles": "FargateProfile"}
+JSON_SERVICES = ("events", "kms", "logs", "pricing", "sqs", "ssm")
+REST_SERVICES = tuple(PATH_PARTS)
+# Every teardown makes these reads, and moto is slow to load a service. They stand until something is made there.
+EMPTY_LISTS = {
+    "logs:DescribeLogGroups": b'{"logGroups": []}',
+    "cloudformation:DescribeStacks": (
+        b"<DescribeStacksResponse><DescribeStacksResult><Stacks/></DescribeStacksResult></DescribeStacksResponse>"
+    ),
+    "route53:ListHostedZones": (
+        b"<ListHostedZonesResponse><HostedZones/><IsTruncated>false</IsTruncated><MaxItems>100</MaxItems>"
+        b"</ListHostedZonesResponse>"
+    ),
+}
 
 
 @dataclass
@@ -46,6 +58,9 @@ class Call:
     key: str
     region: str
     time: float = field(default_factory=time.time)
+    # For a REST service, whose `params` hold only what the request names.
+    query: dict = field(default_factory=dict)
+    body: bytes = field(default=b"", repr=False)
 
     @property
     def name(self):
@@ -60,7 +75,7 @@ class Call:
 
     def error(self, code, message="", status=400):
         if self.service in ("eks", *JSON_SERVICES):
-            return status, {"x-amzn-ErrorType": code}, json.dumps({"message": message}).encode()
+            return status, {"x-amzn-ErrorType": code}, json.dumps({"__type": code, "message": message}).encode()
         error = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
         body = (
             f"<Response><Errors>{error}</Errors></Response>"
@@ -70,9 +85,13 @@ class Call:
         return status, {}, body.encode()
 
     def ok(self):
-        if self.service == "eks":
+        if self.service in ("eks", *JSON_SERVICES):
             return 200, {}, b"{}"
         return 200, {}, f"<{self.action}Response><{self.action}Result/></{self.action}Response>".encode()
+
+
+def no_such_stack(call):
+    return call.error("ValidationError", f"Stack with id {call.params['StackName']} does not exist")
 
 
 def parse(request):
@@ -80,15 +99,14 @@ def parse(request):
     # Only AssumeRoleWithWebIdentity comes unsigned.
     key, region, service = scope.groups() if scope else ("", "us-east-1", "sts")
     if service in JSON_SERVICES:
-        return Call(service, request.headers["X-Amz-Target"].split(".")[1], json.loads(request.body), key, region)
-    if service != "eks":
-        params = dict(parse_qsl(request.body.decode(), keep_blank_values=True))
-        return Call(service, params.get("Action", ""), params, key, region)
-    parts = [unquote(part) for part in urlsplit(request.path).path.strip("/").split("/")]
-    is_one = len(parts) % 2 == 0
-    verb = {"GET": "Describe" if is_one else "List", "DELETE": "Delete", "POST": "Create"}[request.command]
-    action = verb + EKS_NOUNS[parts[-2 if is_one else -1]] + ("s" if verb == "List" else "")
-    return Call(service, action, dict(zip(["cluster", "child"], parts[1::2], strict=False)), key, region)
+        action = request.headers["X-Amz-Target"].rpartition(".")[2]
+        return Call(service, action, json.loads(request.body or "{}"), key, region)
+    if service in REST_SERVICES:
+        action, params = route(service, request.command, request.path, request.body)
+        query = dict(parse_qsl(urlsplit(request.path).query))
+        return Call(service, action, params, key, region, query=query, body=request.body)
+    params = dict(parse_qsl(request.body.decode(), keep_blank_values=True))
+    return Call(service, params.get("Action", ""), params, key, region)
 
 
 class Gateway:
@@ -110,6 +128,8 @@ class Gateway:
             reset_model_data()
             self.rules, self.calls, self.intercepts = rules, [], Intercepts()
             self.karpenter_calls, self.karpenter_intercepts = [], Intercepts()
+            # The services that moto has had a write for.
+            self.written = set()
             # How many seconds AWS's clock is ahead of the runner's, as lastout sees it.
             self.skew = 0
 
@@ -126,8 +146,12 @@ class Gateway:
         headers = [it for it in request.headers.items() if it[0].lower() != "content-length"]
 
         def from_moto():
+            if call.is_write:
+                self.written.add(call.service)
+            elif call.name in EMPTY_LISTS and call.service not in self.written:
+                return no_such_stack(call) if "StackName" in call.params else (200, {}, EMPTY_LISTS[call.name])
             # From the call, which an intercept may have changed.
-            body = sent if call.service in ("eks", *JSON_SERVICES) else urlencode(call.params)
+            body = sent if call.service in (*REST_SERVICES, *JSON_SERVICES) else urlencode(call.params)
             answer = self.moto.open(path, method=method, headers=headers, data=body)
             if answer.status_code == 500:
                 FAILURES.append(f"moto failed on {call}: {answer.text[:500]}")

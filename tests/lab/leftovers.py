@@ -27,6 +27,10 @@ SPECS = {
 }
 
 
+def cilium_tags(cluster):
+    return {"io.cilium/cilium-managed": "true", "io.cilium/cluster-name": cluster}
+
+
 @dataclass
 class Balancer:
     id: str

@@ -16,11 +16,12 @@ from moto.iam.models import iam_backends
 from .gateway import ACCOUNT
 from .karpenter import is_frozen
 from .kube import id_of, is_deleting, name_of, plural
-from .leftovers import CNI_CLUSTER, CNI_INSTANCE
+from .leftovers import CNI_CLUSTER, CNI_INSTANCE, cilium_tags
 
 CLUSTER_TAG, BALANCER_TAG = "kubernetes.io/cluster/c1", "elbv2.k8s.aws/cluster"
 POOL_TAGS = {"karpenter.sh/nodepool", "karpenter.sh/provisioner-name"}
 CLASS_TAG = "karpenter.k8s.aws/ec2nodeclass"
+AUTO_MODE_STACKS = {"ingress.eks.amazonaws.com/stack", "service.eks.amazonaws.com/stack"}
 # Where etcd's name for a kind is not its plural.
 STORED_AS = {"Node": "minions", "Service": "services/specs", "Ingress": "ingress"}
 WORKLOADS = ("Deployment", "StatefulSet", "Job", "CronJob")
@@ -46,7 +47,9 @@ class Snapshot:
         self.world = world
         with world.cloud.lock:
             self.has_cluster = world.cloud.has_cluster("c1") and world.cluster.status in ("ACTIVE", "UPDATING")
+            self.is_gone = not world.cloud.has_cluster("c1")
             self.things = dict([*self.in_ec2(), *self.in_other_services()])
+            self.things |= {name: Thing(kind) for name, kind in world.cloud.remains().items()}
         self.things |= self.in_kubernetes()
         self.pools_that_launch = []
         for record in world.plane.volumes.values():
@@ -108,7 +111,9 @@ class Snapshot:
             yield name, Thing("interface", is_ours=self.is_leaked(interface, tags_of(name)))
         for group in [it for groups in state.groups.values() for it in groups.values()]:
             tags = tags_of(group.id)
-            is_proved = _is_controllers(tags) or (CLUSTER_TAG in tags and group.name.startswith("k8s-elb-"))
+            is_proved = self.is_controllers(tags) or (CLUSTER_TAG in tags and group.name.startswith("k8s-elb-"))
+            is_eks_own = tags.get("aws:eks:cluster-name") == "c1" and group.name.startswith("eks-cluster-sg-c1-")
+            is_proved |= is_eks_own and self.is_gone and self.world.cluster.security_group in (None, group.id)
             yield group.id, Thing("security group", is_ours=is_proved and self.has_no_veto(tags, group.vpc_id))
         for name, template in state.launch_templates.items():
             tags = _as_dict(template.tags) | tags_of(name)
@@ -120,7 +125,8 @@ class Snapshot:
             yield name, Thing("launch template", is_ours=is_proved and self.has_no_veto(tags))
 
     def is_leaked(self, interface, tags):
-        cloud, made_for = self.world.cloud, tags.get(CNI_INSTANCE)
+        by_cilium = re.fullmatch(r"Cilium-CNI \((i-\w+)\)", interface.description or "")
+        cloud, made_for = self.world.cloud, by_cilium[1] if by_cilium else tags.get(CNI_INSTANCE)
         hosts = {made_for, interface.instance and interface.instance.id} & cloud.instances_by_id.keys()
         if interface.requester_managed or any(map(cloud.exists, hosts)):
             return False
@@ -130,7 +136,8 @@ class Snapshot:
         is_cnis = interface.description.startswith("aws-K8S-") and (tags.get(CNI_CLUSTER) == "c1" or was_on_ours)
         is_branch = tags.get("eks:eni:owner") == "eks-vpc-resource-controller"
         is_branch = is_branch and interface.description.startswith("aws-k8s-")
-        is_proved = is_cnis or (CLUSTER_TAG in tags and (is_branch or POOL_TAGS & tags.keys()))
+        is_ciliums = by_cilium and (cilium_tags("c1").items() <= tags.items() or was_on_ours)
+        is_proved = is_cnis or is_ciliums or (CLUSTER_TAG in tags and (is_branch or POOL_TAGS & tags.keys()))
         return bool(is_proved) and self.has_no_veto(tags, interface.subnet.vpc_id)
 
     def in_other_services(self):
@@ -160,17 +167,19 @@ class Snapshot:
                 yield from ((f"{kind}/{name}", Thing("node group", is_ours=True)) for name in names)
 
     def is_our_balancer(self, tags, vpc):
-        is_proved = _is_controllers(tags) or {CLUSTER_TAG, "kubernetes.io/service-name"} <= tags.keys()
+        is_proved = self.is_controllers(tags) or {CLUSTER_TAG, "kubernetes.io/service-name"} <= tags.keys()
         return is_proved and self.has_no_veto(tags, vpc)
 
     def has_no_veto(self, tags, vpc=None):
         claims = {key: value for key, value in tags.items() if key.startswith("kubernetes.io/cluster/")}
         return claims in ({}, {CLUSTER_TAG: "owned"}) and vpc in (None, self.world.network.vpc)
 
-
-def _is_controllers(tags):
-    has_stack = any(key.endswith("/stack") for key in tags) or tags.get("elbv2.k8s.aws/resource") == "backend-sg"
-    return tags.get(BALANCER_TAG) == "c1" and has_stack
+    def is_controllers(self, tags):
+        # Auto Mode's are EKS's to remove for as long as there is a cluster.
+        if self.is_gone and tags.get("eks:eks-cluster-name") == "c1" and AUTO_MODE_STACKS & tags.keys():
+            return True
+        has_stack = any(key.endswith("/stack") for key in tags) or tags.get("elbv2.k8s.aws/resource") == "backend-sg"
+        return tags.get(BALANCER_TAG) == "c1" and has_stack
 
 
 def _as_dict(tags):

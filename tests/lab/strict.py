@@ -4,6 +4,8 @@ import json
 import re
 from xml.etree import ElementTree
 
+from .gateway import ACCOUNT
+
 MANAGED = "<operator><managed>true</managed></operator>"
 
 
@@ -91,11 +93,7 @@ class Rules:
         return edit_xml(moto(), lambda root: [add_fate(root), hide_or_mark_managed(root)])
 
     def DeleteSecurityGroup(self, call, moto):
-        group, state = call.params["GroupId"], self.cloud.ec2_state
-        others = [it for groups in state.groups.values() for it in groups.values() if it.id != group]
-        rules = [rule for it in others for rule in [*it.ingress_rules, *it.egress_rules]]
-        is_named = any(rule.source_group.get("GroupId") == group for rule in rules)
-        if is_named or any(it.id == group for interface in state.enis.values() for it in interface._group_set):
+        if self.cloud.is_in_use(group := call.params["GroupId"]):
             return call.error("DependencyViolation", f"resource {group} has a dependent object")
         return moto()
 
@@ -125,6 +123,9 @@ class Rules:
         cloud, name = self.cloud, call.params.get("LoadBalancerArn") or call.params["LoadBalancerName"]
         if name in cloud.protected:
             return call.error("OperationNotPermitted", "deletion protection is enabled")
+        if any(name in it.network_load_balancer_arns for it in cloud.ec2_state.configurations.values()):
+            message = f"Load balancer '{name}' cannot be deleted because it is associated with another service"
+            return call.error("ResourceInUse", message)
 
         def release_interface():
             cloud.ec2_state.enis.pop(cloud.balancer_interfaces.pop(name, None), None)
@@ -184,6 +185,8 @@ class Rules:
                 status=cluster.status,
                 deletionProtection=cluster.is_protected,
             )
+            if cluster.security_group:
+                document["cluster"]["resourcesVpcConfig"]["clusterSecurityGroupId"] = cluster.security_group
 
         return edit_json(moto(), localise)
 
@@ -194,13 +197,42 @@ class Rules:
         cluster, state = cloud.clusters[name], cloud.eks_state.clusters[name]
         if cluster.is_protected:
             return call.error("InvalidRequestException", "Cluster has deletion protection enabled")
-        if cluster.status == "UPDATING" or state.nodegroups or state.fargate_profiles:
+        if cluster.status == "UPDATING" or state.nodegroups or state.fargate_profiles or cluster.capabilities:
             return call.error("ResourceInUseException", "Cluster has an update in progress, or children", 409)
         if cluster.status != "DELETING":
             cloud.on_cluster_deletion(name)
             cluster.status = "DELETING"
-            cloud.later(cloud.deletion_seconds, moto)
+            group = cluster.security_group
+            cloud.later(cloud.deletion_seconds, lambda: [moto(), group and cloud.release_group(group)])
         return call.ok()
+
+    def ListCapabilities(self, call, _moto):
+        if not self.cloud.has_cluster(name := call.params["cluster"]):
+            return call.error("ResourceNotFoundException", "No cluster found", 404)
+        found = [self.capability(name, it) for it in self.cloud.clusters[name].capabilities]
+        return 200, {}, json.dumps({"capabilities": found}).encode()
+
+    def DescribeCapability(self, call, _moto):
+        cluster, name = call.params.values()
+        if not self.cloud.has_cluster(cluster) or name not in self.cloud.clusters[cluster].capabilities:
+            return call.error("ResourceNotFoundException", "No capability found", 404)
+        return 200, {}, json.dumps({"capability": self.capability(cluster, name)}).encode()
+
+    def DeleteCapability(self, call, moto):
+        cloud, (cluster, name) = self.cloud, call.params.values()
+        statuses = cloud.clusters[cluster].capabilities if cloud.has_cluster(cluster) else {}
+        if statuses.get(name) == "DELETING":
+            return call.error("ResourceInUseException", "The capability is being deleted", 409)
+        if name in statuses:
+            statuses[name] = "DELETING"
+            cloud.later(cloud.deletion_seconds, lambda: statuses.pop(name))
+        return self.DescribeCapability(call, moto)
+
+    def capability(self, cluster, name):
+        cloud = self.cloud
+        arn = f"{cloud.arn_prefix}:eks:{cloud.region}:{ACCOUNT}:capability/{cluster}/argocd/{name}/0"
+        status, created = cloud.clusters[cluster].capabilities[name], cloud.clusters[cluster].created
+        return {"capabilityName": name, "arn": arn, "type": "ARGOCD", "status": status, "createdAt": created}
 
     def ListNodegroups(self, call, moto):
         if self.cloud.has_cluster(call.params["cluster"]):
@@ -213,8 +245,12 @@ class Rules:
         def add_status(document):
             (child,) = document.values()
             child["status"] = self.cloud.child_status.get(tuple(call.params.values()), "ACTIVE")
+            issue = {"message": "its security group has a dependent object"}
+            if group := self.cloud.remote_access_groups.get(tuple(call.params.values())):
+                child["resources"]["remoteAccessSecurityGroup"] = group
+                issue |= {"code": "Ec2SecurityGroupDeletionFailure", "resourceIds": [group]}
             if child["status"] == "DELETE_FAILED":
-                child["health"] = {"issues": [{"message": "its security group has a dependent object"}]}
+                child["health"] = {"issues": [issue]}
 
         return edit_json(moto(), add_status)
 
@@ -224,14 +260,20 @@ class Rules:
         cloud, key = self.cloud, tuple(call.params.values())
 
         def finish():
-            if key[1] in cloud.undeletable:
+            members = set(cloud.members("eks:nodegroup-name", key[1])) & set(cloud.members("eks:cluster-name", key[0]))
+            # Its own security group can go only after its members.
+            group = cloud.remote_access_groups.get(key)
+            if group and members - cloud.terminated_at.keys():
+                for member in members:
+                    cloud.shut_down(member)
+                cloud.later(cloud.deletion_seconds, finish)
+                return
+            if key[1] in cloud.undeletable or (group and not cloud.release_group(group)):
                 cloud.child_status[key] = "DELETE_FAILED"
                 return
             del cloud.child_status[key]
             moto()
-            for member in set(cloud.members("eks:nodegroup-name", key[1])) & set(
-                cloud.members("eks:cluster-name", key[0])
-            ):
+            for member in members:
                 cloud.shut_down(member)
 
         if cloud.child_status.get(key) != "DELETING":
