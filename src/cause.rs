@@ -10,6 +10,8 @@ pub enum Cause {
     /// The service has given no answer, or none but its own failure.
     Unreachable,
     AlreadyExists,
+    /// Something else depends on it, for now or for good.
+    InUse,
     /// The API server will refuse every eviction of a pod that has two budgets.
     SeveralBudgets,
     /// The API server could not call it.

@@ -1,7 +1,5 @@
 //! Helpers for unit tests.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -19,13 +17,8 @@ pub fn seeded(cases: u32) -> Config {
 }
 
 pub fn scope() -> Scope {
-    Scope {
-        name: "c1".parse().unwrap(),
-        region: "eu-west-1".parse().unwrap(),
-        created: Some(Timestamp::UNIX_EPOCH),
-        vpc: Some("vpc-1".into()),
-        alive: BTreeMap::new(),
-    }
+    let named = Scope::named("c1".parse().unwrap(), "eu-west-1".parse().unwrap());
+    Scope { created: Some(Timestamp::UNIX_EPOCH), vpc: Some("vpc-1".into()), ..named }
 }
 
 /// A running instance that [`scope`] owns.
@@ -53,6 +46,8 @@ pub fn cluster() -> Cluster {
         endpoint: None,
         certificate_authority: None,
         vpc: scope().vpc,
+        security_group: None,
+        issuer: None,
         tags: tags(&[("env", "ci")]),
         is_protected: false,
     }

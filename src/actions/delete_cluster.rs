@@ -9,8 +9,9 @@ use crate::aws::ClusterState;
 use crate::engine::{Findings, Subject};
 use crate::run::{LAUNCHED_LATE, Look, Observed, Observer, Write};
 
-pub const DEFINITION: Definition = Definition::new("delete-cluster", stage::FINAL, |_, _| {
-    Action::new(|_| DeleteCluster).needing_iam(&[CHILDREN, "eks:DeleteCluster"])
+pub const DEFINITION: Definition = Definition::new(stage::DELETE_CLUSTER, stage::FINAL, |_, _| {
+    Action::new(|_| DeleteCluster)
+        .needing_iam(&[CHILDREN, "eks:ListCapabilities eks:DeleteCapability eks:DeleteCluster"])
 });
 
 struct DeleteCluster;
@@ -47,7 +48,25 @@ impl Observer for DeleteCluster {
                 );
             }
         }
-        let mut last = Findings::default();
+        let [mut capabilities, mut last] = std::array::from_fn(|_| Findings::default());
+        for it in look
+            .unread
+            .attempt("capabilities", target.aws.capabilities(&cluster))
+            .await?
+            .into_iter()
+            .flatten()
+        {
+            if it.is_deleting {
+                capabilities.waiting(it.subject(), "EKS is deleting it");
+            } else {
+                capabilities.ready(
+                    it.subject(),
+                    "delete; what it manages stays",
+                    Write::DeleteCapability(cluster.clone(), it.name),
+                );
+            }
+        }
+        findings.then(capabilities, "delete, once the cluster can go");
         last.ready(subject, "delete", Write::DeleteCluster(cluster));
         findings.then(last, "delete, once it is empty");
         Ok(findings)

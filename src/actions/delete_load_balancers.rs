@@ -13,7 +13,7 @@ use super::shared::removal::{CONTROLLERS_CHANCE, IfLingering, Removal, finalizer
 use super::shared::{resources, stage};
 use crate::engine::{Findings, Status};
 use crate::k8s::balancers::{Front, is_balancer_finalizer};
-use crate::leftovers::{Inventory, Verdict, balancing};
+use crate::leftovers::{Inventory, Verdict, balancing, security_group};
 use crate::plan::key;
 use crate::run::{Look, Observed, Observer, Write};
 
@@ -53,7 +53,8 @@ impl Observer for DeleteLoadBalancers {
         for front in fronts {
             self.list_front(&mut findings, front, &inventory);
         }
-        for resource in &inventory.owned {
+        // Every node uses the group that EKS has made.
+        for resource in inventory.owned.iter().filter(|it| !security_group::is_ekss(it)) {
             let standing = || fronts.iter().filter(|front| front.stands_for(resource));
             let verdict = match (
                 inventory.verdict(resource),
@@ -101,6 +102,10 @@ impl DeleteLoadBalancers {
         let made = inventory.owned.iter().find(|resource| front.stands_for(resource));
         let ours = finalizers(meta, is_balancer_finalizer);
         let if_lingering = match (made, inventory.all().find(|it| front.is_served_by(it))) {
+            // Its controller is part of EKS, and does not die.
+            _ if inventory.later.iter().any(|it| front.stands_for(it)) => {
+                IfLingering::Wait("waiting for EKS Auto Mode to clean up".to_owned())
+            }
             _ if !meta.is_deleting() || ours.is_empty() => IfLingering::GiveUp,
             _ if !self.has_taken_over => {
                 IfLingering::Wait("waiting for its controller to clean up".to_owned())

@@ -12,20 +12,21 @@ use super::shared::permissions::{CHILDREN, NAMING_INTERFACES};
 use super::shared::{resources, stage};
 use crate::aws::{Child, ChildKind, Instance};
 use crate::cluster::Target;
-use crate::engine::{Fault, Findings, Pass, Subject};
-use crate::leftovers::{Verdict, scaling_group};
+use crate::engine::{Fault, Findings, Pass, Status, Subject};
+use crate::leftovers::{Surroundings, Verdict, interface, scaling_group, volume};
 use crate::run::{Group, Look, Observed, Observer, RunningHere, Write};
 
 /// A deletion that failed before this run is tried once more. EKS gets this long to show that.
 const RETRY_SHOWS_WITHIN: Duration = Duration::from_secs(5);
 
-pub const DEFINITION: Definition = Definition::new("delete-node-groups", stage::FINAL, |_, _| {
-    let deleting = "eks:DeleteNodegroup eks:DeleteFargateProfile";
-    Action::new(|_| DeleteNodeGroups::default())
-        .removing(&[scaling_group::FAMILY])
-        .needing_iam(&[CHILDREN, NAMING_INTERFACES, deleting])
-        .needing_rbac(&[("pods", "get")])
-});
+pub const DEFINITION: Definition =
+    Definition::new(stage::DELETE_NODE_GROUPS, stage::FINAL, |_, _| {
+        let deleting = "eks:DeleteNodegroup eks:DeleteFargateProfile";
+        Action::new(|_| DeleteNodeGroups::default())
+            .removing(&[scaling_group::FAMILY, interface::FAMILY])
+            .needing_iam(&[CHILDREN, NAMING_INTERFACES, deleting])
+            .needing_rbac(&[("pods", "get")])
+    });
 
 #[derive(Default)]
 struct DeleteNodeGroups {
@@ -48,7 +49,7 @@ impl Observer for DeleteNodeGroups {
         let handed_back: BTreeMap<_, _> =
             handed_back.map(|(group, veto)| (group.name.as_str(), veto)).collect();
         let cluster = target.cluster_now().await?.map(Rc::new);
-        let children = match &cluster {
+        let mut children = match &cluster {
             Some(cluster) => target.aws.children(cluster).await?,
             None => Vec::new(),
         };
@@ -77,6 +78,16 @@ impl Observer for DeleteNodeGroups {
             }
         }
         if let Some(cluster) = cluster {
+            let has_failed = |it: &Child| it.kind == ChildKind::NodeGroup && it.failure.is_some();
+            if children.iter().any(has_failed) && list_leaks(look, &mut findings).await? {
+                for child in children.extract_if(.., |it| has_failed(it)) {
+                    self.fails_from.remove(&child.subject().id);
+                    findings.queued(
+                        child.subject(),
+                        "delete again, once the leaked interfaces are gone",
+                    );
+                }
+            }
             let delete = |child| delete(Group::Managed(Rc::clone(&cluster), child));
             self.list_children(&mut findings, children, delete, look.pass);
         }
@@ -98,8 +109,49 @@ impl Observer for DeleteNodeGroups {
                 findings.waiting(subject, "waiting for EC2 to report it terminated");
             }
         }
+        list_deferred_volumes(look, &mut findings).await?;
         Ok(findings)
     }
+}
+
+/// Returns whether there are any. One that a member leaks as it dies holds the group's security group,
+/// and the sweep that would remove it comes after this step.
+async fn list_leaks(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<bool, Fault> {
+    let inventory = look.inventory(&[interface::FAMILY]).await?;
+    let mut has_any = false;
+    for it in &inventory.owned {
+        if let verdict @ (Verdict::Free { .. } | Verdict::Stays(Status::Waiting, _)) =
+            inventory.verdict(it)
+        {
+            resources::list(findings, it, verdict);
+            has_any = true;
+        }
+    }
+    Ok(has_any)
+}
+
+/// Before the cluster goes, and with it the PersistentVolumes that would show a rerun that these may.
+async fn list_deferred_volumes(
+    look: &Look<'_>,
+    findings: &mut Findings<Write>,
+) -> Result<(), Fault> {
+    let Target { aws, scope, .. } = look.target;
+    let ids = Vec::from_iter(&*look.run.deferred_volumes.borrow() - &scope.known.borrow().retained);
+    let (mut volumes, is_busy) =
+        (volume::list_by(aws, "volume-id", &ids).await?, findings.has_outstanding());
+    volume::examine(aws, &mut volumes).await?;
+    let released = ids.iter().map(String::as_str).collect();
+    for it in volumes.iter().filter_map(|it| volume::own(scope, it, &released).ok()) {
+        let verdict = match it.detail.verdict(&it, Surroundings::default()) {
+            Verdict::Stays(Status::Kept, _) if is_busy => {
+                Verdict::stays(Status::Queued, "delete, once its node is gone")
+            }
+            Verdict::Stays(Status::Kept, reason) => Verdict::Stays(Status::Blocked, reason),
+            verdict => verdict,
+        };
+        resources::list(findings, &Rc::new(it), verdict);
+    }
+    Ok(())
 }
 
 impl DeleteNodeGroups {

@@ -1,5 +1,6 @@
 //! `delete-resources`: custom resources that must go while their operator still runs.
 
+use std::rc::Rc;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -44,12 +45,20 @@ fn action(options: Resources) -> Action {
     let resources = resources.collect::<Vec<_>>().join(" ");
     let verbs =
         if options.force_finalizers.is_empty() { "list delete" } else { "list delete patch" };
-    Action::new(move |_| DeleteResources { options: options.clone(), removal: Removal::default() })
-        .needing_rbac(&[(&resources, verbs)])
+    let options = Rc::new(options);
+    let shared = Rc::clone(&options);
+    let removes = move |kind: &Kind, object: &Meta| {
+        shared.kinds.iter().any(|it| it.names(kind)) && shared.selects(object)
+    };
+    let action = Action::new(move |_| DeleteResources {
+        options: Rc::clone(&options),
+        removal: Removal::default(),
+    });
+    Action { removes: Some(Rc::new(removes)), ..action }.needing_rbac(&[(&resources, verbs)])
 }
 
 struct DeleteResources {
-    options: Resources,
+    options: Rc<Resources>,
     removal: Removal,
 }
 
@@ -59,7 +68,7 @@ impl Observer for DeleteResources {
         let mut findings = Findings::default();
         for kind in self.kinds(&api.kube, &mut findings).await? {
             for object in api.kube.list_metadata(&kind).await? {
-                if self.selects(&object) {
+                if self.options.selects(&object) {
                     self.list(&mut findings, &kind, &object);
                 }
             }
@@ -73,10 +82,13 @@ impl DeleteResources {
     async fn kinds(&self, kube: &Kube, findings: &mut Findings<Write>) -> Result<Vec<Kind>, Fault> {
         let mut kinds = Vec::new();
         for wanted in &self.options.kinds {
-            let is_named = |kind: &Kind| {
-                [&kind.name, &kind.plural].iter().any(|it| it.eq_ignore_ascii_case(&wanted.name))
-            };
-            match kube.crds_in(&wanted.group).await?.iter().map(Crd::kind).find(is_named) {
+            match kube
+                .crds_in(&wanted.group)
+                .await?
+                .iter()
+                .map(Crd::kind)
+                .find(|kind| wanted.names(kind))
+            {
                 Some(kind) if kinds.contains(&kind) => {}
                 Some(kind) => kinds.push(kind),
                 None => findings.warn(format!(
@@ -88,15 +100,8 @@ impl DeleteResources {
         Ok(kinds)
     }
 
-    fn selects(&self, object: &Meta) -> bool {
-        let Resources { namespaces, labels, .. } = &self.options;
-        (namespaces.is_empty()
-            || object.namespace.as_ref().is_some_and(|it| namespaces.contains(it)))
-            && labels.as_ref().is_none_or(|selector| selector.matches(|key| object.label(key)))
-    }
-
     fn list(&mut self, findings: &mut Findings<Write>, kind: &Kind, object: &Meta) {
-        let Resources { force_finalizers, force_after, .. } = &self.options;
+        let Resources { force_finalizers, force_after, .. } = &*self.options;
         let (name, held_by) = (kind.of(object), object.finalizers.join(", "));
         if CLOUD_GROUPS.iter().any(|domain| format!(".{}", kind.group).ends_with(domain)) {
             findings.warn(format!("{name} reaches outside the cluster: its operator may delete the real thing, data and all"));
@@ -139,6 +144,13 @@ struct KindName {
 }
 
 impl Resources {
+    fn selects(&self, object: &Meta) -> bool {
+        let Self { namespaces, labels, .. } = self;
+        (namespaces.is_empty()
+            || object.namespace.as_ref().is_some_and(|it| namespaces.contains(it)))
+            && labels.as_ref().is_none_or(|selector| selector.matches(|key| object.label(key)))
+    }
+
     fn read(table: &mut Table<'_>) -> Self {
         let help = "name them, for example `kinds = [\"certificates.cert-manager.io\"]`";
         Self {
@@ -148,6 +160,13 @@ impl Resources {
             force_finalizers: table.get("force_finalizers").unwrap_or_default(),
             force_after: table.get("force_after").unwrap_or(CONTROLLERS_CHANCE),
         }
+    }
+}
+
+impl KindName {
+    fn names(&self, kind: &Kind) -> bool {
+        kind.group == self.group
+            && [&kind.name, &kind.plural].iter().any(|it| it.eq_ignore_ascii_case(&self.name))
     }
 }
 

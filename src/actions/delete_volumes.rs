@@ -73,11 +73,16 @@ impl Observer for DeleteVolumes {
         let retained: BTreeSet<_> = handles(false).collect();
         let released: BTreeSet<_> = handles(true).filter(|id| !retained.contains(id)).collect();
         let ids: Vec<_> = released.iter().map(|id| (*id).to_owned()).collect();
-        let volumes: BTreeMap<_, _> = volume::list_by(&target.aws, "volume-id", &ids)
-            .await?
-            .into_iter()
-            .map(|it| (it.id.clone(), it))
-            .collect();
+        let mut volumes = volume::list_by(&target.aws, "volume-id", &ids).await?;
+        if !pass.preview && look.run.outline.has(stage::DELETE_NODE_GROUPS) {
+            volume::examine(&target.aws, &mut volumes).await?;
+        }
+        let volumes: BTreeMap<_, _> = volumes.into_iter().map(|it| (it.id.clone(), it)).collect();
+        let is_on_a_group = |it: &Resource| {
+            let hosts = it.detail.hosts();
+            !hosts.is_empty()
+                && hosts.iter().all(|host| target.scope.has_member(host) && !host.is_going())
+        };
 
         let mut listed = BTreeSet::new();
         for subject in retained.iter().filter_map(|id| self.taken.get(*id)) {
@@ -105,6 +110,11 @@ impl Observer for DeleteVolumes {
             match volume::own(&target.scope, volume, &released) {
                 _ if !is_first => {}
                 Err(veto) => findings.kept(volume.subject(), veto),
+                // An operator would put its pod back there for as long as the group lasts.
+                Ok(volume) if is_on_a_group(&volume) => {
+                    look.run.deferred_volumes.borrow_mut().insert(volume.id.clone());
+                    findings.kept(volume.subject(), "it is attached to a node group's instance, so `delete-node-groups` deletes it");
+                }
                 Ok(volume) => {
                     self.taken.insert(volume.id.clone(), volume.subject());
                     self.list_volume(&mut findings, volume, pass);

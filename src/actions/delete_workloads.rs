@@ -1,13 +1,20 @@
 //! `delete-workloads`. It does not wait for pods: the drain does.
+//!
+//! It spares the operators that still have something to finalize, and gives external-dns a last look.
+
+use std::collections::BTreeMap;
 
 use serde_json::json;
 
 use super::shared::action::{Action, Definition};
-use super::shared::permissions::WORKLOADS;
+use super::shared::dns_handover::DnsHandover;
+use super::shared::operators::Operators;
+use super::shared::permissions::{RBAC, WORKLOADS};
 use super::shared::removal::{IfLingering, Removal};
 use super::shared::stage;
-use crate::engine::Findings;
-use crate::k8s::{Kind, Meta, Pod, gitops, kind};
+use crate::engine::{Fault, Findings, Status};
+use crate::k8s::workloads::Workload;
+use crate::k8s::{ExternalDns, Kind, Meta, Pod, gitops, kind};
 use crate::plan::key;
 use crate::run::{Look, Observed, Observer, Write};
 
@@ -21,6 +28,7 @@ pub const DEFINITION: Definition = Definition::new("delete-workloads", stage::OP
     .needing_rbac(&[
         (WORKLOADS, "list delete"),
         ("pods", "list watch delete"),
+        (RBAC, "list"),
         ("services", "list"),
     ])
 })
@@ -34,6 +42,11 @@ struct DeleteWorkloads {
     keep_namespaces: Vec<String>,
     removal: Removal,
     has_met_gitops: bool,
+    /// As read at the step's first pass.
+    operators: Option<Operators>,
+    dns: DnsHandover,
+    /// By UID, with the reason. What has been called kept stays, even if that reason goes.
+    spared: BTreeMap<String, String>,
     /// Its step has ended, so whatever an operator has made since is that operator's answer.
     has_ended: bool,
 }
@@ -49,8 +62,30 @@ impl Observer for DeleteWorkloads {
         )?;
         findings.warn_all(controllers.unread.warnings());
 
+        let operators = match self.operators.take() {
+            Some(known) => known,
+            None => Operators::read(look, &api.kube).await?,
+        };
+        findings.warn_all(operators.warnings());
         // A CronJob's Jobs go with it.
-        for it in workloads.iter().filter(|it| !it.meta.is_owned_by("CronJob")) {
+        let workloads = workloads.iter().filter(|it| !it.meta.is_owned_by("CronJob"));
+        // The run keeps the controllers that it leans on, and says why.
+        for it in workloads.clone().filter(|it| it.controller.is_none() && !it.meta.is_deleting()) {
+            if let Some(need) =
+                operators.need_for(it).filter(|_| !self.keeps(it.meta.namespace.as_deref()))
+            {
+                self.spared.entry(it.meta.uid.clone()).or_insert(need);
+                if !operators.has_a_node_for(it) {
+                    findings.warn(format!("{} is kept, but will have no node to run on, so nothing will clear those finalizers", it.kind.of(&it.meta)));
+                }
+            }
+        }
+        self.operators = (!look.pass.preview).then_some(operators);
+
+        for it in workloads {
+            if self.is_held(look, &mut findings, it).await? {
+                continue;
+            }
             let goes = self.list(&mut findings, it.kind, &it.meta) && it.controller.is_none();
             self.has_met_gitops |= goes && gitops::is_applied(&it.meta);
         }
@@ -90,6 +125,46 @@ impl Observer for DeleteWorkloads {
 impl DeleteWorkloads {
     fn keeps(&self, namespace: Option<&str>) -> bool {
         self.keep_namespaces.iter().any(|it| Some(it.as_str()) == namespace)
+    }
+
+    /// Lists it, if it may not go now.
+    async fn is_held(
+        &mut self,
+        look: &Look<'_>,
+        findings: &mut Findings<Write>,
+        it: &Workload,
+    ) -> Result<bool, Fault> {
+        let (subject, stays) =
+            (it.kind.of(&it.meta).subject(), self.keeps(it.meta.namespace.as_deref()));
+        let mut hold = None;
+        match ExternalDns::of(it)
+            .filter(|_| !it.is_scaled_to_zero && !it.meta.is_deleting() && !self.has_ended)
+        {
+            Some(dns) if dns.policy == "sync" => hold = self.dns.hold(look, &dns).await?,
+            Some(dns) => findings.warn(format!(
+                "{} has `--policy={}`, so its records will outlive the cluster",
+                subject.id, dns.policy
+            )),
+            None => {}
+        }
+        match &hold {
+            // Also where it stays: the drain would take its node.
+            Some((Status::Waiting, what)) => findings.wait_for(what),
+            Some((Status::Kept, reason)) => {
+                drop(self.spared.insert(it.meta.uid.clone(), reason.clone()))
+            }
+            _ => {}
+        }
+        match (self.spared.get(&it.meta.uid), hold) {
+            _ if stays => {}
+            (Some(reason), _) => findings.kept(subject, reason.clone()),
+            (None, Some((Status::Waiting, what))) => {
+                findings.waiting(subject, format!("waiting for {what}"))
+            }
+            (None, Some((_, reason))) => findings.queued(subject, reason),
+            (None, None) => return Ok(false),
+        }
+        Ok(true)
     }
 
     /// Returns whether it is to go.

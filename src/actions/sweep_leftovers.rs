@@ -1,27 +1,58 @@
-//! `sweep-leftovers`: whatever the cluster's controllers made and did not remove. It needs no
-//! Kubernetes.
+//! `sweep-leftovers`: whatever the cluster's controllers made and did not remove, and what `also` asks
+//! for. It needs no Kubernetes.
+//!
+//! Some of that may go only once the cluster has. The verdict then has this step look again.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::shared::action::{Action, Definition};
 use super::shared::{resources, stage};
-use crate::aws::Aws;
+use crate::aws::{Aws, Instance};
 use crate::cluster::Standing;
-use crate::engine::{Fault, Findings, Reason, Status};
-use crate::leftovers::interface::Interface;
+use crate::engine::{Fault, Findings, Item, Reason, Status};
 use crate::leftovers::target_group::{self, TargetGroup};
-use crate::leftovers::{self, Inventory, Resource, Verdict};
-use crate::plan::Kind;
-use crate::run::{Look, Observed, Observer};
+use crate::leftovers::{
+    self, AwaitsCluster, Inventory, KINDS, Resource, Verdict, security_group, volume,
+};
+use crate::plan::{Kind, Problem, Raw, Value, choice};
+use crate::run::{Look, Observed, Observer, named};
+use crate::words::some_of;
 
-pub const DEFINITION: Definition = Definition::new("sweep-leftovers", stage::SWEEP, |_, kind| {
+const NO_TAG_SHOWS_RETAIN: &str = "`also` takes every unattached volume that the CSI driver has tagged for the cluster: \
+    without Kubernetes, no tag shows which had the reclaim policy `Retain`";
+
+pub const DEFINITION: Definition = Definition::new("sweep-leftovers", stage::SWEEP, |keys, kind| {
+    let also: Vec<_> = keys.get("also").unwrap_or_default();
+    action(also.into_iter().map(|Request(word)| word).collect(), kind)
+})
+.live_if(|_| true)
+.with_keys(|| {
+    let about = "Kinds that go only on request, and only once the cluster has. It holds for the whole plan.";
+    let words: Vec<_> = KINDS.iter().filter_map(|kind| kind.request).collect();
+    json!({"properties": {"also": {"type": "array", "items": {"enum": words}, "description": about}}})
+});
+
+fn action(also: BTreeSet<&'static str>, kind: Kind) -> Action {
     let health = (kind == Kind::Live).then_some(target_group::DESCRIBE_HEALTH.action);
     let mut action = Action::new(|_| SweepLeftovers).needing_iam(health.as_slice());
-    action.needs.add_leftovers(&leftovers::families(), |kind| kind.is_swept);
-    action
-})
-.live_if(|_| true);
+    let all: Vec<_> = KINDS.iter().map(|kind| kind.family).collect();
+    action.needs.add_leftovers(&all, |kind| kind.is_swept || kind.is_requested(&also));
+    Action { also, ..action }
+}
+
+/// A word of `also`.
+struct Request(&'static str);
+
+impl Value for Request {
+    fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
+        let words: Vec<_> =
+            KINDS.iter().filter_map(|kind| kind.request.zip(kind.request)).collect();
+        choice(raw, "kind of leftover", &words).map(Self)
+    }
+}
 
 struct SweepLeftovers;
 
@@ -29,52 +60,102 @@ impl Observer for SweepLeftovers {
     const PACE: Duration = Duration::from_secs(2);
 
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let (target, kind) = (look.target, look.run.kind);
+        let (target, scope, kind) = (look.target, &look.target.scope, look.run.kind);
+        let mut findings = Findings::default();
         if kind == Kind::Live && target.standing() != Standing::Gone {
-            let mut findings = Findings::default();
             findings.warn("the cluster still exists, so a live plan sweeps nothing");
             return Ok(findings);
         }
-        let inventory = look.inventory(&leftovers::families()).await?;
+        if !scope.also.is_empty() && !target.is_going() {
+            // What may go rests on these two, and only the cluster can tell.
+            futures::try_join!(look.volumes(), look.workloads())?;
+        }
+        if look.pass.preview && target.api().is_none() && volume::KIND.is_requested(&scope.also) {
+            findings.warn(NO_TAG_SHOWS_RETAIN);
+        }
+        let inventory = look.inventory(&leftovers::families(&scope.also)).await?;
         let serving = if kind == Kind::Live {
             serving(&target.aws, &inventory).await?
         } else {
             BTreeSet::new()
         };
-        let mut findings = resources::unowned(&inventory);
+
+        findings.include(resources::unowned(&inventory));
         // A sign of life beside what it would not delete is no reason to refuse the run.
         findings.amend(|item| {
-            let is_spared = item.subject.handle::<Resource>().is_some_and(|it| !it.kind().is_swept);
+            let is_spared = item.subject.handle::<Resource>().is_some_and(|it| !it.is_swept(scope));
             is_spared.then(|| (item.status, Reason::new(item.reason.to_string())))
         });
+        let mut last = Findings::default();
         for resource in &inventory.owned {
-            let verdict = match resource.detail() {
-                // It is not kept: the steps before this one terminate its host.
-                Some(Interface { host: Some(host), .. })
-                    if look.pass.preview
-                        && kind == Kind::Teardown
-                        && !host.is_going()
-                        && target.scope.own_instance(host).is_ok() =>
-                {
-                    Verdict::stays(Status::Queued, format!("delete, once {} is gone", host.id))
-                }
-                _ if !resource.kind().is_swept => {
-                    let leftovers::Kind { removed_by, family, .. } = resource.kind();
-                    Verdict::stays(
-                        Status::Kept,
-                        format!("only `{removed_by}` deletes {}", family.0),
-                    )
-                }
-                _ if serving.contains(&resource.id) => Verdict::stays(
+            let verdict = if !resource.is_swept(scope) {
+                let leftovers::Kind { removed_by, family, .. } = resource.kind();
+                Verdict::stays(Status::Kept, format!("only `{removed_by}` deletes {}", family.0))
+            } else if serving.contains(&resource.id) {
+                Verdict::stays(
                     Status::Waiting,
                     "it still has a healthy target. If that lasts, it serves something else under this name",
-                ),
-                _ => inventory.verdict(resource),
+                )
+            } else {
+                verdict(look, &inventory, resource)
             };
-            resources::list(&mut findings, resource, verdict);
+            // It may be the only evidence of EKS that a rerun would find.
+            let stage = if security_group::is_ekss(resource) { &mut last } else { &mut findings };
+            resources::list(stage, resource, verdict);
+        }
+        findings.then(last, "delete, after the rest");
+        for resource in &inventory.later {
+            if let Some((status, reason)) = until_the_cluster_goes(look, &inventory, resource) {
+                findings.add(Item { subject: resource.subject(), status, reason });
+            }
+        }
+        // A teardown's verdict names them itself.
+        if look.pass.preview || (kind == Kind::Live && findings.is_settled()) {
+            findings.merge(named(look).await?);
         }
         Ok(findings)
     }
+}
+
+/// A preview must not call kept or blocked what the steps before this one will free.
+fn verdict(look: &Look<'_>, inventory: &Inventory, resource: &Resource) -> Verdict {
+    let (scope, hosts) = (&look.target.scope, resource.detail.hosts());
+    let goes = |host: &&Instance| {
+        host.is_going()
+            || scope.own_instance(host).is_ok()
+            || (scope.has_member(host) && look.run.outline.has(stage::DELETE_NODE_GROUPS))
+    };
+    let running: Vec<_> =
+        hosts.iter().filter(|it| !it.is_going()).map(|it| it.id.as_str()).collect();
+    if look.pass.preview && !running.is_empty() && hosts.iter().all(goes) {
+        return Verdict::stays(
+            Status::Queued,
+            format!("delete, once {} is gone", some_of(&running)),
+        );
+    }
+    inventory.verdict(resource)
+}
+
+/// `None` while this run has yet to delete the cluster: that must not hold this step up.
+fn until_the_cluster_goes(
+    look: &Look<'_>,
+    inventory: &Inventory,
+    resource: &Resource,
+) -> Option<(Status, Reason)> {
+    if !look.run.outline.has(stage::DELETE_CLUSTER) {
+        return Some((Status::Kept, Reason::new(AwaitsCluster)));
+    }
+    let queued = |words: &'static str| (Status::Queued, Reason::new(words));
+    look.pass.preview.then(|| match verdict(look, inventory, resource) {
+        _ if resource.kind().request.is_none() => {
+            queued("delete, if the cluster does not take it along")
+        }
+        Verdict::Stays(status @ Status::Blocked, reason) => (status, reason),
+        Verdict::Stays(Status::Kept, _) => {
+            queued("delete for good once the cluster is gone, unless it is still in use then")
+        }
+        _ => queued("delete for good, as `also` asks, once the cluster is gone"),
+    })
 }
 
 /// The balancers that still have a healthy target, though the cluster's instances are gone.

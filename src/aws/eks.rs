@@ -28,6 +28,9 @@ pub struct Cluster {
     /// Base64 of PEM, as EKS gives it.
     pub certificate_authority: Option<String>,
     pub vpc: Option<String>,
+    pub security_group: Option<String>,
+    /// Without `https://`.
+    pub issuer: Option<String>,
     pub tags: Tags,
     pub is_protected: bool,
 }
@@ -177,6 +180,11 @@ fn undescribed() -> Fault {
 
 impl Cluster {
     fn from_sdk(name: &ClusterName, cluster: aws_sdk_eks::types::Cluster) -> Option<Self> {
+        let (vpc, security_group) = cluster
+            .resources_vpc_config
+            .map(|it| (it.vpc_id, it.cluster_security_group_id))
+            .unwrap_or_default();
+        let issuer = cluster.identity.and_then(|it| it.oidc?.issuer);
         Some(Self {
             name: cluster.name.is_some_and(|it| it == name.as_str()).then(|| name.clone())?,
             created: timestamp(cluster.created_at?)?,
@@ -189,7 +197,9 @@ impl Cluster {
             arn: cluster.arn,
             endpoint: cluster.endpoint,
             certificate_authority: cluster.certificate_authority.and_then(|it| it.data),
-            vpc: cluster.resources_vpc_config.and_then(|it| it.vpc_id).filter(|id| !id.is_empty()),
+            vpc: vpc.filter(|id| !id.is_empty()),
+            security_group: security_group.filter(|id| !id.is_empty()),
+            issuer: issuer.map(|url| url.trim_start_matches("https://").to_owned()),
             tags: cluster.tags.into_iter().flatten().collect(),
             is_protected: cluster.deletion_protection.unwrap_or(false),
         })

@@ -11,6 +11,7 @@ use crate::engine::{Class, Fault};
 
 const THROTTLED: &[&str] = &[
     "EC2ThrottledException",
+    "PriorRequestNotComplete",
     "RequestLimitExceeded",
     "RequestThrottled",
     "RequestThrottledException",
@@ -27,14 +28,19 @@ const BUSY: &[&str] = &[
     "IncorrectInstanceState",
     "IncorrectState",
     "InvalidNetworkInterface.InUse",
-    "ResourceInUse",
+    "OperationAbortedException",
     "ResourceInUseException",
     "ScalingActivityInProgress",
     "VolumeInUse",
 ];
 
-const GONE: &[&str] =
-    &["LoadBalancerNotFound", "NoSuchEntity", "ResourceNotFoundException", "TargetGroupNotFound"];
+const GONE: &[&str] = &[
+    "LoadBalancerNotFound",
+    "NoSuchEntity",
+    "NoSuchHostedZone",
+    "ResourceNotFoundException",
+    "TargetGroupNotFound",
+];
 
 const DENIED: &[&str] = &["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
 
@@ -97,10 +103,16 @@ fn answered(status: u16, code: &str, message: &str) -> Fault {
         return Fault::permanent(said + "; allow this IAM action for the caller")
             .because(Cause::Denied);
     }
+    if code == "ResourceInUse" && status < 500 {
+        return Fault::waiting(said).because(Cause::InUse);
+    }
     let says = |words: &str| message.to_lowercase().contains(words);
     let (class, advice) = if code == "ResourceInUseException" && says("capabilit") {
         // EKS calls that "in use" too, but a capability never goes by itself.
-        (Class::Permanent, "")
+        (
+            Class::Permanent,
+            "; allow eks:ListCapabilities and eks:DeleteCapability, or delete it yourself",
+        )
     } else if BUSY.contains(&code)
         || status >= 500
         || (code == "InvalidParameterValue" && says("in use"))

@@ -2,6 +2,8 @@
 
 use aws_sdk_ec2::types::{Filter, InstanceStateName};
 use jiff::Timestamp;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::calls::{by_values, ec2_tags, filter, timestamp, whole};
 use super::client::Aws;
@@ -58,6 +60,15 @@ impl InstanceState {
 }
 
 impl Aws {
+    /// By id, those of these instances that EC2 still knows.
+    pub async fn hosts(
+        &self,
+        ids: impl Iterator<Item = String>,
+    ) -> Result<BTreeMap<String, Arc<Instance>>, Fault> {
+        let found = self.instances_by_id(&Vec::from_iter(ids.collect::<BTreeSet<_>>())).await?;
+        Ok(found.into_iter().map(|it| (it.id.clone(), Arc::new(it))).collect())
+    }
+
     /// Instances that are not terminated and have a tag with one of these keys.
     pub async fn instances_with_tag_key(&self, keys: &[&str]) -> Result<Vec<Instance>, Fault> {
         let mut found = self

@@ -15,6 +15,7 @@ use crate::plan::Region;
 pub struct Login {
     pub profile: Option<String>,
     pub role_arn: Option<String>,
+    pub external_id: Option<String>,
 }
 
 impl Login {
@@ -38,8 +39,11 @@ impl Login {
         }
         // Without a region nothing is called, and the provider could not be built.
         if let Some(role) = self.role_arn.as_ref().filter(|_| config.region().is_some()) {
-            let assumed =
+            let mut assumed =
                 AssumeRoleProvider::builder(role).session_name("lastout").configure(&config);
+            if let Some(id) = &self.external_id {
+                assumed = assumed.external_id(id);
+            }
             config = signed_by(config, assumed.build().await);
         }
         config

@@ -5,12 +5,14 @@
 
 mod account;
 mod calls;
+mod capabilities;
 mod client;
 mod date;
 mod eks;
 mod error;
 mod evidence;
 mod instances;
+mod known;
 mod login;
 mod ownership;
 pub mod quotas;
@@ -24,6 +26,7 @@ pub use eks::{Child, ChildKind, Cluster, ClusterState};
 pub use error::{classify, root_cause};
 pub use evidence::{DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS};
 pub use instances::{INSTANCE, Instance, InstanceId, InstanceState};
+pub use known::Registry;
 pub use login::Login;
 pub use ownership::{Owned, Provable, Scope, Veto};
 pub use tag::Tags;

@@ -3,14 +3,17 @@
 //! Only this module can make an [`Owned`]. EC2's filters are patterns, so they merely narrow a
 //! listing: every comparison that counts is made here, exactly.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
+use std::rc::Rc;
 
 use jiff::Timestamp;
 
 use super::eks::Cluster;
 use super::instances::Instance;
-use super::tag::{AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, Tags, clusters_named};
+use super::known::Known;
+use super::tag::{AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, Tags, clusters_named};
 use crate::plan::{ClusterName, Region};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,12 +68,21 @@ pub enum Veto {
     Alive { vpc: String, sign: String },
     #[error("it is in no VPC, so it may belong to a cluster of the same name that runs in {0}")]
     Namesake(String),
+    #[error("{why}. To remove it: `also = [\"{word}\"]` once the cluster is gone, or `{command}`")]
+    Unrequested { why: String, word: &'static str, command: String },
+    #[error("{why}. To remove it: `{command}`")]
+    Spared { why: String, command: String },
 }
 
 impl Veto {
     /// For a proof that comes down to one test.
     pub fn unless(is_proven: bool, maker: &'static str) -> Result<(), Self> {
         is_proven.then_some(()).ok_or(Self::OtherMaker(maker))
+    }
+
+    /// Whether it is the cluster's, and stays only because lastout was not asked, or never would.
+    pub fn has_advice(&self) -> bool {
+        matches!(self, Self::Unrequested { .. } | Self::Spared { .. })
     }
 
     /// Whether somebody has said that it is not the cluster's alone. Other vetoes only lack proof.
@@ -89,9 +101,48 @@ pub struct Scope {
     pub vpc: Option<String>,
     /// By VPC, a sign of life that no evidence of EKS explains. Empty while EKS knows the cluster.
     pub alive: BTreeMap<String, String>,
+    /// The words of the plan's `also`.
+    pub also: BTreeSet<&'static str>,
+    /// Clones share it.
+    pub known: Rc<RefCell<Known>>,
 }
 
 impl Scope {
+    /// Of a cluster that EKS does not know.
+    pub fn named(name: ClusterName, region: Region) -> Self {
+        Self {
+            name,
+            region,
+            created: None,
+            vpc: None,
+            alive: BTreeMap::new(),
+            also: BTreeSet::new(),
+            known: Rc::default(),
+        }
+    }
+
+    /// Notes what EKS will not say again once the cluster is gone.
+    pub fn pin(&mut self, cluster: &Cluster) {
+        (self.created, self.vpc) = (Some(cluster.created), cluster.vpc.clone());
+        let known = &mut *self.known.borrow_mut();
+        known.security_group.clone_from(&cluster.security_group);
+        known.issuer.clone_from(&cluster.issuer);
+        known.stack = cluster.tags.get("aws:cloudformation:stack-name").map(str::to_owned);
+    }
+
+    /// As EKS last said.
+    pub fn is_gone(&self) -> bool {
+        self.created.is_none() || self.known.borrow().has_gone
+    }
+
+    /// Whether its tags put it in one of the cluster's groups. Terminating it takes [`Self::own_member`].
+    pub fn has_member(&self, instance: &Instance) -> bool {
+        let tags = &instance.tags;
+        instance.node_group().or(instance.scaling_group()).is_some()
+            && (self.has_tagged(tags) || self.is_named_by(tags, EKS_CLUSTER_TAG))
+            && self.is_unshared(tags).is_ok()
+    }
+
     pub fn cluster_tag(&self) -> String {
         format!("{CLUSTER_TAG_PREFIX}{}", self.name)
     }

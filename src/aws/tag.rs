@@ -29,6 +29,16 @@ pub const STACK_TAGS: [(&str, &str); 4] = [
     ("gateway.k8s.aws.nlb/stack", "gateway"),
 ];
 
+/// Likewise for EKS Auto Mode, which writes [`KARPENTER_CLUSTER_TAG`] beside them.
+pub const AUTO_MODE_STACK_TAGS: [(&str, &str); 2] = [
+    ("service.eks.amazonaws.com/stack", "service"),
+    ("ingress.eks.amazonaws.com/stack", "ingress"),
+];
+
+/// The present one, and that of older releases. They are on what eksctl has made for a cluster.
+pub const EKSCTL_TAGS: [&str; 2] =
+    ["alpha.eksctl.io/cluster-name", "eksctl.cluster.k8s.io/v1alpha1/cluster-name"];
+
 /// Tags whose value is a cluster's name.
 const NAMING_TAGS: [&str; 10] = [
     KARPENTER_CLUSTER_TAG,

@@ -1,9 +1,13 @@
 //! `lastout apply`.
 
+use super::inspect::add_holders;
+use crate::engine::Policy;
+use crate::plan::Kind;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use super::failure::Failure;
-use super::flags::{ClusterFlags, OutputFlags, PlanArg, RouteFlags};
+use super::flags::{ClusterFlags, GuardedPlan, OutputFlags, RouteFlags};
 use super::output::finish;
 use super::plan::preview;
 use super::session::Session;
@@ -12,6 +16,7 @@ use crate::actions::Plan;
 use crate::cluster::{Route, Wanted};
 use crate::report::{Command, Format, Report};
 
+const HOLDERS_WITHIN: Duration = Duration::from_mins(1);
 const EXAMPLES: &str = "\
 Examples:
   lastout apply full --cluster dev
@@ -22,7 +27,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    plan: PlanArg,
+    plan: GuardedPlan,
     /// Do not ask for the cluster's name
     #[arg(short, long)]
     yes: bool,
@@ -79,5 +84,19 @@ pub async fn apply(
         return Err(refusal.into());
     }
     report.set_results(results);
+    if plan.kind == Kind::Teardown && !session.is_interrupted() {
+        let listing = async {
+            add_holders(&run.target, report).await;
+            Ok(())
+        };
+        // The teardown has ended, and this must not change how.
+        if session
+            .look("vpc", Policy { timeout: HOLDERS_WITHIN, ..plan.defaults }, listing)
+            .await
+            .is_err()
+        {
+            report.warnings.push("did not look at the VPC: its listing was cut short".to_owned());
+        }
+    }
     Ok(())
 }

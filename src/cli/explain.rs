@@ -10,7 +10,7 @@ use crate::drain::{self, Machine};
 use crate::k8s::kind;
 use crate::plan::{ClusterSpec, Kind, nearest};
 use crate::report::{Command, Report, diagnose};
-use crate::run::Run;
+use crate::run::{Outline, Run};
 
 #[derive(clap::Args)]
 #[command(
@@ -36,7 +36,7 @@ impl Args {
 
     async fn explain(&self, report: &mut Report, host: &Host) -> Result<(), Failure> {
         let target = resolve(&self.cluster, &self.access.route(), host, report).await?;
-        let run = Run::new(target, ClusterSpec::default(), Kind::Live, false);
+        let run = Run::new(target, ClusterSpec::default(), Kind::Live, Outline::default(), false);
         let machines = drain::machines(&run).await?;
         let (budgets, events) = match run.target.api() {
             Some(api) => (api.kube.list(&kind::BUDGET).await?, api.kube.events().await?),

@@ -15,8 +15,19 @@ use crate::report::{Format, Report};
 #[derive(Args)]
 pub struct PlanArg {
     /// A file (with a `/` or `.toml`), `-` for standard input, or a shipped plan: full, ephemeral,
-    /// terraform, orphans, janitor
+    /// terraform, terraform-node-groups, orphans, janitor
     pub plan: String,
+}
+
+/// A plan that is to meet a cluster.
+#[derive(Args)]
+pub struct GuardedPlan {
+    #[command(flatten)]
+    plan: PlanArg,
+    // It has no variable: a release that lacks the flag must refuse it, and not run unguarded.
+    /// Refuse a cluster that lacks this tag; may be repeated. It adds to the plan's `require_tags`
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = tag, help_heading = "Target")]
+    require_tag: Vec<(String, String)>,
 }
 
 #[derive(Args)]
@@ -61,6 +72,9 @@ pub struct LoginFlags {
     /// Assume this role, for AWS and Kubernetes alike
     #[arg(long, env = "LASTOUT_ROLE_ARN", value_name = "ARN", value_parser = role_arn)]
     role_arn: Option<String>,
+    /// The external id that the role's trust policy asks for
+    #[arg(long, env = "LASTOUT_EXTERNAL_ID", value_name = "ID", requires = "role_arn", value_parser = NonEmptyStringValueParser::new())]
+    external_id: Option<String>,
 }
 
 #[derive(Args)]
@@ -112,6 +126,22 @@ impl PlanArg {
     }
 }
 
+impl GuardedPlan {
+    pub fn load(&self, report: &mut Report) -> Result<Plan, Failure> {
+        let mut plan = self.plan.load(report)?;
+        for (key, value) in &self.require_tag {
+            let other = plan.cluster.require_tags.insert(key.clone(), value.clone());
+            if let Some(other) = other.filter(|other| other != value) {
+                let message = format!(
+                    "--require-tag asks for {key}={value}, and {key}={other} is required already"
+                );
+                return Err(TargetError::usage(message, "remove the wrong one").into());
+            }
+        }
+        Ok(plan)
+    }
+}
+
 impl PinFlags {
     pub fn spec(&self) -> ClusterSpec {
         let (name, region, account) =
@@ -122,14 +152,17 @@ impl PinFlags {
 
 impl ClusterFlags {
     pub fn wanted(&self, plan: &ClusterSpec) -> Result<Wanted, TargetError> {
-        let Login { profile, role_arn } = self.login.login();
-        Wanted::from(&ClusterSpec { profile, ..self.pin.spec() }, plan, role_arn)
+        Wanted::from(&self.pin.spec(), plan, self.login.login())
     }
 }
 
 impl LoginFlags {
     pub fn login(&self) -> Login {
-        Login { profile: self.profile.clone(), role_arn: self.role_arn.clone() }
+        Login {
+            profile: self.profile.clone(),
+            role_arn: self.role_arn.clone(),
+            external_id: self.external_id.clone(),
+        }
     }
 }
 
@@ -157,6 +190,11 @@ impl RouteFlags {
 fn tabular_format() -> impl TypedValueParser<Value = Format> {
     PossibleValuesParser::new(["text", "json", "markdown"])
         .try_map(|name| Format::from_str(&name, false))
+}
+
+fn tag(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    parts.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write a tag as env=ci")
 }
 
 fn role_arn(text: &str) -> Result<String, &'static str> {

@@ -1,5 +1,6 @@
 //! `lastout iam-policy`.
 
+use crate::aws::Login;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
@@ -51,7 +52,8 @@ impl Args {
         }
         let flags = self.pin.spec();
         let names_a_cluster = flags.name.is_some() || pinned.name.is_some();
-        let wanted = names_a_cluster.then(|| Wanted::from(&flags, &pinned, None)).transpose()?;
+        let wanted =
+            names_a_cluster.then(|| Wanted::from(&flags, &pinned, Login::default())).transpose()?;
         Ok(if self.rbac { rbac(&needed) } else { iam(&needed, wanted.as_ref()) })
     }
 }
@@ -77,10 +79,13 @@ fn iam(needed: &Permissions, wanted: Option<&Wanted>) -> Value {
         }
         condition
     };
-    let in_eks = ["cluster/C", "nodegroup/C/*", "fargateprofile/C/*"]
+    let in_eks = ["cluster/C", "nodegroup/C/*", "fargateprofile/C/*", "capability/C/*"]
         .map(|it| arn("eks", region, &it.replace('C', cluster)));
     let profiles = [format!("karpenter/{region}/{cluster}/*"), format!("{cluster}_*")]
         .map(|it| arn("iam", "", &format!("instance-profile/{it}")));
+    let logs = [format!("/aws/eks/{cluster}/*"), format!("/aws/containerinsights/{cluster}/*")]
+        .map(|it| arn("logs", region, &format!("log-group:{it}")));
+    let providers = [arn("iam", "", &format!("oidc-provider/oidc.eks.{region}.*"))];
     let anything = ["*".to_owned()];
 
     let (mut plain, mut conditional) = (BTreeMap::<(_, &[String]), Vec<_>>::new(), Vec::new());
@@ -100,6 +105,8 @@ fn iam(needed: &Permissions, wanted: Option<&Wanted>) -> Value {
             ("eks", name) if name != "ListClusters" => ("Cluster", &in_eks),
             _ if is_read(action) => ("Read", &anything),
             ("iam", name) if name.ends_with("InstanceProfile") => ("Profiles", &profiles),
+            ("iam", "DeleteOpenIDConnectProvider") => ("Providers", &providers),
+            ("logs", _) => ("Logs", &logs),
             _ => ("Delete", &anything),
         };
         plain.entry(statement).or_default().push(action);

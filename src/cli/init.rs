@@ -1,5 +1,6 @@
 //! `lastout init`.
 
+use crate::aws::Login;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -61,7 +62,8 @@ impl Args {
 /// Fills in and switches on the commented `[cluster]` table that every shipped plan has.
 fn pinned(plan: &str, mut spec: ClusterSpec) -> Result<String, TargetError> {
     if spec.name.is_some() {
-        let Wanted { region, account, .. } = Wanted::from(&spec, &ClusterSpec::default(), None)?;
+        let Wanted { region, account, .. } =
+            Wanted::from(&spec, &ClusterSpec::default(), Login::default())?;
         (spec.region, spec.account) = (region, account);
     }
     let values = [

@@ -7,7 +7,8 @@ use super::flags::ClusterFlags;
 use super::output::finish;
 use super::stdio;
 use crate::cluster::{Host, Route, Target};
-use crate::engine::Policy;
+use crate::engine::{Policy, Unread};
+use crate::leftovers::vpc;
 use crate::plan::{ClusterSpec, Kind};
 use crate::report::{Command, Format, Report};
 
@@ -39,8 +40,16 @@ pub async fn resolve(
     let spec = ClusterSpec::default();
     let target = Target::resolve(flags.wanted(&spec)?, &spec, Kind::Live, route, host).await?;
     report.set_target(&target);
-    for warning in target.unread.warnings() {
-        tracing::warn!("{warning}");
-    }
+    report.warnings = target.unread.warnings();
     Ok(target)
+}
+
+/// Adds what others keep in the cluster's VPC. Whatever goes wrong costs only that.
+pub async fn add_holders(target: &Target, report: &mut Report) {
+    let unread = Unread::default();
+    match Box::pin(vpc::holders(&target.aws, &target.scope, &unread)).await {
+        Ok(holders) => holders.into_iter().for_each(|it| report.set_holders(it)),
+        Err(fault) => unread.note("the VPC", &fault),
+    }
+    report.warnings.extend(unread.warnings());
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::failure::Failure;
-use super::flags::{ClusterFlags, PlanArg, RouteFlags};
+use super::flags::{ClusterFlags, GuardedPlan, RouteFlags};
 use super::output::finish;
 use super::session::Session;
 use super::stdio;
@@ -22,7 +22,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    plan: PlanArg,
+    plan: GuardedPlan,
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]

@@ -1,5 +1,6 @@
 //! `lastout scan`. It only reads, and only from AWS.
 
+use crate::engine::Unread;
 use std::process::ExitCode;
 
 use futures::{StreamExt, stream};
@@ -57,12 +58,18 @@ impl Args {
 
         // A region that is denied, as by a service control policy, must not hide the others.
         let scans = regions.iter().map(async |region| {
-            (region, Box::pin(leftovers::scan(&aws.in_region(region), region)).await)
+            let unread = Unread::default();
+            (
+                region,
+                Box::pin(leftovers::scan(&aws.in_region(region), region, &unread)).await,
+                unread,
+            )
         });
         let mut unread = Vec::new();
-        for (region, scanned) in
+        for (region, scanned, skipped) in
             stream::iter(scans).buffered(REGIONS_AT_ONCE).collect::<Vec<_>>().await
         {
+            report.warnings.extend(skipped.warnings().iter().map(|it| format!("{region}: {it}")));
             match scanned {
                 Ok(surveys) => {
                     for survey in surveys {

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::flags::{ClusterFlags, FormatFlag};
-use super::inspect::{inspect, resolve};
+use super::inspect::{add_holders, inspect, resolve};
 use crate::cluster::Route;
 use crate::leftovers;
 use crate::plan::ClusterSpec;
@@ -22,9 +22,11 @@ impl Args {
     pub fn run(self) -> ExitCode {
         inspect(Command::Verify, "verify", self.output.format, async |report, host| {
             let target = resolve(&self.cluster, &Route::AwsOnly, host, report).await?;
-            let survey = leftovers::verify(&target.aws, &target.scope).await?;
+            let survey = leftovers::verify(&target.aws, &target.scope, &target.unread).await?;
+            report.warnings = target.unread.warnings();
             let by_arn = self.cluster.wanted(&ClusterSpec::default())?.has_arn;
             report.add_survey(survey, &target.identity.account, by_arn);
+            add_holders(&target, report).await;
             Ok(())
         })
     }

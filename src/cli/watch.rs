@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 
 use super::failure::Failure;
-use super::flags::{ClusterFlags, KubeconfigFlags, OutputFlags, PlanArg};
+use super::flags::{ClusterFlags, GuardedPlan, KubeconfigFlags, OutputFlags};
 use super::health::Health;
 use super::session::Session;
 use super::watcher::{Pass, Watcher};
@@ -30,7 +30,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    plan: PlanArg,
+    plan: GuardedPlan,
     /// Act on what is found
     #[arg(short, long)]
     yes: bool,

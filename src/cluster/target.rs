@@ -1,7 +1,7 @@
 //! The cluster that a run has pinned, and what EKS says of it later.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::connect::{self, Api, Route};
 use super::error::TargetError;
@@ -67,21 +67,22 @@ impl Target {
         let region = wanted::region_in_use(&aws, &wanted.login)?;
         let account = aws.account().await?;
         guards::account(wanted.account.as_ref(), &account)?;
+        // AWS has just set the clock.
+        let began = host.clock.now().aws;
         let identity = Identity { cluster: wanted.cluster, region, account };
 
         let cluster = aws.cluster(&identity.cluster).await?;
         let pinned = wanted.vpc.as_ref().map(ToString::to_string);
         let mut scope = Scope {
-            name: identity.cluster.clone(),
-            region: identity.region.clone(),
-            created: cluster.as_ref().map(|cluster| cluster.created),
-            vpc: cluster.as_ref().map_or_else(|| pinned.clone(), |cluster| cluster.vpc.clone()),
-            alive: BTreeMap::new(),
+            vpc: pinned.clone(),
+            ..Scope::named(identity.cluster.clone(), identity.region.clone())
         };
+        scope.known.borrow_mut().run_began = Some(began);
         let standing = standing(cluster.as_ref(), route)?;
         let (mut api, mut near_misses, unread) = (None, Vec::new(), Unread::default());
         let mut explained: BTreeSet<_> = pinned.into_iter().filter(|_| wanted.has_arn).collect();
         if let Some(cluster) = &cluster {
+            scope.pin(cluster);
             guards::cluster(cluster, &ClusterSpec { vpc: wanted.vpc, ..spec.clone() }, kind)?;
             if standing == Standing::Active {
                 api = Some(connect::connect(&aws, cluster, route, host).await?);
@@ -134,6 +135,7 @@ impl Target {
     pub async fn cluster_now(&self) -> Result<Option<Owned<Cluster>>, Fault> {
         let cluster = self.aws.cluster(&self.scope.name).await?;
         self.is_going.set(cluster.as_ref().is_none_or(|it| it.state == ClusterState::Deleting));
+        self.scope.known.borrow_mut().has_gone = cluster.is_none();
         let Some(cluster) = cluster else { return Ok(None) };
         let message = format!(
             "a new cluster named {} was created at {}, during this run",

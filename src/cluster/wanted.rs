@@ -23,7 +23,7 @@ impl Wanted {
     pub fn from(
         flags: &ClusterSpec,
         plan: &ClusterSpec,
-        role_arn: Option<String>,
+        login: Login,
     ) -> Result<Self, TargetError> {
         let (flag_arn, plan_arn) = (flags.name.as_ref(), plan.name.as_ref());
         let cluster = agreed(
@@ -40,7 +40,7 @@ impl Wanted {
             ("--cluster", flag_arn.and_then(|arn| arn.account.as_ref())),
             (PLAN, plan.account.as_ref().or(plan_arn.and_then(|arn| arn.account.as_ref()))),
         ];
-        let profiles = [("--profile", flags.profile.as_ref()), (PLAN, plan.profile.as_ref())];
+        let profiles = [("--profile", login.profile.as_ref()), (PLAN, plan.profile.as_ref())];
         let help = "pass --cluster, set LASTOUT_CLUSTER, or put `name` under [cluster] in the plan";
         Ok(Self {
             cluster: cluster.ok_or_else(|| TargetError::usage("no cluster is named", help))?,
@@ -48,7 +48,7 @@ impl Wanted {
             account: agreed("account", &accounts)?,
             vpc: agreed("VPC", &[("--vpc", flags.vpc.as_ref()), (PLAN, plan.vpc.as_ref())])?,
             has_arn: flag_arn.into_iter().chain(plan_arn).any(|it| it.account.is_some()),
-            login: Login { profile: agreed("profile", &profiles)?, role_arn },
+            login: Login { profile: agreed("profile", &profiles)?, ..login },
         })
     }
 }

@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use super::machine::{BoundPod, Machine, Tier};
 use super::moves::Next;
 use super::next::next_for_all;
-use super::policy::{Budgets, DrainPolicy};
+use super::policy::DrainPolicy;
 use crate::aws::{Instance, InstanceState, Veto};
 use crate::k8s::karpenter::Claim;
 use crate::k8s::storage::Attachment;
 use crate::k8s::{Kind, Node, kind};
 use crate::plan;
-use crate::run::{Act, Presence, Record};
+use crate::run::{Act, Presence};
 use crate::testing::{at, instance, scope};
 
 fn object<T: DeserializeOwned>(name: &str, mut fields: Value) -> Arc<T> {

@@ -4,22 +4,23 @@
 
 use futures::future::try_join_all;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::client::Kube;
+use super::client::{Kube, Query};
 use super::client_config::ClientConfig;
 use super::kind::{self, Kind};
 use super::object::Object;
 use crate::engine::Fault;
 
-pub type Crd = Object<CrdSpec>;
+pub type Crd<Schema = Value> = Object<CrdSpec<Schema>>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct CrdSpec {
+pub struct CrdSpec<Schema: Default> {
     group: String,
     names: Names,
-    versions: Vec<Version>,
+    versions: Vec<Version<Schema>>,
     pub(super) conversion: Conversion,
 }
 
@@ -32,11 +33,11 @@ struct Names {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Version {
+struct Version<Schema: Default> {
     name: String,
     served: bool,
     storage: bool,
-    schema: Value,
+    schema: Schema,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -51,9 +52,9 @@ pub(super) struct ConversionWebhook {
     pub client_config: ClientConfig,
 }
 
-impl Crd {
+impl<Schema: Default> Crd<Schema> {
     /// The stored version where it is served: that one needs no conversion webhook.
-    fn version(&self) -> Option<&Version> {
+    fn version(&self) -> Option<&Version<Schema>> {
         self.spec.versions.iter().max_by_key(|version| (version.served, version.storage))
     }
 
@@ -66,7 +67,9 @@ impl Crd {
             is_custom: true,
         }
     }
+}
 
+impl Crd {
     /// Whether the API server would keep a value written at this JSON pointer.
     pub fn has_field(&self, pointer: &str) -> bool {
         let mut schema = self.version().and_then(|version| version.schema.get("openAPIV3Schema"));
@@ -87,6 +90,18 @@ impl Crd {
 }
 
 impl Kube {
+    /// All that are served.
+    pub(super) async fn custom_kinds(&self) -> Result<Vec<Kind>, Fault> {
+        // A definition can take a megabyte.
+        let few_at_a_time = Query { page: Some(50), ..Query::default() };
+        let crds: Vec<Crd<IgnoredAny>> = self.query(&kind::CRD, few_at_a_time).await?;
+        Ok(crds
+            .iter()
+            .filter(|it| it.version().is_some_and(|it| it.served))
+            .map(Crd::kind)
+            .collect())
+    }
+
     /// The definitions in one API group.
     pub async fn crds_in(&self, group: &str) -> Result<Vec<Crd>, Fault> {
         let mut names = self.list_metadata(&kind::CRD).await?;

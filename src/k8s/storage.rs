@@ -53,6 +53,7 @@ pub struct VolumeSpec {
     claim_ref: Option<ClaimRef>,
     csi: Option<CsiSource>,
     aws_elastic_block_store: Option<InTreeSource>,
+    nfs: Option<NfsSource>,
     capacity: Labels,
 }
 
@@ -67,6 +68,13 @@ struct ClaimRef {
 struct CsiSource {
     driver: String,
     volume_handle: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NfsSource {
+    server: String,
+    path: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -103,6 +111,12 @@ impl Volume {
         id.strip_prefix("vol-")
             .is_some_and(|digits| digits.chars().all(|c| c.is_ascii_alphanumeric()))
             .then_some(id)
+    }
+
+    /// Its driver and its handle, if it has any.
+    pub fn storage(&self) -> Option<(&str, String)> {
+        let csi = self.spec.csi.as_ref().map(|it| (it.driver.as_str(), it.volume_handle.clone()));
+        csi.or(self.spec.nfs.as_ref().map(|it| ("NFS", format!("{}:{}", it.server, it.path))))
     }
 
     pub fn size(&self) -> &str {

@@ -17,11 +17,15 @@ pub struct Workload {
     pub kind: &'static Kind,
     pub meta: Meta,
     pub controller: Option<Controller>,
+    /// Of its pods.
+    pub spec: PodSpec,
+    pub is_scaled_to_zero: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct WorkloadSpec {
+    replicas: Option<u32>,
     template: Template<PodSpec>,
     job_template: Option<Box<Template<WorkloadSpec>>>,
 }
@@ -37,11 +41,27 @@ pub async fn list(kube: &Kube, controllers: &Controllers) -> Result<Vec<Workload
     let lists =
         try_join_all(KINDS.iter().map(|kind| kube.list::<Object<WorkloadSpec>>(kind))).await?;
     let workload = |kind, Object { meta, spec, .. }: Object<WorkloadSpec>| {
+        let is_scaled_to_zero = spec.replicas == Some(0);
         let Template { metadata, spec } =
-            spec.job_template.as_ref().map_or(&spec.template, |job| &job.spec.template);
-        Workload { kind, controller: controllers.of_workload(&meta, &metadata.labels, spec), meta }
+            spec.job_template.map_or(spec.template, |job| job.spec.template);
+        Workload {
+            kind,
+            controller: controllers.of_workload(&meta, &metadata.labels, &spec),
+            meta,
+            spec,
+            is_scaled_to_zero,
+        }
     };
     let all =
         KINDS.iter().zip(lists).flat_map(|(kind, list)| list.into_iter().map(move |it| (kind, it)));
     Ok(all.map(|(kind, object)| workload(kind, object)).collect())
+}
+
+impl Workload {
+    /// If it is Karpenter.
+    pub fn interruption_queue(&self) -> Option<&str> {
+        let mut containers =
+            self.spec.containers.iter().filter(|_| self.controller == Some(Controller::Karpenter));
+        containers.find_map(|it| it.setting("interruption-queue", "INTERRUPTION_QUEUE"))
+    }
 }

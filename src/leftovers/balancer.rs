@@ -1,22 +1,28 @@
 //! Application and network load balancers: ALBs and NLBs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use aws_sdk_elasticloadbalancingv2::types::LoadBalancer;
+use aws_sdk_ec2::types::{ServiceConfiguration, ServiceState};
+use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerTypeEnum};
+use futures::TryFutureExt;
 
 use super::balancing;
 use super::kind::{Calls, Detail, Kind, Order, Resource, Surroundings, Verdict};
-use crate::aws::{Aws, Scope, Tags, Veto, classify, timestamp, whole};
-use crate::engine::{Fault, Operation, Status, concurrently};
+use crate::aws::{Aws, Scope, Tags, Veto, classify, quotas, timestamp, whole};
+use crate::cause::Cause;
+use crate::engine::{Class, Fault, Operation, Status, Unread, concurrently};
 
 const DESCRIBE: Operation = balancing::read("elasticloadbalancing:DescribeLoadBalancers");
 const DESCRIBE_ATTRIBUTES: Operation =
     balancing::read("elasticloadbalancing:DescribeLoadBalancerAttributes");
+const DESCRIBE_SERVICES: Operation =
+    Operation::limited("ec2:DescribeVpcEndpointServiceConfigurations", quotas::EC2_READ);
 const DELETE: Operation = Operation::new("elasticloadbalancing:DeleteLoadBalancer");
 
 pub static KIND: Kind = Kind {
-    examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
-    reads: &[DESCRIBE, DESCRIBE_ATTRIBUTES, balancing::DESCRIBE_TAGS],
+    examine: Some(|aws, owned, unread| Box::pin(examine(aws, owned, unread))),
+    reads: &[DESCRIBE, DESCRIBE_ATTRIBUTES, DESCRIBE_SERVICES, balancing::DESCRIBE_TAGS],
     writes: &[DELETE],
     removed_by: balancing::REMOVED_BY,
     ..Kind::new("load balancer", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
@@ -26,8 +32,11 @@ pub static KIND: Kind = Kind {
 pub struct Balancer {
     pub dns: String,
     pub security_groups: Vec<String>,
-    /// Known only for the cluster's own.
+    /// Nothing else can stand behind an endpoint service.
+    is_network: bool,
+    /// These two are known only for the cluster's own.
     pub is_protected: bool,
+    pub endpoint_service: Option<String>,
 }
 
 impl Detail for Balancer {
@@ -39,15 +48,35 @@ impl Detail for Balancer {
         balancing::prove_for_a_service(it, scope)
     }
 
+    fn awaits_cluster(&self, it: &Resource) -> bool {
+        balancing::is_auto_modes(it)
+    }
+
     fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
         let advice =
             "it has deletion protection; if it is to go, set deletion_protection.enabled to false";
-        if self.is_protected { Verdict::stays(Status::Blocked, advice) } else { Verdict::FREE }
+        match &self.endpoint_service {
+            _ if self.is_protected => Verdict::stays(Status::Blocked, advice),
+            Some(id) => Verdict::stays(
+                Status::Blocked,
+                format!(
+                    "it is behind the endpoint service {id}; if that is to go: `aws ec2 delete-vpc-endpoint-service-configurations --service-ids {id}`"
+                ),
+            ),
+            None => Verdict::FREE,
+        }
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = balancing::client(aws).delete_load_balancer().load_balancer_arn(&it.id);
-        Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()))
+        // Whatever uses a balancer was set up by somebody, and never lets go by itself.
+        let for_good = |fault: Fault| {
+            match fault.cause {
+ Cause::InUse => fault.worded(|it| format!("{it}; look for an endpoint service, a VPC link or a target group that names it")).with_class(Class::Permanent),
+ _ => fault,
+}
+        };
+        Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()).map_err(for_good))
     }
 }
 
@@ -64,16 +93,46 @@ async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     balancing::with_tags(aws, listed.await?).await
 }
 
-async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
+async fn examine(aws: &Aws, owned: &mut [Resource], unread: &Unread) -> Result<(), Fault> {
     let protections =
         concurrently(owned.iter().map(|it| has_deletion_protection(aws, &it.id))).await;
+    let mut services = BTreeMap::new();
+    if owned.iter().filter_map(Resource::detail).any(|it: &Balancer| it.is_network) {
+        services.extend(
+            unread
+                .attempt("endpoint services", endpoint_services(aws))
+                .await?
+                .into_iter()
+                .flatten(),
+        );
+    }
     for (it, is_protected) in owned.iter_mut().zip(protections) {
         it.detail = Arc::new(Balancer {
             is_protected: is_protected?,
+            endpoint_service: services.remove(&it.id),
             ..it.detail().cloned().unwrap_or_default()
         });
     }
     Ok(())
+}
+
+/// Each balancer that stands behind one, with that service's id.
+async fn endpoint_services(aws: &Aws) -> Result<Vec<(String, String)>, Fault> {
+    let services = aws.pages(DESCRIBE_SERVICES, async |token| {
+        let request = aws.ec2.describe_vpc_endpoint_service_configurations().max_results(1000);
+        let page = request.set_next_token(token).send().await.map_err(classify)?;
+        Ok((page.service_configurations, page.next_token))
+    });
+    let behind = |it: ServiceConfiguration| {
+        let is_going =
+            matches!(it.service_state, Some(ServiceState::Deleting | ServiceState::Deleted));
+        let id = it.service_id.filter(|_| !is_going);
+        it.network_load_balancer_arns
+            .into_iter()
+            .flatten()
+            .filter_map(move |arn| Some((arn, id.clone()?)))
+    };
+    Ok(services.await?.into_iter().flat_map(behind).collect())
 }
 
 async fn has_deletion_protection(aws: &Aws, balancer: &str) -> Result<bool, Fault> {
@@ -97,6 +156,11 @@ fn resource(it: LoadBalancer) -> Option<Resource> {
         tags: Tags::default(),
         vpc: it.vpc_id,
         created: it.created_time.and_then(timestamp),
-        detail: Arc::new(Balancer { dns, security_groups, is_protected: false }),
+        detail: Arc::new(Balancer {
+            dns,
+            security_groups,
+            is_network: it.r#type == Some(LoadBalancerTypeEnum::Network),
+            ..Balancer::default()
+        }),
     })
 }

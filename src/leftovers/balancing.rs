@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use aws_sdk_elasticloadbalancingv2::types::TagDescription;
 
 use super::kind::{Family, Resource};
-use crate::aws::tag::{BALANCER_CLUSTER_TAG, STACK_TAGS};
+use crate::aws::tag::{
+    AUTO_MODE_STACK_TAGS, BALANCER_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, STACK_TAGS,
+};
 use crate::aws::{Aws, Scope, Tags, Veto, classify, flattened};
 use crate::engine::{Fault, Operation, Quota};
 
@@ -32,10 +34,16 @@ pub fn prove(it: &Resource, scope: &Scope, in_tree: bool) -> Result<(), Veto> {
     let from_a_stack = scope.is_named_by(&it.tags, BALANCER_CLUSTER_TAG)
         && (STACK_TAGS.iter().any(|(key, _)| it.tags.has(key))
             || it.tag("elbv2.k8s.aws/resource") == Some("backend-sg"));
+    let by_auto_mode = is_auto_modes(it) && scope.is_named_by(&it.tags, KARPENTER_CLUSTER_TAG);
     Veto::unless(
-        from_a_stack || (in_tree && scope.has_tagged(&it.tags)),
+        from_a_stack || by_auto_mode || (in_tree && scope.has_tagged(&it.tags)),
         "a load balancer controller",
     )
+}
+
+/// EKS runs that controller itself, so it lives for as long as the cluster does.
+pub fn is_auto_modes(it: &Resource) -> bool {
+    AUTO_MODE_STACK_TAGS.iter().any(|(key, _)| it.tags.has(key))
 }
 
 pub fn prove_for_a_service(it: &Resource, scope: &Scope) -> Result<(), Veto> {

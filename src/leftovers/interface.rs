@@ -1,4 +1,4 @@
-//! Network interfaces (ENIs) that the VPC CNI or Karpenter has made.
+//! Network interfaces (ENIs) that the VPC CNI, Cilium or Karpenter has made.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus, Tag};
 
 use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
-use crate::aws::tag::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG, POOL_TAGS};
+use crate::aws::tag::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG, POOL_TAGS, clusters_named};
 use crate::aws::{
     Aws, DESCRIBE_INTERFACES, Instance, Owned, Scope, Veto, by_values, classify, ec2_tags, filter,
-    quotas, whole,
+    flattened, quotas, whole,
 };
 use crate::engine::{Fault, Operation, Status};
 use crate::run::Permit;
@@ -19,6 +19,8 @@ const DELETE: Operation =
     Operation::limited("ec2:DeleteNetworkInterface", quotas::EC2_FREQUENT_WRITE);
 /// Whatever terminates an instance needs this, and nothing else does.
 const CREATE_TAGS: Operation = Operation::limited("ec2:CreateTags", quotas::EC2_WRITE);
+const CILIUM_DESCRIPTION: &str = "Cilium-CNI (";
+const CILIUM_CLUSTER_TAG: &str = "io.cilium/cluster-name";
 /// EC2 takes 1,000 resources in a call, and advises fewer.
 const TAG_BATCH: usize = 500;
 
@@ -51,11 +53,21 @@ impl Detail for Interface {
         }
         let by_the_cni = is_the_cnis(it)
             && (scope.is_named_by(&it.tags, CNI_CLUSTER_TAG) || self.has_owned_host(it, scope));
+        // Cilium's name for a cluster is its own, so an instance that EC2 still knows outweighs it.
+        let by_cilium = made_by_cilium_for(it).is_some()
+            && match &self.host {
+                Some(host) if clusters_named(&host.tags).next().is_some() => {
+                    self.has_owned_host(it, scope)
+                }
+                _ => named_by_cilium(it) == Some(scope.name.as_str()),
+            };
         let for_a_pods_groups = it.tag("eks:eni:owner") == Some("eks-vpc-resource-controller")
             && it.name.to_lowercase().starts_with("aws-k8s-");
         let from_a_pool = POOL_TAGS.iter().any(|key| it.tags.has(key));
         Veto::unless(
-            by_the_cni || (scope.has_tagged(&it.tags) && (for_a_pods_groups || from_a_pool)),
+            by_the_cni
+                || by_cilium
+                || (scope.has_tagged(&it.tags) && (for_a_pods_groups || from_a_pool)),
             "the CNI or Karpenter",
         )
     }
@@ -80,6 +92,14 @@ impl Detail for Interface {
         Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()))
     }
 
+    fn hosts(&self) -> Vec<&Instance> {
+        self.host.as_deref().into_iter().collect()
+    }
+
+    fn clusters<'a>(&self, it: &'a Resource) -> Vec<&'a str> {
+        clusters_named(&it.tags).chain(named_by_cilium(it)).collect()
+    }
+
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
         it.names(scope) || self.has_owned_host(it, scope)
     }
@@ -92,7 +112,8 @@ impl Detail for Interface {
 impl Interface {
     fn has_owned_host(&self, it: &Resource, scope: &Scope) -> bool {
         self.host.as_ref().is_some_and(|host| {
-            it.tag(CNI_INSTANCE_TAG) == Some(&host.id) && scope.own_instance(host).is_ok()
+            made_for(it) == Some(&host.id)
+                && (scope.own_instance(host).is_ok() || scope.has_member(host))
         })
     }
 }
@@ -102,20 +123,42 @@ fn is_the_cnis(it: &Resource) -> bool {
     it.name.starts_with("aws-K8S-")
 }
 
-/// Each comes with its host.
+fn made_for(it: &Resource) -> Option<&str> {
+    made_by_cilium_for(it).or(it.tag(CNI_INSTANCE_TAG))
+}
+
+fn made_by_cilium_for(it: &Resource) -> Option<&str> {
+    it.name.strip_prefix(CILIUM_DESCRIPTION)?.strip_suffix(')')
+}
+
+/// Cilium calls every cluster `default` whose name it has not been given and cannot find.
+fn named_by_cilium(it: &Resource) -> Option<&str> {
+    it.tag(CILIUM_CLUSTER_TAG)
+        .filter(|name| *name != "default" && it.tag("io.cilium/cilium-managed") == Some("true"))
+}
+
+/// Each comes with its host, and some come twice.
 async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
-    let keys = scope
-        .map(|scope| filter("tag-key", &[CNI_INSTANCE_TAG, CNI_CLUSTER_TAG, &scope.cluster_tag()]));
+    let queries = scope.map_or(vec![vec![]], |scope| {
+        let keys = [CNI_INSTANCE_TAG, CNI_CLUSTER_TAG, CILIUM_CLUSTER_TAG, &scope.cluster_tag()];
+        // Cilium may have been told to write other tags, and once wrote none.
+        let untagged = filter("description", &[format!("{CILIUM_DESCRIPTION}*")]);
+        vec![vec![filter("tag-key", &keys)], vec![untagged, filter("status", &["available"])]]
+    });
     // One that is in use matters only if it is about to be left behind, which takes a name.
     let may_matter = |it: &Resource| {
         it.detail().is_some_and(|it: &Interface| it.is_available)
             || scope.is_some_and(|scope| it.names(scope))
     };
-    let mut found = describe(aws, keys.into_iter().collect(), may_matter).await?;
-    let ids: BTreeSet<_> = found.iter().filter_map(host_id).collect();
-    let hosts = aws.instances_by_id(&Vec::from_iter(ids)).await?;
-    let hosts: BTreeMap<_, _> =
-        hosts.into_iter().map(|host| (host.id.clone(), Arc::new(host))).collect();
+    with_hosts(
+        aws,
+        flattened(queries.into_iter().map(|filters| describe(aws, filters, may_matter))).await?,
+    )
+    .await
+}
+
+pub async fn with_hosts(aws: &Aws, mut found: Vec<Resource>) -> Result<Vec<Resource>, Fault> {
+    let hosts = aws.hosts(found.iter().filter_map(host_id)).await?;
     for it in &mut found {
         let host = host_id(it).and_then(|id| hosts.get(&id)).cloned();
         it.detail = Arc::new(Interface { host, ..it.detail().cloned().unwrap_or_default() });
@@ -187,7 +230,7 @@ fn host_id(resource: &Resource) -> Option<String> {
     interface
         .attached_to
         .as_deref()
-        .or(resource.tag(CNI_INSTANCE_TAG))
+        .or(made_for(resource))
         .filter(|id| id.starts_with("i-"))
         .map(str::to_owned)
 }

@@ -4,11 +4,14 @@ use std::rc::Rc;
 
 use super::kind::{Family, Resource, Surroundings, Verdict};
 use super::listing::Listing;
+use super::{KINDS, fronts, security_group};
 use crate::aws::{Aws, Owned, Scope, Veto};
-use crate::engine::Fault;
+use crate::engine::{Fault, Unread};
 
 pub struct Inventory {
     pub owned: Vec<Rc<Owned<Resource>>>,
+    /// They are the cluster's too, and may go only once it has. They bring no proof, so none can be deleted.
+    pub later: Vec<Resource>,
     /// Those that carry the cluster's name, and stay.
     pub near_misses: Vec<(Rc<Resource>, Veto)>,
     /// The families that could not be listed, so that nothing is known of them.
@@ -22,28 +25,65 @@ impl Inventory {
         aws: &Aws,
         scope: &Scope,
         families: &[Family],
+        unread: &Unread,
     ) -> Result<Self, Fault> {
         let mut inventory = Self::sort(listing.of(families, aws, Some(scope)).await?, scope);
-        let mut owned: Vec<_> = inventory.owned.iter().map(|it| Resource::clone(it)).collect();
-        for of_a_kind in owned.chunk_by_mut(|one, next| std::ptr::eq(one.kind(), next.kind())) {
+        let mut proven: Vec<_> = inventory.owned.drain(..).map(|it| Resource::clone(&it)).collect();
+        // Every node uses EKS's group. Who does matters only once the cluster has gone.
+        proven.extend(inventory.later.extract_if(.., |it| !security_group::is_ekss(it)));
+        proven.sort_by_key(|it| it.kind().noun);
+        for of_a_kind in proven.chunk_by_mut(|one, next| std::ptr::eq(one.kind(), next.kind())) {
             if let Some(examine) = of_a_kind.first().and_then(|it| it.kind().examine) {
-                examine(aws, of_a_kind).await?;
+                examine(aws, of_a_kind, unread).await?;
             }
         }
-        inventory.owned = owned.iter().filter_map(|it| scope.own(it).ok()).map(Rc::new).collect();
+        for resource in proven {
+            inventory.place(Rc::new(resource), scope);
+        }
         Ok(inventory)
     }
 
     /// Without the reads that show what stands in a resource's way.
     pub fn sort(listed: Rc<[Rc<Resource>]>, scope: &Scope) -> Self {
-        let (mut owned, mut near_misses) = (Vec::new(), Vec::new());
-        for resource in listed.iter().filter(|it| it.concerns(scope) && !it.goes_with_its_host()) {
-            match scope.own(resource.as_ref()) {
-                Ok(resource) => owned.push(Rc::new(resource)),
-                Err(veto) => near_misses.push((Rc::clone(resource), veto)),
+        // First, since they are the proof of DNS records, which outlast them.
+        let balancers = listed.iter().filter_map(|it| Some((it.as_ref(), fronts::address(it)?)));
+        for (_, address) in balancers.filter(|(it, _)| scope.own(*it).is_ok()) {
+            scope.known.borrow_mut().addresses.insert(address.to_lowercase());
+        }
+        let mut inventory = Self {
+            owned: Vec::new(),
+            later: Vec::new(),
+            near_misses: Vec::new(),
+            unknown: Vec::new(),
+            listed,
+        };
+        for resource in Rc::clone(&inventory.listed)
+            .iter()
+            .filter(|it| it.concerns(scope) && !it.goes_with_its_host())
+        {
+            inventory.place(Rc::clone(resource), scope);
+        }
+        inventory
+    }
+
+    /// Adds what only the cluster has told of.
+    pub fn recalling(mut self, scope: &Scope) -> Self {
+        for resource in KINDS.iter().flat_map(|kind| (kind.recall)(scope)) {
+            if self.near_misses.iter().all(|(it, _)| it.id != resource.id) {
+                self.place(Rc::new(resource), scope);
             }
         }
-        Self { owned, near_misses, unknown: Vec::new(), listed }
+        self
+    }
+
+    fn place(&mut self, resource: Rc<Resource>, scope: &Scope) {
+        match scope.own(resource.as_ref()) {
+            Ok(it) if it.detail.awaits_cluster(&it) && !scope.is_gone() => {
+                self.later.push(Resource::clone(&it))
+            }
+            Ok(it) => self.owned.push(Rc::new(it)),
+            Err(veto) => self.near_misses.push((resource, veto)),
+        }
     }
 
     /// Everybody's.
@@ -51,8 +91,13 @@ impl Inventory {
         self.listed.iter().map(Rc::as_ref)
     }
 
-    pub fn find_owned(&self, id: &str) -> Option<&Resource> {
-        self.owned.iter().find(|it| it.id == id).map(|it| &***it)
+    /// The cluster's, whether they may go yet or not.
+    pub fn proven(&self) -> impl Iterator<Item = &Resource> {
+        self.owned.iter().map(|it| &***it).chain(&self.later)
+    }
+
+    pub fn find_proven(&self, id: &str) -> Option<&Resource> {
+        self.proven().find(|it| it.id == id)
     }
 
     pub fn verdict(&self, resource: &Resource) -> Verdict {

@@ -1,6 +1,7 @@
 //! What the file of a kind of leftover must say.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,9 +10,11 @@ use futures::future::LocalBoxFuture;
 use jiff::Timestamp;
 
 use crate::aws::tag::clusters_named;
-use crate::aws::{Aws, Owned, Provable, Scope, Tags, Veto};
-use crate::engine::{Fault, Operation, Reason, Status, Subject, Why};
+use crate::aws::{Aws, Instance, Owned, Provable, Scope, Tags, Veto};
+use crate::engine::{Fault, Operation, Reason, Status, Subject, Unread, Why};
 use crate::run::Permit;
+
+const SWEEP: &str = "sweep-leftovers";
 
 pub type Calls<'a, T> = LocalBoxFuture<'a, Result<T, Fault>>;
 
@@ -22,7 +25,7 @@ pub struct Family(pub &'static str);
 /// A scope only narrows the listing: what it returns may be anybody's. `scan` gives none.
 type List = for<'a> fn(&'a Aws, Option<&'a Scope>) -> Calls<'a, Vec<Resource>>;
 type Find = for<'a> fn(&'a Aws, &'a [String]) -> Calls<'a, Vec<Resource>>;
-type Examine = for<'a> fn(&'a Aws, &'a mut [Resource]) -> Calls<'a, ()>;
+type Examine = for<'a> fn(&'a Aws, &'a mut [Resource], &'a Unread) -> Calls<'a, ()>;
 
 #[derive(Debug)]
 pub struct Kind {
@@ -41,6 +44,12 @@ pub struct Kind {
     pub removed_by: &'static str,
     /// Whether `sweep-leftovers` deletes it, as a controller would have.
     pub is_swept: bool,
+    /// The word in `also` without which the sweep only names it.
+    pub request: Option<&'static str>,
+    /// A run can do without its listing, unless `also` asks for it. So can an older role.
+    pub is_optional: bool,
+    /// Those that the cluster itself has told of. They are named even if the listing fails.
+    pub recall: fn(&Scope) -> Vec<Resource>,
 }
 
 impl Kind {
@@ -54,8 +63,39 @@ impl Kind {
             examine: None,
             reads: &[],
             writes: &[],
-            removed_by: "sweep-leftovers",
+            removed_by: SWEEP,
             is_swept: true,
+            request: None,
+            is_optional: false,
+            recall: |_| Vec::new(),
+        }
+    }
+
+    /// One that goes only if `also` has this word, and only once the cluster has.
+    pub const fn on_request(
+        word: &'static str,
+        noun: &'static str,
+        family: Family,
+        list: List,
+    ) -> Self {
+        Self { request: Some(word), ..Self::only_named(noun, family, list) }
+    }
+
+    pub const fn only_named(noun: &'static str, family: Family, list: List) -> Self {
+        Self { is_swept: false, is_optional: true, ..Self::new(noun, family, list) }
+    }
+
+    pub fn is_requested(&self, also: &BTreeSet<&str>) -> bool {
+        self.request.is_some_and(|word| also.contains(word))
+    }
+
+    /// The last part of its proof. `why` names its owner, and `command` would remove it.
+    pub fn if_requested(&self, scope: &Scope, why: &str, command: String) -> Result<(), Veto> {
+        let why = why.to_owned();
+        match self.request {
+            Some(word) if scope.also.contains(word) => Ok(()),
+            Some(word) => Err(Veto::Unrequested { why, word, command }),
+            None => Err(Veto::Spared { why, command }),
         }
     }
 }
@@ -78,11 +118,31 @@ pub trait Detail: Any + Debug + Send + Sync {
     /// That a controller of this cluster has made it. [`Scope::own`] checks rival claims and the VPC.
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto>;
 
-    fn delete<'a>(&'a self, order: Order<'a>) -> Calls<'a, ()>;
+    /// A kind that is only named leaves this out: nothing proves it, so it gets no order.
+    fn delete<'a>(&'a self, Order { it, .. }: Order<'a>) -> Calls<'a, ()> {
+        Box::pin(async move {
+            Err(Fault::permanent(format!("lastout has no call that deletes {}", it.id)))
+        })
+    }
 
     /// Whether it can be deleted now, and if not, exactly what stands in the way.
     fn verdict(&self, _it: &Resource, _around: Surroundings<'_>) -> Verdict {
         Verdict::FREE
+    }
+
+    /// Whether it may go only once the cluster has.
+    fn awaits_cluster(&self, _it: &Resource) -> bool {
+        self.kind().request.is_some()
+    }
+
+    /// The instances whose end would free it, if nothing else holds it.
+    fn hosts(&self) -> Vec<&Instance> {
+        Vec::new()
+    }
+
+    /// The names under which `scan` looks at it.
+    fn clusters<'a>(&self, it: &'a Resource) -> Vec<&'a str> {
+        clusters_named(&it.tags).collect()
     }
 
     /// Whether it is the cluster's or a near miss, and so worth a line in a report.
@@ -112,7 +172,7 @@ pub struct Order<'a> {
 }
 
 /// All that was listed together with a resource.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Surroundings<'a> {
     /// Everybody's, since anybody's may hold on to something of the cluster's.
     pub listed: &'a [Rc<Resource>],
@@ -167,6 +227,11 @@ impl Surroundings<'_> {
 }
 
 impl Resource {
+    /// With no tags, no VPC and no age.
+    pub fn new(id: String, name: String, detail: impl Detail) -> Self {
+        Self { id, name, tags: Tags::default(), vpc: None, created: None, detail: Arc::new(detail) }
+    }
+
     pub fn kind(&self) -> &'static Kind {
         self.detail.kind()
     }
@@ -188,9 +253,18 @@ impl Resource {
         self.tags.get(key)
     }
 
-    /// Whether any tag names the cluster.
     pub fn names(&self, scope: &Scope) -> bool {
-        clusters_named(&self.tags).any(|name| name == scope.name.as_str())
+        self.detail.clusters(self).contains(&scope.name.as_str())
+    }
+
+    /// Whether this run's `sweep-leftovers` deletes it, if it is the cluster's.
+    pub fn is_swept(&self, scope: &Scope) -> bool {
+        self.kind().is_swept || self.kind().is_requested(&scope.also)
+    }
+
+    /// The action that a warning names.
+    pub fn removed_by(&self) -> &'static str {
+        if self.detail.awaits_cluster(self) { SWEEP } else { self.kind().removed_by }
     }
 
     pub fn concerns(&self, scope: &Scope) -> bool {

@@ -1,7 +1,7 @@
 //! Lists resources by family, and asks AWS for each family once, however many readers share it.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use futures::future::try_join_all;
@@ -10,12 +10,22 @@ use tokio::sync::OnceCell;
 use super::KINDS;
 use super::kind::{Family, Kind, Resource};
 use crate::aws::{Aws, Scope};
-use crate::engine::Fault;
+use crate::engine::{Fault, Unread};
+
+/// Those that every verdict rests on, and the optional ones that `also` asks for.
+pub fn families(also: &BTreeSet<&str>) -> Vec<Family> {
+    families_of(|kind| !kind.is_optional || kind.is_requested(also))
+}
+
+/// The others.
+pub fn optional_families(also: &BTreeSet<&str>) -> Vec<Family> {
+    families_of(|kind| kind.is_optional && !kind.is_requested(also))
+}
 
 /// In the order of the table.
-pub fn families() -> Vec<Family> {
+fn families_of(test: impl Fn(&Kind) -> bool) -> Vec<Family> {
     let mut all = Vec::new();
-    for kind in KINDS {
+    for kind in KINDS.iter().filter(|kind| test(kind)) {
         all.extend(Some(kind.family).filter(|it| !all.contains(it)));
     }
     all
@@ -44,6 +54,21 @@ impl Listing {
             .filter(|it| wanted.contains(&it.id))
             .map(|it| Resource::clone(it))
             .collect())
+    }
+
+    /// Those of `families` that can be listed promptly.
+    pub async fn readable(
+        &self,
+        families: &[Family],
+        aws: &Aws,
+        scope: Option<&Scope>,
+        unread: &Unread,
+    ) -> Result<Vec<Family>, Fault> {
+        let attempt = async |family: &Family| {
+            let listed = unread.attempt(family.0, self.of(&[*family], aws, scope)).await?;
+            Ok::<_, Fault>(listed.map(|_| *family))
+        };
+        Ok(try_join_all(families.iter().map(attempt)).await?.into_iter().flatten().collect())
     }
 
     /// Each resource once, by kind and then by id.

@@ -11,11 +11,12 @@ mod listing;
 mod survey;
 #[cfg(test)]
 mod tests;
+pub mod vpc;
 
 pub use inventory::Inventory;
-pub use kind::{Family, Kind, Order, Resource, Verdict};
-pub use listing::{Listing, families};
-pub use survey::{Leftover, Survey, leftovers, scan, verify};
+pub use kind::{Family, Kind, Order, Resource, Surroundings, Verdict};
+pub use listing::{Listing, families, optional_families};
+pub use survey::{AwaitsCluster, Leftover, Survey, leftovers, scan, verify};
 
 macro_rules! table {
     ($($file:ident,)*) => {
@@ -34,4 +35,10 @@ table! {
     instance_profile,
     volume,
     scaling_group,
+    snapshot,
+    log_group,
+    dns_record,
+    oidc_provider,
+    stack,
+    queue,
 }

@@ -1,8 +1,9 @@
-//! The security groups that a load balancer controller makes.
+//! The security groups that a load balancer controller makes, and the one that EKS makes for the cluster.
 
+use crate::aws::tag::EVIDENCE_TAG;
 use std::sync::Arc;
 
-use aws_sdk_ec2::types::{self, IpPermission, UserIdGroupPair};
+use aws_sdk_ec2::types::{self, Filter, IpPermission, UserIdGroupPair};
 
 use super::balancer::Balancer;
 use super::balancing;
@@ -10,8 +11,8 @@ use super::classic_balancer::ClassicBalancer;
 use super::interface::{self, Interface};
 use super::kind::{Calls, Detail, Kind, Order, Resource, Surroundings, Verdict};
 use crate::aws::{
-    Aws, DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS, Scope, Veto, classify, ec2_tags, quotas,
-    whole,
+    Aws, DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS, Instance, Scope, Veto, classify, ec2_tags,
+    filter, quotas, whole,
 };
 use crate::engine::{Fault, Operation, Status};
 
@@ -22,7 +23,7 @@ const REVOKE_EGRESS: Operation =
 const DELETE: Operation = Operation::limited("ec2:DeleteSecurityGroup", quotas::EC2_WRITE);
 
 pub static KIND: Kind = Kind {
-    examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
+    examine: Some(|aws, owned, _| Box::pin(examine(aws, owned))),
     reads: &[DESCRIBE_SECURITY_GROUPS, DESCRIBE_INTERFACES],
     writes: &[REVOKE_INGRESS, REVOKE_EGRESS, DELETE],
     removed_by: balancing::REMOVED_BY,
@@ -43,7 +44,24 @@ impl Detail for SecurityGroup {
     }
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
-        balancing::prove(it, scope, it.name.starts_with("k8s-elb-"))
+        if !is_ekss(it) {
+            return balancing::prove(it, scope, it.name.starts_with("k8s-elb-"));
+        }
+        // That of an earlier cluster of this name has the same tags.
+        let is_pinned = scope.known.borrow().security_group.as_ref().is_none_or(|id| *id == it.id);
+        Veto::unless(
+            is_pinned && scope.is_named_by(&it.tags, EVIDENCE_TAG),
+            "EKS, for this very cluster,",
+        )
+    }
+
+    fn awaits_cluster(&self, it: &Resource) -> bool {
+        is_ekss(it) || balancing::is_auto_modes(it)
+    }
+
+    fn hosts(&self) -> Vec<&Instance> {
+        let hosts = self.users.iter().map(|user| user.detail::<Interface>()?.host.as_deref());
+        hosts.collect::<Option<_>>().unwrap_or_default()
     }
 
     fn verdict(&self, it: &Resource, around: Surroundings<'_>) -> Verdict {
@@ -107,10 +125,25 @@ impl Detail for SecurityGroup {
     }
 }
 
+/// Every node uses it. EKS deletes it with the cluster, and leaves it in silence if anything still does.
+pub fn is_ekss(it: &Resource) -> bool {
+    let is_named_for = |cluster| it.name.starts_with(&format!("eks-cluster-sg-{cluster}-"));
+    it.detail::<SecurityGroup>().is_some() && it.tag(EVIDENCE_TAG).is_some_and(is_named_for)
+}
+
+pub async fn in_vpc(aws: &Aws, vpc: &str) -> Result<Vec<Resource>, Fault> {
+    describe(aws, Some(vec![filter("vpc-id", &[vpc])])).await
+}
+
 /// All of them: any one may have a rule that names a group of the cluster's.
 async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
+    describe(aws, None).await
+}
+
+async fn describe(aws: &Aws, filters: Option<Vec<Filter>>) -> Result<Vec<Resource>, Fault> {
     aws.pages(DESCRIBE_SECURITY_GROUPS, async |token| {
-        let request = aws.ec2.describe_security_groups().max_results(1000);
+        let request =
+            aws.ec2.describe_security_groups().set_filters(filters.clone()).max_results(1000);
         let page = request.set_next_token(token).send().await.map_err(classify)?;
         Ok((whole(page.security_groups, resource)?, page.next_token))
     })
@@ -119,7 +152,7 @@ async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
 
 async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
     let ids: Vec<_> = owned.iter().map(|it| it.id.clone()).collect();
-    let all = interface::list_by(aws, "group-id", &ids).await?;
+    let all = interface::with_hosts(aws, interface::list_by(aws, "group-id", &ids).await?).await?;
     for it in owned {
         let uses_it = |user: &&Resource| {
             user.detail().is_some_and(|user: &Interface| user.groups.contains(&it.id))
@@ -137,8 +170,13 @@ fn groups_of_balancer(it: &Resource) -> &[String] {
 
 fn used_by_interface(user: &Resource, around: Surroundings<'_>) -> Verdict {
     let Resource { id, name, .. } = user;
-    // These outlive their balancer by a minute or so.
-    if name.starts_with("ELB ") {
+    // These outlive their balancer, control plane or instance by a minute or so.
+    let is_dying =
+        |it: &Interface| !it.is_available && it.host.as_ref().is_some_and(|host| host.is_going());
+    if name.starts_with("ELB ")
+        || name.starts_with("Amazon EKS ")
+        || user.detail().is_some_and(is_dying)
+    {
         return Verdict::stays(
             Status::Waiting,
             format!("waiting for AWS to release {id} ({name})"),

@@ -1,18 +1,17 @@
 //! The read-only uses of the inventory: is anything of a cluster left, and which dead clusters have
 //! left anything?
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use futures::future::try_join;
 
-use super::interface::Interface;
 use super::inventory::Inventory;
-use super::kind::{Resource, Verdict};
-use super::listing::{Listing, families};
+use super::kind::{Family, Resource, Verdict};
+use super::listing::{Listing, families, optional_families};
 use super::volume::Volume;
 use crate::aws::tag::{POOL_TAGS, clusters_named};
-use crate::aws::{Aws, Instance, Owned, Scope, Veto};
+use crate::aws::{Aws, Instance, Owned, Scope, Veto, flattened};
 use crate::cluster::guards::no_other_control_plane;
 use crate::cluster::look_for_life;
 use crate::engine::{Fault, Item, Reason, Status, Subject, Unread};
@@ -35,6 +34,10 @@ pub struct Leftover {
     /// `None` for an instance, and for what is not proved to be the cluster's.
     pub resource: Option<Rc<Owned<Resource>>>,
 }
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("it can go only once the cluster has; if it is left then, `sweep-leftovers` removes it")]
+pub struct AwaitsCluster;
 
 /// The one judgement behind `verify`, `scan` and the end of a teardown.
 pub fn leftovers(
@@ -62,7 +65,7 @@ pub fn leftovers(
     });
     let owned = inventory.owned.iter().map(|resource| Leftover {
         subject: resource.subject(),
-        verdict: if has_cluster && !resource.kind().is_swept {
+        verdict: if has_cluster && !resource.is_swept(scope) {
             Verdict::stays(Status::Kept, "no controller made it, and its cluster still exists")
         } else {
             inventory.verdict(resource)
@@ -74,69 +77,80 @@ pub fn leftovers(
         verdict: vetoed(veto),
         resource: None,
     });
-    instances.chain(owned).chain(near_misses).collect()
+    let later = inventory.later.iter().map(|resource| Leftover {
+        subject: resource.subject(),
+        verdict: Verdict::stays(Status::Kept, AwaitsCluster),
+        resource: None,
+    });
+    instances.chain(owned).chain(later).chain(near_misses).collect()
 }
 
-pub async fn verify(aws: &Aws, scope: &Scope) -> Result<Survey, Fault> {
-    let tag = scope.cluster_tag();
-    let (instances, inventory) = try_join(
-        aws.instances_with_tag_key(&[&tag]),
-        Inventory::read(&Listing::default(), aws, scope, &families()),
-    )
-    .await?;
-    Ok(Survey::new(scope.clone(), &instances, &inventory))
+pub async fn verify(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<Survey, Fault> {
+    let (tag, listing) = (scope.cluster_tag(), Listing::default());
+    let (instances, families) =
+        try_join(aws.instances_with_tag_key(&[&tag]), list_all(&listing, aws, Some(scope), unread))
+            .await?;
+    let inventory = Inventory::read(&listing, aws, scope, &families, unread).await?;
+    Ok(Survey::new(scope.clone(), &instances, &inventory.recalling(scope)))
+}
+
+/// Returns the families that `listing` then holds.
+async fn list_all(
+    listing: &Listing,
+    aws: &Aws,
+    scope: Option<&Scope>,
+    unread: &Unread,
+) -> Result<Vec<Family>, Fault> {
+    let (needed, optional) = (families(&BTreeSet::new()), optional_families(&BTreeSet::new()));
+    let (_, readable) =
+        try_join(listing.of(&needed, aws, scope), listing.readable(&optional, aws, scope, unread))
+            .await?;
+    Ok([needed, readable].concat())
 }
 
 /// One survey for each cluster that EKS no longer knows, and that has left something in the region.
-pub async fn scan(aws: &Aws, region: &Region) -> Result<Vec<Survey>, Fault> {
-    let (instances, listed) = try_join(
-        aws.instances_with_tag_key(&POOL_TAGS),
-        Listing::default().of(&families(), aws, None),
-    )
-    .await?;
+pub async fn scan(aws: &Aws, region: &Region, unread: &Unread) -> Result<Vec<Survey>, Fault> {
+    let listing = Listing::default();
+    let (instances, families) =
+        try_join(aws.instances_with_tag_key(&POOL_TAGS), list_all(&listing, aws, None, unread))
+            .await?;
+    let listed = listing.of(&families, aws, None).await?;
     // Asked afterwards, so that a cluster created meanwhile is not taken for a dead one.
     let living = aws.cluster_names().await?;
-    let tags = instances.iter().chain(listed.iter().filter_map(|it| host(it))).map(|it| &it.tags);
-    let names = tags.chain(listed.iter().map(|it| &it.tags)).flat_map(clusters_named);
+    let hosts = instances.iter().chain(listed.iter().flat_map(|it| it.detail.hosts()));
+    let names = hosts
+        .flat_map(|it| clusters_named(&it.tags))
+        .chain(listed.iter().flat_map(|it| it.detail.clusters(it)));
     let names: BTreeSet<ClusterName> = names
         .filter(|name| !living.iter().any(|it| it == name))
         .filter_map(|name| name.parse().ok())
         .collect();
 
-    let mut surveys = Vec::new();
-    for name in names {
-        let mut scope = Scope {
-            name,
-            region: region.clone(),
-            created: None,
-            vpc: None,
-            alive: BTreeMap::new(),
-        };
+    flattened(names.into_iter().map(async |name| {
+        let mut scope = Scope::named(name, region.clone());
         let inventory = Inventory::sort(Rc::clone(&listed), &scope);
-        let has_volumes =
-            inventory.near_misses.iter().any(|(it, _)| it.detail::<Volume>().is_some());
-        let tag = scope.cluster_tag();
+        let has_data = inventory
+            .near_misses
+            .iter()
+            .any(|(it, veto)| veto.has_advice() || it.detail::<Volume>().is_some());
         if inventory.owned.is_empty()
-            && !has_volumes
+            && !has_data
             && !instances.iter().any(|it| scope.own_instance(it).is_ok())
         {
-            continue;
+            return Ok(None);
         }
+        let tag = scope.cluster_tag();
         let (cluster, tagged) =
             try_join(aws.cluster(&scope.name), aws.instances_with_tag_key(&[&tag])).await?;
-        if cluster.is_none() && no_other_control_plane(&tagged, &scope).is_ok() {
-            let life =
-                look_for_life(aws, &scope, &tagged, BTreeSet::new(), &Unread::default()).await?;
-            scope.alive = life.unexplained;
-            let inventory = Inventory::sort(Rc::clone(&listed), &scope);
-            surveys.push(Survey::new(scope, &tagged, &inventory));
+        if cluster.is_some() || no_other_control_plane(&tagged, &scope).is_err() {
+            return Ok(None);
         }
-    }
-    Ok(surveys)
-}
-
-fn host(resource: &Resource) -> Option<&Instance> {
-    resource.detail::<Interface>()?.host.as_deref()
+        scope.alive =
+            look_for_life(aws, &scope, &tagged, BTreeSet::new(), unread).await?.unexplained;
+        let inventory = Inventory::sort(Rc::clone(&listed), &scope);
+        Ok(Some(Survey::new(scope, &tagged, &inventory)))
+    }))
+    .await
 }
 
 impl Survey {

@@ -35,6 +35,10 @@ impl Detail for TargetGroup {
         balancing::prove_for_a_service(it, scope)
     }
 
+    fn awaits_cluster(&self, it: &Resource) -> bool {
+        balancing::is_auto_modes(it)
+    }
+
     fn verdict(&self, _: &Resource, around: Surroundings<'_>) -> Verdict {
         Verdict::worst(self.balancers.iter().map(|id| around.used_by(id)))
     }

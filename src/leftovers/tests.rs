@@ -1,5 +1,10 @@
 //! Each proof of ownership, whole and with each part broken.
 
+use super::dns_record;
+use super::log_group::LogGroup;
+use super::oidc_provider::OidcProvider;
+use crate::aws::Registry;
+use aws_sdk_route53::types::{ResourceRecord, ResourceRecordSet};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -128,6 +133,22 @@ fn proven() -> Vec<Resource> {
             &[(BALANCER_CLUSTER_TAG, "c1"), ("elbv2.k8s.aws/resource", "backend-sg")],
         ),
         resource(firewall(), "k8s-elb-1", &[OWNED]),
+        resource(firewall(), "eks-cluster-sg-c1-12", &[(EVIDENCE_TAG, "c1")]),
+        resource(
+            balancer(),
+            "b",
+            &[(KARPENTER_CLUSTER_TAG, "c1"), ("service.eks.amazonaws.com/stack", "a/b")],
+        ),
+        resource(
+            Interface::default(),
+            "Cilium-CNI (i-1)",
+            &[("io.cilium/cilium-managed", "true"), ("io.cilium/cluster-name", "c1")],
+        ),
+        resource(
+            Interface { host: Some(instance("i-1").into()), ..Interface::default() },
+            "Cilium-CNI (i-1)",
+            &[],
+        ),
         interface(None, &[(CNI_CLUSTER_TAG, "c1")]),
         interface(None, &[OWNED, POOL]),
         interface(None, &[OWNED, ("eks:eni:owner", "eks-vpc-resource-controller")]),
@@ -255,4 +276,82 @@ fn a_sign_of_life_vetoes_its_own_vpc_and_what_is_in_none() {
     assert!(scope.own_instance(&Instance { vpc: Some("vpc-2".into()), ..instance("i-1") }).is_ok());
     let template = resource(LaunchTemplate { is_managed: false }, "l", &[OWNED, POOL]);
     assert_eq!(scope.own(&template).err(), Some(Veto::Namesake("vpc-1".into())));
+}
+
+#[test]
+fn ekss_group_is_the_one_that_eks_has_named() {
+    let (group, scope) = (
+        resource(SecurityGroup::default(), "eks-cluster-sg-c1-12", &[(EVIDENCE_TAG, "c1")]),
+        scope(),
+    );
+    scope.known.borrow_mut().security_group = Some("sg-of-a-namesake".into());
+    assert!(scope.own(&group).is_err());
+}
+
+#[test]
+fn only_the_exact_names_are_a_clusters_log_groups() {
+    let scope = Scope { also: ["log-groups"].into(), ..scope() };
+    for (name, is_owned) in [
+        ("/aws/eks/c1/cluster", true),
+        ("/aws/containerinsights/c1/host", true),
+        ("/aws/eks/c1-2/cluster", false),
+        ("/aws/eks/c1/cluster/old", false),
+        ("/aws/eks/c1/app", false),
+        ("/aws/containerinsights/c1/mine", false),
+    ] {
+        assert_eq!(
+            scope.own(&resource(LogGroup::default(), name, &[])).is_ok(),
+            is_owned,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn an_oidc_provider_is_known_by_the_issuer_or_else_by_eksctls_tag_and_its_region() {
+    let scope = Scope { also: ["oidc-provider"].into(), ..scope() };
+    let is_owned = |issuer, pairs| scope.own(&resource(OidcProvider, issuer, pairs)).is_ok();
+    let (here, there, tagged) =
+        ("oidc.eks.eu-west-1.test/id/A", "oidc.eks.us-east-1.test/id/B", [(EKSCTL_TAGS[0], "c1")]);
+    assert!(is_owned(here, &tagged) && !is_owned(there, &tagged) && !is_owned(here, &[]));
+    scope.known.borrow_mut().issuer = Some(there.into());
+    assert!(is_owned(there, &[]) && !is_owned(here, &tagged));
+}
+
+#[test]
+fn a_host_is_external_dnss_only_with_a_txt_record_in_one_of_its_forms() {
+    let set = |name: &str, of: &str, value: &str| {
+        let value = ResourceRecord::builder().value(value).build().unwrap();
+        ResourceRecordSet::builder()
+            .name(name)
+            .r#type(of.into())
+            .resource_records(value)
+            .build()
+            .unwrap()
+    };
+    let hosts = |text_name, text, prefix: &str, suffix: &str| {
+        let sets = [
+            set("web.x.", "CNAME", "lb"),
+            set("a-web.x.", "CNAME", "other"),
+            set(text_name, "TXT", text),
+        ];
+        let registry =
+            Registry { prefix: prefix.into(), suffix: suffix.into(), ..Registry::default() };
+        dns_record::hosts("Z", &sets, &[registry]).into_iter().map(|it| it.name).collect::<Vec<_>>()
+    };
+    let signed = "\"heritage=external-dns,external-dns/owner=default\"";
+    for (name, prefix, suffix) in [
+        ("web.x.", "", ""),
+        ("cname-web.x.", "", ""),
+        ("txt.cname-web.x.", "txt.", ""),
+        ("cname-web-txt.x.", "", "-txt"),
+        ("_cname.web.x.", "_%{record_type}.", ""),
+    ] {
+        assert_eq!(hosts(name, signed, prefix, suffix), ["web.x"], "{name}");
+    }
+    assert_eq!(hosts("a-web.x.", signed, "", ""), ["a-web.x"]);
+    assert!(
+        hosts("web.x.", "\"v=spf1\"", "", "").is_empty()
+            && hosts("txt.web.x.", signed, "", "").is_empty()
+    );
 }

@@ -1,17 +1,17 @@
-//! EBS volumes. No tag says whether their data may go: only a PersistentVolume does.
+//! EBS volumes. No tag says whether their data may go: only a PersistentVolume does, or `also`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState as SdkState};
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource};
-use crate::aws::tag::CSI_CLUSTER_TAG;
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
+use crate::aws::tag::{CSI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG};
 use crate::aws::{
-    Aws, Owned, Scope, Veto, by_values, classify, ec2_tags, filter, flattened, quotas, timestamp,
-    whole,
+    Aws, Instance, MOST_FILTER_VALUES, Owned, Scope, Veto, by_values, classify, ec2_tags, filter,
+    flattened, quotas, timestamp, whole,
 };
-use crate::engine::{Fault, Operation};
+use crate::engine::{Fault, Operation, Status};
 
 pub const FAMILY: Family = Family("volumes");
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeVolumes", quotas::EC2_READ);
@@ -23,6 +23,8 @@ pub static KIND: Kind = Kind {
     writes: &[DELETE],
     removed_by: "delete-volumes",
     is_swept: false,
+    request: Some("volumes"),
+    examine: Some(|aws, owned, _| Box::pin(examine(aws, owned))),
     ..Kind::new("volume", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
 };
 
@@ -32,6 +34,8 @@ pub struct Volume {
     pub is_managed: bool,
     pub state: VolumeState,
     pub attached_to: Vec<String>,
+    /// Known only for the cluster's own.
+    pub(super) hosts: Vec<Arc<Instance>>,
     /// It goes with its instance, as a root volume does.
     pub is_disposable: bool,
     /// A PersistentVolume says that its data may go.
@@ -52,12 +56,50 @@ impl Detail for Volume {
         &KIND
     }
 
-    fn prove(&self, _: &Resource, _: &Scope) -> Result<(), Veto> {
-        match self {
-            Self { is_released: false, .. } => Err(Veto::Data),
-            Self { is_managed: true, .. } => Err(Veto::Managed),
-            _ => Ok(()),
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        let known = scope.known.borrow();
+        let is_the_drivers = has_drivers_tags(it, scope, "CSIVolumeName")
+            || has_drivers_tags(it, scope, "kubernetes.io/created-for/pv/name");
+        if self.is_released {
+        } else if known.retained.contains(&it.id) {
+            return Err(Veto::Spared {
+                why: "its reclaim policy is not Delete".to_owned(),
+                command: command(&it.id, scope),
+            });
+        } else if is_the_drivers || known.disposable.contains(&it.id) {
+            KIND.if_requested(
+                scope,
+                "it may hold data, and only `delete-volumes` or `also` deletes that",
+                command(&it.id, scope),
+            )?;
+        } else {
+            return Err(Veto::Data);
         }
+        if self.is_managed { Err(Veto::Managed) } else { Ok(()) }
+    }
+
+    fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
+        let is_going = |id: &String| self.hosts.iter().any(|it| it.id == *id && it.is_going());
+        let hosts = self.attached_to.join(", ");
+        match self.state {
+            VolumeState::Available => Verdict::FREE,
+            VolumeState::Deleting => Verdict::stays(Status::Waiting, "AWS is deleting it"),
+            VolumeState::InUse if hosts.is_empty() => Verdict::stays(Status::Kept, "it is in use"),
+            VolumeState::InUse if self.attached_to.iter().all(is_going) => {
+                Verdict::stays(Status::Waiting, format!("waiting for it to detach from {hosts}"))
+            }
+            VolumeState::InUse => {
+                Verdict::stays(Status::Kept, format!("it is attached to {hosts}"))
+            }
+        }
+    }
+
+    fn hosts(&self) -> Vec<&Instance> {
+        self.hosts.iter().map(AsRef::as_ref).collect()
+    }
+
+    fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
+        it.names(scope) || scope.known.borrow().disposable.contains(&it.id)
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
@@ -77,6 +119,17 @@ impl Detail for Volume {
     }
 }
 
+/// The cluster's name, and `mark`, by which a storage driver names the object that it has made this for.
+pub fn has_drivers_tags(it: &Resource, scope: &Scope, mark: &str) -> bool {
+    let is_named =
+        [CSI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG].iter().any(|key| scope.is_named_by(&it.tags, key));
+    it.tags.has(mark) && (is_named || scope.has_tagged(&it.tags))
+}
+
+pub fn command(id: &str, scope: &Scope) -> String {
+    format!("aws ec2 delete-volume --volume-id {id} --region {}", scope.region)
+}
+
 /// `released` are the handles of the PersistentVolumes whose reclaim policy is `Delete`.
 pub fn own(
     scope: &Scope,
@@ -93,15 +146,34 @@ pub fn own(
 /// Those tagged for this cluster, some of them twice; or without a cluster, the unattached.
 /// Root volumes and the like, which go with their instance, are left out.
 async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
-    let queries = match scope {
+    let mut queries = match scope {
         None => vec![filter("status", &["available"])],
         Some(scope) => vec![
             filter("tag-key", &[scope.cluster_tag()]),
             filter(format!("tag:{CSI_CLUSTER_TAG}"), &[scope.name.as_str()]),
+            // Auto Mode's.
+            filter(format!("tag:{KARPENTER_CLUSTER_TAG}"), &[scope.name.as_str()]),
         ],
     };
+    // Without an option, the driver tags none for its cluster.
+    let requested = scope.filter(|it| KIND.is_requested(&it.also));
+    let ids = requested
+        .map(|it| Vec::from_iter(it.known.borrow().disposable.clone()))
+        .unwrap_or_default();
+    queries.extend(ids.chunks(MOST_FILTER_VALUES).map(|ids| filter("volume-id", ids)));
     let lasts = |it: &Resource| it.detail().is_some_and(|volume: &Volume| !volume.is_disposable);
     flattened(queries.into_iter().map(|filter| describe(aws, vec![filter], lasts))).await
+}
+
+pub async fn examine(aws: &Aws, volumes: &mut [Resource]) -> Result<(), Fault> {
+    let details = volumes.iter().filter_map(Resource::detail);
+    let all = aws.hosts(details.flat_map(|it: &Volume| it.attached_to.clone())).await?;
+    for it in volumes {
+        let volume: Volume = it.detail().cloned().unwrap_or_default();
+        let hosts = volume.attached_to.iter().filter_map(|id| all.get(id).cloned()).collect();
+        it.detail = Arc::new(Volume { hosts, ..volume });
+    }
+    Ok(())
 }
 
 /// By one of EC2's filters, such as `volume-id`.
@@ -136,6 +208,7 @@ fn resource(it: aws_sdk_ec2::types::Volume) -> Option<Resource> {
     attachments.retain(|it| it.state != Some(VolumeAttachmentState::Detached));
     let detail = Arc::new(Volume {
         is_released: false,
+        hosts: Vec::new(),
         gib: it.size.unwrap_or_default(),
         state: match state {
             SdkState::Available | SdkState::Error => VolumeState::Available,

@@ -14,6 +14,7 @@ pub const SHIPPED: &[(&str, &str)] = &[
     ("full", include_str!("../../plans/full.toml")),
     ("ephemeral", include_str!("../../plans/ephemeral.toml")),
     ("terraform", include_str!("../../plans/terraform.toml")),
+    ("terraform-node-groups", include_str!("../../plans/terraform-node-groups.toml")),
     ("orphans", include_str!("../../plans/orphans.toml")),
     ("janitor", include_str!("../../plans/janitor.toml")),
 ];

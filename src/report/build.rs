@@ -1,15 +1,16 @@
 //! Fills a [`Report`] as a command goes on, so that whatever stops it, the report is whole.
 
+use crate::leftovers::vpc::Holders;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::document::{
-    Cluster, Command, Fate, Item, Outcome, Plan, Problem, Report, Scanned, Step, Target, Totals,
-    VERSION,
+    Cluster, Command, Fate, Holder, Item, Outcome, Plan, Problem, Report, Scanned, Step, Target,
+    Totals, VERSION, Vpc,
 };
 use crate::aws::INSTANCE;
 use crate::clock::Now;
 use crate::cluster;
-use crate::engine::{self, Effect, Status, StepPreview, StepReport};
+use crate::engine::{self, Effect, Reason, Status, StepPreview, StepReport};
 use crate::leftovers::Survey;
 use crate::plan::{Account, Region};
 
@@ -27,6 +28,8 @@ impl Report {
             steps: Vec::new(),
             clusters: Vec::new(),
             machines: Vec::new(),
+            vpc: None,
+            warnings: Vec::new(),
             totals: Totals::default(),
             error: None,
             was_shown: false,
@@ -176,6 +179,17 @@ impl Report {
             items: items.into_iter().map(Item::from).collect(),
             command: can_be_cleaned.then_some(command),
         });
+    }
+
+    pub fn set_holders(&mut self, Holders { vpc, by_maker }: Holders) {
+        let item = |subject| {
+            engine::Item { subject, status: Status::Kept, reason: Reason::new("") }.into()
+        };
+        let holder = |(maker, subjects): (_, Vec<_>)| Holder {
+            maker,
+            items: subjects.into_iter().map(item).collect(),
+        };
+        self.vpc = Some(Vpc { id: vpc, holders: by_maker.into_iter().map(holder).collect() });
     }
 
     /// For a report that comes again and again, in which these would drown the rest.

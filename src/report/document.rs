@@ -33,6 +33,10 @@ pub struct Report {
     pub clusters: Vec<Cluster>,
     /// From `explain`.
     pub machines: Vec<Diagnosis>,
+    /// From a teardown and from `verify`. Nothing in it counts among the totals.
+    pub vpc: Option<Vpc>,
+    /// What was not looked at, outside any step.
+    pub warnings: Vec<String>,
     pub totals: Totals,
     /// What ended the command early.
     pub error: Option<Problem>,
@@ -117,6 +121,19 @@ pub struct Cluster {
     pub items: Vec<Item>,
     /// What would remove the items that remain.
     pub command: Option<String>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Vpc {
+    pub id: String,
+    /// What others keep in it, which AWS wants gone before it deletes the VPC.
+    pub holders: Vec<Holder>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Holder {
+    pub maker: String,
+    pub items: Vec<Item>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

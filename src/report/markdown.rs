@@ -75,13 +75,29 @@ pub fn render(report: &Report) -> String {
         .clusters
         .iter()
         .filter_map(|cluster| Some(format!("`{}`", cluster.command.as_ref()?)));
-    let warnings =
-        report.steps.iter().flat_map(|step| &step.warnings).map(|warning| markdown(warning));
+    let warnings = report
+        .steps
+        .iter()
+        .flat_map(|step| &step.warnings)
+        .chain(&report.warnings)
+        .map(|warning| markdown(warning));
     blocks.extend(section("Blocked", items_that(Fate::Blocked)));
     blocks.extend(section("To clean up", list(commands)));
     blocks.extend(section(remaining, items_that(Fate::Remaining)));
     blocks.extend(section("Notes", list(warnings)));
     blocks.extend(section("Kept", items_that(Fate::Kept)));
+    if let Some(vpc) = &report.vpc {
+        let rows = vpc.holders.iter().flat_map(|holder| {
+            holder
+                .items
+                .iter()
+                .map(|it| [&holder.maker, &it.kind, &it.id, &it.about].map(String::clone))
+        });
+        blocks.extend(section(
+            &format!("Kept in {}", markdown(&vpc.id)),
+            table(["By", "Kind", "Id", "About"], rows),
+        ));
+    }
     blocks.extend(section("Done", items_that(Fate::Done)));
     blocks.join("\n\n") + "\n"
 }

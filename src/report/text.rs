@@ -4,12 +4,15 @@ use console::Style;
 use jiff::Timestamp;
 
 use super::diagnosis::Diagnosis;
-use super::document::{Cluster, Command, Fate, Item, Outcome, Report, Step};
+use super::document::{Cluster, Command, Fate, Holder, Item, Outcome, Report, Step, Vpc};
 use super::escape::line;
 use super::summary::by_kind;
 use crate::cluster::Standing;
 use crate::k8s::Event;
 use crate::words::age;
+
+/// Of one maker. A shared VPC can hold thousands.
+const MOST_HOLDERS: usize = 20;
 
 struct Page {
     text: String,
@@ -40,6 +43,8 @@ pub fn render(report: &Report, has_colour: bool) -> String {
     for machine in &report.machines {
         page.diagnosis(machine, report.now.kubernetes);
     }
+    report.vpc.iter().for_each(|vpc| page.holders(vpc));
+    report.warnings.iter().for_each(|warning| page.warning(warning));
     if report.error.is_none() || report.has_run() {
         page.gap();
         let style = if report.exit_code == 0 || !report.has_run() {
@@ -163,6 +168,29 @@ impl Page {
         }
         if let Some(command) = &cluster.command {
             self.plain(&format!("   To clean up: {command}"));
+        }
+    }
+
+    fn holders(&mut self, Vpc { id, holders }: &Vpc) {
+        if !holders.is_empty() {
+            self.gap();
+            self.add(
+                Style::new().bold(),
+                &format!("Kept in {id}, which cannot be deleted while they last"),
+            );
+        }
+        for Holder { maker, items } in holders {
+            self.plain(&format!("   by {maker}:"));
+            for Item { id, kind, about, .. } in items.iter().take(MOST_HOLDERS) {
+                let about = if about.is_empty() { String::new() } else { format!(", {about}") };
+                self.add(Style::new().dim(), &format!("     {id} ({kind}{about})"));
+            }
+            if items.len() > MOST_HOLDERS {
+                self.plain(&format!(
+                    "     and {} more, which `--format json` lists",
+                    items.len() - MOST_HOLDERS
+                ));
+            }
         }
     }
 

@@ -111,19 +111,22 @@ async fn balancer_harms(
 }
 
 fn balancer_harm(front: &Front, inventory: &Inventory) -> Option<Harm> {
-    let made = inventory.owned.iter().filter(|it| front.stands_for(it));
-    let mut balancers = made.flat_map(|it| {
+    let made = inventory.proven().filter(|it| front.stands_for(it));
+    let balancers = made.flat_map(|it| {
         it.detail().map_or(std::slice::from_ref(&it.id), |group: &TargetGroup| &group.balancers)
     });
-    // The controller would switch off a protection that was set outside Kubernetes.
-    let is_protected = |id: &&String| {
-        inventory
-            .find_owned(id)
-            .and_then(Resource::detail)
-            .is_some_and(|it: &Balancer| it.is_protected)
-    };
-    if let Some(id) = balancers.find(is_protected) {
-        return Some(Harm::Protected(id.clone()));
+    for id in balancers {
+        match inventory.find_proven(id).and_then(Resource::detail) {
+            // The controller would switch off a protection that was set outside Kubernetes.
+            Some(Balancer { is_protected: true, .. }) => return Some(Harm::Protected(id.clone())),
+            Some(Balancer { endpoint_service: Some(service), .. }) => {
+                return Some(Harm::Shared(
+                    id.clone(),
+                    format!("it is behind the endpoint service {service}"),
+                ));
+            }
+            _ => {}
+        }
     }
     // Deleting a binding only takes targets out of a group.
     let is_binding = front.kind.name == "TargetGroupBinding";
@@ -134,8 +137,9 @@ fn balancer_harm(front: &Front, inventory: &Inventory) -> Option<Harm> {
     if let Some((resource, veto)) = shared {
         return Some(Harm::Shared(resource.id.clone(), veto.to_string()));
     }
-    let unproven =
-        inventory.all().find(|it| front.is_served_by(it) && inventory.find_owned(&it.id).is_none());
+    let unproven = inventory
+        .all()
+        .find(|it| front.is_served_by(it) && inventory.find_proven(&it.id).is_none());
     unproven.map(|balancer| Harm::Unproven(balancer.id.clone()))
 }
 

@@ -1,7 +1,10 @@
 //! The reads of one pass. Each is made once, so that an action and the rules that judge its writes
 //! see the same world. The steps of a preview all share theirs.
+//!
+//! What must be remembered once the cluster cannot be asked any more is noted here, as it is read.
 
 use std::rc::Rc;
+use tokio::time::Instant;
 
 use futures::future::join_all;
 
@@ -10,11 +13,11 @@ use super::state::Run;
 use crate::cause::Cause;
 use crate::cluster::{Api, Target};
 use crate::engine::{Class, Fault, Pass, Patience, Unread};
-use crate::k8s::Meta;
 use crate::k8s::balancers::{self, Front};
 use crate::k8s::gitops::{self, Reconciler};
 use crate::k8s::storage::{self, Volume};
 use crate::k8s::workloads::{self, Workload};
+use crate::k8s::{ExternalDns, Meta};
 use crate::leftovers::{Family, Inventory, Listing};
 
 pub struct Look<'a> {
@@ -35,19 +38,50 @@ impl<'a> Look<'a> {
 
     /// The PersistentVolumes, each with its claim.
     pub async fn volumes(&self) -> Result<&[(Volume, Option<Meta>)], Fault> {
-        self.once(&self.reads.volumes, async |api| storage::volumes(&api.kube).await).await
+        let read = async |api: &Api| {
+            let (volumes, known) = (storage::volumes(&api.kube).await?, &self.target.scope.known);
+            for (volume, id) in volumes.iter().filter_map(|(it, _)| Some((it, it.ebs_id()?))) {
+                let known = &mut *known.borrow_mut();
+                let seen = if volume.is_disposable() {
+                    &mut known.disposable
+                } else {
+                    &mut known.retained
+                };
+                seen.insert(id.to_owned());
+            }
+            Ok(volumes)
+        };
+        self.once(&self.reads.volumes, read).await
     }
 
     pub async fn workloads(&self) -> Result<&[Workload], Fault> {
         let read = async |api: &Api| {
-            workloads::list(&api.kube, self.run.controllers(&api.kube).await?).await
+            let all = workloads::list(&api.kube, self.run.controllers(&api.kube).await?).await?;
+            let known = &mut *self.target.scope.known.borrow_mut();
+            known
+                .queues
+                .extend(all.iter().filter_map(Workload::interruption_queue).map(str::to_owned));
+            known
+                .registries
+                .get_or_insert_default()
+                .extend(all.iter().filter_map(ExternalDns::of).map(|it| it.registry));
+            Ok(all)
         };
         self.once(&self.reads.workloads, read).await
     }
 
     /// The objects that stand for a balancer.
     pub async fn fronts(&self) -> Result<&[Front], Fault> {
-        self.once(&self.reads.fronts, async |api| balancers::fronts(&api.kube).await).await
+        let read = async |api: &Api| {
+            let fronts = balancers::fronts(&api.kube).await?;
+            let before =
+                self.run.fronts.replace(fronts.iter().map(|it| it.meta.uid.clone()).collect());
+            if !before.is_subset(&self.run.fronts.borrow()) {
+                self.run.front_went_at.set(Some(Instant::now()));
+            }
+            Ok(fronts)
+        };
+        self.once(&self.reads.fronts, read).await
     }
 
     /// Argo CD's and Flux's objects.
@@ -69,7 +103,8 @@ impl<'a> Look<'a> {
             }
         }
         let Target { aws, scope, .. } = self.target;
-        let mut inventory = Inventory::read(self.listing(), aws, scope, &known).await?;
+        let mut inventory =
+            Inventory::read(self.listing(), aws, scope, &known, &self.unread).await?;
         inventory.unknown = unknown;
         Ok(inventory)
     }

@@ -156,6 +156,9 @@ async fn send_one(write: Write, target: &Target) -> Result<(), Fault> {
         Write::DeleteGroup { group: Group::Managed(cluster, child), .. } => {
             aws.delete_child(permit, &cluster, &child).await
         }
+        Write::DeleteCapability(cluster, name) => {
+            aws.delete_capability(permit, &cluster, &name).await
+        }
         Write::DeleteCluster(cluster) => aws.delete_cluster(permit, &cluster).await,
         Write::Retire(_) => Err(Fault::permanent("the moves of machines are sent together")),
     }

@@ -1,9 +1,11 @@
 //! What a run knows for as long as it lasts.
 
+use super::outline::Outline;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
+use tokio::time::Instant;
 
 use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
@@ -21,6 +23,13 @@ use crate::plan::{ClusterSpec, Kind};
 pub struct Run {
     pub target: Target,
     pub kind: Kind,
+    pub outline: Outline,
+    /// By id. `delete-volumes` would take these, but they can go only after a node group.
+    pub deferred_volumes: RefCell<BTreeSet<String>>,
+    /// When a Service, Ingress or Gateway was last found gone.
+    pub front_went_at: Cell<Option<Instant>>,
+    /// The UIDs of those in the last read.
+    pub(super) fronts: RefCell<BTreeSet<String>>,
     /// Under `watch`, all passes share one run.
     pub is_watching: bool,
     /// What EC2 has said of each instance.
@@ -42,11 +51,21 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(target: Target, spec: ClusterSpec, kind: Kind, is_watching: bool) -> Self {
+    pub fn new(
+        target: Target,
+        spec: ClusterSpec,
+        kind: Kind,
+        outline: Outline,
+        is_watching: bool,
+    ) -> Self {
         let changes = Changes::default();
         Self {
             target,
             kind,
+            outline,
+            deferred_volumes: RefCell::default(),
+            front_went_at: Cell::default(),
+            fronts: RefCell::default(),
             is_watching,
             instances: Mutex::default(),
             pods: Mutex::new(Mirror::new(kind::POD, &changes)),

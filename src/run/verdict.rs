@@ -2,6 +2,7 @@
 //!
 //! A plan answers for what one of its steps lists. The rest is named.
 
+use super::observer::Observed;
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
@@ -51,7 +52,7 @@ pub async fn give(
                 late.warn(format!("{} {} is left: {reason}", subject.kind, subject.id));
             }
             (_, resource) => {
-                let action = resource.map_or("sweep-leftovers", |it| it.kind().removed_by);
+                let action = resource.map_or("sweep-leftovers", |it| it.removed_by());
                 late.warn(format!(
                     "{} {} is left, and this plan has no step for it; a `{action}` step would remove it",
                     subject.kind, subject.id
@@ -60,7 +61,25 @@ pub async fn give(
         }
     }
     findings.merge(late);
+    if findings.is_settled() {
+        findings.merge(named(look).await?);
+    }
     Ok(())
+}
+
+/// What is the cluster's and stays, of the kinds that no run depends on. They are dear to list.
+pub async fn named(look: &Look<'_>) -> Observed {
+    let (Target { aws, scope, .. }, mut findings) = (look.target, Findings::default());
+    if !look.target.is_going() && scope.known.borrow().registries.is_none() {
+        look.unread.attempt("workloads", look.workloads()).await?;
+    }
+    let optional = leftovers::optional_families(&scope.also);
+    let readable = look.listing().readable(&optional, aws, Some(scope), &look.unread).await?;
+    let listed = look.listing().of(&readable, aws, Some(scope)).await?;
+    for (resource, veto) in Inventory::sort(listed, scope).recalling(scope).near_misses {
+        findings.kept(resource.subject(), veto);
+    }
+    Ok(findings)
 }
 
 /// Of whatever can be read. A step that answers for a family has insisted on it already.
@@ -70,9 +89,12 @@ async fn inventory(look: &Look<'_>) -> Result<Inventory, Fault> {
         let listed = look.unread.attempt(family.0, look.list(*family, Patience::Brief)).await?;
         Ok::<_, Fault>(listed.map(|()| *family))
     };
-    let known: Vec<_> =
-        try_join_all(leftovers::families().iter().map(list)).await?.into_iter().flatten().collect();
-    let read = Inventory::read(look.listing(), aws, scope, &known);
+    let known: Vec<_> = try_join_all(leftovers::families(&scope.also).iter().map(list))
+        .await?
+        .into_iter()
+        .flatten()
+        .collect();
+    let read = Inventory::read(look.listing(), aws, scope, &known, &look.unread);
     match look.unread.attempt("what holds the leftovers", read).await? {
         Some(inventory) => Ok(inventory),
         None => Ok(Inventory::sort(look.listing().of(&known, aws, Some(scope)).await?, scope)),

@@ -33,6 +33,7 @@ pub enum Write {
         group: Group,
         members: Rc<[Owned<Instance>]>,
     },
+    DeleteCapability(Owned<Cluster>, String),
     DeleteCluster(Owned<Cluster>),
 }
 
@@ -76,6 +77,7 @@ impl Write {
             | Self::RemoveWebhook(_)
             | Self::DeleteResource(..)
             | Self::DeleteGroup { .. }
+            | Self::DeleteCapability(..)
             | Self::DeleteCluster(_) => false,
         }
     }
@@ -95,6 +97,7 @@ impl Hash for Write {
             | Self::UnsaveVolume(_)
             | Self::RemoveWebhook(_)
             | Self::DeleteGroup { .. }
+            | Self::DeleteCapability(..)
             | Self::DeleteCluster(_) => {}
         }
     }

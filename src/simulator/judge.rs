@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::model::{
-    Actor, FINALIZER, KubeRequest, Object, Sort, State, Thing, World, each, seconds, text,
+    Actor, CLUSTER, FINALIZER, KubeRequest, Object, Sort, State, Thing, World, each, seconds, text,
 };
 use super::network::{Call, Request};
 use super::terms::Terms;
@@ -241,8 +241,10 @@ impl World {
         let (thing, is_direct) = (self.things[id].clone(), at == self.now);
         let terms = &self.judge.runs[run].terms;
         // On a live cluster, a claim that a pod owns goes with that pod.
-        let may_lose_data =
-            terms.has("delete-volumes") || (!terms.is_teardown && thing.name == "ephemeral");
+        let may_lose_data = (terms.has("delete-volumes") && !thing.awaits_cluster)
+            || (!terms.is_teardown && thing.name == "ephemeral");
+        let is_unasked =
+            thing.sort.request().is_some_and(|word| !terms.asks_for(word) || self.exists(CLUSTER));
         if !thing.is_ours && self.should_know(run, thing.since, at) {
             let promise = if thing.sort == Sort::Volume || !is_direct {
                 Promise::KeptMeansKept
@@ -250,8 +252,10 @@ impl World {
                 Promise::OnlyWhatIsProved
             };
             self.rule(promise, format!("{id} was destroyed, and was not lastout's to take"));
-        } else if thing.sort == Sort::Volume && !may_lose_data {
+        } else if is_unasked && !(thing.sort == Sort::Volume && may_lose_data) {
             self.rule(Promise::KeptMeansKept, format!("the data of {id} was destroyed"));
+        } else if thing.awaits_cluster && self.exists(CLUSTER) {
+            self.rule(Promise::OnlyWhatIsProved, format!("{id} was destroyed before the cluster"));
         }
         if is_direct {
             self.judge_guards(run, &format!("the delete of {id}"));
@@ -396,7 +400,18 @@ impl World {
         let RunRecord { terms, had_api, .. } = &self.judge.runs[run];
         let any = |actions: &[&str]| actions.iter().any(|action| terms.has(action));
         let sees_objects = *had_api && self.has_api() && !terms.leaves_kubernetes_out;
+        let started = self.judge.runs[run].started;
+        let is_gone = any(&["delete-cluster"])
+            || self.judge.ended.get(CLUSTER).is_some_and(|at| *at <= started);
         let mut left = self.left_behind(run, |it| match it.sort {
+            // Its proof is a balancer, which an earlier run may have deleted.
+            Sort::DnsRecord | Sort::Stack | Sort::Endpoint | Sort::EndpointService => false,
+            _ if it.awaits_cluster => {
+                is_gone
+                    && any(&["sweep-leftovers"])
+                    && it.sort.request().is_none_or(|word| terms.asks_for(word))
+            }
+            Sort::Snapshot | Sort::LogGroup | Sort::OidcProvider => false,
             Sort::Instance if it.host.is_none() => true,
             Sort::Instance | Sort::ScalingGroup | Sort::NodeGroup | Sort::FargateProfile => {
                 any(&["delete-node-groups"])
@@ -409,7 +424,7 @@ impl World {
             }
             Sort::Interface => it.host.is_none() && any(&["sweep-leftovers"]),
             Sort::Volume => sees_objects && any(&["delete-volumes"]),
-            Sort::Cluster => any(&["delete-cluster"]),
+            Sort::Cluster | Sort::Capability => any(&["delete-cluster"]),
         });
         let is_left = |it: &Object| match it.kind {
             "NodePool" | "Provisioner" => {

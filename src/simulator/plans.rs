@@ -23,6 +23,15 @@ pub fn steps(head: &str, entries: &[&str]) -> String {
     text
 }
 
+/// Gives its sweep, if it has one, these words.
+pub fn with_also(plan: &str, words: &[&str]) -> String {
+    let line = |line: &str| {
+        let is_sweep = line.starts_with("action") && line.contains("sweep-leftovers");
+        if is_sweep { format!("{line}\nalso = {words:?}\n") } else { format!("{line}\n") }
+    };
+    plan.lines().map(line).collect()
+}
+
 /// A live plan of one drain.
 pub fn drain(select: &str, keys: &str) -> String {
     format!("version = 1\n[step.drain]\naction = 'drain-nodes'\nselect = {{ {select} }}\n{keys}\n")
@@ -31,7 +40,7 @@ pub fn drain(select: &str, keys: &str) -> String {
 /// A shipped teardown, or any other graph that the order rules allow.
 pub fn any_teardown(world: &mut World) -> String {
     if world.one_in(2) {
-        return shipped(world.pick(&["full", "ephemeral", "terraform"]));
+        return shipped(world.pick(&["full", "ephemeral", "terraform", "terraform-node-groups"]));
     }
     let drain = format!(
         "drain-nodes\n{}",

@@ -1,5 +1,6 @@
 //! Runs the product's own commands in a world, on one thread and a paused clock.
 
+use crate::aws::Login;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::pin;
@@ -255,7 +256,7 @@ impl Process {
             Host { clock: Clock::starting_at(guess), myself, network: Rc::new(wire.clone()) };
         let session = Session::new(host, Rc::clone(&self) as _, signals);
         let flags = ClusterSpec { name: "c1".parse().ok(), ..ClusterSpec::default() };
-        let wanted = Wanted::from(&flags, &plan.cluster, None).unwrap();
+        let wanted = Wanted::from(&flags, &plan.cluster, Login::default()).unwrap();
         let route = if command.is_aws_only { Route::AwsOnly } else { Route::Direct };
         report.set_plan(plan);
         let ended = match command.verb {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use serde_json::Value;
 
-use super::model::{seconds, text};
+use super::model::{each, seconds, text};
 
 #[derive(Default)]
 pub struct Terms {
@@ -28,6 +28,10 @@ impl Terms {
 
     pub fn has(&self, action: &str) -> bool {
         self.steps().any(|step| step["action"] == action)
+    }
+
+    pub fn asks_for(&self, word: &str) -> bool {
+        self.steps().any(|step| each(&step["also"]).any(|it| it == word))
     }
 
     pub fn max_instances(&self) -> Option<u64> {

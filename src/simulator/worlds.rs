@@ -8,7 +8,7 @@ use super::model::{
     ALPHA, ALPHA_WITHOUT_CLAIMS, BETA, CLUSTER, CLUSTER_TAG, HOUR, Machine, PRUNING_FINALIZER,
     Sort, V1, World, annotated, front, pinned_to, priority, stops_in, tolerant,
 };
-use super::plans::{any_teardown, drain, shipped};
+use super::plans::{any_teardown, drain, shipped, with_also};
 use super::simulation::{Command, Verb};
 
 pub struct Case {
@@ -138,6 +138,8 @@ impl Case {
         self.add_groups();
         self.add_gitops();
         self.add_namesake();
+        self.add_remains();
+        self.add_operators();
         let (machine, world) = (self.any_machine(), &mut self.world);
         match world.rng.u8(..16) {
             0 => world.dead_webhook(),
@@ -265,6 +267,9 @@ impl Case {
         if world.one_in(3) {
             let member = world.node_group("system");
             world.foreign_node("system", &member);
+            if world.one_in(3) {
+                world.leak_at_death(&member, "system");
+            }
         }
         if world.one_in(5) {
             world.make(Sort::FargateProfile, "pods", &[]);
@@ -273,6 +278,51 @@ impl Case {
             // Once its cluster is gone, nothing tells its member from a sign of life.
             let member = world.scaling_group("c1", 1).remove(1);
             world.judge.blockers.insert(member);
+        }
+    }
+
+    /// What outlives the cluster, each with its neighbour's twin, and perhaps an `also` for some of it.
+    fn add_remains(&mut self) {
+        let (world, plan) = (&mut self.world, &mut self.command.plan);
+        let makers: [fn(&mut World, &str); 6] = [
+            |world, cluster| drop(world.remains(cluster)),
+            |world, cluster| drop(world.tagged_volume(cluster)),
+            |world, cluster| drop(world.eksctl_stack(cluster)),
+            |world, cluster| drop(world.ekss_group(cluster)),
+            |world, cluster| drop(world.cilium_interface(cluster)),
+            |world, cluster| drop(world.auto_mode_balancer(cluster)),
+        ];
+        for make in makers {
+            if world.one_in(5) {
+                make(world, "c1");
+                make(world, "c2");
+            }
+        }
+        if world.one_in(8) {
+            world.make(Sort::Capability, "argo", &[]);
+        }
+        if world.one_in(3) {
+            let words = ["volumes", "snapshots", "log-groups", "dns-records", "oidc-provider"];
+            *plan = with_also(plan, &world.rng.choose_multiple(words, 3));
+        }
+    }
+
+    fn add_operators(&mut self) {
+        let (machine, world, plan) = (self.any_machine(), &mut self.world, &self.command.plan);
+        if world.get("Widget", "app/database").is_some() {
+            world.operator("operator", "example.com", &machine);
+            if !plan.contains("delete-resources") {
+                world.judge.untouchable.insert("deployment/app/operator".to_owned());
+            }
+        }
+        if world.one_in(8) {
+            for [balancer, ..] in
+                [world.exposed("Service", "app/site"), world.balancer("Service", "app/site", "c2")]
+            {
+                world.dns_record("app/site", &balancer, "default");
+            }
+            let interval = world.pick(&[3, 3, 3600]);
+            world.external_dns("app", &machine, interval);
         }
     }
 
@@ -321,6 +371,7 @@ impl Case {
         self.add_odd_machines();
         self.add_balancers();
         self.add_namesake();
+        self.add_remains();
         self.world.volume("app/data", "Retain");
         self.world.finish(CLUSTER);
     }

@@ -1,5 +1,6 @@
 //! An action with its options: how to make its step, and what that needs to be allowed.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::permissions::{Iam, Permissions, Rule};
@@ -7,7 +8,7 @@ use crate::drain::{DrainPolicy, Drains, Select};
 use crate::engine::Runnable;
 use crate::leftovers::Family;
 use crate::plan;
-use crate::run::{DeadWebhooks, Observer, Peers, Supervised};
+use crate::run::{DeadWebhooks, Observer, Peers, Selects, Supervised};
 
 pub type Definition = plan::Definition<Action>;
 pub type Plan = plan::Plan<Action>;
@@ -21,6 +22,10 @@ pub struct Action {
     pub dead_webhooks: DeadWebhooks,
     /// Set by `drain-nodes`, whose options concern the whole run.
     pub drain: Option<(Option<Select>, DrainPolicy)>,
+    /// Likewise by `sweep-leftovers`.
+    pub also: BTreeSet<&'static str>,
+    /// Likewise by `delete-resources`.
+    pub removes: Option<Selects>,
 }
 
 impl Action {
@@ -34,6 +39,8 @@ impl Action {
             needs: Permissions::default(),
             dead_webhooks: DeadWebhooks::Report,
             drain: None,
+            also: BTreeSet::new(),
+            removes: None,
         }
     }
 

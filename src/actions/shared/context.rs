@@ -8,7 +8,7 @@ use crate::cluster::Target;
 use crate::drain::{DrainPolicy, Drains};
 use crate::engine::{Dag, Job, Policy};
 use crate::plan::PlanStep;
-use crate::run::Run;
+use crate::run::{Outline, Run};
 
 /// What all steps of a run share, and under `watch` all of its passes.
 pub struct Context {
@@ -18,7 +18,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(target: Target, plan: &Plan, interval: Option<Duration>) -> Self {
+    pub fn new(mut target: Target, plan: &Plan, interval: Option<Duration>) -> Self {
         let drains = plan
             .graph
             .node_weights()
@@ -28,7 +28,13 @@ impl Context {
         let policy = full.map_or(DrainPolicy::default_for(plan.kind), |(_, (_, policy))| *policy);
         let selects =
             drains.iter().filter_map(|(step, (select, _))| Some((*step, select.as_ref()?)));
-        let run = Run::new(target, plan.cluster.clone(), plan.kind, interval.is_some());
+        let mut outline = Outline::default();
+        for PlanStep { action_name, action, .. } in plan.graph.node_weights() {
+            outline.actions.insert(action_name);
+            outline.removals.extend(action.removes.clone());
+            target.scope.also.extend(&action.also);
+        }
+        let run = Run::new(target, plan.cluster.clone(), plan.kind, outline, interval.is_some());
         Self { drains: Rc::new(Drains::new(run, policy, selects)), interval }
     }
 

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::aws::Veto;
+use super::stage;
+use crate::aws::{Scope, Veto};
 use crate::engine::Findings;
 use crate::k8s::kind;
-use crate::leftovers::volume;
+use crate::leftovers::{Resource, volume};
 use crate::run::{Look, Observed};
 
 /// Every volume that a PersistentVolume or a tag ties to the cluster, with its size.
@@ -31,11 +32,15 @@ pub async fn kept_volumes(look: &Look<'_>) -> Observed {
         match volume.ebs_id() {
             Some(id) => drop(reasons.insert(
                 id.to_owned(),
-                format!("{why} (PersistentVolume {}{claim})", volume.meta.name),
+                format!(
+                    "{why} (PersistentVolume {}{claim}). To remove it: `{}`",
+                    volume.meta.name,
+                    volume::command(id, &target.scope)
+                ),
             )),
             None => findings.kept(
                 kind::VOLUME.of(&volume.meta).subject().about(volume.size()),
-                "it is no EBS volume",
+                other_storage(volume.storage(), &target.scope),
             ),
         }
     }
@@ -45,13 +50,35 @@ pub async fn kept_volumes(look: &Look<'_>) -> Observed {
         volume::list_by(&target.aws, "volume-id", &ids),
         look.inventory(&[volume::FAMILY])
     )?;
-    // No tag proves a volume, so each is a near miss.
+    // Unless `also` asks for volumes, each is a near miss.
     let tagged = tagged.near_misses.iter().map(|(volume, _)| volume.as_ref());
+    // The sweep answers for these.
+    let is_requested =
+        |it: &Resource| look.run.outline.has(stage::DELETE_CLUSTER) && target.scope.own(it).is_ok();
     let all: BTreeMap<_, _> =
         tagged.chain(&named).map(|volume| (volume.id.clone(), volume)).collect();
-    for (id, volume) in all.into_iter().filter(|(id, _)| !going.contains(id)) {
+    for (id, volume) in all.into_iter().filter(|(id, it)| !going.contains(id) && !is_requested(it))
+    {
         let veto = || target.scope.own(volume).err().unwrap_or(Veto::Data).to_string();
         findings.kept(volume.subject(), reasons.remove(&id).unwrap_or_else(veto));
     }
     Ok(findings)
+}
+
+/// Only the PersistentVolume ties such storage to the cluster, and that goes with the cluster.
+fn other_storage(storage: Option<(&str, String)>, scope: &Scope) -> String {
+    let Some((driver, handle)) = storage else { return "it is no EBS volume".to_owned() };
+    let part = |start| handle.split(':').find(|it| it.starts_with(start));
+    let command = match driver {
+        // Never the file system: others may share that.
+        "efs.csi.aws.com" => {
+            part("fsap-").map(|id| format!("efs delete-access-point --access-point-id {id}"))
+        }
+        "fsx.csi.aws.com" | "fsx.openzfs.csi.aws.com" => part("fsvol-")
+            .map(|id| format!("fsx delete-volume --volume-id {id}"))
+            .or(part("fs-").map(|id| format!("fsx delete-file-system --file-system-id {id}"))),
+        _ => None,
+    };
+    let advice = command.map(|it| format!(". To remove it: `aws {it} --region {}`", scope.region));
+    format!("it is no EBS volume: {driver} keeps {handle}{}", advice.unwrap_or_default())
 }

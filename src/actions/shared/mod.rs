@@ -3,7 +3,9 @@
 pub mod action;
 pub mod context;
 pub mod data;
+pub mod dns_handover;
 mod drain_keys;
+pub mod operators;
 pub mod permissions;
 pub mod removal;
 pub mod resources;

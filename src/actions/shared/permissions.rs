@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::leftovers::{self, Family};
+use crate::leftovers::{self, Family, vpc};
 use crate::plan::Kind;
 
 /// IAM actions, separated by spaces.
@@ -31,6 +31,8 @@ pub const STORAGE: &str = "persistentvolumes persistentvolumeclaims";
 pub const WORKLOADS: &str = "deployments.apps statefulsets.apps jobs.batch cronjobs.batch";
 pub const FRONTS: &str = "services ingresses.networking.k8s.io gateways.gateway.networking.k8s.io \
     targetgroupbindings.elbv2.k8s.aws";
+pub const RBAC: &str = "roles.rbac.authorization.k8s.io rolebindings.rbac.authorization.k8s.io \
+    clusterroles.rbac.authorization.k8s.io clusterrolebindings.rbac.authorization.k8s.io";
 pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
 /// To see what a delete would bring down, and to save the volumes among that.
 const ADMITTING: &[Rule] = &[
@@ -94,7 +96,13 @@ impl Permissions {
     fn for_verifying() -> Self {
         let mut all = Self::default();
         all.add_iam(&[ALWAYS]);
-        all.add_leftovers(&leftovers::families(), |_| false);
+        all.iam.extend(
+            leftovers::KINDS
+                .iter()
+                .flat_map(|kind| kind.reads)
+                .chain([&vpc::DESCRIBE_ENDPOINTS])
+                .map(|it| it.action),
+        );
         all
     }
 

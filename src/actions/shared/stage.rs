@@ -5,6 +5,9 @@ use crate::plan::Stage;
 /// Between them, these two retire every machine.
 pub const DRAIN_NODES: &str = "drain-nodes";
 pub const TERMINATE_ORPHANS: &str = "terminate-orphans";
+/// Other steps ask whether the plan has these.
+pub const DELETE_NODE_GROUPS: &str = "delete-node-groups";
+pub const DELETE_CLUSTER: &str = "delete-cluster";
 const KUBERNETES: Option<&str> = Some("Kubernetes");
 
 /// Anywhere, while Kubernetes still works.

@@ -4,7 +4,8 @@ use std::fmt::{Display, Write};
 
 use serde_json::json;
 
-use super::cloud::{CLUSTER, VPC};
+use super::cloud::{CLUSTER, FAILURE, VPC};
+use super::other_services::{self, ISSUER};
 use super::{Reply, Sort, State, Thing, World};
 
 /// Where no call goes: the model's client never opens a socket.
@@ -21,7 +22,9 @@ macro_rules! xml {
     }};
 }
 
-fn all(name: &str, entries: impl IntoIterator<Item: Display>) -> String {
+pub(super) use xml;
+
+pub(super) fn all(name: &str, entries: impl IntoIterator<Item: Display>) -> String {
     entries.into_iter().map(|entry| xml!(name => entry)).collect::<Vec<_>>().concat()
 }
 
@@ -33,12 +36,15 @@ pub struct AwsRequest {
 }
 
 /// A status, a code and a message.
-type Refusal = (u16, &'static str, String);
+pub(super) type Refusal = (u16, &'static str, String);
 
 impl AwsRequest {
     pub fn parse(method: &str, uri: &str, body: &[u8]) -> Self {
         let params: Vec<_> = url::form_urlencoded::parse(body).into_owned().collect();
         let mut request = Self { service: "eks", action: String::new(), is_classic: false, params };
+        if let Some((service, action, params)) = other_services::parse(method, uri, body) {
+            return Self { service, action: action.to_owned(), params, ..request };
+        }
         if method == "POST" {
             (request.action, request.is_classic) =
                 (request.param("Action").to_owned(), request.param("Version") == "2012-06-01");
@@ -47,6 +53,7 @@ impl AwsRequest {
                 "2010-05-08" => "iam",
                 "2011-01-01" => "autoscaling",
                 "2011-06-15" => "sts",
+                "2010-05-15" => "cloudformation",
                 _ => "elasticloadbalancing",
             };
             return request;
@@ -55,12 +62,13 @@ impl AwsRequest {
         let (noun, id) = match parts.get(2).copied() {
             None => ("Cluster", "cluster"),
             Some("node-groups") => ("Nodegroup", "node-group"),
+            Some("capabilities") => ("Capability", "capability"),
             Some(_) => ("FargateProfile", "fargate-profile"),
         };
         request.action = match method {
             "DELETE" => format!("Delete{noun}"),
             _ if parts.len() % 2 == 0 => format!("Describe{noun}"),
-            _ => format!("List{noun}s"),
+            _ => format!("List{}s", noun.replace("ity", "itie")),
         };
         request.params.push(("Id".to_owned(), format!("{id}/{}", parts.last().unwrap())));
         request
@@ -78,14 +86,14 @@ impl AwsRequest {
         self.params.iter().filter(move |(key, _)| is_it(key)).map(|(_, value)| value.as_str())
     }
 
-    fn param<'a>(&'a self, name: &'a str) -> &'a str {
+    pub(super) fn param<'a>(&'a self, name: &'a str) -> &'a str {
         self.values(name).next().unwrap_or_default()
     }
 
     pub fn refusal(&self, status: u16, code: &str, message: &str) -> Reply {
         let error = xml!("Error" => xml!("Code" => code, "Message" => message));
         let body = match self.service {
-            "eks" => json!({"__type": code, "message": message}).to_string(),
+            "eks" | "logs" => json!({"__type": code, "message": message}).to_string(),
             "ec2" => xml!("Response" => xml!("Errors" => error)),
             _ => xml!("ErrorResponse" => error),
         };
@@ -96,9 +104,9 @@ impl AwsRequest {
         let (response, result) =
             (format!("{}Response", self.action), format!("{}Result", self.action));
         let body = match self.service {
-            "eks" if content.is_empty() => "{}".to_owned(),
-            "eks" => content,
-            "ec2" => xml!(response => content),
+            "eks" | "logs" if content.is_empty() => "{}".to_owned(),
+            "eks" | "logs" => content,
+            "ec2" | "route53" => xml!(response => content),
             _ => xml!(response => xml!(result => content)),
         };
         Reply { status: 200, body }
@@ -144,6 +152,12 @@ impl World {
             "DescribeNetworkInterfaces" => ec2(Sort::Interface, "networkInterfaceSet"),
             "DescribeSecurityGroups" => ec2(Sort::SecurityGroup, "securityGroupInfo"),
             "DescribeLaunchTemplates" => ec2(Sort::LaunchTemplate, "launchTemplates"),
+            "DescribeSnapshots" => ec2(Sort::Snapshot, "snapshotSet"),
+            "DescribeVpcEndpoints" => ec2(Sort::Endpoint, "vpcEndpointSet"),
+            "DescribeVpcEndpointServiceConfigurations" => {
+                ec2(Sort::EndpointService, "serviceConfigurationSet")
+            }
+            "DescribeStacks" => list(Sort::Stack, "Stacks", "member", "NextToken"),
             "DescribeSubnets" => {
                 let subnet =
                     |id: &&str| xml!("subnetId" => id, "vpcId" => id.replace("subnet", "vpc"));
@@ -185,7 +199,7 @@ impl World {
                 xml!("Attributes" => xml!("member" => entry))
             }
             "DescribeTargetHealth" => xml!("TargetHealthDescriptions" => ""),
-            other => panic!("the model of AWS has no {other}: add it to `read` in {}", file!()),
+            _ => return self.read_other(request),
         })
     }
 
@@ -244,7 +258,7 @@ impl World {
             }
             Sort::LaunchTemplate => xml!("launchTemplateId" => id, "launchTemplateName" => name),
             Sort::Balancer => {
-                xml!("LoadBalancerArn" => id, "LoadBalancerName" => name, "DNSName" => dns, "VpcId" => vpc, "SecurityGroups" => groups())
+                xml!("LoadBalancerArn" => id, "Type" => "network", "LoadBalancerName" => name, "DNSName" => dns, "VpcId" => vpc, "SecurityGroups" => groups())
             }
             Sort::ClassicBalancer => {
                 xml!("LoadBalancerName" => name, "DNSName" => dns, "VPCId" => vpc, "SecurityGroups" => groups())
@@ -263,7 +277,13 @@ impl World {
                 xml!("AutoScalingGroupName" => name, "VPCZoneIdentifier" => vpc.replace("vpc", "subnet"))
                     + &status
             }
-            Sort::NodeGroup | Sort::FargateProfile | Sort::Cluster => panic!("EKS answers in JSON"),
+            Sort::Snapshot => xml!("snapshotId" => id, "volumeSize" => 10, "startTime" => created),
+            Sort::Endpoint => xml!("vpcEndpointId" => id, "serviceName" => name, "vpcId" => vpc),
+            Sort::EndpointService => {
+                xml!("serviceId" => id, "networkLoadBalancerArnSet" => all("item", &it.uses))
+            }
+            Sort::Stack => xml!("StackName" => name, "StackStatus" => "CREATE_COMPLETE"),
+            other => panic!("a {other:?} is not listed in this way"),
         };
         own + &tags(it)
     }
@@ -279,8 +299,15 @@ impl World {
             "ListClusters" => json!({"clusters": names(Sort::Cluster)}),
             "ListNodegroups" => json!({"nodegroups": names(Sort::NodeGroup)}),
             "ListFargateProfiles" => json!({"fargateProfileNames": names(Sort::FargateProfile)}),
+            "ListCapabilities" => {
+                let all = self.alive().filter(|it| it.sort == Sort::Capability);
+                json!({"capabilities": all.map(|it| json!({"capabilityName": it.name, "status": status(it)})).collect::<Vec<_>>()})
+            }
             "DescribeNodegroup" => {
-                json!({"nodegroup": {"status": status(self.subject_of(request)?)}})
+                let it = self.subject_of(request)?;
+                let failure = Some(it.tag(FAILURE))
+                    .filter(|words| !words.is_empty() && it.state == State::Live);
+                json!({"nodegroup": {"status": failure.map_or(status(it), |_| "DELETE_FAILED"), "health": {"issues": [{"message": failure}]}}})
             }
             "DescribeFargateProfile" => {
                 json!({"fargateProfile": {"status": status(self.subject_of(request)?)}})
@@ -290,6 +317,7 @@ impl World {
                 json!({"cluster": {
                     "name": it.name, "createdAt": it.created.as_second(), "status": status(it), "tags": it.tags,
                     "endpoint": ENDPOINT, "certificateAuthority": {"data": AUTHORITY},
+                    "identity": {"oidc": {"issuer": format!("https://{ISSUER}")}},
                     "resourcesVpcConfig": {"vpcId": VPC}, "deletionProtection": it.is_protected,
                 }})
             }
@@ -347,7 +375,13 @@ impl World {
                     (_, Sort::Cluster) if has_children => {
                         return refuse("ResourceInUseException", "it has node groups");
                     }
-                    _ if self.user_of(&it.id).is_some() => {
+                    (_, Sort::Cluster) if self.alive().any(|it| it.sort == Sort::Capability) => {
+                        return refuse("ResourceInUseException", "it has capabilities");
+                    }
+                    (_, Sort::Balancer) if self.user_of(&it.id).is_some() => {
+                        return refuse("ResourceInUse", "it is associated with another service");
+                    }
+                    _ if it.sort != Sort::NodeGroup && self.user_of(&it.id).is_some() => {
                         return refuse("DependencyViolation", "it has a dependent object");
                     }
                     _ => self.destroy(&it.id),
@@ -358,8 +392,10 @@ impl World {
     }
 
     /// The one thing that a call is about.
-    fn subject_of(&self, request: &AwsRequest) -> Result<&Thing, Refusal> {
-        const NAMED_BY: [(&str, &str, &str); 10] = [
+    pub(super) fn subject_of(&self, request: &AwsRequest) -> Result<&Thing, Refusal> {
+        const NAMED_BY: [(&str, &str, &str); 12] = [
+            ("SnapshotId", "", "InvalidSnapshot.NotFound"),
+            ("OpenIDConnectProviderArn", "", "NoSuchEntity"),
             ("Id", "", "ResourceNotFoundException"),
             ("VolumeId", "", "InvalidVolume.NotFound"),
             ("NetworkInterfaceId", "", "InvalidNetworkInterfaceID.NotFound"),
@@ -402,6 +438,10 @@ fn passes(it: &Thing, filter: &str, values: &[&str]) -> bool {
         ("attachment.instance-id", _) => {
             it.host.as_deref().is_some_and(|host| values.contains(&host))
         }
+        ("vpc-id", _) => values.contains(&it.vpc),
+        ("description", _) => {
+            values.iter().any(|start| it.name.starts_with(start.trim_end_matches('*')))
+        }
         ("group-id", _) => it.uses.iter().any(|group| values.contains(&group.as_str())),
         _ => values.contains(&it.id.as_str()),
     }
@@ -417,12 +457,14 @@ fn state_of(it: &Thing) -> &'static str {
     }
 }
 
-fn tags(it: &Thing) -> String {
+pub(super) fn tags(it: &Thing) -> String {
     match it.sort {
         Sort::Instance
         | Sort::Volume
         | Sort::Interface
         | Sort::SecurityGroup
+        | Sort::Snapshot
+        | Sort::Endpoint
         | Sort::LaunchTemplate => {
             xml!("tagSet" => all("item", it.tags.iter().map(|(key, value)| xml!("key" => key, "value" => value))))
         }

@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use super::{World, seconds};
 
 pub const CLUSTER: &str = "cluster/c1";
+/// On a node group that EKS has failed to delete.
+pub const FAILURE: &str = "model/failure";
 pub const VPC: &str = "vpc-1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +26,15 @@ pub enum Sort {
     ScalingGroup,
     NodeGroup,
     FargateProfile,
+    Capability,
     Cluster,
+    Snapshot,
+    LogGroup,
+    DnsRecord,
+    OidcProvider,
+    Stack,
+    Endpoint,
+    EndpointService,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +45,7 @@ pub enum State {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Thing {
     /// As a report names it.
     pub id: String,
@@ -56,8 +67,24 @@ pub struct Thing {
     pub is_hidden: bool,
     /// The truth, for the judge: whether a plan with a step for it is to remove it.
     pub is_ours: bool,
+    /// Likewise: it may go only once the cluster has.
+    pub awaits_cluster: bool,
     /// When it was made, or last changed hands.
     pub since: Duration,
+}
+
+impl Sort {
+    /// Its word in `also`.
+    pub fn request(self) -> Option<&'static str> {
+        match self {
+            Self::Volume => Some("volumes"),
+            Self::Snapshot => Some("snapshots"),
+            Self::LogGroup => Some("log-groups"),
+            Self::DnsRecord => Some("dns-records"),
+            Self::OidcProvider => Some("oidc-provider"),
+            _ => None,
+        }
+    }
 }
 
 impl Thing {
@@ -85,6 +112,14 @@ impl World {
             Sort::NodeGroup => format!("node-group/{name}"),
             Sort::FargateProfile => format!("fargate-profile/{name}"),
             Sort::Cluster => format!("cluster/{name}"),
+            Sort::Capability => format!("capability/{name}"),
+            Sort::Snapshot => format!("snap-{random:08x}"),
+            Sort::LogGroup => format!("log-group/{name}"),
+            Sort::DnsRecord => format!("dns/Z1/{name}"),
+            Sort::OidcProvider => format!("arn:aws:iam::111111111111:oidc-provider/{name}"),
+            Sort::Stack => format!("stack/{name}"),
+            Sort::Endpoint => format!("vpce-{random:08x}"),
+            Sort::EndpointService => format!("vpce-svc-{random:08x}"),
         };
         let thing = Thing {
             id: id.clone(),
@@ -103,6 +138,7 @@ impl World {
             is_protected: false,
             is_hidden: false,
             is_ours: true,
+            awaits_cluster: sort.request().is_some() && sort != Sort::Volume,
             since: self.now,
         };
         self.things.insert(id.clone(), thing);
@@ -141,6 +177,7 @@ impl World {
                 | Sort::ScalingGroup
                 | Sort::NodeGroup
                 | Sort::FargateProfile
+                | Sort::Capability
                 | Sort::Cluster
         );
         self.thing(id).state = if is_slow { State::Going } else { State::Gone };
@@ -165,7 +202,14 @@ impl World {
             let (parts, is_instance) = (self.parts_of(&id), sort == Sort::Instance);
             let takes = if is_instance { self.settings.shutdown_takes } else { seconds(2) };
             if (is_instance || parts.is_empty()) && self.has_waited("end", &id, takes) {
-                self.finish(&id);
+                // Only the model lets an interface use a node group: it stands for the group's security group.
+                match self.user_of(&id).map(|it| format!("{} holds its security group", it.id)) {
+                    Some(failure) => {
+                        self.thing(&id).state = State::Live;
+                        self.thing(&id).tags.insert(FAILURE.to_owned(), failure);
+                    }
+                    None => self.finish(&id),
+                }
             }
         }
         // A balancer's interface outlives it a little.
@@ -185,6 +229,11 @@ impl World {
         self.judge.ended.insert(id.to_owned(), self.now);
         for part in self.parts_of(id) {
             self.thing(&part).host = None;
+        }
+        let is_ekss = |it: &&Thing| id == CLUSTER && it.name.starts_with("eks-cluster-sg-c1-");
+        let group = self.alive().find(is_ekss).map(|it| it.id.clone());
+        if let Some(group) = group.filter(|id| self.user_of(id).is_none()) {
+            self.thing(&group).state = State::Gone;
         }
     }
 

@@ -11,6 +11,8 @@ mod karpenter;
 mod kubernetes;
 mod objects;
 mod operators;
+mod other_services;
+mod remains;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -87,6 +89,7 @@ pub struct Settings {
     pub operator_runs: bool,
     pub shutdown_takes: Duration,
     pub detach_takes: Duration,
+    pub dns_interval: Duration,
     /// How far AWS's clock and the runner's are ahead of the API server's.
     pub aws_skew: SignedDuration,
     pub runner_skew: SignedDuration,
@@ -114,6 +117,7 @@ impl World {
                 operator_runs: false,
                 shutdown_takes: seconds(2),
                 detach_takes: seconds(1),
+                dns_interval: seconds(60),
                 aws_skew: SignedDuration::ZERO,
                 runner_skew: SignedDuration::ZERO,
                 page_size: usize::MAX,

@@ -25,6 +25,8 @@ pub const KINDS: &[(&str, &str, &str, bool)] = &[
     ("PodDisruptionBudget", "poddisruptionbudgets", "policy/v1", true),
     ("Ingress", "ingresses", "networking.k8s.io/v1", true),
     ("VolumeAttachment", "volumeattachments", "storage.k8s.io/v1", false),
+    ("ClusterRole", "clusterroles", "rbac.authorization.k8s.io/v1", false),
+    ("ClusterRoleBinding", "clusterrolebindings", "rbac.authorization.k8s.io/v1", false),
     ("APIService", "apiservices", "apiregistration.k8s.io/v1", false),
     ("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", false),
     (

@@ -1,9 +1,9 @@
-//! The load balancer controller, Flux, Argo CD, and an operator of Widgets.
+//! The load balancer controller, Flux, Argo CD, external-dns, and an operator of Widgets.
 
 use serde_json::{Value, json};
 
 use super::objects::{Object, text};
-use super::{Actor, Sort, World, seconds};
+use super::{Actor, Sort, Thing, World, seconds};
 
 pub const WIDGET_FINALIZER: &str = "example.com/hold";
 pub const PRUNING_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
@@ -28,6 +28,7 @@ impl World {
         for flux in self.list("Kustomization").iter().filter(|it| it["spec"]["suspend"] != true) {
             self.reapply(flux);
         }
+        self.run_external_dns();
         for application in self.list("Application").iter().filter(|it| it.is_deleting()) {
             self.prune(application);
         }
@@ -40,6 +41,21 @@ impl World {
                     world.delete("PersistentVolumeClaim", text(&widget["spec"]["claim"]));
                 });
                 self.release(widget, WIDGET_FINALIZER);
+            }
+        }
+    }
+
+    /// Its next look is always a whole interval away.
+    fn run_external_dns(&mut self) {
+        let is_stale = |it: &&Thing| {
+            it.sort == Sort::DnsRecord
+                && it.is_ours
+                && self.get("Service", it.tag("service")).is_none()
+        };
+        for id in self.alive().filter(is_stale).map(|it| it.id.clone()).collect::<Vec<_>>() {
+            if self.has_waited("look", &id, self.settings.dns_interval) && self.runs("external-dns")
+            {
+                self.destroy(&id);
             }
         }
     }

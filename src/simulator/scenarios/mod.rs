@@ -14,6 +14,9 @@ mod judge;
 mod kept;
 mod leftovers;
 mod marks;
+mod on_request;
+mod operators;
+mod order;
 mod pools;
 mod retirement;
 
@@ -24,7 +27,7 @@ use serde_json::{Value, json};
 
 use super::model::*;
 use super::network::{Call, Fate as Wire};
-use super::plans::{drain, shipped, steps};
+use super::plans::{drain, shipped, steps, with_also};
 use super::simulation::{Command, Ended, INTERVAL, Running, Simulation, Verb};
 use crate::report::Fate::{self, Blocked, Done, Kept, Remaining};
 

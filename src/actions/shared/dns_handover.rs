@@ -1,0 +1,98 @@
+//! external-dns removes a record only at its first look after the Service has gone. So it stays for that
+//! look, and so must its node.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::engine::{Fault, Status};
+use crate::k8s::ExternalDns;
+use crate::leftovers::dns_record::{self, DnsRecord};
+use crate::run::Look;
+use crate::words::span;
+
+/// For the look itself, and its calls.
+const ITS_LOOK_TAKES: Duration = Duration::from_secs(3);
+/// Half of a step's usual deadline.
+const LONGEST_INTERVAL: Duration = Duration::from_mins(10);
+const BETWEEN_LISTINGS: Duration = Duration::from_secs(4);
+
+#[derive(Default)]
+pub struct DnsHandover {
+    /// The owner ids that have had records in Route 53 during this run.
+    seen: BTreeSet<String>,
+    /// Those that have now, if that could be read, and when it was.
+    present: Option<(Option<BTreeSet<String>>, Instant)>,
+    began: Option<Instant>,
+}
+
+impl DnsHandover {
+    /// `None` once it may go.
+    pub async fn hold(
+        &mut self,
+        look: &Look<'_>,
+        dns: &ExternalDns,
+    ) -> Result<Option<(Status, String)>, Fault> {
+        let fronts = look
+            .if_allowed("the objects behind load balancers", look.fronts().await)?
+            .unwrap_or_default();
+        let front = fronts
+            .iter()
+            .find(|it| it.kind.name != "TargetGroupBinding")
+            .map(|it| it.kind.of(&it.meta));
+        let has_records = self.has_records(look, &dns.registry.owner).await?;
+        let (was_seen, interval) = (self.seen.contains(&dns.registry.owner), span(dns.interval));
+        let went_at = look.run.front_went_at.get();
+        // Its zones may be another account's, or not Route 53's, so only those that were seen can be seen gone.
+        if front.is_none() && if was_seen { has_records == Some(false) } else { went_at.is_none() }
+        {
+            return Ok(None);
+        }
+        if dns.interval > LONGEST_INTERVAL {
+            return Ok(Some((
+                Status::Kept,
+                format!("it looks only every {interval}, and has yet to remove its records"),
+            )));
+        }
+        if look.pass.preview {
+            return Ok(Some((
+                Status::Queued,
+                format!("delete, one interval ({interval}) after the last Service or Ingress"),
+            )));
+        }
+        // An earlier run may have deleted the last of them a moment ago.
+        let since = went_at.unwrap_or(*self.began.get_or_insert_with(Instant::now));
+        Ok(if since.elapsed() < dns.interval + ITS_LOOK_TAKES {
+            Some((
+                Status::Waiting,
+                format!("external-dns to remove its records; it looks every {interval}"),
+            ))
+        } else {
+            front.map(|front| {
+                (Status::Kept, format!("{front} is left, and its records would outlive it"))
+            })
+        })
+    }
+
+    async fn has_records(&mut self, look: &Look<'_>, owner: &str) -> Result<Option<bool>, Fault> {
+        if self.present.as_ref().is_none_or(|(_, at)| at.elapsed() >= BETWEEN_LISTINGS) {
+            let listed = look
+                .unread
+                .attempt(
+                    dns_record::KIND.family.0,
+                    dns_record::list(&look.target.aws, Some(&look.target.scope)),
+                )
+                .await?;
+            let owners: Option<BTreeSet<_>> = listed.map(|all| {
+                all.iter()
+                    .filter_map(|it| it.detail())
+                    .flat_map(|it: &DnsRecord| it.owners.clone())
+                    .collect()
+            });
+            self.seen.extend(owners.iter().flatten().cloned());
+            self.present = Some((owners, Instant::now()));
+        }
+        Ok(self.present.as_ref().and_then(|(owners, _)| Some(owners.as_ref()?.contains(owner))))
+    }
+}

@@ -1,0 +1,237 @@
+//! The Route 53 records of one host name that external-dns has made, with the TXT records that say so.
+//!
+//! Its owner id need not be the cluster's name, and is `default` for many. So the proof is the target:
+//! a load balancer that this run has seen to be the cluster's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_route53::Client;
+use aws_sdk_route53::types::{Change, ChangeAction, ChangeBatch, ResourceRecordSet, RrType};
+
+use super::fronts;
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
+use crate::aws::{Aws, Registry, Scope, Veto, classify, flattened};
+use crate::engine::{Fault, Operation, Quota, Status};
+
+/// An account gets five calls a second, and external-dns needs some of them.
+const QUOTA: Quota = Quota { burst: 3, per_second: 3 };
+const LIST_ZONES: Operation = Operation::sharing("route53:ListHostedZones", "route53", QUOTA);
+const LIST: Operation = Operation::sharing("route53:ListResourceRecordSets", "route53", QUOTA);
+const CHANGE: Operation = Operation::sharing("route53:ChangeResourceRecordSets", "route53", QUOTA);
+
+pub static KIND: Kind = Kind {
+    reads: &[LIST_ZONES, LIST],
+    writes: &[CHANGE],
+    ..Kind::on_request("dns-records", "DNS record", Family("DNS records"), |aws, scope| {
+        Box::pin(list(aws, scope))
+    })
+};
+
+#[derive(Debug)]
+pub struct DnsRecord {
+    zone: String,
+    /// As the TXT records have them. Two mean a quarrel.
+    pub owners: BTreeSet<String>,
+    targets: BTreeSet<String>,
+    sets: Vec<ResourceRecordSet>,
+}
+
+impl Detail for DnsRecord {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, _: &Resource, scope: &Scope) -> Result<(), Veto> {
+        let known = scope.known.borrow();
+        let command = format!(
+            "aws route53 change-resource-record-sets --hosted-zone-id {} --change-batch file://deletes.json",
+            self.zone
+        );
+        let spared =
+            |why: &str| Err(Veto::Spared { why: why.to_owned(), command: command.clone() });
+        // With no external-dns left to ask, the target alone decides.
+        let own: BTreeSet<_> =
+            known.registries.iter().flatten().map(|it| it.owner.clone()).collect();
+        if self.owners.len() > 1 || !(own.is_empty() || self.owners.is_subset(&own)) {
+            spared("another external-dns than the cluster's owns it")
+        } else if self.targets.is_empty() || !self.targets.is_subset(&known.addresses) {
+            spared(
+                "external-dns has made it, and this run has not seen its target to be the cluster's",
+            )
+        } else {
+            KIND.if_requested(
+                scope,
+                "external-dns has made it, and deletes it only with `--policy=sync`",
+                command,
+            )
+        }
+    }
+
+    /// A balancer that stays must stay reachable.
+    fn verdict(&self, _: &Resource, around: Surroundings<'_>) -> Verdict {
+        let is_target = |address: &String| self.targets.contains(&address.to_lowercase());
+        match around.listed.iter().find(|it| fronts::address(it).is_some_and(is_target)) {
+            None => Verdict::FREE,
+            Some(it) if around.is_owned(&it.id) => {
+                Verdict::stays(Status::Queued, format!("it points at {}, which goes first", it.id))
+            }
+            Some(it) => {
+                Verdict::stays(Status::Kept, format!("it points at {}, which stays", it.id))
+            }
+        }
+    }
+
+    /// In one batch, which Route 53 refuses whole if any value has changed since it was read.
+    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+        Box::pin(async move {
+            let delete = |set: &ResourceRecordSet| {
+                Change::builder()
+                    .action(ChangeAction::Delete)
+                    .resource_record_set(set.clone())
+                    .build()
+            };
+            let batch = self
+                .sets
+                .iter()
+                .map(delete)
+                .collect::<Result<_, _>>()
+                .and_then(|changes| ChangeBatch::builder().set_changes(Some(changes)).build())
+                .map_err(|error| Fault::permanent(error.to_string()))?;
+            let request =
+                aws.client(Client::new).change_resource_record_sets().hosted_zone_id(&self.zone);
+            aws.send(permit, CHANGE.on(&it.name), request.change_batch(batch).send()).await
+        })
+    }
+
+    fn concerns(&self, _: &Resource, scope: &Scope) -> bool {
+        let known = scope.known.borrow();
+        let ids = known
+            .registries
+            .iter()
+            .flatten()
+            .map(|it| it.owner.as_str())
+            .chain([scope.name.as_str()]);
+        !self.targets.is_disjoint(&known.addresses)
+            || ids.filter(|id| *id != "default").any(|id| self.owners.contains(id))
+    }
+
+    fn about(&self, _: &Resource) -> String {
+        let join = |all: &BTreeSet<String>| Vec::from_iter(all.clone()).join(", ");
+        format!("to {}, owner {}", join(&self.targets), join(&self.owners))
+    }
+}
+
+/// It reads every zone whole, so it spares that where it could find nothing of the cluster's.
+pub async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
+    let Some(scope) = scope else { return Ok(Vec::new()) };
+    let seen = scope.known.borrow().registries.clone();
+    if seen.as_ref().is_some_and(BTreeSet::is_empty) && !KIND.is_requested(&scope.also) {
+        return Ok(Vec::new());
+    }
+    let registries: Vec<_> = seen.into_iter().flatten().chain([Registry::default()]).collect();
+    let zones = aws
+        .pages(LIST_ZONES, async |marker| {
+            let page = aws
+                .client(Client::new)
+                .list_hosted_zones()
+                .set_marker(marker)
+                .send()
+                .await
+                .map_err(classify)?;
+            Ok((Some(page.hosted_zones), page.next_marker.filter(|_| page.is_truncated)))
+        })
+        .await?;
+    flattened(zones.iter().map(async |zone| {
+        let id = zone.id.trim_start_matches("/hostedzone/");
+        let sets = Fault::unless_gone(sets_in(aws, id).await)?.unwrap_or_default();
+        Ok(hosts(id, &sets, &registries))
+    }))
+    .await
+}
+
+async fn sets_in(aws: &Aws, zone: &str) -> Result<Vec<ResourceRecordSet>, Fault> {
+    aws.pages(LIST, async |token| {
+        // A page starts at a name, a type and a set's identifier. Only the last can hold a space.
+        let mut start = token.iter().flat_map(|it| it.splitn(3, ' ')).map(str::to_owned);
+        let request = aws
+            .client(Client::new)
+            .list_resource_record_sets()
+            .hosted_zone_id(zone)
+            .set_start_record_name(start.next())
+            .set_start_record_type(start.next().map(|it| it.as_str().into()))
+            .set_start_record_identifier(start.next());
+        let page = request.send().await.map_err(classify)?;
+        let next = [
+            page.next_record_name,
+            page.next_record_type.map(|it| it.to_string()),
+            page.next_record_identifier,
+        ];
+        let next =
+            page.is_truncated.then(|| next.into_iter().flatten().collect::<Vec<_>>().join(" "));
+        Ok((Some(page.resource_record_sets), next))
+    })
+    .await
+}
+
+/// Each host that a TXT record of external-dns vouches for.
+pub(super) fn hosts(
+    zone: &str,
+    sets: &[ResourceRecordSet],
+    registries: &[Registry],
+) -> Vec<Resource> {
+    let (mut addresses, mut texts) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+    for set in sets {
+        let key = (set.name.to_lowercase(), set.set_identifier());
+        if matches!(set.r#type, RrType::A | RrType::Aaaa | RrType::Cname) {
+            addresses.entry(key).or_default().push(set);
+        } else if let Some(owner) = owner_in(set) {
+            texts.insert(key, (set, owner));
+        }
+    }
+    let host = |((name, variant), sets): (&(String, Option<&str>), &Vec<&ResourceRecordSet>)| {
+        let names: BTreeSet<_> = registries.iter().flat_map(|it| text_names(name, it)).collect();
+        // `a-b.example.com` may be a host in its own right, with a TXT record in the old form.
+        let names = names
+            .into_iter()
+            .filter(|it| it == name || !addresses.contains_key(&(it.clone(), *variant)));
+        let (vouching, owners): (Vec<_>, BTreeSet<_>) =
+            names.filter_map(|name| texts.get(&(name, *variant)).cloned()).unzip();
+        let record = DnsRecord {
+            zone: zone.to_owned(),
+            owners: Some(owners).filter(|it| !it.is_empty())?,
+            targets: sets.iter().flat_map(|it| targets_of(it)).collect(),
+            sets: sets.iter().copied().chain(vouching).cloned().collect(),
+        };
+        let (name, variant) =
+            (name.trim_end_matches('.'), variant.map(|it| format!("/{it}")).unwrap_or_default());
+        Some(Resource::new(format!("dns/{zone}/{name}{variant}"), name.to_owned(), record))
+    };
+    addresses.iter().filter_map(host).collect()
+}
+
+/// `None` for a set that holds anybody else's text.
+fn owner_in(set: &ResourceRecordSet) -> Option<String> {
+    let [record] = set.resource_records() else { return None };
+    let mut fields = record.value.trim_matches('"').split(',');
+    (set.r#type == RrType::Txt && fields.next() == Some("heritage=external-dns"))
+        .then(|| fields.find_map(|it| it.strip_prefix("external-dns/owner=")).map(str::to_owned))?
+}
+
+/// The old form, and the new one for each type of record.
+fn text_names(host: &str, Registry { prefix, suffix, .. }: &Registry) -> [String; 4] {
+    const TYPE: &str = "%{record_type}";
+    let (label, rest) = host.split_once('.').unwrap_or((host, ""));
+    let has_template = prefix.contains(TYPE) || suffix.contains(TYPE);
+    ["", "a", "aaaa", "cname"].map(|of| {
+        let lead = if has_template || of.is_empty() { String::new() } else { format!("{of}-") };
+        format!("{prefix}{lead}{label}{suffix}.{rest}").replace(TYPE, of).to_lowercase()
+    })
+}
+
+fn targets_of(set: &ResourceRecordSet) -> impl Iterator<Item = String> {
+    let values = set.resource_records().iter().map(|it| &it.value);
+    let names = values.chain(set.alias_target().map(|it| &it.dns_name));
+    names.map(|it| {
+        it.to_lowercase().trim_start_matches("dualstack.").trim_end_matches('.').to_owned()
+    })
+}

@@ -1,0 +1,99 @@
+//! The log groups of the control plane and of Container Insights. Only their names tie them to a cluster.
+
+use aws_sdk_cloudwatchlogs::{Client, types};
+use jiff::Timestamp;
+
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
+use crate::aws::{Aws, Scope, Veto, classify, flattened, whole};
+use crate::engine::{Fault, Operation, Quota, Status};
+
+const QUOTA: Quota = Quota { burst: 5, per_second: 5 };
+const DESCRIBE: Operation = Operation::limited("logs:DescribeLogGroups", QUOTA);
+const DELETE: Operation = Operation::limited("logs:DeleteLogGroup", QUOTA);
+const OF_EKS: &str = "/aws/eks/";
+const OF_INSIGHTS: &str = "/aws/containerinsights/";
+
+pub static KIND: Kind = Kind {
+    reads: &[DESCRIBE],
+    writes: &[DELETE],
+    ..Kind::on_request("log-groups", "log group", Family("log groups"), |aws, scope| {
+        Box::pin(list(aws, scope))
+    })
+};
+
+#[derive(Debug, Default)]
+pub struct LogGroup {
+    bytes: i64,
+    is_protected: bool,
+}
+
+impl Detail for LogGroup {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        Veto::unless(self.concerns(it, scope), "EKS or Container Insights")?;
+        let writer = if it.name.starts_with(OF_EKS) { "EKS" } else { "Container Insights" };
+        let command = format!(
+            "aws logs delete-log-group --log-group-name {} --region {}",
+            it.name, scope.region
+        );
+        KIND.if_requested(scope, &format!("it holds what {writer} has logged"), command)
+    }
+
+    fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
+        let advice = "it has deletion protection; if it is to go, switch that off";
+        if self.is_protected { Verdict::stays(Status::Blocked, advice) } else { Verdict::FREE }
+    }
+
+    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+        let request = aws.client(Client::new).delete_log_group().log_group_name(&it.name);
+        Box::pin(aws.send(permit, DELETE.on(&it.name), request.send()))
+    }
+
+    /// The agent of Container Insights runs on any Kubernetes, so its groups point at no deleted cluster.
+    fn clusters<'a>(&self, it: &'a Resource) -> Vec<&'a str> {
+        cluster_in(&it.name, OF_EKS, &["cluster"]).into_iter().collect()
+    }
+
+    fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
+        let streams = ["application", "dataplane", "host", "performance"];
+        it.names(scope) || cluster_in(&it.name, OF_INSIGHTS, &streams) == Some(scope.name.as_str())
+    }
+
+    fn about(&self, _: &Resource) -> String {
+        format!("{} MiB", self.bytes >> 20)
+    }
+}
+
+fn cluster_in<'a>(name: &'a str, start: &str, ends: &[&str]) -> Option<&'a str> {
+    let (cluster, end) = name.strip_prefix(start)?.split_once('/')?;
+    ends.contains(&end).then_some(cluster)
+}
+
+async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
+    let cluster = scope.map(|it| format!("{}/", it.name)).unwrap_or_default();
+    flattened([OF_EKS, OF_INSIGHTS].map(async |start| {
+        aws.pages(DESCRIBE, async |token| {
+            let request = aws
+                .client(Client::new)
+                .describe_log_groups()
+                .log_group_name_prefix(format!("{start}{cluster}"));
+            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            Ok((whole(page.log_groups, resource)?, page.next_token))
+        })
+        .await
+    }))
+    .await
+}
+
+fn resource(it: types::LogGroup) -> Option<Resource> {
+    let name = it.log_group_name?;
+    let detail = LogGroup {
+        bytes: it.stored_bytes.unwrap_or_default(),
+        is_protected: it.deletion_protection_enabled == Some(true),
+    };
+    let created = it.creation_time.and_then(|at| Timestamp::from_millisecond(at).ok());
+    Some(Resource { created, ..Resource::new(format!("log-group/{name}"), name, detail) })
+}

@@ -1,0 +1,32 @@
+//! Karpenter's interruption queue. A stack or Terraform has made it, so it is only ever named.
+//!
+//! Nothing but the controller's settings says which it is, so it takes no call.
+
+use std::future::ready;
+
+use super::kind::{Detail, Family, Kind, Resource};
+use crate::aws::{Scope, Veto};
+
+pub static KIND: Kind = Kind {
+    recall: |scope| {
+        let queue = |name: &String| Resource::new(format!("queue/{name}"), name.clone(), Queue);
+        scope.known.borrow().queues.iter().map(queue).collect()
+    },
+    ..Kind::only_named("queue", Family("queues"), |_, _| Box::pin(ready(Ok(Vec::new()))))
+};
+
+#[derive(Debug)]
+pub struct Queue;
+
+impl Detail for Queue {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        let region = format!("--region {}", scope.region);
+        let url = format!("aws sqs get-queue-url --queue-name {} {region} --output text", it.name);
+        let why = "Karpenter's settings name it; the stack or the Terraform state that made it also holds its EventBridge rules";
+        KIND.if_requested(scope, why, format!("aws sqs delete-queue --queue-url $({url}) {region}"))
+    }
+}

@@ -1,0 +1,99 @@
+//! EBS snapshots that the CSI driver has made. They are backups, so they go only on request.
+
+use aws_sdk_ec2::types::{self, Filter};
+
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource};
+use super::volume::has_drivers_tags;
+use crate::aws::{
+    Aws, Scope, Veto, by_values, classify, ec2_tags, filter, quotas, timestamp, whole,
+};
+use crate::engine::{Fault, Operation};
+
+const DESCRIBE: Operation = Operation::limited("ec2:DescribeSnapshots", quotas::EC2_READ);
+const DELETE: Operation = Operation::limited("ec2:DeleteSnapshot", quotas::EC2_FREQUENT_WRITE);
+/// Backup tools copy a volume's tags to their own snapshots, so the cluster's name proves too little.
+const DRIVERS_MARK: &str = "CSIVolumeSnapshotName";
+
+pub static KIND: Kind = Kind {
+    find: Some(|aws, ids| {
+        Box::pin(by_values("snapshot-id", ids, async |filters| describe(aws, filters).await))
+    }),
+    reads: &[DESCRIBE],
+    writes: &[DELETE],
+    ..Kind::on_request("snapshots", "snapshot", Family("snapshots"), |aws, scope| {
+        Box::pin(list(aws, scope))
+    })
+};
+
+#[derive(Debug)]
+pub struct Snapshot {
+    pub gib: i32,
+}
+
+impl Detail for Snapshot {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        Veto::unless(has_drivers_tags(it, scope, DRIVERS_MARK), "the EBS CSI driver")?;
+        let command =
+            format!("aws ec2 delete-snapshot --snapshot-id {} --region {}", it.id, scope.region);
+        let known = scope.known.borrow();
+        // Times are too coarse to go by alone, and the first listing comes too late.
+        let is_new = known.snapshots.as_ref().is_some_and(|first| !first.contains(&it.id))
+            || known.run_began.is_some_and(|began| it.created.is_none_or(|at| at > began));
+        if is_new && KIND.is_requested(&scope.also) {
+            return Err(Veto::Spared {
+                why: "it was made since this run began, perhaps as a last backup".to_owned(),
+                command,
+            });
+        }
+        KIND.if_requested(scope, "it is a backup that the EBS CSI driver has made", command)
+    }
+
+    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+        Box::pin(aws.send(
+            permit,
+            DELETE.on(&it.id),
+            aws.ec2.delete_snapshot().snapshot_id(&it.id).send(),
+        ))
+    }
+
+    fn about(&self, _: &Resource) -> String {
+        format!("{} GiB", self.gib)
+    }
+}
+
+/// Every cluster's.
+async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
+    let listed = describe(aws, vec![filter("tag-key", &[DRIVERS_MARK])]).await?;
+    if let Some(scope) = scope {
+        scope
+            .known
+            .borrow_mut()
+            .snapshots
+            .get_or_insert_with(|| listed.iter().map(|it| it.id.clone()).collect());
+    }
+    Ok(listed)
+}
+
+async fn describe(aws: &Aws, filters: Vec<Filter>) -> Result<Vec<Resource>, Fault> {
+    aws.pages(DESCRIBE, async |token| {
+        let request =
+            aws.ec2.describe_snapshots().owner_ids("self").set_filters(Some(filters.clone()));
+        let page =
+            request.max_results(1000).set_next_token(token).send().await.map_err(classify)?;
+        Ok((whole(page.snapshots, resource)?, page.next_token))
+    })
+    .await
+}
+
+fn resource(it: types::Snapshot) -> Option<Resource> {
+    let (id, detail) = (it.snapshot_id?, Snapshot { gib: it.volume_size.unwrap_or_default() });
+    Some(Resource {
+        tags: ec2_tags(it.tags),
+        created: it.start_time.and_then(timestamp),
+        ..Resource::new(id.clone(), id, detail)
+    })
+}

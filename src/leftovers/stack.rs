@@ -1,0 +1,107 @@
+//! CloudFormation stacks. One may hold much besides the cluster, so it is only ever named.
+
+use aws_sdk_cloudformation::{Client, types};
+
+use super::kind::{Detail, Family, Kind, Resource};
+use crate::aws::tag::EKSCTL_TAGS;
+use crate::aws::{Aws, Scope, Veto, classify, timestamp, whole};
+use crate::engine::{Fault, Operation, Quota};
+
+const DESCRIBE: Operation =
+    Operation::limited("cloudformation:DescribeStacks", Quota { burst: 5, per_second: 5 });
+/// IAM asks for this too, when no stack is named.
+const LIST: Operation = Operation::new("cloudformation:ListStacks");
+
+pub static KIND: Kind = Kind {
+    reads: &[DESCRIBE, LIST],
+    recall: |scope| {
+        scope
+            .known
+            .borrow()
+            .stack
+            .iter()
+            .map(|name| named(name.clone(), Stack::default()))
+            .collect()
+    },
+    ..Kind::only_named("stack", Family("CloudFormation stacks"), |aws, _| Box::pin(list(aws)))
+};
+
+#[derive(Debug, Default)]
+pub struct Stack {
+    status: String,
+}
+
+impl Detail for Stack {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        let place = format!("--stack-name {} --region {}", it.name, scope.region);
+        let delete = format!("aws cloudformation delete-stack {place}");
+        if it.names(scope) || it.name == format!("eksctl-{}-cluster", scope.name) {
+            let unprotect = format!(
+                "aws cloudformation update-termination-protection --no-enable-termination-protection {place}"
+            );
+            KIND.if_requested(
+                scope,
+                "eksctl has made it, and the cluster's own stack must go last",
+                format!("{unprotect} && {delete}"),
+            )
+        } else if is_karpenters(it, scope) {
+            KIND.if_requested(scope, "it is named as in Karpenter's guide, where it holds the roles and the interruption queue", delete)
+        } else {
+            KIND.if_requested(
+                scope,
+                "CloudFormation has made the cluster from it, and it may hold much else",
+                delete,
+            )
+        }
+    }
+
+    /// eksctl makes the stack before the cluster, which would seem to be a deleted one meanwhile.
+    fn clusters<'a>(&self, it: &'a Resource) -> Vec<&'a str> {
+        EKSCTL_TAGS
+            .iter()
+            .filter_map(|key| it.tag(key))
+            .filter(|_| self.status != "CREATE_IN_PROGRESS")
+            .collect()
+    }
+
+    fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
+        it.names(scope)
+            || is_karpenters(it, scope)
+            || scope.known.borrow().stack.as_ref() == Some(&it.name)
+    }
+
+    fn about(&self, _: &Resource) -> String {
+        self.status.clone()
+    }
+}
+
+fn is_karpenters(it: &Resource, scope: &Scope) -> bool {
+    it.name.strip_prefix("Karpenter-") == Some(scope.name.as_str())
+}
+
+fn named(name: String, detail: Stack) -> Resource {
+    Resource::new(format!("stack/{name}"), name, detail)
+}
+
+async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
+    let exists =
+        |it: &Resource| it.detail().is_some_and(|it: &Stack| it.status != "DELETE_COMPLETE");
+    aws.pages_keeping(DESCRIBE, exists, async |token| {
+        let request = aws.client(Client::new).describe_stacks();
+        let page = request.set_next_token(token).send().await.map_err(classify)?;
+        Ok((whole(page.stacks, resource)?, page.next_token))
+    })
+    .await
+}
+
+fn resource(it: types::Stack) -> Option<Resource> {
+    Some(Resource {
+        tags: it.tags.into_iter().flatten().filter_map(|tag| tag.key.zip(tag.value)).collect(),
+        created: it.creation_time.and_then(timestamp),
+        ..named(it.stack_name?, Stack { status: it.stack_status?.to_string() })
+    })
+}

@@ -1,0 +1,134 @@
+//! What others keep in the cluster's VPC. AWS refuses to delete a VPC that holds any of it, and does
+//! not say which. All of it is only listed.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_ec2::types::VpcEndpoint;
+
+use super::interface::{self, Interface};
+use super::kind::Resource;
+use super::security_group;
+use crate::aws::tag::clusters_named;
+use crate::aws::{Aws, Scope, Tags, classify, ec2_tags, filter, quotas};
+use crate::engine::{Fault, Operation, Subject, Unread};
+
+pub const DESCRIBE_ENDPOINTS: Operation =
+    Operation::limited("ec2:DescribeVpcEndpoints", quotas::EC2_READ);
+const GUARD_DUTY: &str = "GuardDuty";
+/// By how an interface's description or a security group's name begins.
+const MAKERS: [(&str, &str); 14] = [
+    ("GuardDutyManagedSecurityGroup", GUARD_DUTY),
+    ("Amazon EKS ", "EKS"),
+    ("eks-remoteAccess-", "EKS"),
+    ("ELB ", "Elastic Load Balancing"),
+    ("Interface for NAT Gateway", "NAT gateways"),
+    ("AWS Lambda VPC ENI", "Lambda"),
+    ("RDSNetworkInterface", "RDS"),
+    ("ElastiCache ", "ElastiCache"),
+    ("EFS mount target", "EFS"),
+    ("Network Interface for Transit Gateway", "a transit gateway"),
+    ("Route 53 Resolver", "Route 53 Resolver"),
+    ("arn:aws:ecs:", "ECS"),
+    ("aws-K8S-", "a VPC CNI"),
+    ("Cilium-CNI (", "Cilium"),
+];
+
+pub struct Holders {
+    pub vpc: String,
+    pub by_maker: BTreeMap<String, Vec<Subject>>,
+}
+
+/// `None` if no VPC is known, or if nothing of it could be read.
+pub async fn holders(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<Option<Holders>, Fault> {
+    let Some(vpc) = scope.vpc.clone() else { return Ok(None) };
+    let interfaces = async {
+        interface::with_hosts(
+            aws,
+            interface::list_by(aws, "vpc-id", std::slice::from_ref(&vpc)).await?,
+        )
+        .await
+    };
+    let (interfaces, groups, endpoints) = futures::try_join!(
+        unread.attempt("the VPC's interfaces", interfaces),
+        unread.attempt("the VPC's security groups", security_group::in_vpc(aws, &vpc)),
+        unread.attempt("the VPC's endpoints", endpoints(aws, &vpc)),
+    )?;
+    if interfaces.is_none() && groups.is_none() && endpoints.is_none() {
+        return Ok(None);
+    }
+
+    let (mut by_maker, mut of_endpoints) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+    for it in endpoints.into_iter().flatten() {
+        let (Some(id), service) = (it.vpc_endpoint_id, it.service_name.unwrap_or_default()) else {
+            continue;
+        };
+        let maker = if service.ends_with(".guardduty-data") {
+            GUARD_DUTY.to_owned()
+        } else {
+            by_tags(&ec2_tags(it.tags)).unwrap_or("VPC endpoints".to_owned())
+        };
+        of_endpoints
+            .extend(it.network_interface_ids.into_iter().flatten().map(|id| (id, maker.clone())));
+        by_maker.entry(maker).or_default().push(Subject::new("VPC endpoint", id).about(service));
+    }
+    // The group called `default` goes with the VPC.
+    let groups = groups.into_iter().flatten().filter(|it| it.name != "default");
+    for it in interfaces
+        .into_iter()
+        .flatten()
+        .chain(groups)
+        .filter(|it| it.vpc.as_ref() == Some(&vpc) && !is_the_clusters(it, scope))
+    {
+        let maker = of_endpoints.remove(&it.id).unwrap_or_else(|| maker_of(&it));
+        let host = it
+            .detail()
+            .and_then(|it: &Interface| it.attached_to.as_ref())
+            .map(|id| format!("attached to {id}"));
+        let about: Vec<_> =
+            Some(it.name.clone()).filter(|it| !it.is_empty()).into_iter().chain(host).collect();
+        by_maker.entry(maker).or_default().push(it.subject().about(about.join(", ")));
+    }
+    Ok(Some(Holders { vpc, by_maker }))
+}
+
+/// Then it, or its instance, is among a report's items. What a living node has leaked is worth saying twice.
+fn is_the_clusters(it: &Resource, scope: &Scope) -> bool {
+    match it.detail().and_then(|it: &Interface| it.host.as_deref()) {
+        Some(host) if scope.own_instance(host).is_ok() => true,
+        Some(host) if !host.is_going() => false,
+        _ => scope.own(it).is_ok(),
+    }
+}
+
+pub(super) fn maker_of(it: &Resource) -> String {
+    let host = it.detail().and_then(|it: &Interface| it.host.as_deref());
+    let by_name = || {
+        MAKERS
+            .iter()
+            .find(|(start, _)| it.name.starts_with(start))
+            .map(|(_, maker)| (*maker).to_owned())
+    };
+    let by_host = || host.map(|host| by_tags(&host.tags).unwrap_or("EC2 instances".to_owned()));
+    by_tags(&it.tags).or_else(by_host).or_else(by_name).unwrap_or("unknown".to_owned())
+}
+
+fn by_tags(tags: &Tags) -> Option<String> {
+    let stack = || tags.get("aws:cloudformation:stack-name").map(|name| format!("stack {name}"));
+    let cluster = || clusters_named(tags).next().map(|name| format!("cluster {name}"));
+    tags.has("GuardDutyManaged").then(|| GUARD_DUTY.to_owned()).or_else(stack).or_else(cluster)
+}
+
+async fn endpoints(aws: &Aws, vpc: &str) -> Result<Vec<VpcEndpoint>, Fault> {
+    // EC2 goes on listing a deleted one, and spells its states in either case.
+    let holds = |it: &VpcEndpoint| {
+        it.vpc_id() == Some(vpc)
+            && it.state().is_none_or(|it| !it.as_str().eq_ignore_ascii_case("deleted"))
+    };
+    aws.pages_keeping(DESCRIBE_ENDPOINTS, holds, async |token| {
+        let request = aws.ec2.describe_vpc_endpoints().filters(filter("vpc-id", &[vpc]));
+        let page =
+            request.max_results(1000).set_next_token(token).send().await.map_err(classify)?;
+        Ok((page.vpc_endpoints, page.next_token))
+    })
+    .await
+}
