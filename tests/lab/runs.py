@@ -49,6 +49,12 @@ def retire(**options):
     return steps("drain-nodes", "terminate-orphans", **options)
 
 
+def with_also(plan, *kinds):
+    """The shipped plan of that name, whose first sweep asks for these kinds too."""
+    sweep = 'action = "sweep-leftovers"\n'
+    return (ROOT / "plans" / f"{plan}.toml").read_text().replace(sweep, f"{sweep}also = {json.dumps(kinds)}\n", 1)
+
+
 def hurried(plan):
     """The same plan, or the shipped one of that name, with its idle waits cut short."""
     text = plan if "\n" in plan else (ROOT / "plans" / f"{plan}.toml").read_text()
@@ -152,8 +158,12 @@ class Run:
 
     def warnings(self, *parts):
         """From the JSON report: those that hold every one of these parts."""
-        warnings = [warning for step in self.report["steps"] for warning in step["warnings"]]
+        warnings = [warning for group in [*self.report["steps"], self.report] for warning in group.get("warnings", [])]
         return [warning for warning in warnings if all(part in warning for part in parts)]
+
+    def holders(self):
+        """From the JSON report: the ids of what holds the VPC, by maker."""
+        return {group["maker"]: {it["id"] for it in group["items"]} for group in self.report["vpc"]["holders"]}
 
     def passes(self):
         """The reports that `watch` has printed so far."""

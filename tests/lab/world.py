@@ -27,6 +27,7 @@ from .plane import Plane
 from .plumbing import FAILURES, background, stamp
 from .proxy import Proxy
 from .real_karpenter import RealKarpenter
+from .remains import Remains
 from .runs import BINARY, Run, hurried
 from .workloads import Workloads
 
@@ -59,6 +60,7 @@ class World(Workloads):
         self.kubelets, self.storage = kubelets(self), storage(self)
         self.karpenter = (RealKarpenter if plane.flavour == "real" else Karpenter)(self)
         self.launches, self.leftovers = Launches(self), Leftovers(self)
+        self.remains = Remains(self)
         self.closers, self.threads, self.is_over = [], [], threading.Event()
         self.is_running = threading.Event()
         self.is_running.set()

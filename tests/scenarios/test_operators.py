@@ -1,0 +1,122 @@
+"""Operators and external-dns outlive what they must clean up after."""
+
+import json
+
+import pytest
+
+from lab.dns import Zone, install_external_dns, play_external_dns
+from lab.kube import owner
+from lab.operators import grant, install_operator
+from lab.permissions import enforce_policy, enforce_role
+from lab.plumbing import until
+from lab.runs import ROOT, steps
+from lab.workloads import mounting
+
+WIDGETS, DATABASES = "widgets.example.com", "dbinstances.rds.services.k8s.aws"
+
+
+def test_an_operator_stays_while_a_resource_has_its_finalizer(world):
+    machine = world.machine()
+    scaler = install_operator(world, "app/scaler", world.base, "Widget", "app/queue")
+    # Bound by a Role, and with no node but Karpenter's to run on.
+    homeless = install_operator(world, "app/rds", machine, "DBInstance", "app/orders", scope="Role")
+    world.deployment("app/anything", world.base, **grant(world, "app/anything", ["*"]))
+    world.deployment("app/idle", world.base, **grant(world, "app/idle", ["helm.toolkit.fluxcd.io"]))
+    for kind, name in [("Deployment", "app/scaler"), ("Widget", "app/queue"), ("DBInstance", "app/orders")]:
+        world.keep(kind, name)
+
+    preview, run = world.plan("terraform"), world.apply("terraform")
+
+    assert (run.code, world.kube.names("Deployment", "app")) == (0, ["app/rds", "app/scaler"])
+    assert preview.items("kept").keys() & run.items("kept").keys() >= {scaler, homeless}
+    for kind, name in [(WIDGETS, "app/queue"), (DATABASES, "app/orders")]:
+        assert preview.warnings(name, "outlive", 'action = "delete-resources"', f'kinds = ["{kind}"]')
+    assert (bool(preview.warnings("app/rds", "node")), preview.warnings("app/scaler", "no node")) == (True, [])
+    # As `helm uninstall` would, next.
+    world.kube.delete("Widget", "app/queue")
+    until(lambda: not world.kube.get("Widget", "app/queue"), "the operator to finalize it", seconds=10)
+
+
+def test_an_operator_goes_after_the_resources_that_the_plan_deletes(world):
+    goes = install_operator(world, "app/scaler", world.machine(), "Widget", "app/queue")
+    stays = install_operator(world, "app/rds", world.base, "DBInstance", "app/orders")
+    world.keep("DBInstance", "app/orders")
+    actions = ("delete-resources", "delete-workloads", "drain-nodes", "terminate-orphans")
+    plan = steps(*actions, delete_resources=f'kinds = ["{WIDGETS}"]')
+
+    preview, run = world.plan(plan), world.apply(plan)
+
+    assert (goes in preview.items("remaining"), stays in preview.items("kept")) == (True, True)
+    assert preview.warnings("outlive", WIDGETS) == []
+    assert (run.code, world.kube.names("Widget"), world.kube.names("Deployment", "app")) == (0, [], ["app/rds"])
+    assert world.kube_writes("patch", "widgets") == []
+
+
+def test_the_first_releases_role_spares_an_operator_and_is_told_what_it_cannot_see(world):
+    world.machine()
+    operator = install_operator(world, "app/scaler", world.base, "Widget", "app/queue")
+    world.keep("Deployment", "app/scaler")
+    world.bystanders.update([world.remains.snapshot(), *world.remains.log_groups()])
+    released = ROOT / "tests/scenarios/released"
+    enforce_policy(world, json.loads((released / "full.iam.json").read_text()))
+    rbac = json.loads((released / "full.rbac.json").read_text())
+    enforce_role(world, rbac)
+
+    blind = world.plan("full")
+    assert (blind.code, bool(blind.warnings("did not look at"))) == (0, True)
+
+    # It now sees who has rights to which kinds, and still not the objects of those kinds.
+    groups = {"rbac.authorization.k8s.io": "*", "apiextensions.k8s.io": "customresourcedefinitions"}
+    reads = [{"apiGroups": [group], "resources": [it], "verbs": ["get", "list"]} for group, it in groups.items()]
+    world.kube.patch("ClusterRole", "lastout", {"rules": rbac["items"][0]["rules"] + reads})
+    run = world.apply("full")
+
+    assert (run.code, world.cloud.has_cluster("c1")) == (0, False)
+    assert operator in run.items("kept")
+    assert [it for it in ("widgets", "snapshots", "log groups") if not run.warnings("did not look at", it)] == []
+
+
+@pytest.mark.parametrize("route53", ["readable", "denied"])
+def test_external_dns_gets_to_remove_its_records(world, route53):
+    """Where the records can be seen to go, lastout does not sit out the interval."""
+    zone, make = Zone(world), world.leftovers
+    make.controller_is_alive = True
+    host = zone.publish("web", make.balancer("network", "app/web"))
+    world.bystanders.update(zone.ids(zone.publish("shop", make.balancer("network", "app/shop", "c2"), owner="c2")))
+    interval = "5m" if route53 == "readable" else "7s"
+    install_external_dns(world, world.machine(), f"--interval={interval}", "--policy=sync", "--txt-owner-id=c1")
+    # Later than the balancers' step ends, so only a wait of its own lets it look.
+    play_external_dns(world, zone, host, "app/web", looks_after=6)
+    if route53 == "denied":
+        world.fail_aws("route53:.*", "AccessDenied", 403)
+
+    run = world.apply(steps("delete-load-balancers", "delete-workloads", "drain-nodes", "terminate-orphans"))
+
+    assert (run.code, list(filter(world.cloud.exists, zone.ids(host)))) == (0, [])
+    assert (world.kube.names("Deployment", "app"), world.aws_calls("route53:ChangeResourceRecordSets")) == ([], [])
+
+
+def test_ephemeral_ends_although_an_operator_moves_a_volume_to_a_node_group(world):
+    machine, member = world.machine(), world.foreign_node("member", world.leftovers.node_group("system"))
+    database = [owner(world.kube.create("Widget", "app/db", spec={}))]
+    volume = world.volume("app/data")
+    world.pod("app/db-1", machine, owners=database, **mounting("data"))
+    world.attach(volume, "app/data", machine)
+    world.remains.twins(world.remains.csi_volume)
+    detach = world.storage.detach
+
+    def move(*attachment):
+        detach(*attachment)
+        world.storage.detach = detach
+        world.pod("app/db-2", member, owners=database, **mounting("data"))
+        until(lambda: world.kubelets.tick() or member.running, "the new pod")
+        world.storage.attach(volume, "data", member, "ebs.csi.aws.com")
+
+    world.storage.detach = move
+    shipped = world.plan_file("ephemeral").read_text()
+
+    run = world.apply(shipped.replace('"delete-volumes"\n', '"delete-volumes"\ndetach_timeout = "3s"\n'))
+
+    assert (run.code, world.cloud.exists(volume), world.cloud.has_cluster("c1")) == (0, False, False)
+    deleted_at = world.aws_calls("ec2:DeleteVolume")[-1].time
+    assert world.cloud.terminated_at[member.instance] < deleted_at < world.aws_calls("eks:DeleteCluster")[0].time
