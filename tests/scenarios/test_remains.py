@@ -54,7 +54,7 @@ def test_what_cilium_eks_and_auto_mode_leave_goes_in_the_same_run(world):
     assert (run.code, list(filter(world.cloud.exists, [*interfaces, own, *auto]))) == (0, [])
     deletes = [it for it in world.aws_writes() if {own, *auto} & set(it.params.values())]
     assert world.aws_calls("eks:DeleteCluster")[0].time + world.cloud.deletion_seconds < deletes[0].time
-    assert world.run("verify", "--cluster=c1").code == 0
+    assert world.run("verify", "--cluster=c1", f"--vpc={world.network.vpc}").code == 0
 
 
 def test_the_group_of_an_earlier_cluster_of_that_name_is_not_taken_for_this_ones(world):
