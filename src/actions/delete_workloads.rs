@@ -9,7 +9,7 @@ use serde_json::json;
 use super::shared::action::{Action, Definition};
 use super::shared::dns_handover::DnsHandover;
 use super::shared::operators::Operators;
-use super::shared::permissions::{RBAC, WORKLOADS};
+use super::shared::permissions::WORKLOADS;
 use super::shared::removal::{IfLingering, Removal};
 use super::shared::stage;
 use crate::engine::{Fault, Findings, Status};
@@ -28,7 +28,8 @@ pub const DEFINITION: Definition = Definition::new("delete-workloads", stage::OP
     .needing_rbac(&[
         (WORKLOADS, "list delete"),
         ("pods", "list watch delete"),
-        (RBAC, "list"),
+        // Custom resources of every kind, and the roles that show who tends them.
+        ("*.*", "list"),
         ("services", "list"),
     ])
 })
@@ -151,7 +152,7 @@ impl DeleteWorkloads {
             // Also where it stays: the drain would take its node.
             Some((Status::Waiting, what)) => findings.wait_for(what),
             Some((Status::Kept, reason)) => {
-                drop(self.spared.insert(it.meta.uid.clone(), reason.clone()))
+                self.spared.insert(it.meta.uid.clone(), reason.clone());
             }
             _ => {}
         }
@@ -159,7 +160,7 @@ impl DeleteWorkloads {
             _ if stays => {}
             (Some(reason), _) => findings.kept(subject, reason.clone()),
             (None, Some((Status::Waiting, what))) => {
-                findings.waiting(subject, format!("waiting for {what}"))
+                findings.waiting(subject, format!("waiting for {what}"));
             }
             (None, Some((_, reason))) => findings.queued(subject, reason),
             (None, None) => return Ok(false),

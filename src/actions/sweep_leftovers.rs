@@ -66,9 +66,11 @@ impl Observer for SweepLeftovers {
             findings.warn("the cluster still exists, so a live plan sweeps nothing");
             return Ok(findings);
         }
+        // What may go, and what may be called kept, rests on these two. Only the cluster can tell.
         if !scope.also.is_empty() && !target.is_going() {
-            // What may go rests on these two, and only the cluster can tell.
             futures::try_join!(look.volumes(), look.workloads())?;
+        } else if look.pass.preview {
+            look.volumes().await?;
         }
         if look.pass.preview && target.api().is_none() && volume::KIND.is_requested(&scope.also) {
             findings.warn(NO_TAG_SHOWS_RETAIN);

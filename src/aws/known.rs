@@ -22,6 +22,8 @@ pub struct Known {
     pub disposable: BTreeSet<String>,
     /// Likewise, under `Retain`. That outweighs the other.
     pub retained: BTreeSet<String>,
+    /// Those whose claims somebody had deleted at the last read. Their driver is about to delete them.
+    pub reclaimed: BTreeSet<String>,
     /// Those of the run's first listing.
     pub snapshots: Option<BTreeSet<String>>,
     /// The DNS names of its load balancers.

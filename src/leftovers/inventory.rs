@@ -79,7 +79,7 @@ impl Inventory {
     fn place(&mut self, resource: Rc<Resource>, scope: &Scope) {
         match scope.own(resource.as_ref()) {
             Ok(it) if it.detail.awaits_cluster(&it) && !scope.is_gone() => {
-                self.later.push(Resource::clone(&it))
+                self.later.push(Resource::clone(&it));
             }
             Ok(it) => self.owned.push(Rc::new(it)),
             Err(veto) => self.near_misses.push((resource, veto)),

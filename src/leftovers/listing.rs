@@ -10,20 +10,29 @@ use tokio::sync::OnceCell;
 use super::KINDS;
 use super::kind::{Family, Kind, Resource};
 use crate::aws::{Aws, Scope};
-use crate::engine::{Fault, Unread};
+use crate::engine::Fault;
 
-/// Those that every verdict rests on, and the optional ones that `also` asks for.
+/// Those that a sweep and a verdict read.
 pub fn families(also: &BTreeSet<&str>) -> Vec<Family> {
-    families_of(|kind| !kind.is_optional || kind.is_requested(also))
+    families_of(|kind| !kind.is_optional || kind.is_swept || kind.is_requested(also))
 }
 
-/// The others.
-pub fn optional_families(also: &BTreeSet<&str>) -> Vec<Family> {
-    families_of(|kind| kind.is_optional && !kind.is_requested(also))
+/// The others, which are listed only so as to be named.
+pub fn named_families(also: &BTreeSet<&str>) -> Vec<Family> {
+    let read = families(also);
+    families_of(|kind| !read.contains(&kind.family))
+}
+
+/// Whether a run goes on without it, if it cannot be listed.
+pub fn is_optional(family: Family, also: &BTreeSet<&str>) -> bool {
+    KINDS
+        .iter()
+        .filter(|kind| kind.family == family)
+        .all(|kind| kind.is_optional && !kind.is_requested(also))
 }
 
 /// In the order of the table.
-fn families_of(test: impl Fn(&Kind) -> bool) -> Vec<Family> {
+pub(super) fn families_of(test: impl Fn(&Kind) -> bool) -> Vec<Family> {
     let mut all = Vec::new();
     for kind in KINDS.iter().filter(|kind| test(kind)) {
         all.extend(Some(kind.family).filter(|it| !all.contains(it)));
@@ -54,21 +63,6 @@ impl Listing {
             .filter(|it| wanted.contains(&it.id))
             .map(|it| Resource::clone(it))
             .collect())
-    }
-
-    /// Those of `families` that can be listed promptly.
-    pub async fn readable(
-        &self,
-        families: &[Family],
-        aws: &Aws,
-        scope: Option<&Scope>,
-        unread: &Unread,
-    ) -> Result<Vec<Family>, Fault> {
-        let attempt = async |family: &Family| {
-            let listed = unread.attempt(family.0, self.of(&[*family], aws, scope)).await?;
-            Ok::<_, Fault>(listed.map(|_| *family))
-        };
-        Ok(try_join_all(families.iter().map(attempt)).await?.into_iter().flatten().collect())
     }
 
     /// Each resource once, by kind and then by id.

@@ -15,7 +15,7 @@ pub mod vpc;
 
 pub use inventory::Inventory;
 pub use kind::{Family, Kind, Order, Resource, Surroundings, Verdict};
-pub use listing::{Listing, families, optional_families};
+pub use listing::{Listing, families, is_optional, named_families};
 pub use survey::{AwaitsCluster, Leftover, Survey, leftovers, scan, verify};
 
 macro_rules! table {

@@ -8,7 +8,7 @@ use futures::future::try_join;
 
 use super::inventory::Inventory;
 use super::kind::{Family, Resource, Verdict};
-use super::listing::{Listing, families, optional_families};
+use super::listing::{Listing, families_of, is_optional};
 use super::volume::Volume;
 use crate::aws::tag::{POOL_TAGS, clusters_named};
 use crate::aws::{Aws, Instance, Owned, Scope, Veto, flattened};
@@ -101,9 +101,13 @@ async fn list_all(
     scope: Option<&Scope>,
     unread: &Unread,
 ) -> Result<Vec<Family>, Fault> {
-    let (needed, optional) = (families(&BTreeSet::new()), optional_families(&BTreeSet::new()));
+    let (optional, needed): (Vec<_>, Vec<_>) =
+        families_of(|_| true).into_iter().partition(|it| is_optional(*it, &BTreeSet::new()));
+    let attempt = async |family: Family| {
+        Ok(unread.attempt(family.0, listing.of(&[family], aws, scope)).await?.map(|_| family))
+    };
     let (_, readable) =
-        try_join(listing.of(&needed, aws, scope), listing.readable(&optional, aws, scope, unread))
+        try_join(listing.of(&needed, aws, scope), flattened(optional.into_iter().map(attempt)))
             .await?;
     Ok([needed, readable].concat())
 }

@@ -99,7 +99,10 @@ impl Detail for Volume {
     }
 
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
-        it.names(scope) || scope.known.borrow().disposable.contains(&it.id)
+        let known = scope.known.borrow();
+        // While the driver lives, it must not be called kept.
+        let is_going = known.reclaimed.contains(&it.id) && !scope.is_gone();
+        !is_going && (it.names(scope) || known.disposable.contains(&it.id))
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {

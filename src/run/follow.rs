@@ -181,6 +181,10 @@ async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
             }
             look.listing().find(kind, &ids, aws, scope).await
         };
+        // Only a preview has listed it. The sweep takes it on once the cluster has gone.
+        let is_for_later = |it: &Resource| {
+            !scope.is_gone() && it.detail.awaits_cluster(it) && scope.own(it).is_ok()
+        };
         let sighting = |it: Resource| match it.detail::<Volume>() {
             Some(_) if it.goes_with_its_host() => (it.id, Sighting::Going),
             Some(_) => (it.id, Sighting::Exists(None)),
@@ -188,7 +192,9 @@ async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
             None => (it.id.clone(), Sighting::Exists(scope.own(&it).err())),
         };
         match found.await {
-            Ok(found) => sightings.extend(found.into_iter().map(sighting)),
+            Ok(found) => {
+                sightings.extend(found.into_iter().filter(|it| !is_for_later(it)).map(sighting));
+            }
             Err(fault) if fault.cause == Cause::Unreachable => {
                 sightings
                     .extend(ids.into_iter().map(|id| (id, Sighting::Unreadable(fault.clone()))));

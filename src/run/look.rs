@@ -18,7 +18,7 @@ use crate::k8s::gitops::{self, Reconciler};
 use crate::k8s::storage::{self, Volume};
 use crate::k8s::workloads::{self, Workload};
 use crate::k8s::{ExternalDns, Meta};
-use crate::leftovers::{Family, Inventory, Listing};
+use crate::leftovers::{Family, Inventory, Listing, is_optional};
 
 pub struct Look<'a> {
     pub run: &'a Run,
@@ -49,6 +49,8 @@ impl<'a> Look<'a> {
                 };
                 seen.insert(id.to_owned());
             }
+            let going = volumes.iter().filter(|(it, claim)| it.is_being_reclaimed(claim.as_ref()));
+            known.borrow_mut().reclaimed = going.map(|(it, _)| it.data_id()).collect();
             Ok(volumes)
         };
         self.once(&self.reads.volumes, read).await
@@ -92,17 +94,26 @@ impl<'a> Look<'a> {
 
     /// A family whose service does not answer is left out, and named in [`Inventory::unknown`].
     pub async fn inventory(&self, families: &[Family]) -> Result<Inventory, Fault> {
-        let (mut known, mut unknown) = (Vec::new(), Vec::new());
-        let listed =
-            join_all(families.iter().map(|family| self.list(*family, Patience::Full))).await;
+        let (Target { aws, scope, .. }, mut known, mut unknown) =
+            (self.target, Vec::new(), Vec::new());
+        let list = async |family: &Family| {
+            if !is_optional(*family, &scope.also) {
+                return self.list(*family, Patience::Full).await.map(Some);
+            }
+            Ok(self
+                .unread
+                .attempt(family.0, self.listing().of(&[*family], aws, Some(scope)))
+                .await?
+                .map(drop))
+        };
+        let listed = join_all(families.iter().map(list)).await;
         for (family, listed) in families.iter().zip(listed) {
             match listed {
-                Ok(()) => known.push(*family),
+                Ok(read) => known.extend(read.map(|()| *family)),
                 Err(fault) if fault.cause == Cause::Unreachable => unknown.push((*family, fault)),
                 Err(fault) => return Err(fault),
             }
         }
-        let Target { aws, scope, .. } = self.target;
         let mut inventory =
             Inventory::read(self.listing(), aws, scope, &known, &self.unread).await?;
         inventory.unknown = unknown;

@@ -48,6 +48,8 @@ pub struct Run {
     pub(super) is_half_blind: Cell<bool>,
     /// These did not answer when last asked, so nobody waits long for them again.
     pub(super) unreachable: RefCell<BTreeMap<Family, Fault>>,
+    /// Likewise, of the optional ones. They are not asked again at all.
+    pub(super) silent: RefCell<BTreeMap<Family, Fault>>,
 }
 
 impl Run {
@@ -77,6 +79,7 @@ impl Run {
             shared_reads: RefCell::default(),
             is_half_blind: Cell::new(false),
             unreachable: RefCell::default(),
+            silent: RefCell::default(),
         }
     }
 

@@ -3,7 +3,10 @@
 //! A plan answers for what one of its steps lists. The rest is named.
 
 use super::observer::Observed;
+use crate::cause::Cause;
 use std::collections::BTreeSet;
+use std::time::Duration;
+use tokio::time::Instant;
 
 use futures::future::try_join_all;
 
@@ -16,6 +19,9 @@ use crate::engine::{Fault, Findings, Item, Patience, Status};
 use crate::leftovers::{self, Family, Inventory, Leftover, Verdict, leftovers};
 
 pub const LAUNCHED_LATE: &str = "it was launched after the closing check; run again to retire it";
+
+/// A service that has taken this long to give no answer is not asked for names again.
+const SILENCE: Duration = Duration::from_secs(5);
 
 pub async fn give(
     look: &Look<'_>,
@@ -73,8 +79,24 @@ pub async fn named(look: &Look<'_>) -> Observed {
     if !look.target.is_going() && scope.known.borrow().registries.is_none() {
         look.unread.attempt("workloads", look.workloads()).await?;
     }
-    let optional = leftovers::optional_families(&scope.also);
-    let readable = look.listing().readable(&optional, aws, Some(scope), &look.unread).await?;
+    let list = async |family: Family| {
+        let (silent, began) = (look.run.silent.borrow().get(&family).cloned(), Instant::now());
+        let read = async {
+            silent.map_or(Ok(()), Err)?;
+            look.listing().of(&[family], aws, Some(scope)).await.inspect_err(|fault| {
+                if fault.cause == Cause::Unreachable && began.elapsed() >= SILENCE {
+                    look.run.silent.borrow_mut().insert(family, fault.clone());
+                }
+            })
+        };
+        Ok::<_, Fault>(look.unread.attempt(family.0, read).await?.map(|_| family))
+    };
+    let readable: Vec<_> =
+        try_join_all(leftovers::named_families(&scope.also).into_iter().map(list))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect();
     let listed = look.listing().of(&readable, aws, Some(scope)).await?;
     for (resource, veto) in Inventory::sort(listed, scope).recalling(scope).near_misses {
         findings.kept(resource.subject(), veto);

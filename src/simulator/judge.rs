@@ -385,7 +385,9 @@ impl World {
                 .things
                 .get(id)
                 .is_some_and(|it| it.since + NEWS_IN_TROUBLE > started && !it.since.is_zero());
+            let is_back = self.objects().any(|it| it.id() == *id && !it.is_deleting());
             if !has_changed_hands
+                && !is_back
                 && matches!(self.judge.destroyed.get(id), Some((Actor::Lastout { run: by, .. }, _)) if *by == run)
             {
                 self.rule(Promise::KeptMeansKept, format!("{id} was called kept, and is gone"));

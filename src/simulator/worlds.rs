@@ -35,6 +35,13 @@ pub fn any_case(seed: u64) -> Case {
     }
     case.add_guards();
     // A wait costs as many calls as it lasts, and shows no more in twenty minutes than in two.
+    if !case.world.one_in(10) {
+        case.command.plan = case
+            .command
+            .plan
+            .replace("# takeover_after = \"30s\"", "takeover_after = '4s'")
+            .replace("'60s'", "'20s'");
+    }
     case.command.plan += "\n[defaults]\ntimeout = '150s'\nsettle = '4s'\n";
     case
 }

@@ -26,7 +26,9 @@ impl Operators {
         let (unread, outline) = (Unread::default(), &look.run.outline);
         let mut kinds = finalized::list(kube, &unread).await?;
         for Finalized { kind, objects } in kinds.iter_mut().filter(|_| look.pass.preview) {
-            objects.iter_mut().for_each(|all| all.retain(|it| !outline.removes(kind, it)));
+            if let Some(all) = objects {
+                all.retain(|it| !outline.removes(kind, it));
+            }
         }
         kinds.retain(|it| it.objects.as_ref().is_none_or(|all| !all.is_empty()));
         if kinds.is_empty() {
@@ -39,9 +41,9 @@ impl Operators {
         .await?;
         let loses_groups =
             outline.has(stage::DELETE_NODE_GROUPS) && !outline.has(stage::DELETE_CLUSTER);
-        lasting.iter_mut().for_each(|all| {
-            all.retain(|it| !loses_groups && karpenter::pool_of(&it.meta.labels).is_none())
-        });
+        if let Some(all) = &mut lasting {
+            all.retain(|it| !loses_groups && karpenter::pool_of(&it.meta.labels).is_none());
+        }
         Ok(Self { kinds, grants, lasting, unread })
     }
 

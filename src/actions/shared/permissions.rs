@@ -31,8 +31,6 @@ pub const STORAGE: &str = "persistentvolumes persistentvolumeclaims";
 pub const WORKLOADS: &str = "deployments.apps statefulsets.apps jobs.batch cronjobs.batch";
 pub const FRONTS: &str = "services ingresses.networking.k8s.io gateways.gateway.networking.k8s.io \
     targetgroupbindings.elbv2.k8s.aws";
-pub const RBAC: &str = "roles.rbac.authorization.k8s.io rolebindings.rbac.authorization.k8s.io \
-    clusterroles.rbac.authorization.k8s.io clusterrolebindings.rbac.authorization.k8s.io";
 pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
 /// To see what a delete would bring down, and to save the volumes among that.
 const ADMITTING: &[Rule] = &[

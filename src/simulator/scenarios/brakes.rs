@@ -218,6 +218,7 @@ fn an_outage_across_pools_of_one_node_halts_the_janitor_until_it_is_over() {
 fn silent_nodes_that_are_not_karpenters_show_an_outage_too() {
     let (it, machine) = given(|world| {
         let machine = world.bystander();
+        world.label(&machine, "karpenter.sh/initialized", "true");
         for node in
             ["a", "b", "c", "d"].map(|name| world.foreign_node(name, "")).iter().chain([&machine])
         {

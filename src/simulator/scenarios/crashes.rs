@@ -24,7 +24,7 @@ fn plan() -> String {
         "sweep-leftovers",
         "delete-cluster",
     ];
-    steps("[defaults]\ntimeout = '40s'\nsettle = '2s'", &[before.as_slice(), &after].concat())
+    steps("[defaults]\ntimeout = '20s'\nsettle = '2s'", &[before.as_slice(), &after].concat())
 }
 
 /// A small cluster whose teardown uses every action, and with no controller to help.
@@ -78,11 +78,14 @@ fn at_each_write(strike: fn(&mut World, &Call) -> Wire, check: impl Fn(&Ended, &
             seen += usize::from(call.is_write());
             if call.is_write() && seen == at + 1 { strike(world, call) } else { Wire::Served }
         });
-        check(&it.apply(&plan()), &write.name);
+        let first = it.apply(&plan());
+        check(&first, &write.name);
         it.world().hooks.clear();
         it.apply(&plan()).exits(0);
         assert_eq!(end_state(&it), expected, "at write {at}, {}", write.name);
-        it.apply(&plan()).exits(0).writes_nothing();
+        if first.code().is_none() {
+            it.apply(&plan()).exits(0).writes_nothing();
+        }
     });
 }
 

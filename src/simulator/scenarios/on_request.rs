@@ -119,15 +119,18 @@ fn a_record_stays_if_its_balancer_does_or_another_external_dns_owns_it() {
             ["app/a", "app/b"].map(|stack| world.balancer("Service", stack, "c1"));
         let records =
             [world.dns_record("app/a", &shared, "default"), world.dns_record("app/b", &own, "hub")];
-        world.protect(&shared);
-        world.before("ec2:DeleteSecurityGroup", move |world| world.share(&shared));
+        world.at_prompt = Some(Box::new(move |world| {
+            for id in [world.things[&shared].uses.clone(), vec![shared]].concat() {
+                world.share(&id);
+            }
+        }));
         records
     });
     for id in &records {
         it.world().disown(id);
     }
-    it.apply(&asking("full"));
-    assert!(!it.exists(CLUSTER) && records.iter().all(|id| it.exists(id)));
+    let run = it.run(Command { asks: true, ..Command::new(Verb::Apply, &asking("full")) });
+    assert!(records.iter().all(|id| run.exits(0).lists(id, Kept) && it.exists(id)));
 }
 
 #[test]
