@@ -4,8 +4,6 @@ import datetime
 import email.utils
 import http.server
 import ipaddress
-import os
-import random
 import re
 import socket
 import ssl
@@ -36,13 +34,6 @@ def until(check, what, seconds=60):
         assert time.monotonic() < deadline, f"waited {seconds} s in vain for {what}"
         time.sleep(0.05)
     return result
-
-
-def sample(cases, count):
-    """The same few on every run, unless LAB_SEED or LAB_EXHAUSTIVE asks for others."""
-    if os.environ.get("LAB_EXHAUSTIVE"):
-        return list(cases)
-    return random.Random(os.environ.get("LAB_SEED", "0")).sample(list(cases), count)
 
 
 def stamp(seconds_ago=0):

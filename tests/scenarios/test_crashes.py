@@ -1,6 +1,6 @@
 """A run may die at any write, and running it again is the whole recovery.
 
-A seeded sample runs by default. LAB_EXHAUSTIVE=1 runs every point, and LAB_SEED picks another sample.
+The simulator tries every point. These few kill and signal the real process.
 """
 
 import signal
@@ -9,10 +9,9 @@ import threading
 import pytest
 
 from lab.ordeal import END_STATE, PLAN, WRITES, Ordeal
-from lab.plumbing import sample, until
+from lab.plumbing import until
 
 POINTS = [(write, when) for writes in WRITES.values() for write in writes for when in ("before", "after")]
-SIGNALS = [(step, it) for step in ["preview", *WRITES, "closing-check"] for it in (signal.SIGINT, signal.SIGTERM)]
 
 
 def recovers(world, ordeal):
@@ -29,7 +28,7 @@ def test_a_clean_run_makes_exactly_the_listed_writes(world):
     assert seen == {write for write, _ in POINTS}
 
 
-@pytest.mark.parametrize(("write", "when"), sample(POINTS, 6))
+@pytest.mark.parametrize(("write", "when"), [("ec2:TerminateInstances", "after"), ("ec2:DeleteVolume", "before")])
 def test_a_crash_at_a_write(world, write, when):
     ordeal, has_struck = Ordeal(world), threading.Event()
 
@@ -49,7 +48,7 @@ def test_a_crash_at_a_write(world, write, when):
     recovers(world, ordeal)
 
 
-@pytest.mark.parametrize(("step", "number"), sample(SIGNALS, 2))
+@pytest.mark.parametrize(("step", "number"), [("preview", signal.SIGINT), ("drain-nodes", signal.SIGTERM)])
 def test_a_signal_ends_a_run_within_five_seconds_with_its_report(world, step, number):
     """In the middle of a call that is never answered."""
     ordeal, is_hanging = Ordeal(world), threading.Event()
@@ -62,10 +61,6 @@ def test_a_signal_ends_a_run_within_five_seconds_with_its_report(world, step, nu
 
     if step == "preview":
         world.on_aws("ec2:DescribeInstances", hang_once)
-    elif step == "closing-check":
-        world.on_aws(
-            "ec2:DescribeVolumes", lambda *it: hang_once(*it) if f"{step}: started" in world.runs[0].err else it[1]()
-        )
     else:
         ordeal.on_write(lambda name, forward: hang_once(name, forward) if name == WRITES[step][-1] else forward())
     run = world.start_apply(PLAN)

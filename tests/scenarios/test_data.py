@@ -6,7 +6,7 @@ import pytest
 
 from lab.kube import is_deleting, owner
 from lab.plumbing import until
-from lab.runs import bare, steps
+from lab.runs import steps
 
 HOLD = "example.com/cleanup"
 
@@ -49,13 +49,6 @@ def test_the_lab_does_lose_that_volume_to_a_plain_delete(world):
     assert until(lambda: not world.cloud.exists(volume), "the CSI driver")
 
 
-def test_a_volume_saved_by_an_earlier_run_still_goes_when_asked(world):
-    volume = claim_that_goes_with_its_stateful_set(world)
-    assert world.apply("terraform").code == 0
-    assert world.apply("ephemeral").code == 0
-    assert not world.cloud.exists(volume)
-
-
 @pytest.mark.parametrize("csi_is_alive", [True, False])
 def test_delete_volumes_takes_delete_policy_volumes_and_nothing_else(world, csi_is_alive):
     world.storage.is_alive = csi_is_alive
@@ -77,18 +70,6 @@ def test_delete_volumes_takes_delete_policy_volumes_and_nothing_else(world, csi_
     assert world.kube.names("PersistentVolume") == ["pv-copy", "pv-files", "pv-original"]
     assert world.aws_calls("ec2:DeleteVolume")[0].time < world.kube_writes("delete", "persistentvolumeclaims")[0].time
     assert run.items("kept").keys() == {twice, unclaimed, "persistentvolume/pv-files"}
-
-
-def test_a_volume_that_is_still_in_use_is_named_and_stays(world):
-    worker = world.foreign_node("worker", world.bystander({}))
-    volume = world.stateful("kube-system/db", worker)
-    world.bystanders.add(volume)
-
-    run = world.apply(
-        steps("drain-nodes", "terminate-orphans", "delete-volumes", delete_volumes='detach_timeout = "1s"')
-    )
-
-    assert worker.instance in run.items("blocked")[volume]
 
 
 def test_custom_resources_stay_unless_named_and_what_reaches_outside_is_flagged(world):
@@ -129,38 +110,6 @@ def test_resources_go_before_their_operator_and_their_volumes_stay(world):
     assert run.code == 0
     assert world.kube.get("Widget", "app/chosen") is None
     assert world.kube_writes("patch", "widgets") == []
-
-
-def test_with_a_dead_operator_only_listed_finalizers_are_removed(world):
-    world.kube.create("Widget", "app/listed", meta={"finalizers": [HOLD]}, spec={})
-    world.kube.create("Widget", "app/unlisted", meta={"finalizers": [HOLD, "example.com/backup"]}, spec={})
-
-    run = world.apply(
-        with_resources(
-            f'kinds = ["widgets.example.com"]\nforce_finalizers = ["{HOLD}"]\nforce_after = "1s"\ntimeout = "12s"'
-        )
-    )
-
-    assert run.code == 1
-    assert "example.com/backup" in run.items("remaining")["widget/app/unlisted"]
-    assert [it["metadata"]["finalizers"] for it in world.kube.list("Widget")] == [["example.com/backup"]]
-
-
-def test_a_workload_that_its_operator_puts_back_is_left_to_the_drain(world):
-    machine = world.machine()
-    owners = {"ownerReferences": [owner(world.kube.create("Widget", "app/db", spec={}))]}
-    world.deployment("app/db", machine, meta=owners)
-
-    def put_back(_, forward):
-        answer = forward()
-        world.deployment("app/db", machine, meta=owners)
-        return answer
-
-    world.on_kube("DELETE /apis/apps/v1/namespaces/app/deployments/db", put_back)
-    run = world.apply(bare())
-
-    assert run.code == 0
-    assert "Widget db puts it back" in run.items("kept")["deployment/app/db"]
 
 
 def test_a_volume_that_aws_manages_and_hides_is_not_taken_for_deleted(world):

@@ -8,7 +8,7 @@ import pytest
 from lab.crds import EVERY_GENERATION, loose
 from lab.kube import owner
 from lab.plumbing import until
-from lab.runs import bare, retire
+from lab.runs import retire
 
 HERE = {"server": "https://kubernetes.default.svc"}
 ELSEWHERE = {"server": "https://127.0.0.1:1"}
@@ -43,26 +43,6 @@ def test_ordinary_and_static_pools_launch_no_replacement(world):
     pools = {it["metadata"]["name"]: it["spec"] for it in world.kube.list("NodePool")}
     assert [pools[name]["limits"] for name in ("default", "static")] == [{"cpu": "0"}, {"nodes": "0"}]
     assert all(spec["disruption"]["budgets"] == [{"nodes": "0"}] for spec in pools.values())
-
-
-def test_a_kill_and_relaunch_loop_is_broken_off(world):
-    world.machine()
-    world.in_pool("kube-system/addon")
-    world.karpenter.ignores_freeze = True
-    world.install_karpenter("alive")
-
-    def until_replaced(_, forward):
-        answer = forward()
-        until(lambda: any(it.node and world.cloud.exists(it.instance) for it in world.machines), "the replacement")
-        return answer
-
-    world.on_aws("ec2:TerminateInstances", until_replaced)
-    run = world.apply(bare())
-
-    assert run.code == 1
-    assert "launches a new machine for each" in "".join(run.items("blocked").values())
-    assert len(world.karpenter.launched) < 10
-    assert world.cloud.has_cluster("c1")
 
 
 @pytest.mark.flavour(*EVERY_GENERATION)

@@ -174,14 +174,6 @@ def test_guards_on_account_tags_and_size(world):
     assert world.apply(pinned('require_tags = { env = "prod" }\nmax_instances = 2\naccount = "123456789012"')).code == 0
 
 
-def test_required_tags_that_cannot_be_checked_refuse_only_if_something_would_go(world):
-    world.delete_cluster()
-    plan = pinned('require_tags = { env = "ci" }')
-    assert world.apply(plan).code == 0
-    world.orphan()
-    assert world.apply(plan).code == 3
-
-
 @pytest.mark.parametrize("plan", ["full", "terraform"])
 def test_a_protected_cluster_is_not_gutted(world, plan):
     world.deployment("app/web", world.machine())

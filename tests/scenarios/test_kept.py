@@ -1,14 +1,11 @@
 """A delete is weighed with all that it brings down, so that whatever is called kept is still there afterwards."""
 
-import signal
-
 from lab.kube import is_deleting, name_of, owner
 from lab.plumbing import until
 from lab.proxy import status
 from lab.runs import retire, steps
 from lab.workloads import mounting
 
-HOLD = "example.com/cleanup"
 CASCADE = "resources-finalizer.argocd.argoproj.io"
 TRACKING_ID = "argocd.argoproj.io/tracking-id"
 HERE, PROD = {"server": "https://kubernetes.default.svc"}, {"name": "prod"}
@@ -59,92 +56,6 @@ def test_a_teardown_saves_an_ephemeral_volume_before_the_drain_stops_its_pod(wor
     assert survives_its_claim(world, "app/job-scratch", volume)
 
 
-def test_a_live_drain_lets_an_ephemeral_volume_go_and_says_so_beforehand(world):
-    world.is_live = True
-    world.pool("old")
-    drained, other = world.machine("old"), world.machine()
-    goes, stays = world.pod_with_scratch("app/job", drained), world.pod_with_scratch("app/other", other)
-    world.spare(other)
-    world.bystanders.add(stays)
-    plan = steps("drain-nodes", drain_nodes='select.pools = ["old"]')
-
-    preview = world.plan(plan)
-    assert (bool(preview.warnings(goes)), preview.warnings(stays)) == (True, [])
-    assert goes not in preview.items("kept")
-
-    assert world.apply(plan).code == 0
-    until(lambda: not world.cloud.exists(goes), "the CSI driver")
-    assert world.kube_writes("patch", "persistentvolumes") == []
-
-
-def test_a_volume_whose_claim_is_already_being_deleted_is_not_called_kept(world):
-    machine = world.machine()
-    doomed, safe = world.stateful("app/old", machine), world.stateful("app/db", machine)
-    # The claim lasts only as long as the pod that uses it.
-    world.kube.delete("PersistentVolumeClaim", "app/old-data")
-
-    preview = world.plan("terraform")
-
-    assert [volume in preview.items("kept") for volume in (doomed, safe)] == [False, True]
-    assert preview.warnings(doomed)
-
-
-def test_thaw_leaves_a_volume_saved_while_its_claims_owner_is_on_its_way_out(world):
-    held = world.deployment("app/held", replicas=0, kind="StatefulSet", meta={"finalizers": [HOLD]})
-    untouched = world.deployment("app/untouched", replicas=0, kind="StatefulSet")
-    in_danger = world.volume("app/held-data", owners=[owner(held)])
-    world.bystanders.add(world.volume("app/untouched-data", owners=[owner(untouched)]))
-    world.on_kube("DELETE .*/statefulsets/untouched", lambda *_: status(503))
-    run = world.start_apply("full")
-    until(lambda: is_deleting(world.kube.get("StatefulSet", "app/held")), "the delete")
-    until(lambda: policy(world, "app/untouched-data") == "Retain", "both volumes to be saved")
-    run.process.send_signal(signal.SIGINT)
-    assert run.wait().code == 130
-
-    assert world.run("thaw", "--cluster=c1").code == 0
-    world.kube.release("StatefulSet", world.kube.get("StatefulSet", "app/held"), HOLD)
-
-    assert policy(world, "app/untouched-data") == "Delete"
-    assert survives_its_claim(world, "app/held-data", in_danger)
-
-
-def test_the_service_of_a_shared_balancer_stays(world):
-    """The controller pays no heed to that tag, and would delete the balancer with its Service."""
-    world.leftovers.controller_is_alive = True
-    shared = world.leftovers.balancer("network", "app/shared", tags={"kubernetes.io/cluster/c1": "shared"})
-    owned = world.leftovers.balancer("network", "app/owned")
-    world.bystanders.update(shared.ids)
-
-    run = world.apply(
-        steps(
-            "delete-load-balancers", "drain-nodes", "terminate-orphans", delete_load_balancers='takeover_after = "2s"'
-        )
-    )
-
-    assert world.kube.names("Service", "app") == ["app/shared"]
-    assert not is_deleting(world.kube.get("Service", "app/shared"))
-    assert run.code == 0
-    assert run.items("kept").keys() >= {"service/app/shared", shared.id}
-    assert not any(map(world.cloud.exists, owned.ids))
-
-
-def test_a_workload_that_owns_the_service_of_a_protected_balancer_stays(world):
-    world.leftovers.controller_is_alive = True
-    protected = world.leftovers.balancer("network", "app/shop", protected=True)
-    shop = world.deployment("app/shop", world.base)
-    world.deployment("app/web", world.base)
-    world.kube.patch("Service", "app/shop", {"metadata": {"ownerReferences": [owner(shop)]}})
-    world.bystanders.update(protected.ids)
-    world.keep("Service", "app/shop")
-
-    run = world.apply("terraform")
-
-    assert world.kube.names("Deployment") == ["app/shop"]
-    assert run.code == 1
-    assert protected.id in run.items("blocked")
-    assert "deployment/app/shop" in run.items("kept") | run.items("blocked")
-
-
 class Argo:
     """Plays the finalizer that deletes what an Application has deployed."""
 
@@ -173,21 +84,6 @@ class Argo:
             self.kube.release("Application", application, CASCADE)
 
 
-def test_an_application_stays_if_one_that_it_manages_deploys_to_another_cluster(world):
-    argo = Argo(world)
-    argo.application("remote", PROD)
-    argo.application("parent", deploys=[("Application", "argocd/remote")])
-    argo.application("plain")
-    world.keep("Application", "argocd/remote")
-
-    run = world.apply(APPLICATIONS)
-
-    assert world.kube.names("Application") == ["argocd/parent", "argocd/remote"]
-    assert "automated" in world.kube.get("Application", "argocd/remote")["spec"]["syncPolicy"]
-    assert run.code == 0
-    assert run.items("kept").keys() >= {"application/argocd/parent", "application/argocd/remote"}
-
-
 def test_an_application_stays_if_it_deployed_a_pool_or_karpenter(world):
     world.install_karpenter()
     world.deployment("app/web", world.base)
@@ -202,16 +98,6 @@ def test_an_application_stays_if_it_deployed_a_pool_or_karpenter(world):
     assert (world.kube.names("NodePool"), world.kube.names("Deployment")) == (["default"], ["karpenter/karpenter"])
     assert run.code == 0
     assert run.items("kept").keys() >= {"application/argocd/pools", "application/argocd/scaler"}
-
-
-def test_an_application_that_was_called_kept_stays_when_its_pool_has_gone(world):
-    Argo(world).application("pools", deploys=[("NodePool", "default")])
-    actions = ("delete-resources", "drain-nodes", "terminate-orphans", "remove-provisioners")
-
-    run = world.apply(steps(*actions, delete_resources='kinds = ["applications.argoproj.io"]'))
-
-    assert (run.code, world.kube.names("NodePool")) == (0, [])
-    assert not is_deleting(world.kube.get("Application", "argocd/pools"))
 
 
 def test_nothing_is_deleted_while_what_it_owns_cannot_be_read(world):

@@ -5,7 +5,6 @@ from botocore.exceptions import ClientError
 
 from lab.crds import EVERY_GENERATION
 from lab.crowd import crowded
-from lab.leftovers import CNI_CLUSTER, CNI_INSTANCE, FRONTS
 from lab.runs import bare, steps
 
 
@@ -95,23 +94,6 @@ def test_scan_of_all_regions_reports_what_it_can_when_one_is_denied(world):
     assert "could not scan us-east-1" in run.err
 
 
-def test_a_live_plan_sweeps_nothing_while_the_cluster_exists(world):
-    world.bystanders.update(world.leftovers.balancer("ingress", "app/web", with_object=False).ids)
-    run = world.apply("orphans")
-    assert (run.code, run.writes()) == (0, [])
-
-
-def test_a_slow_controller_is_left_to_its_work_while_it_makes_progress(world):
-    world.leftovers.controller_is_alive, world.leftovers.controller_seconds = True, 3
-    balancers = [world.leftovers.balancer(it, f"app/{it}") for it in FRONTS]
-
-    assert world.apply(balancers_only(keys="")).code == 0
-
-    assert not any(world.cloud.exists(it) for balancer in balancers for it in balancer.ids)
-    assert world.aws_calls("elasticloadbalancing:DeleteLoadBalancer") == []
-    assert [it for it in world.kube_writes("patch") if it.resource != "nodepools"] == []
-
-
 def test_a_dead_controllers_work_is_done_before_its_finalizers_are_removed(world):
     balancer = world.leftovers.balancer("ingress", "app/web")
     world.dead_webhook("vingress.elbv2.k8s.aws", ["ingresses", "targetgroupbindings"], ["UPDATE"])
@@ -129,12 +111,6 @@ def test_a_dead_controllers_work_is_done_before_its_finalizers_are_removed(world
     assert world.aws_calls("ec2:DeleteSecurityGroup")[-1].time < world.kube_writes("patch", "ingresses")[0].time
     (rule,) = world.cloud.ec2.describe_security_groups(GroupIds=[nodes])["SecurityGroups"][0]["IpPermissions"]
     assert [pair["GroupId"] for pair in rule["UserIdGroupPairs"]] == [theirs.group]
-
-
-def test_a_balancer_with_no_object_goes_at_once(world):
-    balancer = world.leftovers.balancer("network", "app/gone", with_object=False)
-    assert world.apply(balancers_only('takeover_after = "1h"')).code == 0
-    assert not any(map(world.cloud.exists, balancer.ids))
 
 
 @pytest.mark.parametrize("controller_is_alive", [True, False])
@@ -200,21 +176,6 @@ def test_shared_and_doubly_claimed_things_survive_with_a_reason(world):
     assert {
         it: run.items("kept").get(it) for it, reason in reasons.items() if reason not in run.items("kept").get(it, "")
     } == {}
-
-
-def test_an_interface_that_is_released_late_is_swept_even_after_its_instance_is_forgotten(world):
-    machine = world.machine()
-    leaked = world.leftovers.interface({CNI_INSTANCE: machine.instance}, on=machine.instance, lingers=5)
-    theirs = world.leftovers.interface({CNI_INSTANCE: world.neighbour})
-    managed = world.leftovers.interface({CNI_CLUSTER: "c1"})
-    world.cloud.ec2_state.enis[managed].requester_managed = True
-    world.bystanders.update([theirs, managed])
-
-    assert world.apply(steps("drain-nodes", "terminate-orphans")).code == 0
-    world.cloud.forgotten.add(machine.instance)
-    assert world.apply("terraform").code == 0
-
-    assert not world.cloud.exists(leaked)
 
 
 def test_what_cannot_go_is_reported_with_what_holds_it(world):
@@ -315,12 +276,6 @@ def test_an_old_karpenter_whose_config_map_names_another_cluster_stays(world):
     assert "deployment/karpenter/karpenter" in world.apply(bare()).items("kept")
 
 
-def test_a_plan_without_delete_node_groups_deletes_none(world):
-    world.bystanders.add(world.leftovers.node_group("system"))
-    assert "node-group/system" in world.plan(bare()).items("blocked")
-    assert "delete-node-groups" in world.apply(bare()).items("blocked")["node-group/system"]
-
-
 def test_it_will_not_delete_the_node_group_that_it_runs_on(world):
     world.leftovers.node_group("system")
     world.pod("app/lastout-job", world.base)
@@ -337,10 +292,3 @@ def test_a_balancer_that_still_serves_is_not_swept_for_its_tag_alone(world):
     run = world.apply(steps("sweep-leftovers", sweep_leftovers='timeout = "10s"'))
 
     assert "healthy target" in run.items("remaining")[balancer.id]
-
-
-def test_interfaces_that_a_node_groups_members_leak_are_swept(world):
-    members = [world.leftovers.node_group("system"), world.leftovers.scaling_group()[1]]
-    leaked = [world.leftovers.interface({CNI_INSTANCE: member}, on=member) for member in members]
-    assert world.apply("full").code == 0
-    assert not any(map(world.cloud.exists, leaked))

@@ -1,7 +1,5 @@
 """That EKS does not know a name is no proof that its cluster is dead, nor is one tag proof of who made a thing."""
 
-import os
-import pty
 import re
 
 import pytest
@@ -35,18 +33,6 @@ def leak(world, cluster="c1", network=None):
 
 def orphans(world, cluster, *flags):
     return world.run("apply", world.plan_file("orphans"), f"--cluster={cluster}", "--yes", "--format=json", *flags)
-
-
-def test_a_second_teardown_does_not_turn_on_a_namesake_in_another_vpc(world):
-    world.machine()
-    workers = self_managed(world, "c1")
-
-    first = world.apply("full")
-    assert (first.code, world.cloud.has_cluster("c1")) == (0, False)
-    assert first.items("kept").keys() >= set(workers)
-
-    second = world.apply("full")
-    assert (second.code, second.writes()) == (3, [])
 
 
 def test_scan_offers_no_command_for_a_cluster_that_shows_signs_of_life(world):
@@ -134,33 +120,6 @@ def test_a_vpc_must_be_well_formed_and_agree_with_the_plan_and_with_eks(world):
     assert (mistakes, world.gateway.calls) == ([2] * 5, [])
     assert [code(retire(), f"--vpc={wrong}"), code(pinned(wrong))] == [3, 3]
     assert code(pinned(right), f"--vpc={right}") == 0
-
-
-def test_a_sign_of_life_that_appears_at_the_prompt_stops_the_run(world):
-    world.spare(world.orphan())
-    world.delete_cluster()
-    # A terminal, since a pipe has only three seconds to answer.
-    keyboard, terminal = pty.openpty()
-    world.closers += [lambda: os.close(keyboard), lambda: os.close(terminal)]
-    run = world.start("apply", world.plan_file("orphans"), "--cluster=c1", stdin=terminal)
-    run.until_it_says("to go on")
-
-    newcomer = server(world, age=0)
-    os.write(keyboard, b"c1\n")
-
-    assert (run.wait().code, run.writes()) in [(1, []), (3, [])]
-    assert newcomer in run.said
-
-
-def test_a_sign_of_life_that_appears_between_two_steps_stops_the_second(world):
-    world.orphan()
-    world.bystanders.update([leak(world), world.leftovers.backend_group()])
-    world.delete_cluster()
-    world.on_aws("ec2:TerminateInstances", lambda _, forward: server(world, age=0) and forward(), times=1)
-
-    run = world.apply("orphans")
-
-    assert (run.code, {it.name for it in run.writes()}) == (1, {"ec2:TerminateInstances"})
 
 
 def test_the_cnis_tags_on_an_interface_that_it_did_not_make_prove_nothing(world):

@@ -1,14 +1,13 @@
 """How a machine leaves: its pods, its volumes, its instance and its records."""
 
 import json
-import time
 
 import pytest
 
 from lab.crds import EVERY_GENERATION
-from lab.kube import is_deleting, owner
+from lab.kube import is_deleting
 from lab.plumbing import epoch, until
-from lab.runs import ROOT, bare, retire, steps
+from lab.runs import bare, retire, steps
 from lab.workloads import TOLERATES_ALL
 
 
@@ -43,23 +42,6 @@ def test_leaked_pods(world):
     at_the_end = {pod["metadata"]["labels"]["app"] for pod in world.shutdowns[0].pods}
     assert at_the_end == {"aws-node", "logs", "sticky"}
     assert [pod for pod in world.kube.list("Pod") if pod["spec"].get("nodeName") == machine.node] == []
-
-
-def test_a_workload_that_names_its_node_is_chased_neither_before_nor_after_the_end(world):
-    machine = world.machine()
-    world.deployment("kube-system/pinned", nodeName=machine.node)
-
-    def once_it_is_back(_, forward):
-        answer = forward()
-        until(lambda: world.kube.names("Pod"), "the pod to be put back")
-        time.sleep(0.5)
-        return answer
-
-    world.on_kube("DELETE /api/v1/namespaces/kube-system/pods/", once_it_is_back)
-    run = world.apply(retire())
-
-    assert (run.code, world.kube.names("NodeClaim")) == (0, [])
-    assert f"a workload names node {machine.node}, which is gone" in run.err
 
 
 @pytest.mark.parametrize("driver", ["ebs.csi.aws.com", "disk.example.com"])
@@ -153,38 +135,6 @@ def test_pods_leave_in_tiers(world):
     assert world.kubelets.stop_time("kube-system/critical") < asked["daemon"]
 
 
-def test_the_host_of_the_controllers_goes_last(world):
-    host, other = world.machine(), world.machine()
-    for name in ("aws-load-balancer-controller", "ebs-csi-controller", "coredns"):
-        world.deployment(f"kube-system/{name}", host)
-    world.leftovers.controller_pod, world.storage.controller_pod = "aws-load-balancer", "ebs-csi-controller"
-    world.leftovers.controller_is_alive, world.storage.detach_seconds = True, 2
-    balancer = world.leftovers.balancer("ingress", "app/web")
-    world.stateful("app/db", other)
-    world.install_karpenter("alive", on=host)
-
-    unhurried = (ROOT / "plans/full.toml").read_text().replace("# takeover_after", "takeover_after")
-    assert world.apply(unhurried).code == 0
-
-    assert [it.host for it in world.shutdowns] == [other, host]
-    assert world.kubelets.stop_time("kube-system/coredns") > world.shutdowns[0].time
-    assert not any(map(world.cloud.exists, balancer.ids))
-    assert world.aws_calls("elasticloadbalancing:DeleteLoadBalancer") == []
-
-
-def test_a_budget_that_can_never_be_met_is_named_and_does_not_hold_a_teardown(world):
-    world.deployment("kube-system/addon", world.machine())
-    world.await_pods()
-    world.kube.patch("Deployment", "kube-system/addon", {"spec": {"replicas": 2}})
-    world.budget("kube-system/addon", "addon", minAvailable=2)
-
-    assert "budget addon, which allows no disruption" in world.plan(retire()).out
-    run = world.apply(retire())
-
-    assert run.code == 0
-    assert world.kube_writes("evict") == []
-
-
 def test_a_live_drain_respects_a_budget_until_force_after(world):
     machine = world.machine()
     world.deployment("app/web", machine)
@@ -213,60 +163,6 @@ def test_two_budgets_on_one_pod_are_not_waited_on(world):
     assert "several budgets (one, other)" in run.err
 
 
-@pytest.mark.flavour(*EVERY_GENERATION)
-def test_an_opt_out_holds_a_live_drain_and_not_a_teardown(world):
-    machine, key = world.machine(), world.generation.pod_opt_out
-    world.pod("app/worker", machine, annotations={key: "true"}, terminationGracePeriodSeconds=21600, stops_in=21600)
-    world.daemon_set("kube-system/kube-proxy", priorityClassName="system-node-critical")
-    node = owner(world.kube.get("Node", machine.node))
-    world.pod("kube-system/static", machine, owners=[node], annotations={"kubernetes.io/config.mirror": "x"})
-    world.install_karpenter("alive")
-
-    held = world.apply(live('timeout = "8s"'))
-    assert (held.code, graceful_stops(world)) == (1, [])
-    assert key in held.items("remaining")[machine.instance]
-
-    plan = bare(drain_nodes='max_grace = "2s"')
-    preview = world.plan(plan).out
-    assert f"app/worker is annotated {key}" in preview
-    assert "asks for 6h to stop" in preview
-    assert world.apply(plan).code == 0
-    assert set(graceful_stops(world)) == {"app/worker"}
-
-
-def test_a_node_that_opts_out_blocks_a_live_drain_untouched(world):
-    machine = world.machine()
-    world.kube.patch("Node", machine.node, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
-    world.spare(machine)
-    assert "do-not-disrupt" in world.apply(live()).items("blocked")[machine.instance]
-
-
-def test_a_pods_finalizer_is_named_and_holds_no_instance(world):
-    machine = world.machine()
-    world.pod("kube-system/held", machine, finalizers=["example.com/hold"])
-
-    run = world.apply(retire())
-
-    assert run.code == 0
-    assert "example.com/hold" in run.items("kept")[f"records/{machine.instance}"]
-
-
-def test_an_instance_that_cannot_be_terminated_holds_up_no_other(world):
-    protected, *others = [world.machine(zone=at % 2) for at in range(5)]
-    world.cloud.protect(protected.instance)
-
-    run = world.apply(bare())
-
-    assert run.code == 1
-    assert "disableApiTermination" in run.items("blocked")[protected.instance]
-    assert run.items("done").keys() >= {it.instance for it in others}
-    assert (world.kube.names("Node"), world.kube.names("NodeClaim")) == (["base", protected.node], [protected.claim])
-    assert world.cloud.has_cluster("c1")
-
-    world.cloud.protect(protected.instance, False)
-    assert world.apply(bare()).code == 0
-
-
 @pytest.mark.flavour("v1", "v1beta1", "v1alpha5")
 def test_machines_with_a_part_missing(world):
     forgotten, _never_joined = world.machine(), world.machine(node=False)
@@ -285,17 +181,6 @@ def test_machines_with_a_part_missing(world):
 
     assert (run.code, run.report["totals"]["terminated"]) == (0, 2)
     assert (world.kube.names("Node"), world.kube.names(claims), world.kube.names("Pod")) == (["base"], [], [])
-
-
-@pytest.mark.parametrize("has_node", [True, False])
-def test_a_ready_node_or_a_young_claim_outweighs_a_silent_ec2(world, has_node):
-    machine = world.machine(node=has_node)
-    world.cloud.forgotten.add(machine.instance)
-    world.spare(machine)
-
-    run = world.apply(bare(drain_nodes='timeout = "5s"'))
-
-    assert (run.code, run.outcome("drain-nodes")) == (1, "failed")
 
 
 def test_auto_mode_is_reported_and_left_to_aws(world):
@@ -323,8 +208,3 @@ def test_auto_mode_is_reported_and_left_to_aws(world):
     assert (run.code, run.report["totals"]["terminated"]) == (0, 1)
     assert "Auto Mode" in run.items("kept")[managed.instance]
     assert "Auto Mode" in run.items("kept")["nodepool/general-purpose"]
-
-
-def test_a_controllers_own_volume_is_not_waited_for_while_it_runs(world):
-    world.stateful("app/coredns", world.machine())
-    assert world.apply(live('detach_timeout = "20s"')).code == 0

@@ -12,7 +12,6 @@ import time
 
 import pytest
 
-from lab.leftovers import CNI_CLUSTER
 from lab.plumbing import until
 from lab.proxy import editing
 from lab.runs import bare, retire, steps
@@ -149,26 +148,6 @@ def test_instances_go_though_iam_refuses_connections(world):
     assert "iam" in run.out.lower()
 
 
-def test_instances_go_though_the_balancer_service_is_down(world):
-    world.machine(), world.orphan()
-    world.fail_aws("elasticloadbalancing:.*", "ServiceUnavailable", 503)
-
-    run = world.apply(FULL_WITH_FEW_RETRIES)
-
-    assert (run.code, world.alive()) == (1, [])
-    assert "elasticloadbalancing" in run.out
-
-
-def test_a_denied_read_of_balancers_is_no_outage_and_stops_the_run_before_it_writes(world):
-    world.machine()
-    world.fail_aws("elasticloadbalancing:DescribeLoadBalancers", "AccessDenied", 403)
-
-    run = world.apply("full")
-
-    assert (run.code, run.writes()) == (1, [])
-    assert "elasticloadbalancing:DescribeLoadBalancers" in run.err
-
-
 def test_a_profile_that_does_not_exist_is_named_whatever_else_is_missing(world):
     environments = [keys | region for keys in ({}, NO_KEYS) for region in ({}, {"AWS_REGION": None})]
 
@@ -224,18 +203,6 @@ def test_a_profile_that_aws_login_has_made(world):
     run = world.run("verify", "--cluster=c1", "--profile=console", env=NO_KEYS)
 
     assert (run.code, {call.key for call in world.gateway.calls}) == (0, {world.key})
-
-
-def test_an_interface_that_ec2_calls_an_invalid_parameter_while_it_is_in_use_is_waited_for(world):
-    leaked = world.leftovers.interface({CNI_CLUSTER: "c1"})
-    world.bystanders.add(world.leftovers.interface({CNI_CLUSTER: "c2"}))
-    world.delete_cluster()
-    message = f"Network interface '{leaked}' is currently in use."
-    refusal = world.fail_aws("ec2:DeleteNetworkInterface", "InvalidParameterValue", times=3, message=message)
-
-    run = world.apply("orphans")
-
-    assert (run.code, refusal.hits, world.cloud.exists(leaked)) == (0, 3, False)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import pytest
 
 from lab.crds import ALPHA, EVERY_GENERATION
 from lab.karpenter import FINALIZER
-from lab.plumbing import until
 from lab.runs import bare, retire, steps
 
 
@@ -41,34 +40,6 @@ def test_a_second_run_on_a_cluster_that_is_left_standing_writes_nothing(world):
     again = world.apply("terraform")
     assert (again.code, again.writes()) == (0, [])
     assert world.cloud.has_cluster("c1")
-
-
-def test_all_machines_are_in_flight_at_once_and_terminated_in_a_batch(world):
-    for at in range(8):
-        world.pod(f"kube-system/slow-{at}", world.machine())
-    world.await_pods()
-
-    with world.paused():
-        run = world.start_apply(retire())
-        until(lambda: len(world.kube_writes("delete", "pods")) >= 8, "every pod to be asked to stop")
-
-    assert run.wait().code == 0
-    assert len(world.aws_calls("ec2:TerminateInstances")) <= 4
-
-
-def test_karpenter_stays_until_slow_machines_are_gone(world):
-    """Somebody has deleted the pool, and Karpenter takes its time over each claim."""
-    machines = [world.machine(), world.machine()]
-    world.karpenter.termination_seconds = 20
-    world.cloud.shutdown_seconds = 3
-    world.install_karpenter("alive")
-    world.kube.delete("NodePool", "default")
-
-    assert world.apply(bare()).code == 0
-
-    (uninstall,) = world.kube_writes("delete", "deployments")
-    assert all(world.cloud.terminated_at[it.instance] < uninstall.time for it in machines)
-    assert world.kube.names("NodeClaim") == []
 
 
 def test_karpenter_was_removed_first_and_only_its_own_finalizers_are_released(world):

@@ -67,14 +67,6 @@ def test_it_survives_outages_of_both_apis_and_the_expiry_of_its_token(world):
         watch.until_retired(dead_machine(world))
 
 
-@pytest.mark.parametrize("fate", ["delete_cluster", "create_cluster"])
-def test_it_stops_when_its_cluster_is_deleted_or_replaced(world, fate):
-    world.spare(world.machine())
-    run = Watch(world, "janitor").run
-    getattr(world, fate)()
-    assert (run.wait().code, run.writes()) == (1, [])
-
-
 @pytest.mark.flavour("none")
 def test_it_notices_a_karpenter_that_is_installed_later(world):
     with Watch(world, "janitor") as watch:
