@@ -16,6 +16,37 @@ variable "plan" {
   nullable    = false
 }
 
+variable "node_groups" {
+  description = "\"keep\" leaves the node groups to Terraform. \"delete\" deletes them, with Fargate profiles and Auto Scaling groups, and then sweeps what their nodes leaked."
+  type        = string
+  default     = "keep"
+  nullable    = false
+
+  validation {
+    condition     = contains(["keep", "delete"], var.node_groups)
+    error_message = "node_groups is \"keep\" or \"delete\"."
+  }
+}
+
+variable "require_tags" {
+  description = "Tags that the EKS cluster must have. Until it does, the hook fails, and changes nothing."
+  type        = map(string)
+  default     = {}
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for key, value in var.require_tags : can(regex("^[^,=]+$", key)) && can(regex("^[^,]*$", value))])
+    error_message = "In require_tags, a key cannot be empty or hold \"=\" or \",\", and a value cannot be null or hold \",\". A plan file's require_tags can hold both characters."
+  }
+}
+
+variable "preflight" {
+  description = "Fail the apply if the binary or the plan is unusable. It is checked again whenever an input changes."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
 variable "binary" {
   description = "The lastout to run: a path, or a name to find on the PATH."
   type        = string
@@ -31,6 +62,12 @@ variable "profile" {
 
 variable "role_arn" {
   description = "A role to assume, if the AWS provider assumes one."
+  type        = string
+  default     = null
+}
+
+variable "external_id" {
+  description = "The external ID that the trust policy of role_arn asks for."
   type        = string
   default     = null
 }

@@ -1,5 +1,10 @@
-# An EKS cluster with Karpenter that `terraform destroy` takes down cleanly. The last block is all
-# that lastout adds.
+# An EKS cluster with Karpenter that `terraform destroy` takes down cleanly. lastout adds two
+# hooks. Terraform destroys in reverse, so the order is:
+#
+#   1. module.lastout               balancers, workloads, Karpenter's nodes, pools and leftovers
+#   2. the Helm releases            their uninstall hooks still have the node group to run on
+#   3. module.lastout_node_groups   the node group, and then what its nodes leaked
+#   4. the cluster, its security groups and the VPC
 
 terraform {
   required_version = ">= 1.5.7"
@@ -85,6 +90,14 @@ module "karpenter" {
   cluster_name = module.eks.cluster_name
 }
 
+module "lastout_node_groups" {
+  source      = "../../terraform"
+  cluster_arn = module.eks.cluster_arn
+  node_groups = "delete"
+
+  depends_on = [module.vpc, module.eks, module.karpenter]
+}
+
 resource "helm_release" "karpenter" {
   name       = "karpenter"
   namespace  = "kube-system"
@@ -95,13 +108,28 @@ resource "helm_release" "karpenter" {
   values = [yamlencode({
     settings = { clusterName = module.eks.cluster_name, interruptionQueue = module.karpenter.queue_name }
   })]
+
+  # Every release needs this line, so that it is uninstalled while there are nodes.
+  depends_on = [module.lastout_node_groups]
+}
+
+# The NodePool and the EC2NodeClass. As a chart, because kubernetes_manifest needs their CRDs to plan.
+resource "helm_release" "nodes" {
+  name      = "nodes"
+  namespace = "kube-system"
+  chart     = "${path.module}/nodes"
+
+  values = [yamlencode({ cluster = module.eks.cluster_name, role = module.karpenter.node_iam_role_name })]
+
+  depends_on = [helm_release.karpenter]
 }
 
 module "lastout" {
   source      = "../../terraform"
   cluster_arn = module.eks.cluster_arn
+  preflight   = true
 
-  # Terraform destroys in reverse, so all of these still work while lastout runs: the access entry,
-  # the controllers with their IAM and their nodes, and the way out through the NAT gateway.
-  depends_on = [module.vpc, module.eks, module.karpenter, helm_release.karpenter]
+  # List every release. They all still work while lastout runs, and so does what they depend on: the
+  # access entry, their IAM roles, their nodes and the way out through the NAT gateway.
+  depends_on = [helm_release.karpenter, helm_release.nodes]
 }

@@ -22,6 +22,8 @@ CONDA_PACKAGES = [
     "opentofu ==1.11.5",
     "actionlint ==1.7.12",
 ]
+# In a folder of their own, whose `plugins` is a filesystem mirror. This one takes 1.3 GB.
+CONDA_PROVIDERS = ["terraform-provider-aws ==6.46.0"]
 # In folders of their own: the AWS CLI needs another botocore than the lab does.
 PYTHON_PEERS, CONDA_PEERS = ["awscli==1.46.3"], ["kubernetes-client ==1.34.3"]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lastout-lab"
@@ -40,9 +42,13 @@ os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 """
 
 
+def folder_for(name, recipe):
+    return CACHE / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+
+
 def once(name, recipe, build):
     """The folder for this recipe. It counts as built only once `build` has returned."""
-    folder = CACHE / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+    folder = folder_for(name, recipe)
     if not (folder / ".complete").exists():
         print(f"installing the lab's {name} into {folder}", file=sys.stderr)
         shutil.rmtree(folder, ignore_errors=True)
@@ -68,6 +74,11 @@ def from_conda_forge(name, packages, python):
     return once(name, str(packages), build)
 
 
+def provider_mirror():
+    """Where `main` puts Terraform's providers."""
+    return folder_for("providers", str(CONDA_PROVIDERS)) / "plugins"
+
+
 def main():
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("the lab needs Python 3.11 or later")
@@ -76,6 +87,7 @@ def main():
         fcntl.flock(lock, fcntl.LOCK_EX)
         python = from_pypi("python", REQUIREMENTS.read_text().split())
         folders = [python, from_conda_forge("programs", CONDA_PACKAGES, python)]
+        from_conda_forge("providers", CONDA_PROVIDERS, python)
         if "--peers" in sys.argv:
             folders += [from_pypi("awscli", PYTHON_PEERS), from_conda_forge("kubectl", CONDA_PEERS, python)]
         print(*folders, sep=os.pathsep)

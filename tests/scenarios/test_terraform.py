@@ -1,57 +1,65 @@
 """The Terraform module, under the real terraform and the real tofu."""
 
-import json
-import shutil
+import os
+import signal
+import threading
 
 import pytest
 
-from lab.runs import BINARY, ROOT, Run
+from lab.plumbing import until
+from lab.runs import BINARY
+from lab.terraform import ARN, RELEASED_MODULE, Terraform, words
 
-ARN = "arn:aws:eks:eu-west-1:123456789012:cluster/c1"
-# In the place of the EKS module, so that the order of the destroy shows.
-ROOT_MODULE = """
-variable "cluster_arn" {}
-variable "plan" { default = null }
-
-resource "terraform_data" "cluster" {
-  input = var.cluster_arn
-}
-
-module "lastout" {
-  source      = "./lastout"
-  cluster_arn = terraform_data.cluster.output
-  plan        = var.plan
-}
+ROLE = "arn:aws:iam::123456789012:role/teardown"
+RELEASED_INPUTS = ("plan", "binary", "profile", "role_arn", "environment")
+INPUTS = (*RELEASED_INPUTS, "node_groups", "require_tags", "external_id", "preflight")
+# As the first release answers: it has the commands, but neither these flags nor that plan.
+OLD_BINARY = """
+case "$*" in *--require-tag* | *--external-id* | *terraform-node-groups*) exit 2 ;; esac
+exec "$real" "$@"
 """
 
-
-class Terraform:
-    def __init__(self, world, program):
-        self.world, self.program, self.folder = world, shutil.which(program), world.folder / "root"
-        shutil.copytree(ROOT / "terraform", self.folder / "lastout")
-        (self.folder / "main.tf").write_text(ROOT_MODULE)
-        (world.folder / "lastout").symlink_to(BINARY)
-        assert self.run("init").code == 0
-
-    def run(self, verb, **variables):
-        self.world.await_pods()
-        env = {f"TF_VAR_{name}": value for name, value in ({"cluster_arn": ARN} | variables).items()}
-        env |= {"PATH": self.world.folder, "CHECKPOINT_DISABLE": "1"}
-        flags = ["-no-color", "-input=false", *([] if verb == "init" else ["-auto-approve"])]
-        # For the judge, only a destroy may write, and one that succeeds must leave no instance.
-        command = "apply" if verb == "destroy" else "plan"
-        return Run(self.world, [self.program, verb, *flags], command=command, env=env, cwd=self.folder).wait()
-
-    def resources(self):
-        return sorted(it["name"] for it in json.loads((self.folder / "terraform.tfstate").read_text())["resources"])
+under_both = pytest.mark.parametrize("program", ["terraform", "tofu"])
 
 
-@pytest.fixture(params=["terraform", "tofu"])
-def terraform(request, world):
-    return Terraform(world, request.param)
+def root_module(inputs=INPUTS, extra=""):
+    """With a stand-in for the EKS module, so that the order of the destroy shows."""
+    types = {"environment": "map(string)", "require_tags": "map(string)"}
+    variables = [f'variable "{it}" {{\n type = {types.get(it, "string")}\n default = null\n}}' for it in inputs]
+    return "\n".join(
+        [
+            *variables,
+            f'variable "cluster_arn" {{ default = "{ARN}" }}',
+            'resource "terraform_data" "cluster" { input = var.cluster_arn }',
+            'module "lastout" {\n source = "./lastout"\n cluster_arn = terraform_data.cluster.output',
+            *(f"{it} = var.{it}" for it in inputs),
+            extra,
+            "}",
+        ]
+    )
 
 
-def test_only_the_destroy_tears_down_and_the_cluster_is_left_to_terraform(world, terraform):
+def write_profiles(world, *names):
+    (world.folder / ".aws").mkdir()
+    keys = f"aws_access_key_id = {world.key}\naws_secret_access_key = {world.secret}"
+    (world.folder / ".aws/config").write_text("".join(f"[profile {it}]\n{keys}\n" for it in names))
+
+
+@pytest.fixture
+def program():
+    return "terraform"
+
+
+@pytest.fixture
+def terraform(world, program):
+    terraform = Terraform(world, root_module(), program)
+    terraform.hurry("terraform")
+    return terraform
+
+
+@under_both
+def test_only_the_destroy_tears_down_and_the_cluster_is_left_to_terraform(world, program):
+    terraform = Terraform(world, root_module(), program)
     world.deployment("app/web", world.machine())
     world.orphan()
     world.install_karpenter("alive")
@@ -68,6 +76,7 @@ def test_only_the_destroy_tears_down_and_the_cluster_is_left_to_terraform(world,
     assert world.cloud.has_cluster("c1")
 
 
+@under_both
 def test_a_failed_teardown_stops_the_destroy_and_the_next_one_runs_it_again(world, terraform):
     machine = world.machine()
     world.cloud.protect(machine.instance)
@@ -85,14 +94,212 @@ def test_a_failed_teardown_stops_the_destroy_and_the_next_one_runs_it_again(worl
 
 
 def test_a_destroy_whose_cluster_is_already_gone(world, terraform):
-    world.machine()
-    plan = world.plan_file("terraform")
-    assert terraform.run("apply", plan=plan).code == 0
+    machine = world.machine()
+    assert terraform.run("apply").code == 0
     world.delete_cluster()
-    assert terraform.run("destroy", plan=plan).code == 0
+    assert terraform.run("destroy").code == 0
+    assert not world.cloud.exists(machine.instance)
 
 
-def test_a_name_in_place_of_the_arn_is_refused_at_apply_time(terraform, world):
-    refused = terraform.run("apply", cluster_arn="c1")
-    assert refused.code == 1
-    assert "not its name" in " ".join(refused.err.split())
+def test_an_interrupt_of_terraform_ends_lastout(world, terraform):
+    world.machine()
+    terraform.wrap(f'[ "$1" = apply ] && echo $$ >{world.folder}/pid; exec "$real" "$@"')
+    is_writing = threading.Event()
+    world.on_aws("ec2:TerminateInstances", lambda *_: [is_writing.set(), world.hang()][1])
+    assert terraform.run("apply").code == 0
+    destroy = terraform.start("destroy")
+    until(is_writing.is_set, "lastout to terminate the machine")
+    lastout = int((world.folder / "pid").read_text())
+
+    destroy.process.send_signal(signal.SIGINT)
+
+    assert (destroy.wait(seconds=20).code, terraform.resources()) == (1, ["cluster", "teardown"])
+    with pytest.raises(ProcessLookupError):
+        os.kill(lastout, 0)
+
+
+def test_inputs_that_cannot_work_are_refused_before_the_hook_exists(terraform, world):
+    for inputs, said in [
+        ({"cluster_arn": "c1"}, "not its name"),
+        ({"node_groups": "remove"}, 'node_groups is "keep" or "delete"'),
+        ({"node_groups": "delete", "plan": "full"}, "cannot go with `plan`"),
+        ({"external_id": "x-1"}, "it needs role_arn"),
+        ({"require_tags": {"a=b": "c"}}, "In require_tags"),
+        ({"require_tags": {"a": "b,c=d"}}, "In require_tags"),
+        ({"require_tags": {"a": None}}, "In require_tags"),
+    ]:
+        refused = terraform.run("apply", **inputs)
+        assert (refused.code, said in words(refused.err)) == (1, True), inputs
+        assert "teardown: Creating" not in refused.out
+
+
+# State that the released module wrote
+
+
+@pytest.fixture
+def released(world, program):
+    """Applied with every input that the first release has, and then given today's module."""
+    write_profiles(world, "ci")
+    inputs = {"plan": world.plan_file("terraform"), "binary": BINARY, "profile": "ci", "role_arn": ROLE}
+    inputs["environment"] = {"AWS_RETRY_MODE": "standard"}
+    terraform = Terraform(world, root_module(RELEASED_INPUTS), program, RELEASED_MODULE)
+    assert terraform.run("apply", **inputs).code == 0
+    terraform.use(root_module())
+    return terraform, inputs
+
+
+@under_both
+def test_an_upgrade_changes_nothing_and_new_inputs_replace_nothing(world, released):
+    terraform, inputs = released
+    world.machine()
+    before = terraform.instances()["teardown"]["attributes"]["id"]
+
+    assert terraform.run("plan", "-detailed-exitcode", **inputs).code == 0
+
+    inputs |= {"plan": "terraform", "node_groups": "delete", "require_tags": {"a": "b"}, "external_id": "x-1"}
+    assert terraform.run("apply", preflight="true", **inputs).code == 0
+    assert terraform.resources() == ["cluster", "preflight", "teardown"]
+    assert terraform.instances()["teardown"]["attributes"]["id"] == before
+    assert world.gateway.calls == []
+
+
+@under_both
+def test_a_destroy_straight_from_released_state(world, released):
+    terraform, inputs = released
+    machine = world.machine()
+    # As in the first release, the state wins over variables of the same names.
+    ambient = {f"LASTOUT_{it}": "other" for it in ("BINARY", "PLAN", "CLUSTER", "PROFILE", "ROLE_ARN")}
+
+    assert (terraform.run("destroy", env=ambient, **inputs).code, terraform.resources()) == (0, [])
+
+    assert not world.cloud.exists(machine.instance)
+    assert {it.params["RoleArn"] for it in world.aws_calls("sts:AssumeRole")} == {ROLE}
+
+
+# The inputs
+
+
+def test_node_groups_go_on_request_and_so_does_what_their_members_leak(world):
+    terraform = Terraform(world, root_module())
+    member = world.leftovers.node_group("system")
+    leak = world.leftovers.interface({"cluster.k8s.amazonaws.com/name": "c1"}, on=member)
+    assert terraform.run("apply", node_groups="delete").code == 0
+
+    assert terraform.run("destroy").code == 0
+
+    assert world.cloud.eks.list_nodegroups(clusterName="c1")["nodegroups"] == []
+    assert not any(map(world.cloud.exists, [member, leak]))
+
+
+@pytest.mark.parametrize("way", ["destroy", "count = 0"])
+def test_required_tags_hold_the_teardown_until_the_cluster_has_them_all(world, terraform, way):
+    machine, tags = world.machine(), {"teardown": "armed = yes", "env": "ci"}
+    terraform.use(root_module(extra="count = 1"))
+    assert terraform.run("apply", require_tags=tags).code == 0
+    if way != "destroy":
+        terraform.use(root_module(extra=way))
+    verb = "destroy" if way == "destroy" else "apply"
+    world.cloud.eks.tag_resource(resourceArn=ARN, tags={"env": "ci"})
+
+    refused = terraform.run(verb, tears_down=True)
+    assert (refused.code, refused.writes(), terraform.resources()) == (1, [], ["cluster", "teardown"])
+    assert f"tag-resource --resource-arn {ARN} --tags 'env=ci,teardown=armed = yes'" in words(refused.err)
+
+    world.cloud.eks.tag_resource(resourceArn=ARN, tags=tags)
+    assert terraform.run(verb, tears_down=True).code == 0
+    assert not world.cloud.exists(machine.instance)
+
+
+def test_the_external_id_goes_with_the_role(world, terraform):
+    assert terraform.run("apply", role_arn=ROLE, external_id="x-1").code == 0
+    assert terraform.run("destroy").code == 0
+    assert {it.params["ExternalId"] for it in world.aws_calls("sts:AssumeRole")} == {"x-1"}
+
+
+# The preflight
+
+
+@under_both
+def test_a_preflight_fails_is_replaced_and_goes_with_no_teardown(world, terraform):
+    world.machine()
+    (terraform.folder / "bad.toml").write_text('version = 1\n[step.a]\naction = "drain-node"\n')
+    hooks = set()
+
+    for inputs, code, said in [
+        ({"binary": "/nowhere/lastout"}, 1, "set the module's input `binary`"),
+        ({"plan": "bad.toml"}, 1, "drain-node"),
+        ({"plan": "missing.toml"}, 1, "the module's `plan`"),
+        ({}, 0, "can run the plan terraform."),
+        ({"plan": "orphans"}, 0, "can run the plan orphans."),
+        ({"preflight": "false", "binary": "/nowhere/lastout"}, 0, "preflight[0]: Destruction complete"),
+    ]:
+        applied = terraform.run("apply", **{"preflight": "true"} | inputs)
+        assert (applied.code, said in words(applied.said)) == (code, True), inputs
+        hook = terraform.instances()["teardown"]
+        hooks.add((hook["attributes"]["id"], hook.get("status")))
+
+    assert [status for _, status in hooks] == [None]
+    assert world.gateway.calls == []
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [{"require_tags": {"a": "b"}}, {"external_id": "x-1", "role_arn": ROLE}, {"node_groups": "delete"}],
+    ids=lambda it: next(iter(it)),
+)
+def test_a_binary_too_old_for_an_input_fails_the_preflight_and_the_destroy(world, terraform, inputs):
+    world.machine()
+    terraform.wrap(OLD_BINARY)
+    assert terraform.run("apply", preflight="true").code == 0
+
+    for verb in ("apply", "destroy"):
+        failed = terraform.run(verb, preflight="true", **inputs)
+        assert failed.code == 1
+        assert f"`{next(iter(inputs))}" in words(failed.err).partition("is too old for")[2]
+    assert world.gateway.calls == []
+
+
+# What a failed destroy advises
+
+
+def test_a_missing_binary_is_explained_and_the_advice_works(world, terraform):
+    machine = world.machine()
+    assert terraform.run("apply", binary="/moved/lastout").code == 0
+
+    failed = terraform.run("destroy", binary=terraform.binary)
+    assert (failed.code, terraform.resources()) == (1, ["cluster", "teardown"])
+    assert """Cannot run "/moved/lastout", the module's `binary`""" in words(failed.err)
+    assert "LASTOUT_OVERRIDE_BINARY=" in failed.err
+
+    assert terraform.run("destroy", env={"LASTOUT_OVERRIDE_BINARY": terraform.binary}).code == 0
+    assert not world.cloud.exists(machine.instance)
+
+
+@pytest.mark.parametrize("role", [ROLE, ""], ids=["another role", "no role"])
+def test_the_wrong_account_is_explained_and_the_advice_works(world, terraform, role):
+    machine, stale = world.machine(), ROLE.replace("123456789012", "999999999999")
+    assert terraform.run("apply", role_arn=stale, external_id="x-1").code == 0
+
+    failed = terraform.run("destroy")
+    assert (failed.code, failed.writes(), terraform.resources()) == (1, [], ["cluster", "teardown"])
+    for part in ("needs credentials for account 123456789012", f"role_arn = {stale}", "LASTOUT_OVERRIDE_ROLE_ARN"):
+        assert part in words(failed.err)
+
+    env = {"LASTOUT_OVERRIDE_ROLE_ARN": role, "LASTOUT_OVERRIDE_EXTERNAL_ID": "x-2"}
+    assert terraform.run("destroy", env=env).code == 0
+    assert not world.cloud.exists(machine.instance)
+    assert world.aws_calls("sts:AssumeRole")[-1].params["ExternalId"] == ("x-2" if role else "x-1")
+
+
+def test_a_profile_that_is_gone_is_explained_and_the_advice_works(world, terraform):
+    machine = world.machine()
+    write_profiles(world, "new")
+    assert terraform.run("apply", profile="old").code == 0
+
+    failed = terraform.run("destroy")
+    assert (failed.code, failed.writes()) == (1, [])
+    assert "profile = old" in words(failed.err)
+    assert "LASTOUT_OVERRIDE_PROFILE" in failed.err
+
+    assert terraform.run("destroy", env={"LASTOUT_OVERRIDE_PROFILE": "new"}).code == 0
+    assert not world.cloud.exists(machine.instance)

@@ -1,0 +1,43 @@
+variable "cluster_arn" {
+  description = "The cluster to empty before Terraform destroys it. The ARN pins region and account too."
+  type        = string
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^arn:aws[a-z-]*:eks:[a-z0-9-]+:[0-9]{12}:cluster/[0-9A-Za-z][\\w-]*$", var.cluster_arn))
+    error_message = "Give the cluster's ARN, such as arn:aws:eks:eu-west-1:111111111111:cluster/dev, not its name."
+  }
+}
+
+variable "plan" {
+  description = "A shipped plan's name, or the path of a plan file, which must still be there at destroy time."
+  type        = string
+  default     = "terraform"
+  nullable    = false
+}
+
+variable "binary" {
+  description = "The lastout to run: a path, or a name to find on the PATH."
+  type        = string
+  default     = "lastout"
+  nullable    = false
+}
+
+variable "profile" {
+  description = "An AWS profile. The hook does not see the AWS provider's settings."
+  type        = string
+  default     = null
+}
+
+variable "role_arn" {
+  description = "A role to assume, if the AWS provider assumes one."
+  type        = string
+  default     = null
+}
+
+variable "environment" {
+  description = "More variables for lastout, such as HTTPS_PROXY. They are stored in the state, so put no secret here."
+  type        = map(string)
+  default     = {}
+  nullable    = false
+}
