@@ -37,7 +37,7 @@ pub const DEFINITION: Definition = Definition::new("sweep-leftovers", stage::SWE
 
 fn action(also: BTreeSet<&'static str>, kind: Kind) -> Action {
     let health = (kind == Kind::Live).then_some(target_group::DESCRIBE_HEALTH.action);
-    let mut action = Action::new(|_| SweepLeftovers).needing_iam(health.as_slice());
+    let mut action = Action::new(|_| SweepLeftovers::default()).needing_iam(health.as_slice());
     let all: Vec<_> = KINDS.iter().map(|kind| kind.family).collect();
     action.needs.add_leftovers(&all, |kind| kind.is_swept || kind.is_requested(&also));
     Action { also, ..action }
@@ -54,7 +54,11 @@ impl Value for Request {
     }
 }
 
-struct SweepLeftovers;
+#[derive(Default)]
+struct SweepLeftovers {
+    /// By id, what a preview has kept, of the kinds that await the cluster. Somebody else may delete that meanwhile.
+    promised: BTreeSet<String>,
+}
 
 impl Observer for SweepLeftovers {
     const PACE: Duration = Duration::from_secs(2);
@@ -93,6 +97,11 @@ impl Observer for SweepLeftovers {
             let verdict = if !resource.is_swept(scope) {
                 let leftovers::Kind { removed_by, family, .. } = resource.kind();
                 Verdict::stays(Status::Kept, format!("only `{removed_by}` deletes {}", family.0))
+            } else if self.promised.contains(&resource.id) {
+                Verdict::stays(
+                    Status::Kept,
+                    "the preview has called it kept; another run would remove it",
+                )
             } else if serving.contains(&resource.id) {
                 Verdict::stays(
                     Status::Waiting,
@@ -111,6 +120,16 @@ impl Observer for SweepLeftovers {
                 findings.add(Item { subject: resource.subject(), status, reason });
             }
         }
+        let is_promise = |item: &&Item| {
+            let awaits =
+                item.subject.handle().is_some_and(|it: &Resource| it.detail.awaits_cluster(it));
+            look.pass.preview
+                && item.status == Status::Kept
+                && awaits
+                && inventory.find_proven(&item.subject.id).is_some()
+        };
+        self.promised
+            .extend(findings.items().filter(is_promise).map(|item| item.subject.id.clone()));
         // A teardown's verdict names them itself.
         if look.pass.preview || (kind == Kind::Live && findings.is_settled()) {
             findings.merge(named(look).await?);

@@ -38,8 +38,10 @@ pub async fn give(
     let keys = [tag.as_str()];
     let (instances, inventory) =
         futures::try_join!(target.aws.instances_with_tag_key(&keys), inventory(look))?;
-    let outstanding = findings.items().filter(|item| item.status != Status::Kept);
-    let answered: BTreeSet<_> = outstanding.map(|item| item.subject.id.clone()).collect();
+    let [answered, kept] = [false, true].map(|is_kept| {
+        let items = findings.items().filter(|item| (item.status == Status::Kept) == is_kept);
+        items.map(|item| item.subject.id.clone()).collect::<BTreeSet<_>>()
+    });
     let mut late = Findings::default();
     for Leftover { subject, verdict, resource } in
         leftovers(&target.scope, !target.is_going(), &instances, &inventory)
@@ -57,6 +59,8 @@ pub async fn give(
             (Verdict::Stays(_, reason), None) => {
                 late.warn(format!("{} {} is left: {reason}", subject.kind, subject.id));
             }
+            // A step has kept it, and said why.
+            (_, Some(it)) if it.detail.awaits_cluster(&it) && kept.contains(&it.id) => {}
             (_, resource) => {
                 let action = resource.map_or("sweep-leftovers", |it| it.removed_by());
                 late.warn(format!(

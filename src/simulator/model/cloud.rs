@@ -230,6 +230,9 @@ impl World {
         for part in self.parts_of(id) {
             self.thing(&part).host = None;
         }
+        let capabilities =
+            self.things.values_mut().filter(|it| id == CLUSTER && it.sort == Sort::Capability);
+        capabilities.for_each(|it| it.state = State::Gone);
         let is_ekss = |it: &&Thing| id == CLUSTER && it.name.starts_with("eks-cluster-sg-c1-");
         let group = self.alive().find(is_ekss).map(|it| it.id.clone());
         if let Some(group) = group.filter(|id| self.user_of(id).is_none()) {

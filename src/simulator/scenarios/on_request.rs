@@ -252,3 +252,13 @@ fn karpenters_queue_and_the_storage_behind_any_volume_are_named() {
     assert!(run.exits(0).reason("queue/Karpenter-c1").contains("aws sqs delete-queue"));
     assert!(run.reason("persistentvolume/pv-files").contains("--access-point-id fsap-2"));
 }
+
+#[test]
+fn what_the_preview_has_kept_stays_though_somebody_else_deletes_the_cluster() {
+    let (it, ids) = given(|world| world.remains("c1"));
+    let run = it.midway(&asking("terraform"), |world| world.destroy(CLUSTER));
+    assert!(
+        ids.iter().all(|id| run.exits(0).lists(id, Kept) && it.exists(id))
+            && !run.warns(&["no step for it"])
+    );
+}
