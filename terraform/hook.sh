@@ -14,6 +14,11 @@ required_tags=${LASTOUT_HOOK_REQUIRE_TAGS-}
 [ -n "$LASTOUT_ROLE_ARN" ] || unset LASTOUT_ROLE_ARN external_id
 unset LASTOUT_EXTERNAL_ID
 
+place=${LASTOUT_CLUSTER#arn:*:eks:}
+place=${place%%:cluster/*}
+region=${place%:*}
+account=${place#*:}
+
 # As flags, which an older lastout refuses. It would ignore a variable, and the guard with it.
 set --
 [ -z "$required_tags" ] || set -- "$@" "--require-tag=$required_tags"
@@ -35,8 +40,7 @@ fail_on_binary() {
 }
 
 explain_login() {
-    account=${LASTOUT_CLUSTER#arn:*:eks:*:}
-    say "The module's \`cluster_arn\` needs credentials for account ${account%%:*}. The hook does not see" \
+    say "The module's \`cluster_arn\` needs credentials for account $account. The hook does not see" \
         "the AWS provider's settings. It has Terraform's environment, and these inputs:" \
         "    profile     = ${LASTOUT_PROFILE-(none)}" \
         "    role_arn    = ${LASTOUT_ROLE_ARN-(none)}" \
@@ -80,7 +84,7 @@ case $? in
 3)
     say "$said" "" "lastout refused, and changed nothing."
     [ -z "$required_tags" ] || say "" "The module's \`require_tags\` asks for $required_tags. To arm the teardown:" \
-        "    aws eks tag-resource --resource-arn $LASTOUT_CLUSTER --tags '$required_tags'"
+        "    aws eks tag-resource --resource-arn $LASTOUT_CLUSTER --tags '$required_tags' --region $region"
     say "" "If the account is wrong:"
     explain_login
     exit 3

@@ -203,7 +203,7 @@ def test_required_tags_hold_the_teardown_until_the_cluster_has_them_all(world, t
 
     refused = terraform.run(verb, tears_down=True)
     assert (refused.code, refused.writes(), terraform.resources()) == (1, [], ["cluster", "teardown"])
-    assert f"tag-resource --resource-arn {ARN} --tags 'env=ci,teardown=armed = yes'" in words(refused.err)
+    assert f"--resource-arn {ARN} --tags 'env=ci,teardown=armed = yes' --region eu-west-1" in words(refused.err)
 
     world.cloud.eks.tag_resource(resourceArn=ARN, tags=tags)
     assert terraform.run(verb, tears_down=True).code == 0
