@@ -40,3 +40,27 @@ pub fn counted(count: usize, noun: &str) -> String {
         None => format!("{count} {noun}s"),
     }
 }
+
+/// One of Karpenter's, as [`crate::engine::Subject::pool`] has it.
+pub fn pool(name: &str) -> String {
+    format!("pool {name}")
+}
+
+/// Likewise, a managed node group or an Auto Scaling group.
+pub fn group(name: &str) -> String {
+    format!("group {name}")
+}
+
+/// As one would type it into a shell.
+pub fn command_line(words: &[String]) -> String {
+    let quoted = |word: &String| {
+        // shlex would quote `--cluster=dev` too.
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_=+:,./@".contains(c);
+        let needs_quotes = word.is_empty() || !word.chars().all(is_plain);
+        shlex::try_quote(word)
+            .ok()
+            .filter(|_| needs_quotes)
+            .map_or_else(|| word.clone(), String::from)
+    };
+    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}

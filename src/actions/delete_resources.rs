@@ -11,7 +11,7 @@ use super::shared::removal::{CONTROLLERS_CHANCE, IfLingering, Removal, finalizer
 use super::shared::stage;
 use crate::engine::{Fault, Findings};
 use crate::k8s::{Crd, Kind, Kube, Meta};
-use crate::plan::{LabelSelector, NonEmpty, Problem, Raw, Table, Value, key, parsed};
+use crate::plan::{LabelSelector, NonEmpty, Problem, Raw, Table, Value, key, parsed, setting};
 use crate::run::{Look, Observed, Observer, Write};
 
 /// Operators whose objects stand for things in a cloud: ACK, Crossplane, Config Connector and others.
@@ -101,9 +101,11 @@ impl DeleteResources {
     }
 
     fn list(&mut self, findings: &mut Findings<Write>, kind: &Kind, object: &Meta) {
-        let Resources { force_finalizers, force_after, .. } = &*self.options;
+        let Resources { step, force_finalizers, force_after, .. } = &*self.options;
         let (name, held_by) = (kind.of(object), object.finalizers.join(", "));
-        if CLOUD_GROUPS.iter().any(|domain| format!(".{}", kind.group).ends_with(domain)) {
+        let is_cloud =
+            CLOUD_GROUPS.iter().any(|domain| format!(".{}", kind.group).ends_with(domain));
+        if is_cloud {
             findings.warn(format!("{name} reaches outside the cluster: its operator may delete the real thing, data and all"));
         } else if !object.lasting_finalizers().is_empty() {
             findings.warn(format!(
@@ -117,16 +119,23 @@ impl DeleteResources {
             IfLingering::Release(forced)
         } else {
             // Deleting a database takes long, and a dead operator looks just like a busy one.
+            let set = setting(
+                &["step", step, "force_finalizers"],
+                [force_finalizers.as_slice(), &object.finalizers].concat(),
+            );
             IfLingering::Wait(format!(
-                "waiting for the finalizer {held_by}; if its operator is dead, see `force_finalizers`"
+                "waiting for the finalizer {held_by}; if its operator is dead, see `force_finalizers` ({set})"
             ))
         };
-        self.removal.list(findings, kind, object, if_lingering);
+        let subject = name.subject().holding_data(is_cloud);
+        self.removal.list_as(findings, subject, kind, object, if_lingering);
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Resources {
+    /// For advice.
+    step: String,
     kinds: Vec<KindName>,
     /// Empty if the key is absent.
     namespaces: Vec<String>,
@@ -154,6 +163,7 @@ impl Resources {
     fn read(table: &mut Table<'_>) -> Self {
         let help = "name them, for example `kinds = [\"certificates.cert-manager.io\"]`";
         Self {
+            step: table.name.clone(),
             kinds: table.require("kinds", help).map(|NonEmpty(kinds)| kinds).unwrap_or_default(),
             namespaces: table.get("namespaces").map(|NonEmpty(names)| names).unwrap_or_default(),
             labels: table.get("labels"),

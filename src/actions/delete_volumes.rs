@@ -102,7 +102,7 @@ impl Observer for DeleteVolumes {
                         Subject::new("volume", id),
                         "waiting for EC2 to confirm that it is gone",
                     );
-                    queue_records(&mut findings, &record.meta, id);
+                    queue_records(&mut findings, &record.meta, claim.as_ref(), id);
                 }
                 continue;
             };
@@ -118,7 +118,7 @@ impl Observer for DeleteVolumes {
                 Ok(volume) => {
                     self.taken.insert(volume.id.clone(), volume.subject());
                     self.list_volume(&mut findings, volume, pass);
-                    queue_records(&mut findings, &record.meta, id);
+                    queue_records(&mut findings, &record.meta, claim.as_ref(), id);
                 }
             }
         }
@@ -197,7 +197,11 @@ impl DeleteVolumes {
     }
 }
 
-fn queue_records(findings: &mut Findings<Write>, record: &Meta, id: &str) {
+fn queue_records(findings: &mut Findings<Write>, record: &Meta, claim: Option<&Meta>, id: &str) {
+    if let Some(claim) = claim {
+        findings
+            .queued(kind::VOLUME_CLAIM.of(claim).subject(), format!("delete, once {id} is gone"));
+    }
     findings.queued(
         kind::VOLUME.of(record).subject(),
         format!("delete with its claim, once {id} is gone"),

@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::shared::action::{Action, Definition};
-use super::shared::permissions::{API_SERVICES, CLAIMS, NAMING_INTERFACES, POOLS, STORAGE};
+use super::shared::permissions::{
+    API_SERVICES, CLAIMS, NAMING_INTERFACES, POOLS, STORAGE, TERMINATING,
+};
 use super::shared::stage;
 use crate::drain::{Drain, DrainPolicy, Owner, Select, Selection};
 use crate::leftovers::{scaling_group, volume};
@@ -22,7 +24,7 @@ fn action(step: String, select: Option<Select>, policy: DrainPolicy) -> Action {
     let mut action =
         Action::new(move |drains| Drain::new(drains, &step, selection.clone(), policy))
             .listing(&[volume::FAMILY])
-            .needing_iam(&["ec2:TerminateInstances", NAMING_INTERFACES])
+            .needing_iam(&[TERMINATING, NAMING_INTERFACES])
             .needing_rbac(&[
                 ("nodes volumeattachments.storage.k8s.io", "list watch patch delete"),
                 (CLAIMS, "list watch patch delete"),

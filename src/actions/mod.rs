@@ -17,7 +17,7 @@ use crate::run::DeadWebhooks;
 
 pub use self::shared::action::{Action, Plan};
 pub use self::shared::context::Context;
-pub use self::shared::permissions;
+pub use self::shared::{permissions, stage};
 pub use self::thaw::plan as thaw;
 
 macro_rules! table {
@@ -40,6 +40,7 @@ table! {
     delete_node_groups,
     sweep_leftovers,
     delete_cluster,
+    run_program,
 }
 
 impl Catalogue for Action {
@@ -50,7 +51,7 @@ impl Catalogue for Action {
     const CLOSING: &str = "closing-check";
     const WHAT_TEARS_DOWN: &str = "a `drain-nodes` step with no `select`";
     const WHAT_IS_LIVE: &str =
-        "`drain-nodes` with a `select`, `terminate-orphans` and `sweep-leftovers`";
+        "`drain-nodes` with a `select`, `terminate-orphans`, `sweep-leftovers` and `run`";
 
     fn opening() -> Self {
         freeze::action()

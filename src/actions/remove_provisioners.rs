@@ -17,7 +17,7 @@ use crate::run::{Look, Observed, Observer, Receipt};
 const MADE_FOR_CLASSES: &[Family] = &[launch_template::FAMILY, instance_profile::FAMILY];
 
 pub const DEFINITION: Definition =
-    Definition::new("remove-provisioners", stage::EMPTIED, |keys, _| {
+    Definition::new(stage::REMOVE_PROVISIONERS, stage::EMPTIED, |keys, _| {
         let step = keys.name.clone();
         let new = move |drains: &_| RemoveProvisioners {
             latecomers: Drain::latecomers(drains, &step),

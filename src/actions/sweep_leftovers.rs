@@ -24,7 +24,7 @@ use crate::words::some_of;
 const NO_TAG_SHOWS_RETAIN: &str = "`also` takes every unattached volume that the CSI driver has tagged for the cluster: \
     without Kubernetes, no tag shows which had the reclaim policy `Retain`";
 
-pub const DEFINITION: Definition = Definition::new("sweep-leftovers", stage::SWEEP, |keys, kind| {
+pub const DEFINITION: Definition = Definition::new(stage::SWEEP_LEFTOVERS, stage::SWEEP, |keys, kind| {
     let also: Vec<_> = keys.get("also").unwrap_or_default();
     action(also.into_iter().map(|Request(word)| word).collect(), kind)
 })

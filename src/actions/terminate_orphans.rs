@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::shared::action::{Action, Definition};
-use super::shared::permissions::{CLAIMS, NAMING_INTERFACES};
+use super::shared::permissions::{CLAIMS, NAMING_INTERFACES, TERMINATING};
 use super::shared::stage;
 use crate::drain::{Drain, Selection};
 use crate::plan::{Requirement, key};
@@ -11,9 +11,9 @@ use crate::plan::{Requirement, key};
 pub const DEFINITION: Definition = Definition::new(stage::TERMINATE_ORPHANS, stage::OPEN, |keys, _| {
     // Without it, the kind of plan and the state of the cluster decide.
     let (min_age, step) = (keys.get("min_age"), keys.name.clone());
-Action::new(move |drains| Drain::new(drains, &step, Selection::Orphans { min_age }, drains.policy))
-    .needing_iam(&["ec2:TerminateInstances", NAMING_INTERFACES])
-    .needing_rbac(&[("nodes", "list watch"), (CLAIMS, "list watch")])
+    Action::new(move |drains| Drain::new(drains, &step, Selection::Orphans { min_age }, drains.policy))
+        .needing_iam(&[TERMINATING, NAMING_INTERFACES])
+        .needing_rbac(&[("nodes", "list watch"), (CLAIMS, "list watch")])
 })
 .required(Requirement { leaves: "instances", unless: None })
 .live_if(|_| true)

@@ -32,7 +32,7 @@ step.orphans = { action = "terminate-orphans" }
 "#;
 
 fn compiled(text: &str) -> Result<Plan, Box<Invalid>> {
-    compile(&Source { name: "plan.toml".into(), text: text.into() })
+    compile(&Source { name: "plan.toml".into(), text: text.into() }, &[])
 }
 
 fn outline(text: &str) -> Vec<String> {
@@ -229,6 +229,83 @@ fn a_selected_drain_does_not_make_a_teardown_safe() {
     assert_eq!(codes(&text), [Code::MissingStep]);
 }
 
+fn layered(text: &str, sets: &[&str]) -> Result<Plan, Box<Invalid>> {
+    let source =
+        Source::shipped(text).unwrap_or(Source { name: "plan.toml".into(), text: text.into() });
+    compile(&source, &sets.iter().map(|it| (*it).to_owned()).collect::<Vec<_>>())
+}
+
+const TEAM: &str = "version = 1\nextends = 'full'\ncluster = { name = 'a', max_instances = 5, require_tags.env = 'ci' }\n";
+
+#[test]
+fn layers_are_merged_key_by_key_and_the_merged_text_is_the_same_plan() {
+    let more = "step.drain.retries = 1\nstep.backup = { action = 'run', command = ['a', ''], before = ['balancers'] }";
+    let sets = [
+        "step.drain.timeout='5m'",
+        "cluster.max_instances=4",
+        "cluster.require_tags.team='a'",
+        "cluster.name='a'",
+    ];
+    let merged = layered(&format!("{TEAM}{more}"), &sets).unwrap();
+    for plan in [compiled(&merged.text).unwrap(), merged] {
+        let PlanStep { policy, action_name, .. } = step(&plan, "drain");
+        assert_eq!(
+            (*action_name, policy.retries, policy.timeout.as_secs()),
+            ("drain-nodes", 1, 300)
+        );
+        assert_eq!((plan.cluster.max_instances, plan.cluster.require_tags.len()), (Some(4), 2));
+        assert_eq!(
+            outline(&plan.text)[..3],
+            ["freeze < ", "backup < freeze", "balancers < backup"]
+        );
+    }
+}
+
+#[test]
+fn set_loosens_no_guard() {
+    for set in [
+        "cluster.max_instances=6",
+        "cluster={max_instances=0x10}",
+        "cluster.require_tags.env='prod'",
+        "cluster.name='b'",
+        "'cluster'.\"name\"='b'",
+        "kind='live'",
+        "extends='ephemeral'",
+    ] {
+        let problems = layered(TEAM, &[set]).err().unwrap().problems;
+        assert_eq!(problems[0].code, Code::LoosenedGuard, "{set}");
+    }
+    assert!(layered("full", &["cluster.max_instances=1", "cluster.max_instances=2"]).is_err());
+}
+
+#[test]
+fn a_problem_points_at_what_the_user_has_written() {
+    let team = |more| format!("{TEAM}{more}");
+    for (text, set, quoted) in [
+        (team("step.orphans.after = ['workloads']"), "", ("plan.toml", "orphans")),
+        (team("step.drian.retries = 1"), "", ("plan.toml", "drian")),
+        (team("step.balancers.after = ['drain']"), "", ("plan.toml", "balancers")),
+        (team("step.drain.before = ['nothing']"), "", ("plan.toml", "'nothing'")),
+        (TEAM.replace("full", "ful"), "", ("plan.toml", "'ful'")),
+        (team(""), "step.drain.max_grace='soon'", ("--set", "'soon'")),
+        (team(""), "step.drain.max_grace=5m", ("--set", "5m")),
+        (team(""), "# nothing", ("--set", "# nothing")),
+        ("full".into(), "step.orphans.after=[]", ("--set", "orphans")),
+        ("janitor".into(), "step.x.action='freeze'", ("--set", "x")),
+    ] {
+        for problem in
+            layered(&text, &[set][..usize::from(!set.is_empty())]).err().unwrap().problems
+        {
+            let (source, label) = (problem.text.as_ref().unwrap(), &problem.labels[0]);
+            assert_eq!(
+                (source.name(), &source.inner()[label.offset()..][..label.len()]),
+                quoted,
+                "{problem:?}"
+            );
+        }
+    }
+}
+
 #[test]
 fn other_formats_are_named() {
     let cases = [
@@ -269,8 +346,11 @@ fn random_plan() -> impl Strategy<Value = String> {
         for (at, (action, edges)) in (2..).zip(steps) {
             let after: Vec<_> = (0..at).filter(|it| edges[*it]).map(|it| it.to_string()).collect();
             let action = Action::ACTIONS[action].name;
-            let kinds =
-                if action == "delete-resources" { ", kinds = ['a.example.com']" } else { "" };
+            let kinds = match action {
+                "delete-resources" => ", kinds = ['a.example.com']",
+                "run" => ", command = ['true']",
+                _ => "",
+            };
             writeln!(text, "step.{at} = {{ action = '{action}', after = {after:?}{kinds} }}")
                 .unwrap();
         }
@@ -345,7 +425,7 @@ fn shipped_plans_compile_to_their_kind() {
     ] {
         for name in names {
             assert_eq!(
-                compile::<Action>(&Source::shipped(name).unwrap()).unwrap().kind,
+                compile::<Action>(&Source::shipped(name).unwrap(), &[]).unwrap().kind,
                 kind,
                 "{name}"
             );

@@ -3,17 +3,20 @@
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use aws_config::SdkConfig;
 use aws_config::retry::RetryConfig;
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::ProvideCredentials;
 
 use super::date::HearDate;
+use super::error::no_credentials;
 use crate::clock::Clock;
-use crate::engine::Gate;
-use crate::plan::Region;
+use crate::engine::{Fault, Gate};
 
 pub struct Aws {
-    pub gate: Gate,
+    pub gate: Rc<Gate>,
     pub ec2: aws_sdk_ec2::Client,
     pub(super) eks: aws_sdk_eks::Client,
     pub(super) sts: aws_sdk_sts::Client,
@@ -25,14 +28,14 @@ pub struct Aws {
 }
 
 impl Aws {
-    pub fn new(config: SdkConfig, profile: Option<String>, clock: &Clock) -> Self {
+    pub fn new(config: SdkConfig, profile: Option<String>, clock: &Clock, gate: Rc<Gate>) -> Self {
         // The engine retries, so that every wait is named and has a deadline.
         let config = config.into_builder().retry_config(RetryConfig::disabled()).build();
         // The two whose answers carry times that matter: launches, and the validity of a token.
         let ec2 = aws_sdk_ec2::config::Builder::from(&config).interceptor(HearDate(clock.clone()));
         let sts = aws_sdk_sts::config::Builder::from(&config).interceptor(HearDate(clock.clone()));
         Self {
-            gate: Gate::default(),
+            gate,
             ec2: aws_sdk_ec2::Client::from_conf(ec2.build()),
             eks: aws_sdk_eks::Client::new(&config),
             sts: aws_sdk_sts::Client::from_conf(sts.build()),
@@ -54,16 +57,18 @@ impl Aws {
         })
     }
 
-    /// The same credentials in another region.
-    pub fn in_region(&self, region: &Region) -> Self {
-        Self::new(
-            self.config.to_builder().region(aws_config::Region::new(region.to_string())).build(),
-            self.profile.clone(),
-            &self.clock,
-        )
+    /// Fresh ones, for a program that is to act as this run does.
+    pub async fn credentials(&self) -> Result<Credentials, Fault> {
+        credentials(&self.config).await
     }
 
     pub fn region(&self) -> Option<&str> {
         self.config.region().map(AsRef::as_ref)
     }
+}
+
+pub(super) async fn credentials(config: &SdkConfig) -> Result<Credentials, Fault> {
+    let provider = config.credentials_provider();
+    let provider = provider.ok_or_else(|| Fault::permanent("no AWS credentials are configured"))?;
+    provider.provide_credentials().await.map_err(|it| no_credentials(&it))
 }

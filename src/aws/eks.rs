@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use aws_sdk_eks::primitives::DateTime;
 use aws_sdk_eks::types::ClusterStatus;
 use jiff::Timestamp;
 use tokio::time::sleep;
@@ -12,6 +13,7 @@ use super::error::classify;
 use super::tag::Tags;
 use crate::engine::{Fault, Subject};
 use crate::plan::ClusterName;
+use crate::words;
 
 /// EKS has been seen to say "not found" of a cluster that it still has.
 const NOT_FOUNDS_TO_BELIEVE: u32 = 3;
@@ -50,6 +52,8 @@ pub enum ClusterState {
 pub struct Child {
     pub kind: ChildKind,
     pub name: String,
+    /// With the name, this tells it from its namesakes.
+    pub created: Option<Timestamp>,
     pub is_deleting: bool,
     /// Why an earlier deletion failed, if one did.
     pub failure: Option<String>,
@@ -65,6 +69,7 @@ impl Child {
     fn new(
         kind: ChildKind,
         name: &str,
+        created: Option<&DateTime>,
         status: Option<impl AsRef<str>>,
         issues: impl Iterator<Item = String>,
     ) -> Result<Self, Fault> {
@@ -75,18 +80,21 @@ impl Child {
         Ok(Self {
             kind,
             name: name.to_owned(),
+            created: created.copied().and_then(timestamp),
             is_deleting: status.as_ref() == "DELETING",
             failure,
         })
     }
 
     pub fn subject(&self) -> Subject {
-        match self.kind {
-            ChildKind::NodeGroup => Subject::new("node group", format!("node-group/{}", self.name)),
+        let subject = match self.kind {
+            ChildKind::NodeGroup => Subject::new("node group", format!("node-group/{}", self.name))
+                .in_pool(Some(words::group(&self.name))),
             ChildKind::FargateProfile => {
                 Subject::new("Fargate profile", format!("fargate-profile/{}", self.name))
             }
-        }
+        };
+        subject.created(self.created)
     }
 }
 
@@ -156,14 +164,26 @@ impl Aws {
             let request = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
             let it = request.send().await.map_err(classify)?.nodegroup.ok_or_else(undescribed)?;
             let issues = it.health().into_iter().flat_map(|health| &health.issues).flatten();
-            Child::new(kind, name, it.status(), issues.filter_map(|issue| issue.message.clone()))
+            Child::new(
+                kind,
+                name,
+                it.created_at(),
+                it.status(),
+                issues.filter_map(|issue| issue.message.clone()),
+            )
         };
         let profile = async || {
             let request = self.eks.describe_fargate_profile().cluster_name(cluster);
             let answer = request.fargate_profile_name(name).send().await.map_err(classify)?;
             let it = answer.fargate_profile.ok_or_else(undescribed)?;
             let issues = it.health().into_iter().flat_map(|health| &health.issues).flatten();
-            Child::new(kind, name, it.status(), issues.filter_map(|issue| issue.message.clone()))
+            Child::new(
+                kind,
+                name,
+                it.created_at(),
+                it.status(),
+                issues.filter_map(|issue| issue.message.clone()),
+            )
         };
         Fault::unless_gone(match kind {
             ChildKind::NodeGroup => self.gate.read("eks:DescribeNodegroup", group).await,

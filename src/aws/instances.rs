@@ -1,6 +1,6 @@
 //! EC2: instances.
 
-use aws_sdk_ec2::types::{Filter, InstanceStateName};
+use aws_sdk_ec2::types::{Filter, InstanceAttributeName, InstanceStateName};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,8 +11,11 @@ use super::error::classify;
 use super::quotas;
 use super::tag::{NODE_GROUP_TAG, POOL_TAGS, SCALING_GROUP_TAG, Tags};
 use crate::engine::{Fault, Operation, Subject};
+use crate::words;
 
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeInstances", quotas::EC2_READ);
+const DESCRIBE_ATTRIBUTE: Operation =
+    Operation::limited("ec2:DescribeInstanceAttribute", quotas::EC2_READ);
 const NOT_TERMINATED: [&str; 5] = ["pending", "running", "stopping", "stopped", "shutting-down"];
 
 /// The kind of every subject whose removal terminates an instance.
@@ -108,6 +111,17 @@ impl Aws {
         by_values("instance-id", ids, async |filters| self.instances(&filters).await).await
     }
 
+    /// No listing shows this, so it takes a call for each instance.
+    pub async fn has_termination_protection(&self, id: &str) -> Result<bool, Fault> {
+        let read = self.gate.read(DESCRIBE_ATTRIBUTE, async || {
+            let request = self.ec2.describe_instance_attribute().instance_id(id);
+            let request = request.attribute(InstanceAttributeName::DisableApiTermination);
+            let found = request.send().await.map_err(classify)?.disable_api_termination;
+            found.and_then(|it| it.value).ok_or_else(|| Fault::transient("the answer does not say"))
+        });
+        Ok(Fault::unless_gone(read.await)?.unwrap_or_default())
+    }
+
     async fn instances(&self, filters: &[Filter]) -> Result<Vec<Instance>, Fault> {
         self.pages(DESCRIBE, async |token| {
             let request = self.ec2.describe_instances().set_filters(Some(filters.to_vec()));
@@ -138,7 +152,9 @@ impl Instance {
 
     pub fn subject(&self) -> Subject {
         let about = format!("{} {}", self.state.name(), self.size);
+        let group = self.node_group().or(self.scaling_group()).map(words::group);
         Subject::new(INSTANCE, &self.id)
+            .in_pool(group.or(self.pool().map(words::pool)))
             .about(about.trim_end())
             .created(self.launched)
             .with_handle(InstanceId(self.id.clone()))

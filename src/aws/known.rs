@@ -1,6 +1,6 @@
 //! What a run has learnt while the cluster could still tell. Some proofs rest on it, since no tag says as much.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -24,6 +24,8 @@ pub struct Known {
     pub retained: BTreeSet<String>,
     /// Those whose claims somebody had deleted at the last read. Their driver is about to delete them.
     pub reclaimed: BTreeSet<String>,
+    /// By volume, its claim as `namespace/name`.
+    pub claims: BTreeMap<String, String>,
     /// Those of the run's first listing.
     pub snapshots: Option<BTreeSet<String>>,
     /// The DNS names of its load balancers.

@@ -11,7 +11,7 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use crate::plan::Region;
 
 /// Whose credentials to use, where the SDK's usual chain is not to decide alone.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Login {
     pub profile: Option<String>,
     pub role_arn: Option<String>,

@@ -68,8 +68,10 @@ pub enum Veto {
     Alive { vpc: String, sign: String },
     #[error("it is in no VPC, so it may belong to a cluster of the same name that runs in {0}")]
     Namesake(String),
-    #[error("{why}. To remove it: `also = [\"{word}\"]` once the cluster is gone, or `{command}`")]
-    Unrequested { why: String, word: &'static str, command: String },
+    #[error(
+        "{why}. To remove it: `also = [\"{word}\"]` once the cluster is gone ({set}), or `{command}`"
+    )]
+    Unrequested { why: String, word: &'static str, set: Box<str>, command: String },
     #[error("{why}. To remove it: `{command}`")]
     Spared { why: String, command: String },
 }
@@ -103,6 +105,8 @@ pub struct Scope {
     pub alive: BTreeMap<String, String>,
     /// The words of the plan's `also`.
     pub also: BTreeSet<&'static str>,
+    /// The step that takes that key, for advice.
+    pub sweep: String,
     /// Clones share it.
     pub known: Rc<RefCell<Known>>,
 }
@@ -117,6 +121,8 @@ impl Scope {
             vpc: None,
             alive: BTreeMap::new(),
             also: BTreeSet::new(),
+            // As every shipped plan that has one calls it.
+            sweep: "leftovers".to_owned(),
             known: Rc::default(),
         }
     }

@@ -3,7 +3,6 @@
 use std::time::{Duration, SystemTime};
 
 use aws_config::SdkConfig;
-use aws_credential_types::provider::ProvideCredentials;
 use aws_sdk_sts::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
 use aws_sigv4::http_request::{
     SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign,
@@ -14,8 +13,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use tokio::sync::Mutex;
 use url::Url;
 
-use super::client::Aws;
-use super::error::no_credentials;
+use super::client::{Aws, credentials};
 use crate::clock::Clock;
 use crate::engine::Fault;
 use crate::plan::ClusterName;
@@ -61,10 +59,7 @@ impl TokenSigner {
     }
 
     async fn sign(&self) -> Result<(String, SystemTime), Fault> {
-        let provider = self.config.credentials_provider();
-        let provider =
-            provider.ok_or_else(|| Fault::permanent("no AWS credentials are configured"))?;
-        let credentials = provider.provide_credentials().await.map_err(|it| no_credentials(&it))?;
+        let credentials = credentials(&self.config).await?;
         let now = self.now();
         let expiry = credentials.expiry().and_then(|at| at.checked_sub(BEFORE_CREDENTIALS_EXPIRE));
         let renew_at = expiry.map_or(now + LIFETIME, |at| at.min(now + LIFETIME));

@@ -1,19 +1,19 @@
 //! `lastout apply`.
 
-use super::inspect::add_holders;
-use crate::engine::Policy;
-use crate::plan::Kind;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use super::failure::Failure;
 use super::flags::{ClusterFlags, GuardedPlan, OutputFlags, RouteFlags};
+use super::inspect::add_holders;
 use super::output::finish;
-use super::plan::preview;
+use super::plan::{Previewed, Request, preview};
+use super::saved::Saved;
 use super::session::Session;
-use super::stdio;
-use crate::actions::Plan;
-use crate::cluster::{Route, Wanted};
+use super::{invocation, stdio};
+use crate::engine::Policy;
+use crate::plan::Kind;
 use crate::report::{Command, Format, Report};
 
 const HOLDERS_WITHIN: Duration = Duration::from_mins(1);
@@ -21,6 +21,8 @@ const EXAMPLES: &str = "\
 Examples:
   lastout apply full --cluster dev
   lastout apply ephemeral --cluster arn:aws:eks:eu-west-1:111111111111:cluster/pr-12 --yes
+  lastout apply full --cluster dev --set 'step.drain.max_grace=\"5m\"'
+  lastout apply --saved reviewed.json
   lastout apply teardown.toml --yes --format json --events writes.jsonl";
 
 #[derive(clap::Args)]
@@ -28,6 +30,9 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     plan: GuardedPlan,
+    /// Run what `plan --out` has saved, with no prompt, and remove nothing that it does not cover
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["plan", "set"])]
+    saved: Option<PathBuf>,
     /// Do not ask for the cluster's name
     #[arg(short, long)]
     yes: bool,
@@ -41,35 +46,48 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let mut report = Report::new(Command::Apply);
+        let mut report = Report {
+            invocation: invocation::rerun::<Self>(),
+            lists_all: self.output.list.all,
+            ..Report::new(Command::Apply)
+        };
         let ended = self.apply(&mut report);
         finish(report, ended, self.output.result.format)
     }
 
     fn apply(&self, report: &mut Report) -> Result<(), Failure> {
-        let plan = self.plan.load(report)?;
-        let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.route.route(&plan)?);
+        let saved = self.saved.as_deref().map(Saved::open).transpose()?;
+        let plan = &match &saved {
+            Some(saved) => self.plan.guard(saved.plan()?)?,
+            None => self.plan.load(report)?,
+        };
+        report.set_plan(plan);
+        let (mut wanted, mut route) =
+            (self.cluster.wanted(&plan.cluster)?, self.route.route(plan)?);
+        if let Some(saved) = &saved {
+            (wanted, route) = (saved.pin(wanted), saved.route(route)?);
+        }
+        let is_confirmed = self.yes || saved.is_some();
+        let request = Request { plan, wanted, route: &route, saved: saved.as_ref(), is_confirmed };
         stdio::run(self.output.events.as_deref(), async |session| {
-            apply(session, &plan, wanted, &route, self.yes, report).await
+            apply(session, &request, report).await
         })
     }
 }
 
 pub async fn apply(
     session: &Session,
-    plan: &Plan,
-    wanted: Wanted,
-    route: &Route,
-    is_confirmed: bool,
+    request: &Request<'_>,
     report: &mut Report,
 ) -> Result<(), Failure> {
-    let (context, mut dag) = preview(session, plan, wanted, route, report).await?;
+    let Request { plan, wanted, route, is_confirmed, .. } = request;
+    let Previewed { context, mut dag, .. } = preview(session, request, report).await?;
     let run = context.run();
     report.conclude(None);
     session.front_end.note(&(report.render(Format::Text, console::colors_enabled_stderr()) + "\n"));
     report.was_shown = true;
     if !is_confirmed {
-        session.unless_interrupted(session.front_end.confirm(&run.target.identity.cluster)).await?;
+        session.unless_interrupted(session.front_end.confirm(&run.target.identity)).await?;
         // The answer may have taken hours.
         let recheck = async {
             run.check_identity().await?;
@@ -84,6 +102,7 @@ pub async fn apply(
         return Err(refusal.into());
     }
     report.set_results(results);
+    report.advise(&run.target, invocation::thaw(&run.target.identity, &wanted.login, route));
     if plan.kind == Kind::Teardown && !session.is_interrupted() {
         let listing = async {
             add_holders(&run.target, report).await;

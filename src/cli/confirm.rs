@@ -8,17 +8,18 @@ use tokio::time::timeout;
 
 use super::failure::Failure;
 use super::output::note;
-use crate::cluster::TargetError;
-use crate::plan::ClusterName;
+use crate::cluster::{Identity, TargetError};
 
 /// A job's standard input can be open, with nobody behind it.
 const PIPE_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_ANSWER: u64 = 1024;
 
-pub async fn confirm(cluster: &ClusterName) -> Result<(), Failure> {
+pub async fn confirm(Identity { cluster, region, account }: &Identity) -> Result<(), Failure> {
     let is_terminal = io::stdin().is_terminal();
     if is_terminal {
-        note(&format!("Type the cluster's name, {cluster}, to go on: "));
+        note(&format!(
+            "In account {account}, {region}. Type the cluster's name, {cluster}, to go on: "
+        ));
     }
     let answer = spawn_blocking(|| io::stdin().lock().take(LONGEST_ANSWER).lines().next()?.ok());
     let answer = if is_terminal {

@@ -1,6 +1,7 @@
 //! Flags that several commands share.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
@@ -8,7 +9,7 @@ use clap::{Args, ValueEnum};
 use super::failure::Failure;
 use crate::actions::Plan;
 use crate::aws::Login;
-use crate::cluster::{Route, TargetError, Wanted};
+use crate::cluster::{Host, Route, TargetError, Wanted, guards, region_in_use};
 use crate::plan::{Account, ClusterRef, ClusterSpec, Region, Source, Vpc, compile};
 use crate::report::{Format, Report};
 
@@ -16,14 +17,24 @@ use crate::report::{Format, Report};
 pub struct PlanArg {
     /// A file (with a `/` or `.toml`), `-` for standard input, or a shipped plan: full, ephemeral,
     /// terraform, terraform-node-groups, orphans, janitor
-    pub plan: String,
+    #[arg(required = true)]
+    pub plan: Option<String>,
+    #[command(flatten)]
+    pub set: SetFlag,
+}
+
+#[derive(Args)]
+pub struct SetFlag {
+    /// A line of TOML to lay over the plan, as in `step.drain.max_grace="5m"`; may be repeated. It cannot loosen a guard
+    #[arg(long, value_name = "KEY=VALUE", requires = "plan")]
+    pub set: Vec<String>,
 }
 
 /// A plan that is to meet a cluster.
 #[derive(Args)]
 pub struct GuardedPlan {
     #[command(flatten)]
-    plan: PlanArg,
+    pub plan: PlanArg,
     // It has no variable: a release that lacks the flag must refuse it, and not run unguarded.
     /// Refuse a cluster that lacks this tag; may be repeated. It adds to the plan's `require_tags`
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = tag, help_heading = "Target")]
@@ -52,6 +63,20 @@ pub struct AccountFlag {
     /// Refuse to run with credentials for any other account
     #[arg(long, env = "LASTOUT_ACCOUNT", value_name = "ID")]
     pub account: Option<Account>,
+}
+
+/// For the commands that look at a whole account.
+#[derive(Args)]
+#[command(next_help_heading = "Target")]
+pub struct RegionFlags {
+    /// A region to look in; may be repeated [default: the AWS SDK's]
+    #[arg(long, env = "LASTOUT_REGION", value_delimiter = ',')]
+    pub region: Vec<Region>,
+    /// Look in every region that the account has enabled
+    #[arg(long)]
+    pub all_regions: bool,
+    #[command(flatten)]
+    pub account: AccountFlag,
 }
 
 #[derive(Args)]
@@ -116,11 +141,21 @@ pub struct OutputFlags {
     /// Append every write to this file, before and after it, as JSON Lines
     #[arg(long, value_name = "FILE")]
     pub events: Option<PathBuf>,
+    #[command(flatten)]
+    pub list: AllFlag,
+}
+
+#[derive(Args)]
+pub struct AllFlag {
+    /// List every item, where a long report would fold them
+    #[arg(long, help_heading = "Output")]
+    pub all: bool,
 }
 
 impl PlanArg {
     pub fn load(&self, report: &mut Report) -> Result<Plan, Failure> {
-        let plan = compile(&Source::find(&self.plan)?)?;
+        let plan =
+            compile(&Source::find(self.plan.as_deref().unwrap_or_default())?, &self.set.set)?;
         report.set_plan(&plan);
         Ok(plan)
     }
@@ -128,17 +163,49 @@ impl PlanArg {
 
 impl GuardedPlan {
     pub fn load(&self, report: &mut Report) -> Result<Plan, Failure> {
-        let mut plan = self.plan.load(report)?;
-        for (key, value) in &self.require_tag {
-            let other = plan.cluster.require_tags.insert(key.clone(), value.clone());
-            if let Some(other) = other.filter(|other| other != value) {
-                let message = format!(
-                    "--require-tag asks for {key}={value}, and {key}={other} is required already"
-                );
-                return Err(TargetError::usage(message, "remove the wrong one").into());
-            }
+        self.guard(self.plan.load(report)?)
+    }
+
+    pub fn guard(&self, plan: Plan) -> Result<Plan, Failure> {
+        require_tags(plan, "--require-tag", &self.require_tag)
+    }
+}
+
+pub fn require_tags(
+    mut plan: Plan,
+    flag: &str,
+    tags: &[(String, String)],
+) -> Result<Plan, Failure> {
+    for (key, value) in tags {
+        let other = plan.cluster.require_tags.insert(key.clone(), value.clone());
+        if let Some(other) = other.filter(|other| other != value) {
+            let message =
+                format!("{flag} asks for {key}={value}, and {key}={other} is required already");
+            return Err(TargetError::usage(message, "remove the wrong one").into());
         }
-        Ok(plan)
+    }
+    Ok(plan)
+}
+
+impl RegionFlags {
+    /// The account of the credentials, and its regions that are meant, each once.
+    pub async fn resolve(
+        &self,
+        host: &Host,
+        login: &Login,
+    ) -> Result<(Account, Vec<Region>), Failure> {
+        let aws = host.aws(self.region.first(), login).await;
+        let home = region_in_use(&aws, login)?;
+        let account = aws.account().await?;
+        guards::account(self.account.account.as_ref(), &account)?;
+        let mut regions = if self.all_regions {
+            aws.enabled_regions().await?
+        } else {
+            [&[home], self.region.as_slice()].concat()
+        };
+        regions.sort();
+        regions.dedup();
+        Ok((account, regions))
     }
 }
 
@@ -192,9 +259,15 @@ fn tabular_format() -> impl TypedValueParser<Value = Format> {
         .try_map(|name| Format::from_str(&name, false))
 }
 
-fn tag(text: &str) -> Result<(String, String), &'static str> {
+pub fn tag(text: &str) -> Result<(String, String), &'static str> {
     let parts = text.split_once('=').filter(|(key, _)| !key.is_empty());
     parts.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write a tag as env=ci")
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    crate::plan::duration(text)
+        .filter(|it| !it.is_zero())
+        .ok_or("write a duration such as 30s, 5m or 8h")
 }
 
 fn role_arn(text: &str) -> Result<String, &'static str> {

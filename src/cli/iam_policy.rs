@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::failure::Failure;
-use super::flags::PinFlags;
+use super::flags::{PinFlags, SetFlag};
 use super::output::print_or_explain;
 use crate::actions::permissions::{Permissions, is_read};
 use crate::aws::tag::{CNI_CLUSTER_TAG, POOL_TAGS};
@@ -26,6 +26,8 @@ Examples:
 pub struct Args {
     /// A file, `-`, or a shipped plan's name [default: none, for verify and scan]
     plan: Option<String>,
+    #[command(flatten)]
+    set: SetFlag,
     /// Print a ClusterRole, and its binding to the group `lastout`, instead
     #[arg(long, requires = "plan")]
     rbac: bool,
@@ -44,7 +46,7 @@ impl Args {
     fn policy(&self) -> Result<Value, Failure> {
         let (mut needed, pinned) = match &self.plan {
             None => (Permissions::for_surveys(), ClusterSpec::default()),
-            Some(plan) => compile(&Source::find(plan)?)
+            Some(plan) => compile(&Source::find(plan)?, &self.set.set)
                 .map(|plan| (Permissions::for_plan(&plan), plan.cluster))?,
         };
         if self.read_only {

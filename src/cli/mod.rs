@@ -9,8 +9,12 @@ mod health;
 mod iam_policy;
 mod init;
 mod inspect;
+mod invocation;
 mod output;
 mod plan;
+mod reap;
+mod reaper;
+mod saved;
 mod scan;
 mod session;
 mod signals;
@@ -26,7 +30,10 @@ mod watcher;
 pub mod commands {
     pub use super::apply::apply;
     pub use super::failure::Failure;
-    pub use super::plan::preview;
+    pub use super::flags::{AccountFlag, RegionFlags};
+    pub use super::plan::{Request, review};
+    pub use super::reaper::{Crop, Reaper};
+    pub use super::saved::Saved;
     pub use super::session::{FrontEnd, Session};
     pub use super::signals::Signals;
     pub use super::watcher::Watcher;
@@ -45,6 +52,7 @@ Examples:
   lastout verify --cluster dev                 is anything left in AWS?
   lastout watch janitor --cluster dev          report dead, stuck and orphaned nodes as they turn up
   lastout scan --all-regions                   what have deleted clusters left behind?
+  lastout reap ephemeral --tag env=ci          which clusters would a nightly job tear down?
 
 Exit codes:
   0 done and verified, or previewed     1 something remains, or could not be verified
@@ -74,6 +82,8 @@ enum Command {
     Verify(verify::Args),
     /// List the same for every cluster that EKS no longer knows
     Scan(scan::Args),
+    /// Run a plan on each cluster that has a tag, or that is deleted. Without --yes, it only lists
+    Reap(reap::Args),
     /// Keep applying a live plan. Without --yes, it only reports
     Watch(watch::Args),
     /// Say what holds a node, or each stuck machine, and what to do about it; writes nothing
@@ -123,6 +133,7 @@ fn dispatch() -> ExitCode {
         Command::Validate(args) => args.run(),
         Command::Verify(args) => args.run(),
         Command::Scan(args) => args.run(),
+        Command::Reap(args) => args.run(),
         Command::Watch(args) => args.run(),
         Command::Explain(args) => args.run(),
         Command::Thaw(args) => args.run(),

@@ -91,8 +91,13 @@ pub fn usage(error: &clap::Error) -> ExitCode {
 pub fn finish(mut report: Report, ended: Result<(), Failure>, format: Format) -> ExitCode {
     let failure = ended.err();
     conclude(&mut report, failure.as_ref());
+    // The advice says more, and must come last.
+    failure.iter().filter(|_| report.advice.is_some()).for_each(explain);
     let exit_code = print(&report.render(format, console::colors_enabled()), report.exit_code);
-    failure.iter().for_each(explain);
+    failure.iter().filter(|_| report.advice.is_none()).for_each(explain);
+    if format != Format::Text {
+        note(&report.advice_as_text());
+    }
     exit_code
 }
 

@@ -1,20 +1,25 @@
 //! `lastout plan`, which is also the first half of `apply`.
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::failure::Failure;
-use super::flags::{ClusterFlags, GuardedPlan, RouteFlags};
+use super::flags::{AllFlag, ClusterFlags, GuardedPlan, RouteFlags};
 use super::output::finish;
+use super::saved::Saved;
 use super::session::Session;
 use super::stdio;
 use crate::actions::{Context, Plan};
-use crate::cluster::{Route, Target, Wanted};
+use crate::cluster::{Route, Target, TargetError, Wanted};
 use crate::engine::Dag;
 use crate::report::{Command, Format, Report};
+use crate::run::Reviewed;
 
 const EXAMPLES: &str = "\
 Examples:
   lastout plan full --cluster dev
+  lastout plan full --cluster dev --out reviewed.json    for `lastout apply --saved`
   lastout plan teardown.toml --format markdown
   lastout plan full --cluster dev --format dot | dot -Tsvg > plan.svg";
 
@@ -30,39 +35,101 @@ pub struct Args {
     /// Of the result on standard output
     #[arg(long, value_enum, default_value_t, help_heading = "Output")]
     format: Format,
+    #[command(flatten)]
+    list: AllFlag,
+    /// Also save the plan, the cluster and the items, for `apply --saved`
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    out: Option<PathBuf>,
 }
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let mut report = Report::new(Command::Plan);
-        let ended = self.plan.load(&mut report).and_then(|plan| {
-            let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.route.route(&plan)?);
-            stdio::run(None, async |session| {
-                let (context, _) = preview(session, &plan, wanted, &route, &mut report).await?;
-                context.run().unknown().map_or(Ok(()), |fault| Err(fault.into()))
-            })
-        });
+        let mut report = Report { lists_all: self.list.all, ..Report::new(Command::Plan) };
+        let ended = self.plan(&mut report);
         finish(report, ended, self.format)
     }
+
+    fn plan(&self, report: &mut Report) -> Result<(), Failure> {
+        let plan = &self.plan.load(report)?;
+        let real = |path: &Path| fs::canonicalize(path).ok();
+        if self
+            .out
+            .as_deref()
+            .and_then(real)
+            .is_some_and(|out| Some(out) == real(plan.name.as_ref()))
+        {
+            return Err(TargetError::usage(
+                "--out would overwrite the plan itself",
+                "name another file",
+            )
+            .into());
+        }
+        let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, &self.route.route(plan)?);
+        stdio::run(None, async |session| {
+            let saved = review(session, Request::new(plan, wanted, route), report).await?;
+            Ok(self.out.as_ref().map_or(Ok(()), |path| saved.write(path))?)
+        })
+    }
+}
+
+/// A plan, and the cluster that it is to meet.
+#[derive(Clone)]
+pub struct Request<'a> {
+    pub plan: &'a Plan,
+    pub wanted: Wanted,
+    pub route: &'a Route,
+    pub saved: Option<&'a Saved>,
+    /// Or somebody has yet to approve it, and the preview looks harder.
+    pub is_confirmed: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(plan: &'a Plan, wanted: Wanted, route: &'a Route) -> Self {
+        Self { plan, wanted, route, saved: None, is_confirmed: false }
+    }
+}
+
+pub struct Previewed {
+    pub context: Context,
+    pub dag: Dag,
+    /// Empty if nobody is to approve them.
+    items: Vec<Reviewed>,
+}
+
+/// A preview that is whole, and so can be saved.
+pub async fn review(
+    session: &Session,
+    request: Request<'_>,
+    report: &mut Report,
+) -> Result<Saved, Failure> {
+    let Previewed { context, items, .. } = preview(session, &request, report).await?;
+    context.run().unknown().map_or(Ok(()), Err)?;
+    Ok(Saved::new(request.plan, &request.wanted, request.route, &context.run().target, items))
 }
 
 /// Pins the target, makes every read that the plan needs, and applies the guards. It writes nothing.
 pub async fn preview(
     session: &Session,
-    plan: &Plan,
-    wanted: Wanted,
-    route: &Route,
+    request: &Request<'_>,
     report: &mut Report,
-) -> Result<(Context, Dag), Failure> {
+) -> Result<Previewed, Failure> {
+    let Request { plan, wanted, route, saved, is_confirmed } = request;
     let reads = async {
         let target =
-            Target::resolve(wanted, &plan.cluster, plan.kind, route, &session.host).await?;
+            Target::resolve(wanted.clone(), &plan.cluster, plan.kind, route, &session.host).await?;
         report.set_target(&target);
-        let context = Context::new(target, plan, None);
-        let mut dag = context.dag(plan);
-        report.set_preview(context.run().preview(&mut dag).await?);
-        context.run().check_reach()?;
-        Ok((context, dag))
+        let ceiling = saved.map(|saved| saved.brief(&target));
+        let context = Context::new(target, plan, ceiling, None);
+        let (run, mut dag, mut items) = (context.run(), context.dag(plan), Vec::new());
+        let mut previews = run.preview(&mut dag).await?;
+        if !is_confirmed {
+            run.look_for_protection(&mut previews, |_| true).await?;
+            items.extend(previews.iter().flat_map(|it| &it.items).map(Reviewed::from));
+        }
+        let is_covered = run.check_ceiling(&mut previews).await;
+        report.set_preview(previews);
+        run.check_reach().and(is_covered)?;
+        Ok(Previewed { context, dag, items })
     };
     session.look("preview", plan.defaults, Box::pin(reads)).await
 }

@@ -6,28 +6,21 @@ use std::process::ExitCode;
 use futures::{StreamExt, stream};
 
 use super::failure::Failure;
-use super::flags::{AccountFlag, FormatFlag, LoginFlags};
+use super::flags::{FormatFlag, LoginFlags, RegionFlags};
 use super::inspect::inspect;
-use crate::cluster::{Host, TargetError, guards, region_in_use};
+use crate::cluster::{Host, TargetError};
 use crate::leftovers;
-use crate::plan::Region;
 use crate::report::{Command, Report};
 
-const REGIONS_AT_ONCE: usize = 4;
+pub const REGIONS_AT_ONCE: usize = 4;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  lastout scan --region eu-west-1 --region us-east-1\n  lastout scan --all-regions --format json"
 )]
 pub struct Args {
-    /// A region to scan; may be repeated [default: the AWS SDK's]
-    #[arg(long, env = "LASTOUT_REGION", value_delimiter = ',')]
-    region: Vec<Region>,
-    /// Scan every region that the account has enabled
-    #[arg(long)]
-    all_regions: bool,
     #[command(flatten)]
-    account: AccountFlag,
+    regions: RegionFlags,
     #[command(flatten)]
     login: LoginFlags,
     #[command(flatten)]
@@ -43,17 +36,7 @@ impl Args {
 
     async fn scan(&self, report: &mut Report, host: &Host) -> Result<(), Failure> {
         let login = self.login.login();
-        let aws = host.aws(self.region.first(), &login).await;
-        let home = region_in_use(&aws, &login)?;
-        let account = aws.account().await?;
-        guards::account(self.account.account.as_ref(), &account)?;
-        let mut regions = if self.all_regions {
-            aws.enabled_regions().await?
-        } else {
-            [&[home], self.region.as_slice()].concat()
-        };
-        regions.sort();
-        regions.dedup();
+        let (account, regions) = self.regions.resolve(host, &login).await?;
         report.set_scanned(&account, &regions);
 
         // A region that is denied, as by a service control policy, must not hide the others.
@@ -61,7 +44,8 @@ impl Args {
             let unread = Unread::default();
             (
                 region,
-                Box::pin(leftovers::scan(&aws.in_region(region), region, &unread)).await,
+                Box::pin(leftovers::scan(&host.aws(Some(region), &login).await, region, &unread))
+                    .await,
                 unread,
             )
         });

@@ -8,9 +8,8 @@ use futures::future::LocalBoxFuture;
 
 use super::failure::Failure;
 use super::signals::Signals;
-use crate::cluster::{Host, TargetError};
+use crate::cluster::{Host, Identity, TargetError};
 use crate::engine::{self, Dag, Event, Events, Policy, StepReport};
-use crate::plan::ClusterName;
 use crate::run::Run;
 
 /// Whoever follows a run. Only `confirm` may wait for them.
@@ -25,7 +24,7 @@ pub trait FrontEnd {
     /// What could not be shown or recorded.
     fn gaps(&self) -> Vec<String>;
 
-    fn confirm<'a>(&'a self, cluster: &'a ClusterName) -> LocalBoxFuture<'a, Result<(), Failure>>;
+    fn confirm<'a>(&'a self, cluster: &'a Identity) -> LocalBoxFuture<'a, Result<(), Failure>>;
 }
 
 pub struct Session {
@@ -39,6 +38,17 @@ impl Session {
     pub fn new(host: Host, front_end: Rc<dyn FrontEnd>, signals: Signals) -> Self {
         let listener = Rc::clone(&front_end);
         Self { host, front_end, events: Events::new(move |event| listener.show(event)), signals }
+    }
+
+    /// For one of several runs side by side. Its steps are shown under this name.
+    pub fn beside(&self, name: String) -> Self {
+        let listener = Rc::clone(&self.front_end);
+        Self {
+            host: self.host.clone(),
+            front_end: Rc::clone(&self.front_end),
+            events: Events::new(move |event| listener.show(event.of_run(&name))),
+            signals: self.signals.clone(),
+        }
     }
 
     /// A signal overrides how the command has ended.

@@ -13,9 +13,8 @@ use super::output::note;
 use super::session::{FrontEnd, Session};
 use super::signals::Signals;
 use crate::clock::Clock;
-use crate::cluster::{Host, TargetError};
+use crate::cluster::{Host, Identity, TargetError};
 use crate::engine::Event;
-use crate::plan::ClusterName;
 use crate::report::{Journal, Progress};
 use crate::sink::STDERR;
 use crate::words::counted;
@@ -77,7 +76,7 @@ impl FrontEnd for Stdio {
         self.journal.as_ref().and_then(Journal::gap).into_iter().chain(unread).collect()
     }
 
-    fn confirm<'a>(&'a self, cluster: &'a ClusterName) -> LocalBoxFuture<'a, Result<(), Failure>> {
+    fn confirm<'a>(&'a self, cluster: &'a Identity) -> LocalBoxFuture<'a, Result<(), Failure>> {
         Box::pin(confirm(cluster))
     }
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::failure::Failure;
 use super::flags::{ClusterFlags, KubeconfigFlags, OutputFlags};
 use super::output::finish;
-use super::plan::preview;
+use super::plan::{Previewed, Request, preview};
 use super::stdio;
 use crate::actions;
 use crate::report::{Command, Report};
@@ -26,7 +26,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let mut report = Report::new(Command::Thaw);
+        let mut report = Report { lists_all: self.output.list.all, ..Report::new(Command::Thaw) };
         let ended = self.thaw(&mut report);
         finish(report, ended, self.output.result.format)
     }
@@ -36,8 +36,9 @@ impl Args {
         let wanted = self.cluster.wanted(&plan.cluster)?;
         report.set_plan(&plan);
         stdio::run(self.output.events.as_deref(), async |session| {
-            let (context, dag) =
-                preview(session, &plan, wanted, &self.access.route(), report).await?;
+            let route = self.access.route();
+            let Previewed { context, dag, .. } =
+                preview(session, &Request::new(&plan, wanted, &route), report).await?;
             report.set_results(session.execute(context.run(), dag).await);
             Ok(())
         })

@@ -9,14 +9,14 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 
 use super::failure::Failure;
-use super::flags::{ClusterFlags, GuardedPlan, KubeconfigFlags, OutputFlags};
+use super::flags::{ClusterFlags, GuardedPlan, KubeconfigFlags, OutputFlags, duration};
 use super::health::Health;
 use super::session::Session;
 use super::watcher::{Pass, Watcher};
 use super::{output, stdio};
 use crate::actions::{Action, Plan};
 use crate::cluster::TargetError;
-use crate::plan::{self, Kind};
+use crate::plan::Kind;
 use crate::report::{Command, Format, Problem, Report};
 use crate::sink::Sink;
 use crate::words::counted;
@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(short, long)]
     yes: bool,
     /// From the start of one pass to the start of the next
-    #[arg(long, default_value = "30s", value_parser = interval)]
+    #[arg(long, default_value = "30s", value_parser = duration)]
     interval: Duration,
     /// Serve /healthz and /metrics at this address. Without it, nothing listens
     #[arg(long, value_name = "IP:PORT")]
@@ -80,7 +80,8 @@ impl Args {
                 Arc::clone(&health).serve(TcpListener::bind(address).await.map_err(refuse)?),
             );
         }
-        let publish = |Pass { report, terminated, failure }| {
+        let publish = |Pass { mut report, terminated, failure }| {
+            report.lists_all = self.output.list.all;
             health.metrics.record(&report, terminated);
             health.beat();
             let is_idle = report.items().next().is_none()
@@ -132,10 +133,4 @@ fn refuse_unless_repeatable(plan: &Plan) -> Result<(), TargetError> {
             "add `conditions`, `uninitialized_for`, `deleting_for` or `pool_deleted` to its `select`, or use `apply`",
         )),
     }
-}
-
-fn interval(text: &str) -> Result<Duration, &'static str> {
-    plan::duration(text)
-        .filter(|interval| !interval.is_zero())
-        .ok_or("write a duration such as 30s or 5m")
 }

@@ -96,7 +96,7 @@ impl Watcher<'_> {
             ))
             .into());
         }
-        Ok(Context::new(target, plan, Some(self.interval)))
+        Ok(Context::new(target, plan, None, Some(self.interval)))
     }
 
     async fn reconnect(&self, context: &mut Context) -> Result<(), Failure> {

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::error::TargetError;
 use super::host::Host;
+use super::kubeconfig::Access;
 use crate::aws::{Aws, Cluster, TokenSigner, root_cause};
 use crate::k8s::Kube;
 use crate::k8s::karpenter::{self, Installed};
@@ -32,6 +33,7 @@ pub struct Api {
     pub karpenter: Vec<Installed>,
     /// Its endpoint and ARN, by which a GitOps tool may know it.
     pub addresses: Vec<String>,
+    pub access: Access,
 }
 
 /// DER, one entry for each certificate.
@@ -63,6 +65,7 @@ pub(super) async fn connect(
     let failed =
         |cause: String| TargetError::unverified(format!("cannot use {server}: {cause}"), NO_API);
     let signer = (!has_credentials(&config)).then(|| TokenSigner::new(aws, &cluster.name));
+    let access = Access::new(&config, cluster, signer.is_none());
     let kube = match host.network.kubernetes(config).await {
         // kube's own message quotes the proxy's URL, which may hold a password.
         Some(Err(kube::Error::ProxyProtocolUnsupported { .. })) => {
@@ -79,7 +82,7 @@ pub(super) async fn connect(
     let probe = async { kube.probe().await.map_err(|fault| failed(fault.to_string())) };
     let ((), karpenter) = try_join(probe, karpenter::discover(&kube).map(Ok)).await?;
     let addresses = cluster.endpoint.iter().chain(&cluster.arn).cloned().collect();
-    Ok(Api { karpenter: karpenter?, kube, addresses })
+    Ok(Api { karpenter: karpenter?, kube, addresses, access })
 }
 
 const NO_API: &str = "the cluster is active, so nothing was changed. Mend the access, pass a tunnel's \

@@ -4,6 +4,8 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
+
 use crate::aws::{Cluster, ClusterState, Instance, Scope};
 use crate::cause::Cause;
 use crate::engine::{Class, Fault};
@@ -35,6 +37,22 @@ pub fn account(wanted: Option<&Account>, actual: &Account) -> Result<(), Fault> 
         )),
         _ => Ok(()),
     }
+}
+
+/// `pinned` is when the cluster of an earlier look was created, if there was one.
+pub fn no_namesake(cluster: &Cluster, pinned: Option<Timestamp>) -> Result<(), Fault> {
+    let Cluster { name, created, .. } = cluster;
+    let earlier = match pinned {
+        Some(pinned) if pinned == *created => return Ok(()),
+        Some(pinned) => format!("that was created at {pinned}"),
+        None => "EKS had none".to_owned(),
+    };
+    Err(trip(
+        format!(
+            "cluster {name}, created at {created}, is a namesake of the one that was meant: {earlier}"
+        ),
+        "if it is to go too, review it with `lastout plan`",
+    ))
 }
 
 pub fn cluster(cluster: &Cluster, spec: &ClusterSpec, kind: Kind) -> Result<(), Fault> {
@@ -124,10 +142,17 @@ pub fn reach(reach: &Reach, spec: &ClusterSpec) -> Result<(), Fault> {
                 "the run would terminate {} instances, and `max_instances` is {most}",
                 reach.instances.len()
             ),
-            "check that this is the cluster you meant, then raise `max_instances`",
+            "check that this is the cluster you meant, then raise `max_instances` in the plan's file: `--set` cannot",
         ));
     }
     reach.own_machine.as_deref().map_or(Ok(()), |machine| Err(own_machine(machine)))
+}
+
+pub fn beyond_review(things: &str) -> Fault {
+    trip(
+        format!("the plan would now remove more than was reviewed: {things}"),
+        "review it again with `lastout plan --out`, and apply the new file",
+    )
 }
 
 pub fn own_machine(machine: &str) -> Fault {

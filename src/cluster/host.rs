@@ -1,5 +1,7 @@
 //! All that a run takes from the machine that it runs on. The simulator hands it another.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,19 +10,26 @@ use futures::future::LocalBoxFuture;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use super::launch::Launcher;
 use super::myself::Myself;
+use super::process::Processes;
 use crate::aws::{Aws, Login};
 use crate::clock::Clock;
+use crate::engine::Gate;
 use crate::k8s;
 use crate::plan::Region;
 
 /// For a kubeconfig's credential plugin, which kube would wait on for ever.
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct Host {
     pub clock: Clock,
     pub myself: Myself,
     pub network: Rc<dyn Network>,
+    pub launcher: Rc<dyn Launcher>,
+    /// By region, as AWS counts calls. Clones share them, so runs side by side do too.
+    pub gates: Rc<RefCell<BTreeMap<Option<String>, Rc<Gate>>>>,
 }
 
 /// Makes the two HTTP clients, through which every call passes.
@@ -40,15 +49,26 @@ pub trait Network {
 
 impl Host {
     pub fn detect() -> Self {
-        Self { clock: Clock::start(), myself: Myself::detect(), network: Rc::new(Sockets) }
+        Self {
+            clock: Clock::start(),
+            myself: Myself::detect(),
+            network: Rc::new(Sockets::default()),
+            launcher: Rc::new(Processes::default()),
+            gates: Rc::default(),
+        }
     }
 
     pub async fn aws(&self, region: Option<&Region>, login: &Login) -> Aws {
-        Aws::new(self.network.aws(region, login).await, login.profile.clone(), &self.clock)
+        let config = self.network.aws(region, login).await;
+        let region = config.region().map(ToString::to_string);
+        let gate = Rc::clone(self.gates.borrow_mut().entry(region).or_default());
+        Aws::new(config, login.profile.clone(), &self.clock, gate)
     }
 }
 
-struct Sockets;
+/// Each login is made once, however many regions and clusters use it.
+#[derive(Default)]
+struct Sockets(RefCell<BTreeMap<Login, SdkConfig>>);
 
 impl Network for Sockets {
     fn aws<'a>(
@@ -56,7 +76,17 @@ impl Network for Sockets {
         region: Option<&'a Region>,
         login: &'a Login,
     ) -> LocalBoxFuture<'a, SdkConfig> {
-        Box::pin(login.configure(region))
+        Box::pin(async move {
+            if let Some((config, region)) = self.0.borrow().get(login).zip(region) {
+                return config
+                    .to_builder()
+                    .region(aws_config::Region::new(region.to_string()))
+                    .build();
+            }
+            let config = login.configure(region).await;
+            self.0.borrow_mut().insert(login.clone(), config.clone());
+            config
+        })
     }
 
     fn kubernetes(

@@ -22,32 +22,42 @@ pub async fn look_for_life(
     mut explained: BTreeSet<String>,
     unread: &Unread,
 ) -> Result<Life, Fault> {
-    let is_evidence = |tags: &Tags| tags.get(EVIDENCE_TAG) == Some(scope.name.as_str());
-    let in_instances = |all: &[Instance]| -> Vec<String> {
-        all.iter().filter(|it| is_evidence(&it.tags)).filter_map(|it| it.vpc.clone()).collect()
-    };
     let signs = tagged.iter().filter(|it| scope.is_sign_of_life(it));
     let mut unexplained: BTreeMap<_, _> =
         signs.filter_map(|it| Some((it.vpc.clone()?, it.id.clone()))).collect();
-    explained.extend(in_instances(tagged));
-
+    explained.extend(vpcs_with_evidence(scope, tagged.iter().map(|it| (&it.tags, &it.vpc))));
     if unexplained.keys().any(|vpc| !explained.contains(vpc)) {
-        let (instances, groups, interfaces) = futures::try_join!(
-            aws.instances_with_tag_key(&[EVIDENCE_TAG]),
-            unread.attempt(
-                "security groups, for evidence of EKS",
-                aws.security_groups_of_eks(&scope.name)
-            ),
-            unread.attempt(
-                "network interfaces, for evidence of EKS",
-                aws.interfaces_of_eks(&scope.name)
-            ),
-        )?;
-        let resources = groups.into_iter().chain(interfaces).flatten();
-        explained.extend(in_instances(&instances));
-        explained
-            .extend(resources.filter(|(tags, _)| is_evidence(tags)).filter_map(|(_, vpc)| vpc));
+        explained.extend(evidence(aws, scope, unread).await?);
     }
     unexplained.retain(|vpc, _| !explained.contains(vpc));
     Ok(Life { unexplained, explained })
+}
+
+/// The VPCs in which something shows that the cluster of this name was EKS's.
+pub async fn evidence(
+    aws: &Aws,
+    scope: &Scope,
+    unread: &Unread,
+) -> Result<BTreeSet<String>, Fault> {
+    let (instances, groups, interfaces) = futures::try_join!(
+        aws.instances_with_tag_key(&[EVIDENCE_TAG]),
+        unread.attempt(
+            "security groups, for evidence of EKS",
+            aws.security_groups_of_eks(&scope.name)
+        ),
+        unread
+            .attempt("network interfaces, for evidence of EKS", aws.interfaces_of_eks(&scope.name)),
+    )?;
+    let resources = groups.iter().chain(&interfaces).flatten().map(|(tags, vpc)| (tags, vpc));
+    Ok(vpcs_with_evidence(scope, instances.iter().map(|it| (&it.tags, &it.vpc)).chain(resources)))
+}
+
+fn vpcs_with_evidence<'a>(
+    scope: &Scope,
+    things: impl Iterator<Item = (&'a Tags, &'a Option<String>)>,
+) -> BTreeSet<String> {
+    things
+        .filter(|(tags, _)| scope.is_named_by(tags, EVIDENCE_TAG))
+        .filter_map(|(_, vpc)| vpc.clone())
+        .collect()
 }

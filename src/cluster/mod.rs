@@ -1,12 +1,17 @@
-//! Which cluster this is: identity, guards and connection. It calls AWS and Kubernetes, and only reads.
+//! Which cluster this is: identity, guards and connection. It only reads from AWS and Kubernetes.
+//!
+//! It also gives a plan's own programs their way to the cluster.
 
 mod connect;
 mod error;
 pub mod guards;
 mod hint;
 mod host;
+mod kubeconfig;
+mod launch;
 mod life;
 mod myself;
+mod process;
 mod target;
 mod wanted;
 
@@ -15,7 +20,10 @@ pub use error::TargetError;
 pub use host::Host;
 #[cfg(test)]
 pub use host::Network;
-pub use life::look_for_life;
+pub use launch::Launch;
+#[cfg(test)]
+pub use launch::Launcher;
+pub use life::{evidence, look_for_life};
 pub use myself::Myself;
-pub use target::{Standing, Target};
-pub use wanted::{Wanted, region_in_use};
+pub use target::{Identity, Standing, Target};
+pub use wanted::{Pin, Wanted, region_in_use};

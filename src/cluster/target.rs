@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::connect::{self, Api, Route};
 use super::error::TargetError;
 use super::host::Host;
+use super::launch::Launcher;
 use super::life::look_for_life;
 use super::myself::Myself;
 use super::wanted::{self, Wanted};
@@ -41,6 +43,7 @@ pub struct Target {
     pub clock: Clock,
     pub scope: Scope,
     pub myself: Myself,
+    pub launcher: Rc<dyn Launcher>,
     /// If EKS does not know the cluster, the names that it may be a slip for.
     pub near_misses: Vec<String>,
     /// The plan requires tags, and there is no cluster to read them from.
@@ -82,6 +85,7 @@ impl Target {
         let (mut api, mut near_misses, unread) = (None, Vec::new(), Unread::default());
         let mut explained: BTreeSet<_> = pinned.into_iter().filter(|_| wanted.has_arn).collect();
         if let Some(cluster) = &cluster {
+            wanted.pin.map_or(Ok(()), |pin| guards::no_namesake(cluster, pin.created))?;
             scope.pin(cluster);
             guards::cluster(cluster, &ClusterSpec { vpc: wanted.vpc, ..spec.clone() }, kind)?;
             if standing == Standing::Active {
@@ -100,8 +104,11 @@ impl Target {
             clock: host.clock.clone(),
             scope,
             myself: host.myself.clone(),
+            launcher: Rc::clone(&host.launcher),
             near_misses,
-            has_unchecked_tags: cluster.is_none() && !spec.require_tags.is_empty(),
+            has_unchecked_tags: cluster.is_none()
+                && !spec.require_tags.is_empty()
+                && !wanted.pin.is_some_and(|it| it.was_reviewed && it.created.is_some()),
             explained,
             unread,
             standing: Cell::new(standing),

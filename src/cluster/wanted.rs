@@ -3,6 +3,8 @@
 use std::env;
 use std::fmt::Display;
 
+use jiff::Timestamp;
+
 use super::error::TargetError;
 use crate::aws::{Aws, Login};
 use crate::plan::{Account, ClusterName, ClusterSpec, Region, Vpc};
@@ -16,6 +18,16 @@ pub struct Wanted {
     /// It was named by its ARN, which only an EKS cluster has.
     pub has_arn: bool,
     pub login: Login,
+    pub pin: Option<Pin>,
+}
+
+/// The cluster as an earlier look has found it: a review, or the listing of `reap`.
+#[derive(Clone, Copy, Debug)]
+pub struct Pin {
+    /// `None` if EKS did not know it.
+    pub created: Option<Timestamp>,
+    /// A person has seen what goes, so its tags as read then still stand once it is gone.
+    pub was_reviewed: bool,
 }
 
 impl Wanted {
@@ -49,6 +61,7 @@ impl Wanted {
             vpc: agreed("VPC", &[("--vpc", flags.vpc.as_ref()), (PLAN, plan.vpc.as_ref())])?,
             has_arn: flag_arn.into_iter().chain(plan_arn).any(|it| it.account.is_some()),
             login: Login { profile: agreed("profile", &profiles)?, ..login },
+            pin: None,
         })
     }
 }

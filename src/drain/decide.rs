@@ -13,16 +13,16 @@ use super::join::join;
 use super::machine::Machine;
 use super::max_parallel::{Candidate, Turn};
 use super::memory::{Memory, PassMemory, StepMemory};
-use super::moves::Next;
+use super::moves::{Forceable, Next};
 use super::next::{LATE_BINDINGS, Move, next, next_for_all};
 use super::pools::{self, SCANS_TO_BELIEVE};
 use super::select::{Owner, Selection};
 use super::snapshot::{Reads, Rules, Snapshot};
 use crate::clock::Now;
-use crate::engine::{Findings, Pass, Subject};
+use crate::engine::{Findings, Pass, Reason, Subject};
 use crate::k8s::{Node, kind};
 use crate::leftovers::scaling_group;
-use crate::plan::Kind;
+use crate::plan::{Kind, setting};
 use crate::run::{Act, Presence, Retirement, Write};
 
 /// How long a fresh list vouches that a machine has no Node.
@@ -48,7 +48,6 @@ pub fn decide(snapshot: &Snapshot<'_>, rules: &Rules, memory: &mut Memory, now: 
     let mut machines =
         join(&snapshot.parts, rules.owner(), node_names.entry(rules.owner()).or_default());
     decision.note_what_is_no_machine(snapshot, rules, &machines);
-    // Before the choice, since `max_unhealthy` counts those that are the cluster's.
     decision.prove_members(snapshot, rules, &mut machines);
     if decision.needs != snapshot.has {
         return decision;
@@ -90,7 +89,7 @@ pub fn decide(snapshot: &Snapshot<'_>, rules: &Rules, memory: &mut Memory, now: 
         if rules.is_watching && matches!(next, Next::Do(Act::Terminate(_) | Act::Release(_))) {
             memory.pass.ending.insert(machine.id.clone(), machine.clone());
         }
-        decision.list(&machine, next, pass, now.kubernetes);
+        decision.list(&machine, advised(next, &rules.step), pass, now.kubernetes);
     }
 
     if let Some((select, finalizers)) = select.zip(finalizers) {
@@ -299,6 +298,17 @@ impl Decision {
             Next::Kept(reason) => findings.kept(subject, reason),
             Next::Retired => {}
         }
+    }
+}
+
+/// Only here is it known which step's key would help.
+fn advised(next: Next, step: &str) -> Next {
+    match next {
+        Next::Blocked(reason) if reason.get::<Forceable>().is_some() && !step.is_empty() => {
+            let set = setting(&["step", step, "force_after"], "10m");
+            Next::Blocked(Reason::new(format!("{reason} ({set})")))
+        }
+        next => next,
     }
 }
 

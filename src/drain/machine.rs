@@ -13,7 +13,7 @@ use crate::k8s::storage::Attachment;
 use crate::k8s::{Controllers, Kind, Maker, Mark, Meta, Node, Pod};
 use crate::labels::Labels;
 use crate::run::Presence;
-use crate::words::counted;
+use crate::words::{self, counted};
 
 /// A kubelet silent for this long is dead.
 const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(1);
@@ -148,7 +148,9 @@ impl Machine {
         about.extend(self.claims.iter().map(|(_, claim)| format!("claim {}", claim.meta.name)));
         about.extend((!self.pods.is_empty()).then(|| counted(self.pods.len(), "pod")));
         about.extend(self.symptom.clone());
-        subject.about(about.join(", "))
+        let pool = self.pool_id().map(|it| words::pool(&it.name));
+        let pool = subject.pool.clone().or(pool);
+        subject.about(about.join(", ")).in_pool(pool)
     }
 
     /// No kubelet is there to stop a pod, so none is asked to.

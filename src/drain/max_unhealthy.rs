@@ -57,8 +57,9 @@ impl Outages {
             // The replacements that an outage sets off must not thin it out.
             if machine.node.is_some() || is_unhealthy {
                 pools.entry(machine.pool().unwrap_or_default()).or_default().add(is_unhealthy);
-                let is_ours = matches!(machine.instance, Presence::Owned(_));
-                cluster.add(if is_ours {
+                // A group's member counts in full for its group, and for the cluster like any other Node.
+                let is_karpenters = matches!(&machine.instance, Presence::Owned(it) if it.scaling_group().is_none());
+                cluster.add(if is_karpenters {
                     is_unhealthy
                 } else {
                     machine.node.as_deref().is_some_and(is_unready)

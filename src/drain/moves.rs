@@ -53,3 +53,8 @@ impl fmt::Display for Wait {
         }
     }
 }
+
+/// A blocker that `force_after` would get past.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}, or set `force_after`")]
+pub struct Forceable(pub String);

@@ -13,7 +13,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use super::machine::{BoundPod, Machine, Tier};
-use super::moves::{Next, Wait};
+use super::moves::{Forceable, Next, Wait};
 use super::policy::{Budgets, DrainPolicy};
 use super::release::{await_launch, release};
 use super::stop::PodMove;
@@ -165,9 +165,7 @@ impl Emptying<'_> {
             .filter(|_| self.policy.budgets == Budgets::Respect);
         let can_escalate = self.policy.force_after.is_some() && self.machine.node.is_some();
         if let Some(key) = opt_out.filter(|_| !can_escalate) {
-            return Break(blocked(format!(
-                "it is annotated {key}; remove that, or set `force_after`"
-            )));
+            return Break(blocked(Forceable(format!("it is annotated {key}; remove that"))));
         }
 
         let Some(node) = &self.machine.node else {
@@ -275,9 +273,7 @@ impl Emptying<'_> {
                 let problem =
                     format!("{} did not detach within `detach_timeout`", some_of(&volumes));
                 if !self.policy.outwaits_volumes && !has_failed {
-                    return Break(blocked(format!(
-                        "{problem}; check the CSI driver, or set `force_after`"
-                    )));
+                    return Break(blocked(Forceable(format!("{problem}; check the CSI driver"))));
                 }
                 self.warnings
                     .push(format!("{problem}; {} is terminated all the same", self.machine.id));

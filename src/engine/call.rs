@@ -84,15 +84,15 @@ struct Scope {
     step: String,
     policy: Policy,
     events: Events,
-    /// Why a call is being put off right now, for the message at the deadline.
-    retrying: RefCell<Option<String>>,
+    /// For the message at the deadline: why a call is being put off, or what a program has last said.
+    last_words: RefCell<Option<String>>,
 }
 
 impl Scope {
     /// Tells why a call is put off, or that none is.
     fn note(&self, fault: Option<Fault>) {
         let cause = fault.map(|fault| fault.to_string());
-        self.retrying.replace(cause.clone());
+        self.last_words.replace(cause.as_ref().map(|cause| format!("last error: {cause}")));
         if let Some(cause) = cause {
             self.events.emit(Event::Retrying { step: self.step.clone(), cause });
         }
@@ -113,9 +113,9 @@ pub async fn within<T, E: From<Fault>>(
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, E> {
     let (step, events) = (step.to_owned(), events.clone());
-    let scope = Rc::new(Scope { step, policy, events, retrying: RefCell::default() });
+    let scope = Rc::new(Scope { step, policy, events, last_words: RefCell::default() });
     timeout(policy.timeout, SCOPE.scope(Rc::clone(&scope), work)).await.unwrap_or_else(|_| {
-        let last = scope.retrying.take().map(|cause| format!("; last error: {cause}"));
+        let last = scope.last_words.take().map(|words| format!("; {words}"));
         let message =
             format!("timed out after {}{}", span(policy.timeout), last.unwrap_or_default());
         Err(Fault::permanent(message).into())
@@ -170,22 +170,41 @@ impl Gate {
         call: Call,
         send: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
-        let announce = |event: &dyn Fn(String) -> Event| {
-            let _ = SCOPE.try_with(|scope| scope.events.emit(event(scope.step.clone())));
-        };
-        let announced = async {
-            tracing::info!("{call}");
-            announce(&|step| Event::Writing { step, call: call.to_string() });
-            let result = once(&call, CALL_TIMEOUT, Box::pin(send)).await;
-            let fault = result.as_ref().err();
+        let attempt = async {
+            let result = announced(&call, once(&call, CALL_TIMEOUT, Box::pin(send))).await;
             // The next calls wait at the gate, and the batch may not end before the deadline does.
-            let throttled = fault.filter(|it| it.slow_down.is_some());
+            let throttled = result.as_ref().err().filter(|it| it.slow_down.is_some());
             let _ = SCOPE.try_with(|scope| scope.note(throttled.cloned()));
-            announce(&|step| Event::Wrote { step, call: call.to_string(), fault: fault.cloned() });
             result
         };
-        self.admit(&call, announced).await
+        self.admit(&call, attempt).await
     }
+}
+
+/// Tells the listener of a write before it starts, and of how it has ended.
+pub async fn announced<T>(
+    call: &Call,
+    send: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    tracing::info!("{call}");
+    announce(|step| Event::Writing { step, call: call.to_string() });
+    let result = send.await;
+    announce(|step| Event::Wrote {
+        step,
+        call: call.to_string(),
+        fault: result.as_ref().err().cloned(),
+    });
+    result
+}
+
+/// Shows a line of a program's output. `last_lines` explain the step's deadline, should that come next.
+pub fn relay(line: String, last_lines: String) {
+    let _ = SCOPE.try_with(|scope| scope.last_words.replace(Some(last_lines)));
+    announce(|step| Event::Output { step, line });
+}
+
+fn announce(event: impl FnOnce(String) -> Event) {
+    let _ = SCOPE.try_with(|scope| scope.events.emit(event(scope.step.clone())));
 }
 
 async fn once<T>(

@@ -10,6 +10,8 @@ use super::item::Item;
 pub enum Event {
     Started {
         step: String,
+        /// Its number in the running order, and how many steps there are.
+        place: (usize, usize),
     },
     /// The step has looked. `outstanding` leaves out kept items.
     Observed {
@@ -42,7 +44,29 @@ pub enum Event {
         step: String,
         text: String,
     },
+    /// A line that a step's program has printed.
+    Output {
+        step: String,
+        line: String,
+    },
     Ended(StepReport),
+}
+
+impl Event {
+    /// For one of several runs that share a listener.
+    pub fn of_run(mut self, run: &str) -> Self {
+        let (Self::Started { step, .. }
+        | Self::Observed { step, .. }
+        | Self::Acting { step, .. }
+        | Self::Writing { step, .. }
+        | Self::Wrote { step, .. }
+        | Self::Retrying { step, .. }
+        | Self::Warning { step, .. }
+        | Self::Output { step, .. }
+        | Self::Ended(StepReport { step, .. })) = &mut self;
+        *step = format!("{run}/{step}");
+        self
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +89,7 @@ pub enum Outcome {
 pub struct StepReport {
     pub step: String,
     pub outcome: Outcome,
+    pub has_started: bool,
     pub elapsed: Duration,
     /// Items that were seen, and later seen to be finished.
     pub done: Vec<Item>,

@@ -20,6 +20,10 @@ pub struct Subject {
     pub about: String,
     pub effect: Effect,
     pub created: Option<Timestamp>,
+    /// The pool that it is in, or is, as in `pool default`. Members of one come and go.
+    pub pool: Option<String>,
+    /// Removing it destroys data.
+    pub holds_data: bool,
     /// By which the system that holds it can be asked for it. The engine only carries it.
     handle: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -39,6 +43,8 @@ impl Subject {
             about: String::new(),
             effect: Effect::Remove,
             created: None,
+            pool: None,
+            holds_data: false,
             handle: None,
         }
     }
@@ -49,6 +55,14 @@ impl Subject {
 
     pub fn created(self, created: Option<Timestamp>) -> Self {
         Self { created, ..self }
+    }
+
+    pub fn in_pool(self, pool: Option<String>) -> Self {
+        Self { pool, ..self }
+    }
+
+    pub fn holding_data(self, holds_data: bool) -> Self {
+        Self { holds_data, ..self }
     }
 
     pub fn with_handle(self, handle: impl Any + Send + Sync) -> Self {
@@ -197,9 +211,9 @@ impl<W> Findings<W> {
     }
 
     /// Takes its write from each ready item for which `judge` has another status.
-    pub fn overrule(&mut self, mut judge: impl FnMut(&W) -> Option<(Status, Reason)>) {
+    pub fn overrule(&mut self, mut judge: impl FnMut(&Subject, &W) -> Option<(Status, Reason)>) {
         for (item, work) in &mut self.entries {
-            if let Some((status, reason)) = work.as_ref().and_then(&mut judge) {
+            if let Some((status, reason)) = work.as_ref().and_then(|it| judge(&item.subject, it)) {
                 (item.status, item.reason, *work) = (status, reason, None);
             }
         }
@@ -247,7 +261,7 @@ impl<W> Findings<W> {
     pub fn then(&mut self, mut stage: Self, reason: impl Why) {
         if !self.is_settled() {
             let reason = Reason::new(reason);
-            stage.overrule(|_| Some((Status::Queued, reason.clone())));
+            stage.overrule(|_, _| Some((Status::Queued, reason.clone())));
         }
         self.include(stage);
     }

@@ -20,7 +20,7 @@ mod tests;
 mod tracker;
 mod unread;
 
-pub use call::{Patience, Policy, within};
+pub use call::{Patience, Policy, announced, relay, within};
 pub use event::{Event, Events, Outcome, StepReport};
 pub use fault::{Class, Fault};
 pub use gate::Gate;

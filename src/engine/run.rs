@@ -10,7 +10,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Policy, within};
-use super::event::{Event, Events, Outcome, StepReport};
+use super::event::{Events, Outcome, StepReport};
 use super::fault::Class;
 use super::runnable::Runnable;
 use super::tracker::Tracker;
@@ -63,13 +63,14 @@ pub async fn run(dag: Dag, events: &Events, interrupt: &CancellationToken) -> Ve
     let mut running = FuturesUnordered::new();
 
     loop {
-        for &at in &order {
+        for (number, &at) in (1..).zip(&order) {
             let before = edges.neighbors_directed(at, Incoming).map(|at| fates.get(&at));
             let Some(before) = before.collect::<Option<Vec<_>>>() else { continue };
             let Some(job) = unstarted.remove(&at) else { continue };
             let fate = before.into_iter().flatten().next().cloned();
-            let (on_failure, stop) = (job.on_failure, &stop);
-            running.push(async move { (at, on_failure, work(job, fate, events, stop).await) });
+            let (on_failure, stop, place) = (job.on_failure, &stop, (number, order.len()));
+            running
+                .push(async move { (at, on_failure, work(job, place, fate, events, stop).await) });
         }
         let Some((at, on_failure, report)) = running.next().await else { break };
         let fate = match &report.outcome {
@@ -87,6 +88,7 @@ pub async fn run(dag: Dag, events: &Events, interrupt: &CancellationToken) -> Ve
 
 async fn work(
     mut job: Job,
+    place: (usize, usize),
     fate: Option<Outcome>,
     events: &Events,
     stop: &CancellationToken,
@@ -98,7 +100,7 @@ async fn work(
     if stop.is_cancelled() {
         return tracker.close(Outcome::Stopped);
     }
-    events.emit(Event::Started { step: job.name.clone() });
+    tracker.start(place);
     let driven = within(&job.name, job.policy, events, job.step.0.drive(&mut tracker));
     let ended = tokio::select! {
         biased;

@@ -55,6 +55,7 @@ pub(super) struct Tracker {
     policy: Policy,
     events: Events,
     started: Instant,
+    has_started: bool,
     attempts: BTreeMap<String, Attempts>,
     items: Vec<Item>,
     awaited: Option<String>,
@@ -70,12 +71,18 @@ impl Tracker {
             policy,
             events: events.clone(),
             started: Instant::now(),
+            has_started: false,
             attempts: BTreeMap::new(),
             items: Vec::new(),
             awaited: None,
             seen: BTreeMap::new(),
             warnings: BTreeSet::new(),
         }
+    }
+
+    pub fn start(&mut self, place: (usize, usize)) {
+        self.has_started = true;
+        self.events.emit(Event::Started { step: self.step.clone(), place });
     }
 
     pub fn pass(&self) -> Pass {
@@ -253,6 +260,7 @@ impl Tracker {
             done: self.done().cloned().collect(),
             step: self.step,
             outcome,
+            has_started: self.has_started,
             elapsed: self.started.elapsed(),
             left: self.items,
             warnings: self.warnings.into_iter().collect(),

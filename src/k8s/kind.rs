@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::object::Meta;
 use crate::engine::Subject;
+use crate::words;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {
@@ -110,7 +111,11 @@ pub struct Ref {
 
 impl Ref {
     pub fn subject(&self) -> Subject {
-        Subject::new(self.kind.name.clone(), self.to_string()).with_handle(self.clone())
+        let Kind { group, name, .. } = &self.kind;
+        let is_pool = group == "karpenter.sh" && ["NodePool", "Provisioner"].contains(&&**name);
+        Subject::new(name.clone(), self.to_string())
+            .in_pool(is_pool.then(|| words::pool(&self.name)))
+            .with_handle(self.clone())
     }
 
     pub(super) fn requests(&self) -> kube::core::Request {

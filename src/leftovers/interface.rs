@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus, Tag};
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
+use super::kind::{Calls, Detail, Family, Kind, Order, Origin, Resource, Surroundings, Verdict};
 use crate::aws::tag::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG, POOL_TAGS, clusters_named};
 use crate::aws::{
-    Aws, DESCRIBE_INTERFACES, Instance, Owned, Scope, Veto, by_values, classify, ec2_tags, filter,
-    flattened, quotas, whole,
+    Aws, DESCRIBE_INTERFACES, INSTANCE, Instance, Owned, Scope, Veto, by_values, classify,
+    ec2_tags, filter, flattened, quotas, whole,
 };
-use crate::engine::{Fault, Operation, Status};
+use crate::engine::{Fault, Operation, Status, Subject};
 use crate::run::Permit;
+use crate::words;
 
 pub const FAMILY: Family = Family("network interfaces");
 const DELETE: Operation =
@@ -61,13 +62,11 @@ impl Detail for Interface {
                 }
                 _ => named_by_cilium(it) == Some(scope.name.as_str()),
             };
-        let for_a_pods_groups = it.tag("eks:eni:owner") == Some("eks-vpc-resource-controller")
-            && it.name.to_lowercase().starts_with("aws-k8s-");
         let from_a_pool = POOL_TAGS.iter().any(|key| it.tags.has(key));
         Veto::unless(
             by_the_cni
                 || by_cilium
-                || (scope.has_tagged(&it.tags) && (for_a_pods_groups || from_a_pool)),
+                || (scope.has_tagged(&it.tags) && (is_for_a_pods_groups(it) || from_a_pool)),
             "the CNI or Karpenter",
         )
     }
@@ -104,6 +103,17 @@ impl Detail for Interface {
         it.names(scope) || self.has_owned_host(it, scope)
     }
 
+    fn origin(&self, it: &Resource) -> Origin {
+        let pool = POOL_TAGS.iter().find_map(|key| it.tag(key)).map(words::pool);
+        match (&self.host, host_id(it)) {
+            (Some(host), _) => Origin::Machine(host.subject()),
+            (None, None) if is_for_a_pods_groups(it) => Origin::AnyMachine,
+            (None, id) => {
+                Origin::Machine(Subject::new(INSTANCE, id.unwrap_or_default()).in_pool(pool))
+            }
+        }
+    }
+
     fn goes_with_its_host(&self, _: &Resource) -> bool {
         !self.is_available && self.host.as_ref().is_some_and(|host| !host.is_going())
     }
@@ -121,6 +131,11 @@ impl Interface {
 /// The CNI tags every interface on its node, a user's too, but describes only those that it made.
 fn is_the_cnis(it: &Resource) -> bool {
     it.name.starts_with("aws-K8S-")
+}
+
+fn is_for_a_pods_groups(it: &Resource) -> bool {
+    it.tag("eks:eni:owner") == Some("eks-vpc-resource-controller")
+        && it.name.to_lowercase().starts_with("aws-k8s-")
 }
 
 fn made_for(it: &Resource) -> Option<&str> {

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use crate::aws::tag::clusters_named;
 use crate::aws::{Aws, Instance, Owned, Provable, Scope, Tags, Veto};
 use crate::engine::{Fault, Operation, Reason, Status, Subject, Unread, Why};
+use crate::plan::setting;
 use crate::run::Permit;
 
 const SWEEP: &str = "sweep-leftovers";
@@ -48,6 +49,8 @@ pub struct Kind {
     pub request: Option<&'static str>,
     /// A run can do without its listing, unless `also` asks for it. So can an older role.
     pub is_optional: bool,
+    /// A preview shows its removal first, and never folds it.
+    pub holds_data: bool,
     /// Those that the cluster itself has told of. They are named even if the listing fails.
     pub recall: fn(&Scope) -> Vec<Resource>,
 }
@@ -67,6 +70,7 @@ impl Kind {
             is_swept: true,
             request: None,
             is_optional: false,
+            holds_data: false,
             recall: |_| Vec::new(),
         }
     }
@@ -94,7 +98,11 @@ impl Kind {
         let why = why.to_owned();
         match self.request {
             Some(word) if scope.also.contains(word) => Ok(()),
-            Some(word) => Err(Veto::Unrequested { why, word, command }),
+            Some(word) => {
+                let words: Vec<_> = scope.also.iter().copied().chain([word]).collect();
+                let set = setting(&["step", &scope.sweep, "also"], words).into();
+                Err(Veto::Unrequested { why, word, set, command })
+            }
             None => Err(Veto::Spared { why, command }),
         }
     }
@@ -155,10 +163,28 @@ pub trait Detail: Any + Debug + Send + Sync {
         false
     }
 
+    /// The pool that it is, if it has members.
+    fn pool(&self, _it: &Resource) -> Option<String> {
+        None
+    }
+
+    /// Which machines it came with. A saved plan covers it if it covers those.
+    fn origin(&self, _it: &Resource) -> Origin {
+        Origin::Itself
+    }
+
     /// What a reader needs beside its id.
     fn about(&self, it: &Resource) -> String {
         if it.id.contains(&it.name) { String::new() } else { it.name.clone() }
     }
+}
+
+pub enum Origin {
+    /// It is no part of any machine.
+    Itself,
+    Machine(Subject),
+    /// Machines bring such things, and nothing shows which one has.
+    AnyMachine,
 }
 
 /// A delete that the run has admitted.
@@ -246,6 +272,8 @@ impl Resource {
         Subject::new(self.kind().noun, &self.id)
             .about(self.detail.about(self))
             .created(self.created)
+            .holding_data(self.kind().holds_data)
+            .in_pool(self.detail.pool(self))
             .with_handle(self.clone())
     }
 

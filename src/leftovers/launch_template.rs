@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource};
+use super::kind::{Calls, Detail, Family, Kind, Order, Origin, Resource};
 use crate::aws::tag::{
     CLASS_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS, TEMPLATE_CLUSTER_TAG,
 };
@@ -45,6 +45,10 @@ impl Detail for LaunchTemplate {
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = aws.ec2.delete_launch_template().launch_template_id(&it.id);
         Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()))
+    }
+
+    fn origin(&self, _: &Resource) -> Origin {
+        Origin::AnyMachine
     }
 
     fn goes_with_its_host(&self, it: &Resource) -> bool {

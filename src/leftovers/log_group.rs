@@ -16,6 +16,7 @@ const OF_INSIGHTS: &str = "/aws/containerinsights/";
 pub static KIND: Kind = Kind {
     reads: &[DESCRIBE],
     writes: &[DELETE],
+    holds_data: true,
     ..Kind::on_request("log-groups", "log group", Family("log groups"), |aws, scope| {
         Box::pin(list(aws, scope))
     })

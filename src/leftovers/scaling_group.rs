@@ -12,6 +12,7 @@ use crate::aws::{
     Aws, Instance, Owned, Scope, Veto, by_values, classify, quotas, timestamp, whole,
 };
 use crate::engine::{Fault, Operation, Status};
+use crate::words;
 
 pub const FAMILY: Family = Family("Auto Scaling groups");
 const DESCRIBE: Operation = Operation::new("autoscaling:DescribeAutoScalingGroups");
@@ -62,6 +63,10 @@ impl Detail for ScalingGroup {
         let request =
             aws.client(Client::new).delete_auto_scaling_group().auto_scaling_group_name(&it.name);
         Box::pin(aws.send(permit, DELETE.on(&it.name), request.force_delete(true).send()))
+    }
+
+    fn pool(&self, it: &Resource) -> Option<String> {
+        Some(words::group(&it.name))
     }
 
     fn goes_with_its_host(&self, it: &Resource) -> bool {

@@ -20,6 +20,7 @@ pub static KIND: Kind = Kind {
     }),
     reads: &[DESCRIBE],
     writes: &[DELETE],
+    holds_data: true,
     ..Kind::on_request("snapshots", "snapshot", Family("snapshots"), |aws, scope| {
         Box::pin(list(aws, scope))
     })

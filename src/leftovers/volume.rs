@@ -21,6 +21,7 @@ pub static KIND: Kind = Kind {
     find: Some(|aws, ids| Box::pin(list_by(aws, "volume-id", ids))),
     reads: &[DESCRIBE],
     writes: &[DELETE],
+    holds_data: true,
     removed_by: "delete-volumes",
     is_swept: false,
     request: Some("volumes"),
@@ -127,6 +128,13 @@ pub fn has_drivers_tags(it: &Resource, scope: &Scope, mark: &str) -> bool {
     let is_named =
         [CSI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG].iter().any(|key| scope.is_named_by(&it.tags, key));
     it.tags.has(mark) && (is_named || scope.has_tagged(&it.tags))
+}
+
+/// As `namespace/name`, by its PersistentVolume or else by the driver's tags.
+pub fn claim_of(it: &Resource, scope: &Scope) -> Option<String> {
+    let part = |name| it.tag(&format!("kubernetes.io/created-for/pvc/{name}"));
+    let tagged = || Some(format!("{}/{}", part("namespace")?, part("name")?));
+    scope.known.borrow().claims.get(&it.id).cloned().or_else(tagged)
 }
 
 pub fn command(id: &str, scope: &Scope) -> String {

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use petgraph::algo::tarjan_scc;
 use petgraph::graph::DiGraph;
+use serde::Deserialize;
 use toml::Spanned;
+use toml::de::Deserializer;
 
 use super::action::{Catalogue, Definition};
 use super::graph::{ClusterSpec, Plan, PlanStep};
 use super::kind::Kind;
+use super::layers;
 use super::names::nearest;
 use super::order::{self, Draft};
 use super::problem::{Code, Invalid, Problem, Problems, Span};
 use super::source::Source;
-use super::syntax::parse;
 use super::table::Table;
 use super::value::Positive;
 use crate::engine::Policy;
@@ -23,16 +25,17 @@ const VERSION: u32 = 1;
 const MOST_STEPS: usize = 1000;
 const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
 
-pub fn compile<A: Catalogue>(source: &Source) -> Result<Plan<A>, Box<Invalid>> {
+/// `sets` are lines of TOML, laid over it in that order.
+pub fn compile<A: Catalogue>(source: &Source, sets: &[String]) -> Result<Plan<A>, Box<Invalid>> {
     let problems = Problems::default();
-    let plan = match parse(&source.text) {
-        Ok(document) => read_plan(Table::root(document.get_ref(), &problems), &source.name),
-        Err(problem) => {
-            problems.add(problem);
-            None
-        }
-    };
-    plan.filter(|_| problems.count() == 0).ok_or_else(|| Box::new(problems.into_error(source)))
+    let plan = layers::merge(source, sets, &problems).and_then(|merged| {
+        let plan = read_plan(Table::root(&merged, &problems), &source.name)?;
+        let whole =
+            toml::Table::deserialize(Deserializer::from(Spanned::new(0..0, merged))).ok()?;
+        Some(Plan { text: whole.to_string(), ..plan })
+    });
+    plan.filter(|_| problems.count() == 0)
+        .ok_or_else(|| Box::new(problems.into_error(&source.name)))
 }
 
 fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
@@ -43,6 +46,8 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
         let help = "write `version = 1`, or upgrade lastout";
         problems.add(Problem::new(Code::Version, message, help).at(version.span()));
     }
+    // The layers have dealt with it. This makes it a key that a slip can be near to.
+    root.get::<String>("extends");
     let stated = root.get::<Spanned<Kind>>("kind");
     let cluster = root.table("cluster").map(read_cluster).unwrap_or_default();
     let (defaults, steps) = (root.table("defaults"), root.table("step"));
@@ -58,11 +63,9 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
         return None;
     }
 
-    let example =
-        A::ACTIONS.iter().find(|it| it.required.is_some()).map_or(A::OPENING, |it| it.name);
-    let help = &format!("say what it does, for example `action = \"{example}\"`");
+    let names: Vec<_> = steps.iter().flat_map(Table::keys).collect();
     let written: Vec<_> = (steps.iter().flat_map(Table::children))
-        .map(|(name, mut table)| (name, table.require::<&Definition<A>>("action", help), table))
+        .map(|(name, mut table)| (name, read_action::<A>(&mut table, &names), table))
         .collect();
     let live = |(_, action, table): &(_, Option<&Definition<A>>, _)| {
         action.is_some_and(|it| (it.is_live)(table))
@@ -111,7 +114,28 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
             settle.unwrap_or(DEFAULT_SETTLE),
         );
     }
-    Some(Plan { name: name.to_owned(), kind, cluster, defaults: shared.policy, graph })
+    let (name, text) = (name.to_owned(), String::new());
+    Some(Plan { name, text, kind, cluster, defaults: shared.policy, graph })
+}
+
+/// A step without one may be a slip for another of the `steps`, which it was meant to change.
+fn read_action<A: Catalogue>(
+    table: &mut Table<'_>,
+    steps: &[&str],
+) -> Option<&'static Definition<A>> {
+    if table.has("action") || !table.problems.has_room() {
+        return table.require("action", "");
+    }
+    let others: Vec<_> = steps.iter().copied().filter(|it| *it != table.name).collect();
+    let guess =
+        nearest(&table.name, &others).map(|near| format!("did you mean step `{near}`? If not, "));
+    let example =
+        A::ACTIONS.iter().find(|it| it.required.is_some()).map_or(A::OPENING, |it| it.name);
+    let guess = guess.unwrap_or_default();
+    table.require(
+        "action",
+        &format!("{guess}say what it does, for example `action = \"{example}\"`"),
+    )
 }
 
 /// `culprit` is the step that makes a teardown of a plan that says it is live.
@@ -183,6 +207,7 @@ struct Written<'a, A> {
     name: &'a str,
     span: Span,
     after: Vec<Spanned<String>>,
+    before: Vec<Spanned<String>>,
     settle: Option<Duration>,
     /// `None` if its action is missing or unknown.
     draft: Option<Draft<A>>,
@@ -201,7 +226,7 @@ fn read_step<'a, A: Catalogue>(
             Problem::new(Code::BadValue, "this cannot name a step", "use a word, such as `drain`");
         table.problems.add(problem.at(span.clone()));
     }
-    let after: Vec<Spanned<String>> = table.get("after").unwrap_or_default();
+    let [after, before] = ["after", "before"].map(|key| table.get(key).unwrap_or_default());
     let on_failure = table.get("on_failure").unwrap_or_default();
     let Shared { policy, settle, common } = shared.overridden(&mut table, kind);
     let draft = definition.map(|definition| {
@@ -221,7 +246,7 @@ fn read_step<'a, A: Catalogue>(
         };
         Draft { step, span: span.clone(), is_live, is_partial }
     });
-    Written { name, span, after, settle, draft }
+    Written { name, span, after, before, settle, draft }
 }
 
 /// Node `n` of the result stands for `steps[n]`.
@@ -230,22 +255,21 @@ fn link<A>(steps: &[Written<'_, A>], problems: &Problems) -> DiGraph<(), ()> {
     let index: BTreeMap<_, _> = steps.iter().map(|step| (step.name, graph.add_node(()))).collect();
     let names: Vec<_> = steps.iter().map(|step| step.name).collect();
     for (step, at) in steps.iter().zip(graph.node_indices()) {
-        for before in &step.after {
-            if let Some(&from) = index.get(before.get_ref().as_str()) {
-                graph.update_edge(from, at, ());
+        let after = step.after.iter().map(|other| ("after", other));
+        for (key, other) in after.chain(step.before.iter().map(|other| ("before", other))) {
+            if let Some(&found) = index.get(other.get_ref().as_str()) {
+                let (from, to) = if key == "after" { (found, at) } else { (at, found) };
+                graph.update_edge(from, to, ());
                 continue;
             }
-            let near = problems.has_room().then(|| nearest(before.get_ref(), &names)).flatten();
+            let near = problems.has_room().then(|| nearest(other.get_ref(), &names)).flatten();
             let help = match near {
                 Some(near) => format!("did you mean \"{near}\"?"),
-                None => "`after` takes the NAME of a [step.NAME] table, not an action".to_owned(),
+                None => format!("`{key}` takes the NAME of a [step.NAME] table, not an action"),
             };
-            let message = format!(
-                "step `{}` comes after {:?}, which is no step",
-                step.name,
-                before.get_ref()
-            );
-            problems.add(Problem::new(Code::UnknownDependency, message, help).at(before.span()));
+            let message =
+                format!("step `{}` comes {key} {:?}, which is no step", step.name, other.get_ref());
+            problems.add(Problem::new(Code::UnknownDependency, message, help).at(other.span()));
         }
     }
     graph
@@ -259,8 +283,14 @@ fn check_cycles<A>(graph: &DiGraph<(), ()>, steps: &[Written<'_, A>], problems: 
         let members: Vec<_> = cycle.iter().filter_map(|at| steps.get(at.index())).collect();
         let names: Vec<_> = members.iter().map(|step| step.name).collect();
         let message = format!("a cycle: none of these steps can start: {}", names.join(", "));
-        let problem =
-            Problem::new(Code::Cycle, message, "remove an `after` entry from one of them");
+        let problem = Problem {
+            suspects: members.iter().map(|step| step.span.clone()).collect(),
+            ..Problem::new(
+                Code::Cycle,
+                message,
+                "remove an `after` or `before` entry from one of them",
+            )
+        };
         let label = |problem: Problem, step: &&Written<'_, A>| {
             problem.labelled(step.span.clone(), "in the cycle")
         };

@@ -14,6 +14,8 @@ use crate::engine::{OnFailure, Policy, order};
 pub struct Plan<A> {
     /// The file's path, or the shipped plan's name.
     pub name: String,
+    /// Its layers as one text, without their comments. That compiles to the same plan.
+    pub text: String,
     pub kind: Kind,
     pub cluster: ClusterSpec,
     /// For the reads before the first step.
@@ -54,6 +56,7 @@ impl<A> Plan<A> {
         graph.add_node(PlanStep { added: false, ..PlanStep::added(name, action, defaults) });
         Self {
             name: name.to_owned(),
+            text: String::new(),
             kind: Kind::Live,
             cluster: ClusterSpec::default(),
             defaults,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::{Dfs, Reversed, Walker};
+use petgraph::visit::{Bfs, Dfs, Reversed, Walker};
 
 use super::action::{Catalogue, Requirement};
 use super::graph::PlanStep;
@@ -60,7 +60,11 @@ pub fn check_order<A>(graph: &Drafts<A>, problems: &Problems) {
         let Draft { step, span, .. } = &graph[at];
         let before = ancestors(graph, at);
         let refuse = |message: String, help: String| {
-            problems.add(Problem::new(Code::UnsafeOrder, message, help).at(span.clone()));
+            // The nearest step before it that the user has changed.
+            let earlier = Bfs::new(Reversed(graph), at).iter(Reversed(graph));
+            let suspects = earlier.map(|it| graph[it].span.clone()).collect();
+            let problem = Problem::new(Code::UnsafeOrder, message, help).at(span.clone());
+            problems.add(Problem { suspects, ..problem });
         };
         let (name, stage) = (&step.name, step.stage);
         for action in stage.after {

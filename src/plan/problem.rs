@@ -3,10 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::ops::Range;
+use std::sync::Arc;
 
-use miette::{Diagnostic, LabeledSpan, NamedSource};
-
-use super::source::Source;
+use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
 
 /// Past this many, more messages help nobody, and each costs a pass over the file.
 const MOST_SHOWN: usize = 50;
@@ -33,6 +32,7 @@ pub enum Code {
     UnsafeOrder,
     TooLarge,
     WrongKind,
+    LoosenedGuard,
 }
 
 impl Code {
@@ -42,6 +42,7 @@ impl Code {
             Self::Version => "version",
             Self::UnknownKey => "unknown_key",
             Self::WrongKind => "wrong_kind",
+            Self::LoosenedGuard => "loosened_guard",
             Self::MissingKey => "missing_key",
             Self::BadValue => "bad_value",
             Self::BadDuration => "bad_duration",
@@ -64,11 +65,25 @@ pub struct Problem {
     pub message: String,
     pub help: String,
     pub labels: Vec<LabeledSpan>,
+    /// Where else its cause may lie, for when all its labels are in a shipped plan.
+    pub suspects: Vec<Span>,
+    /// That which its labels point into, once it is ready to be shown.
+    pub text: Option<Arc<NamedSource<String>>>,
+}
+
+/// One layer of a plan. Spans count on from one layer to the next.
+#[derive(Debug)]
+struct Text {
+    source: Arc<NamedSource<String>>,
+    /// With the place just after its end.
+    range: Span,
+    is_users: bool,
 }
 
 impl Problem {
     pub fn new(code: Code, message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { code, message: message.into(), help: help.into(), labels: Vec::new() }
+        let (message, help) = (message.into(), help.into());
+        Self { code, message, help, labels: Vec::new(), suspects: Vec::new(), text: None }
     }
 
     pub fn at(self, span: Span) -> Self {
@@ -79,9 +94,32 @@ impl Problem {
         self.labels.push(LabeledSpan::at(span, label));
         self
     }
-}
 
-impl Problem {
+    pub(super) fn shifted(mut self, by: usize) -> Self {
+        self.labels = self.labels.iter().map(|it| moved(it, it.offset() + by)).collect();
+        self
+    }
+
+    /// Points it into one text, and if it can, one that the user has written.
+    fn locate(&mut self, texts: &[Text]) {
+        let users_text = |at: usize| texts.iter().find(|it| it.is_users && it.range.contains(&at));
+        if !self.labels.is_empty() && self.labels.iter().all(|it| users_text(it.offset()).is_none())
+        {
+            let suspect = self.suspects.iter().find(|it| users_text(it.start).is_some()).cloned();
+            let last =
+                texts.iter().rfind(|it| it.is_users).map(|it| it.range.start..it.range.start);
+            if let Some(span) = suspect.or(last) {
+                self.labels = vec![LabeledSpan::at(span, "after this change to the shipped plan")];
+            }
+        }
+        let text = self.labels.iter().find_map(|it| users_text(it.offset())).or(texts.first());
+        let Some(Text { source, range, .. }) = text else { return };
+        let inside = self.labels.iter().filter(|it| range.contains(&it.offset()));
+        self.labels = inside.map(|it| moved(it, it.offset() - range.start)).collect();
+        self.abridge(source.inner());
+        self.text = Some(Arc::clone(source));
+    }
+
     /// A generated plan can be one line of a megabyte, which nobody wants quoted.
     fn abridge(&mut self, text: &str) {
         if self.message.len() > LONGEST_QUOTE {
@@ -102,7 +140,15 @@ impl Problem {
     }
 }
 
+fn moved(label: &LabeledSpan, to: usize) -> LabeledSpan {
+    LabeledSpan::new(label.label().map(str::to_owned), to, label.len())
+}
+
 impl Diagnostic for Problem {
+    fn source_code(&self) -> Option<&dyn SourceCode> {
+        Some(self.text.as_deref()?)
+    }
+
     fn code(&self) -> Option<Box<dyn Display + '_>> {
         Some(Box::new(format!("lastout::plan::{}", self.code.name())))
     }
@@ -121,9 +167,19 @@ impl Diagnostic for Problem {
 pub struct Problems {
     shown: RefCell<Vec<Problem>>,
     count: Cell<usize>,
+    texts: RefCell<Vec<Text>>,
 }
 
 impl Problems {
+    /// Returns what must be added to each span of this text.
+    pub fn begin_text(&self, name: &str, text: &str, is_users: bool) -> usize {
+        let texts = &mut *self.texts.borrow_mut();
+        let start = texts.last().map_or(0, |last| last.range.end);
+        let source = Arc::new(NamedSource::new(name, text.to_owned()));
+        texts.push(Text { source, range: start..start + text.len() + 1, is_users });
+        start
+    }
+
     pub fn add(&self, problem: Problem) {
         if self.count.replace(self.count.get() + 1) < MOST_SHOWN {
             self.shown.borrow_mut().push(problem);
@@ -139,28 +195,27 @@ impl Problems {
         self.count() < MOST_SHOWN
     }
 
-    pub fn into_error(self, source: &Source) -> Invalid {
+    pub fn into_error(self, name: &str) -> Invalid {
         let mut problems = self.shown.into_inner();
         problems.sort_by_key(|problem| problem.labels.first().map(LabeledSpan::offset));
         for problem in &mut problems {
-            problem.abridge(&source.text);
+            problem.locate(&self.texts.borrow());
         }
         let count = match self.count.get() {
             1 => "1 problem".to_owned(),
             count if count > MOST_SHOWN => format!("{count} problems; {MOST_SHOWN} are shown"),
             count => format!("{count} problems"),
         };
-        Invalid { count, text: NamedSource::new(&source.name, source.text.clone()), problems }
+        Invalid { name: name.to_owned(), count, problems }
     }
 }
 
 #[derive(Debug, thiserror::Error, Diagnostic)]
-#[error("plan {} has {count}", text.name())]
+#[error("plan {name} has {count}")]
 #[diagnostic(code(lastout::plan::invalid))]
 pub struct Invalid {
+    name: String,
     count: String,
-    #[source_code]
-    text: NamedSource<String>,
     #[related]
     pub problems: Vec<Problem>,
 }

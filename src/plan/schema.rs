@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::action::{Catalogue, Definition};
+use super::source::SHIPPED;
 
 /// All but what differs from action to action.
 const COMMON: &str = include_str!("schema.json");
@@ -12,7 +13,11 @@ pub fn schema<A: Catalogue>() -> Value {
     let rules: Vec<_> = A::ACTIONS.iter().map(|it| rule(it)).collect();
     let step = json!({"properties": {"action": {"enum": names}}, "allOf": rules});
     let mut schema = serde_json::from_str(COMMON).unwrap_or_default();
-    json_patch::merge(&mut schema, &json!({"definitions": {"step": step}}));
+    let extends = json!({"enum": SHIPPED.iter().map(|(name, _)| name).collect::<Vec<_>>()});
+    json_patch::merge(
+        &mut schema,
+        &json!({"properties": {"extends": extends}, "definitions": {"step": step}}),
+    );
     schema
 }
 
@@ -23,7 +28,7 @@ fn rule<A>(action: &Definition<A>) -> Value {
     let allowed: Vec<_> =
         [json!({"$ref": "#/definitions/common_keys"})].into_iter().chain(own).collect();
     json_patch::merge(&mut then, &json!({"propertyNames": {"anyOf": allowed}}));
-    json!({"if": {"properties": {"action": {"const": action.name}}}, "then": then})
+    json!({"if": {"required": ["action"], "properties": {"action": {"const": action.name}}}, "then": then})
 }
 
 /// The schemas of the usual kinds of value.

@@ -39,6 +39,10 @@ impl<'a> Table<'a> {
         self.entries.len()
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.entries.keys().map(|key| key.get_ref().as_ref())
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.entries.contains_key(key)
     }

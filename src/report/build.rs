@@ -11,6 +11,7 @@ use crate::aws::INSTANCE;
 use crate::clock::Now;
 use crate::cluster;
 use crate::engine::{self, Effect, Reason, Status, StepPreview, StepReport};
+use crate::k8s::Ref;
 use crate::leftovers::Survey;
 use crate::plan::{Account, Region};
 
@@ -27,11 +28,15 @@ impl Report {
             plan: None,
             steps: Vec::new(),
             clusters: Vec::new(),
+            reaped: Vec::new(),
             machines: Vec::new(),
             vpc: None,
             warnings: Vec::new(),
             totals: Totals::default(),
             error: None,
+            advice: None,
+            invocation: String::new(),
+            lists_all: false,
             was_shown: false,
             now: Now::default(),
         }
@@ -44,7 +49,10 @@ impl Report {
             action: step.action_name,
             after: after.into_iter().map(str::to_owned).collect(),
             added: step.added,
+            command: step.action.program.as_ref().map(|it| it.command.clone()),
+            check: step.action.program.as_ref().and_then(|it| it.check.clone()),
             outcome: Outcome::Planned,
+            started: false,
             cause: None,
             seconds: None,
             items: Vec::new(),
@@ -92,7 +100,7 @@ impl Report {
                 engine::Outcome::Waiting => (Outcome::Waiting, None),
             };
             step.seconds = Some((result.elapsed.as_secs_f64() * 1000.0).round() / 1000.0);
-            step.warnings = result.warnings;
+            (step.started, step.warnings) = (result.has_started, result.warnings);
             if has_looked {
                 let done = result.done.into_iter().map(|item| Item {
                     status: Fate::Done,
@@ -216,12 +224,16 @@ impl Report {
             kept: count(|item| item.status == Fate::Kept),
         };
         let has_failed =
-            self.steps.iter().any(|step| !matches!(step.outcome, Outcome::Planned | Outcome::Done));
+            self.steps.iter().any(|step| !matches!(step.outcome, Outcome::Planned | Outcome::Done))
+                || self.reaped.iter().any(|it| {
+                    it.skipped.is_none() && !it.report.as_ref().is_some_and(|run| run.clean)
+                });
         self.clean = failure.is_none()
             && !has_failed
             && self.totals.remaining == 0
             && self.machines.iter().all(|it| it.obstacles.is_empty());
-        let is_preview = matches!(self.command, Command::Plan | Command::Explain);
+        let is_preview = matches!(self.command, Command::Plan | Command::Explain)
+            || (self.command == Command::Reap && !self.has_run());
         self.exit_code =
             failure.as_ref().map_or(u8::from(!self.clean && !is_preview), |(_, code)| *code);
         self.error = failure.map(|(problem, _)| problem);
@@ -231,7 +243,10 @@ impl Report {
 
 impl From<engine::Item> for Item {
     fn from(engine::Item { subject, status, reason }: engine::Item) -> Self {
+        let namespace = subject.handle().and_then(|it: &Ref| it.namespace.as_ref());
         Self {
+            group: namespace.map(|it| format!("namespace {it}")).or(subject.pool),
+            data: subject.holds_data,
             id: subject.id,
             kind: subject.kind.into_owned(),
             about: subject.about,

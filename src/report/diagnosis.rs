@@ -10,6 +10,7 @@ use crate::aws::{InstanceState, Veto};
 use crate::drain::{Machine, Stall};
 use crate::k8s::karpenter::{self, TERMINATION_FINALIZER};
 use crate::k8s::{Budget, Event, Node, Pod, Ref, kind};
+use crate::plan::setting;
 use crate::run::Presence;
 use crate::words::some_of;
 
@@ -161,7 +162,7 @@ fn instance(machine: &Machine) -> Option<Obstacle> {
         }
         _ if machine.has_lost_its_node() => (
             "its Node is gone, and its claim and instance remain".to_owned(),
-            "`select.deleting_for` retires it",
+            "`select.deleting_for` retires it, as in the plan `janitor`",
         ),
         _ if !machine.has_records() => {
             let launched = machine.instance.seen().and_then(|instance| instance.launched);
@@ -179,8 +180,7 @@ fn instance(machine: &Machine) -> Option<Obstacle> {
 }
 
 fn startup(machine: &Machine) -> Option<Obstacle> {
-    const REPLACE: &str =
-        "`select.uninitialized_for` retires it, so that Karpenter launches another";
+    const REPLACE: &str = "`select.uninitialized_for` retires it, as in the plan `janitor`, so that Karpenter launches another";
     let (stall, since) = (machine.stall()?, machine.started_at());
     let Stall::Taint(key) = &stall else {
         // That is told among its conditions.
@@ -220,7 +220,11 @@ fn startup(machine: &Machine) -> Option<Obstacle> {
 fn conditions(node: &Node) -> impl Iterator<Item = Obstacle> {
     node.status.conditions.iter().filter_map(|it| {
         let (name, status, since) = (&it.r#type, it.status.as_str(), it.last_transition_time);
-        let advice = format!("`select.conditions = [\"{name}={status},10m\"]` retires it");
+        let set = setting(
+            &["step", "STEP", "select", "conditions"],
+            vec![format!("{name}={status},10m")],
+        );
+        let advice = format!("`select.conditions = [\"{name}={status},10m\"]` retires it ({set})");
         match (name.as_str(), status) {
             ("Ready", "Unknown") => Some(obstacle(
                 Cause::Kubelet,
@@ -247,7 +251,7 @@ fn departure(machine: &Machine) -> Vec<Obstacle> {
     for record in machine.records().filter(|record| record.is_deleting()) {
         for finalizer in &record.finalizers {
             let advice = if finalizer == TERMINATION_FINALIZER {
-                "check that Karpenter runs and may terminate instances; `select.deleting_for` does its work"
+                "check that Karpenter runs and may terminate instances; `select.deleting_for` does its work, as in the plan `janitor`"
             } else {
                 "that is another controller's: restore it, or remove its finalizer yourself"
             };
@@ -264,10 +268,11 @@ fn departure(machine: &Machine) -> Vec<Obstacle> {
 
 /// What would keep a drain that respects budgets from emptying it.
 fn contents(machine: &Machine, budgets: &[Budget], now: Timestamp) -> Vec<Obstacle> {
-    const UNANNOTATE: &str = "remove the annotation, or set `force_after`";
+    let force = format!("set `force_after` ({})", setting(&["step", "STEP", "force_after"], "10m"));
+    let unannotate = &format!("remove the annotation, or {force}");
     let opt_out = machine.records().find_map(karpenter::opt_out);
     let mut obstacles: Vec<_> = opt_out
-        .map(|key| obstacle(Cause::OptOut, format!("it is annotated {key}"), None, UNANNOTATE))
+        .map(|key| obstacle(Cause::OptOut, format!("it is annotated {key}"), None, unannotate))
         .into_iter()
         .collect();
     let (leaving, staying): (Vec<_>, Vec<_>) =
@@ -288,7 +293,7 @@ fn contents(machine: &Machine, budgets: &[Budget], now: Timestamp) -> Vec<Obstac
                     Cause::Budget,
                     what,
                     budget.since(),
-                    "bring up another replica, loosen the budget, or set `force_after`",
+                    format!("bring up another replica, loosen the budget, or {force}"),
                 )
                 .of(covered),
             );
@@ -297,7 +302,7 @@ fn contents(machine: &Machine, budgets: &[Budget], now: Timestamp) -> Vec<Obstac
     for pod in staying {
         let what = pod.opt_out(now).map(|key| format!("pod {} is annotated {key}", pod.path));
         obstacles.extend(
-            what.map(|what| obstacle(Cause::OptOut, what, pod.started, UNANNOTATE).of([pod])),
+            what.map(|what| obstacle(Cause::OptOut, what, pod.started, unannotate).of([pod])),
         );
     }
     for pod in leaving.into_iter().map(|bound| &bound.pod) {
@@ -309,7 +314,10 @@ fn contents(machine: &Machine, budgets: &[Budget], now: Timestamp) -> Vec<Obstac
                     Cause::Pod,
                     format!("pod {} is stopping", pod.path),
                     since,
-                    "wait, or cap its grace with `max_grace`",
+                    format!(
+                        "wait, or cap its grace with `max_grace` ({})",
+                        setting(&["step", "STEP", "max_grace"], "5m")
+                    ),
                 ),
                 names => obstacle(
                     Cause::Finalizer,

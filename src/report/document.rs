@@ -25,12 +25,14 @@ pub struct Report {
     /// One sentence, for people.
     pub summary: String,
     pub target: Option<Target>,
-    /// From `scan`.
+    /// From `scan` and `reap`.
     pub scanned: Option<Scanned>,
     pub plan: Option<Plan>,
     pub steps: Vec<Step>,
     /// From `verify` and `scan`.
     pub clusters: Vec<Cluster>,
+    /// From `reap`. The totals count the items of its runs.
+    pub reaped: Vec<Reaped>,
     /// From `explain`.
     pub machines: Vec<Diagnosis>,
     /// From a teardown and from `verify`. Nothing in it counts among the totals.
@@ -40,6 +42,14 @@ pub struct Report {
     pub totals: Totals,
     /// What ended the command early.
     pub error: Option<Problem>,
+    /// For a run that has not ended well.
+    pub advice: Option<Advice>,
+    /// The command line that has led to it.
+    #[serde(skip)]
+    pub invocation: String,
+    /// Or text and Markdown fold a long list.
+    #[serde(skip)]
+    pub lists_all: bool,
     /// Its preview is on standard error already.
     #[serde(skip)]
     pub was_shown: bool,
@@ -59,6 +69,7 @@ pub enum Command {
     Thaw,
     Watch,
     Explain,
+    Reap,
     // The command line could not be read.
     Unknown,
 }
@@ -93,7 +104,12 @@ pub struct Step {
     pub after: Vec<String>,
     /// By the compiler.
     pub added: bool,
+    /// Of a `run` step.
+    pub command: Option<Vec<String>>,
+    pub check: Option<Vec<String>>,
     pub outcome: Outcome,
+    /// False for one that is planned or blocked, or was stopped before its turn.
+    pub started: bool,
     /// Why it failed, or the step that blocked it.
     pub cause: Option<String>,
     pub seconds: Option<f64>,
@@ -124,6 +140,31 @@ pub struct Cluster {
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
+pub struct Reaped {
+    pub cluster: String,
+    pub region: String,
+    /// RFC 3339. Null for a deleted cluster.
+    #[schemars(with = "Option<String>")]
+    pub created: Option<Timestamp>,
+    /// Why it is left alone.
+    pub skipped: Option<String>,
+    /// Of its run, as `apply` would give it.
+    pub report: Option<Report>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Advice {
+    /// One for each step that has failed.
+    pub causes: Vec<String>,
+    /// What the cluster is left like.
+    pub state: String,
+    /// The command that goes on from there.
+    pub rerun: String,
+    /// The command that undoes the freeze and the marks.
+    pub thaw: Option<String>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Vpc {
     pub id: String,
     /// What others keep in it, which AWS wants gone before it deletes the VPC.
@@ -144,6 +185,10 @@ pub struct Item {
     /// RFC 3339.
     #[schemars(with = "Option<String>")]
     pub created: Option<Timestamp>,
+    /// Its pool, node group or namespace, as in `pool default`.
+    pub group: Option<String>,
+    /// Removing it destroys data.
+    pub data: bool,
     /// It is changed, not removed.
     pub change: bool,
     /// In a preview, remaining is what would go.
@@ -152,7 +197,7 @@ pub struct Item {
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Fate {
     Done,
@@ -183,12 +228,33 @@ pub struct Problem {
 
 impl Report {
     pub fn items(&self) -> impl Iterator<Item = &Item> {
-        let of_steps = self.steps.iter().flat_map(|step| &step.items);
+        let of_steps = self.all_steps().flat_map(|step| &step.items);
         of_steps.chain(self.clusters.iter().flat_map(|cluster| &cluster.items))
     }
 
     pub fn has_run(&self) -> bool {
-        self.steps.iter().any(|step| step.outcome != Outcome::Planned)
+        self.runs().next().is_some()
+            || self.steps.iter().any(|step| step.outcome != Outcome::Planned)
+    }
+
+    /// Those of `reap`.
+    pub fn runs(&self) -> impl Iterator<Item = &Self> {
+        self.reaped.iter().filter_map(|it| it.report.as_ref())
+    }
+
+    pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().chain(self.runs().flat_map(|run| &run.steps))
+    }
+}
+
+impl Step {
+    /// For people, to whom "blocked" means something that stands in the way.
+    pub fn outcome_in_words(&self) -> &'static str {
+        if self.started || self.outcome == Outcome::Planned {
+            self.outcome.name()
+        } else {
+            "not started"
+        }
     }
 }
 

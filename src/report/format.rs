@@ -21,6 +21,11 @@ impl Report {
         escape::json(&format!("{}\n", serde_json::json!(self)))
     }
 
+    /// For a log, when standard output is not text.
+    pub fn advice_as_text(&self) -> String {
+        text::advice(self)
+    }
+
     pub fn render(&self, format: Format, has_colour: bool) -> String {
         match format {
             Format::Text => text::render(self, has_colour),

@@ -25,12 +25,15 @@ pub fn annotations(report: &Report) -> String {
     let level = if report.exit_code == 0 { "warning" } else { "error" };
     let problems =
         report.error.iter().flat_map(|error| &error.related).map(|problem| problem.message.clone());
+    let runs = report.reaped.iter().filter_map(|it| {
+        Some(format!("{}: {}", it.cluster, it.report.as_ref().filter(|run| !run.clean)?.summary))
+    });
     let blocked = report
         .items()
         .filter(|item| item.status == Fate::Blocked)
         .map(|item| format!("{}: {}", item.id, item.reason));
     let failed =
-        report.steps.iter().filter(|step| step.outcome == Outcome::Failed).flat_map(|step| {
+        report.all_steps().filter(|step| step.outcome == Outcome::Failed).flat_map(|step| {
             let awaited = step
                 .items
                 .iter()
@@ -42,6 +45,7 @@ pub fn annotations(report: &Report) -> String {
         .then(|| report.summary.clone())
         .into_iter()
         .chain(problems)
+        .chain(runs)
         .chain(blocked)
         .chain(failed);
     let command = |message: String| {

@@ -35,7 +35,7 @@ pub fn mermaid(report: &Report) -> String {
 fn label(step: &Step) -> impl Iterator<Item = String> {
     let action = Some(step.action).filter(|action| *action != step.name);
     let items = by_kind(step.items.iter().filter(|item| item.status != Fate::Kept));
-    let outcome = Some(step.outcome).filter(|it| *it != Outcome::Planned).map(Outcome::name);
+    let outcome = (step.outcome != Outcome::Planned).then(|| step.outcome_in_words());
     let lines = [
         Some(step.name.clone()),
         action.map(str::to_owned),

@@ -48,7 +48,7 @@ impl Journal {
     /// `None` for an event that is only progress.
     pub fn entry(event: &Event, time: Timestamp) -> Option<Value> {
         let mut entry = match event {
-            Event::Started { step } => json!({"event": "step_started", "step": step}),
+            Event::Started { step, .. } => json!({"event": "step_started", "step": step}),
             Event::Writing { step, call } => {
                 json!({"event": "write_started", "step": step, "call": call})
             }
@@ -65,7 +65,10 @@ impl Journal {
             Event::Ended(report) => {
                 json!({"event": "step_ended", "step": report.step, "ok": report.outcome == Outcome::Done})
             }
-            Event::Observed { .. } | Event::Acting { .. } | Event::Retrying { .. } => return None,
+            Event::Observed { .. }
+            | Event::Acting { .. }
+            | Event::Retrying { .. }
+            | Event::Output { .. } => return None,
         };
         if let Some(fields) = entry.as_object_mut() {
             fields

@@ -1,105 +1,119 @@
 //! A report for a pull request or a job's summary. What matters most comes first, since a long one
 //! is cut from the end.
 
-use super::document::{Fate, Item, Problem, Report};
+use super::document::{Advice, Fate, Item, Problem, Report};
 use super::escape::markdown;
+use super::fold::{HOW_TO_UNFOLD, Row, Sheet};
 use super::{graph, text};
 
 pub fn render(report: &Report) -> String {
     let heading = text::heading(report).unwrap_or_else(|| "lastout".to_owned());
     let mut blocks =
         vec![format!("### {}", markdown(&heading)), format!("**{}**", markdown(&report.summary))];
-    if let Some(error) = &report.error {
-        let help = |problem: &Problem| {
-            problem
-                .help
-                .as_ref()
-                .map(|help| format!(" Next: {}", markdown(help)))
-                .unwrap_or_default()
-        };
-        blocks.extend(error.help.is_some().then(|| help(error).trim().to_owned()));
-        blocks.extend(list(
-            error.related.iter().map(|it| format!("{}.{}", markdown(&it.message), help(it))),
-        ));
-    }
-    if !report.steps.is_empty() {
-        blocks.push(format!("```mermaid\n{}```", graph::mermaid(report)));
-    }
+    blocks.extend(report.error.iter().flat_map(problems));
+    let advice = report.advice.iter().flat_map(Advice::lines);
+    blocks.extend(list(advice.map(|(label, text)| format!("{label}: {}", markdown(text)))));
     if report.has_run() {
         let rows = report.steps.iter().map(|step| {
             let seconds = format!("{:.1}", step.seconds.unwrap_or_default());
-            [step.name.clone(), step.outcome.name().to_owned(), seconds, text::result(step)]
+            [step.name.clone(), step.outcome_in_words().to_owned(), seconds, text::result(step)]
         });
         blocks.extend(table(["Step", "Outcome", "Seconds", "Detail"], rows));
     }
+    blocks.extend(machines(report));
+    let reaped = report.reaped.iter().map(|it| {
+        let summary =
+            it.report.as_ref().map(|run| format!(": {}", run.summary)).unwrap_or_default();
+        markdown(&(text::listed(it, report.now.aws) + &summary))
+    });
+    blocks.extend(list(reaped));
 
+    let sheet = Sheet::new(report, |_| true);
+    blocks.extend(items(report, &sheet));
+    if sheet.is_folded {
+        blocks.push(HOW_TO_UNFOLD.to_owned());
+    }
+    // It would take half of a page that is meant to be short.
+    if !report.steps.is_empty() && (report.has_run() || !sheet.is_folded) {
+        blocks.push(format!("```mermaid\n{}```", graph::mermaid(report)));
+    }
+    let mut runs: Vec<_> = report.runs().collect();
+    runs.sort_by_key(|run| run.clean);
+    blocks.extend(runs.into_iter().map(|run| render(run).trim_end().to_owned()));
+    blocks.join("\n\n") + "\n"
+}
+
+fn problems(error: &Problem) -> impl Iterator<Item = String> {
+    let help =
+        |problem: &Problem| problem.help.as_ref().map(|help| format!("Next: {}", markdown(help)));
+    let related = error
+        .related
+        .iter()
+        .map(|it| format!("{}. {}", markdown(&it.message), help(it).unwrap_or_default()));
+    help(error).into_iter().chain(list(related))
+}
+
+fn machines(report: &Report) -> Vec<String> {
+    let (now, mut blocks) = (report.now.kubernetes, Vec::new());
     for machine in &report.machines {
-        let obstacles = machine.obstacles.iter().map(|it| {
-            format!(
-                "{}{}. Next: {}",
-                it.what,
-                text::since(it.since, report.now.kubernetes),
-                it.advice
-            )
-        });
-        let events = machine
-            .events
+        let obstacles = machine
+            .obstacles
             .iter()
-            .map(|event| format!("Event: {}", text::happening(event, report.now.kubernetes)));
+            .map(|it| format!("{}{}. Next: {}", it.what, text::since(it.since, now), it.advice));
+        let events =
+            machine.events.iter().map(|event| format!("Event: {}", text::happening(event, now)));
         blocks.push(format!("#### {}", markdown(&format!("{} ({})", machine.id, machine.about))));
         blocks.extend(list(obstacles.chain(events).map(|line| markdown(&line))));
     }
+    blocks
+}
 
-    let of_steps = report
-        .steps
-        .iter()
-        .flat_map(|step| step.items.iter().map(|item| (step.name.clone(), item)));
-    let of_clusters = report
-        .clusters
-        .iter()
-        .flat_map(|it| it.items.iter().map(|item| (format!("{} in {}", it.name, it.region), item)));
-    let items: Vec<(String, &Item)> = of_steps.chain(of_clusters).collect();
+fn items(report: &Report, sheet: &Sheet<'_>) -> impl Iterator<Item = String> {
     let place = if report.clusters.is_empty() { "Step" } else { "Cluster" };
-    let remaining =
-        if report.has_run() || !report.clusters.is_empty() { "Left" } else { "Would go or change" };
-    let section =
-        |title: &str, body: Option<String>| body.map(|body| format!("#### {title}\n\n{body}"));
-    let items_that = |status: Fate| {
-        let rows = items.iter().filter(|(_, item)| item.status == status);
-        let rows = rows.map(|(place, it)| {
-            [place.clone(), it.kind.clone(), it.id.clone(), it.about.clone(), it.reason.clone()]
-        });
+    let is_preview = !report.has_run() && report.clusters.is_empty();
+    let placed = |row: &Row<'_>| (row.step.to_owned(), row.as_item());
+    let data = sheet.data.iter().map(placed);
+    let of_clusters = report.clusters.iter().flat_map(|it| {
+        it.items.iter().map(|item| (format!("{} in {}", it.name, it.region), item.clone()))
+    });
+    let mut all: Vec<_> = data
+        .chain(sheet.blocked.iter().chain(&sheet.rest).map(placed))
+        .chain(of_clusters)
+        .collect();
+    let data: Vec<_> = all.drain(..if is_preview { sheet.data.len() } else { 0 }).collect();
+    let of = |items: &[(String, Item)], status| {
+        let rows = items.iter().filter(|(_, item)| item.status == status).cloned();
+        let rows = rows.map(|(place, it)| [place, it.kind, it.id, it.about, it.reason]);
         table([place, "Kind", "Id", "About", "Reason"], rows)
     };
-    let commands = report
-        .clusters
-        .iter()
-        .filter_map(|cluster| Some(format!("`{}`", cluster.command.as_ref()?)));
-    let warnings = report
+
+    let commands =
+        report.clusters.iter().filter_map(|it| Some(format!("`{}`", it.command.as_ref()?)));
+    let programs = report
         .steps
         .iter()
-        .flat_map(|step| &step.warnings)
-        .chain(&report.warnings)
-        .map(|warning| markdown(warning));
-    blocks.extend(section("Blocked", items_that(Fate::Blocked)));
-    blocks.extend(section("To clean up", list(commands)));
-    blocks.extend(section(remaining, items_that(Fate::Remaining)));
-    blocks.extend(section("Notes", list(warnings)));
-    blocks.extend(section("Kept", items_that(Fate::Kept)));
-    if let Some(vpc) = &report.vpc {
-        let rows = vpc.holders.iter().flat_map(|holder| {
-            holder
-                .items
-                .iter()
-                .map(|it| [&holder.maker, &it.kind, &it.id, &it.about].map(String::clone))
-        });
-        blocks.extend(section(
-            &format!("Kept in {}", markdown(&vpc.id)),
-            table(["By", "Kind", "Id", "About"], rows),
-        ));
-    }
-    blocks.extend(section("Done", items_that(Fate::Done)));
-    blocks.join("\n\n") + "\n"
+        .flat_map(|step| text::programs(step).map(|it| markdown(&format!("{}, {it}", step.name))));
+    let notes = sheet.notes.iter().map(|(_, note)| note).chain(&report.warnings);
+    let holders = report.vpc.iter().flat_map(|vpc| &vpc.holders).flat_map(|holder| {
+        holder
+            .items
+            .iter()
+            .map(|it| [&holder.maker, &it.kind, &it.id, &it.about].map(String::clone))
+    });
+    let in_vpc =
+        report.vpc.as_ref().map(|vpc| format!("Kept in {}", markdown(&vpc.id))).unwrap_or_default();
+    let sections = [
+        (text::DATA, of(&data, Fate::Remaining)),
+        ("Blocked", of(&all, Fate::Blocked)),
+        ("To clean up", list(commands)),
+        ("Programs", list(programs)),
+        (if is_preview { "Would go or change" } else { "Left" }, of(&all, Fate::Remaining)),
+        ("Notes", list(notes.map(|note| markdown(note)))),
+        ("Kept", of(&all, Fate::Kept)),
+        (&in_vpc, table(["By", "Kind", "Id", "About"], holders)),
+        ("Done", of(&all, Fate::Done)),
+    ];
+    sections.map(|(title, body)| Some(format!("#### {title}\n\n{}", body?))).into_iter().flatten()
 }
 
 fn list(entries: impl Iterator<Item = String>) -> Option<String> {

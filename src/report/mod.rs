@@ -1,13 +1,16 @@
 //! Renders progress from the engine's events, and results from one [`Report`].
 
+mod advice;
 mod build;
 mod diagnosis;
 mod document;
 pub mod escape;
+mod fold;
 mod format;
 pub mod github;
 mod graph;
 mod journal;
+mod log_groups;
 mod markdown;
 mod metrics;
 mod progress;
@@ -18,7 +21,7 @@ mod text;
 pub use diagnosis::diagnose;
 #[cfg(test)]
 pub use document::Item;
-pub use document::{Command, Fate, Problem, Report};
+pub use document::{Command, Fate, Problem, Reaped, Report};
 pub use format::Format;
 pub use journal::Journal;
 pub use metrics::Metrics;

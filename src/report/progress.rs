@@ -8,14 +8,20 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use console::{Term, measure_text_width};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::escape::line;
+use super::github;
+use super::log_groups::LogGroups;
 use crate::engine::{Event, Item, Outcome, Status};
 use crate::sink::STDERR;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const NAMED_IN_HEARTBEAT: usize = 5;
+/// In columns, with the spaces between.
+const SPINNER_AND_TIME: usize = 7;
+const SHORTEST_ID: usize = 10;
 const FLUSH_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -49,6 +55,7 @@ impl Progress {
 struct Display {
     started: Instant,
     bars: Option<MultiProgress>,
+    groups: Option<LogGroups>,
     running: BTreeMap<String, Running>,
     /// What has been said since the last heartbeat, and need not be said again yet.
     retries: BTreeSet<String>,
@@ -69,6 +76,7 @@ impl Display {
             .filter(|bars| io::stderr().is_terminal() && !bars.is_hidden());
         Self {
             started: Instant::now(),
+            groups: (bars.is_none() && github::is_running()).then(LogGroups::default),
             bars,
             running: BTreeMap::new(),
             retries: BTreeSet::new(),
@@ -97,8 +105,12 @@ impl Display {
 
     fn show(&mut self, event: Event) {
         match event {
-            Event::Started { step } => {
-                let bar = self.bars.as_ref().map(|bars| bars.add(spinner(&step)));
+            Event::Started { step, place: (number, count) } => {
+                let title = format!("[{number}/{count}] {step}");
+                let bar = self.bars.as_ref().map(|bars| spinner(bars, &title));
+                if let Some(groups) = &mut self.groups {
+                    STDERR.put(&groups.start(&step, &title));
+                }
                 if bar.is_none() {
                     self.say(&step, "started");
                 }
@@ -112,10 +124,11 @@ impl Display {
                 }
                 let running = self.running.entry(step).or_default();
                 *running = Running { bar: running.bar.take(), outstanding, done, awaited };
-                running
-                    .bar
-                    .iter()
-                    .for_each(|bar| bar.set_message(line(&running.status(1).join("; "))));
+                if let Some(bar) = &running.bar {
+                    let taken = measure_text_width(&bar.prefix()) + SPINNER_AND_TIME;
+                    let room = usize::from(Term::stderr().size().1).saturating_sub(taken);
+                    bar.set_message(running.in_one_line(room));
+                }
             }
             Event::Acting { step, item } if self.bars.is_none() => {
                 self.say(&step, &format!("{}: {}", item.subject.id, item.reason));
@@ -124,17 +137,24 @@ impl Display {
                 self.say(&step, &format!("will retry: {cause}"));
             }
             Event::Warning { step, text } => self.say(&step, &format!("note: {text}")),
+            Event::Output { step, line } => {
+                self.say(&step, &format!("| {}", line.replace('\t', "    ")));
+            }
             Event::Ended(report) => {
                 let bar = self.running.remove(&report.step).and_then(|running| running.bar);
-                bar.iter().for_each(ProgressBar::finish_and_clear);
+                if let Some((bars, bar)) = self.bars.as_ref().zip(bar) {
+                    bar.finish_and_clear();
+                    bars.remove(&bar);
+                }
                 let outcome = match report.outcome {
                     Outcome::Done => "done".to_owned(),
                     Outcome::Failed { cause } => format!("failed: {cause}"),
-                    Outcome::Blocked { by } => format!("not run, because step {by} failed"),
+                    Outcome::Blocked { by } => format!("not started, because step {by} failed"),
+                    _ if !report.has_started => "not started".to_owned(),
                     Outcome::Stopped => "stopped".to_owned(),
                     Outcome::Waiting => "still waiting; the next pass takes it up".to_owned(),
                 };
-                self.say(&report.step, &outcome);
+                self.print(&report.step, &outcome, LogGroups::end);
             }
             Event::Acting { .. }
             | Event::Retrying { .. }
@@ -145,44 +165,77 @@ impl Display {
 
     fn beat(&mut self) {
         self.retries.clear();
-        for (step, running) in self.running.iter().filter(|(_, running)| running.bar.is_none()) {
-            running.status(NAMED_IN_HEARTBEAT).iter().for_each(|status| self.say(step, status));
+        let unseen = self.running.iter().filter(|(_, running)| running.bar.is_none());
+        let lines: Vec<_> =
+            unseen.map(|(step, running)| (step.clone(), running.status())).collect();
+        for (step, lines) in lines {
+            for status in lines {
+                self.say(&step, &status);
+            }
         }
     }
 
-    fn say(&self, step: &str, text: &str) {
+    fn say(&mut self, step: &str, text: &str) {
+        self.print(step, text, LogGroups::add);
+    }
+
+    fn print(&mut self, step: &str, text: &str, place: fn(&mut LogGroups, &str, String) -> String) {
         let text = line(&format!("[{:6.1}s] {step}: {text}", self.started.elapsed().as_secs_f64()));
         // Progress that nobody can read is no reason to stop a teardown.
-        match &self.bars {
-            Some(bars) => drop(bars.println(text)),
-            None => STDERR.put(&format!("{text}\n")),
+        match (&self.bars, &mut self.groups) {
+            (Some(bars), _) => drop(bars.println(text)),
+            (None, Some(groups)) => STDERR.put(&place(groups, step, text + "\n")),
+            (None, None) => STDERR.put(&(text + "\n")),
         }
     }
 }
 
 impl Running {
     /// The counts, and then what it is waiting for.
-    fn status(&self, most: usize) -> Vec<String> {
-        let mut awaited: Vec<_> =
-            self.outstanding.iter().filter(|item| item.status != Status::Blocked).collect();
-        awaited.sort_by_key(|item| item.status);
-        let awaited = awaited
-            .into_iter()
-            .take(most)
-            .map(|item| format!("{}: {}", item.subject.id, item.reason));
+    fn status(&self) -> Vec<String> {
+        let awaited = self.awaited_items().take(NAMED_IN_HEARTBEAT);
+        let awaited = awaited.map(|item| format!("{}: {}", item.subject.id, item.reason));
         let also = self.awaited.iter().map(|it| format!("waiting for {it}"));
-        [format!("{} done, {} left", self.done, self.outstanding.len())]
-            .into_iter()
-            .chain(awaited)
-            .chain(also)
-            .collect()
+        [self.counts()].into_iter().chain(awaited).chain(also).collect()
+    }
+
+    /// To fit `room`, an id gives way first, then the counts, and the reason last.
+    fn in_one_line(&self, room: usize) -> String {
+        let counts = self.counts();
+        let (id, reason) = match (self.awaited_items().next(), &self.awaited) {
+            (Some(item), _) => (line(&item.subject.id) + ": ", line(&item.reason.to_string())),
+            (None, Some(awaited)) => (String::new(), line(&format!("waiting for {awaited}"))),
+            (None, None) => return counts,
+        };
+        let Some(room) = room.checked_sub(measure_text_width(&format!("{counts}; {reason}")))
+        else {
+            return reason;
+        };
+        let id = match id.chars().count().saturating_sub(room) {
+            0 => id,
+            _ if room < SHORTEST_ID => String::new(),
+            // The end of an ARN says more than its start.
+            over => ['…'].into_iter().chain(id.chars().skip(over + 1)).collect(),
+        };
+        format!("{counts}; {id}{reason}")
+    }
+
+    fn counts(&self) -> String {
+        format!("{} done, {} left", self.done, self.outstanding.len())
+    }
+
+    fn awaited_items(&self) -> impl Iterator<Item = &Item> {
+        let that = |status| self.outstanding.iter().filter(move |item| item.status == status);
+        [Status::Waiting, Status::Ready, Status::Queued].into_iter().flat_map(that)
     }
 }
 
-fn spinner(step: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {prefix:.bold} {elapsed} {wide_msg}");
-    let bar = ProgressBar::new_spinner()
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+/// It is whole before it is first drawn, or it would leave a blank line behind.
+fn spinner(bars: &MultiProgress, title: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {prefix:.bold} {elapsed:>3} {wide_msg}");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let bar = ProgressBar::hidden().with_style(style).with_prefix(line(title));
+    let bar = bars.add(bar.with_message("looking"));
     bar.enable_steady_tick(Duration::from_millis(120));
-    bar.with_prefix(line(step))
+    bar
 }

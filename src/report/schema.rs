@@ -28,8 +28,8 @@ mod tests {
                 .unwrap_or_else(|| at.get(key).into_iter().cloned().collect())
         };
         let mut found = BTreeSet::new();
-        // A problem holds problems.
-        if path.ends_with("/related/[]/related") {
+        // A problem holds problems, and a report reports.
+        if path.ends_with("/related/[]/related") || path.ends_with("/reaped/[]/report") {
             return found;
         }
         let values = [each("enum"), each("const")].concat();

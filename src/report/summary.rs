@@ -1,8 +1,8 @@
 //! The one sentence that sums up a report.
 
-use super::document::{Command, Fate, Item, Outcome, Report};
+use super::document::{Command, Fate, Item, Outcome, Reaped, Report};
 use crate::cluster::Standing;
-use crate::words::counted;
+use crate::words::{counted, some_of};
 
 impl Report {
     pub(super) fn summarise(&self) -> String {
@@ -29,6 +29,7 @@ impl Report {
             clauses(&failed.chain([left.clone(), removed.clone()]).collect::<Vec<_>>())
         };
         match (self.command, &self.error) {
+            (Command::Reap, error) if error.is_none() || self.has_run() => self.harvest(removed),
             (_, Some(error)) if self.has_run() => format!(
                 "Not clean: {}.",
                 clauses(&[Some(error.message.clone()), left.clone(), removed.clone()])
@@ -89,6 +90,32 @@ impl Report {
                 )
             }
             _ => format!("Not clean: {}.", unfinished()),
+        }
+    }
+
+    fn harvest(&self, removed: Option<String>) -> String {
+        let clusters = |verb: &str, test: fn(&Reaped) -> bool| {
+            let names: Vec<_> =
+                self.reaped.iter().filter(|it| test(it)).map(|it| it.cluster.as_str()).collect();
+            (!names.is_empty()).then(|| {
+                format!("{verb} {} ({})", counted(names.len(), "cluster"), some_of(&names))
+            })
+        };
+        let clauses = [
+            self.error.as_ref().map(|error| error.message.clone()),
+            clusters("failed on", |it| it.report.as_ref().is_some_and(|run| !run.clean)),
+            clusters("reaped", |it| it.report.as_ref().is_some_and(|run| run.clean)),
+            clusters("would reap", |it| it.report.is_none() && it.skipped.is_none()),
+            removed,
+            clusters("skipped", |it| it.skipped.is_some()),
+        ];
+        let clauses = clauses.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        match (self.has_run(), self.clean) {
+            (true, true) => format!("Clean: {clauses}."),
+            (true, false) => format!("Not clean: {clauses}."),
+            (false, false) => format!("Only listed, since --yes is not given: {clauses}."),
+            (false, true) if clauses.is_empty() => "Nothing to reap.".to_owned(),
+            (false, true) => format!("Nothing to reap: {clauses}."),
         }
     }
 

@@ -4,15 +4,20 @@ use console::Style;
 use jiff::Timestamp;
 
 use super::diagnosis::Diagnosis;
-use super::document::{Cluster, Command, Fate, Holder, Item, Outcome, Report, Step, Vpc};
+use super::document::{
+    Advice, Cluster, Command, Fate, Holder, Item, Outcome, Reaped, Report, Step, Vpc,
+};
 use super::escape::line;
+use super::fold::{HOW_TO_UNFOLD, Row, Sheet};
 use super::summary::by_kind;
 use crate::cluster::Standing;
 use crate::k8s::Event;
-use crate::words::age;
+use crate::words::{age, command_line};
 
 /// Of one maker. A shared VPC can hold thousands.
 const MOST_HOLDERS: usize = 20;
+
+pub(super) const DATA: &str = "Data that will be destroyed";
 
 struct Page {
     text: String,
@@ -32,12 +37,11 @@ pub fn render(report: &Report, has_colour: bool) -> String {
         page.add(Style::new().bold(), &heading);
         page.gap();
     }
-    if report.has_run() {
-        page.results(report);
-    } else if report.command == Command::Validate {
-        report.steps.iter().enumerate().for_each(|(at, step)| page.plain(&title(at, step)));
-    } else {
-        report.steps.iter().enumerate().for_each(|(at, step)| page.preview(at, step));
+    match report.command {
+        Command::Reap => report.reaped.iter().for_each(|it| page.reaped(it, report)),
+        Command::Validate => page.outline(report),
+        _ if report.has_run() => page.results(report),
+        _ => page.preview(report),
     }
     report.clusters.iter().for_each(|cluster| page.survey(cluster, report));
     for machine in &report.machines {
@@ -54,13 +58,23 @@ pub fn render(report: &Report, has_colour: bool) -> String {
         };
         page.add(style.bold(), &report.summary);
     }
-    page.text
+    page.text + &advice(report)
+}
+
+pub(super) fn advice(report: &Report) -> String {
+    let lines = report.advice.iter().flat_map(Advice::lines);
+    lines.map(|(label, text)| line(&format!("{label}: {text}")) + "\n").collect()
 }
 
 pub(super) fn heading(report: &Report) -> Option<String> {
     if let Some(scanned) = &report.scanned {
+        let plan = report
+            .plan
+            .as_ref()
+            .map(|plan| format!("Plan {} ({}) for clusters", plan.name, plan.kind.name()));
         return Some(format!(
-            "Deleted clusters of account {} in {}",
+            "{} of account {} in {}",
+            plan.as_deref().unwrap_or("Deleted clusters"),
             scanned.account,
             scanned.regions.join(", ")
         ));
@@ -100,9 +114,22 @@ pub(super) fn result(step: &Step) -> String {
     let done = Some(by_kind(step.items.iter().filter(|item| item.status == Fate::Done)))
         .filter(|it| !it.is_empty());
     let cause = step.cause.as_ref().map(|it| {
-        if step.outcome == Outcome::Blocked { format!("by step {it}") } else { it.clone() }
+        if step.outcome == Outcome::Blocked { format!("step {it} has failed") } else { it.clone() }
     });
     [cause, done].into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// The lines that show a `run` step's programs.
+pub(super) fn programs(step: &Step) -> impl Iterator<Item = String> {
+    let keys = [("command", &step.command), ("check", &step.check)].into_iter();
+    keys.filter_map(|(key, words)| Some(format!("{key}: {}", command_line(words.as_ref()?))))
+}
+
+/// What `reap` does with a cluster, unless its run has a report.
+pub(super) fn listed(it: &Reaped, now: Timestamp) -> String {
+    let age = it.created.map_or("deleted".to_owned(), |at| format!("{} old", age(at, now)));
+    let skipped = it.skipped.as_ref().map(|why| format!(": skipped: {why}")).unwrap_or_default();
+    format!("{} in {} ({age}){skipped}", it.cluster, it.region)
 }
 
 pub(super) fn since(time: Option<Timestamp>, now: Timestamp) -> String {
@@ -115,36 +142,95 @@ pub(super) fn happening(event: &Event, now: Timestamp) -> String {
 }
 
 impl Page {
-    fn preview(&mut self, at: usize, step: &Step) {
-        self.add(Style::new().bold(), &title(at, step));
-        step.items.iter().for_each(|item| self.item(item));
-        step.warnings.iter().for_each(|warning| self.warning(warning));
-        if step.items.is_empty() && step.warnings.is_empty() {
-            self.add(Style::new().dim(), "   nothing at present");
+    fn outline(&mut self, report: &Report) {
+        for (at, step) in report.steps.iter().enumerate() {
+            self.plain(&title(at, step));
+            programs(step).for_each(|program| self.plain(&format!("   {program}")));
+        }
+    }
+
+    fn preview(&mut self, report: &Report) {
+        let sheet = Sheet::new(report, |_| true);
+        self.section(DATA, sheet.data.iter());
+        self.section("Blocked", sheet.blocked.iter());
+        self.gap();
+        for (at, step) in report.steps.iter().enumerate() {
+            let mut rows = sheet.rest.iter().filter(|row| row.step == step.name).peekable();
+            let brief = match rows.peek() {
+                None if !step.items.is_empty() => ": see above",
+                None if step.warnings.is_empty() => ": nothing at present",
+                _ => "",
+            };
+            self.add(Style::new().bold(), &(title(at, step) + brief));
+            rows.for_each(|row| self.item(&row.as_item()));
+            if let Some(check) = &step.check {
+                self.plain(&format!("     unless this exits 0: {}", command_line(check)));
+            }
+            let notes = sheet.notes.iter().filter(|(of, _)| *of == step.name);
+            notes.for_each(|(_, note)| self.warning(note));
+        }
+        if sheet.is_folded {
+            self.add(Style::new().dim(), HOW_TO_UNFOLD);
         }
     }
 
     fn results(&mut self, report: &Report) {
-        let width =
-            report.steps.iter().map(|step| step.name.chars().count()).max().unwrap_or(0).min(40);
+        let widest = |part: fn(&Step) -> &str| {
+            report.steps.iter().map(|it| part(it).chars().count()).max().unwrap_or(0)
+        };
+        let (names, outcomes) = (widest(|it| &it.name).min(40), widest(|it| it.outcome_in_words()));
         for step in &report.steps {
-            let style =
-                if step.outcome == Outcome::Done { Style::new() } else { Style::new().red() };
-            let (outcome, seconds) = (step.outcome.name(), step.seconds.unwrap_or_default());
+            let (style, seconds) =
+                (Style::new(), format!("{:6.1}s", step.seconds.unwrap_or_default()));
+            let (style, seconds) = match step.outcome {
+                _ if !step.started => (style.dim(), String::new()),
+                Outcome::Done => (style, seconds),
+                _ => (style.red(), seconds),
+            };
+            let (name, outcome) = (&step.name, step.outcome_in_words());
             self.add(
                 style,
-                format!("   {:width$}  {outcome:7} {seconds:6.1}s  {}", step.name, result(step))
+                format!("   {name:names$}  {outcome:outcomes$} {seconds:7}  {}", result(step))
                     .trim_end(),
             );
         }
-        for (title, status) in
-            [("Kept", Fate::Kept), ("Left", Fate::Remaining), ("Blocked", Fate::Blocked)]
-        {
-            let mut items = report.items().filter(|item| item.status == status).peekable();
-            if items.peek().is_some() {
+        let sheet = Sheet::new(report, |item| item.status != Fate::Done);
+        let that = |status| {
+            sheet.data.iter().chain(&sheet.rest).filter(move |row| row.first.status == status)
+        };
+        self.section("Kept", that(Fate::Kept));
+        self.section("Left", that(Fate::Remaining));
+        if sheet.rest.iter().any(Row::is_folded) {
+            self.add(Style::new().dim(), HOW_TO_UNFOLD);
+        }
+        self.section("Blocked", sheet.blocked.iter());
+    }
+
+    fn section<'a>(&mut self, title: &str, rows: impl Iterator<Item = &'a Row<'a>>) {
+        for (at, row) in rows.enumerate() {
+            if at == 0 {
                 self.gap();
                 self.add(Style::new().bold(), title);
-                items.for_each(|item| self.item(item));
+            }
+            self.item(&row.as_item());
+        }
+    }
+
+    fn reaped(&mut self, it: &Reaped, report: &Report) {
+        let listed = listed(it, report.now.aws);
+        match &it.report {
+            None if it.skipped.is_some() => self.add(Style::new().dim(), &format!("   = {listed}")),
+            None => self.plain(&format!("   - {listed}")),
+            Some(run) if run.has_run() => {
+                self.gap();
+                self.text += &render(run, self.has_colour);
+                self.gap();
+            }
+            Some(run) => {
+                self.add(Style::new().red().bold(), &format!("   ! {listed}: {}", run.summary));
+                for help in run.error.iter().filter_map(|error| error.help.as_ref()) {
+                    self.plain(&format!("     next: {help}"));
+                }
             }
         }
     }

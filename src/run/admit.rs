@@ -12,7 +12,7 @@ use super::ruling::{Harm, has_an_operator, rule};
 use super::stakes::{Range, Stakes, Worth};
 use super::write::Write;
 use crate::cause::Cause;
-use crate::engine::{Fault, Findings, Reason, Status, Task};
+use crate::engine::{Fault, Findings, Reason, Status, Subject, Task};
 use crate::k8s::balancers::Front;
 use crate::leftovers::balancer::Balancer;
 use crate::leftovers::target_group::TargetGroup;
@@ -35,7 +35,7 @@ impl Admission {
         look: &Look<'_>,
         findings: &mut Findings<Write>,
     ) -> Result<(), Fault> {
-        findings.overrule(|write| {
+        findings.overrule(|_, write| {
             let cause = write.deleted_object()?.unreadable.as_ref()?;
             Some((Status::Blocked, Reason::new(format!("lastout cannot read it: {cause}"))))
         });
@@ -164,6 +164,11 @@ async fn warn_of_ephemeral_data(
                 "{data} goes with {} {}, which owns its claim {path}",
                 owner.kind, owner.name
             ));
+            if look.pass.preview {
+                let about = format!("{}, claim {path}", volume.size());
+                let subject = Subject::new("volume", data).about(about).holding_data(true);
+                findings.queued(subject, format!("goes with {} {}", owner.kind, owner.name));
+            }
         }
     }
     Ok(())

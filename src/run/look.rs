@@ -40,8 +40,11 @@ impl<'a> Look<'a> {
     pub async fn volumes(&self) -> Result<&[(Volume, Option<Meta>)], Fault> {
         let read = async |api: &Api| {
             let (volumes, known) = (storage::volumes(&api.kube).await?, &self.target.scope.known);
-            for (volume, id) in volumes.iter().filter_map(|(it, _)| Some((it, it.ebs_id()?))) {
-                let known = &mut *known.borrow_mut();
+            for (volume, claim) in &volumes {
+                let (Some(id), known) = (volume.ebs_id(), &mut *known.borrow_mut()) else {
+                    continue;
+                };
+                known.claims.extend(claim.as_ref().map(|it| (id.to_owned(), it.path())));
                 let seen = if volume.is_disposable() {
                     &mut known.disposable
                 } else {

@@ -7,12 +7,14 @@
 //! | File | Its promise |
 //! |---|---|
 //! | `admit` | Kept means kept: a delete is judged with all that it brings down. |
+//! | `review` | A saved plan is a ceiling: what it does not cover is blocked. |
 //! | `follow` | Gone means seen gone: what was taken on is followed by its id. |
 //! | `guards` | Guards hold to the end: they are read again before each round of deletes. |
 //! | `verdict` | A teardown ends with the read that `verify` makes. |
 //! | `webhooks` | A dead webhook is removed or named, and not waited for. |
 
 mod admit;
+mod ceiling;
 mod dead_webhooks;
 mod follow;
 mod guards;
@@ -24,9 +26,11 @@ mod observer;
 mod outline;
 mod peers;
 mod permit;
+mod program;
 mod reach;
 mod reads;
 mod retirement;
+mod review;
 mod ruling;
 mod send;
 mod send_moves;
@@ -39,6 +43,7 @@ mod verdict;
 mod webhooks;
 mod write;
 
+pub use self::ceiling::{Ceiling, Reviewed};
 pub use self::dead_webhooks::DeadWebhooks;
 pub use self::instance_poller::InstancePoller;
 pub use self::instance_states::{InstanceStates, Presence};
@@ -47,6 +52,7 @@ pub use self::observer::{Observed, Observer};
 pub use self::outline::{Outline, Selects};
 pub use self::peers::Peers;
 pub use self::permit::Permit;
+pub use self::program::Program;
 pub use self::reach::RunningHere;
 pub use self::retirement::{Act, Record, Release, Retirement, Stop};
 pub use self::state::Run;

@@ -14,6 +14,8 @@ pub type Observed = Result<Findings<Write>, Fault>;
 pub trait Observer {
     /// The longest pause between two passes.
     const PACE: Duration = Duration::from_secs(1);
+    /// Whether a teardown's verdict, with its last sweep, must wait for this step.
+    const DELAYS_VERDICT: bool = true;
 
     /// Lists every item that is not done yet, and the write that each needs.
     async fn observe(&mut self, look: &Look<'_>) -> Observed;

@@ -22,7 +22,8 @@ pub(super) type Shared = Rc<Mutex<dyn AnyObserver>>;
 
 #[derive(Default)]
 pub struct Peers {
-    steps: Cell<usize>,
+    /// How many steps the verdict still waits for.
+    awaited: Cell<usize>,
     /// Those that have ended well, in that order.
     finished: RefCell<Vec<Shared>>,
     kept_up_at: Cell<Option<Instant>>,
@@ -30,18 +31,19 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub(super) fn join(&self) {
-        self.steps.update(|steps| steps + 1);
+    pub(super) fn join(&self, is_awaited: bool) {
+        self.awaited.update(|steps| steps + usize::from(is_awaited));
     }
 
-    pub(super) fn finish(&self, observer: &Shared) {
+    pub(super) fn finish(&self, observer: &Shared, is_awaited: bool) {
+        self.awaited.update(|steps| steps - usize::from(is_awaited));
         self.finished.borrow_mut().push(Rc::clone(observer));
         self.kept_up_at.set(self.kept_up_at.get().or(Some(Instant::now())));
     }
 
-    /// Whether every other step has ended well.
-    pub(super) fn is_last(&self) -> bool {
-        self.finished.borrow().len() + 1 == self.steps.get()
+    /// For a step that still runs: whether every other that counts has ended well.
+    pub(super) fn is_last(&self, is_awaited: bool) -> bool {
+        self.awaited.get() == usize::from(is_awaited)
     }
 
     pub(super) fn note_warnings<W>(&self, findings: &Findings<W>) {

@@ -59,7 +59,7 @@ pub fn rule(
     findings: &mut Findings<Write>,
 ) {
     let (mut saves, mut has_kept) = (BTreeMap::new(), false);
-    findings.overrule(|write| {
+    findings.overrule(|_, write| {
         // A later step may remove what was in its way. It has been called kept all the same.
         let uid = write.deleted_object().filter(|_| !write.is_dismantling()).map(|it| &it.uid);
         if let Some(reason) = uid.and_then(|uid| kept.get(uid)) {

@@ -31,6 +31,7 @@ impl Run {
             terminating: ids(|act| matches!(act, Act::Terminate(_))),
             releasing: ids(|act| matches!(act, Act::Release(_))),
             has_marked: !ids(|act| matches!(act, Act::Mark(..))).is_empty(),
+            has_run_program: tasks.iter().any(|task| matches!(task.work, Write::Run(_))),
             ..Receipt::default()
         };
         let losing: Vec<_> = tasks
@@ -160,6 +161,7 @@ async fn send_one(write: Write, target: &Target) -> Result<(), Fault> {
             aws.delete_capability(permit, &cluster, &name).await
         }
         Write::DeleteCluster(cluster) => aws.delete_cluster(permit, &cluster).await,
+        Write::Run(program) => program.run(target).await,
         Write::Retire(_) => Err(Fault::permanent("the moves of machines are sent together")),
     }
 }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 
+use super::ceiling::Ceiling;
 use super::instance_poller::InstancePoller;
 use super::reach::Guards;
 use super::reads::Reads;
@@ -18,12 +19,15 @@ use crate::cluster::Target;
 use crate::engine::{self, Dag, Events, Fault, Reason, StepPreview, StepReport};
 use crate::k8s::{Changes, Controllers, Kube, Mirror, Pod, kind};
 use crate::leftovers::Family;
+use crate::leftovers::volume;
 use crate::plan::{ClusterSpec, Kind};
 
 pub struct Run {
     pub target: Target,
     pub kind: Kind,
     pub outline: Outline,
+    /// Under `apply --saved`.
+    pub ceiling: Option<Ceiling>,
     /// By id. `delete-volumes` would take these, but they can go only after a node group.
     pub deferred_volumes: RefCell<BTreeSet<String>>,
     /// When a Service, Ingress or Gateway was last found gone.
@@ -65,6 +69,7 @@ impl Run {
             target,
             kind,
             outline,
+            ceiling: None,
             deferred_volumes: RefCell::default(),
             front_went_at: Cell::default(),
             fronts: RefCell::default(),
@@ -87,8 +92,15 @@ impl Run {
     pub async fn preview(&self, dag: &mut Dag) -> Result<Vec<StepPreview>, Fault> {
         self.guards.start_anew();
         self.shared_reads.replace(Some(Rc::default()));
-        let previews = engine::preview(dag).await;
+        let mut previews = engine::preview(dag).await;
         self.shared_reads.take();
+        for item in previews.iter_mut().flatten().flat_map(|it| &mut it.items) {
+            let claim =
+                item.subject.handle().and_then(|it| volume::claim_of(it, &self.target.scope));
+            if let Some(claim) = claim.filter(|_| item.status.goes()) {
+                item.subject.about = format!("{}, claim {claim}", item.subject.about);
+            }
+        }
         if self.is_half_blind.take() && previews.is_ok() {
             self.guards.count(self.target.owned_instances().await?.iter().map(|it| it.id.clone()));
         }

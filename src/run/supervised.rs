@@ -12,9 +12,9 @@ use super::look::Look;
 use super::observer::{Observed, Observer};
 use super::peers::{Peers, Shared};
 use super::state::Run;
-use super::verdict;
 use super::webhooks::Webhooks;
 use super::write::Write;
+use super::{review, verdict};
 use crate::cause::Cause;
 use crate::engine::{Class, Failures, Fault, Findings, Pass, Status, Step, Task};
 use crate::plan::Kind;
@@ -24,6 +24,7 @@ pub struct Supervised {
     peers: Rc<Peers>,
     observer: Shared,
     pace: Duration,
+    delays_verdict: bool,
     admission: Admission,
     followed: Followed,
     webhooks: Webhooks,
@@ -53,7 +54,7 @@ impl Step for Supervised {
         if !pass.preview {
             self.peers.note_warnings(&findings);
             if findings.is_settled() {
-                self.peers.finish(&self.observer);
+                self.peers.finish(&self.observer, self.delays_verdict);
             }
         }
         Ok(findings)
@@ -78,12 +79,13 @@ impl Supervised {
         observer: O,
         dead_webhooks: DeadWebhooks,
     ) -> Self {
-        peers.join();
+        peers.join(O::DELAYS_VERDICT);
         Self {
             run: Rc::clone(run),
             peers: Rc::clone(peers),
             observer: Rc::new(Mutex::new(observer)),
             pace: O::PACE,
+            delays_verdict: O::DELAYS_VERDICT,
             admission: Admission::default(),
             followed: Followed::default(),
             webhooks: Webhooks::new(dead_webhooks),
@@ -105,7 +107,8 @@ impl Supervised {
             if is_tearing_down {
                 self.keep_up(&look, &mut findings).await;
             }
-            self.gives_the_verdict = is_tearing_down && findings.is_settled() && peers.is_last();
+            self.gives_the_verdict =
+                is_tearing_down && findings.is_settled() && peers.is_last(self.delays_verdict);
         }
         if self.gives_the_verdict {
             verdict::give(&look, &peers, &mut findings).await?;
@@ -118,6 +121,7 @@ impl Supervised {
 
     async fn vet(&mut self, look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(), Fault> {
         self.admission.judge(look, findings).await?;
+        review::enforce(look, findings).await?;
         self.followed.follow(look, findings).await
     }
 

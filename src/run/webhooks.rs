@@ -10,6 +10,7 @@ use super::write::Write;
 use crate::cause::{Cause, Webhook};
 use crate::engine::{Class, Failures, Fault, Findings, Pass};
 use crate::k8s::webhooks::Hook;
+use crate::plan::setting;
 
 /// Karpenter's, and the load balancer controller's.
 const KNOWN_DOMAINS: [&str; 3] = [".karpenter.sh", ".karpenter.k8s.aws", ".elbv2.k8s.aws"];
@@ -121,8 +122,10 @@ impl Webhooks {
         match dead.iter().find(|(hook, _)| !self.may_remove(hook)) {
             Some((hook, service)) => {
                 let next = match (&self.allowed, hook.names.last()) {
-                    (DeadWebhooks::KnownAnd(_), Some(name)) => {
-                        format!("set remove_dead_webhooks = [\"{name}\"] in the plan")
+                    (DeadWebhooks::KnownAnd(allowed), Some(name)) => {
+                        let names: Vec<_> = allowed.iter().chain([name]).cloned().collect();
+                        let set = setting(&["defaults", "remove_dead_webhooks"], names);
+                        format!("set remove_dead_webhooks = [\"{name}\"] in the plan ({set})")
                     }
                     _ => format!("delete {}", hook.holder),
                 };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::program::Program;
 use super::retirement::{Act, Retirement};
 use crate::aws::{Child, Cluster, Instance, Owned};
 use crate::engine::Failures;
@@ -35,6 +36,8 @@ pub enum Write {
     },
     DeleteCapability(Owned<Cluster>, String),
     DeleteCluster(Owned<Cluster>),
+    /// Nothing is known of what it does, so it passes every guard that a delete does.
+    Run(Rc<Program>),
 }
 
 /// What takes instances or pods with it.
@@ -78,7 +81,8 @@ impl Write {
             | Self::DeleteResource(..)
             | Self::DeleteGroup { .. }
             | Self::DeleteCapability(..)
-            | Self::DeleteCluster(_) => false,
+            | Self::DeleteCluster(_)
+            | Self::Run(_) => false,
         }
     }
 }
@@ -98,7 +102,8 @@ impl Hash for Write {
             | Self::RemoveWebhook(_)
             | Self::DeleteGroup { .. }
             | Self::DeleteCapability(..)
-            | Self::DeleteCluster(_) => {}
+            | Self::DeleteCluster(_)
+            | Self::Run(_) => {}
         }
     }
 }
@@ -114,4 +119,5 @@ pub struct Receipt {
     /// Likewise, a release.
     pub releasing: Vec<String>,
     pub has_marked: bool,
+    pub has_run_program: bool,
 }

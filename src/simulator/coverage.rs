@@ -17,6 +17,8 @@ pub const SIGNS: &[(&str, &str)] = &[
     ("guard: account", "the credentials are for account"),
     ("guard: VPC", "EKS has cluster c1 in"),
     ("guard: other control plane", "is the control plane of"),
+    ("guard: saved plan, before any write", "more than was reviewed"),
+    ("guard: saved plan", "in the saved plan"),
     ("brake: max_parallel", "when `max_parallel` allows"),
     ("brake: max_parallel gives way", "it is held, and another can go"),
     ("brake: max_unhealthy", "halted:"),

@@ -12,7 +12,7 @@ use super::model::{
     Actor, CLUSTER, FINALIZER, KubeRequest, Object, Sort, State, Thing, World, each, seconds, text,
 };
 use super::network::{Call, Request};
-use super::terms::Terms;
+use super::terms::{Review, Terms};
 use crate::cli::commands::Signals;
 use crate::report::{Fate, Report};
 
@@ -40,6 +40,8 @@ pub enum Promise {
     GuardsHold,
     /// Rule 4.
     BrakesCountHarm,
+    /// A saved plan is a ceiling.
+    OnlyWhatWasReviewed,
     /// `iam-policy` has printed all that a run needs.
     PolicySuffices,
 }
@@ -148,6 +150,25 @@ impl World {
         }
     }
 
+    pub fn judge_program(&mut self, run: usize, program: &str) {
+        if self.judge.runs[run].terms.only_reads {
+            self.rule(Promise::GuardsHold, format!("a run that only reports started {program}"));
+        }
+        self.judge_guards(run, program);
+    }
+
+    /// `since` is when it was made. `may_be_new` if it is of a kind that churn brings.
+    fn judge_review(&mut self, run: usize, id: &str, since: Duration, may_be_new: bool) {
+        let Some(Review { removed, listed, at }) = &self.judge.runs[run].terms.review else {
+            return;
+        };
+        if !((removed.contains(id) && (since <= *at || id.starts_with("i-")))
+            || (may_be_new && !listed.contains(id)))
+        {
+            self.rule(Promise::OnlyWhatWasReviewed, format!("{id} was deleted"));
+        }
+    }
+
     pub fn judge_patch(&mut self, old: &Object, new: &Value) {
         let Actor::Lastout { run, .. } = self.actor else { return };
         if self.judge.untouchable.contains(&old.id()) {
@@ -206,6 +227,16 @@ impl World {
     pub fn judge_delete_request(&mut self, object: &Object, request: &KubeRequest) {
         let Actor::Lastout { run, .. } = self.actor else { return };
         self.judge_guards(run, &format!("the delete of {}", object.id()));
+        let is_a_machines =
+            ["Node", "NodeClaim", "Machine", "Pod", "VolumeAttachment"].contains(&object.kind);
+        if !is_a_machines && !object.kind.ends_with("WebhookConfiguration") {
+            self.judge_review(
+                run,
+                &object.id(),
+                self.judge.born[object.uid()],
+                object.kind == "Job",
+            );
+        }
         if matches!(object.kind, "Node" | "NodeClaim" | "Machine") {
             self.judge_release(object);
         }
@@ -259,6 +290,9 @@ impl World {
         }
         if is_direct {
             self.judge_guards(run, &format!("the delete of {id}"));
+            let churns =
+                matches!(thing.sort, Sort::Instance | Sort::Interface | Sort::LaunchTemplate);
+            self.judge_review(run, id, Duration::ZERO, churns || thing.host.is_some());
         }
         match thing.sort {
             Sort::Instance => self.judge_shutdown(run, &thing),

@@ -66,6 +66,16 @@ pub const IN_A_TEARDOWN: &[(&str, Meddling)] = &[
             world.create("Service", "app/late", &front("Service"));
         }
     }),
+    ("adds a database", |world, machine| {
+        if world.has_api()
+            && world.get("StatefulSet", "app/new").is_none()
+            && world
+                .get("Node", &machine.node)
+                .is_some_and(|it| it["spec"]["unschedulable"] != true)
+        {
+            world.with_volume("StatefulSet", "app/new", machine, "Delete");
+        }
+    }),
     ("leaks an interface", |world, _| drop(world.leaked_interface("c1"))),
     ("deletes a claim", |world, machine| {
         if world.things[&machine.instance].is_ours {

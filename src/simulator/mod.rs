@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `model` | Kubernetes, Karpenter, the other controllers and AWS |
 //! | `network` | carries the product's calls to the model, through hooks |
+//! | `programs` | stands in for those of `run` steps |
 //! | `simulation` | starts, kills and awaits runs |
 //! | `judge` | checks the promises and rules at each event, by the run's `terms` |
 //! | `worlds`, `plans`, `faults`, `meddling` | what a seed draws from |
@@ -21,6 +22,7 @@ mod meddling;
 mod model;
 mod network;
 mod plans;
+mod programs;
 mod scenarios;
 mod seeds;
 mod simulation;

@@ -169,6 +169,8 @@ impl World {
 pub struct Wire {
     pub world: Shared,
     pub run: usize,
+    /// The name under which AWS shows it the cluster `c1`, so that many worlds can pass for one account.
+    pub alias: Option<String>,
 }
 
 type Chunks = BoxStream<'static, String>;
@@ -269,8 +271,12 @@ impl std::fmt::Debug for Wire {
 
 impl HttpConnector for Wire {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let request =
-            AwsRequest::parse(request.method(), request.uri(), request.body().bytes().unwrap());
+        let (alias, body) =
+            (self.alias.clone(), str::from_utf8(request.body().bytes().unwrap()).unwrap());
+        let [uri, body] = [request.uri(), body].map(|text| {
+            alias.as_ref().map_or_else(|| text.to_owned(), |it| text.replace(it, "c1"))
+        });
+        let request = AwsRequest::parse(request.method(), &uri, body.as_bytes());
         let call = Call {
             run: self.run,
             name: format!("{}:{}", request.service, request.action),
@@ -280,7 +286,20 @@ impl HttpConnector for Wire {
         HttpConnectorFuture::new(async move {
             let (status, date, chunks) =
                 answer.await.map_err(|error| ConnectorError::io(error.into()))?;
-            let body = SdkBody::from(chunks.collect::<String>().await);
+            let mut body: String = chunks.collect().await;
+            if let Some(alias) = alias {
+                let words = body.split_inclusive(|c: char| !c.is_ascii_alphanumeric());
+                body = words
+                    .map(|it| {
+                        if it.len() == 3 && it.starts_with("c1") {
+                            it.replace("c1", &alias)
+                        } else {
+                            it.to_owned()
+                        }
+                    })
+                    .collect();
+            }
+            let body = SdkBody::from(body);
             Ok(HttpResponse::try_from(head_of(status, date).body(body).unwrap()).unwrap())
         })
     }

@@ -8,6 +8,8 @@ use crate::plan::Source;
 pub const WIDGETS: &str = "delete-resources\nkinds = ['widgets.example.com', 'applications.argoproj.io']\n\
                            force_finalizers = ['example.com/hold']\nforce_after = '5s'";
 
+const BACKUP: &str = "run\ncommand = ['sleep', '3']\ncheck = ['ran', 'sleep']";
+
 pub fn shipped(name: &str) -> String {
     Source::shipped(name).unwrap().text
 }
@@ -49,6 +51,7 @@ pub fn any_teardown(world: &mut World) -> String {
     // Each with the steps that it must follow.
     let optional = |world: &mut World, entry, follows| world.rng.bool().then_some((entry, follows));
     let chosen = [
+        optional(world, BACKUP, "").filter(|_| world.rng.bool()),
         optional(world, "delete-load-balancers\ntakeover_after = '4s'", ""),
         optional(world, WIDGETS, ""),
         optional(world, "delete-workloads", ""),

@@ -83,7 +83,8 @@ fn a_thousand_seeds_keep_every_promise_and_reach_every_action_guard_and_brake() 
     let tally = run(0..1000);
     tally.assert_no_failure();
     let actions = Action::ACTIONS.iter().map(|it| format!("action: {}", it.name));
-    let wanted = actions.chain(SIGNS.iter().map(|(name, _)| (*name).to_owned()));
+    let commands = ["command: reap", "command: apply --saved"].map(str::to_owned);
+    let wanted = actions.chain(commands).chain(SIGNS.iter().map(|(name, _)| (*name).to_owned()));
     let missed: Vec<_> = wanted.filter(|name| !tally.reached.contains_key(name)).collect();
     assert_eq!(missed, [""; 0]);
 }

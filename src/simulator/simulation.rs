@@ -1,7 +1,7 @@
 //! Runs the product's own commands in a world, on one thread and a paused clock.
 
-use crate::aws::Login;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
@@ -18,14 +18,18 @@ use super::coverage;
 use super::judge::{Promise, RunRecord, Write};
 use super::model::{World, seconds};
 use super::network::{Shared, Wire};
-use super::terms::Terms;
+use super::terms::{Review, Terms};
 use crate::actions::permissions::Permissions;
 use crate::actions::{self, Plan};
-use crate::cli::commands::{Failure, FrontEnd, Session, Signals, Watcher, apply, preview};
+use crate::aws::Login;
+use crate::cli::commands::{
+    AccountFlag, Crop, Failure, FrontEnd, Reaper, RegionFlags, Request, Saved, Session, Signals,
+    Watcher, apply, review,
+};
 use crate::clock::Clock;
-use crate::cluster::{Host, Myself, Route, Wanted};
+use crate::cluster::{Host, Identity, Myself, Route, Wanted};
 use crate::engine::Event;
-use crate::plan::{ClusterName, ClusterSpec, Source, compile};
+use crate::plan::{ClusterSpec, Source, compile};
 use crate::report::{self, Fate, Journal, Problem, Report};
 
 pub const INTERVAL: Duration = seconds(30);
@@ -37,6 +41,8 @@ pub enum Verb {
     Plan,
     Watch,
     Thaw,
+    /// By the tag `env=ci`, or for a live plan that has no drain, `--deleted`.
+    Reap,
 }
 
 #[derive(Clone, Default)]
@@ -44,6 +50,8 @@ pub struct Command {
     pub verb: Verb,
     /// A shipped plan's name, or a plan's text.
     pub plan: String,
+    /// From [`Simulation::review`].
+    pub saved: Option<Rc<(String, Review)>>,
     /// Without `--yes`. The prompt is answered once the world's `at_prompt` is done.
     pub asks: bool,
     pub is_aws_only: bool,
@@ -62,6 +70,7 @@ pub struct Running {
     pub run: usize,
     /// Of `watch`.
     pub passes: Rc<RefCell<Vec<Report>>>,
+    saved: Rc<RefCell<String>>,
     task: JoinHandle<Option<Report>>,
 }
 
@@ -70,6 +79,8 @@ pub struct Ended {
     pub report: Option<Report>,
     pub passes: Vec<Report>,
     pub writes: Vec<Write>,
+    /// What `plan --out` would have written.
+    pub saved: String,
 }
 
 pub struct Simulation {
@@ -82,18 +93,8 @@ impl Simulation {
     pub fn new(world: World) -> Self {
         let runtime =
             Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let (alarm, tasks) = (Arc::clone(&world.alarm), LocalSet::new());
-        let world = runtime.block_on(async { Shared::new(world) });
-        let shared = world.clone();
-        tasks.spawn_local(async move {
-            loop {
-                let next = shared.lock().catch_up();
-                match next {
-                    Some(at) => drop(timeout_at(shared.origin + at, alarm.notified()).await),
-                    None => alarm.notified().await,
-                }
-            }
-        });
+        let tasks = LocalSet::new();
+        let world = set_going(world, &runtime, &tasks);
         Self { tasks, runtime, world }
     }
 
@@ -122,29 +123,80 @@ impl Simulation {
     }
 
     pub fn start(&self, command: Command) -> Running {
-        let source = Source::shipped(&command.plan)
-            .unwrap_or(Source { name: "plan".to_owned(), text: command.plan.clone() });
-        let (plan, mut terms) = match command.verb {
-            Verb::Thaw => (actions::thaw(), Terms::default()),
-            _ => {
-                (compile(&source).unwrap_or_else(|it| panic!("{it:?}")), Terms::read(&source.text))
-            }
-        };
-        (terms.leaves_kubernetes_out, terms.own_node) =
-            (command.is_aws_only, command.own_node.clone());
-        terms.only_reads =
-            command.verb == Verb::Plan || (command.verb == Verb::Watch && command.asks);
-        let limit =
-            if command.verb == Verb::Watch { seconds(24 * 3600) } else { terms.longest_run() };
-        let run = self.world().begin_run(terms, Permissions::for_plan(&plan), command.verb);
-        let (wire, passes) = (Wire { world: self.world.clone(), run }, Rc::default());
-        let process = Process { wire, plan, command, passes: Rc::clone(&passes) };
-        Running { run, passes, task: self.tasks.spawn_local(process.live(limit)) }
+        self.start_among(command, Vec::new())
     }
 
-    pub fn wait(&self, Running { run, passes, task }: Running) -> Ended {
+    /// For `reap`: each of `others` is the world behind a cluster of this one, by its name.
+    pub fn start_among(&self, command: Command, others: Vec<(String, World)>) -> Running {
+        let source = Source::shipped(&command.plan)
+            .unwrap_or(Source { name: "plan".to_owned(), text: command.plan.clone() });
+        let mut plan = match command.verb {
+            Verb::Thaw => actions::thaw(),
+            _ => compile(&source, &[]).unwrap_or_else(|it| panic!("{it:?}")),
+        };
+        let terms = || {
+            let mut terms = Terms::read(if source.text.contains("extends") {
+                &plan.text
+            } else {
+                &source.text
+            });
+            (terms.leaves_kubernetes_out, terms.own_node) =
+                (command.is_aws_only, command.own_node.clone());
+            terms.only_reads =
+                command.verb == Verb::Plan || (command.verb != Verb::Apply && command.asks);
+            terms.review = command.saved.as_ref().map(|it| it.1.clone());
+            terms.is_picked_by_tag = command.verb == Verb::Reap && terms.has("drain-nodes");
+            terms
+        };
+        let wire = |world: Shared, alias| {
+            let _clock = self.runtime.enter();
+            let run = world.lock().begin_run(terms(), Permissions::for_plan(&plan), command.verb);
+            Wire { world, run, alias }
+        };
+        let others = others.into_iter().map(|(name, world)| {
+            (name.clone(), wire(set_going(world, &self.runtime, &self.tasks), Some(name)))
+        });
+        let (others, wire, terms) = (others.collect(), wire(self.world.clone(), None), terms());
+        let limit =
+            if command.verb == Verb::Watch { seconds(24 * 3600) } else { terms.longest_run() };
+        if terms.is_picked_by_tag {
+            plan.cluster.require_tags.insert("env".to_owned(), "ci".to_owned());
+        }
+        let (run, passes, saved) = (wire.run, Rc::default(), Rc::default());
+        let process = Process {
+            wire,
+            others,
+            plan,
+            command,
+            passes: Rc::clone(&passes),
+            saved: Rc::clone(&saved),
+        };
+        Running { run, passes, saved, task: self.tasks.spawn_local(process.live(limit)) }
+    }
+
+    pub fn wait(&self, Running { run, passes, saved, task }: Running) -> Ended {
         let report = self.tasks.block_on(&self.runtime, task).unwrap();
-        Ended { report, passes: passes.take(), writes: self.world().judge.runs[run].writes.clone() }
+        let writes = self.world().judge.runs[run].writes.clone();
+        Ended { report, passes: passes.take(), writes, saved: saved.take() }
+    }
+
+    /// `plan --out`. It returns the command with `--saved`, unless the preview has failed.
+    pub fn review(&self, command: &Command) -> Option<Command> {
+        let Ended { report, saved, .. } = self.run(Command { verb: Verb::Plan, ..command.clone() });
+        let report = report.filter(|it| it.exit_code == 0)?;
+        let ids = |is_meant: fn(Fate) -> bool| {
+            report
+                .items()
+                .filter(|it| !it.change && is_meant(it.status))
+                .map(|it| it.id.clone())
+                .collect()
+        };
+        let review = Review {
+            removed: ids(|it| it == Fate::Remaining),
+            listed: ids(|_| true),
+            at: self.world().now,
+        };
+        Some(Command { saved: Some(Rc::new((saved, review))), ..command.clone() })
     }
 
     pub fn run(&self, command: Command) -> Ended {
@@ -155,6 +207,22 @@ impl Simulation {
         self.world().signal(running.run);
         self.wait(running)
     }
+}
+
+fn set_going(world: World, runtime: &Runtime, tasks: &LocalSet) -> Shared {
+    let alarm = Arc::clone(&world.alarm);
+    let world = runtime.block_on(async { Shared::new(world) });
+    let shared = world.clone();
+    tasks.spawn_local(async move {
+        loop {
+            let next = shared.lock().catch_up();
+            match next {
+                Some(at) => drop(timeout_at(shared.origin + at, alarm.notified()).await),
+                None => alarm.notified().await,
+            }
+        }
+    });
+    world
 }
 
 impl World {
@@ -189,6 +257,8 @@ impl World {
 /// One invocation of lastout.
 struct Process {
     wire: Wire,
+    others: BTreeMap<String, Wire>,
+    saved: Rc<RefCell<String>>,
     plan: Plan,
     command: Command,
     passes: Rc<RefCell<Vec<Report>>>,
@@ -245,6 +315,7 @@ impl Process {
                 Verb::Plan => report::Command::Plan,
                 Verb::Watch => report::Command::Watch,
                 Verb::Thaw => report::Command::Thaw,
+                Verb::Reap => report::Command::Reap,
             }),
         );
         let guess = {
@@ -252,18 +323,41 @@ impl Process {
             world.time() + world.settings.runner_skew
         };
         let myself = Myself { names: command.own_node.iter().cloned().collect(), namespace: None };
-        let host =
-            Host { clock: Clock::starting_at(guess), myself, network: Rc::new(wire.clone()) };
+        let (network, launcher) = (Rc::new(wire.clone()), Rc::new(wire.clone()));
+        let host = Host {
+            clock: Clock::starting_at(guess),
+            myself,
+            network,
+            launcher,
+            gates: Rc::default(),
+        };
         let session = Session::new(host, Rc::clone(&self) as _, signals);
+        let saved = command.saved.as_ref().map(|it| Saved::read("saved", it.0.as_bytes()).unwrap());
+        let reviewed = saved.as_ref().map(|it| it.plan().unwrap());
+        let plan = reviewed.as_ref().unwrap_or(plan);
         let flags = ClusterSpec { name: "c1".parse().ok(), ..ClusterSpec::default() };
         let wanted = Wanted::from(&flags, &plan.cluster, Login::default()).unwrap();
+        let wanted = saved.iter().fold(wanted, |wanted, saved| saved.pin(wanted));
         let route = if command.is_aws_only { Route::AwsOnly } else { Route::Direct };
         report.set_plan(plan);
+        // The judge reads what the preview keeps from its text.
+        report.lists_all = true;
         let ended = match command.verb {
             Verb::Apply | Verb::Thaw => {
-                apply(&session, plan, wanted, &route, !command.asks, &mut report).await
+                let request = Request {
+                    plan,
+                    wanted,
+                    route: &route,
+                    saved: saved.as_ref(),
+                    is_confirmed: !command.asks,
+                };
+                apply(&session, &request, &mut report).await
             }
-            Verb::Plan => preview(&session, plan, wanted, &route, &mut report).await.map(drop),
+            Verb::Plan => {
+                let saved = review(&session, Request::new(plan, wanted, &route), &mut report).await;
+                saved.map(|it| *self.saved.borrow_mut() = it.to_text())
+            }
+            Verb::Reap => Box::pin(self.reap(&session, &mut report)).await,
             Verb::Watch => {
                 let watcher = Watcher {
                     session: &session,
@@ -286,7 +380,54 @@ impl Process {
         report
     }
 
+    async fn reap(&self, session: &Session, report: &mut Report) -> Result<(), Failure> {
+        let tags = vec![("env".to_owned(), "ci".to_owned())];
+        let is_by_tag = self.wire.world.lock().judge.runs[self.wire.run].terms.is_picked_by_tag;
+        let reaper = Reaper {
+            plan: &self.plan,
+            login: Login::default(),
+            regions: RegionFlags {
+                region: Vec::new(),
+                all_regions: false,
+                account: AccountFlag { account: None },
+            },
+            crop: if is_by_tag {
+                Crop::Tagged { tags, older_than: seconds(8 * 3600) }
+            } else {
+                Crop::Deleted
+            },
+            max_clusters: 20,
+            acts: !self.command.asks,
+        };
+        let beside = |name: String| {
+            let (wire, mut session) = (self.others.get(&name), session.beside(name));
+            session.host.network = Rc::new(wire.unwrap_or(&self.wire).clone());
+            session
+        };
+        report.steps.clear();
+        reaper.run(session, beside, report).await
+    }
+
     fn review(&self, world: &mut World, report: &Report) {
+        if report.command == report::Command::Reap {
+            for (name, run) in
+                report.reaped.iter().filter_map(|it| Some((&it.cluster, it.report.as_ref()?)))
+            {
+                world.judge.reached.insert("command: reap".to_owned());
+                let Some(Wire { world: other, .. }) = self.others.get(name) else {
+                    self.review(world, run);
+                    continue;
+                };
+                let other = &mut *other.lock();
+                other.judge_report(0, run);
+                world.judge.broken.append(&mut other.judge.broken);
+            }
+            return;
+        }
+        world
+            .judge
+            .reached
+            .extend(self.command.saved.as_ref().map(|_| "command: apply --saved".to_owned()));
         for item in report.items().filter(|item| {
             report.has_run() && matches!(item.status, Fate::Blocked | Fate::Remaining)
         }) {
@@ -323,7 +464,7 @@ impl FrontEnd for Process {
         Vec::new()
     }
 
-    fn confirm<'a>(&'a self, _: &'a ClusterName) -> LocalBoxFuture<'a, Result<(), Failure>> {
+    fn confirm<'a>(&'a self, _: &'a Identity) -> LocalBoxFuture<'a, Result<(), Failure>> {
         Box::pin(async {
             {
                 let world = &mut *self.wire.world.lock();

@@ -1,5 +1,6 @@
 //! What a run was asked to do, read from its plan's text and not from the product's compiler.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -8,6 +9,7 @@ use serde_json::Value;
 use super::model::{each, seconds, text};
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Terms {
     plan: Value,
     pub is_teardown: bool,
@@ -16,6 +18,18 @@ pub struct Terms {
     pub leaves_kubernetes_out: bool,
     /// The Node that it runs on.
     pub own_node: Option<String>,
+    pub review: Option<Review>,
+    /// It is one of `reap --tag`.
+    pub is_picked_by_tag: bool,
+}
+
+/// What the preview of a saved plan has shown, by id.
+#[derive(Clone)]
+pub struct Review {
+    pub removed: BTreeSet<String>,
+    /// With those that were kept or blocked.
+    pub listed: BTreeSet<String>,
+    pub at: Duration,
 }
 
 impl Terms {
@@ -39,7 +53,7 @@ impl Terms {
     }
 
     pub fn requires_tags(&self) -> bool {
-        !self.plan["cluster"]["require_tags"].is_null()
+        self.is_picked_by_tag || !self.plan["cluster"]["require_tags"].is_null()
     }
 
     /// Of the step that a mark names, or of the full drain.

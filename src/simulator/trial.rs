@@ -9,7 +9,7 @@ use super::simulation::{Command, Ended, INTERVAL, Simulation, Verb};
 use super::worlds::{Case, any_case};
 
 pub fn trial(seed: u64) -> Simulation {
-    let Case { mut world, command, machines } = any_case(seed);
+    let Case { mut world, mut command, machines } = any_case(seed);
     world.note(&format!(
         "seed {seed}, with this plan:\n{}",
         command
@@ -19,10 +19,21 @@ pub fn trial(seed: u64) -> Simulation {
             .collect::<Vec<_>>()
             .join("\n")
     ));
-    let mut first = command.clone();
-    let is_troubled = arrange_trouble(&mut world, &mut first, &machines);
-    let (has_company, is_thawed) = (world.one_in(8), world.one_in(10));
+    let [has_company, is_thawed, is_reviewed, is_reaped] =
+        [8, 10, 6, 10].map(|it| world.one_in(it));
     let simulation = Simulation::new(world);
+    let is_plain = command.verb == Verb::Apply;
+    if is_plain && is_reviewed {
+        command = simulation.review(&command).unwrap_or(command);
+    }
+    let mut first = command.clone();
+    // What `reap` refuses outright, the lab tests.
+    let is_reapable = !command.is_aws_only
+        && !["vpc =", "account =", "\nalso"].iter().any(|it| command.plan.contains(it));
+    if is_plain && !is_reviewed && is_reaped && is_reapable {
+        first.verb = Verb::Reap;
+    }
+    let is_troubled = arrange_trouble(&mut simulation.world(), &mut first, &machines);
 
     let running = simulation.start(first);
     let company = has_company.then(|| {
@@ -62,6 +73,7 @@ pub fn trial(seed: u64) -> Simulation {
 
 /// Returns whether there is any.
 fn arrange_trouble(world: &mut World, first: &mut Command, machines: &[Machine]) -> bool {
+    let run = world.judge.runs.len();
     for _ in 0..world.pick(&[0, 0, 1, 1, 2]) {
         let table =
             if world.settings.is_live || world.one_in(3) { ANYWHERE } else { IN_A_TEARDOWN };
@@ -69,9 +81,11 @@ fn arrange_trouble(world: &mut World, first: &mut Command, machines: &[Machine])
         let deed: Deed = Box::new(move |world| {
             world.note(&format!("somebody {what} ({})", machine.instance));
             world.judge.reached.insert(format!("somebody {what}"));
+            // What they have made or changed, nobody has reviewed.
+            world.judge.blockers.insert("saved plan".to_owned());
             meddle(world, &machine);
         });
-        if first.verb == Verb::Apply && !first.asks && world.one_in(6) {
+        if first.verb == Verb::Apply && first.saved.is_none() && !first.asks && world.one_in(6) {
             (first.asks, world.at_prompt) = (true, Some(deed));
         } else {
             midway(world, deed);
@@ -79,8 +93,8 @@ fn arrange_trouble(world: &mut World, first: &mut Command, machines: &[Machine])
     }
     match world.rng.u8(..12) {
         0 | 1 => first.dies_after = Some(world.rng.usize(1..600)),
-        2 => midway(world, Box::new(|world| world.kill(0))),
-        3 => midway(world, Box::new(|world| world.signal(0))),
+        2 => midway(world, Box::new(move |world| world.kill(run))),
+        3 => midway(world, Box::new(move |world| world.signal(run))),
         4 => midway(world, Box::new(faults::let_last)),
         5 if world.one_in(3) => faults::let_last(world),
         6 if world.one_in(3) => world.settings.ignores_filters = true,
@@ -91,7 +105,7 @@ fn arrange_trouble(world: &mut World, first: &mut Command, machines: &[Machine])
         let chosen = world.rng.choose_multiple(PASSING, count);
         faults::let_strike(world, chosen, rarity);
     }
-    first.dies_after.is_some() || first.asks || !world.hooks.is_empty()
+    first.verb == Verb::Reap || first.dies_after.is_some() || first.asks || !world.hooks.is_empty()
 }
 
 /// At some call, or at some write: those are where the world changes.

@@ -71,7 +71,16 @@ impl Catalogue for Sample {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(source) = plan::Source::read("fuzz", Ok(bytes)) else { return };
-    match plan::compile::<Sample>(&source) {
+    // Its last line serves as a `--set` too.
+    let sets: Vec<_> = source
+        .text
+        .lines()
+        .last()
+        .filter(|_| bytes.len() % 2 == 0)
+        .map(str::to_owned)
+        .into_iter()
+        .collect();
+    match plan::compile::<Sample>(&source, &sets) {
         Ok(plan) => {
             assert_eq!(plan.steps().count(), plan.graph.node_count(), "a cycle got through")
         }

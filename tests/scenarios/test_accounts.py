@@ -167,8 +167,14 @@ def test_a_whole_teardown_needs_what_iam_policy_prints_and_hardly_less(world):
     assert not any(map(world.cloud.exists, volumes))
     assert [it["requestURI"] for it in world.kube_requests() if it["responseStatus"]["code"] == 403] == []
     assert allowed - {call.name for call in world.gateway.calls} == {
+        "cloudformation:ListStacks",
+        "ec2:DescribeInstanceAttribute",
         "ec2:RevokeSecurityGroupEgress",
+        "eks:DeleteCapability",
         "eks:ListClusters",
+        "iam:GetOpenIDConnectProvider",
+        "route53:ListHostedZones",
+        "route53:ListResourceRecordSets",
     }
 
 

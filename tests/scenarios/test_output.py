@@ -55,7 +55,7 @@ def test_tags_and_messages_stay_text(world, form):
 
     assert run.code == 1
     for text in [run.out, run.err, *(file.read_text() for file in files.values())]:
-        assert not re.search(r"[\x1b\x9b\u202e]|##\[|^\s*::(?!error title=lastout::)", text, re.MULTILINE)
+        assert not re.search(r"[\x1b\x9b\u202e]|##\[|^\s*::(?!error title=lastout::|group::\[\d/4\] [\w-]+$|endgroup::$)", text, re.MULTILINE)
     assert "\\<script\\>" in files["GITHUB_STEP_SUMMARY"].read_text()
     assert "<script>" not in files["GITHUB_STEP_SUMMARY"].read_text()
     if form == "json":

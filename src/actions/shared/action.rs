@@ -8,7 +8,7 @@ use crate::drain::{DrainPolicy, Drains, Select};
 use crate::engine::Runnable;
 use crate::leftovers::Family;
 use crate::plan;
-use crate::run::{DeadWebhooks, Observer, Peers, Selects, Supervised};
+use crate::run::{DeadWebhooks, Observer, Peers, Program, Selects, Supervised};
 
 pub type Definition = plan::Definition<Action>;
 pub type Plan = plan::Plan<Action>;
@@ -26,6 +26,8 @@ pub struct Action {
     pub also: BTreeSet<&'static str>,
     /// Likewise by `delete-resources`.
     pub removes: Option<Selects>,
+    /// By `run`, for a report to show.
+    pub program: Option<Rc<Program>>,
 }
 
 impl Action {
@@ -41,6 +43,7 @@ impl Action {
             drain: None,
             also: BTreeSet::new(),
             removes: None,
+            program: None,
         }
     }
 

@@ -4,11 +4,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::action::{Action, Plan};
+use super::stage;
 use crate::cluster::Target;
 use crate::drain::{DrainPolicy, Drains};
 use crate::engine::{Dag, Job, Policy};
 use crate::plan::PlanStep;
-use crate::run::{Outline, Run};
+use crate::run::{Ceiling, Outline, Run};
 
 /// What all steps of a run share, and under `watch` all of its passes.
 pub struct Context {
@@ -18,7 +19,12 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(mut target: Target, plan: &Plan, interval: Option<Duration>) -> Self {
+    pub fn new(
+        mut target: Target,
+        plan: &Plan,
+        ceiling: Option<Ceiling>,
+        interval: Option<Duration>,
+    ) -> Self {
         let drains = plan
             .graph
             .node_weights()
@@ -29,12 +35,17 @@ impl Context {
         let selects =
             drains.iter().filter_map(|(step, (select, _))| Some((*step, select.as_ref()?)));
         let mut outline = Outline::default();
-        for PlanStep { action_name, action, .. } in plan.graph.node_weights() {
+        for PlanStep { name, action_name, action, .. } in plan.graph.node_weights() {
             outline.actions.insert(action_name);
             outline.removals.extend(action.removes.clone());
             target.scope.also.extend(&action.also);
+            if *action_name == stage::SWEEP_LEFTOVERS {
+                target.scope.sweep.clone_from(name);
+            }
         }
-        let run = Run::new(target, plan.cluster.clone(), plan.kind, outline, interval.is_some());
+        let mut run =
+            Run::new(target, plan.cluster.clone(), plan.kind, outline, interval.is_some());
+        run.ceiling = ceiling;
         Self { drains: Rc::new(Drains::new(run, policy, selects)), interval }
     }
 

@@ -6,6 +6,7 @@ use crate::engine::{Fault, Unread};
 use crate::k8s::finalized::{self, Finalized};
 use crate::k8s::workloads::Workload;
 use crate::k8s::{Grants, Kube, Meta, Node, karpenter, kind};
+use crate::plan::setting;
 use crate::run::Look;
 use crate::words::{counted, some_of};
 use futures::future::try_join;
@@ -77,12 +78,28 @@ impl Operators {
             let paths: Vec<_> = objects.iter().map(Meta::path).collect();
             Some(format!(
                 "a finalizer is on {} ({}). Unless deleted first, each will outlive the cluster unfinalized, and may own something outside it. \
-                 To remove them, put before `delete-workloads` a step with `action = \"delete-resources\"` and `kinds = [\"{}\"]`",
+                 To remove them, put before `delete-workloads` a step with `action = \"delete-resources\"` and `kinds = [\"{}\"]`. \
+                 For a shipped plan: {}",
                 counted(objects.len(), &kind.name),
                 some_of(&paths),
                 kind.resource(),
+                removing(&kind.plural, kind.resource()),
             ))
         };
         self.kinds.iter().filter_map(warning).chain(self.unread.warnings()).collect()
     }
+}
+
+/// The `--set` that adds such a step.
+fn removing(step: &str, resource: String) -> String {
+    let keys = [
+        ("action", "delete-resources".into()),
+        ("kinds", vec![resource].into()),
+        ("after", vec!["balancers"].into()),
+        ("before", vec!["workloads"].into()),
+    ];
+    setting(
+        &["step", step],
+        toml::Table::from_iter(keys.map(|(key, value)| (key.to_owned(), value))),
+    )
 }

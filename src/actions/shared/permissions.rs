@@ -16,6 +16,8 @@ pub type Rule<'a> = (&'a str, &'static str);
 const ALWAYS: Iam = "eks:DescribeCluster eks:ListClusters ec2:DescribeInstances \
     ec2:DescribeSecurityGroups ec2:DescribeNetworkInterfaces";
 pub const NAMING_INTERFACES: Iam = "ec2:DescribeNetworkInterfaces ec2:CreateTags";
+/// The second only shows a reviewer what is protected.
+pub const TERMINATING: Iam = "ec2:TerminateInstances ec2:DescribeInstanceAttribute";
 pub const CHILDREN: Iam =
     "eks:ListNodegroups eks:DescribeNodegroup eks:ListFargateProfiles eks:DescribeFargateProfile";
 

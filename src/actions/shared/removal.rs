@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::engine::Findings;
+use crate::engine::{Findings, Subject};
 use crate::k8s::{Kind, Meta};
 use crate::run::Write;
 
@@ -52,8 +52,18 @@ impl Removal {
         seen: &Meta,
         if_lingering: IfLingering,
     ) {
+        self.list_as(findings, kind.of(seen).subject(), kind, seen, if_lingering);
+    }
+
+    pub fn list_as(
+        &mut self,
+        findings: &mut Findings<Write>,
+        subject: Subject,
+        kind: &Kind,
+        seen: &Meta,
+        if_lingering: IfLingering,
+    ) {
         let (object, lives) = (kind.of(seen), self.lives(kind, seen));
-        let subject = object.subject();
         self.listed[0].insert(seen.uid.clone());
         let delete = if self.dismantles { Write::Dismantle } else { Write::Delete };
         if !seen.is_deleting() {

@@ -8,6 +8,8 @@ pub const TERMINATE_ORPHANS: &str = "terminate-orphans";
 /// Other steps ask whether the plan has these.
 pub const DELETE_NODE_GROUPS: &str = "delete-node-groups";
 pub const DELETE_CLUSTER: &str = "delete-cluster";
+pub const REMOVE_PROVISIONERS: &str = "remove-provisioners";
+pub const SWEEP_LEFTOVERS: &str = "sweep-leftovers";
 const KUBERNETES: Option<&str> = Some("Kubernetes");
 
 /// Anywhere, while Kubernetes still works.

@@ -148,6 +148,9 @@ impl World {
         Ok(match request.action.as_str() {
             "GetCallerIdentity" => xml!("Account" => "111111111111"),
             "DescribeInstances" => ec2(Sort::Instance, "reservationSet"),
+            "DescribeInstanceAttribute" => {
+                xml!("disableApiTermination" => xml!("value" => self.things[request.param("InstanceId")].is_protected))
+            }
             "DescribeVolumes" => ec2(Sort::Volume, "volumeSet"),
             "DescribeNetworkInterfaces" => ec2(Sort::Interface, "networkInterfaceSet"),
             "DescribeSecurityGroups" => ec2(Sort::SecurityGroup, "securityGroupInfo"),

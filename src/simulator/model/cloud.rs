@@ -200,7 +200,11 @@ impl World {
         let going = self.things.values().filter(|it| it.state == State::Going);
         for (id, sort) in going.map(|it| (it.id.clone(), it.sort)).collect::<Vec<_>>() {
             let (parts, is_instance) = (self.parts_of(&id), sort == Sort::Instance);
-            let takes = if is_instance { self.settings.shutdown_takes } else { seconds(2) };
+            let takes = match sort {
+                Sort::Instance => self.settings.shutdown_takes,
+                Sort::ScalingGroup => seconds(2),
+                _ => self.settings.eks_takes,
+            };
             if (is_instance || parts.is_empty()) && self.has_waited("end", &id, takes) {
                 // Only the model lets an interface use a node group: it stands for the group's security group.
                 match self.user_of(&id).map(|it| format!("{} holds its security group", it.id)) {

@@ -69,6 +69,8 @@ pub struct World {
     pub settings: Settings,
     pub hooks: Vec<Hook>,
     pub at_prompt: Option<Deed>,
+    /// The command line of each program that a plan has started, and when.
+    pub programs: Vec<(String, Duration)>,
     pub judge: Judge,
     pub journal: Vec<String>,
     /// Rung when the agenda changes.
@@ -88,6 +90,8 @@ pub struct Settings {
     pub balancer_controller_runs: bool,
     pub operator_runs: bool,
     pub shutdown_takes: Duration,
+    /// To delete a cluster, or one of its children.
+    pub eks_takes: Duration,
     pub detach_takes: Duration,
     pub dns_interval: Duration,
     /// How far AWS's clock and the runner's are ahead of the API server's.
@@ -116,6 +120,7 @@ impl World {
                 balancer_controller_runs: false,
                 operator_runs: false,
                 shutdown_takes: seconds(2),
+                eks_takes: seconds(2),
                 detach_takes: seconds(1),
                 dns_interval: seconds(60),
                 aws_skew: SignedDuration::ZERO,
@@ -126,6 +131,7 @@ impl World {
             },
             hooks: Vec::new(),
             at_prompt: None,
+            programs: Vec::new(),
             judge: Judge::default(),
             journal: Vec::new(),
             alarm: Arc::default(),

@@ -18,7 +18,11 @@ mod on_request;
 mod operators;
 mod order;
 mod pools;
+mod programs;
+mod reap;
 mod retirement;
+mod review;
+mod saved;
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -249,6 +253,10 @@ impl Ended {
         assert!(self.writes.is_empty(), "{:?}", self.writes);
         self
     }
+}
+
+fn extending(plan: &str, more: &str) -> String {
+    format!("version = 1\nextends = '{plan}'\n{more}")
 }
 
 /// The smallest teardown. `keys` are the drain's.

@@ -1,0 +1,184 @@
+//! The file of `plan --out` and `apply --saved`. This is stored data: `docs/review.md` has its format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::failure::Failure;
+use crate::actions::Plan;
+use crate::cluster::{Pin, Route, Target, TargetError, Wanted};
+use crate::plan::{Account, ClusterName, ClusterRef, ClusterSpec, Region, Source, Vpc, compile};
+use crate::report::escape;
+use crate::run::{Ceiling, Reviewed};
+
+const FORMAT: &str = "lastout saved plan";
+const VERSION: u64 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Saved {
+    plan: SavedPlan,
+    cluster: SavedCluster,
+    aws_only: bool,
+    /// By AWS's clock.
+    reviewed_at: Option<Timestamp>,
+    /// The volumes that were under the user's own `Retain`. Once the cluster is gone, nothing else says so.
+    retained: BTreeSet<String>,
+    items: Vec<Reviewed>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SavedPlan {
+    name: String,
+    text: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SavedCluster {
+    name: ClusterName,
+    region: Region,
+    account: Account,
+    vpc: Option<Vpc>,
+    created: Option<Timestamp>,
+    /// EKS knew it, or the reviewer named it by its ARN.
+    is_eks: bool,
+    require_tags: BTreeMap<String, String>,
+}
+
+impl Saved {
+    pub fn new(
+        plan: &Plan,
+        wanted: &Wanted,
+        route: &Route,
+        target: &Target,
+        items: Vec<Reviewed>,
+    ) -> Self {
+        let (Target { identity, scope, .. }, known) = (target, target.scope.known.borrow());
+        Self {
+            plan: SavedPlan { name: plan.name.clone(), text: plan.text.clone() },
+            cluster: SavedCluster {
+                name: identity.cluster.clone(),
+                region: identity.region.clone(),
+                account: identity.account.clone(),
+                vpc: scope.vpc.as_ref().and_then(|id| id.parse().ok()),
+                created: scope.created,
+                is_eks: scope.created.is_some() || wanted.has_arn,
+                require_tags: plan.cluster.require_tags.clone(),
+            },
+            aws_only: matches!(route, Route::AwsOnly),
+            reviewed_at: known.run_began,
+            retained: known.retained.clone(),
+            items,
+        }
+    }
+
+    pub fn write(&self, path: &Path) -> Result<(), TargetError> {
+        fs::write(path, self.to_text()).map_err(|error| {
+            TargetError::usage(
+                format!("cannot write {}: {error}", path.display()),
+                "check the path given to --out",
+            )
+        })
+    }
+
+    pub fn to_text(&self) -> String {
+        let mut file = json!(self);
+        let head = json!({"format": FORMAT, "version": VERSION, "checksum": checksum(&mut file)});
+        if let (Value::Object(file), Value::Object(head)) = (&mut file, head) {
+            file.extend(head);
+        }
+        escape::json(&format!("{file:#}\n"))
+    }
+
+    pub fn open(path: &Path) -> Result<Self, TargetError> {
+        let name = path.display().to_string();
+        let unreadable = |error| {
+            TargetError::usage(
+                format!("cannot read {name}: {error}"),
+                "check the path given to --saved",
+            )
+        };
+        Self::read(&name, BufReader::new(File::open(path).map_err(unreadable)?))
+    }
+
+    pub fn read(name: &str, reader: impl Read) -> Result<Self, TargetError> {
+        let damaged = |cause: &dyn std::fmt::Display| {
+            let message = format!("{name} is damaged, or is no saved plan: {cause}");
+            TargetError::usage(message, "save it again with `lastout plan --out`, and review that")
+        };
+        let mut file: Map<_, _> =
+            serde_json::from_reader(reader).map_err(|error| damaged(&error))?;
+        let [format, version, sum] =
+            ["format", "version", "checksum"].map(|key| file.remove(key).unwrap_or_default());
+        let mut file = Value::Object(file);
+        match version.as_u64().filter(|_| format == FORMAT) {
+            Some(VERSION) if sum == checksum(&mut file) => {
+                Self::deserialize(file).map_err(|error| damaged(&error))
+            }
+            Some(VERSION) => Err(damaged(&"its checksum does not match")),
+            Some(newer @ VERSION..) => Err(TargetError::usage(
+                format!(
+                    "{name} is a saved plan of version {newer}, and this lastout reads version {VERSION}"
+                ),
+                "apply it with the lastout that has saved it, or upgrade this one",
+            )),
+            _ => Err(damaged(&"it does not state its format and version")),
+        }
+    }
+
+    /// Pinned to its cluster, so that a flag which says otherwise is an error.
+    pub fn plan(&self) -> Result<Plan, Failure> {
+        let SavedPlan { name, text } = self.plan.clone();
+        let SavedCluster { name: cluster, region, account, vpc, require_tags, .. } =
+            self.cluster.clone();
+        let plan: Plan = compile(&Source { name, text }, &[])?;
+        let name = Some(ClusterRef { name: cluster, region: None, account: None });
+        let (region, account) = (Some(region), Some(account));
+        Ok(Plan {
+            cluster: ClusterSpec { name, region, account, vpc, require_tags, ..plan.cluster },
+            ..plan
+        })
+    }
+
+    pub fn pin(&self, wanted: Wanted) -> Wanted {
+        let pin = Some(Pin { created: self.cluster.created, was_reviewed: true });
+        Wanted { has_arn: self.cluster.is_eks, pin, ..wanted }
+    }
+
+    /// `asked` is what the flags say.
+    pub fn route(&self, asked: Route) -> Result<Route, TargetError> {
+        match (self.aws_only, asked) {
+            (true, _) => Ok(Route::AwsOnly),
+            (false, Route::AwsOnly) => Err(TargetError::usage(
+                "--aws-only would terminate without draining, which is not what was reviewed",
+                "drop the flag, or save the plan again with it",
+            )),
+            (false, asked) => Ok(asked),
+        }
+    }
+
+    /// Tells a run what the review knew. For a saved plan, the run began with that.
+    pub fn brief(&self, target: &Target) -> Ceiling {
+        let known = &mut *target.scope.known.borrow_mut();
+        known.run_began = self.reviewed_at.or(known.run_began);
+        if target.api().is_none() {
+            known.retained.clone_from(&self.retained);
+        }
+        Ceiling::new(&self.items)
+    }
+}
+
+/// Against accidents, not against whoever can write the file. Its layout and the order of its keys do not count.
+fn checksum(content: &mut Value) -> String {
+    content.sort_all_objects();
+    let mut crc = flate2::Crc::new();
+    crc.update(content.to_string().as_bytes());
+    format!("{:08x}", crc.sum())
+}

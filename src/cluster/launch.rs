@@ -1,0 +1,27 @@
+//! What a plan's own program is given, and who starts it.
+
+use std::process::ExitStatus;
+
+use futures::future::LocalBoxFuture;
+
+use super::kubeconfig::Access;
+use crate::aws::Aws;
+use crate::engine::Fault;
+use crate::plan::ClusterName;
+
+pub struct Launch<'a> {
+    pub program: &'a str,
+    pub arguments: &'a [String],
+    /// It acts as these credentials do, in this region.
+    pub aws: &'a Aws,
+    pub cluster: &'a ClusterName,
+    /// `None` when the run goes by AWS alone.
+    pub access: Option<&'a Access>,
+    /// Gets each line of its output, standard error included.
+    pub on_line: &'a mut dyn FnMut(String),
+}
+
+pub trait Launcher {
+    /// Dropping the future ends the program, with all that it has started.
+    fn run<'a>(&'a self, launch: Launch<'a>) -> LocalBoxFuture<'a, Result<ExitStatus, Fault>>;
+}

@@ -1,0 +1,68 @@
+//! The last lines of a run that has not ended well: why, where that leaves the cluster, and what to type.
+
+use super::document::{Advice, Fate, Outcome, Report, Step};
+use crate::actions::{Action, stage};
+use crate::aws::INSTANCE;
+use crate::cluster::Target;
+use crate::plan::Catalogue;
+use crate::words::counted;
+
+impl Report {
+    /// Once the results are in. `thaw` is the command for this cluster.
+    pub fn advise(&mut self, target: &Target, thaw: String) {
+        if self.steps.iter().all(|step| step.outcome == Outcome::Done) {
+            return;
+        }
+        let failed = self.steps.iter().filter(|step| step.outcome == Outcome::Failed);
+        let mut causes: Vec<_> = failed.map(cause).collect();
+        causes.extend(causes.is_empty().then(|| "it was interrupted".to_owned()));
+
+        let name = &target.identity.cluster;
+        let (cluster, traces) = match (target.scope.is_gone(), target.is_going()) {
+            (true, _) => (format!("cluster {name} is gone"), None),
+            (_, true) => (format!("EKS is deleting cluster {name}"), None),
+            _ => (format!("cluster {name} still exists"), target.api().and(self.traces())),
+        };
+        let running = self.items().filter(|item| item.kind == INSTANCE && item.is_left()).count();
+        let running = (running > 0).then(|| format!("{} left", counted(running, INSTANCE)));
+        let state = [Some(cluster), running, traces.map(str::to_owned)];
+        self.advice = Some(Advice {
+            causes,
+            state: state.into_iter().flatten().collect::<Vec<_>>().join("; "),
+            rerun: self.invocation.clone(),
+            thaw: traces.and(Some(thaw)),
+        });
+    }
+
+    /// What `thaw` would undo.
+    fn traces(&self) -> Option<&'static str> {
+        let of = |action| self.steps.iter().filter(move |it| it.action == action && it.started);
+        let is_done = |step: &Step| step.outcome == Outcome::Done;
+        if of(stage::REMOVE_PROVISIONERS).any(is_done) {
+            Some("its pools are removed, and any GitOps stays paused")
+        } else if of(Action::OPENING).any(is_done) {
+            Some("its pools stay frozen, so Karpenter launches no node")
+        } else if of(Action::OPENING).next().is_some() {
+            Some("some of its pools may be frozen")
+        } else {
+            (!of(stage::DRAIN_NODES).all(is_done))
+                .then_some("the nodes that it has marked stay cordoned")
+        }
+    }
+}
+
+fn cause(step: &Step) -> String {
+    let first = |status| step.items.iter().find(|item| item.status == status);
+    let culprit = first(Fate::Blocked).or_else(|| first(Fate::Remaining));
+    let culprit = culprit.map(|it| format!("; {}: {}", it.id, it.reason)).unwrap_or_default();
+    format!("step {}: {}{culprit}", step.name, step.cause.as_deref().unwrap_or_default())
+}
+
+impl Advice {
+    /// Each with its label.
+    pub fn lines(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let causes = self.causes.iter().map(|cause| ("Cause", cause));
+        let thaw = self.thaw.iter().map(|thaw| ("To keep the cluster", thaw));
+        causes.chain([("State", &self.state), ("To go on", &self.rerun)]).chain(thaw)
+    }
+}

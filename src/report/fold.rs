@@ -1,0 +1,211 @@
+//! Arranges the items of a report so that a person can take them in: lost data, blockers, and then the
+//! rest, folded no further than it takes to fit a page.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::document::{Fate, Item, Report, Step};
+use super::summary::by_kind;
+use crate::words::{counted, some_of};
+
+/// In lines, for the items and notes that may be folded.
+const PAGE: usize = 30;
+/// No group of this size is folded.
+const SMALL: usize = 3;
+/// Of each step, on a page that is folded.
+const MOST_NOTES: usize = 2;
+
+pub const HOW_TO_UNFOLD: &str = "Large groups are folded. `--all` lists everything.";
+
+pub struct Sheet<'a> {
+    /// What a preview would destroy.
+    pub data: Vec<Row<'a>>,
+    pub blocked: Vec<Row<'a>>,
+    pub rest: Vec<Row<'a>>,
+    /// By step.
+    pub notes: Vec<(&'a str, String)>,
+    pub is_folded: bool,
+}
+
+/// One item, or several that fare alike.
+pub struct Row<'a> {
+    pub step: &'a str,
+    pub first: &'a Item,
+    others: Vec<&'a Item>,
+}
+
+/// What rows must share, beside step and fate, to become one. `None` leaves a row out of this round.
+type Round = for<'a> fn(&Row<'a>) -> Option<(&'a str, Option<&'a str>)>;
+
+/// Each gives up more detail than the one before.
+const ROUNDS: [Round; 4] = [
+    |row| Some((&row.first.kind, row.first.group.as_deref())),
+    |row| row.is_folded().then_some((&row.first.kind, None)),
+    |row| Some((&row.first.kind, None)),
+    |row| (!row.is_folded()).then_some(("", None)),
+];
+
+impl<'a> Sheet<'a> {
+    /// Of the items that `is_shown`.
+    pub fn new(report: &'a Report, is_shown: impl Fn(&Item) -> bool) -> Self {
+        let rows = report.steps.iter().flat_map(|step| {
+            step.items.iter().map(|first| Row { step: &step.name, first, others: Vec::new() })
+        });
+        let mut rest: Vec<_> = rows.filter(|row| is_shown(row.first)).collect();
+        let blocked = rest.extract_if(.., |row| row.first.status == Fate::Blocked).collect();
+        let is_lost =
+            |item: &Item| item.data && matches!(item.status, Fate::Remaining | Fate::Done);
+        let data = rest.extract_if(.., |row| is_lost(row.first)).collect();
+
+        let all_notes = report.steps.iter().map(|step| step.warnings.len()).sum::<usize>();
+        let is_long = !report.lists_all && rest.len() + all_notes > PAGE;
+        let most = if is_long { MOST_NOTES } else { usize::MAX };
+        let notes: Vec<_> = report.steps.iter().flat_map(|step| notes(step, most)).collect();
+        let unfolded = rest.len() + all_notes;
+        for (at, round) in ROUNDS.into_iter().enumerate().filter(|_| is_long) {
+            // The first is made in full, so that like groups look alike.
+            let room = if at == 0 { 0 } else { PAGE.saturating_sub(notes.len()) };
+            rest = fold(rest, round, room);
+        }
+        Self { data, blocked, is_folded: rest.len() + notes.len() < unfolded, rest, notes }
+    }
+}
+
+fn notes(step: &Step, most: usize) -> impl Iterator<Item = (&str, String)> {
+    let more = Some(step.warnings.len().saturating_sub(most)).filter(|more| *more > 1);
+    let shown = step.warnings.iter().take(step.warnings.len() - more.unwrap_or(0)).cloned();
+    let more = more.map(|more| format!("and {} of step {}", counted(more, "more note"), step.name));
+    shown.chain(more).map(|text| (step.name.as_str(), text))
+}
+
+/// Folds the longest runs first, until no more than `room` rows are left.
+fn fold(rows: Vec<Row<'_>>, round: Round, room: usize) -> Vec<Row<'_>> {
+    let (mut left, mut alike) = (rows.len(), BTreeMap::<_, Vec<_>>::new());
+    let mut placed = BTreeMap::new();
+    for (at, row) in rows.into_iter().enumerate() {
+        match round(&row) {
+            Some(key) => alike
+                .entry((row.step, row.first.status, row.first.change, key))
+                .or_default()
+                .push((at, row)),
+            None => drop(placed.insert(at, row)),
+        }
+    }
+    let mut alike: Vec<_> = alike.into_values().collect();
+    alike.sort_by_key(|rows| Reverse(rows.len()));
+    for rows in alike {
+        if left <= room || rows.iter().map(|(_, row)| row.items().count()).sum::<usize>() <= SMALL {
+            placed.extend(rows);
+            continue;
+        }
+        left -= rows.len() - 1;
+        placed.extend(rows.into_iter().reduce(|(at, mut all), (_, row)| {
+            all.others.extend(row.items());
+            (at, all)
+        }));
+    }
+    placed.into_values().collect()
+}
+
+impl<'a> Row<'a> {
+    fn items(&self) -> impl Iterator<Item = &'a Item> {
+        std::iter::once(self.first).chain(self.others.iter().copied())
+    }
+
+    pub fn is_folded(&self) -> bool {
+        !self.others.is_empty()
+    }
+
+    /// The item, or one that stands for them all.
+    pub fn as_item(&self) -> Item {
+        let first = self.first.clone();
+        if !self.is_folded() {
+            return first;
+        }
+        let mut groups = BTreeMap::<_, usize>::new();
+        for group in self.items().filter_map(|item| item.group.as_ref()) {
+            *groups.entry(group).or_default() += 1;
+        }
+        let mut groups = Vec::from_iter(groups);
+        groups.sort_by_key(|(_, count)| Reverse(*count));
+        let all = self.items().count();
+        let place = |(group, count): &(&String, usize)| {
+            if *count == all { (*group).clone() } else { format!("{count} in {group}") }
+        };
+        let is_mixed =
+            |part: fn(&Item) -> &String| self.others.iter().any(|it| part(it) != part(&first));
+        Item {
+            id: by_kind(self.items()),
+            about: some_of(&groups.iter().map(place).collect::<Vec<_>>()),
+            kind: if is_mixed(|it| &it.kind) { String::new() } else { first.kind.clone() },
+            reason: if is_mixed(|it| &it.reason) {
+                format!("for example {}: {}", first.id, first.reason)
+            } else {
+                first.reason.clone()
+            },
+            ..first
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::plan::{Source, compile};
+    use crate::report::Command;
+    use crate::testing::seeded;
+
+    fn items() -> impl Strategy<Value = Vec<(usize, Item)>> {
+        let fates = select(&[Fate::Remaining, Fate::Remaining, Fate::Kept, Fate::Blocked][..]);
+        let item = (0..4_usize, 0..3_u8, 0..30_u8, fates, prop::bool::weighted(0.05));
+        vec(item, 0..400).prop_map(|all| {
+            let item = |(at, (step, kind, group, status, data))| {
+                let (id, kind, group) =
+                    (format!("{at}"), format!("kind{kind}"), Some(format!("pool {group}")));
+                let (about, reason) = Default::default();
+                (
+                    step,
+                    Item {
+                        id,
+                        kind,
+                        about,
+                        created: None,
+                        group,
+                        data,
+                        change: false,
+                        status,
+                        reason,
+                    },
+                )
+            };
+            all.into_iter().enumerate().map(item).collect()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn each_item_stands_once_and_neither_lost_data_nor_a_blocker_is_folded(items in items()) {
+            let mut report = Report::new(Command::Plan);
+            report.set_plan(&compile(&Source::shipped("full").unwrap(), &[]).unwrap());
+            for (step, item) in &items {
+                report.steps[*step].items.push(item.clone());
+            }
+            let Sheet { data, blocked, rest, .. } = Sheet::new(&report, |_| true);
+            let mut ids: Vec<usize> = [&data, &blocked, &rest].into_iter().flatten().flat_map(Row::items).map(|it| it.id.parse().unwrap()).collect();
+            ids.sort_unstable();
+            prop_assert_eq!(ids, (0..items.len()).collect::<Vec<_>>());
+            prop_assert!(rest.len() <= PAGE && data.iter().chain(&blocked).all(|row| row.others.is_empty()));
+            for row in &rest {
+                prop_assert!(row.others.is_empty() || row.items().count() > SMALL);
+                prop_assert!(row.items().all(|it| it.status == row.first.status && it.status != Fate::Blocked));
+                prop_assert!(row.items().all(|it| !it.data || it.status == Fate::Kept));
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A saved plan is a ceiling: the run removes what was reviewed as removed, and what churn has put in
+//! its place.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::aws::InstanceId;
+use crate::engine::{Effect, Item, Status, Subject};
+use crate::k8s::Ref;
+use crate::leftovers::{Origin, Resource};
+
+/// An item of a saved plan. This is stored data.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reviewed {
+    id: String,
+    kind: String,
+    about: String,
+    fate: Fate,
+    uid: Option<String>,
+    /// It tells a thing that has only a name from its namesakes.
+    created: Option<Timestamp>,
+    pool: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Fate {
+    Removed,
+    Changed,
+    Blocked,
+    Kept,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unreviewed {
+    #[error("it is not in the saved plan")]
+    New,
+    #[error("the saved plan has an earlier one of that name")]
+    Namesake,
+    #[error("the saved plan has it as kept")]
+    Kept,
+    #[error("the saved plan has it as blocked")]
+    Blocked,
+    #[error("{0} would go with it, and is not in the saved plan")]
+    TakesAlong(String),
+}
+
+pub struct Ceiling {
+    /// By id.
+    items: BTreeMap<String, Reviewed>,
+    /// The UIDs of the objects that are to go.
+    uids: BTreeSet<String>,
+    /// Those whose new machines are covered.
+    pools: BTreeSet<String>,
+    /// By UID, the objects that it has kept a step from deleting.
+    pub(super) spared: RefCell<BTreeMap<String, String>>,
+}
+
+impl From<&Item> for Reviewed {
+    fn from(Item { subject, status, .. }: &Item) -> Self {
+        Self {
+            id: subject.id.clone(),
+            kind: subject.kind.to_string(),
+            about: subject.about.clone(),
+            fate: match (status, subject.effect) {
+                (_, Effect::Change) => Fate::Changed,
+                (Status::Kept, _) => Fate::Kept,
+                (Status::Blocked, _) => Fate::Blocked,
+                _ => Fate::Removed,
+            },
+            uid: subject.handle().map(|it: &Ref| it.uid.clone()),
+            // An instance's is that of its last start, and its id is never used again.
+            created: subject.created.filter(|_| subject.handle::<InstanceId>().is_none()),
+            // A pool that is left as it is brings no machines that are to go.
+            pool: subject.pool.clone().filter(|_| status.goes()),
+        }
+    }
+}
+
+impl Ceiling {
+    pub fn new(reviewed: &[Reviewed]) -> Self {
+        let removals = reviewed.iter().filter(|it| it.fate != Fate::Changed);
+        let going = reviewed.iter().filter(|it| it.fate == Fate::Removed);
+        Self {
+            items: removals.map(|it| (it.id.clone(), it.clone())).collect(),
+            uids: going.filter_map(|it| it.uid.clone()).collect(),
+            pools: reviewed.iter().filter_map(|it| it.pool.clone()).collect(),
+            spared: RefCell::default(),
+        }
+    }
+
+    /// `None` if it may be removed. `owners` are the UIDs above it, if it is a Job or a pod.
+    pub fn objection(&self, subject: &Subject, owners: &BTreeSet<String>) -> Option<Unreviewed> {
+        let is_namesake = |it: &Reviewed| {
+            it.uid.as_ref() != subject.handle().map(|it: &Ref| &it.uid)
+                || it.created.zip(subject.created).is_some_and(|(then, now)| then != now)
+        };
+        match self.items.get(&subject.id) {
+            Some(it) if !is_namesake(it) => match it.fate {
+                Fate::Removed => None,
+                Fate::Blocked => Some(Unreviewed::Blocked),
+                Fate::Kept | Fate::Changed => Some(Unreviewed::Kept),
+            },
+            _ if !owners.is_disjoint(&self.uids) => None,
+            Some(_) => Some(Unreviewed::Namesake),
+            None => (!self.is_churn(subject)).then_some(Unreviewed::New),
+        }
+    }
+
+    fn is_churn(&self, subject: &Subject) -> bool {
+        match subject.handle().map(|it: &Resource| it.detail.origin(it)) {
+            _ if subject.holds_data || subject.handle::<Ref>().is_some() => false,
+            None => subject.pool.as_ref().is_some_and(|pool| self.pools.contains(pool)),
+            Some(Origin::Machine(machine)) => self.objection(&machine, &BTreeSet::new()).is_none(),
+            Some(Origin::AnyMachine) => !self.pools.is_empty(),
+            Some(Origin::Itself) => false,
+        }
+    }
+}

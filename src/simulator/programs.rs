@@ -1,0 +1,40 @@
+//! The programs that a `run` step can name here.
+//!
+//! | Command | Does |
+//! |---|---|
+//! | `sleep SECONDS` | prints a line, and exits 0 after that long |
+//! | `ran PROGRAM` | exits 0 if that has been started before |
+//! | any other | prints a line, and exits 1 |
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use futures::future::LocalBoxFuture;
+use tokio::time::sleep;
+
+use super::model::seconds;
+use super::network::Wire;
+use crate::cluster::{Launch, Launcher};
+use crate::engine::Fault;
+
+impl Launcher for Wire {
+    fn run<'a>(&'a self, launch: Launch<'a>) -> LocalBoxFuture<'a, Result<ExitStatus, Fault>> {
+        Box::pin(async move {
+            let Launch { program, arguments, on_line, .. } = launch;
+            let ends = |is_well: bool| Ok(ExitStatus::from_raw(i32::from(!is_well) << 8));
+            {
+                let world = &mut *self.world.lock();
+                if program == "ran" {
+                    return ends(world.programs.iter().any(|(it, _)| *it == arguments[0]));
+                }
+                world.judge_program(self.run, program);
+                world.programs.push((program.to_owned(), world.now));
+            }
+            on_line(format!("{program} speaks"));
+            if program == "sleep" {
+                sleep(seconds(arguments[0].parse().unwrap())).await;
+            }
+            ends(program == "sleep")
+        })
+    }
+}
