@@ -56,7 +56,7 @@ impl Value for Request {
 
 #[derive(Default)]
 struct SweepLeftovers {
-    /// By id, what a preview has kept, of the kinds that await the cluster. Somebody else may delete that meanwhile.
+    /// By id, what a preview has kept, of the kinds that await the cluster. What held it may let go meanwhile.
     promised: BTreeSet<String>,
 }
 

@@ -74,12 +74,7 @@ impl Aws {
 
     /// Instances that are not terminated and have a tag with one of these keys.
     pub async fn instances_with_tag_key(&self, keys: &[&str]) -> Result<Vec<Instance>, Fault> {
-        let mut found = self
-            .instances(&[filter("tag-key", keys), filter("instance-state-name", &NOT_TERMINATED)])
-            .await?;
-        // Filters only narrow a listing.
-        found.retain(|it| it.state != InstanceState::Terminated);
-        Ok(found)
+        self.unterminated(vec![filter("tag-key", keys)]).await
     }
 
     /// Whether EC2 lists any instance with a tag of this key, be it terminated.
@@ -89,12 +84,19 @@ impl Aws {
 
     /// Those that are not terminated, among the groups' members that have this tag.
     pub async fn members_tagged(&self, key: &str, value: &str) -> Result<Vec<Instance>, Fault> {
-        self.instances(&[
-            filter(format!("tag:{key}"), &[value]),
-            filter("tag-key", &[NODE_GROUP_TAG, SCALING_GROUP_TAG]),
-            filter("instance-state-name", &NOT_TERMINATED),
-        ])
-        .await
+        let in_a_group = filter("tag-key", &[NODE_GROUP_TAG, SCALING_GROUP_TAG]);
+        let mut found =
+            self.unterminated(vec![filter(format!("tag:{key}"), &[value]), in_a_group]).await?;
+        found.retain(|it| it.tags.get(key) == Some(value));
+        Ok(found)
+    }
+
+    async fn unterminated(&self, mut filters: Vec<Filter>) -> Result<Vec<Instance>, Fault> {
+        filters.push(filter("instance-state-name", &NOT_TERMINATED));
+        let mut found = self.instances(&filters).await?;
+        // Filters only narrow a listing.
+        found.retain(|it| it.state != InstanceState::Terminated);
+        Ok(found)
     }
 
     /// The cheapest way to wait for a shutdown: most answers are empty.

@@ -107,6 +107,8 @@ pub struct Scope {
     pub also: BTreeSet<&'static str>,
     /// The step that takes that key, for advice.
     pub sweep: String,
+    /// Whether the plan has a step for that.
+    pub is_to_be_deleted: bool,
     /// Clones share it.
     pub known: Rc<RefCell<Known>>,
 }
@@ -123,6 +125,7 @@ impl Scope {
             also: BTreeSet::new(),
             // As every shipped plan that has one calls it.
             sweep: "leftovers".to_owned(),
+            is_to_be_deleted: false,
             known: Rc::default(),
         }
     }
@@ -139,6 +142,12 @@ impl Scope {
     /// As EKS last said.
     pub fn is_gone(&self) -> bool {
         self.created.is_none() || self.known.borrow().has_gone
+    }
+
+    /// Whether what awaits the cluster may go now. If somebody else has deleted the cluster during the
+    /// run, it may not: the preview has called it kept.
+    pub fn has_gone_as_previewed(&self) -> bool {
+        self.created.is_none() || (self.is_to_be_deleted && self.is_gone())
     }
 
     /// Whether its tags put it in one of the cluster's groups. Terminating it takes [`Self::own_member`].

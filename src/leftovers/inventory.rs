@@ -78,7 +78,7 @@ impl Inventory {
 
     fn place(&mut self, resource: Rc<Resource>, scope: &Scope) {
         match scope.own(resource.as_ref()) {
-            Ok(it) if it.detail.awaits_cluster(&it) && !scope.is_gone() => {
+            Ok(it) if it.detail.awaits_cluster(&it) && !scope.has_gone_as_previewed() => {
                 self.later.push(Resource::clone(&it));
             }
             Ok(it) => self.owned.push(Rc::new(it)),

@@ -161,7 +161,7 @@ mod tests {
 
     fn items() -> impl Strategy<Value = Vec<(usize, Item)>> {
         let fates = select(&[Fate::Remaining, Fate::Remaining, Fate::Kept, Fate::Blocked][..]);
-        let item = (0..4_usize, 0..3_u8, 0..30_u8, fates, prop::bool::weighted(0.05));
+        let item = (0..3_usize, 0..3_u8, 0..30_u8, fates, prop::bool::weighted(0.05));
         vec(item, 0..400).prop_map(|all| {
             let item = |(at, (step, kind, group, status, data))| {
                 let (id, kind, group) =

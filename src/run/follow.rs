@@ -183,7 +183,7 @@ async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
         };
         // Only a preview has listed it. The sweep takes it on once the cluster has gone.
         let is_for_later = |it: &Resource| {
-            !scope.is_gone() && it.detail.awaits_cluster(it) && scope.own(it).is_ok()
+            !scope.has_gone_as_previewed() && it.detail.awaits_cluster(it) && scope.own(it).is_ok()
         };
         let sighting = |it: Resource| match it.detail::<Volume>() {
             Some(_) if it.goes_with_its_host() => (it.id, Sighting::Going),

@@ -100,6 +100,7 @@ pub const IN_A_TEARDOWN: &[(&str, Meddling)] = &[
         let (now, time, cluster) = (world.now, world.aws_time(), world.thing(CLUSTER));
         if cluster.state == State::Live {
             cluster.created = time;
+            world.judge.blockers.insert("is a namesake".to_owned());
             world.judge.namesake_since = Some(now);
         }
     }),

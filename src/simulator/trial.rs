@@ -24,6 +24,16 @@ pub fn trial(seed: u64) -> Simulation {
     let simulation = Simulation::new(world);
     let is_plain = command.verb == Verb::Apply;
     if is_plain && is_reviewed {
+        // The controllers first make what the world still lacks.
+        simulation.pass_time(seconds(10));
+        // No preview shows which leaked interfaces a node group will fail on, unless it has a sweep.
+        if !command.plan.contains("sweep-leftovers") {
+            simulation
+                .world()
+                .judge
+                .blockers
+                .insert("once the leaked interfaces are gone".to_owned());
+        }
         command = simulation.review(&command).unwrap_or(command);
     }
     let mut first = command.clone();

@@ -187,7 +187,9 @@ impl Case {
                 world.judge.untouchable.insert("deployment/app/metrics".to_owned());
             }
             7 => {
+                // Nothing would stop these from making anew what is deleted.
                 world.settings.karpenter_runs = false;
+                world.settings.balancer_controller_runs = false;
                 self.command.is_aws_only = true;
             }
             _ => {}

@@ -43,6 +43,7 @@ impl Context {
                 target.scope.sweep.clone_from(name);
             }
         }
+        target.scope.is_to_be_deleted = outline.has(stage::DELETE_CLUSTER);
         let mut run =
             Run::new(target, plan.cluster.clone(), plan.kind, outline, interval.is_some());
         run.ceiling = ceiling;

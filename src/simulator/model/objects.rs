@@ -21,6 +21,7 @@ pub const KINDS: &[(&str, &str, &str, bool)] = &[
     ("PersistentVolumeClaim", "persistentvolumeclaims", "v1", true),
     ("Deployment", "deployments", "apps/v1", true),
     ("StatefulSet", "statefulsets", "apps/v1", true),
+    ("Job", "jobs", "batch/v1", true),
     ("DaemonSet", "daemonsets", "apps/v1", true),
     ("PodDisruptionBudget", "poddisruptionbudgets", "policy/v1", true),
     ("Ingress", "ingresses", "networking.k8s.io/v1", true),

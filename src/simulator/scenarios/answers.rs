@@ -247,3 +247,10 @@ fn a_denied_read_of_balancers_is_no_outage_and_stops_the_run_before_it_writes() 
     it.world().refuse("elasticloadbalancing:", 403, "AccessDenied");
     assert!(it.apply("full").exits(1).writes_nothing().says("elasticloadbalancing:Describe"));
 }
+
+#[test]
+fn a_node_group_is_seen_gone_though_ec2_ignores_the_filters() {
+    let (it, member) = given(|world| world.node_group("system"));
+    it.world().settings.ignores_filters = true;
+    assert!(it.apply("full").exits(0).lists(&member, Done));
+}

@@ -49,6 +49,7 @@ fn cluster() -> Scenario {
         world.widget("app/held", "");
         world.install_karpenter(&base(), false);
         world.dead_webhook();
+        world.before("ec2:DeleteVolume", |world| world.settings.csi_runs = false);
     });
     it
 }
