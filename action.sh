@@ -1,11 +1,53 @@
 #!/usr/bin/env bash
 # The GitHub Action: finds a lastout, and becomes it. From there on the binary writes the outputs.
+# It has to work in macOS's bash 3.2.
 set -euo pipefail
 
+# Out of the environment before any program starts. An inherited `github_token` would stay exported.
+unset github_token
+github_token=$INPUT_TOKEN
+unset INPUT_TOKEN
+
+# The message is a workflow command, so it never quotes an input that has not been checked.
 fail() {
-    printf 'clean=false\nterminated=0\nremaining=0\nreport=\n' >>"$GITHUB_OUTPUT"
+    printf 'clean=false\nterminated=0\nremaining=0\nreport=\nbinary=\n' >>"$GITHUB_OUTPUT"
     echo "::error title=lastout::$1"
     exit "${2:-2}"
+}
+
+CURL_FLAGS=(--fail --silent --show-error --location --retry 3 --max-time 120)
+
+# from_api PATH MEDIA_TYPE FILE
+# The token goes by a pipe, since anyone can read a command line. curl drops it when a redirect leaves
+# the host; --disable keeps a .curlrc from changing that, or from logging it.
+from_api() {
+    printf 'Authorization: Bearer %s\n' "$github_token" |
+        curl --disable "${CURL_FLAGS[@]}" --header @- --header "Accept: $2" --output "$3" \
+            "$GITHUB_API_URL/repos/$ACTION_REPOSITORY/releases/$1"
+}
+
+# fetch_public VERSION FOLDER FILE…
+fetch_public() {
+    local file
+    for file in "${@:3}"; do
+        curl "${CURL_FLAGS[@]}" --output "$2/$file" \
+            "$GITHUB_SERVER_URL/$ACTION_REPOSITORY/releases/download/v$1/$file" ||
+            fail "cannot download $file of release v$1; check the version, set token if the repository is private, or set binary" 1
+    done
+}
+
+# The same for a private repository, whose files only the REST API serves.
+fetch_private() {
+    local file id
+    [[ $github_token =~ ^[[:graph:]]+$ ]] || fail "token must have no space or line break"
+    command -v jq >/dev/null || fail "a download with a token needs jq; install it, or set binary" 1
+    from_api "tags/v$1" application/vnd.github+json "$2/release.json" ||
+        fail "cannot read release v$1; check the version, and that the token can read $ACTION_REPOSITORY" 1
+    for file in "${@:3}"; do
+        id=$(jq --arg name "$file" '.assets[] | select(.name == $name) | .id' "$2/release.json") || id=
+        [[ $id =~ ^[0-9]+$ ]] || fail "release v$1 has no $file" 1
+        from_api "assets/$id" application/octet-stream "$2/$file" || fail "cannot download $file of release v$1" 1
+    done
 }
 
 download() {
@@ -22,11 +64,11 @@ download() {
 
     folder=$(mktemp -d "$RUNNER_TEMP/lastout.XXXXXX")
     archive=lastout-$target.tar.gz
-    for file in "$archive" SHA256SUMS; do
-        curl --fail --silent --show-error --location --retry 3 --max-time 120 --output "$folder/$file" \
-            "$GITHUB_SERVER_URL/$ACTION_REPOSITORY/releases/download/v$version/$file" ||
-            fail "cannot download $file of release v$version; check the version, or set binary" 1
-    done
+    if [ -n "$github_token" ]; then
+        fetch_private "$version" "$folder" "$archive" SHA256SUMS
+    else
+        fetch_public "$version" "$folder" "$archive" SHA256SUMS
+    fi
     expected=$(awk -v name="$archive" '$2 == name { print $1 }' "$folder/SHA256SUMS")
     actual=$(if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi <"$folder/$archive")
     [ "$expected" = "${actual%% *}" ] || fail "$archive does not match its checksum, so it was not run" 1
@@ -34,25 +76,91 @@ download() {
     binary=$folder/lastout
 }
 
+command_is() {
+    local name
+    for name in "$@"; do
+        if [ "$INPUT_COMMAND" = "$name" ]; then return 0; fi
+    done
+    return 1
+}
+
+# only_for INPUT VALUE COMMAND…
+# An input that would narrow a run is never ignored: `dry-run` beside `apply` must not delete a cluster.
+only_for() {
+    if [[ $2 =~ [^[:space:]] ]] && ! command_is "${@:3}"; then fail "$1 is not an input of $INPUT_COMMAND"; fi
+}
+
+# add FLAG VALUE: nothing if the value is empty.
+add() {
+    if [ -n "$2" ]; then arguments+=("$1=$2"); fi
+}
+
+# add_lines FLAG TEXT: once for each line that is not blank.
+add_lines() {
+    local line
+    while IFS= read -r line; do
+        if [[ $line =~ [^[:space:]] ]]; then add "$1" "$line"; fi
+    done <<<"${2//$'\r'/}"
+}
+
+command_is plan apply reap validate verify scan thaw install ||
+    fail "command must be plan, apply, reap, validate, verify, scan, thaw or install"
+[[ $INPUT_DELETED =~ ^(true|false)$ ]] || fail "deleted must be true or false"
+[[ $INPUT_DRY_RUN =~ ^(true|false)$ ]] || fail "dry-run must be true or false"
+only_for set "$INPUT_SET" plan apply reap validate
+only_for saved "$INPUT_SAVED" plan apply
+only_for cluster "$INPUT_CLUSTER" plan apply validate verify scan thaw install
+only_for tags "$INPUT_TAGS" reap
+only_for older-than "$INPUT_OLDER_THAN" reap
+only_for max-clusters "$INPUT_MAX_CLUSTERS" reap
+only_for deleted "${INPUT_DELETED#false}" reap
+only_for dry-run "${INPUT_DRY_RUN#false}" reap
+
 arguments=("$INPUT_COMMAND")
-if [ "$INPUT_COMMAND" != validate ]; then
-    # A blank cluster is left out. Unless the plan names one, lastout then refuses to run.
-    if [ -n "$INPUT_CLUSTER" ] && [ "$INPUT_COMMAND" != scan ]; then arguments+=("--cluster=$INPUT_CLUSTER"); fi
-    if [ -n "$INPUT_ACCOUNT" ]; then arguments+=("--account=$INPUT_ACCOUNT"); fi
-    if [ "$INPUT_COMMAND $INPUT_REGION" = "scan all" ]; then
+# A blank cluster is left out. Unless the plan names one, lastout then refuses to run.
+if command_is plan apply verify thaw; then add --cluster "$INPUT_CLUSTER"; fi
+if ! command_is validate; then
+    add --account "$INPUT_ACCOUNT"
+    if command_is scan reap && [ "$INPUT_REGION" = all ]; then
         arguments+=(--all-regions)
-    elif [ -n "$INPUT_REGION" ]; then
-        arguments+=("--region=$INPUT_REGION")
+    else
+        add --region "$INPUT_REGION"
     fi
 fi
+add_lines --set "$INPUT_SET"
 case "$INPUT_COMMAND" in
-    apply) arguments+=(--yes -- "$INPUT_PLAN") ;;
-    plan | validate) arguments+=(-- "$INPUT_PLAN") ;;
-    verify | scan | thaw) ;;
-    *) fail "command must be plan, apply, validate, verify, scan or thaw" ;;
+    plan)
+        add --out "$INPUT_SAVED"
+        arguments+=(-- "$INPUT_PLAN")
+        ;;
+    apply)
+        if [ -z "$INPUT_SAVED" ]; then
+            arguments+=(--yes -- "$INPUT_PLAN")
+        elif [[ $INPUT_SET =~ [^[:space:]] ]]; then
+            fail "a saved plan is applied as it was reviewed; give set to the step that saves it"
+        else
+            add --saved "$INPUT_SAVED"
+        fi
+        ;;
+    reap)
+        add_lines --tag "$INPUT_TAGS"
+        add --older-than "$INPUT_OLDER_THAN"
+        add --max-clusters "$INPUT_MAX_CLUSTERS"
+        if [ "$INPUT_DELETED" = true ]; then arguments+=(--deleted); fi
+        if [ "$INPUT_DRY_RUN" = false ]; then arguments+=(--yes); fi
+        arguments+=(-- "$INPUT_PLAN")
+        ;;
+    validate) arguments+=(-- "$INPUT_PLAN") ;;
 esac
 
 binary=$INPUT_BINARY
 [ -n "$binary" ] || download
-command -v -- "$binary" >/dev/null || fail "binary names no program; check the path"
-exec "$binary" "${arguments[@]}"
+binary=$(type -P -- "$binary") || fail "binary names no program; check the path"
+[[ $binary == /* ]] || binary=$PWD/$binary
+[[ $binary != *[$'\r\n']* ]] || fail "binary must have no line break"
+echo "binary=$binary" >>"$GITHUB_OUTPUT"
+if command_is install; then
+    echo "${binary%/*}" >>"$GITHUB_PATH"
+else
+    exec "$binary" "${arguments[@]}"
+fi

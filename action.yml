@@ -1,24 +1,42 @@
 name: lastout
-description: Previews, tears down or checks an EKS cluster that runs Karpenter
+description: Previews, tears down or checks EKS clusters that run Karpenter
 branding:
   icon: power
   color: gray-dark
 
 inputs:
   command:
-    description: plan, apply, validate, verify, scan or thaw. Here, apply asks for no confirmation
+    description: plan, apply, reap, validate, verify, scan, thaw or install. Here, apply and reap ask for no confirmation
     default: plan
   plan:
     description: A shipped plan's name, or the path of a plan file
     default: full
+  set:
+    description: Lines of TOML to lay over the plan, one setting to a line
+  saved:
+    description: The path of a saved plan. plan writes it, and apply runs it instead of the input plan
   cluster:
     description: The cluster's name or ARN
   region:
-    description: The region. For scan, also several with commas between them, or all
+    description: The region. For scan and reap, also several with commas between them, or all
   account:
     description: Refuse to run with credentials for any other account
+  tags:
+    description: For reap, the tags that a cluster must have, one KEY=VALUE to a line
+  older-than:
+    description: For reap, spare clusters younger than this, such as 8h
+  max-clusters:
+    description: For reap, refuse to run if more clusters match. By default, 10
+  deleted:
+    description: For reap, true cleans up after deleted clusters instead
+    default: "false"
+  dry-run:
+    description: For reap, true only lists the clusters
+    default: "false"
   version:
     description: The release to download, such as 0.1.0. By default, the one that this action came with
+  token:
+    description: A token that can read this action's repository, if that is private. Only the download uses it
   binary:
     description: The path of a lastout to run. Nothing is downloaded then
 
@@ -35,6 +53,9 @@ outputs:
   report:
     description: The path of the JSON report
     value: ${{ steps.lastout.outputs.report }}
+  binary:
+    description: The path of the lastout that was installed or run
+    value: ${{ steps.lastout.outputs.binary }}
 
 runs:
   using: composite
@@ -46,9 +67,17 @@ runs:
       env:
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_PLAN: ${{ inputs.plan }}
+        INPUT_SET: ${{ inputs.set }}
+        INPUT_SAVED: ${{ inputs.saved }}
         INPUT_CLUSTER: ${{ inputs.cluster }}
         INPUT_REGION: ${{ inputs.region }}
         INPUT_ACCOUNT: ${{ inputs.account }}
+        INPUT_TAGS: ${{ inputs.tags }}
+        INPUT_OLDER_THAN: ${{ inputs.older-than }}
+        INPUT_MAX_CLUSTERS: ${{ inputs.max-clusters }}
+        INPUT_DELETED: ${{ inputs.deleted }}
+        INPUT_DRY_RUN: ${{ inputs.dry-run }}
         INPUT_VERSION: ${{ inputs.version }}
+        INPUT_TOKEN: ${{ inputs.token }}
         INPUT_BINARY: ${{ inputs.binary }}
         ACTION_REPOSITORY: ${{ github.action_repository || github.repository }}
