@@ -69,6 +69,13 @@ class Cloud:
         """`cloud.ec2` and the like are boto3 clients, whose calls are not logged."""
         return self.gateway.client(service, self.region)
 
+    def elsewhere(self, region):
+        """For making things in a second region. The strict rules and the judge's snapshots know only the first."""
+        other = object.__new__(type(self))
+        states = {"ec2_state": ec2_backends[ACCOUNT][region], "eks_state": eks_backends[ACCOUNT][region]}
+        vars(other).update(vars(self), region=region, **states)
+        return other
+
     def later(self, seconds, work):
         with self.lock:
             heapq.heappush(self.timers, (time.time() + seconds, id(work), work))

@@ -36,3 +36,17 @@ def crowded(world):
         world.bystanders.update(part)
     world.bystanders.add(world.ebs_volume(tags={"kubernetes.io/cluster/c10": "owned"}))
     return goes, group, volumes
+
+
+def large(world):
+    """100 machines in two pools and 200 workloads in three namespaces, with one volume and one protected instance.
+
+    Only the volume's StatefulSet has a pod. Returns the volume and the protected machine.
+    """
+    world.pool("batch")
+    machines = [world.machine("default" if at < 70 else "batch") for at in range(100)]
+    volume = world.stateful("app/db", machines[0])
+    for at in range(199):
+        world.deployment(f"{('app', 'argocd', 'flux-system')[at % 3]}/web-{at}", replicas=0)
+    world.cloud.protect(machines[50].instance)
+    return volume, machines[50]

@@ -1,5 +1,6 @@
 """Runs the real binary, in an environment that can reach nothing but the lab."""
 
+import contextlib
 import functools
 import json
 import os
@@ -8,11 +9,12 @@ import subprocess
 import time
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import jsonschema
 
 from .gateway import ACCOUNT
-from .plumbing import until
+from .plumbing import Server, until
 from .snapshot import Snapshot
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -67,12 +69,25 @@ def hurried(plan):
     return text
 
 
+def offline(folder, *arguments):
+    """Runs the binary with no cluster. AWS denies everything, and `calls` counts how often it was asked."""
+    calls, denial = [], b"<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>"
+    with contextlib.closing(Server(lambda request: calls.append(request.path) or (403, {}, denial))) as aws:
+        env = {"HOME": folder, "AWS_ENDPOINT_URL": aws.url, "AWS_EC2_METADATA_DISABLED": "true"}
+        env |= {"AWS_ACCESS_KEY_ID": "AKIAOFFLINE", "AWS_SECRET_ACCESS_KEY": "offline", "AWS_REGION": "eu-west-1"}
+        done = subprocess.run(
+            [BINARY, *arguments], cwd=folder, env=env, input="", capture_output=True, text=True, timeout=60, check=False
+        )
+    assert "panicked" not in done.stderr
+    return SimpleNamespace(code=done.returncode, out=done.stdout, err=done.stderr, calls=len(calls))
+
+
 class Run:
     """A process that talks to the lab. It is started at once; `wait` completes the record."""
 
     def __init__(self, world, arguments, *, command, env=None, stdin=subprocess.DEVNULL, cwd=None, **streams):
         self.world, self.command, self.code = world, command, None
-        self.only_reports = command == "watch" and "--yes" not in arguments
+        self.only_reports = command in ("watch", "reap") and "--yes" not in arguments
         self.folder = world.folder / f"run-{len(world.runs)}"
         self.folder.mkdir()
         self.alive_at_exit, self.ghost_pods = [], []

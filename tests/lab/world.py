@@ -257,8 +257,8 @@ class World(Workloads):
     def plan_file(self, plan):
         path, text = self.folder / f"plan-{next(self.numbers)}.toml", hurried(plan)
         path.write_text(text)
-        for step in tomllib.loads(text)["step"].values():
-            for key in self.limits.keys() & step.keys() if step["action"] == "drain-nodes" else []:
+        for step in tomllib.loads(text).get("step", {}).values():
+            for key in self.limits.keys() & step.keys() if step.get("action") == "drain-nodes" else []:
                 self.limits[key] = min(self.limits[key], int(step[key].removesuffix("s")))
         return path
 
