@@ -13,7 +13,7 @@ use super::shared::removal::{CONTROLLERS_CHANCE, IfLingering, Removal, finalizer
 use super::shared::{resources, stage};
 use crate::engine::{Findings, Status};
 use crate::k8s::balancers::{Front, is_balancer_finalizer};
-use crate::leftovers::{Inventory, Verdict, balancing, security_group};
+use crate::leftovers::{Inventory, Verdict, balancing};
 use crate::plan::key;
 use crate::run::{Look, Observed, Observer, Write};
 
@@ -53,8 +53,8 @@ impl Observer for DeleteLoadBalancers {
         for front in fronts {
             self.list_front(&mut findings, front, &inventory);
         }
-        // Every node uses the group that EKS has made.
-        for resource in inventory.owned.iter().filter(|it| !security_group::is_ekss(it)) {
+        // What EKS has made is the sweep's, whose preview lists it.
+        for resource in inventory.owned.iter().filter(|it| !it.detail.awaits_cluster(it)) {
             let standing = || fronts.iter().filter(|front| front.stands_for(resource));
             let verdict = match (
                 inventory.verdict(resource),

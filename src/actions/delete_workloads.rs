@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::shared::action::{Action, Definition};
-use super::shared::dns_handover::DnsHandover;
+use super::shared::dns_handover::{DnsHandover, Hold};
 use super::shared::operators::Operators;
 use super::shared::permissions::WORKLOADS;
 use super::shared::removal::{IfLingering, Removal};
 use super::shared::stage;
-use crate::engine::{Fault, Findings, Status};
+use crate::engine::{Fault, Findings};
 use crate::k8s::workloads::Workload;
 use crate::k8s::{ExternalDns, Kind, Meta, Pod, gitops, kind};
 use crate::plan::key;
@@ -150,8 +150,8 @@ impl DeleteWorkloads {
         }
         match &hold {
             // Also where it stays: the drain would take its node.
-            Some((Status::Waiting, what)) => findings.wait_for(what),
-            Some((Status::Kept, reason)) => {
+            Some(Hold::Awaits(what)) if !look.pass.preview => findings.wait_for(what),
+            Some(Hold::Stays(reason)) => {
                 self.spared.insert(it.meta.uid.clone(), reason.clone());
             }
             _ => {}
@@ -159,11 +159,10 @@ impl DeleteWorkloads {
         match (self.spared.get(&it.meta.uid), hold) {
             _ if stays => {}
             (Some(reason), _) => findings.kept(subject, reason.clone()),
-            (None, Some((Status::Waiting, what))) => {
+            (None, Some(Hold::Awaits(what))) => {
                 findings.waiting(subject, format!("waiting for {what}"));
             }
-            (None, Some((_, reason))) => findings.queued(subject, reason),
-            (None, None) => return Ok(false),
+            (None, _) => return Ok(false),
         }
         Ok(true)
     }

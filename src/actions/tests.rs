@@ -284,7 +284,7 @@ fn a_problem_points_at_what_the_user_has_written() {
     for (text, set, quoted) in [
         (team("step.orphans.after = ['workloads']"), "", ("plan.toml", "orphans")),
         (team("step.drian.retries = 1"), "", ("plan.toml", "drian")),
-        (team("step.balancers.after = ['drain']"), "", ("plan.toml", "balancers")),
+        (team("step.balancers.after = ['drain']"), "", ("plan.toml", "'drain'")),
         (team("step.drain.before = ['nothing']"), "", ("plan.toml", "'nothing'")),
         (TEAM.replace("full", "ful"), "", ("plan.toml", "'ful'")),
         (team(""), "step.drain.max_grace='soon'", ("--set", "'soon'")),

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::machine::{BoundPod, Machine};
 use super::policy::Budgets;
-use crate::k8s::{Pod, Traits};
+use crate::k8s::{Node, Pod, Traits};
 
 /// How long an accepted stop may take to show on the pod before it is sent again.
 const ECHO: SignedDuration = SignedDuration::from_secs(5);
@@ -86,7 +86,10 @@ impl PodHistory {
     /// Pods are told apart by UID, which needs no common clock. Only for a mark left by an earlier
     /// run do creation times decide.
     pub fn annotate(&mut self, machine: &mut Machine, budgets: Budgets, now: Timestamp) {
-        let Some(node) = &machine.node else {
+        // A dead Node that somebody holds gets no mark, so nothing keeps new pods off it either.
+        let is_a_mere_record =
+            |it: &&Node| !machine.is_alive() && it.meta.is_deleting() && it.mark().is_none();
+        let Some(node) = machine.node.as_deref().filter(|it| !is_a_mere_record(it)) else {
             return self
                 .nodeless
                 .entry(machine.id.clone())
@@ -170,7 +173,6 @@ mod tests {
 
     use super::*;
     use crate::drain::machine::Tier;
-    use crate::k8s::Node;
     use crate::run::Presence;
     use crate::testing::{at, instance, machine, scope};
 

@@ -12,6 +12,7 @@ use super::fault::{Class, Fault};
 use super::item::{Findings, Item, Status};
 use super::reason::Reason;
 use super::step::{Failures, Pass, Task};
+use crate::words::counted;
 
 /// Reads lag writes, so an accepted write is not repeated sooner than this, doubling each time.
 const FIRST_ECHO: Duration = Duration::from_secs(1);
@@ -31,8 +32,8 @@ pub(super) enum Verdict<W> {
 enum Setback {
     #[error("{0}")]
     Failed(Fault),
-    #[error("{0} (tried {1} times)")]
-    GivenUp(Fault, u32),
+    #[error("{fault} (tried {})", counted(*.tries as usize, "time"))]
+    GivenUp { fault: Fault, tries: u32 },
     #[error("{0}: accepted, but not seen to take effect")]
     Unconfirmed(Reason),
     #[error("{0}: accepted {MOST_ECHOES} times, to no effect")]
@@ -180,9 +181,10 @@ impl Tracker {
             Some(fault) if fault.class == Class::Permanent => {
                 (Status::Blocked, Setback::Failed(fault.clone()))
             }
-            Some(fault) if attempts.transient > self.policy.retries => {
-                (Status::Blocked, Setback::GivenUp(fault.clone(), attempts.failures))
-            }
+            Some(fault) if attempts.transient > self.policy.retries => (
+                Status::Blocked,
+                Setback::GivenUp { fault: fault.clone(), tries: attempts.failures },
+            ),
             // The cause stays on show during the retry too: the deadline may fall at any moment.
             Some(fault) => (Status::Waiting, Setback::Failed(fault.clone())),
             None if attempts.accepted == 0 && *room == 0 => return false,
@@ -215,7 +217,8 @@ impl Tracker {
             let pause = match &fault {
                 Some(fault) if fault.class == Class::Fatal => return Err(fault.clone()),
                 Some(fault) => {
-                    if fault.class != Class::Permanent {
+                    if fault.class != Class::Permanent && attempts.transient <= self.policy.retries
+                    {
                         let (step, cause) = (self.step.clone(), fault.to_string());
                         self.events.emit(Event::Retrying { step, cause });
                     }

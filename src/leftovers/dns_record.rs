@@ -61,7 +61,7 @@ impl Detail for DnsRecord {
         } else {
             KIND.if_requested(
                 scope,
-                "external-dns has made it, and deletes it only with `--policy=sync`",
+                "it is left to external-dns, which deletes it only with `--policy=sync`",
                 command,
             )
         }

@@ -283,17 +283,14 @@ fn check_cycles<A>(graph: &DiGraph<(), ()>, steps: &[Written<'_, A>], problems: 
         let members: Vec<_> = cycle.iter().filter_map(|at| steps.get(at.index())).collect();
         let names: Vec<_> = members.iter().map(|step| step.name).collect();
         let message = format!("a cycle: none of these steps can start: {}", names.join(", "));
-        let problem = Problem {
-            suspects: members.iter().map(|step| step.span.clone()).collect(),
-            ..Problem::new(
-                Code::Cycle,
-                message,
-                "remove an `after` or `before` entry from one of them",
-            )
-        };
-        let label = |problem: Problem, step: &&Written<'_, A>| {
-            problem.labelled(step.span.clone(), "in the cycle")
-        };
-        problems.add(members.iter().take(10).fold(problem, label));
+        let help = "remove an `after` or `before` entry from one of them";
+        let entries = members.iter().flat_map(|step| step.after.iter().chain(&step.before));
+        let links = entries.filter(|entry| names.contains(&entry.get_ref().as_str()));
+        // The user's own text comes first, and so is never what is left out.
+        let mut spans: Vec<_> = links.map(Spanned::span).collect();
+        spans.sort_by_key(|span| span.start);
+        let label = |problem: Problem, span| problem.labelled(span, "in the cycle");
+        problems
+            .add(spans.into_iter().take(10).fold(Problem::new(Code::Cycle, message, help), label));
     }
 }

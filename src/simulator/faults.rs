@@ -149,6 +149,7 @@ impl Mischief {
                 if let Some(old) = world.get(request.kind, &request.path) {
                     let meta = &old["metadata"];
                     let meta = serde_json::json!({"labels": meta["labels"], "annotations": meta["annotations"]});
+                    world.judge.blockers.insert("an earlier one of that name".to_owned());
                     world.erase(old.kind, &old.path);
                     world.create(old.kind, &old.path, &serde_json::json!({"metadata": meta, "data": old["data"], "spec": old["spec"]}));
                 }

@@ -9,7 +9,8 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::model::{
-    Actor, CLUSTER, FINALIZER, KubeRequest, Object, Sort, State, Thing, World, each, seconds, text,
+    Actor, CLUSTER, CLUSTER_TAG, FINALIZER, KubeRequest, Object, Sort, State, Thing, World, each,
+    seconds, text,
 };
 use super::network::{Call, Request};
 use super::terms::{Review, Terms};
@@ -56,6 +57,8 @@ pub struct Judge {
     pub blockers: BTreeSet<String>,
     /// Machines that may go or stay, as the timing has it.
     pub undecided: BTreeSet<String>,
+    /// Nodes that somebody else has removed. Their pods are left to Kubernetes.
+    pub erased: BTreeSet<String>,
     /// Since when each has been so, if it is.
     pub protected_since: Option<Duration>,
     pub untagged_since: Option<Duration>,
@@ -439,6 +442,11 @@ impl World {
         let started = self.judge.runs[run].started;
         let is_gone = any(&["delete-cluster"])
             || self.judge.ended.get(CLUSTER).is_some_and(|at| *at <= started);
+        // What is in no VPC cannot be told from a living namesake's, once the cluster has gone.
+        let may_be_a_namesakes = !self.exists(CLUSTER)
+            && self.alive().any(|it| {
+                it.sort == Sort::Instance && it.vpc == "vpc-2" && it.tags.contains_key(CLUSTER_TAG)
+            });
         let mut left = self.left_behind(run, |it| match it.sort {
             // Its proof is a balancer, which an earlier run may have deleted.
             Sort::DnsRecord | Sort::Stack | Sort::Endpoint | Sort::EndpointService => false,
@@ -456,7 +464,7 @@ impl World {
                 any(&["delete-load-balancers", "sweep-leftovers"])
             }
             Sort::LaunchTemplate | Sort::InstanceProfile => {
-                any(&["remove-provisioners", "sweep-leftovers"])
+                any(&["remove-provisioners", "sweep-leftovers"]) && !may_be_a_namesakes
             }
             Sort::Interface => it.host.is_none() && any(&["sweep-leftovers"]),
             Sort::Volume => sees_objects && any(&["delete-volumes"]),
@@ -472,10 +480,11 @@ impl World {
             }
             "Pod" => {
                 let host = self.kubelets.get(it.node_name()).map(|it| &it.instance);
+                // A tolerant pod's binding may land after its Node has gone.
                 let is_held = each(&it["metadata"]["finalizers"]).next().is_some()
                     || !it.annotation("model/pinned").is_empty()
- // Its binding may land after its Node has gone.
- || each(&it["spec"]["tolerations"]).next().is_some()
+                    || each(&it["spec"]["tolerations"]).next().is_some()
+                    || self.judge.erased.contains(it.node_name())
                     || self.get("Node", it.node_name()).is_some();
                 !is_held
                     && host.is_some_and(|id| {

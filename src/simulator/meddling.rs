@@ -18,6 +18,7 @@ pub const ANYWHERE: &[(&str, Meddling)] = &[
             world.judge.undecided.insert(machine.instance.clone());
         }
         if world.things[&machine.instance].is_ours {
+            world.judge.erased.insert(machine.node.clone());
             world.erase("Node", &machine.node);
             world.erase(world.generation.claim, &machine.claim);
         }

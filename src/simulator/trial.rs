@@ -66,6 +66,8 @@ pub fn trial(seed: u64) -> Simulation {
         simulation.pass_time(seconds(10));
         if is_thawed && !command.is_aws_only {
             simulation.run(Command::new(Verb::Thaw, ""));
+            // GitOps and Karpenter are at work again.
+            simulation.world().judge.blockers.insert("saved plan".to_owned());
         }
         ended = simulation.run(Command { verb: Verb::Apply, ..command.clone() });
     }

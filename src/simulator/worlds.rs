@@ -40,7 +40,7 @@ pub fn any_case(seed: u64) -> Case {
             .command
             .plan
             .replace("# takeover_after = \"30s\"", "takeover_after = '4s'")
-            .replace("'60s'", "'20s'");
+            .replace("'60s'", if case.world.judge.blockers.is_empty() { "'90s'" } else { "'20s'" });
     }
     case.command.plan += "\n[defaults]\ntimeout = '150s'\nsettle = '4s'\n";
     case

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::engine::{Fault, Status};
+use crate::engine::Fault;
 use crate::k8s::ExternalDns;
 use crate::leftovers::dns_record::{self, DnsRecord};
 use crate::run::Look;
@@ -17,6 +17,12 @@ const ITS_LOOK_TAKES: Duration = Duration::from_secs(3);
 /// Half of a step's usual deadline.
 const LONGEST_INTERVAL: Duration = Duration::from_mins(10);
 const BETWEEN_LISTINGS: Duration = Duration::from_secs(4);
+
+/// Why external-dns may not go now.
+pub enum Hold {
+    Awaits(String),
+    Stays(String),
+}
 
 #[derive(Default)]
 pub struct DnsHandover {
@@ -33,7 +39,7 @@ impl DnsHandover {
         &mut self,
         look: &Look<'_>,
         dns: &ExternalDns,
-    ) -> Result<Option<(Status, String)>, Fault> {
+    ) -> Result<Option<Hold>, Fault> {
         let fronts = look
             .if_allowed("the objects behind load balancers", look.fronts().await)?
             .unwrap_or_default();
@@ -50,27 +56,19 @@ impl DnsHandover {
             return Ok(None);
         }
         if dns.interval > LONGEST_INTERVAL {
-            return Ok(Some((
-                Status::Kept,
-                format!("it looks only every {interval}, and has yet to remove its records"),
-            )));
-        }
-        if look.pass.preview {
-            return Ok(Some((
-                Status::Queued,
-                format!("delete, one interval ({interval}) after the last Service or Ingress"),
-            )));
+            return Ok(Some(Hold::Stays(format!(
+                "it looks only every {interval}, and has yet to remove its records"
+            ))));
         }
         // An earlier run may have deleted the last of them a moment ago.
         let since = went_at.unwrap_or(*self.began.get_or_insert_with(Instant::now));
-        Ok(if since.elapsed() < dns.interval + ITS_LOOK_TAKES {
-            Some((
-                Status::Waiting,
-                format!("external-dns to remove its records; it looks every {interval}"),
-            ))
+        Ok(if look.pass.preview || since.elapsed() < dns.interval + ITS_LOOK_TAKES {
+            Some(Hold::Awaits(format!(
+                "external-dns to remove its records; it looks every {interval}"
+            )))
         } else {
             front.map(|front| {
-                (Status::Kept, format!("{front} is left, and its records would outlive it"))
+                Hold::Stays(format!("{front} is left, and its records would outlive it"))
             })
         })
     }

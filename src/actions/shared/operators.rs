@@ -77,7 +77,7 @@ impl Operators {
             let objects = objects.as_ref()?;
             let paths: Vec<_> = objects.iter().map(Meta::path).collect();
             Some(format!(
-                "a finalizer is on {} ({}). Unless deleted first, each will outlive the cluster unfinalized, and may own something outside it. \
+                "a finalizer is on {} ({}). Unless deleted first, as by `helm uninstall`, each will outlive the cluster unfinalized, and may own something outside it. \
                  To remove them, put before `delete-workloads` a step with `action = \"delete-resources\"` and `kinds = [\"{}\"]`. \
                  For a shipped plan: {}",
                 counted(objects.len(), &kind.name),

@@ -246,6 +246,22 @@ fn a_pods_finalizer_is_named_and_holds_no_instance() {
 }
 
 #[test]
+fn daemons_are_not_chased_on_a_dead_node_that_somebody_holds() {
+    let (it, machine) = given(|world| {
+        let machine = world.machine();
+        world.daemon_set("kube-system/agent", &[]);
+        let finalizers = json!({"metadata": {"finalizers": [FINALIZER, "example.com/hold"]}});
+        world.patch("Node", &machine.node, &finalizers);
+        world.destroy(&machine.instance);
+        world.finish(&machine.instance);
+        machine
+    });
+    let run = it.apply(&retire("", ""));
+    let records = format!("records/{}", machine.instance);
+    assert!(run.exits(0).reason(&records).contains("example.com/hold"));
+}
+
+#[test]
 fn an_instance_that_cannot_be_terminated_holds_up_no_other() {
     let (it, [protected, ..]) = given(World::machines::<5>);
     it.world().thing(&protected.instance).is_protected = true;
