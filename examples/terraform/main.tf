@@ -88,6 +88,9 @@ module "karpenter" {
   version = "~> 21.0"
 
   cluster_name = module.eks.cluster_name
+
+  # With a longer name or region, the controller's policy exceeds IAM's limit for a managed one.
+  enable_inline_policy = true
 }
 
 module "lastout_node_groups" {
