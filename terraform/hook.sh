@@ -19,11 +19,6 @@ place=${place%%:cluster/*}
 region=${place%:*}
 account=${place#*:}
 
-# As flags, which an older lastout refuses. It would ignore a variable, and the guard with it.
-set --
-[ -z "$required_tags" ] || set -- "$@" "--require-tag=$required_tags"
-[ -z "${external_id-}" ] || set -- "$@" "--external-id=$external_id"
-
 say() {
     printf '%s\n' "$@" >&2
 }
@@ -57,15 +52,29 @@ case $? in
 esac
 version=$said
 
+# As flags, which an older lastout refuses. It would ignore a variable, and the guard with it.
+set --
+set -f
+IFS='
+'
+for line in ${LASTOUT_HOOK_SET-}; do
+    set -- "$@" "--set=$line"
+done
+unset IFS
+complaint=$("$binary" validate "$@" -- "$LASTOUT_PLAN" 2>&1)
+validity=$?
+[ -z "$required_tags" ] || set -- "$@" "--require-tag=$required_tags"
+[ -z "${external_id-}" ] || set -- "$@" "--external-id=$external_id"
+
 if [ $# -gt 0 ] && ! "$binary" apply "$@" --help >/dev/null 2>&1; then
-    fail_on_binary "\"$binary\" ($version) is too old for the module's \`require_tags\` or \`external_id\`."
+    fail_on_binary "\"$binary\" ($version) is too old for the module's \`set\`, \`require_tags\` or \`external_id\`."
 fi
 
-if ! said=$("$binary" validate -- "$LASTOUT_PLAN" 2>&1); then
-    if [ "$LASTOUT_PLAN" = terraform-node-groups ]; then
+if [ $validity -ne 0 ]; then
+    if [ "$LASTOUT_PLAN" = terraform-node-groups ] && ! "$binary" validate -- "$LASTOUT_PLAN" >/dev/null 2>&1; then
         fail_on_binary "\"$binary\" ($version) is too old for the module's \`node_groups = \"delete\"\`."
     fi
-    say "$said" "" "\"$binary\" cannot use \"$LASTOUT_PLAN\", the module's \`plan\`. A relative path starts at $PWD." \
+    say "$complaint" "" "\"$binary\" cannot use \"$LASTOUT_PLAN\", the module's \`plan\`${LASTOUT_HOOK_SET:+, with its \`set\`}. A relative path starts at $PWD." \
         "Mend the file, or change the input and apply."
     # In a teardown, `apply` has the last word: `binary` may be a wrapper that knows no other command.
     [ "$phase" = teardown ] || exit 1

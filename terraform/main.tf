@@ -15,6 +15,7 @@ locals {
     LASTOUT_ROLE_ARN          = var.role_arn
     LASTOUT_EXTERNAL_ID       = var.external_id
     LASTOUT_HOOK_REQUIRE_TAGS = local.required_tags == "" ? null : local.required_tags
+    LASTOUT_HOOK_SET          = length(var.set) == 0 ? null : join("\n", var.set)
   }
   environment = merge(var.environment, { for name, value in local.settings : name => value if value != null })
 }

@@ -28,6 +28,18 @@ variable "node_groups" {
   }
 }
 
+variable "set" {
+  description = "Lines of TOML to lay over the plan, each as for --set, such as step.drain.max_grace=\"5m\"."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for line in var.set : can(regex("^[^\n]+$", line))])
+    error_message = "Each entry of set is one line of TOML, such as step.drain.max_grace=\"5m\". Give a table inline, or one key to an entry."
+  }
+}
+
 variable "require_tags" {
   description = "Tags that the EKS cluster must have. Until it does, the hook fails, and changes nothing."
   type        = map(string)

@@ -205,7 +205,6 @@ impl<A: Catalogue> Shared<A> {
 /// A step as written, before its dependencies are looked up.
 struct Written<'a, A> {
     name: &'a str,
-    span: Span,
     after: Vec<Spanned<String>>,
     before: Vec<Spanned<String>>,
     settle: Option<Duration>,
@@ -244,9 +243,9 @@ fn read_step<'a, A: Catalogue>(
             on_failure,
             added: false,
         };
-        Draft { step, span: span.clone(), is_live, is_partial }
+        Draft { step, span, is_live, is_partial }
     });
-    Written { name, span, after, before, settle, draft }
+    Written { name, after, before, settle, draft }
 }
 
 /// Node `n` of the result stands for `steps[n]`.

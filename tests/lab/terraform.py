@@ -49,7 +49,9 @@ class Terraform:
     def start(self, verb, *flags, env=None, tears_down=False, **variables):
         self.world.await_pods()
         env = self.env | (env or {})
-        env |= {f"TF_VAR_{name}": json.dumps(it) if isinstance(it, dict) else it for name, it in variables.items()}
+        env |= {
+            f"TF_VAR_{name}": json.dumps(it) if isinstance(it, dict | list) else it for name, it in variables.items()
+        }
         flags = ["-no-color", "-input=false", *flags, *(["-auto-approve"] if verb in ("apply", "destroy") else [])]
         # For the judge, only a teardown may write, and one that succeeds must leave no instance.
         command = "apply" if verb == "destroy" or tears_down else "plan"

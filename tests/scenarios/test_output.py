@@ -55,7 +55,8 @@ def test_tags_and_messages_stay_text(world, form):
 
     assert run.code == 1
     for text in [run.out, run.err, *(file.read_text() for file in files.values())]:
-        assert not re.search(r"[\x1b\x9b\u202e]|##\[|^\s*::(?!error title=lastout::|group::\[\d/4\] [\w-]+$|endgroup::$)", text, re.MULTILINE)
+        own = r"error title=lastout::|group::\[\d/4\] [\w-]+$|endgroup::$"
+        assert not re.search(rf"[\x1b\x9b\u202e]|##\[|^\s*::(?!{own})", text, re.MULTILINE)
     assert "\\<script\\>" in files["GITHUB_STEP_SUMMARY"].read_text()
     assert "<script>" not in files["GITHUB_STEP_SUMMARY"].read_text()
     if form == "json":

@@ -1,5 +1,6 @@
 """The Terraform module, under the real terraform and the real tofu."""
 
+import json
 import os
 import signal
 import threading
@@ -12,10 +13,10 @@ from lab.terraform import ARN, RELEASED_MODULE, Terraform, words
 
 ROLE = "arn:aws:iam::123456789012:role/teardown"
 RELEASED_INPUTS = ("plan", "binary", "profile", "role_arn", "environment")
-INPUTS = (*RELEASED_INPUTS, "node_groups", "require_tags", "external_id", "preflight")
+INPUTS = (*RELEASED_INPUTS, "node_groups", "require_tags", "external_id", "preflight", "set")
 # As the first release answers: it has the commands, but neither these flags nor that plan.
 OLD_BINARY = """
-case "$*" in *--require-tag* | *--external-id* | *terraform-node-groups*) exit 2 ;; esac
+case "$*" in *--require-tag* | *--external-id* | *--set* | *terraform-node-groups*) exit 2 ;; esac
 exec "$real" "$@"
 """
 
@@ -24,7 +25,7 @@ under_both = pytest.mark.parametrize("program", ["terraform", "tofu"])
 
 def root_module(inputs=INPUTS, extra=""):
     """With a stand-in for the EKS module, so that the order of the destroy shows."""
-    types = {"environment": "map(string)", "require_tags": "map(string)"}
+    types = {"environment": "map(string)", "require_tags": "map(string)", "set": "list(string)"}
     variables = [f'variable "{it}" {{\n type = {types.get(it, "string")}\n default = null\n}}' for it in inputs]
     return "\n".join(
         [
@@ -127,6 +128,7 @@ def test_inputs_that_cannot_work_are_refused_before_the_hook_exists(terraform, w
         ({"require_tags": {"a=b": "c"}}, "In require_tags"),
         ({"require_tags": {"a": "b,c=d"}}, "In require_tags"),
         ({"require_tags": {"a": None}}, "In require_tags"),
+        ({"set": ["a = 1\nb = 2"]}, "one line of TOML"),
     ]:
         refused = terraform.run("apply", **inputs)
         assert (refused.code, said in words(refused.err)) == (1, True), inputs
@@ -191,6 +193,21 @@ def test_node_groups_go_on_request_and_so_does_what_their_members_leak(world):
     assert not any(map(world.cloud.exists, [member, leak]))
 
 
+def test_set_reaches_the_preflight_and_the_teardown_line_by_line(world, terraform):
+    machine, said = world.machine(), world.folder / "said"
+    inputs = {"node_groups": "delete", "preflight": "true"}
+    refused = terraform.run("apply", set=['step.drain.max_graze = "5m"'], **inputs)
+    assert (refused.code, "max_graze" in refused.err, "with its `set`" in words(refused.err)) == (1, True, True)
+
+    command = json.dumps(["/bin/sh", "-c", 'printf %s "$1" > "$0"', str(said), "* $HOME `id`"])
+    lines = ['step.note.action = "run"', f"step.note.command = {command}", 'step.note.before = ["balancers"]']
+    assert terraform.run("apply", set=lines, **inputs).code == 0
+    assert not said.exists()
+
+    assert terraform.run("destroy").code == 0
+    assert (said.read_text(), world.cloud.exists(machine.instance)) == ("* $HOME `id`", False)
+
+
 @pytest.mark.parametrize("way", ["destroy", "count = 0"])
 def test_required_tags_hold_the_teardown_until_the_cluster_has_them_all(world, terraform, way):
     machine, tags = world.machine(), {"teardown": "armed = yes", "env": "ci"}
@@ -244,7 +261,12 @@ def test_a_preflight_fails_is_replaced_and_goes_with_no_teardown(world, terrafor
 
 @pytest.mark.parametrize(
     "inputs",
-    [{"require_tags": {"a": "b"}}, {"external_id": "x-1", "role_arn": ROLE}, {"node_groups": "delete"}],
+    [
+        {"require_tags": {"a": "b"}},
+        {"external_id": "x-1", "role_arn": ROLE},
+        {"node_groups": "delete"},
+        {"set": ["cluster.max_instances = 9"]},
+    ],
     ids=lambda it: next(iter(it)),
 )
 def test_a_binary_too_old_for_an_input_fails_the_preflight_and_the_destroy(world, terraform, inputs):
