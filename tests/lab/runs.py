@@ -69,6 +69,11 @@ def hurried(plan):
     return text
 
 
+@functools.cache
+def printed_schema():
+    return json.loads(subprocess.check_output([BINARY, "schema", "report"], env={}))
+
+
 def offline(folder, *arguments):
     """Runs the binary with no cluster. AWS denies everything, and `calls` counts how often it was asked."""
     calls, denial = [], b"<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>"
@@ -163,7 +168,8 @@ class Run:
     @functools.cached_property
     def report(self):
         report = json.loads(self.out)
-        jsonschema.validate(report, REPORT_SCHEMA)
+        # The first release's schema still has to fit every command that it knew.
+        jsonschema.validate(report, printed_schema() if self.command == "reap" else REPORT_SCHEMA)
         return report
 
     def items(self, status):
