@@ -442,10 +442,12 @@ impl World {
         let started = self.judge.runs[run].started;
         let is_gone = any(&["delete-cluster"])
             || self.judge.ended.get(CLUSTER).is_some_and(|at| *at <= started);
-        // What is in no VPC cannot be told from a living namesake's, once the cluster has gone.
+        // What is in no VPC may be a living namesake's, if machines outlast the cluster.
         let may_be_a_namesakes = !self.exists(CLUSTER)
             && self.alive().any(|it| {
-                it.sort == Sort::Instance && it.vpc == "vpc-2" && it.tags.contains_key(CLUSTER_TAG)
+                it.sort == Sort::Instance
+                    && it.tags.contains_key(CLUSTER_TAG)
+                    && (it.vpc == "vpc-2" || it.host.is_some())
             });
         let mut left = self.left_behind(run, |it| match it.sort {
             // Its proof is a balancer, which an earlier run may have deleted.

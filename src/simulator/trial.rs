@@ -7,6 +7,7 @@ use super::model::{Deed, Machine, Sort, Thing, World, seconds};
 use super::network::Fate;
 use super::simulation::{Command, Ended, INTERVAL, Simulation, Verb};
 use super::worlds::{Case, any_case};
+use crate::report::{self, Report};
 
 pub fn trial(seed: u64) -> Simulation {
     let Case { mut world, mut command, machines } = any_case(seed);
@@ -74,7 +75,15 @@ pub fn trial(seed: u64) -> Simulation {
     judge_last_run(&mut simulation.world(), &ended);
     if ended.code() == Some(0) && !simulation.world().settings.is_live && seed.is_multiple_of(8) {
         let again = simulation.run(command);
-        if let Some(write) = again.writes.first() {
+        // An operator that was called kept stays to the end of that run, though its resource goes.
+        let was_spared = ended
+            .report
+            .iter()
+            .flat_map(Report::items)
+            .any(|it| it.id == "deployment/app/operator" && it.status == report::Fate::Kept);
+        if let Some(write) =
+            again.writes.iter().find(|it| !(was_spared && it.name.contains("app/operator")))
+        {
             simulation
                 .world()
                 .rule(Promise::RunItAgain, format!("a run after a clean one sent {}", write.name));

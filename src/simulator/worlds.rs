@@ -36,11 +36,8 @@ pub fn any_case(seed: u64) -> Case {
     case.add_guards();
     // A wait costs as many calls as it lasts, and shows no more in twenty minutes than in two.
     if !case.world.one_in(10) {
-        case.command.plan = case
-            .command
-            .plan
-            .replace("# takeover_after = \"30s\"", "takeover_after = '4s'")
-            .replace("'60s'", if case.world.judge.blockers.is_empty() { "'90s'" } else { "'20s'" });
+        case.command.plan =
+            case.command.plan.replace("# takeover_after = \"30s\"", "takeover_after = '4s'");
     }
     case.command.plan += "\n[defaults]\ntimeout = '150s'\nsettle = '4s'\n";
     case
@@ -417,7 +414,7 @@ impl Case {
     /// A live drain of a whole pool.
     fn rotation(&mut self) {
         let keys = self.world.pick(&["", "max_parallel = 1", "max_parallel = 2"]);
-        self.command.plan = drain("pools = ['default']", &format!("{keys}\ntimeout = '60s'"));
+        self.command.plan = drain("pools = ['default']", &format!("{keys}\ntimeout = '90s'"));
         for _ in 0..self.world.rng.u8(2..=4) {
             let machine = self.add_machine("default");
             self.add_pods(&machine);
@@ -451,7 +448,7 @@ impl Case {
         let is_outage = self.world.one_in(6);
         self.command.verb = self.world.pick(&[Verb::Apply, Verb::Watch]);
         self.command.plan =
-            shipped("janitor").replace("max_parallel = 2", "max_parallel = 1\ntimeout = '60s'");
+            shipped("janitor").replace("max_parallel = 2", "max_parallel = 1\ntimeout = '90s'");
         if is_outage {
             for at in 0..5 {
                 let pool = format!("pool-{at}");

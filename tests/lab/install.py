@@ -21,6 +21,9 @@ CONDA_PACKAGES = [
     "terraform ==1.15.5",
     "opentofu ==1.11.5",
     "actionlint ==1.7.12",
+    # For the GitHub action.
+    "curl 8.*",
+    "jq 1.*",
 ]
 # In a folder of their own, whose `plugins` is a filesystem mirror. This one takes 1.3 GB.
 CONDA_PROVIDERS = ["terraform-provider-aws ==6.46.0"]
