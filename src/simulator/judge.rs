@@ -346,7 +346,14 @@ impl World {
             let is_resident =
                 is_daemon && it.pod["spec"]["priorityClassName"] == "system-node-critical";
             let is_static = !it.pod.annotation("kubernetes.io/config.mirror").is_empty();
-            it.pod.node_name() == node && !is_resident && !is_static && !it.came_past_a_cordon
+            // Bound just before the mark, a tolerant pod looks like one that came past it.
+            let seems_to_have_come_past = each(&it.pod["spec"]["tolerations"]).next().is_some()
+                && self.judge.marked_at.get(&node).is_some_and(|at| it.started + NEWS > *at);
+            it.pod.node_name() == node
+                && !is_resident
+                && !is_static
+                && !it.came_past_a_cordon
+                && !seems_to_have_come_past
         });
         // A Node that has only just joined can get a pod that no read could have shown.
         let joined = self.get("Node", &node).map_or(Duration::ZERO, |it| self.judge.born[it.uid()]);
