@@ -55,7 +55,8 @@ impl Observer for RunProgram {
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
         let mut findings = Findings::default();
         if self.state == State::Unchecked && !look.pass.preview {
-            self.state = if self.program.is_done(look).await? { State::Done } else { State::Due };
+            self.state =
+                if self.program.is_done(look.target).await? { State::Done } else { State::Due };
             if self.state == State::Done {
                 findings.warn("its check has passed, so its command is not run");
             }

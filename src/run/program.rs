@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::fmt::Write;
 
-use super::look::Look;
 use crate::cluster::{Launch, Target};
 use crate::engine::{Call, Fault, announced, relay};
 use crate::words::command_line;
@@ -22,9 +21,9 @@ pub struct Program {
 
 impl Program {
     /// Whether its check has passed.
-    pub async fn is_done(&self, look: &Look<'_>) -> Result<bool, Fault> {
+    pub async fn is_done(&self, target: &Target) -> Result<bool, Fault> {
         let Some(check) = &self.check else { return Ok(false) };
-        Ok(failure_of(check, look.target).await?.is_none())
+        Ok(failure_of(check, target).await?.is_none())
     }
 
     /// A failure spends one of the step's `retries`.

@@ -84,12 +84,20 @@ fn journal(seed: u64) -> String {
 
 #[test]
 fn a_thousand_seeds_keep_every_promise_and_reach_every_action_guard_and_brake() {
-    let tally = run(0..1000);
-    tally.assert_no_failure();
     let actions = Action::ACTIONS.iter().map(|it| format!("action: {}", it.name));
     let commands = ["command: reap", "command: apply --saved"].map(str::to_owned);
     let wanted = actions.chain(commands).chain(SIGNS.iter().map(|(name, _)| (*name).to_owned()));
-    let missed: Vec<_> = wanted.filter(|name| !tally.reached.contains_key(name)).collect();
+    let mut missed: Vec<_> = wanted.collect();
+    // The rarest take some 400 seeds, so any given thousand may miss one.
+    let more = (1000..5000).step_by(100).map(|first| first..first + 100);
+    for seeds in std::iter::once(0..1000).chain(more) {
+        let tally = run(seeds);
+        tally.assert_no_failure();
+        missed.retain(|name| !tally.reached.contains_key(name));
+        if missed.is_empty() {
+            break;
+        }
+    }
     assert_eq!(missed, [""; 0]);
 }
 
