@@ -61,8 +61,9 @@ impl DnsHandover {
             ))));
         }
         // An earlier run may have deleted the last of them a moment ago.
-        let since = went_at.unwrap_or(*self.began.get_or_insert_with(Instant::now));
-        Ok(if look.pass.preview || since.elapsed() < dns.interval + ITS_LOOK_TAKES {
+        let mut since = || went_at.unwrap_or(*self.began.get_or_insert_with(Instant::now));
+        // A preview starts no wait: the time at the prompt must not count towards it.
+        Ok(if look.pass.preview || since().elapsed() < dns.interval + ITS_LOOK_TAKES {
             Some(Hold::Awaits(format!(
                 "external-dns to remove its records; it looks every {interval}"
             )))
