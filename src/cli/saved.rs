@@ -1,4 +1,4 @@
-//! The file of `plan --out` and `apply --saved`. This is stored data: `docs/review.md` has its format.
+//! The file of `plan --out` and `apply --saved`. This is stored data: see `docs/reference/saved-plans.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};

@@ -14,7 +14,7 @@ const LONGEST_QUOTE: usize = 500;
 
 pub type Span = Range<usize>;
 
-/// Stable, and listed in `docs/plans.md`.
+/// Stable, and listed in `docs/reference/plans.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     Syntax,
