@@ -18,6 +18,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    MOTO_DISABLE_GLOBAL_CORS="true",
     MOTO_EC2_LOAD_DEFAULT_AMIS="false",
     MOTO_ALLOW_NONEXISTENT_REGION="true",
 )
@@ -29,8 +30,11 @@ from moto.moto_api._internal.models import moto_api_backend  # noqa: E402
 from moto.server import DomainDispatcherApplication, create_backend_app  # noqa: E402
 from werkzeug.test import Client  # noqa: E402
 
+from . import shortcuts  # noqa: E402
 from .plumbing import FAILURES, Intercepts, Server, redated, shift_times  # noqa: E402
 from .routes import PATH_PARTS, route  # noqa: E402
+
+shortcuts.install()
 
 ACCOUNT = "123456789012"
 LAB_KEY, KARPENTER_KEY = "AKIALAB", "AKIAKARPENTER"

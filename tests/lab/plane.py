@@ -24,7 +24,9 @@ OWN_KEYS = re.compile(
 
 
 class Plane:
-    def __init__(self, flavour):
+    def __init__(self, flavour, *, is_frugal=False):
+        # With one thread each, the servers spend no time on waking others: a fifth less in all.
+        self.environment = {"GOGC": "400"} | ({"GOMAXPROCS": "1"} if is_frugal else {})
         self.flavour, self.processes, self.mirrors = flavour, {}, []
         # Only a new one will do for the next scenario.
         self.is_spent = flavour in ("conversion", "none")
@@ -152,7 +154,7 @@ class Plane:
         with (self.folder / f"{name}.log").open("a") as log:
             # In a session of its own, so that Ctrl-C reaches the lab first, which then ends it.
             self.processes[name] = subprocess.Popen(
-                [path, *arguments], env={"GOGC": "400"}, stdout=log, stderr=log, start_new_session=True
+                [path, *arguments], env=self.environment, stdout=log, stderr=log, start_new_session=True
             )
 
     def kubeconfig(self, name, server=None, *, ca=None, user=None):

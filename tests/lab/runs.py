@@ -74,6 +74,15 @@ def printed_schema():
     return json.loads(subprocess.check_output([BINARY, "schema", "report"], env={}))
 
 
+@functools.cache
+def report_validator(*, is_printed: bool = False) -> jsonschema.protocols.Validator:
+    """Made once, since checking the schema costs far more than checking a report."""
+    schema = printed_schema() if is_printed else REPORT_SCHEMA
+    validator = jsonschema.validators.validator_for(schema)
+    validator.check_schema(schema)
+    return validator(schema)
+
+
 def offline(folder, *arguments):
     """Runs the binary with no cluster. AWS denies everything, and `calls` counts how often it was asked."""
     calls, denial = [], b"<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>"
@@ -169,7 +178,7 @@ class Run:
     def report(self):
         report = json.loads(self.out)
         # The first release's schema still has to fit every command that it knew.
-        jsonschema.validate(report, printed_schema() if self.command == "reap" else REPORT_SCHEMA)
+        report_validator(is_printed=self.command == "reap").validate(report)
         return report
 
     def items(self, status):
@@ -190,7 +199,7 @@ class Run:
         """The reports that `watch` has printed so far."""
         reports = [json.loads(line) for line in self.out.splitlines(keepends=True) if line.endswith("\n")]
         for report in reports[-3:]:
-            jsonschema.validate(report, REPORT_SCHEMA)
+            report_validator().validate(report)
         return reports
 
     def outcome(self, step):
