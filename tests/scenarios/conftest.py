@@ -11,6 +11,8 @@ from lab.world import World
 
 # How much of each run's standard error a failure shows.
 TAIL = int(os.environ.get("LAB_TAIL", 6000))
+# These start first, so that no worker is left with one at the end.
+SLOW = ("test_terraform_provider", "test_faults", "test_crashes", "test_upgrade")
 
 
 class Planes:
@@ -22,7 +24,7 @@ class Planes:
     def get(self, flavour):
         if self.current and self.current.flavour != flavour:
             self.close()
-        self.current = self.current or Plane(flavour)
+        self.current = self.current or Plane(flavour, is_frugal=True)
         return self.current
 
     def close(self):
@@ -36,11 +38,21 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("flavour", marker.args)
 
 
-def pytest_collection_modifyitems(items):
-    def flavour_of(item):
-        return getattr(item, "callspec", None) and item.callspec.params.get("flavour", "v1")
+def flavour_of(item):
+    return item.callspec.params.get("flavour", "v1") if hasattr(item, "callspec") else "v1"
 
-    items.sort(key=lambda item: ((flavour_of(item) or "v1") != "v1", flavour_of(item) or "v1"))
+
+def rank_of(item):
+    return SLOW.index(item.path.stem) if item.path.stem in SLOW else len(SLOW)
+
+
+# Before xdist reads the groups.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A change of flavour costs a new control plane, so one worker takes all the scenarios of an uncommon one."""
+    items.sort(key=lambda it: (flavour_of(it) == "v1", flavour_of(it), rank_of(it)))
+    for item in [it for it in items if flavour_of(it) != "v1"]:
+        item.add_marker(pytest.mark.xdist_group(flavour_of(item)))
 
 
 @pytest.fixture
