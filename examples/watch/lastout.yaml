@@ -1,5 +1,5 @@
 # Runs `lastout watch janitor` in the cluster that it looks after. Set the image, the cluster and the
-# region below. docs/live-clusters.md has the IAM role and the access entry that this needs.
+# region below. docs/guides/janitor.md has the IAM role and the access entry that this needs.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

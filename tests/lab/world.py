@@ -42,7 +42,7 @@ class World(Workloads):
         self.folder = Path(tempfile.mkdtemp(prefix="lastout-world-"))
         self.generations = FLAVOURS[plane.flavour]
         self.generation = next(iter(self.generations), V1)
-        self.numbers = itertools.count(1)
+        self.numbers, self.extra_environment = itertools.count(1), {}
         self.key, self.secret, self.token_lifetime = f"AKIA{secrets.token_hex(8).upper()}", secrets.token_hex(20), 900
         plane.accepts_token = lambda it: tokens.is_valid(
             it, "c1", region, self.secret_of, self.token_lifetime, self.gateway.skew
@@ -252,7 +252,7 @@ class World(Workloads):
             "AWS_REGION": self.cloud.region,
             "AWS_ENDPOINT_URL": self.gateway.url,
             "AWS_EC2_METADATA_DISABLED": "true",
-        }
+        } | self.extra_environment
 
     def plan_file(self, plan):
         path, text = self.folder / f"plan-{next(self.numbers)}.toml", hurried(plan)

@@ -77,11 +77,18 @@ def gateway():
     return Gateway()
 
 
+@pytest.fixture(scope="session")
+def roots(tmp_path_factory):
+    """In place of the system's, which take a fifth of a short run to parse. No server's certificate is from it."""
+    return plumbing.Authority(tmp_path_factory.mktemp("roots") / "pki").ca
+
+
 @pytest.fixture
-def unjudged_world(request, planes, gateway, flavour, region):
+def unjudged_world(request, planes, gateway, roots, flavour, region):
     plumbing.FAILURES.clear()
     has_node_controllers = flavour == "real" or request.node.get_closest_marker("node_controllers")
     world = (World.with_node_controllers if has_node_controllers else World)(planes.get(flavour), gateway, region)
+    world.extra_environment["SSL_CERT_FILE"] = roots
     try:
         yield world.populate()
     finally:

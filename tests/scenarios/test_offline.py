@@ -8,12 +8,12 @@ import tomllib
 import jsonschema
 import pytest
 
+from lab.manual import PAGES
 from lab.runs import BINARY, ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILES = sorted([*(ROOT / "plans").glob("*.toml"), *(ROOT / "examples").rglob("*.toml")])
 PLANS = {str(path.relative_to(ROOT)): path.read_text() for path in FILES} | {
-    f"{page.name}-{at}": text
+    f"{page.relative_to(ROOT)}-{at}": text
     for page in PAGES
     for at, text in enumerate(re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL))
 }
