@@ -31,13 +31,11 @@ jobs:
           echo "CC_${TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
       - run: |
           rustup toolchain install stable --profile minimal --target "$TARGET"
-          cargo +stable build --release --locked --target "$TARGET"
-          "target/$TARGET/release/lastout" validate full
-          tar -czf "lastout-$TARGET.tar.gz" LICENSE -C "target/$TARGET/release" lastout
+          RUSTUP_TOOLCHAIN=stable scripts/release "$TARGET"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
-          path: lastout-*.tar.gz
+          path: dist
 
   publish:
     needs: build
@@ -46,10 +44,10 @@ jobs:
       contents: write
     steps:
       - uses: actions/download-artifact@v5
-        with:
-          merge-multiple: true
       - env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          sha256sum lastout-*.tar.gz >SHA256SUMS
+          mv ./*/lastout-*.tar.gz .
+          cat ./*/SHA256SUMS >SHA256SUMS
+          sha256sum --check SHA256SUMS
           gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes lastout-*.tar.gz SHA256SUMS

@@ -318,5 +318,5 @@ def test_the_examples_and_the_manual_know_the_actions_inputs():
     steps = [step for it in workflows for job in it["jobs"].values() for step in job["steps"]]
     used = {name for step in steps if "/lastout@" in step.get("uses", "") for name in step["with"]}
     assert {"saved", "tags"} <= used <= ACTION["inputs"].keys()
-    manual = (ROOT / "docs/github-actions.md").read_text()
-    assert [name for name in [*ACTION["inputs"], *ACTION["outputs"]] if f"| `{name}` |" not in manual] == []
+    manual = (ROOT / "docs/reference/github-action.md").read_text()
+    assert [name for name in [*ACTION["inputs"], *ACTION["outputs"]] if f"- `{name}`" not in manual] == []
