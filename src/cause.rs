@@ -1,6 +1,7 @@
 //! Why a call has failed. The words of a server are read once, where its answer arrives, and all
 //! later decisions go by these types.
 
+use std::error::Error;
 use std::fmt;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,4 +39,10 @@ impl fmt::Display for Webhook {
             Self::Conversion { kind, .. } => write!(f, "conversion webhook for {kind}"),
         }
     }
+}
+
+/// The words of the innermost error. Those of the outer ones only say that a call has failed.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.last().unwrap_or(error).to_string()
 }

@@ -40,7 +40,6 @@ mod simulator;
 mod sink;
 #[cfg(test)]
 mod testing;
-
 mod words;
 
 pub use cli::run;

@@ -1,13 +1,12 @@
-//! The closing check: retires whatever turned up late, and ends only after a quiet period.
+//! The closing check: retires whatever turned up late, and ends only after a quiet period. That has
+//! usually passed during the drain.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::freeze::Freeze;
 use super::shared::action::Action;
-use super::shared::data::kept_volumes;
+use super::shared::kept_volumes::kept_volumes;
 use super::shared::permissions::STORAGE;
 use crate::drain::{Drain, Drains};
 use crate::engine::Findings;
@@ -25,7 +24,6 @@ struct ClosingCheck {
     settle: Duration,
     freeze: Freeze,
     latecomers: Drain,
-    quiet_since: Option<Instant>,
     /// Once it has begun, it must go on, or what it has found would seem to be gone.
     looks_back: bool,
 }
@@ -34,19 +32,18 @@ impl Observer for ClosingCheck {
     const PACE: Duration = Duration::from_millis(500);
 
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let has_settled = self.quiet_since.is_some_and(|since| since.elapsed() >= self.settle);
-        if has_settled {
+        let was_quiet = look.run.has_settled(self.settle).await;
+        if was_quiet {
             self.latecomers.doubt();
         }
         let mut findings = self.latecomers.observe(look).await?;
         findings.include(self.freeze.pools(look).await?);
+        // The look must come after the quiet period, and must not have ended it.
+        let has_settled = was_quiet && look.run.has_settled(self.settle).await;
         if look.pass.preview || (has_settled && !findings.has_outstanding()) {
             findings.include(kept_volumes(look).await?);
             self.looks_back = !look.pass.preview;
-        } else if findings.has_outstanding() {
-            self.quiet_since = None;
-        } else {
-            self.quiet_since.get_or_insert_with(Instant::now);
+        } else if !findings.has_outstanding() {
             findings.wait_for(format!("{} without a new instance", span(self.settle)));
         }
         Ok(findings)
@@ -74,7 +71,6 @@ impl ClosingCheck {
             freeze: Freeze::default(),
             // No step of a plan can have a blank name.
             latecomers: Drain::latecomers(drains, ""),
-            quiet_since: None,
             looks_back: false,
         }
     }

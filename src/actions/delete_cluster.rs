@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::shared::action::{Action, Definition};
 use super::shared::permissions::CHILDREN;
 use super::shared::stage;
-use crate::aws::ClusterState;
+use crate::aws::{ClusterState, Going};
 use crate::engine::{Findings, Subject};
 use crate::run::{LAUNCHED_LATE, Look, Observed, Observer, Write};
 
@@ -24,7 +24,7 @@ impl Observer for DeleteCluster {
         let subject = Subject::new("cluster", format!("cluster/{}", target.scope.name));
         let cluster = target.cluster_now().await?;
         if cluster.as_ref().is_some_and(|cluster| cluster.state == ClusterState::Deleting) {
-            findings.waiting(subject, "EKS is deleting it");
+            findings.waiting(subject, Going::InEks);
             return Ok(findings);
         }
         // Also once the cluster has gone: a launch may have been under way.
@@ -32,7 +32,7 @@ impl Observer for DeleteCluster {
             if look.pass.preview { Vec::new() } else { target.owned_instances().await? }
         {
             if instance.is_going() {
-                findings.waiting(instance.subject(), "waiting for EC2 to report it terminated");
+                findings.waiting(instance.subject(), Going::Instance);
             } else {
                 findings.blocked(instance.subject(), LAUNCHED_LATE);
             }
@@ -40,7 +40,7 @@ impl Observer for DeleteCluster {
         let Some(cluster) = cluster else { return Ok(findings) };
         for child in target.aws.children(&cluster).await? {
             if child.is_deleting {
-                findings.waiting(child.subject(), "EKS is deleting it");
+                findings.waiting(child.subject(), Going::InEks);
             } else {
                 findings.blocked(
                     child.subject(),
@@ -57,7 +57,7 @@ impl Observer for DeleteCluster {
             .flatten()
         {
             if it.is_deleting {
-                capabilities.waiting(it.subject(), "EKS is deleting it");
+                capabilities.waiting(it.subject(), Going::InEks);
             } else {
                 capabilities.ready(
                     it.subject(),

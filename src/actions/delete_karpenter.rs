@@ -11,7 +11,7 @@ use super::shared::removal::{IfLingering, Removal};
 use super::shared::stage;
 use crate::engine::{Fault, Findings};
 use crate::k8s::helm::{self, Release};
-use crate::k8s::{Kind, Kube, Meta, Object, Secret, gitops, kind};
+use crate::k8s::{Kind, Kube, Meta, Object, Secret, kind};
 use crate::run::{Look, Observed, Observer};
 
 const CHART: &str = "karpenter";
@@ -46,7 +46,6 @@ struct DeleteKarpenter {
     removal: Removal,
     /// The chart that each candidate release was installed from.
     charts: BTreeMap<Release, Option<String>>,
-    has_met_gitops: bool,
 }
 
 impl Observer for DeleteKarpenter {
@@ -102,22 +101,19 @@ impl Observer for DeleteKarpenter {
                     format!("it belongs to a Karpenter that serves the cluster {other}"),
                 );
             } else {
-                self.has_met_gitops |= gitops::is_applied(object);
                 self.removal.list(stage, kind, object, IfLingering::GiveUp);
             }
         }
         findings.then(records, "delete, after the release's objects");
         findings.then(last, "delete last");
-        if self.has_met_gitops {
-            self.removal.watch_for_returns(&mut findings);
-        }
+        self.removal.watch_for_returns(look, &mut findings);
         Ok(findings)
     }
 }
 
 impl DeleteKarpenter {
     fn new() -> Self {
-        Self { removal: Removal::dismantling(), charts: BTreeMap::new(), has_met_gitops: false }
+        Self { removal: Removal::dismantling(), charts: BTreeMap::new() }
     }
 
     /// Only for releases that may be Karpenter's: other records hold other people's secrets.

@@ -72,7 +72,7 @@ impl Observer for DeleteLoadBalancers {
             };
             resources::list(&mut findings, resource, verdict);
         }
-        self.removal.watch_for_returns(&mut findings);
+        self.removal.watch_for_returns(look, &mut findings);
         Ok(findings)
     }
 }

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 use super::shared::action::{Action, Definition};
 use super::shared::permissions::{CHILDREN, NAMING_INTERFACES};
 use super::shared::{resources, stage};
-use crate::aws::{Child, ChildKind, Instance};
+use crate::aws::tag::{EKS_CLUSTER_TAG, SCALING_GROUP_TAG};
+use crate::aws::{Child, ChildKind, Going, Instance};
 use crate::cluster::Target;
 use crate::engine::{Fault, Findings, Pass, Status, Subject};
 use crate::leftovers::{Surroundings, Verdict, interface, scaling_group, volume};
@@ -33,7 +34,6 @@ struct DeleteNodeGroups {
     /// Every group seen in this run: their members outlive them.
     node_groups: BTreeSet<String>,
     scaling_groups: BTreeSet<String>,
-
     /// By child, since when a failure to delete it is this run's own.
     fails_from: BTreeMap<String, Instant>,
 }
@@ -106,7 +106,7 @@ impl Observer for DeleteNodeGroups {
             } else if has_groups && !member.is_going() {
                 findings.queued(subject, "goes with its group");
             } else {
-                findings.waiting(subject, "waiting for EC2 to report it terminated");
+                findings.waiting(subject, Going::Instance);
             }
         }
         list_deferred_volumes(look, &mut findings).await?;
@@ -172,7 +172,7 @@ impl DeleteNodeGroups {
                 self.fails_from.get(&subject.id).is_some_and(|from| *from <= Instant::now());
             if child.is_deleting {
                 self.fails_from.insert(subject.id.clone(), Instant::now());
-                findings.waiting(subject, "EKS is deleting it");
+                findings.waiting(subject, Going::InEks);
             } else if let Some(cause) = child.failure.as_ref().filter(|_| has_had_its_try) {
                 findings.blocked(subject, format!("EKS failed to delete it: {cause}"));
             } else if is_profile(&child) && std::mem::replace(&mut is_fargate_busy, true) {
@@ -194,11 +194,9 @@ impl DeleteNodeGroups {
             (&target.aws, target.scope.name.as_str(), target.scope.cluster_tag());
         let (tagged, managed, scaled) = futures::try_join!(
             aws.members_tagged(&tag, "owned"),
-            aws.members_tagged("eks:cluster-name", cluster),
+            aws.members_tagged(EKS_CLUSTER_TAG, cluster),
             try_join_all(
-                self.scaling_groups
-                    .iter()
-                    .map(|name| aws.members_tagged("aws:autoscaling:groupName", name))
+                self.scaling_groups.iter().map(|name| aws.members_tagged(SCALING_GROUP_TAG, name))
             ),
         )?;
         let is_in = |groups: &BTreeSet<String>, name: Option<&str>| {
@@ -208,7 +206,7 @@ impl DeleteNodeGroups {
         let is_member = |it: &Instance| {
             is_in(&self.node_groups, it.node_group())
                 || is_in(&self.scaling_groups, it.scaling_group())
-                || (it.is_going() && it.node_group().or(it.scaling_group()).is_some())
+                || (it.is_going() && it.group().is_some())
         };
         let found = [tagged, managed, scaled.concat()].into_iter().flatten().filter(is_member);
         Ok(found.map(|it| (it.id.clone(), it)).collect::<BTreeMap<_, _>>().into_values().collect())

@@ -73,7 +73,7 @@ impl Observer for DeleteResources {
                 }
             }
         }
-        self.removal.watch_for_returns(&mut findings);
+        self.removal.watch_for_returns(look, &mut findings);
         Ok(findings)
     }
 }

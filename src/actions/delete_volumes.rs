@@ -1,4 +1,4 @@
-//! `delete-volumes`: the only step that deletes data.
+//! `delete-volumes`: deletes the data of each PersistentVolume whose reclaim policy is `Delete`.
 //!
 //! The PersistentVolume is the proof that a volume may go, so it goes last.
 
@@ -13,7 +13,7 @@ use super::shared::action::{Action, Definition};
 use super::shared::permissions::STORAGE;
 use super::shared::removal::{IfLingering, Removal, finalizers};
 use super::shared::{resources, stage};
-use crate::aws::Owned;
+use crate::aws::{Going, Owned};
 use crate::drain::DrainPolicy;
 use crate::engine::{Findings, Pass, Status, Subject};
 use crate::k8s::storage::EBS_ATTACHER_FINALIZER;
@@ -152,7 +152,7 @@ impl DeleteVolumes {
     ) {
         let verdict = match volume.detail() {
             Some(Volume { state: VolumeState::Deleting, .. }) => {
-                Verdict::stays(Status::Waiting, "AWS is deleting it")
+                Verdict::stays(Status::Waiting, Going::Resource)
             }
             Some(Volume { state: VolumeState::InUse, attached_to, .. }) if !pass.preview => {
                 let hosts = if attached_to.is_empty() {

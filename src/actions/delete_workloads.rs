@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::shared::action::{Action, Definition};
-use super::shared::dns_handover::{DnsHandover, Hold};
+use super::shared::dns_handover::{Delay, DnsHandover};
 use super::shared::operators::Operators;
 use super::shared::permissions::WORKLOADS;
 use super::shared::removal::{IfLingering, Removal};
 use super::shared::stage;
 use crate::engine::{Fault, Findings};
 use crate::k8s::workloads::Workload;
-use crate::k8s::{ExternalDns, Kind, Meta, Pod, gitops, kind};
+use crate::k8s::{ExternalDns, Kind, Meta, Pod, kind};
 use crate::plan::key;
 use crate::run::{Look, Observed, Observer, Write};
 
@@ -42,7 +42,6 @@ pub const DEFINITION: Definition = Definition::new("delete-workloads", stage::OP
 struct DeleteWorkloads {
     keep_namespaces: Vec<String>,
     removal: Removal,
-    has_met_gitops: bool,
     /// As read at the step's first pass.
     operators: Option<Operators>,
     dns: DnsHandover,
@@ -59,7 +58,7 @@ impl Observer for DeleteWorkloads {
         let (workloads, controllers, pods) = futures::try_join!(
             look.workloads(),
             look.run.controllers(&api.kube),
-            look.run.pods(&api.kube)
+            look.run.pods.read(&api.kube)
         )?;
         findings.warn_all(controllers.unread.warnings());
 
@@ -84,16 +83,15 @@ impl Observer for DeleteWorkloads {
         self.operators = (!look.pass.preview).then_some(operators);
 
         for it in workloads {
-            if self.is_held(look, &mut findings, it).await? {
-                continue;
+            if !self.must_wait_or_stay(look, &mut findings, it).await? {
+                self.list(&mut findings, it.kind, &it.meta);
             }
-            let goes = self.list(&mut findings, it.kind, &it.meta) && it.controller.is_none();
-            self.has_met_gitops |= goes && gitops::is_applied(&it.meta);
         }
         let is_bare =
             |pod: &Pod| pod.traits.owner.is_none() && !pod.traits.is_static && !pod.is_deleting();
         for pod in pods
             .iter()
+            .flatten()
             .filter(|pod| is_bare(pod) && !self.keeps(pod.namespace()))
             .collect::<Vec<_>>()
         {
@@ -107,19 +105,19 @@ impl Observer for DeleteWorkloads {
                     controller.name()
                 ));
             } else {
-                self.has_met_gitops |= self.list(&mut findings, &kind::POD, &pod.meta())
-                    && pod.traits.is_applied_by_gitops;
+                self.list(&mut findings, &kind::POD, &pod.meta());
+                if pod.traits.is_applied_by_gitops {
+                    self.removal.expect_return(&pod.uid);
+                }
             }
         }
-        if self.has_met_gitops {
-            self.removal.watch_for_returns(&mut findings);
-        }
+        self.removal.watch_for_returns(look, &mut findings);
         Ok(findings)
     }
 
     async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
         self.has_ended = true;
-        self.observe(look).await
+        Box::pin(self.observe(look)).await
     }
 }
 
@@ -129,7 +127,7 @@ impl DeleteWorkloads {
     }
 
     /// Lists it, if it may not go now.
-    async fn is_held(
+    async fn must_wait_or_stay(
         &mut self,
         look: &Look<'_>,
         findings: &mut Findings<Write>,
@@ -137,29 +135,29 @@ impl DeleteWorkloads {
     ) -> Result<bool, Fault> {
         let (subject, stays) =
             (it.kind.of(&it.meta).subject(), self.keeps(it.meta.namespace.as_deref()));
-        let mut hold = None;
+        let mut delay = None;
         match ExternalDns::of(it)
             .filter(|_| !it.is_scaled_to_zero && !it.meta.is_deleting() && !self.has_ended)
         {
-            Some(dns) if dns.policy == "sync" => hold = self.dns.hold(look, &dns).await?,
+            Some(dns) if dns.policy == "sync" => delay = self.dns.delay(look, &dns).await?,
             Some(dns) => findings.warn(format!(
                 "{} has `--policy={}`, so its records will outlive the cluster",
                 subject.id, dns.policy
             )),
             None => {}
         }
-        match &hold {
+        match &delay {
             // Also where it stays: the drain would take its node.
-            Some(Hold::Awaits(what)) if !look.pass.preview => findings.wait_for(what),
-            Some(Hold::Stays(reason)) => {
+            Some(Delay::Awaits(what)) if !look.pass.preview => findings.wait_for(what),
+            Some(Delay::Stays(reason)) => {
                 self.spared.insert(it.meta.uid.clone(), reason.clone());
             }
             _ => {}
         }
-        match (self.spared.get(&it.meta.uid), hold) {
+        match (self.spared.get(&it.meta.uid), delay) {
             _ if stays => {}
             (Some(reason), _) => findings.kept(subject, reason.clone()),
-            (None, Some(Hold::Awaits(what))) => {
+            (None, Some(Delay::Awaits(what))) => {
                 findings.waiting(subject, format!("waiting for {what}"));
             }
             (None, _) => return Ok(false),
@@ -167,20 +165,17 @@ impl DeleteWorkloads {
         Ok(true)
     }
 
-    /// Returns whether it is to go.
-    fn list(&mut self, findings: &mut Findings<Write>, kind: &Kind, object: &Meta) -> bool {
+    fn list(&mut self, findings: &mut Findings<Write>, kind: &Kind, object: &Meta) {
         if self.keeps(object.namespace.as_deref()) {
-            return false;
+            return;
         }
         let has_returned = self.removal.lives(kind, object) > 1 || self.has_ended;
         // Its owner is a custom resource, which only `delete-resources` may delete.
         if let Some(owner) = object.owner_references.first().filter(|_| has_returned) {
             let reason =
                 format!("{} {} puts it back; the drain stops its pods", owner.kind, owner.name);
-            findings.kept(kind.of(object).subject(), reason);
-            return false;
+            return findings.kept(kind.of(object).subject(), reason);
         }
         self.removal.list(findings, kind, object, IfLingering::GiveUp);
-        true
     }
 }

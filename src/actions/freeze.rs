@@ -33,8 +33,7 @@ pub struct Freeze {
 
 impl Observer for Freeze {
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let Some(api) = look.target.api() else { return Ok(Findings::default()) };
-        if !self.has_listed_all {
+        if let Some(api) = look.target.api().filter(|_| !self.has_listed_all) {
             // One kind that cannot be listed stalls all garbage collection, so meet that first.
             for crd in api.karpenter.iter().flat_map(|it| it.claims.iter().chain(&it.classes)) {
                 api.kube.list_metadata(&crd.kind()).await?;
@@ -81,6 +80,14 @@ impl Freeze {
     }
 
     pub async fn pools(&mut self, look: &Look<'_>) -> Observed {
+        let findings = self.list_pools(look).await?;
+        if !look.pass.preview {
+            look.run.quiet.note_pools(findings.is_settled(), look.target.clock.now().steady);
+        }
+        Ok(findings)
+    }
+
+    async fn list_pools(&mut self, look: &Look<'_>) -> Observed {
         let mut findings = Findings::default();
         let Some(api) = look.target.api() else { return Ok(findings) };
         for ListedPool { kind, pool, freezing, .. } in

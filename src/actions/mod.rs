@@ -3,6 +3,7 @@
 //! The compiler, `lastout schema` and `lastout iam-policy` all read the table.
 
 mod closing_check;
+mod context;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -12,13 +13,12 @@ use std::time::Duration;
 
 use toml::Spanned;
 
-use crate::plan::{Catalogue, Code, Definition, Kind, Problem, Table};
-use crate::run::DeadWebhooks;
-
+pub use self::context::Context;
 pub use self::shared::action::{Action, Plan};
-pub use self::shared::context::Context;
 pub use self::shared::{permissions, stage};
 pub use self::thaw::plan as thaw;
+use crate::plan::{Catalogue, Code, Definition, Kind, Problem, Table};
+use crate::run::DeadWebhooks;
 
 macro_rules! table {
     ($($file:ident,)*) => {

@@ -95,7 +95,7 @@ impl RemoveProvisioners {
         let made = look.inventory(MADE_FOR_CLASSES).await?;
         findings.then(resources::all(&made), "delete, once the node classes are being deleted");
         findings.then(releases, "release, once its profiles and templates are gone");
-        self.removal.watch_for_returns(&mut findings);
+        self.removal.watch_for_returns(look, &mut findings);
         Ok(findings)
     }
 }

@@ -282,7 +282,7 @@ fn set_loosens_no_guard() {
 fn a_problem_points_at_what_the_user_has_written() {
     let team = |more| format!("{TEAM}{more}");
     for (text, set, quoted) in [
-        (team("step.orphans.after = ['workloads']"), "", ("plan.toml", "orphans")),
+        (team("step.provisioners.after = ['drain']"), "", ("plan.toml", "provisioners")),
         (team("step.drian.retries = 1"), "", ("plan.toml", "drian")),
         (team("step.balancers.after = ['drain']"), "", ("plan.toml", "'drain'")),
         (team("step.drain.before = ['nothing']"), "", ("plan.toml", "'nothing'")),
@@ -290,7 +290,7 @@ fn a_problem_points_at_what_the_user_has_written() {
         (team(""), "step.drain.max_grace='soon'", ("--set", "'soon'")),
         (team(""), "step.drain.max_grace=5m", ("--set", "5m")),
         (team(""), "# nothing", ("--set", "# nothing")),
-        ("full".into(), "step.orphans.after=[]", ("--set", "orphans")),
+        ("full".into(), "step.provisioners.after=[]", ("--set", "provisioners")),
         ("janitor".into(), "step.x.action='freeze'", ("--set", "x")),
     ] {
         for problem in

@@ -105,17 +105,22 @@ impl Aws {
             if answers > 0 {
                 sleep(BETWEEN_NOT_FOUNDS).await;
             }
-            let described = self.gate.read("eks:DescribeCluster", async || {
-                let request = self.eks.describe_cluster().name(name.as_str());
-                let cluster = request.send().await.map_err(classify)?.cluster;
-                let cluster = cluster.and_then(|cluster| Cluster::from_sdk(name, cluster));
-                cluster.ok_or_else(undescribed)
-            });
-            if let Some(cluster) = Fault::unless_gone(described.await)? {
+            if let Some(cluster) = self.describe_cluster(name).await? {
                 return Ok(Some(cluster));
             }
         }
         Ok(None)
+    }
+
+    /// By one answer, so its `None` can only confirm what is known.
+    pub async fn describe_cluster(&self, name: &ClusterName) -> Result<Option<Cluster>, Fault> {
+        let described = self.gate.read("eks:DescribeCluster", async || {
+            let request = self.eks.describe_cluster().name(name.as_str());
+            let cluster = request.send().await.map_err(classify)?.cluster;
+            let cluster = cluster.and_then(|cluster| Cluster::from_sdk(name, cluster));
+            cluster.ok_or_else(undescribed)
+        });
+        Fault::unless_gone(described.await)
     }
 
     pub async fn cluster_names(&self) -> Result<Vec<String>, Fault> {

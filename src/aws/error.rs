@@ -6,7 +6,7 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
-use crate::cause::Cause;
+use crate::cause::{Cause, root_cause};
 use crate::engine::{Class, Fault};
 
 const THROTTLED: &[&str] = &[
@@ -85,11 +85,6 @@ pub fn no_credentials(error: &CredentialsError) -> Fault {
         class,
         format!("no AWS credentials ({cause}); sign in, or check --profile and --role-arn"),
     )
-}
-
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.last().unwrap_or(error).to_string()
 }
 
 fn answered(status: u16, code: &str, message: &str) -> Fault {

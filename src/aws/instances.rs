@@ -1,16 +1,18 @@
 //! EC2: instances.
 
-use aws_sdk_ec2::types::{Filter, InstanceAttributeName, InstanceStateName};
-use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use aws_sdk_ec2::types::{Filter, InstanceAttributeName, InstanceStateName};
+use jiff::Timestamp;
 
 use super::calls::{by_values, ec2_tags, filter, timestamp, whole};
 use super::client::Aws;
 use super::error::classify;
 use super::quotas;
-use super::tag::{NODE_GROUP_TAG, POOL_TAGS, SCALING_GROUP_TAG, Tags};
+use super::tag::{CLUSTER_TAG_PREFIX, NODE_GROUP_TAG, POOL_TAGS, SCALING_GROUP_TAG, Tags};
 use crate::engine::{Fault, Operation, Subject};
+use crate::plan::ClusterName;
 use crate::words;
 
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeInstances", quotas::EC2_READ);
@@ -75,6 +77,11 @@ impl Aws {
     /// Instances that are not terminated and have a tag with one of these keys.
     pub async fn instances_with_tag_key(&self, keys: &[&str]) -> Result<Vec<Instance>, Fault> {
         self.unterminated(vec![filter("tag-key", keys)]).await
+    }
+
+    /// Those that are not terminated and have the cluster's tag, whatever its value.
+    pub async fn instances_of(&self, cluster: &ClusterName) -> Result<Vec<Instance>, Fault> {
+        self.instances_with_tag_key(&[&format!("{CLUSTER_TAG_PREFIX}{cluster}")]).await
     }
 
     /// Whether EC2 lists any instance with a tag of this key, be it terminated.
@@ -147,6 +154,11 @@ impl Instance {
         self.tags.get(SCALING_GROUP_TAG)
     }
 
+    /// Its managed node group, or else its Auto Scaling group.
+    pub fn group(&self) -> Option<&str> {
+        self.node_group().or(self.scaling_group())
+    }
+
     /// May be blank: one Karpenter release wrote it so.
     pub fn pool(&self) -> Option<&str> {
         POOL_TAGS.iter().find_map(|key| self.tags.get(key))
@@ -154,7 +166,7 @@ impl Instance {
 
     pub fn subject(&self) -> Subject {
         let about = format!("{} {}", self.state.name(), self.size);
-        let group = self.node_group().or(self.scaling_group()).map(words::group);
+        let group = self.group().map(words::group);
         Subject::new(INSTANCE, &self.id)
             .in_pool(group.or(self.pool().map(words::pool)))
             .about(about.trim_end())

@@ -107,7 +107,7 @@ pub struct Scope {
     pub also: BTreeSet<&'static str>,
     /// The step that takes that key, for advice.
     pub sweep: String,
-    /// Whether the plan has a step for that.
+    /// Whether the plan has a `delete-cluster` step.
     pub is_to_be_deleted: bool,
     /// Clones share it.
     pub known: Rc<RefCell<Known>>,
@@ -153,7 +153,7 @@ impl Scope {
     /// Whether its tags put it in one of the cluster's groups. Terminating it takes [`Self::own_member`].
     pub fn has_member(&self, instance: &Instance) -> bool {
         let tags = &instance.tags;
-        instance.node_group().or(instance.scaling_group()).is_some()
+        instance.group().is_some()
             && (self.has_tagged(tags) || self.is_named_by(tags, EKS_CLUSTER_TAG))
             && self.is_unshared(tags).is_ok()
     }
@@ -184,7 +184,7 @@ impl Scope {
             return Err(Veto::Managed);
         }
         self.has_cluster_tag(tags)?;
-        if let Some(group) = instance.node_group().or(instance.scaling_group()) {
+        if let Some(group) = instance.group() {
             return Err(Veto::GroupMember(group.to_owned()));
         }
         if instance.pool().is_none() {

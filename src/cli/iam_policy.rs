@@ -1,6 +1,5 @@
 //! `lastout iam-policy`.
 
-use crate::aws::Login;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
@@ -10,6 +9,7 @@ use super::failure::Failure;
 use super::flags::{PinFlags, SetFlag};
 use super::output::print_or_explain;
 use crate::actions::permissions::{Permissions, is_read};
+use crate::aws::Login;
 use crate::aws::tag::{CNI_CLUSTER_TAG, POOL_TAGS};
 use crate::cluster::Wanted;
 use crate::plan::{ClusterSpec, Source, compile};

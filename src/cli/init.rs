@@ -1,6 +1,5 @@
 //! `lastout init`.
 
-use crate::aws::Login;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -9,6 +8,7 @@ use std::process::ExitCode;
 use super::failure::Failure;
 use super::flags::PinFlags;
 use super::output::print_or_explain;
+use crate::aws::Login;
 use crate::cluster::{TargetError, Wanted};
 use crate::plan::{ClusterSpec, Source};
 use crate::report::escape;

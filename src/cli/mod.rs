@@ -14,6 +14,7 @@ mod output;
 mod plan;
 mod reap;
 mod reaper;
+mod regions;
 mod saved;
 mod scan;
 mod session;
@@ -32,7 +33,7 @@ pub mod commands {
     pub use super::failure::Failure;
     pub use super::flags::{AccountFlag, RegionFlags};
     pub use super::plan::{Request, review};
-    pub use super::reaper::{Crop, Reaper};
+    pub use super::reaper::{Clusters, Reaper};
     pub use super::saved::Saved;
     pub use super::session::{FrontEnd, Session};
     pub use super::signals::Signals;

@@ -118,10 +118,14 @@ pub async fn preview(
         let target =
             Target::resolve(wanted.clone(), &plan.cluster, plan.kind, route, &session.host).await?;
         report.set_target(&target);
-        let ceiling = saved.map(|saved| saved.brief(&target));
+        let ceiling = saved.map(|saved| saved.ceiling_for(&target));
         let context = Context::new(target, plan, ceiling, None);
         let (run, mut dag, mut items) = (context.run(), context.dag(plan), Vec::new());
-        let mut previews = run.preview(&mut dag).await?;
+        let mut previews = if *is_confirmed {
+            run.preview_briefly(&mut dag).await?
+        } else {
+            run.preview(&mut dag).await?
+        };
         if !is_confirmed {
             run.look_for_protection(&mut previews, |_| true).await?;
             items.extend(previews.iter().flat_map(|it| &it.items).map(Reviewed::from));

@@ -8,7 +8,7 @@ use super::flags::{
     self, AccountFlag, LoginFlags, OutputFlags, PlanArg, RegionFlags, require_tags,
 };
 use super::output::finish;
-use super::reaper::{Crop, Reaper};
+use super::reaper::{Clusters, Reaper};
 use super::{invocation, stdio};
 use crate::actions::Plan;
 use crate::aws::Login;
@@ -76,14 +76,23 @@ impl Args {
             all_regions: *all_regions,
             account: AccountFlag { account: flag.account.clone().or(account) },
         };
-        let crop = if self.deleted {
-            Crop::Deleted
+        let clusters = if self.deleted {
+            Clusters::Deleted
         } else {
-            Crop::Tagged { tags: self.tag.clone(), older_than: self.older_than.unwrap_or_default() }
+            Clusters::Tagged {
+                tags: self.tag.clone(),
+                older_than: self.older_than.unwrap_or_default(),
+            }
         };
         let login = Login { profile: login.profile.or(profile), ..login };
-        let reaper =
-            Reaper { plan, login, regions, crop, max_clusters: self.max_clusters, acts: self.yes };
+        let reaper = Reaper {
+            plan,
+            login,
+            regions,
+            clusters,
+            max_clusters: self.max_clusters,
+            acts: self.yes,
+        };
         stdio::run(self.output.events.as_deref(), async |session| {
             Box::pin(reaper.run(session, |name| session.beside(name), report)).await
         })

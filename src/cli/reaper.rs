@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::apply::apply;
 use super::failure::Failure;
 use super::flags::RegionFlags;
 use super::plan::Request;
-use super::scan::REGIONS_AT_ONCE;
+use super::regions::{InRegions, look_in};
 use super::session::Session;
 use crate::actions::Plan;
 use crate::aws::{Aws, Cluster, ClusterState, Login, flattened};
@@ -27,13 +26,13 @@ pub struct Reaper<'a> {
     pub plan: &'a Plan,
     pub login: Login,
     pub regions: RegionFlags,
-    pub crop: Crop,
+    pub clusters: Clusters,
     pub max_clusters: usize,
     /// Or it only lists.
     pub acts: bool,
 }
 
-pub enum Crop {
+pub enum Clusters {
     Tagged { tags: Vec<(String, String)>, older_than: Duration },
     Deleted,
 }
@@ -107,27 +106,16 @@ impl Reaper<'_> {
     ) -> Result<(Account, Vec<Found>, Vec<String>), Failure> {
         let (account, regions) = self.regions.resolve(host, &self.login).await?;
         report.set_scanned(&account, &regions);
-        let looks = regions.iter().map(async |region| {
-            let (aws, unread) = (host.aws(Some(region), &self.login).await, Unread::default());
-            let found = match &self.crop {
-                Crop::Tagged { tags, older_than } => {
-                    tagged(&aws, region, tags, *older_than, host).await
-                }
-                Crop::Deleted => Box::pin(deleted(&aws, region, &unread)).await,
-            };
-            (region, found, unread)
-        });
-        let (mut all, mut failures) = (Vec::new(), Vec::new());
-        for (region, found, unread) in
-            stream::iter(looks).buffered(REGIONS_AT_ONCE).collect::<Vec<_>>().await
-        {
-            report.warnings.extend(unread.warnings().iter().map(|it| format!("{region}: {it}")));
-            match found {
-                Ok(found) => all.extend(found),
-                Err(fault) => failures.push(format!("{region}: {fault}")),
+        let look = async |aws: &Aws, region: &Region, unread: &Unread| match &self.clusters {
+            Clusters::Tagged { tags, older_than } => {
+                tagged(aws, region, tags, *older_than, host).await
             }
-        }
-        Ok((account, all, failures))
+            Clusters::Deleted => deleted(aws, region, unread).await,
+        };
+        let InRegions { found, warnings, failures } =
+            look_in(&regions, host, &self.login, look).await;
+        report.warnings.extend(warnings);
+        Ok((account, found, failures))
     }
 
     async fn reap(

@@ -165,7 +165,7 @@ impl Saved {
     }
 
     /// Tells a run what the review knew. For a saved plan, the run began with that.
-    pub fn brief(&self, target: &Target) -> Ceiling {
+    pub fn ceiling_for(&self, target: &Target) -> Ceiling {
         let known = &mut *target.scope.known.borrow_mut();
         known.run_began = self.reviewed_at.or(known.run_began);
         if target.api().is_none() {

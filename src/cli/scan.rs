@@ -1,18 +1,14 @@
 //! `lastout scan`. It only reads, and only from AWS.
 
-use crate::engine::Unread;
 use std::process::ExitCode;
-
-use futures::{StreamExt, stream};
 
 use super::failure::Failure;
 use super::flags::{FormatFlag, LoginFlags, RegionFlags};
 use super::inspect::inspect;
+use super::regions::{InRegions, look_in};
 use crate::cluster::{Host, TargetError};
 use crate::leftovers;
 use crate::report::{Command, Report};
-
-pub const REGIONS_AT_ONCE: usize = 4;
 
 #[derive(clap::Args)]
 #[command(
@@ -39,34 +35,16 @@ impl Args {
         let (account, regions) = self.regions.resolve(host, &login).await?;
         report.set_scanned(&account, &regions);
 
-        // A region that is denied, as by a service control policy, must not hide the others.
-        let scans = regions.iter().map(async |region| {
-            let unread = Unread::default();
-            (
-                region,
-                Box::pin(leftovers::scan(&host.aws(Some(region), &login).await, region, &unread))
-                    .await,
-                unread,
-            )
-        });
-        let mut unread = Vec::new();
-        for (region, scanned, skipped) in
-            stream::iter(scans).buffered(REGIONS_AT_ONCE).collect::<Vec<_>>().await
-        {
-            report.warnings.extend(skipped.warnings().iter().map(|it| format!("{region}: {it}")));
-            match scanned {
-                Ok(surveys) => {
-                    for survey in surveys {
-                        report.add_survey(survey, &account, false);
-                    }
-                }
-                Err(fault) => unread.push(format!("{region}: {fault}")),
-            }
+        let InRegions { found, warnings, failures } =
+            look_in(&regions, host, &login, leftovers::scan).await;
+        report.warnings.extend(warnings);
+        for survey in found {
+            report.add_survey(survey, &account, false);
         }
-        if unread.is_empty() {
+        if failures.is_empty() {
             return Ok(());
         }
         let help = "mend the cause, or name the regions to scan with --region";
-        Err(TargetError::unverified(format!("could not scan {}", unread.join("; ")), help).into())
+        Err(TargetError::unverified(format!("could not scan {}", failures.join("; ")), help).into())
     }
 }

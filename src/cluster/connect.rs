@@ -13,7 +13,8 @@ use serde_json::json;
 use super::error::TargetError;
 use super::host::Host;
 use super::kubeconfig::Access;
-use crate::aws::{Aws, Cluster, TokenSigner, root_cause};
+use crate::aws::{Aws, Cluster, TokenSigner};
+use crate::cause::root_cause;
 use crate::k8s::Kube;
 use crate::k8s::karpenter::{self, Installed};
 

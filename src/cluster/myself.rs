@@ -11,6 +11,8 @@ pub struct Myself {
     /// Host, node and instance names.
     pub names: Vec<String>,
     pub namespace: Option<String>,
+    /// Of any cluster.
+    pub is_in_a_pod: bool,
 }
 
 impl Myself {
@@ -19,7 +21,8 @@ impl Myself {
         // On EC2's Nitro hosts, the asset tag is the instance id, and containers can read it.
         let files =
             ["/proc/sys/kernel/hostname", "/sys/devices/virtual/dmi/id/board_asset_tag"].map(file);
-        let namespace = env::var("POD_NAMESPACE").ok();
+        let namespace = (env::var("POD_NAMESPACE").ok())
+            .or_else(|| file("/var/run/secrets/kubernetes.io/serviceaccount/namespace"));
         Self {
             names: variables
                 .into_iter()
@@ -27,8 +30,11 @@ impl Myself {
                 .flatten()
                 .filter(|name| !name.is_empty())
                 .collect(),
-            namespace: namespace
-                .or_else(|| file("/var/run/secrets/kubernetes.io/serviceaccount/namespace")),
+            is_in_a_pod: namespace.is_some()
+                || ["KUBERNETES_SERVICE_HOST", "POD_NAME"]
+                    .iter()
+                    .any(|it| env::var_os(it).is_some()),
+            namespace,
         }
     }
 

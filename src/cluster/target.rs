@@ -45,7 +45,7 @@ pub struct Target {
     pub myself: Myself,
     pub launcher: Rc<dyn Launcher>,
     /// If EKS does not know the cluster, the names that it may be a slip for.
-    pub near_misses: Vec<String>,
+    pub similar_names: Vec<String>,
     /// The plan requires tags, and there is no cluster to read them from.
     pub has_unchecked_tags: bool,
     /// The VPCs in which a sign of life is known to be what an EKS cluster has left.
@@ -82,7 +82,7 @@ impl Target {
         };
         scope.known.borrow_mut().run_began = Some(began);
         let standing = standing(cluster.as_ref(), route)?;
-        let (mut api, mut near_misses, unread) = (None, Vec::new(), Unread::default());
+        let (mut api, mut similar_names, unread) = (None, Vec::new(), Unread::default());
         let mut explained: BTreeSet<_> = pinned.into_iter().filter(|_| wanted.has_arn).collect();
         if let Some(cluster) = &cluster {
             wanted.pin.map_or(Ok(()), |pin| guards::no_namesake(cluster, pin.created))?;
@@ -92,11 +92,11 @@ impl Target {
                 api = Some(connect::connect(&aws, cluster, route, host).await?);
             }
         } else {
-            let tagged = aws.instances_with_tag_key(&[&scope.cluster_tag()]).await?;
+            let tagged = aws.instances_of(&scope.name).await?;
             guards::no_other_control_plane(&tagged, &scope)?;
             let life = look_for_life(&aws, &scope, &tagged, explained, &unread).await?;
             (scope.alive, explained) = (life.unexplained, life.explained);
-            near_misses = hint::names_near(&aws, &scope).await;
+            similar_names = hint::names_near(&aws, &scope).await;
         }
         Ok(Self {
             identity,
@@ -105,7 +105,7 @@ impl Target {
             scope,
             myself: host.myself.clone(),
             launcher: Rc::clone(&host.launcher),
-            near_misses,
+            similar_names,
             has_unchecked_tags: cluster.is_none()
                 && !spec.require_tags.is_empty()
                 && !wanted.pin.is_some_and(|it| it.was_reviewed && it.created.is_some()),
@@ -138,9 +138,22 @@ impl Target {
             .ok_or_else(|| Fault::transient("the Kubernetes API has gone"))
     }
 
-    /// Asks EKS again. A namesake shares every tag with the pinned cluster, so it stops the run.
+    /// Asks EKS again. Once the cluster is known to be gone, one "not found" will do.
     pub async fn cluster_now(&self) -> Result<Option<Owned<Cluster>>, Fault> {
-        let cluster = self.aws.cluster(&self.scope.name).await?;
+        if self.scope.is_gone() {
+            self.recognise(self.aws.describe_cluster(&self.scope.name).await?)
+        } else {
+            self.cluster_for_certain().await
+        }
+    }
+
+    /// Before a delete, where one false "not found" could hide a namesake.
+    pub async fn cluster_for_certain(&self) -> Result<Option<Owned<Cluster>>, Fault> {
+        self.recognise(self.aws.cluster(&self.scope.name).await?)
+    }
+
+    /// A namesake shares every tag with the pinned cluster, so it stops the run.
+    fn recognise(&self, cluster: Option<Cluster>) -> Result<Option<Owned<Cluster>>, Fault> {
         self.is_going.set(cluster.as_ref().is_none_or(|it| it.state == ClusterState::Deleting));
         self.scope.known.borrow_mut().has_gone = cluster.is_none();
         let Some(cluster) = cluster else { return Ok(None) };
@@ -155,7 +168,7 @@ impl Target {
     /// For a cluster that was gone at the start: another of its name may have come to life since.
     pub async fn check_for_life(&self) -> Result<(), Fault> {
         let Self { aws, scope, .. } = self;
-        let tagged = aws.instances_with_tag_key(&[&scope.cluster_tag()]).await?;
+        let tagged = aws.instances_of(&scope.name).await?;
         guards::no_other_control_plane(&tagged, scope)?;
         // The run may have deleted the evidence by now, so what was judged at the start stands.
         let judged = self.explained.iter().chain(scope.alive.keys()).cloned().collect();
@@ -167,7 +180,7 @@ impl Target {
 
     /// Every owned instance that is not terminated, by one read of EC2 alone.
     pub async fn owned_instances(&self) -> Result<Vec<Owned<Instance>>, Fault> {
-        let tagged = self.aws.instances_with_tag_key(&[&self.scope.cluster_tag()]).await?;
+        let tagged = self.aws.instances_of(&self.scope.name).await?;
         Ok(tagged.iter().filter_map(|instance| self.scope.own_instance(instance).ok()).collect())
     }
 

@@ -113,7 +113,7 @@ fn warnings_for(
             span(cap)
         ));
     }
-    let finalizers = pod.traits.lineage.lasting_finalizers().into_iter();
+    let finalizers = pod.traits.meta.lasting_finalizers().into_iter();
     found.extend(finalizers.map(|name| {
         format!("has the finalizer {name}, which may keep its record after it has stopped")
     }));

@@ -220,7 +220,15 @@ impl Case<'_> {
         let min_age =
             min_age.unwrap_or(if may_be_joining { JOINING_TAKES } else { Duration::ZERO });
         let launched = self.machine.instance.seen().and_then(|instance| instance.launched);
-        if self.machine.has_records() {
+        // A teardown's drain may be at work on it, and goes on when its records are removed.
+        let is_the_drains = if self.is_taken {
+            self.machine.has_records() && !self.machine.is_alive()
+        } else {
+            self.machine.has_records() || self.machine.had_node
+        };
+        if kind == Kind::Teardown && is_the_drains {
+            Choice::Pass
+        } else if self.machine.has_records() {
             Choice::Keep("it has a Node or a claim".to_owned())
         } else if self.is_taken || has_lasted(launched.unwrap_or(now), min_age, now) {
             Choice::Take(None)

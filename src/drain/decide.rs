@@ -17,7 +17,7 @@ use super::moves::{Forceable, Next};
 use super::next::{LATE_BINDINGS, Move, next, next_for_all};
 use super::pools::{self, SCANS_TO_BELIEVE};
 use super::select::{Owner, Selection};
-use super::snapshot::{Reads, Rules, Snapshot};
+use super::snapshot::{ExtraReads, Rules, Snapshot};
 use crate::clock::Now;
 use crate::engine::{Findings, Pass, Reason, Subject};
 use crate::k8s::{Node, kind};
@@ -32,11 +32,13 @@ const LOOK_LASTS: SignedDuration = SignedDuration::from_secs(1);
 pub struct Decision {
     pub findings: Findings<Write>,
     /// It stands only if its snapshot has these.
-    pub needs: Reads,
+    pub needs: ExtraReads,
     /// Likewise, only if the watches have been shown to be current since then.
     pub needs_look_since: Option<Timestamp>,
     /// It is counting empty scans of EC2.
     pub awaits_scans: bool,
+    /// It has met a claim with no instance that EC2 shows.
+    pub may_be_launching: bool,
 }
 
 /// `now` is after the snapshot's reads.
@@ -48,6 +50,7 @@ pub fn decide(snapshot: &Snapshot<'_>, rules: &Rules, memory: &mut Memory, now: 
     let mut machines =
         join(&snapshot.parts, rules.owner(), node_names.entry(rules.owner()).or_default());
     decision.note_what_is_no_machine(snapshot, rules, &machines);
+    decision.may_be_launching = machines.iter().any(Machine::awaits_its_instance);
     decision.prove_members(snapshot, rules, &mut machines);
     if decision.needs != snapshot.has {
         return decision;
@@ -122,9 +125,12 @@ impl Decision {
                 self.findings.kept(instance.subject(), veto.clone());
             }
         }
-        if matches!(rules.selection, Selection::Orphans { .. })
-            && snapshot.parts.instances.scans < SCANS_TO_BELIEVE
-        {
+        let has_the_last_word = match rules.selection {
+            Selection::Orphans { .. } => rules.kind == Kind::Live,
+            Selection::Latecomers => true,
+            Selection::Recorded | Selection::Selected(_) => false,
+        };
+        if has_the_last_word && snapshot.parts.instances.scans < SCANS_TO_BELIEVE {
             self.findings.wait_for("EC2 to be scanned again, since its listings lag");
             self.awaits_scans = true;
         }
@@ -178,7 +184,7 @@ impl Decision {
                 (Choice::Take(symptom), _) => {
                     (machine.symptom, machine.maker) = (symptom, rules.maker().cloned());
                     // Without its pods, it would seem that all of them came after this look.
-                    if snapshot.has.contents {
+                    if snapshot.parts.records.pods.is_some() {
                         memory.pods.annotate(&mut machine, rules.policy.budgets, now);
                     }
                     taken.push(machine);
@@ -202,8 +208,7 @@ impl Decision {
                 (Choice::Keep(_) | Choice::Pass | Choice::Unmark, _) => {}
             }
         }
-        self.needs.contents |=
-            !taken.is_empty() && !matches!(rules.selection, Selection::Orphans { .. });
+        self.needs.contents |= !taken.is_empty() && rules.drains();
         taken
     }
 
@@ -288,7 +293,9 @@ impl Decision {
             Next::Wait(wait) => findings.waiting(subject, wait),
             Next::Blocked(reason) => findings.blocked(subject, reason),
             // Under an id of its own, because the instance counts as done.
-            Next::Kept(reason) if machine.instance.seen().is_none() => {
+            Next::Kept(reason)
+                if matches!(machine.instance, Presence::Terminated | Presence::Missing { .. }) =>
+            {
                 findings.kept(
                     Subject::new(subject.kind, format!("records/{}", machine.id))
                         .about(subject.about),

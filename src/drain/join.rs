@@ -63,7 +63,7 @@ pub fn instance_ids(records: &Records, owner: Owner) -> BTreeSet<&str> {
 fn add_contents(machines: &mut [Machine], parts: &Parts<'_>, node_names: &NodeNames) {
     let Records { nodes, pods, attachments, .. } = &parts.records;
     let taken: BTreeSet<_> = nodes.iter().map(|node| &node.meta.name).collect();
-    let mut pods = by_node(pods, |pod| &pod.node_name);
+    let mut pods = by_node(pods.as_deref().unwrap_or_default(), |pod| &pod.node_name);
     let mut attachments = by_node(attachments, |attachment| &attachment.spec.node_name);
     let bound = |pod: Arc<Pod>| BoundPod {
         tier: Tier::of(&pod, parts.controllers),

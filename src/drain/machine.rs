@@ -91,7 +91,7 @@ impl Machine {
 
     /// For a group's member, the group.
     pub fn pool(&self) -> Option<&str> {
-        let group = || self.instance.seen().and_then(|it| it.node_group().or(it.scaling_group()));
+        let group = || self.instance.seen().and_then(Instance::group);
         self.labels()
             .find_map(|labels| POOL_TAGS.iter().find_map(|key| labels.get(key)))
             .or_else(group)
@@ -110,6 +110,18 @@ impl Machine {
         self.node.is_none() && self.claims.iter().any(was_registered)
     }
 
+    /// Karpenter may yet launch for its claim, or EC2 may yet list what it has launched.
+    pub fn awaits_its_instance(&self) -> bool {
+        // Those that stay, as Auto Mode's or on a stranger's finalizer, would put off the end for ever.
+        let is_karpenters = |(_, claim): &(_, Arc<Claim>)| {
+            !claim.is_auto_mode()
+                && (!claim.meta.is_deleting()
+                    || claim.meta.has_finalizer(karpenter::TERMINATION_FINALIZER))
+        };
+        matches!(self.instance, Presence::Unlaunched | Presence::Missing { .. })
+            && self.claims.iter().any(is_karpenters)
+    }
+
     /// No pod on it takes traffic, so retiring it takes no working capacity away.
     pub fn serves_nothing(&self) -> bool {
         self.state() != Some(InstanceState::Running)
@@ -119,7 +131,7 @@ impl Machine {
     /// A record or pod of it that could not be parsed, and why not.
     pub fn unreadable(&self) -> Option<String> {
         let records = self.records().map(|record| (record.name.as_str(), record));
-        let pods = self.pods.iter().map(|BoundPod { pod, .. }| (&*pod.path, &pod.traits.lineage));
+        let pods = self.pods.iter().map(|BoundPod { pod, .. }| (&*pod.path, &pod.traits.meta));
         let (name, cause) =
             records.chain(pods).find_map(|(name, it)| Some((name, it.unreadable.as_ref()?)))?;
         Some(format!("lastout cannot read {name}: {cause}"))

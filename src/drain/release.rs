@@ -62,7 +62,7 @@ pub(super) fn release(machine: &Machine, warnings: &mut Vec<String>) -> Next {
                 "{id}: a workload names node {node}, which is gone; its new pods are left"
             ));
         } else if bound.pod.is_past_deletion() {
-            held.extend(held_by(&pod, &bound.pod.traits.lineage));
+            held.extend(held_by(&pod, &bound.pod.traits.meta));
         } else {
             release.pods.push(pod);
         }

@@ -43,7 +43,8 @@ pub struct Records {
     /// All that are registered, whoever has made them.
     pub nodes: Vec<Arc<Node>>,
     pub claims: Vec<(Rc<k8s::Kind>, Arc<Claim>)>,
-    pub pods: Vec<Arc<Pod>>,
+    /// `None` if they have not been read.
+    pub pods: Option<Vec<Arc<Pod>>>,
     pub attachments: Vec<Arc<Attachment>>,
 }
 
@@ -53,7 +54,7 @@ pub struct Snapshot<'a> {
     pub scope: &'a Scope,
     pub standing: Standing,
     /// Which of the dearer reads it holds.
-    pub has: Reads,
+    pub has: ExtraReads,
     pub budgets: &'a [Budget],
     pub scaling_groups: &'a [Resource],
     pub pools: &'a [ListedPool],
@@ -62,7 +63,7 @@ pub struct Snapshot<'a> {
 
 /// The reads that are made only once a decision has asked for them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reads {
+pub struct ExtraReads {
     /// Pods, attachments and budgets. A step that takes no machine has no use for them.
     pub contents: bool,
     pub scaling_groups: bool,
@@ -81,6 +82,11 @@ impl Rules {
 
     pub fn owner(&self) -> Owner {
         self.select().map(|select| select.owner).unwrap_or_default()
+    }
+
+    /// `terminate-orphans` reads no pods and no attachments.
+    pub fn drains(&self) -> bool {
+        !matches!(self.selection, Selection::Orphans { .. })
     }
 
     pub fn ties_nodes_to_pools(&self) -> bool {

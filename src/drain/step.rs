@@ -14,16 +14,19 @@ use super::machine::Machine;
 use super::memory::Memory;
 use super::policy::{Budgets, DrainPolicy};
 use super::select::{Owner, Select, Selection};
-use super::snapshot::{Reads, Rules, Snapshot};
+use super::snapshot::{ExtraReads, Rules, Snapshot};
 use super::watches::Watches;
 use crate::engine::{Class, Fault, Findings};
 use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::{Budget, Maker, Object, kind};
 use crate::leftovers::{Resource, scaling_group};
+use crate::plan::Kind;
 use crate::run::{Look, Observed, Observer, Receipt, Run};
 
 /// Respected budgets decide the order of a drain, and they change as it goes.
 const BUDGETS_LAST: Duration = Duration::from_secs(2);
+/// In a teardown, later steps scan again, and the drain beside it would wait for a scan of its own.
+const SCAN_LASTS_FOR_ORPHANS: Duration = Duration::from_secs(2);
 /// No watch follows the pools, so each look lists them.
 const BETWEEN_LISTS_OF_POOLS: Duration = Duration::from_millis(500);
 
@@ -82,7 +85,7 @@ pub async fn machines(run: &Run) -> Result<Vec<Machine>, Fault> {
 pub struct Drain {
     shared: Rc<Drains>,
     rules: Rules,
-    reads: Reads,
+    reads: ExtraReads,
     budgets: Option<(Vec<Budget>, Instant)>,
     scaling_groups: Option<Vec<Resource>>,
     pools: Option<Vec<ListedPool>>,
@@ -106,11 +109,16 @@ impl Observer for Drain {
         // A watch can lag without saying so. That must neither cost a pod nor end the step.
         let would_end = !findings.has_outstanding() && !self.is_confirmed;
         if would_end {
-            look.run.instances.lock().await.scan_next_time();
+            let mut instances = look.run.instances.lock().await;
+            if self.rules.kind == Kind::Teardown && !self.rules.drains() {
+                instances.scan_again_after(SCAN_LASTS_FOR_ORPHANS);
+            } else {
+                instances.scan_next_time();
+            }
         }
         if would_end || needs_look_since > self.looked_at {
             self.looked_at = Some(look.target.clock.now().kubernetes);
-            self.shared.watches.lock().await.doubt(look.run).await;
+            self.shared.watches.lock().await.doubt(look.run, self.rules.drains()).await;
             findings = self.decide(look, findings.into_warnings()).await?.findings;
             // What this look has found gone, it may not have asked EC2 about.
             self.is_confirmed = would_end;
@@ -137,7 +145,7 @@ impl Observer for Drain {
         }
         // A conflict may mean that the watch has fallen behind, and a refusal that the scan has.
         if receipt.failures.iter().any(|(_, fault)| fault.class == Class::Transient) {
-            watches.lock().await.doubt(run).await;
+            watches.lock().await.doubt(run, self.rules.drains()).await;
         }
         if receipt
             .failures
@@ -174,7 +182,11 @@ impl Drain {
         };
         Self {
             shared: Rc::clone(shared),
-            reads: Reads { contents, scaling_groups: false, pools: rules.ties_nodes_to_pools() },
+            reads: ExtraReads {
+                contents,
+                scaling_groups: false,
+                pools: rules.ties_nodes_to_pools(),
+            },
             rules,
             budgets: None,
             scaling_groups: None,
@@ -229,6 +241,9 @@ impl Drain {
             decision.findings.warn_all(warnings);
             if decision.awaits_scans && !look.pass.preview {
                 instances.scan_soon();
+            }
+            if decision.may_be_launching {
+                look.run.quiet.note_launch(look.target.clock.now().steady);
             }
             if std::mem::replace(&mut self.reads, decision.needs) == decision.needs {
                 return Ok(decision);

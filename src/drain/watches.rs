@@ -58,11 +58,13 @@ impl Watches {
     }
 
     /// Makes the next read as current as fresh lists would be.
-    pub async fn doubt(&mut self, run: &Run) {
+    pub async fn doubt(&mut self, run: &Run, with_contents: bool) {
         self.nodes.doubt();
         self.claims.iter_mut().for_each(Mirror::doubt);
-        self.attachments.doubt();
-        run.doubt_pods().await;
+        if with_contents {
+            self.attachments.doubt();
+            run.pods.doubt().await;
+        }
     }
 
     /// Between two passes of `watch`.
@@ -86,7 +88,7 @@ impl Watches {
                 .map(|it| (Rc::clone(&kind), it))
                 .collect::<Vec<_>>())
         }));
-        let pods = async { if with_contents { run.pods(kube).await } else { Ok(Vec::new()) } };
+        let pods = async { if with_contents { run.pods.read(kube).await } else { Ok(None) } };
         let attachments = async {
             if with_contents { self.attachments.read(kube).await } else { Ok(Vec::new()) }
         };

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::event::Outcome;
 use super::fault::Fault;
 use super::step::Step;
-use super::tracker::{Tracker, Verdict};
+use super::tracker::{Next, Tracker};
 
 /// The pause after a pass that wrote something. It then grows to the step's pace.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -27,22 +27,22 @@ pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Resul
             let findings = step.observe(&tracker.pass()).await?;
             Ok::<_, Fault>(tracker.weigh(findings))
         };
-        let (verdict, effort) = with_effort(look).await;
-        match verdict? {
-            Verdict::Done => return Ok(Outcome::Done),
-            Verdict::Stuck(cause) => return Err(Fault::permanent(cause)),
-            Verdict::Wait
+        let (next, effort) = with_effort(look).await;
+        match next? {
+            Next::Done => return Ok(Outcome::Done),
+            Next::Stuck(cause) => return Err(Fault::permanent(cause)),
+            Next::Wait
                 if accepted_at.elapsed() >= QUIET_BEFORE_YIELDING && tracker.has_had_its_turn() =>
             {
                 return Ok(Outcome::Waiting);
             }
-            Verdict::Wait => {
+            Next::Wait => {
                 pause = (pause * 2).min(step.pace());
                 let earned = (effort * REST_PER_EFFORT).clamp(SHORTEST_PAUSE, LONGEST_EARNED_REST);
                 sleep(earned).await;
                 step.rest(pause.saturating_sub(earned)).await;
             }
-            Verdict::Act(tasks) => {
+            Next::Act(tasks) => {
                 let ids: Vec<_> = tasks.iter().map(|task| task.id.clone()).collect();
                 let failures = step.act(tasks).await;
                 if failures.len() < ids.len() {

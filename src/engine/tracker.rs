@@ -20,7 +20,7 @@ const LONGEST_ECHO: Duration = Duration::from_secs(30);
 /// A write accepted this often to no effect never will have one.
 const MOST_ECHOES: u32 = 8;
 
-pub(super) enum Verdict<W> {
+pub(super) enum Next<W> {
     Done,
     Stuck(String),
     Wait,
@@ -110,7 +110,7 @@ impl Tracker {
     }
 
     /// Sets an observation against earlier attempts, and says what follows from it.
-    pub fn weigh<W: Hash>(&mut self, findings: Findings<W>) -> Verdict<W> {
+    pub fn weigh<W: Hash>(&mut self, findings: Findings<W>) -> Next<W> {
         for text in findings.warnings {
             if self.warnings.insert(text.clone()) {
                 self.events.emit(Event::Warning { step: self.step.clone(), text });
@@ -146,15 +146,15 @@ impl Tracker {
 
         let count = |status| self.items.iter().filter(|item| item.status == status).count();
         if !tasks.is_empty() {
-            Verdict::Act(tasks)
+            Next::Act(tasks)
         } else if count(Status::Waiting) > 0 {
-            Verdict::Wait
+            Next::Wait
         } else if count(Status::Blocked) > 0 {
-            Verdict::Stuck(format!("{} blocked", count(Status::Blocked)))
+            Next::Stuck(format!("{} blocked", count(Status::Blocked)))
         } else if self.awaited.is_some() || count(Status::Queued) > 0 {
-            Verdict::Wait
+            Next::Wait
         } else {
-            Verdict::Done
+            Next::Done
         }
     }
 

@@ -1,4 +1,4 @@
-//! Disruption budgets. They are read only to name them early; the API server enforces them.
+//! PodDisruptionBudgets. They order a drain and explain its waits; the API server enforces them.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;

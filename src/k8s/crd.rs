@@ -4,7 +4,7 @@
 
 use futures::future::try_join_all;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::client::{Kube, Query};
@@ -90,11 +90,14 @@ impl Crd {
 }
 
 impl Kube {
+    /// A few at a time, since one can take a megabyte.
+    pub(super) async fn all_crds<T: DeserializeOwned>(&self) -> Result<Vec<T>, Fault> {
+        self.query(&kind::CRD, Query { page: Some(50), ..Query::default() }).await
+    }
+
     /// All that are served.
     pub(super) async fn custom_kinds(&self) -> Result<Vec<Kind>, Fault> {
-        // A definition can take a megabyte.
-        let few_at_a_time = Query { page: Some(50), ..Query::default() };
-        let crds: Vec<Crd<IgnoredAny>> = self.query(&kind::CRD, few_at_a_time).await?;
+        let crds: Vec<Crd<IgnoredAny>> = self.all_crds().await?;
         Ok(crds
             .iter()
             .filter(|it| it.version().is_some_and(|it| it.served))

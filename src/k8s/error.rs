@@ -6,8 +6,7 @@ use http::header::RETRY_AFTER;
 use kube::core::Status;
 use kube::core::response::StatusDetails;
 
-use crate::aws::root_cause;
-use crate::cause::{Cause, Webhook};
+use crate::cause::{Cause, Webhook, root_cause};
 use crate::engine::{Class, Fault};
 
 pub fn classify(error: kube::Error) -> Fault {

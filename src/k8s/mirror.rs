@@ -57,7 +57,6 @@ impl<Spec: Part, Status: Part> Mirrored for Object<Spec, Status> {
 
 pub struct Mirror<T> {
     kind: Kind,
-
     changes: Changes,
     store: Option<Arc<Store<T>>>,
     /// At most one task, which ends when this is dropped.
@@ -113,24 +112,29 @@ impl<T: Mirrored> Mirror<T> {
         }
         self.is_doubted = false;
         if self.store.is_none() {
-            let (objects, version) =
-                kube.list_versioned::<Arc<T>>(&self.kind, Query::default()).await?;
-            self.listed_at = Instant::now();
-            let Some(version) = version else { return Ok(objects) };
-            let objects = objects.into_iter().map(|object| (object.key(), object)).collect();
-            let store =
-                self.store.insert(Arc::new(Store(Mutex::new(Contents { objects, version }))));
-            self.watch.spawn(Arc::clone(store).follow(
-                kube.clone(),
-                self.kind.clone(),
-                self.changes.clone(),
-            ));
+            self.start(kube, Query::default()).await?;
         }
-        Ok(self
-            .store
-            .iter()
-            .flat_map(|it| it.lock().objects.values().cloned().collect::<Vec<_>>())
-            .collect())
+        let copy = |store: &Arc<Store<T>>| store.lock().objects.values().cloned().collect();
+        Ok(self.store.as_ref().map(copy).unwrap_or_default())
+    }
+
+    /// Whether there are no more than so many. Only then is the copy made.
+    pub async fn start_within(&mut self, kube: &Kube, most: usize) -> Result<bool, Fault> {
+        if self.store.is_none() {
+            self.start(kube, Query { enough: Some(most), ..Query::default() }).await?;
+        }
+        Ok(self.store.is_some())
+    }
+
+    async fn start(&mut self, kube: &Kube, query: Query<'_>) -> Result<(), Fault> {
+        let (objects, version) = kube.list_versioned::<Arc<T>>(&self.kind, query).await?;
+        self.listed_at = Instant::now();
+        let Some(version) = version else { return Ok(()) };
+        let objects = objects.into_iter().map(|object| (object.key(), object)).collect();
+        let store = self.store.insert(Arc::new(Store(Mutex::new(Contents { objects, version }))));
+        let (kind, changes) = (self.kind.clone(), self.changes.clone());
+        self.watch.spawn(Arc::clone(store).follow(kube.clone(), kind, changes));
+        Ok(())
     }
 
     /// Whether the watch passes the version that a list would have now, which saves a long list.

@@ -38,7 +38,6 @@ pub use client::{Kube, client};
 pub use controller::Controller;
 pub use controllers::Controllers;
 pub use crd::Crd;
-
 pub use events::Event;
 pub use external_dns::ExternalDns;
 pub use kind::{Kind, Ref};
@@ -47,5 +46,4 @@ pub use node::{Condition as NodeCondition, Maker, Mark, Node};
 pub use object::{Meta, Object, Secret};
 pub use pod::{Pod, Traits};
 pub use rbac::Grants;
-
 pub use write::Deletion;

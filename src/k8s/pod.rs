@@ -38,7 +38,7 @@ pub struct Pod {
 #[expect(clippy::struct_excessive_bools, reason = "independent facts, and no state machine")]
 pub struct Traits {
     /// Only namespace, owners, finalizers and field managers.
-    pub lineage: Meta,
+    pub meta: Meta,
     /// The UID of what would put it back.
     pub owner: Option<ArcIntern<String>>,
     pub phase: String,
@@ -83,7 +83,7 @@ impl From<Object<PodSpec, PodStatus>> for Pod {
             tolerates_mark: spec.tolerates_mark(),
             opt_outs: GENERATIONS.iter().filter_map(|it| opt_out(it.pod_opt_out)).collect(),
             priority_class: spec.priority_class_name,
-            lineage: Meta {
+            meta: Meta {
                 namespace: meta.namespace,
                 owner_references: meta.owner_references,
                 finalizers: meta.finalizers,
@@ -121,13 +121,13 @@ impl Pod {
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        self.traits.lineage.namespace.as_deref()
+        self.traits.meta.namespace.as_deref()
     }
 
     /// Without labels and annotations.
     pub fn meta(&self) -> Meta {
         let (name, uid) = (self.name().to_owned(), self.uid.to_string());
-        Meta { name, uid, deletion_timestamp: self.deadline, ..self.traits.lineage.clone() }
+        Meta { name, uid, deletion_timestamp: self.deadline, ..self.traits.meta.clone() }
     }
 
     pub fn reference(&self) -> Ref {
@@ -137,7 +137,7 @@ impl Pod {
             namespace,
             name,
             uid: self.uid.to_string(),
-            unreadable: self.traits.lineage.unreadable.clone(),
+            unreadable: self.traits.meta.unreadable.clone(),
         }
     }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-
 use serde_json::Value;
 
 use super::node::{Node, TAINT};

@@ -1,8 +1,8 @@
 //! Which API groups each service account's roles name. That is how an operator is known.
 
-use futures::future::try_join4;
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::future::try_join4;
 use serde::Deserialize;
 
 use super::client::Kube;

@@ -6,7 +6,7 @@ use futures::future::try_join;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::client::{Kube, Query};
+use super::client::Kube;
 use super::client_config::ClientConfig;
 use super::crd::{Conversion, Crd};
 use super::kind::{self, Kind, Ref};
@@ -146,11 +146,8 @@ impl Hook {
 
 /// `namespace/name` of every Service that an admission or conversion webhook calls.
 pub(super) async fn called_services(kube: &Kube) -> Result<BTreeSet<String>, Fault> {
-    // A definition can take a megabyte.
-    let few_at_a_time = Query { page: Some(50), ..Query::default() };
     let (configurations, crds) =
-        try_join(configurations(kube), kube.query::<Object<Converted>>(&kind::CRD, few_at_a_time))
-            .await?;
+        try_join(configurations(kube), kube.all_crds::<Object<Converted>>()).await?;
     let admitting =
         configurations.into_iter().flat_map(|(_, it)| it.webhooks).map(|it| it.client_config);
     let converting =

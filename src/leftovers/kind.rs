@@ -15,7 +15,7 @@ use crate::engine::{Fault, Operation, Reason, Status, Subject, Unread, Why};
 use crate::plan::setting;
 use crate::run::Permit;
 
-const SWEEP: &str = "sweep-leftovers";
+pub const SWEEP: &str = "sweep-leftovers";
 
 pub type Calls<'a, T> = LocalBoxFuture<'a, Result<T, Fault>>;
 

@@ -14,7 +14,7 @@ mod tests;
 pub mod vpc;
 
 pub use inventory::Inventory;
-pub use kind::{Family, Kind, Order, Origin, Resource, Surroundings, Verdict};
+pub use kind::{Family, Kind, Order, Origin, Resource, SWEEP, Surroundings, Verdict};
 pub use listing::{Listing, families, is_optional, named_families};
 pub use survey::{AwaitsCluster, Leftover, Survey, leftovers, scan, verify};
 

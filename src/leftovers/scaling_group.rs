@@ -9,7 +9,7 @@ use aws_sdk_autoscaling::types::AutoScalingGroup;
 use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
 use crate::aws::tag::{EKS_CLUSTER_TAG, NODE_GROUP_TAG, clusters_named};
 use crate::aws::{
-    Aws, Instance, Owned, Scope, Veto, by_values, classify, quotas, timestamp, whole,
+    Aws, Going, Instance, Owned, Scope, Veto, by_values, classify, quotas, timestamp, whole,
 };
 use crate::engine::{Fault, Operation, Status};
 use crate::words;
@@ -47,7 +47,7 @@ impl Detail for ScalingGroup {
 
     fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
         if self.is_deleting {
-            Verdict::stays(Status::Waiting, "AWS is deleting it")
+            Verdict::stays(Status::Waiting, Going::Resource)
         } else if self.is_protected {
             Verdict::stays(
                 Status::Blocked,

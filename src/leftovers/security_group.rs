@@ -1,6 +1,5 @@
 //! The security groups that a load balancer controller makes, and the one that EKS makes for the cluster.
 
-use crate::aws::tag::EVIDENCE_TAG;
 use std::sync::Arc;
 
 use aws_sdk_ec2::types::{self, Filter, IpPermission, UserIdGroupPair};
@@ -10,6 +9,7 @@ use super::balancing;
 use super::classic_balancer::ClassicBalancer;
 use super::interface::{self, Interface};
 use super::kind::{Calls, Detail, Kind, Order, Resource, Surroundings, Verdict};
+use crate::aws::tag::EVIDENCE_TAG;
 use crate::aws::{
     Aws, DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS, Instance, Scope, Veto, classify, ec2_tags,
     filter, quotas, whole,

@@ -11,7 +11,7 @@ use super::kind::{Family, Resource, Verdict};
 use super::listing::{Listing, families_of, is_optional};
 use super::volume::Volume;
 use crate::aws::tag::{POOL_TAGS, clusters_named};
-use crate::aws::{Aws, Instance, Owned, Scope, Veto, flattened};
+use crate::aws::{Aws, Going, Instance, Owned, Scope, Veto, flattened};
 use crate::cluster::guards::no_other_control_plane;
 use crate::cluster::look_for_life;
 use crate::engine::{Fault, Item, Reason, Status, Subject, Unread};
@@ -55,9 +55,7 @@ pub fn leftovers(
     let instances = instances.iter().map(|instance| Leftover {
         subject: instance.subject(),
         verdict: match scope.own_instance(instance) {
-            Ok(_) if instance.is_going() => {
-                Verdict::stays(Status::Waiting, "waiting for EC2 to report it terminated")
-            }
+            Ok(_) if instance.is_going() => Verdict::stays(Status::Waiting, Going::Instance),
             Ok(_) => Verdict::FREE,
             Err(veto) => vetoed(&veto),
         },
@@ -86,9 +84,9 @@ pub fn leftovers(
 }
 
 pub async fn verify(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<Survey, Fault> {
-    let (tag, listing) = (scope.cluster_tag(), Listing::default());
+    let listing = Listing::default();
     let (instances, families) =
-        try_join(aws.instances_with_tag_key(&[&tag]), list_all(&listing, aws, Some(scope), unread))
+        try_join(aws.instances_of(&scope.name), list_all(&listing, aws, Some(scope), unread))
             .await?;
     let inventory = Inventory::read(&listing, aws, scope, &families, unread).await?;
     Ok(Survey::new(scope.clone(), &instances, &inventory.recalling(scope)))
@@ -143,9 +141,8 @@ pub async fn scan(aws: &Aws, region: &Region, unread: &Unread) -> Result<Vec<Sur
         {
             return Ok(None);
         }
-        let tag = scope.cluster_tag();
         let (cluster, tagged) =
-            try_join(aws.cluster(&scope.name), aws.instances_with_tag_key(&[&tag])).await?;
+            try_join(aws.cluster(&scope.name), aws.instances_of(&scope.name)).await?;
         if cluster.is_some() || no_other_control_plane(&tagged, &scope).is_err() {
             return Ok(None);
         }

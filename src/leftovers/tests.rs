@@ -1,24 +1,24 @@
 //! Each proof of ownership, whole and with each part broken.
 
-use super::dns_record;
-use super::log_group::LogGroup;
-use super::oidc_provider::OidcProvider;
-use crate::aws::Registry;
-use aws_sdk_route53::types::{ResourceRecord, ResourceRecordSet};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use aws_sdk_route53::types::{ResourceRecord, ResourceRecordSet};
+
 use super::balancer::Balancer;
+use super::dns_record;
 use super::instance_profile::InstanceProfile;
 use super::interface::Interface;
 use super::kind::{Detail, Resource};
 use super::launch_template::LaunchTemplate;
+use super::log_group::LogGroup;
+use super::oidc_provider::OidcProvider;
 use super::scaling_group::{self, ScalingGroup};
 use super::security_group::SecurityGroup;
 use super::target_group::TargetGroup;
 use super::volume::{self, Volume};
 use crate::aws::tag::*;
-use crate::aws::{Cluster, Instance, InstanceState, Scope, Veto};
+use crate::aws::{Cluster, Instance, InstanceState, Registry, Scope, Veto};
 use crate::testing::{at, cluster, instance, scope, tags};
 
 fn plus(old: &Tags, key: &str, value: &str) -> Tags {

@@ -8,8 +8,8 @@ use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState as SdkState}
 use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
 use crate::aws::tag::{CSI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG};
 use crate::aws::{
-    Aws, Instance, MOST_FILTER_VALUES, Owned, Scope, Veto, by_values, classify, ec2_tags, filter,
-    flattened, quotas, timestamp, whole,
+    Aws, Going, Instance, MOST_FILTER_VALUES, Owned, Scope, Veto, by_values, classify, ec2_tags,
+    filter, flattened, quotas, timestamp, whole,
 };
 use crate::engine::{Fault, Operation, Status};
 
@@ -38,7 +38,7 @@ pub struct Volume {
     /// Known only for the cluster's own.
     pub(super) hosts: Vec<Arc<Instance>>,
     /// It goes with its instance, as a root volume does.
-    pub is_disposable: bool,
+    pub deletes_on_termination: bool,
     /// A PersistentVolume says that its data may go.
     pub(super) is_released: bool,
 }
@@ -84,7 +84,7 @@ impl Detail for Volume {
         let hosts = self.attached_to.join(", ");
         match self.state {
             VolumeState::Available => Verdict::FREE,
-            VolumeState::Deleting => Verdict::stays(Status::Waiting, "AWS is deleting it"),
+            VolumeState::Deleting => Verdict::stays(Status::Waiting, Going::Resource),
             VolumeState::InUse if hosts.is_empty() => Verdict::stays(Status::Kept, "it is in use"),
             VolumeState::InUse if self.attached_to.iter().all(is_going) => {
                 Verdict::stays(Status::Waiting, format!("waiting for it to detach from {hosts}"))
@@ -172,7 +172,8 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
         .map(|it| Vec::from_iter(it.known.borrow().disposable.clone()))
         .unwrap_or_default();
     queries.extend(ids.chunks(MOST_FILTER_VALUES).map(|ids| filter("volume-id", ids)));
-    let lasts = |it: &Resource| it.detail().is_some_and(|volume: &Volume| !volume.is_disposable);
+    let lasts =
+        |it: &Resource| it.detail().is_some_and(|volume: &Volume| !volume.deletes_on_termination);
     flattened(queries.into_iter().map(|filter| describe(aws, vec![filter], lasts))).await
 }
 
@@ -227,7 +228,7 @@ fn resource(it: aws_sdk_ec2::types::Volume) -> Option<Resource> {
             _ => VolumeState::InUse,
         },
         is_managed: it.operator.and_then(|it| it.managed) == Some(true),
-        is_disposable: attachments.iter().any(|it| it.delete_on_termination == Some(true)),
+        deletes_on_termination: attachments.iter().any(|it| it.delete_on_termination == Some(true)),
         attached_to: attachments.into_iter().filter_map(|it| it.instance_id).collect(),
     });
     let created = it.create_time.and_then(timestamp);

@@ -44,7 +44,6 @@ pub struct PlanStep<A> {
     pub action: A,
     pub policy: Policy,
     pub on_failure: OnFailure,
-
     /// Put there by the compiler, not by the author.
     pub added: bool,
 }

@@ -157,6 +157,5 @@ fn connect<A>(graph: &mut Steps<A>, earlier: &[NodeIndex], later: &[NodeIndex]) 
 }
 
 fn ancestors<N>(graph: &DiGraph<N, ()>, of: NodeIndex) -> BTreeSet<NodeIndex> {
-    let mut walk = Dfs::new(Reversed(graph), of);
-    std::iter::from_fn(|| walk.next(Reversed(graph))).filter(|&at| at != of).collect()
+    Dfs::new(Reversed(graph), of).iter(Reversed(graph)).filter(|&at| at != of).collect()
 }

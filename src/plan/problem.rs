@@ -202,9 +202,8 @@ impl Problems {
             problem.locate(&self.texts.borrow());
         }
         let count = match self.count.get() {
-            1 => "1 problem".to_owned(),
             count if count > MOST_SHOWN => format!("{count} problems; {MOST_SHOWN} are shown"),
-            count => format!("{count} problems"),
+            count => crate::words::counted(count, "problem"),
         };
         Invalid { name: name.to_owned(), count, problems }
     }

@@ -1,6 +1,5 @@
 //! Fills a [`Report`] as a command goes on, so that whatever stops it, the report is whole.
 
-use crate::leftovers::vpc::Holders;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::document::{
@@ -13,6 +12,7 @@ use crate::cluster;
 use crate::engine::{self, Effect, Reason, Status, StepPreview, StepReport};
 use crate::k8s::Ref;
 use crate::leftovers::Survey;
+use crate::leftovers::vpc::Holders;
 use crate::plan::{Account, Region};
 
 impl Report {
@@ -62,13 +62,13 @@ impl Report {
     }
 
     pub fn set_target(&mut self, target: &cluster::Target) {
-        let cluster::Target { identity, near_misses, .. } = target;
+        let cluster::Target { identity, similar_names, .. } = target;
         self.target = Some(Target {
             cluster: identity.cluster.to_string(),
             region: identity.region.to_string(),
             account: identity.account.to_string(),
             state: target.standing(),
-            near_misses: near_misses.clone(),
+            near_misses: similar_names.clone(),
         });
     }
 

@@ -309,7 +309,7 @@ fn contents(machine: &Machine, budgets: &[Budget], now: Timestamp) -> Vec<Obstac
         let grace = pod.granted.unwrap_or_default();
         let since = pod.deadline.and_then(|deadline| deadline.checked_sub(grace).ok());
         obstacles.push(
-            match pod.traits.lineage.lasting_finalizers().join(", ") {
+            match pod.traits.meta.lasting_finalizers().join(", ") {
                 none if none.is_empty() => obstacle(
                     Cause::Pod,
                     format!("pod {} is stopping", pod.path),

@@ -67,6 +67,9 @@ impl<'a> Sheet<'a> {
             let room = if at == 0 { 0 } else { PAGE.saturating_sub(notes.len()) };
             rest = fold(rest, round, room);
         }
+        if is_long {
+            rank(&mut rest);
+        }
         Self { data, blocked, is_folded: rest.len() + notes.len() < unfolded, rest, notes }
     }
 }
@@ -105,6 +108,17 @@ fn fold(rows: Vec<Row<'_>>, round: Round, room: usize) -> Vec<Row<'_>> {
         }));
     }
     placed.into_values().collect()
+}
+
+/// Of one kind in one step, the largest group first. By their first members, random ids would decide.
+fn rank(rows: &mut [Row<'_>]) {
+    let mut places = BTreeMap::new();
+    for (at, &Row { step, first, .. }) in rows.iter().enumerate() {
+        places.entry((step, &first.kind)).or_insert(at);
+    }
+    rows.sort_by_key(|&Row { step, first, ref others }| {
+        (places.get(&(step, &first.kind)).copied(), Reverse(others.len()), &first.group)
+    });
 }
 
 impl<'a> Row<'a> {

@@ -29,7 +29,7 @@ impl Report {
             clauses(&failed.chain([left.clone(), removed.clone()]).collect::<Vec<_>>())
         };
         match (self.command, &self.error) {
-            (Command::Reap, error) if error.is_none() || self.has_run() => self.harvest(removed),
+            (Command::Reap, error) if error.is_none() || self.has_run() => self.of_reaping(removed),
             (_, Some(error)) if self.has_run() => format!(
                 "Not clean: {}.",
                 clauses(&[Some(error.message.clone()), left.clone(), removed.clone()])
@@ -93,7 +93,7 @@ impl Report {
         }
     }
 
-    fn harvest(&self, removed: Option<String>) -> String {
+    fn of_reaping(&self, removed: Option<String>) -> String {
         let clusters = |verb: &str, test: fn(&Reaped) -> bool| {
             let names: Vec<_> =
                 self.reaped.iter().filter(|it| test(it)).map(|it| it.cluster.as_str()).collect();

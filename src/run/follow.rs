@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::instance_states::Presence;
 use super::look::Look;
-use super::sightings::{Astray, LAG, find};
+use super::not_gone::{LAG, NotGone, find};
 use super::write::Write;
 use crate::aws::{Instance, InstanceId, Veto};
 use crate::cause::Cause;
@@ -62,15 +62,17 @@ impl Followed {
         for subject in unlisted {
             let standing = self.0.get_mut(&subject.id).zip(sightings.remove(&subject.id));
             let standing = standing.map(|(taken, sighting)| taken.standing(sighting));
-            match standing {
-                Some((status, reason)) => {
-                    if status == Status::Kept {
-                        self.hand_back(&subject.id);
-                    }
-                    findings.add(Item { subject, status, reason: Reason::new(reason) });
+            let Some((status, reason)) = standing else {
+                self.0.remove(&subject.id);
+                if subject.handle::<Ref>().is_some() {
+                    look.run.returns.note_gone();
                 }
-                None => drop(self.0.remove(&subject.id)),
+                continue;
+            };
+            if status == Status::Kept {
+                self.hand_back(&subject.id);
             }
+            findings.add(Item { subject, status, reason: Reason::new(reason) });
         }
         Ok(())
     }
@@ -82,7 +84,7 @@ impl Followed {
             .get::<Veto>()
             .filter(|veto| item.status == Status::Kept && !veto.is_a_claim())?;
         self.0.get(&item.subject.id).filter(|taken| taken.was_to_go)?;
-        Some((Status::Blocked, Reason::new(Astray::Unproven(veto.clone()))))
+        Some((Status::Blocked, Reason::new(NotGone::Unproven(veto.clone()))))
     }
 
     /// It is still followed: what a step has taken on and no longer lists would count as done.
@@ -96,7 +98,7 @@ impl Followed {
             || subject.handle::<Resource>().is_some();
         if *status == Status::Kept {
             self.hand_back(&subject.id);
-        } else if can_be_followed && reason.get::<Astray>().is_none() {
+        } else if can_be_followed && reason.get::<NotGone>().is_none() {
             let was_to_go = status.goes() || self.0.get(&subject.id).is_some_and(|it| it.was_to_go);
             self.0.insert(
                 subject.id.clone(),
@@ -107,23 +109,23 @@ impl Followed {
 }
 
 impl Taken {
-    fn standing(&mut self, sighting: Sighting) -> (Status, Astray) {
+    fn standing(&mut self, sighting: Sighting) -> (Status, NotGone) {
         let may_lag = self.unlisted_since.get_or_insert_with(Instant::now).elapsed() < LAG;
         match sighting {
-            Sighting::Going => (Status::Waiting, Astray::Unconfirmed),
-            Sighting::Unreadable(fault) => (Status::Blocked, Astray::Unreadable(fault)),
+            Sighting::Going => (Status::Waiting, NotGone::Unconfirmed),
+            Sighting::Unreadable(fault) => (Status::Blocked, NotGone::Unreadable(fault)),
             // A lagging replica may still show what has just been deleted.
             Sighting::Released if self.was_to_go && may_lag => {
-                (Status::Waiting, Astray::Unconfirmed)
+                (Status::Waiting, NotGone::Unconfirmed)
             }
-            Sighting::Released => (Status::Kept, Astray::Deselected),
+            Sighting::Released => (Status::Kept, NotGone::Deselected),
             Sighting::Exists(Some(veto)) if veto.is_a_claim() => {
-                (Status::Kept, Astray::Unproven(veto))
+                (Status::Kept, NotGone::Unproven(veto))
             }
-            Sighting::Exists(_) if !self.was_to_go => (Status::Kept, Astray::Deselected),
-            Sighting::Exists(_) if may_lag => (Status::Waiting, Astray::Unconfirmed),
+            Sighting::Exists(_) if !self.was_to_go => (Status::Kept, NotGone::Deselected),
+            Sighting::Exists(_) if may_lag => (Status::Waiting, NotGone::Unconfirmed),
             Sighting::Exists(veto) => {
-                (Status::Blocked, veto.map_or(Astray::Lost, Astray::Unproven))
+                (Status::Blocked, veto.map_or(NotGone::Lost, NotGone::Unproven))
             }
         }
     }

@@ -35,6 +35,11 @@ impl InstancePoller {
         self.scanned_at = None;
     }
 
+    /// Makes a scan due once the last one is this old, if not sooner.
+    pub fn scan_again_after(&mut self, age: Duration) {
+        self.scan_lasts = self.scan_lasts.min(age);
+    }
+
     pub fn scan_soon(&mut self) {
         self.scan_lasts = SOONEST_SCAN;
     }
@@ -47,7 +52,7 @@ impl InstancePoller {
         let Target { aws, scope, .. } = target;
         let tag = scope.cluster_tag();
         if self.states.scans > 0 {
-            return aws.instances_with_tag_key(&[&tag]).await.map(Some);
+            return aws.instances_of(&scope.name).await.map(Some);
         }
         // Never owned by Karpenter's tag alone, but worth a line in the report.
         let mut found = aws.instances_with_tag_key(&[&tag, KARPENTER_CLUSTER_TAG]).await?;

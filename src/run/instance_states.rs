@@ -65,6 +65,9 @@ struct Entry {
 pub struct InstanceStates {
     entries: BTreeMap<String, Entry>,
     pub scans: u64,
+    /// When an owned instance last turned up, and when one was last seen alive or ending.
+    pub(super) arrived_at: Timestamp,
+    pub(super) alive_at: Timestamp,
 }
 
 impl InstanceStates {
@@ -145,6 +148,14 @@ impl InstanceStates {
             let presence = Presence::of(instance, scope);
             let expected_for = if instance.is_going() { LAG } else { EC2_MEMORY };
             let expected_until = matches!(presence, Presence::Owned(_)).then(|| now + expected_for);
+            let was_owned =
+                self.entries.get(&instance.id).is_some_and(|it| it.expected_until.is_some());
+            if expected_until.is_some() && !was_owned {
+                self.arrived_at = now;
+            }
+            if expected_until.is_some() || was_owned {
+                self.alive_at = now;
+            }
             self.entries.insert(
                 instance.id.clone(),
                 Entry {

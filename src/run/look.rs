@@ -4,9 +4,9 @@
 //! What must be remembered once the cluster cannot be asked any more is noted here, as it is read.
 
 use std::rc::Rc;
-use tokio::time::Instant;
 
 use futures::future::join_all;
+use tokio::time::Instant;
 
 use super::reads::{Owners, Read, Reads};
 use super::state::Run;
@@ -26,14 +26,22 @@ pub struct Look<'a> {
     pub pass: &'a Pass,
     /// What this pass had to do without.
     pub unread: Unread,
-
+    /// Before its first read.
+    pub began: Instant,
     reads: Rc<Reads>,
 }
 
 impl<'a> Look<'a> {
     pub(super) fn new(run: &'a Run, pass: &'a Pass) -> Self {
         let reads = run.shared_reads.borrow().clone().unwrap_or_default();
-        Self { run, target: &run.target, pass, unread: Unread::default(), reads }
+        Self {
+            run,
+            target: &run.target,
+            pass,
+            unread: Unread::default(),
+            began: Instant::now(),
+            reads,
+        }
     }
 
     /// The PersistentVolumes, each with its claim.

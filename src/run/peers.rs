@@ -14,7 +14,7 @@ use super::observer::{AnyObserver, Observed};
 use super::write::Write;
 use crate::engine::Findings;
 
-const KEEP_UP_EVERY: Duration = Duration::from_secs(1);
+pub(super) const KEEP_UP_EVERY: Duration = Duration::from_secs(1);
 /// A step that needs only AWS must not hang on Kubernetes.
 const KEEP_UP_WITHIN: Duration = Duration::from_secs(2);
 

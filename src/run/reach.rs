@@ -19,7 +19,6 @@ pub(super) struct Guards {
     pub spec: ClusterSpec,
     pub reach: RefCell<Reach>,
     pub read_at: Cell<Option<Instant>>,
-
     pub has_written: Cell<bool>,
     /// A guard that has tripped before the first write.
     pub refusal: RefCell<Option<Fault>>,
@@ -31,7 +30,6 @@ impl Guards {
             spec,
             reach: RefCell::default(),
             read_at: Cell::default(),
-
             has_written: Cell::default(),
             refusal: RefCell::default(),
         }

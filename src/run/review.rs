@@ -46,7 +46,7 @@ pub async fn enforce(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<
     let (Some(any), Some(api)) = (spared.values().next(), look.target.api()) else { return Ok(()) };
     let mut by_pod = BTreeMap::new();
     if findings.writes().any(|write| matches!(write, Write::Retire(_))) {
-        for pod in look.run.pods(&api.kube).await? {
+        for pod in look.run.pods.read(&api.kube).await?.unwrap_or_default() {
             let above = look.lineage(&pod.meta()).await?.above;
             let owner =
                 above.iter().map(String::as_str).chain([&*pod.uid]).find_map(|uid| spared.get(uid));

@@ -1,25 +1,28 @@
 //! What a run knows for as long as it lasts.
 
-use super::outline::Outline;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::sync::Arc;
-use tokio::time::Instant;
+use std::time::Duration;
 
+use futures::future::{join, pending};
 use tokio::sync::{Mutex, OnceCell};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::ceiling::Ceiling;
 use super::instance_poller::InstancePoller;
+use super::outline::Outline;
+use super::pods::{self, Pods};
+use super::quiet::Quiet;
 use super::reach::Guards;
 use super::reads::Reads;
+use super::returns::Returns;
 use super::stopping_pods::StoppingPods;
 use crate::cluster::Target;
-use crate::engine::{self, Dag, Events, Fault, Reason, StepPreview, StepReport};
-use crate::k8s::{Changes, Controllers, Kube, Mirror, Pod, kind};
-use crate::leftovers::Family;
-use crate::leftovers::volume;
+use crate::engine::{self, Dag, Events, Fault, Policy, Reason, StepPreview, StepReport};
+use crate::k8s::{Changes, Controllers, Kube};
+use crate::leftovers::{Family, volume};
 use crate::plan::{ClusterSpec, Kind};
 
 pub struct Run {
@@ -40,7 +43,12 @@ pub struct Run {
     pub instances: Mutex<InstancePoller>,
     /// Tells of each change that a watch brings.
     pub changes: Changes,
-    pods: Mutex<Mirror<Pod>>,
+    pub pods: Pods,
+    /// The preview has left them out.
+    owes_pods: Cell<bool>,
+    pub quiet: Quiet,
+    /// Of all objects, whichever step has deleted them.
+    pub(super) returns: Returns,
     controllers: OnceCell<Controllers>,
     pub(super) guards: Guards,
     /// By UID, the objects whose deletion was not admitted, and why.
@@ -75,7 +83,10 @@ impl Run {
             fronts: RefCell::default(),
             is_watching,
             instances: Mutex::default(),
-            pods: Mutex::new(Mirror::new(kind::POD, &changes)),
+            pods: Pods::new(&changes),
+            owes_pods: Cell::new(false),
+            quiet: Quiet::default(),
+            returns: Returns::default(),
             changes,
             controllers: OnceCell::new(),
             guards: Guards::new(spec),
@@ -107,13 +118,40 @@ impl Run {
         previews
     }
 
+    /// For a run that nobody is to approve: all that the guards need, and the pods only if they are few.
+    pub async fn preview_briefly(&self, dag: &mut Dag) -> Result<Vec<StepPreview>, Fault> {
+        // Pods show what a live drain would destroy, what a review has missed, and where lastout runs.
+        if self.kind == Kind::Live || self.ceiling.is_some() || self.target.myself.is_in_a_pod {
+            return self.preview(dag).await;
+        }
+        let (previews, owes_pods) = self.pods.if_few(self.preview(dag)).await;
+        self.owes_pods.set(owes_pods);
+        let mut previews = previews?;
+        if let Some(first) = previews.first_mut().filter(|_| owes_pods) {
+            first.warnings.insert(0, pods::LEFT_OUT.to_owned());
+        }
+        Ok(previews)
+    }
+
     pub async fn carry_out(
         &self,
         dag: Dag,
         events: &Events,
         stop: &CancellationToken,
     ) -> Vec<StepReport> {
-        let mut reports = engine::run(dag, events, stop).await;
+        // Beside the first steps. If it fails, the step that needs the pods tries again, and says so.
+        let read_ahead = async {
+            if let Some(api) = self.target.api().filter(|_| self.owes_pods.take()) {
+                let _ =
+                    engine::within("preview", Policy::default(), events, self.pods.read(&api.kube))
+                        .await;
+            }
+        };
+        let mut reports = tokio::select! {
+            biased;
+            reports = engine::run(dag, events, stop) => reports,
+            ((), never) = join(Box::pin(read_ahead), pending()) => never,
+        };
         self.stopping.confirm(&self.target, &mut reports, stop).await;
         reports
     }
@@ -127,14 +165,11 @@ impl Run {
         self.controllers.get_or_try_init(|| Controllers::read(kube)).await
     }
 
-    /// From one watch, which all steps share.
-    pub async fn pods(&self, kube: &Kube) -> Result<Vec<Arc<Pod>>, Fault> {
-        self.pods.lock().await.read(kube).await
-    }
-
-    /// Makes the next read of the pods as current as a fresh list would be.
-    pub async fn doubt_pods(&self) {
-        self.pods.lock().await.doubt();
+    /// Whether a launch that the freeze came too late for would have shown by now.
+    pub async fn has_settled(&self, settle: Duration) -> bool {
+        let (instances, Target { clock, .. }) = (self.instances.lock().await, &self.target);
+        let has_frozen = self.target.api().is_some();
+        self.quiet.has_lasted(settle, &instances.states, has_frozen, clock.now().steady)
     }
 
     /// Between two passes of `watch`: forgets what is over, and stops following pods.
@@ -142,7 +177,7 @@ impl Run {
         let instances = self.instances.get_mut();
         instances.states.forget_the_finished();
         instances.scan_next_time();
-        self.pods.get_mut().stop();
+        self.pods.stop();
         self.controllers = OnceCell::new();
         self.guards.start_anew();
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::sightings::{Astray, LAG, find};
+use super::not_gone::{LAG, NotGone, find};
 use crate::cluster::Target;
 use crate::engine::{Item, Reason, Status, StepReport};
 use crate::k8s::Ref;
@@ -34,7 +34,7 @@ impl StoppingPods {
             let unconfirmed = done.extract_if(.., |item| left.contains(&item.subject.id));
             stays.extend(unconfirmed.map(|item| Item {
                 status: Status::Kept,
-                reason: Reason::new(Astray::Stopping),
+                reason: Reason::new(NotGone::Stopping),
                 ..item
             }));
         }

@@ -4,13 +4,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
+use tokio::time::sleep;
 
 use super::admit::Admission;
 use super::dead_webhooks::DeadWebhooks;
 use super::follow::Followed;
 use super::look::Look;
 use super::observer::{Observed, Observer};
-use super::peers::{Peers, Shared};
+use super::peers::{KEEP_UP_EVERY, Peers, Shared};
 use super::state::Run;
 use super::webhooks::Webhooks;
 use super::write::Write;
@@ -32,6 +33,8 @@ pub struct Supervised {
     is_keeping_up: bool,
     /// It is the last step of a teardown, and has once found its own work done.
     gives_the_verdict: bool,
+    /// For this long, the step has nothing to look for but what may come back.
+    idles_for: Duration,
 }
 
 impl Step for Supervised {
@@ -68,7 +71,10 @@ impl Step for Supervised {
     }
 
     async fn rest(&mut self, longest: Duration) {
-        self.observer.lock().await.rest(longest).await;
+        match std::mem::take(&mut self.idles_for) {
+            Duration::ZERO => self.observer.lock().await.rest(longest).await,
+            idle => sleep(idle.min(KEEP_UP_EVERY)).await,
+        }
     }
 }
 
@@ -91,6 +97,7 @@ impl Supervised {
             webhooks: Webhooks::new(dead_webhooks),
             is_keeping_up: false,
             gives_the_verdict: false,
+            idles_for: Duration::ZERO,
         }
     }
 
@@ -122,7 +129,22 @@ impl Supervised {
     async fn vet(&mut self, look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(), Fault> {
         self.admission.judge(look, findings).await?;
         review::enforce(look, findings).await?;
-        self.followed.follow(look, findings).await
+        self.followed.follow(look, findings).await?;
+        self.await_returns(look, findings).await;
+        Ok(())
+    }
+
+    /// In a cluster that outlives its teardown, a pool or a Service that came back just after the
+    /// closing check or the verdict would make them false.
+    async fn await_returns(&mut self, look: &Look<'_>, findings: &mut Findings<Write>) {
+        let Look { run, target, pass, began, .. } = look;
+        let outlives_it =
+            run.kind == Kind::Teardown && target.api().is_some() && !target.scope.is_to_be_deleted;
+        let answers_for_all =
+            self.peers.is_last(self.delays_verdict) || self.observer.lock().await.looks_back();
+        if outlives_it && answers_for_all && !pass.preview && findings.is_settled() {
+            self.idles_for = run.returns.wait(findings, *began);
+        }
     }
 
     async fn keep_up(&mut self, look: &Look<'_>, findings: &mut Findings<Write>) {

@@ -2,18 +2,18 @@
 //!
 //! A plan answers for what one of its steps lists. The rest is named.
 
-use super::observer::Observed;
-use crate::cause::Cause;
 use std::collections::BTreeSet;
 use std::time::Duration;
-use tokio::time::Instant;
 
 use futures::future::try_join_all;
+use tokio::time::Instant;
 
 use super::look::Look;
+use super::observer::Observed;
 use super::peers::Peers;
 use super::write::Write;
 use crate::aws::InstanceId;
+use crate::cause::Cause;
 use crate::cluster::Target;
 use crate::engine::{Fault, Findings, Item, Patience, Status};
 use crate::leftovers::{self, Family, Inventory, Leftover, Verdict, leftovers};
@@ -34,10 +34,8 @@ pub async fn give(
     }
     findings.merge(peers.observe_again(look).await?);
 
-    let tag = target.scope.cluster_tag();
-    let keys = [tag.as_str()];
     let (instances, inventory) =
-        futures::try_join!(target.aws.instances_with_tag_key(&keys), inventory(look))?;
+        futures::try_join!(target.aws.instances_of(&target.scope.name), inventory(look))?;
     let [answered, kept] = [false, true].map(|is_kept| {
         let items = findings.items().filter(|item| (item.status == Status::Kept) == is_kept);
         items.map(|item| item.subject.id.clone()).collect::<BTreeSet<_>>()
@@ -62,7 +60,7 @@ pub async fn give(
             // A step has kept it, and said why.
             (_, Some(it)) if it.detail.awaits_cluster(&it) && kept.contains(&it.id) => {}
             (_, resource) => {
-                let action = resource.map_or("sweep-leftovers", |it| it.removed_by());
+                let action = resource.map_or(leftovers::SWEEP, |it| it.removed_by());
                 late.warn(format!(
                     "{} {} is left, and this plan has no step for it; a `{action}` step would remove it",
                     subject.kind, subject.id

@@ -23,8 +23,8 @@ use crate::actions::permissions::Permissions;
 use crate::actions::{self, Plan};
 use crate::aws::Login;
 use crate::cli::commands::{
-    AccountFlag, Crop, Failure, FrontEnd, Reaper, RegionFlags, Request, Saved, Session, Signals,
-    Watcher, apply, review,
+    AccountFlag, Clusters, Failure, FrontEnd, Reaper, RegionFlags, Request, Saved, Session,
+    Signals, Watcher, apply, review,
 };
 use crate::clock::Clock;
 use crate::cluster::{Host, Identity, Myself, Route, Wanted};
@@ -322,7 +322,8 @@ impl Process {
             let world = wire.world.lock();
             world.time() + world.settings.runner_skew
         };
-        let myself = Myself { names: command.own_node.iter().cloned().collect(), namespace: None };
+        let myself =
+            Myself { names: command.own_node.iter().cloned().collect(), ..Myself::default() };
         let (network, launcher) = (Rc::new(wire.clone()), Rc::new(wire.clone()));
         let host = Host {
             clock: Clock::starting_at(guess),
@@ -391,10 +392,10 @@ impl Process {
                 all_regions: false,
                 account: AccountFlag { account: None },
             },
-            crop: if is_by_tag {
-                Crop::Tagged { tags, older_than: seconds(8 * 3600) }
+            clusters: if is_by_tag {
+                Clusters::Tagged { tags, older_than: seconds(8 * 3600) }
             } else {
-                Crop::Deleted
+                Clusters::Deleted
             },
             max_clusters: 20,
             acts: !self.command.asks,

@@ -1,6 +1,5 @@
 //! The worlds that a seed draws from, each with a plan that fits it.
 
-use super::network::Fate;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
@@ -8,6 +7,7 @@ use super::model::{
     ALPHA, ALPHA_WITHOUT_CLAIMS, BETA, CLUSTER, CLUSTER_TAG, HOUR, Machine, PRUNING_FINALIZER,
     Sort, V1, World, annotated, front, pinned_to, priority, stops_in, tolerant,
 };
+use super::network::Fate;
 use super::plans::{any_teardown, drain, shipped, with_also};
 use super::simulation::{Command, Verb};
 

@@ -19,7 +19,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_mins(10);
 const BETWEEN_LISTINGS: Duration = Duration::from_secs(4);
 
 /// Why external-dns may not go now.
-pub enum Hold {
+pub enum Delay {
     Awaits(String),
     Stays(String),
 }
@@ -35,11 +35,11 @@ pub struct DnsHandover {
 
 impl DnsHandover {
     /// `None` once it may go.
-    pub async fn hold(
+    pub async fn delay(
         &mut self,
         look: &Look<'_>,
         dns: &ExternalDns,
-    ) -> Result<Option<Hold>, Fault> {
+    ) -> Result<Option<Delay>, Fault> {
         let fronts = look
             .if_allowed("the objects behind load balancers", look.fronts().await)?
             .unwrap_or_default();
@@ -56,7 +56,7 @@ impl DnsHandover {
             return Ok(None);
         }
         if dns.interval > LONGEST_INTERVAL {
-            return Ok(Some(Hold::Stays(format!(
+            return Ok(Some(Delay::Stays(format!(
                 "it looks only every {interval}, and has yet to remove its records"
             ))));
         }
@@ -64,12 +64,12 @@ impl DnsHandover {
         let mut since = || went_at.unwrap_or(*self.began.get_or_insert_with(Instant::now));
         // A preview starts no wait: the time at the prompt must not count towards it.
         Ok(if look.pass.preview || since().elapsed() < dns.interval + ITS_LOOK_TAKES {
-            Some(Hold::Awaits(format!(
+            Some(Delay::Awaits(format!(
                 "external-dns to remove its records; it looks every {interval}"
             )))
         } else {
             front.map(|front| {
-                Hold::Stays(format!("{front} is left, and its records would outlive it"))
+                Delay::Stays(format!("{front} is left, and its records would outlive it"))
             })
         })
     }

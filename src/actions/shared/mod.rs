@@ -1,10 +1,9 @@
 //! What several actions have in common.
 
 pub mod action;
-pub mod context;
-pub mod data;
 pub mod dns_handover;
 mod drain_keys;
+pub mod kept_volumes;
 pub mod operators;
 pub mod permissions;
 pub mod removal;

@@ -1,6 +1,8 @@
 //! Operators outlive what they must finalize. Without its operator, a custom resource holds up
 //! `helm uninstall` and its namespace's deletion, and what it stands for is orphaned.
 
+use futures::future::try_join;
+
 use super::stage;
 use crate::engine::{Fault, Unread};
 use crate::k8s::finalized::{self, Finalized};
@@ -9,7 +11,6 @@ use crate::k8s::{Grants, Kube, Meta, Node, karpenter, kind};
 use crate::plan::setting;
 use crate::run::Look;
 use crate::words::{counted, some_of};
-use futures::future::try_join;
 
 #[derive(Default)]
 pub struct Operators {

@@ -6,13 +6,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::engine::{Findings, Subject};
-use crate::k8s::{Kind, Meta};
-use crate::run::Write;
+use crate::k8s::{Kind, Meta, gitops, workloads};
+use crate::run::{Look, Returns, Write};
 
 /// How long somebody else's finalizer is waited for, where nothing slow stands behind it.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A reconciler that watches puts an object back within this time.
-const RETURN_WINDOW: Duration = Duration::from_secs(3);
 /// How long a controller may make no progress before lastout does its work.
 pub const CONTROLLERS_CHANCE: Duration = Duration::from_secs(30);
 const MOST_DELETES: usize = 3;
@@ -33,9 +31,9 @@ pub struct Removal {
     lives: BTreeMap<String, BTreeSet<String>>,
     /// By UID.
     deleting_since: BTreeMap<String, Instant>,
-    /// The UIDs listed in this pass, and in the one before.
-    listed: [BTreeSet<String>; 2],
-    last_went: Option<Instant>,
+    /// The UIDs of what something may put back, as listed in this pass, and in the one before.
+    reconciled: [BTreeSet<String>; 2],
+    returns: Returns,
     /// What it removes is what the run otherwise guards.
     dismantles: bool,
 }
@@ -64,7 +62,11 @@ impl Removal {
         if_lingering: IfLingering,
     ) {
         let (object, lives) = (kind.of(seen), self.lives(kind, seen));
-        self.listed[0].insert(seen.uid.clone());
+        // A workload that its operator puts back is left to the drain.
+        let has_an_operator = !seen.owner_references.is_empty() && !workloads::KINDS.contains(kind);
+        if lives > 1 || has_an_operator || gitops::is_applied(seen) {
+            self.expect_return(&seen.uid);
+        }
         let delete = if self.dismantles { Write::Dismantle } else { Write::Delete };
         if !seen.is_deleting() {
             return match lives {
@@ -112,16 +114,20 @@ impl Removal {
         self.deleting_since.entry(seen.uid.clone()).or_insert_with(Instant::now).elapsed()
     }
 
-    /// At the end of a pass. Keeps the step open long enough to see an object come back.
-    pub fn watch_for_returns(&mut self, findings: &mut Findings<Write>) {
-        let [now, before] = &mut self.listed;
+    /// For an object of this pass that something is known to reconcile.
+    pub fn expect_return(&mut self, uid: &str) {
+        self.reconciled[0].insert(uid.to_owned());
+    }
+
+    /// At the end of a pass. Keeps the step open long enough to see such an object come back. For any
+    /// other, the closing check and the verdict look.
+    pub fn watch_for_returns(&mut self, look: &Look<'_>, findings: &mut Findings<Write>) {
+        let [now, before] = &mut self.reconciled;
         if !before.is_subset(now) {
-            self.last_went = Some(Instant::now());
+            self.returns.note_gone();
         }
         *before = std::mem::take(now);
-        if self.last_went.is_some_and(|at| at.elapsed() < RETURN_WINDOW) {
-            findings.wait_for("a moment, in case something puts back what was deleted");
-        }
+        self.returns.wait(findings, look.began);
     }
 }
 

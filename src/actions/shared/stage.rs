@@ -9,7 +9,7 @@ pub const TERMINATE_ORPHANS: &str = "terminate-orphans";
 pub const DELETE_NODE_GROUPS: &str = "delete-node-groups";
 pub const DELETE_CLUSTER: &str = "delete-cluster";
 pub const REMOVE_PROVISIONERS: &str = "remove-provisioners";
-pub const SWEEP_LEFTOVERS: &str = "sweep-leftovers";
+pub const SWEEP_LEFTOVERS: &str = crate::leftovers::SWEEP;
 const KUBERNETES: Option<&str> = Some("Kubernetes");
 
 /// Anywhere, while Kubernetes still works.

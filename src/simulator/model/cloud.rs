@@ -221,7 +221,7 @@ impl World {
             it.name.starts_with("ELB ") && it.host.as_ref().is_some_and(|host| !self.exists(host))
         };
         for id in self.alive().filter(is_left).map(|it| it.id.clone()).collect::<Vec<_>>() {
-            if self.has_waited("release", &id, seconds(2)) {
+            if self.has_waited("release", &id, self.settings.interface_lingers) {
                 self.thing(&id).state = State::Gone;
             }
         }

@@ -93,6 +93,8 @@ pub struct Settings {
     /// To delete a cluster, or one of its children.
     pub eks_takes: Duration,
     pub detach_takes: Duration,
+    /// After its balancer has gone.
+    pub interface_lingers: Duration,
     pub dns_interval: Duration,
     /// How far AWS's clock and the runner's are ahead of the API server's.
     pub aws_skew: SignedDuration,
@@ -122,6 +124,7 @@ impl World {
                 shutdown_takes: seconds(2),
                 eks_takes: seconds(2),
                 detach_takes: seconds(1),
+                interface_lingers: seconds(2),
                 dns_interval: seconds(60),
                 aws_skew: SignedDuration::ZERO,
                 runner_skew: SignedDuration::ZERO,

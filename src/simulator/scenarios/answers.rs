@@ -1,7 +1,6 @@
 //! An answer that is late, partial, refused or untrue leads neither to a wrong delete nor to exit 0.
 
 use super::*;
-
 use crate::simulator::network::Request;
 
 const IMPATIENT: &str = "[defaults]\ntimeout = '30s'";

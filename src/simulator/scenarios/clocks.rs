@@ -1,8 +1,8 @@
 //! A time is judged by the clock of the server that wrote it.
 
-use super::*;
-
 use jiff::SignedDuration;
+
+use super::*;
 
 #[test]
 fn a_runner_that_is_ahead_gives_pods_their_time_to_stop() {

@@ -4,7 +4,6 @@
 //! crash can leave.
 
 use super::*;
-
 use crate::simulator::plans::WIDGETS;
 use crate::simulator::seeds::in_parallel;
 

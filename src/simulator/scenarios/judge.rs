@@ -1,7 +1,6 @@
 //! The judge can fail: each of its rulings, for a misdeed that is played here in lastout's name.
 
 use super::*;
-
 use crate::simulator::judge::Promise::{self, *};
 
 /// After a real preview of `plan`, so that there is a run to blame.

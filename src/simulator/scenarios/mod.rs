@@ -23,6 +23,7 @@ mod reap;
 mod retirement;
 mod review;
 mod saved;
+mod waits;
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -149,7 +150,8 @@ impl Scenario {
 
     /// When the first pod whose name starts so had stopped.
     fn stopped_at(&self, pod: &str) -> Duration {
-        self.world().judge.stopped.iter().find(|(name, _)| name.starts_with(pod)).unwrap().1
+        let stopped = self.world().judge.stopped.clone();
+        stopped.iter().find(|(name, _)| name.starts_with(pod)).unwrap().1
     }
 }
 

@@ -1,7 +1,6 @@
 //! Operators outlive what they must finalize, and external-dns gets a last look.
 
 use super::*;
-
 use crate::simulator::plans::WIDGETS;
 
 const OPERATOR: &str = "deployment/app/operator";
@@ -128,4 +127,13 @@ fn external_dns_holds_nothing_up_if_it_has_nothing_to_remove_or_would_take_too_l
     let (it, record) = with_external_dns("app", 3600);
     let run = it.apply("terraform");
     assert!(run.exits(0).lists("deployment/app/external-dns", Kept) && run.lists(&record, Kept));
+}
+
+#[test]
+fn the_time_at_the_prompt_does_not_count_towards_the_wait_for_external_dns() {
+    let (it, record) = with_external_dns("app", 30);
+    let run = it.at_the_prompt("full", |world| {
+        world.later(seconds(55), |world| world.erase("Service", "app/web"));
+    });
+    assert!(run.exits(0).lists("deployment/app/external-dns", Done) && !it.exists(&record));
 }

@@ -14,7 +14,7 @@ pub const LAG: Duration = Duration::from_secs(5);
 
 /// Why something that was taken on is not done.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Astray {
+pub enum NotGone {
     #[error("this run took it on, and it still exists, but {0}")]
     Unproven(Veto),
     #[error("it is no longer listed, but has not been seen gone")]

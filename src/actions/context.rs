@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::action::{Action, Plan};
-use super::stage;
+use super::shared::action::{Action, Plan};
+use super::shared::stage;
 use crate::cluster::Target;
 use crate::drain::{DrainPolicy, Drains};
 use crate::engine::{Dag, Job, Policy};

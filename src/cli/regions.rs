@@ -1,0 +1,38 @@
+//! Looks at several regions, for `scan` and `reap`.
+
+use futures::{StreamExt, stream};
+
+use crate::aws::{Aws, Login};
+use crate::cluster::Host;
+use crate::engine::{Fault, Unread};
+use crate::plan::Region;
+
+const AT_ONCE: usize = 4;
+
+/// A region that is denied, as by a service control policy, must not hide the others.
+pub struct InRegions<T> {
+    pub found: Vec<T>,
+    pub warnings: Vec<String>,
+    pub failures: Vec<String>,
+}
+
+pub async fn look_in<T>(
+    regions: &[Region],
+    host: &Host,
+    login: &Login,
+    look: impl AsyncFn(&Aws, &Region, &Unread) -> Result<Vec<T>, Fault>,
+) -> InRegions<T> {
+    let looks = regions.iter().map(async |region| {
+        let (aws, unread) = (host.aws(Some(region), login).await, Unread::default());
+        (region, Box::pin(look(&aws, region, &unread)).await, unread)
+    });
+    let mut all = InRegions { found: Vec::new(), warnings: Vec::new(), failures: Vec::new() };
+    for (region, found, unread) in stream::iter(looks).buffered(AT_ONCE).collect::<Vec<_>>().await {
+        all.warnings.extend(unread.warnings().iter().map(|it| format!("{region}: {it}")));
+        match found {
+            Ok(found) => all.found.extend(found),
+            Err(fault) => all.failures.push(format!("{region}: {fault}")),
+        }
+    }
+    all
+}
