@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import subprocess
 import sys
 
 from lab.gateway import Gateway
@@ -24,11 +25,12 @@ WORKLOADS = {
     "5000": (LIMIT, ["lastout"]),
 }
 COLUMNS = {
-    "Seconds": lambda it: f"{it.seconds:.1f}",
-    "Of the floor": lambda it: f"{it.seconds / FLOOR:.2f}",
+    "Freed, s": lambda it: f"{it.seconds:.1f}",
+    "Over the floor": lambda it: f"{it.seconds / FLOOR:.2f}",
+    "Exit, s": lambda it: f"{it.whole_seconds:.1f}",
+    "Exit over the floor": lambda it: f"{it.whole_seconds / FLOOR:.2f}",
     "First write, s": lambda it: f"{it.first_write:.1f}",
     "Lab late, s": lambda it: f"{it.lab_late:.1f}",
-    "To exit, s": lambda it: f"{it.whole_seconds:.0f}",
     "CPU, s": lambda it: f"{it.cpu:.1f}",
     "Lab CPU, s": lambda it: f"{it.lab_cpu:.0f}",
     "Of it Kubernetes, s": lambda it: f"{it.plane_cpu:.0f}",
@@ -75,9 +77,17 @@ def commands(gateway):
             row(f"`{arguments[0]}`", name, f"{measure.command_seconds(cluster, *arguments, runs=runs) * 1000:.0f}")
 
 
+def simulator():
+    heading("Workload", "Critical path, s", "Exit, s", "Over the path")
+    command = ["cargo", "test", "--locked", "--quiet", "--lib", "--", "--nocapture", "its_critical_path"]
+    said = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    (line,) = (it for it in said.splitlines() if it.startswith("|"))
+    print(line)
+
+
 def main():
     parser = argparse.ArgumentParser("tests/bench/run")
-    everything = [*WORKLOADS, "commands"]
+    everything = [*WORKLOADS, "commands", "simulator"]
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--runs", type=int, default=3, help="of lastout on the reference")
@@ -90,6 +100,8 @@ def main():
         teardowns(gateway, workloads, options.tools, options.runs)
     if "commands" in options.only:
         commands(gateway)
+    if "simulator" in options.only:
+        simulator()
 
 
 main()

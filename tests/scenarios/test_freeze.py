@@ -109,15 +109,18 @@ def test_gitops_is_paused_from_the_top_down_only_where_it_targets_this_cluster(w
     assert snapshot(world, *kinds) == before
 
 
-def reconcile(world):
-    """Puts back a pool and an Ingress."""
+def put_back_pool(world):
     world.kube.create("NodePool", "default", spec=world.generation.pool_spec(), tolerate=[409])
-    world.kube.create(
-        "Ingress",
-        "app/web",
-        spec={"defaultBackend": {"service": {"name": "web", "port": {"number": 80}}}},
-        tolerate=[409],
-    )
+
+
+def put_back_ingress(world):
+    spec = {"defaultBackend": {"service": {"name": "web", "port": {"number": 80}}}}
+    world.kube.create("Ingress", "app/web", spec=spec, tolerate=[409])
+
+
+def reconcile(world):
+    put_back_pool(world)
+    put_back_ingress(world)
 
 
 def test_a_reconciler_whose_parent_would_resume_it_stays_paused(world):
@@ -141,22 +144,27 @@ def test_a_reconciler_whose_parent_would_resume_it_stays_paused(world):
     assert world.kube.names("Ingress") == world.kube.names("NodePool") == []
 
 
-def test_a_reconciler_outside_the_cluster_fails_the_step_and_is_named(world):
+@pytest.mark.parametrize(
+    ("put_back", "resource", "item"),
+    [(put_back_pool, "nodepools", "nodepool/default"), (put_back_ingress, "ingresses", "ingress/app/web")],
+    ids=["pool", "ingress"],
+)
+def test_a_reconciler_outside_the_cluster_fails_the_run_and_is_named(world, put_back, resource, item):
     world.machine()
-    reconcile(world)
+    put_back(world)
 
     def put_back_once_seen_gone(_, forward):
         answer = forward()
-        reconcile(world)
+        put_back(world)
         return answer
 
-    world.on_kube(r"GET .*/(ingresses|nodepools)\?", put_back_once_seen_gone)
+    world.on_kube(rf"GET .*/{resource}\?", put_back_once_seen_gone)
     run = world.apply("full")
 
     assert run.code == 1
-    assert "put back each time by field manager lab" in run.items("blocked")["ingress/app/web"]
-    assert len(world.kube_writes("delete", "ingresses")) == len(world.kube_writes("delete", "nodepools")) == 3
-    assert world.alive() == []
+    assert "put back each time by field manager lab" in run.items("blocked")[item]
+    assert len(world.kube_writes("delete", resource)) == 3
+    assert (world.alive(), world.cloud.has_cluster("c1")) == ([], True)
 
 
 @pytest.mark.flavour("none")

@@ -72,7 +72,9 @@ def test_the_prompt_a_run_in_progress_and_its_failure(world):
     world.pod(SLOW_POD, machine)
     world.await_pods()
     machine.kubelet_is_alive = False
-    (world.folder / "ci.toml").write_text(hurried("full").replace('"40s"', '"5m"'))
+    # Steps that run side by side end in either order.
+    in_a_row = hurried("full").replace('orphans"\nafter = ["balancers"]', 'orphans"\nafter = ["drain"]')
+    (world.folder / "ci.toml").write_text(in_a_row.replace('"40s"', '"5m"'))
 
     terminal = Terminal(world, "apply", "ci.toml", "--cluster=c1", cwd=world.folder)
     lines = until_shown(terminal, r"Type the cluster's name.*:$")
@@ -107,7 +109,7 @@ def test_a_failure_ends_with_commands_that_work(world):
     assert (failed.code, list(advice)) == (1, ["Cause", "State", "To go on", "To keep the cluster"])
     assert (machine.instance in advice["Cause"], "frozen" in advice["State"]) == (True, True)
     assert any(it.endswith('step.drain.max_grace="5m"') for it in shlex.split(advice["To go on"]))
-    assert len(re.findall(r"^ +\S+ +not started", failed.out, re.MULTILINE)) == 7
+    assert len(re.findall(r"^ +\S+ +not started", failed.out, re.MULTILINE)) == 6
     assert not re.search(r"^ +\S+ +blocked", failed.out, re.MULTILINE)
     assert (is_frozen(world.kube.get("NodePool", "default")), is_cordoned(world, machine)) == (True, True)
 
@@ -139,7 +141,7 @@ def test_on_github_each_step_is_one_group_even_beside_another(world):
     group = re.compile(r"^::group::([^\n]*)\n(.*?)^::endgroup::$", re.MULTILINE | re.DOTALL)
     groups, outside = group.findall(run.err), group.sub("", run.err)
     started = [it["name"] for it in run.report["steps"] if it["outcome"] != "blocked"]
-    assert (run.code, len(started)) == (1, 6)
+    assert (run.code, len(started)) == (1, 7)
     for name in started:
         (body,) = [body for title, body in groups if re.search(rf"\b{name}\b", title)]
         assert set(re.findall(r"^\[ *[\d.]+s\] ([\w-]+):", body, re.MULTILINE)) == {name}
