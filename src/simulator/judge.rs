@@ -429,9 +429,10 @@ impl World {
                 .things
                 .get(id)
                 .is_some_and(|it| it.since + NEWS_IN_TROUBLE > started && !it.since.is_zero());
-            let is_back = self.objects().any(|it| it.id() == *id && !it.is_deleting());
+            // A claim with no machine is called kept once only a stranger's finalizer holds it.
+            let stays = |it: &Object| !it.is_deleting() || id.starts_with("nodeclaim/");
             if !has_changed_hands
-                && !is_back
+                && !self.objects().any(|it| it.id() == *id && stays(it))
                 && matches!(self.judge.destroyed.get(id), Some((Actor::Lastout { run: by, .. }, _)) if *by == run)
             {
                 self.rule(Promise::KeptMeansKept, format!("{id} was called kept, and is gone"));

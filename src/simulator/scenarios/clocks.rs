@@ -63,6 +63,8 @@ fn a_slow_answer_from_ec2_does_not_make_a_kubelet_seem_dead() {
     it.world().set_condition(&machine.node, "Ready", "Unknown", 30);
     // Each snapshot is taken before the minute is over, and arrives after it.
     it.world().on("ec2:DescribeInstances", 2, |_, _| Wire::Slow(seconds(19)));
+    let node = machine.node.clone();
+    it.world().before("DELETE pods", move |world| world.set_condition(&node, "Ready", "True", 0));
     it.apply(&retire("", "")).exits(0);
     assert!(it.stopped_at("app/web") < it.went_at(&machine.instance));
 }
