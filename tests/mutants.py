@@ -124,9 +124,13 @@ def main():
         return False
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        tests = list(pool.map(lambda it: trace(binary, it), [it for it in names if not re.search("|".join(SKIPPED), it)]))
+        tests = list(
+            pool.map(lambda it: trace(binary, it), [it for it in names if not re.search("|".join(SKIPPED), it)])
+        )
         caught = sum(pool.map(is_caught, mutants))
-    print(f"{len(listed)} mutants: {caught} caught, {len(mutants) - caught} not, {len(listed) - len(mutants)} not built")
+    print(
+        f"{len(listed)} mutants: {caught} caught, {len(mutants) - caught} not, {len(listed) - len(mutants)} not built"
+    )
     sys.exit(caught < len(mutants))
 
 

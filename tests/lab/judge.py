@@ -1,5 +1,6 @@
 """Judges a scenario by what the lab recorded. What lastout printed is never evidence, only a claim to be checked."""
 
+import collections
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -149,14 +150,18 @@ def no_pod_cut_short(world):
 
 def _lastouts_shutdowns(world: "World") -> Iterator[Shutdown]:
     """All but those that Karpenter made by its own key, with no delete of lastout's to prompt it."""
+    terminations, deleted_at = collections.defaultdict(list), {}
+    for call in world.gateway.karpenter_calls + world.gateway.calls:
+        for instance in call.values("InstanceId") if call.action == "TerminateInstances" else []:
+            terminations[instance].append(call)
+    for write in sorted(world.kube_writes("delete"), key=lambda it: it.time):
+        deleted_at.setdefault((write.resource, write.name), write.time)
     for shutdown in world.shutdowns:
         host = shutdown.host
-        calls = [it for it in world.gateway.karpenter_calls + world.gateway.calls if it.action == "TerminateInstances"]
-        calls = [it for it in calls if host.instance in it.values("InstanceId") and it.time <= shutdown.time]
+        keys = {it.key for it in terminations[host.instance] if it.time <= shutdown.time}
         records = {(kind, name) for kind in RECORDS for name in (host.node, host.claim)}
         records |= {(kind, host.pool) for kind in ("nodepools", "provisioners")}
-        deleted = {(it.resource, it.name) for it in world.kube_writes("delete") if it.time < shutdown.time}
-        if {it.key for it in calls} != {KARPENTER_KEY} or records & deleted:
+        if keys != {KARPENTER_KEY} or any(deleted_at.get(it, shutdown.time) < shutdown.time for it in records):
             yield shutdown
 
 

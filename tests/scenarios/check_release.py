@@ -3,8 +3,9 @@
 import os
 import subprocess
 
-from lab.runs import ROOT, Run
 from test_action import ARCHIVE, Rehearsal, releases  # noqa: F401
+
+from lab.runs import ROOT, Run
 
 
 def test_the_action_installs_a_static_binary_that_tears_down_a_cluster(world, tmp_path, releases):  # noqa: F811
