@@ -23,7 +23,7 @@ impl Machine {
             || self
                 .claims
                 .iter()
-                .any(|(_, claim)| claim.initialization().is_some_and(|it| it.status == "True"))
+                .any(|(_, claim)| claim.initialization().is_some_and(|it| *it.status == "True"))
     }
 
     /// When its Node registered, or failing that, when it was claimed.
@@ -58,7 +58,7 @@ impl Machine {
         };
         // The condition alone would not do: while Karpenter is down, nothing brings it up to date.
         let lacks_a_device = claims.clone().any(|claim| {
-            claim.initialization().is_some_and(|it| it.reason == "ResourceNotRegistered")
+            claim.initialization().is_some_and(|it| *it.reason == "ResourceNotRegistered")
                 && claim.misses_a_device_on(node)
         });
         let is_startup = |key: &&str| {

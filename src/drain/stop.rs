@@ -25,7 +25,7 @@ impl BoundPod {
     /// `is_polite` while budgets and opt-outs still count.
     pub(super) fn next(&self, policy: &DrainPolicy, is_polite: bool, now: Timestamp) -> PodMove {
         let pod = &self.pod;
-        let granted = pod.granted.unwrap_or(pod.traits.grace);
+        let granted = pod.granted().unwrap_or(pod.traits.grace);
         // Zero would remove the record of a pod that still runs.
         let cap = policy.max_grace.map(|cap| Duration::from_secs(cap.as_secs().max(1)));
         let grace = cap.filter(|cap| *cap < granted);

@@ -62,7 +62,7 @@ pub fn symptoms(
 }
 
 pub fn condition_of<'a>(node: &'a Node, wanted: &Condition) -> Option<&'a NodeCondition> {
-    node.condition(&wanted.name).filter(|found| found.status == wanted.status)
+    node.condition(&wanted.name).filter(|found| *found.status == wanted.status)
 }
 
 fn abandonment(machine: &Machine, snapshot: &Snapshot<'_>) -> Option<&'static str> {

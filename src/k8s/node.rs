@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -24,7 +25,7 @@ pub struct NodeSpec {
     pub provider_id: String,
     pub unschedulable: bool,
     /// Whole, because a merge patch has to send the list back.
-    pub taints: Vec<Value>,
+    pub taints: ArcIntern<Vec<Value>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -51,9 +52,9 @@ impl From<BTreeMap<String, Value>> for Devices {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
-    pub r#type: String,
-    pub status: String,
-    pub reason: String,
+    pub r#type: ArcIntern<String>,
+    pub status: ArcIntern<String>,
+    pub reason: ArcIntern<String>,
     #[serde(deserialize_with = "crate::clock::saturating")]
     pub last_transition_time: Option<Timestamp>,
 }
@@ -88,22 +89,22 @@ pub struct Maker {
 
 impl Node {
     pub fn condition(&self, name: &str) -> Option<&Condition> {
-        self.status.conditions.iter().find(|condition| condition.r#type == name)
+        self.status.conditions.iter().find(|condition| *condition.r#type == name)
     }
 
     pub fn is_ready(&self) -> bool {
-        self.condition("Ready").is_some_and(|ready| ready.status == "True")
+        self.condition("Ready").is_some_and(|ready| *ready.status == "True")
     }
 
     /// Whether it has been anything but Ready for so long.
     pub fn is_unready_for(&self, wait: Duration, now: Timestamp) -> bool {
-        let ready = self.condition("Ready").filter(|ready| ready.status != "True");
+        let ready = self.condition("Ready").filter(|ready| *ready.status != "True");
         ready.and_then(|it| it.last_transition_time).is_some_and(|at| has_lasted(at, wait, now))
     }
 
     /// When the control plane stopped hearing from the kubelet.
     pub fn silent_since(&self) -> Option<Timestamp> {
-        self.condition("Ready").filter(|ready| ready.status == "Unknown")?.last_transition_time
+        self.condition("Ready").filter(|ready| *ready.status == "Unknown")?.last_transition_time
     }
 
     /// `None` also if somebody has undone a part of it: pods may have come since.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -31,6 +32,7 @@ pub struct Secret {
     pub data: BTreeMap<String, String>,
 }
 
+/// What thousands of Nodes and claims repeat is kept once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
@@ -40,9 +42,9 @@ pub struct Meta {
     pub resource_version: String,
     pub labels: Labels,
     pub annotations: Labels,
-    pub finalizers: Vec<String>,
-    pub owner_references: Vec<Owner>,
-    pub managed_fields: Vec<FieldManager>,
+    pub finalizers: ArcIntern<Vec<String>>,
+    pub owner_references: Box<[Owner]>,
+    pub managed_fields: ArcIntern<Vec<FieldManager>>,
     #[serde(deserialize_with = "crate::clock::saturating")]
     pub creation_timestamp: Option<Timestamp>,
     #[serde(deserialize_with = "crate::clock::saturating")]

@@ -26,11 +26,14 @@ pub struct Pod {
     pub labels: ArcIntern<Labels>,
     pub traits: ArcIntern<Traits>,
     pub created: Option<Timestamp>,
-    pub started: Option<Timestamp>,
-    /// Set once it is being deleted: when its grace ends.
-    pub deadline: Option<Timestamp>,
-    /// The grace that its deletion gave it.
-    pub granted: Option<Duration>,
+    /// Boxed, since few pods have one at a time.
+    deletion: Option<Box<Deletion>>,
+}
+
+#[derive(Clone, Debug)]
+struct Deletion {
+    deadline: Timestamp,
+    grace: Option<Duration>,
 }
 
 /// What the pods of one workload have in common.
@@ -53,8 +56,8 @@ pub struct Traits {
     pub may_be_storage_plugin: bool,
     pub has_claim: bool,
     pub tolerates_mark: bool,
-    /// Annotations, with their values.
-    opt_outs: Vec<(&'static str, String)>,
+    /// Annotations, and until when each is in force.
+    opt_outs: Vec<(&'static str, Timestamp)>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -67,7 +70,7 @@ pub struct PodStatus {
 
 impl From<Object<PodSpec, PodStatus>> for Pod {
     fn from(Object { meta, spec, status }: Object<PodSpec, PodStatus>) -> Self {
-        let opt_out = |key| Some((key, meta.annotation(key)?.to_owned()));
+        let opt_out = |key| Some((key, end_of_opt_out(meta.annotation(key)?, status.start_time)?));
         let path = meta.path().into();
         let traits = Traits {
             owner: meta.owner_references.first().map(|owner| owner.uid.clone().into()),
@@ -99,11 +102,21 @@ impl From<Object<PodSpec, PodStatus>> for Pod {
             labels: ArcIntern::new(meta.labels),
             traits: ArcIntern::new(traits),
             created: meta.creation_timestamp,
-            started: status.start_time,
-            deadline: meta.deletion_timestamp,
-            granted: meta.deletion_grace_period_seconds.map(Duration::from_secs),
+            deletion: meta.deletion_timestamp.map(|deadline| {
+                let grace = meta.deletion_grace_period_seconds.map(Duration::from_secs);
+                Box::new(Deletion { deadline, grace })
+            }),
         }
     }
+}
+
+/// Its value is `"true"`, or a time since the pod's start. Any other is no opt-out.
+fn end_of_opt_out(value: &str, started: Option<Timestamp>) -> Option<Timestamp> {
+    if value == "true" {
+        return Some(Timestamp::MAX);
+    }
+    let lasts = value.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive)?;
+    Some(started.and_then(|at| at.checked_add(lasts).ok()).unwrap_or(Timestamp::MAX))
 }
 
 impl Mirrored for Pod {
@@ -127,7 +140,7 @@ impl Pod {
     /// Without labels and annotations.
     pub fn meta(&self) -> Meta {
         let (name, uid) = (self.name().to_owned(), self.uid.to_string());
-        Meta { name, uid, deletion_timestamp: self.deadline, ..self.traits.meta.clone() }
+        Meta { name, uid, deletion_timestamp: self.deadline(), ..self.traits.meta.clone() }
     }
 
     pub fn reference(&self) -> Ref {
@@ -142,33 +155,38 @@ impl Pod {
     }
 
     pub fn is_deleting(&self) -> bool {
-        self.deadline.is_some()
+        self.deletion.is_some()
+    }
+
+    /// Once it is being deleted: when its grace ends.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        Some(self.deletion.as_ref()?.deadline)
+    }
+
+    /// The grace that its deletion gave it.
+    pub fn granted(&self) -> Option<Duration> {
+        self.deletion.as_ref()?.grace
     }
 
     /// When its kubelet will kill it. For a grace of centuries, the API server's own sum overflows.
     pub fn killed_at(&self) -> Option<Timestamp> {
-        let grace = self.granted.unwrap_or_default();
+        let (deadline, grace) = (self.deadline()?, self.granted().unwrap_or_default());
         let earliest = self.created.map(|at| at.checked_add(grace).unwrap_or(Timestamp::MAX));
-        self.deadline.max(self.deadline.and(earliest))
+        Some(deadline).max(earliest)
     }
 
     /// Deleted with no grace left: the kubelet is done with it, and only a finalizer holds it.
     pub fn is_past_deletion(&self) -> bool {
-        self.is_deleting() && self.granted == Some(Duration::ZERO)
+        self.granted() == Some(Duration::ZERO)
     }
 
     pub fn has_finished(&self) -> bool {
         matches!(self.traits.phase.as_str(), "Succeeded" | "Failed") || self.is_past_deletion()
     }
 
-    /// The annotation by which it asks not to be evicted now: `"true"`, or a time since its start.
+    /// The annotation by which it asks not to be evicted now.
     pub fn opt_out(&self, now: Timestamp) -> Option<&'static str> {
-        let is_in_force = |value: &str| {
-            let lasts = value.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
-            let age = self.started.map(|start| now.duration_since(start));
-            value == "true" || lasts.is_some_and(|lasts| age.is_none_or(|age| age < lasts))
-        };
-        self.traits.opt_outs.iter().find(|(_, value)| is_in_force(value)).map(|(key, _)| *key)
+        self.traits.opt_outs.iter().find(|(_, until)| now < *until).map(|(key, _)| *key)
     }
 }
 

@@ -134,7 +134,8 @@ impl Kube {
         call: Call,
         request: Request,
     ) -> Result<T, Fault> {
-        self.gate.write(call, self.send(request)).await
+        // A thousand writes may wait at the gate, and only those that pass need the room to be sent.
+        self.gate.write(call, async { Box::pin(self.send(request)).await }).await
     }
 
     async fn patch(

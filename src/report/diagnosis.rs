@@ -249,7 +249,7 @@ fn conditions(node: &Node) -> impl Iterator<Item = Obstacle> {
 fn departure(machine: &Machine) -> Vec<Obstacle> {
     let mut obstacles = Vec::new();
     for record in machine.records().filter(|record| record.is_deleting()) {
-        for finalizer in &record.finalizers {
+        for finalizer in &*record.finalizers {
             let advice = if finalizer == TERMINATION_FINALIZER {
                 "check that Karpenter runs and may terminate instances; `select.deleting_for` does its work, as in the plan `janitor`"
             } else {
@@ -302,12 +302,12 @@ fn contents(machine: &Machine, budgets: &[Budget], now: Timestamp) -> Vec<Obstac
     for pod in staying {
         let what = pod.opt_out(now).map(|key| format!("pod {} is annotated {key}", pod.path));
         obstacles.extend(
-            what.map(|what| obstacle(Cause::OptOut, what, pod.started, unannotate).of([pod])),
+            what.map(|what| obstacle(Cause::OptOut, what, pod.created, unannotate).of([pod])),
         );
     }
     for pod in leaving.into_iter().map(|bound| &bound.pod) {
-        let grace = pod.granted.unwrap_or_default();
-        let since = pod.deadline.and_then(|deadline| deadline.checked_sub(grace).ok());
+        let grace = pod.granted().unwrap_or_default();
+        let since = pod.deadline().and_then(|deadline| deadline.checked_sub(grace).ok());
         obstacles.push(
             match pod.traits.meta.lasting_finalizers().join(", ") {
                 none if none.is_empty() => obstacle(
