@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # Too slow to run for each mutant.
-SKIPPED = ("seeds", "crashes")
+SKIPPED = ("seeds", "crashes", "twenty_clusters")
 SWITCH = """
 fn is_mutant(number: usize) -> bool {
     use std::sync::{LazyLock, Mutex};

@@ -272,3 +272,49 @@ impl Scope {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::aws::tag::{NODE_GROUP_TAG, SCALING_GROUP_TAG};
+    use crate::testing::{instance, scope, tags};
+
+    const OURS: (&str, &str) = ("kubernetes.io/cluster/c1", "owned");
+
+    fn tagged(pairs: &[(&str, &str)]) -> Instance {
+        Instance { tags: tags(pairs), ..instance("i-1") }
+    }
+
+    #[test]
+    fn a_member_is_in_a_group_and_names_this_cluster_alone() {
+        let group = (SCALING_GROUP_TAG, "g");
+        for (pairs, is_member) in [
+            (&[group, OURS][..], true),
+            (&[group, (EKS_CLUSTER_TAG, "c1")], true),
+            (&[group], false),
+            (&[OURS], false),
+            (&[group, OURS, ("kubernetes.io/cluster/c2", "owned")], false),
+        ] {
+            assert_eq!(scope().has_member(&tagged(pairs)), is_member, "{pairs:?}");
+        }
+    }
+
+    #[test]
+    fn what_karpenter_or_eks_has_made_is_no_sign_of_life() {
+        assert!(scope().is_sign_of_life(&tagged(&[OURS])));
+        for explained in [
+            instance("i-1"),
+            tagged(&[OURS, (NODE_GROUP_TAG, "g")]),
+            tagged(&[OURS, (AUTO_MODE_TAG, "system")]),
+            Instance { is_managed: true, ..tagged(&[OURS]) },
+        ] {
+            assert!(!scope().is_sign_of_life(&explained), "{explained:?}");
+        }
+    }
+
+    #[test]
+    fn there_is_no_advice_on_removing_what_is_somebody_elses() {
+        let spared = Veto::Spared { why: String::new(), command: String::new() };
+        assert!(spared.has_advice() && !Veto::OtherCluster("c2".into()).has_advice());
+    }
+}

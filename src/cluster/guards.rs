@@ -221,6 +221,16 @@ mod tests {
     }
 
     #[test]
+    fn nobody_is_told_to_lift_the_protection_of_a_failed_cluster() {
+        let lifts = [ClusterState::Active, ClusterState::Failed].map(|state| {
+            let found = Cluster { state, is_protected: true, ..testing::cluster() };
+            let refusal = cluster(&found, &ClusterSpec::default(), Kind::Teardown).unwrap_err();
+            format!("{:?}", refusal.cause).contains("--no-deletion-protection")
+        });
+        assert_eq!(lifts, [true, false]);
+    }
+
+    #[test]
     fn only_a_living_control_plane_of_this_name_counts() {
         let (ours, role) =
             (("kubernetes.io/cluster/c1", "owned"), "sigs.k8s.io/cluster-api-provider-aws/role");

@@ -178,6 +178,12 @@ mod tests {
     }
 
     #[test]
+    fn no_more_give_way_than_wait_to_go() {
+        let held = (OnlyMarked, Worker, true);
+        assert_eq!(turns(2, &[held, held, (Untouched, Worker, false)]), [GiveWay, Go, Wait]);
+    }
+
+    #[test]
     fn an_emptied_machine_that_cannot_be_terminated_keeps_its_place() {
         assert_eq!(turns(1, &[(Stuck, Worker, false), (Untouched, Worker, false)]), [Go, Wait]);
     }

@@ -164,8 +164,11 @@ fn claims_at_risk<'a>(write: &Write, stakes: &'a Stakes) -> Vec<&'a Stake> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::aws::{Child, ChildKind};
     use crate::k8s::{Kind, Meta};
     use crate::run::lineage::Lineage;
+    use crate::run::{Act, Group, Retirement};
+    use crate::testing::{cluster, scope};
 
     fn meta(name: &str) -> Meta {
         Meta {
@@ -244,6 +247,68 @@ mod tests {
         assert_eq!(status("it", &[], Write::Delete), Status::Kept);
         assert_eq!(status("it", &[], Write::Dismantle), Status::Ready);
         assert_eq!(status("below", &["it"], Write::Dismantle), Status::Kept);
+    }
+
+    #[test]
+    fn a_balancer_that_may_be_the_clusters_fails_the_run_and_a_protected_one_does_not() {
+        let front = balancers::Front { kind: kind::SERVICE, meta: meta("it"), keys: Vec::new() };
+        let stakes = Stakes::of(vec![stake(&kind::SERVICE, "it", Worth::Balancer(front), &[])]);
+        let statuses = [Harm::Unproven, Harm::Protected].map(|harm| {
+            let (object, mut findings) = (kind::SERVICE.of(&meta("it")), Findings::default());
+            findings.ready(object.subject(), "delete", Write::Delete(object));
+            let harms = [("it".to_owned(), harm("lb".to_owned()))].into();
+            rule(&stakes, &harms, &mut BTreeMap::new(), &mut findings);
+            findings.items().next().unwrap().status
+        });
+        assert_eq!(statuses, [Status::Blocked, Status::Kept]);
+    }
+
+    #[test]
+    fn what_is_queued_behind_a_kept_object_is_blocked_once_nothing_else_moves() {
+        let remote = stake(&kind::CONFIG_MAP, "child", Worth::Remote("prod".into()), &["it"]);
+        let stakes = Stakes::of(vec![remote]);
+        let statuses = [&["it"][..], &["it", "other"], &[]].map(|names| {
+            let mut findings = Findings::default();
+            for object in names.iter().map(|name| kind::CONFIG_MAP.of(&meta(name))) {
+                findings.ready(object.subject(), "delete", Write::Delete(object));
+            }
+            findings.queued(kind::JOB.of(&meta("later")).subject(), "delete");
+            rule(&stakes, &BTreeMap::new(), &mut BTreeMap::new(), &mut findings);
+            for kept in findings.items().filter(|it| it.status == Status::Kept) {
+                assert!(kept.reason.to_string().contains("child would go with it"));
+            }
+            findings.items().last().unwrap().status
+        });
+        assert_eq!(statuses, [Status::Blocked, Status::Queued, Status::Queued]);
+    }
+
+    #[test]
+    fn a_drain_is_not_held_by_a_controller_that_it_takes_along() {
+        let backend = stake(&kind::POD, "it", Worth::Controller(Controller::Webhook), &[]);
+        let drain = |pod: Ref| {
+            let (act, takes_along) = (Act::Stop(Vec::new()), vec![pod.uid.into()]);
+            Write::Retire(Retirement { act, takes_along, has_claims: false })
+        };
+        assert_eq!(ruled(vec![backend], &kind::POD, drain)[0].1, Status::Ready);
+    }
+
+    #[test]
+    fn a_group_takes_along_any_claim_that_a_pod_owns() {
+        let mut ephemeral = claim("scratch", &["pod"]);
+        ephemeral.lineage.has_pod = true;
+        let delete = |_| {
+            let cluster = scope().own_cluster(cluster()).unwrap().into();
+            let child = Child {
+                kind: ChildKind::NodeGroup,
+                name: "g".into(),
+                created: None,
+                is_deleting: false,
+                failure: None,
+            };
+            let group = Group::Managed(cluster, child);
+            Write::DeleteGroup { group, members: [].into() }
+        };
+        assert_eq!(saved(vec![ephemeral, claim("free", &[])], &kind::NODE, delete), ["pv-scratch"]);
     }
 
     #[test]

@@ -1,5 +1,11 @@
 //! One situation at a time, on either side of each limit.
 
+mod brakes;
+mod choices;
+mod decisions;
+mod deleted_pools;
+mod scene;
+
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,12 +17,12 @@ use serde_json::{Value, json};
 
 use super::machine::{BoundPod, Machine, Tier};
 use super::moves::Next;
-use super::next::next_for_all;
+use super::next::{self, next_for_all};
 use super::policy::DrainPolicy;
 use crate::aws::{Instance, InstanceState, Veto};
-use crate::k8s::karpenter::Claim;
+use crate::k8s::karpenter::{Claim, TERMINATION_FINALIZER};
 use crate::k8s::storage::Attachment;
-use crate::k8s::{Kind, Node, kind};
+use crate::k8s::{Controllers, Kind, Mark, Node, kind};
 use crate::plan;
 use crate::run::{Act, Presence};
 use crate::testing::{at, instance, scope};
@@ -34,10 +40,6 @@ fn ready(status: &str, since: Timestamp) -> Value {
 fn owned(id: &str, state: InstanceState) -> Presence {
     Presence::Owned(Rc::new(scope().own_instance(&Instance { state, ..instance(id) }).unwrap()))
 }
-
-use crate::drain::next;
-use crate::k8s::karpenter::TERMINATION_FINALIZER;
-use crate::k8s::{Controllers, Mark};
 
 const OPT_OUT: &str = "karpenter.sh/do-not-disrupt";
 const TURN: &str = "hosts a controller that others need, so it goes last";
@@ -421,4 +423,50 @@ fn a_device_is_missing_only_if_the_node_itself_lacks_it() {
     };
     let offers = [json!({}), json!({"nvidia.com/gpu": "0"}), json!({"nvidia.com/gpu": "1"})];
     assert_eq!(offers.map(is_stalled), [true, true, false]);
+}
+
+#[test]
+fn a_node_that_has_once_initialised_has_not_stalled_nor_has_a_bare_instance() {
+    let failed = |initialized: &str| {
+        let labels = json!({"karpenter.sh/initialized": initialized});
+        with_node(&json!({"metadata": {"labels": labels}, "status": ready("False", at(0))}))
+    };
+    let machines = [failed("false"), failed("true"), Machine { node: None, ..marked() }];
+    assert_eq!(machines.map(|it| it.stall().is_some()), [true, false, false]);
+}
+
+#[test]
+fn a_machine_with_an_unreadable_record_is_blocked() {
+    let mut node = Node::default();
+    node.meta.unreadable = Some("no such field".into());
+    assert_eq!(move_of(&Machine { node: Some(node.into()), ..marked() }, teardown(), 1), "blocked");
+}
+
+#[test]
+fn pods_that_outlive_their_node_are_evicted_only_where_budgets_count() {
+    let nodeless = Machine { node: None, ..hosting(Tier::Ordinary, json!({})) };
+    let moves = [live(None), teardown()].map(|policy| move_of(&nodeless, policy, 1));
+    assert_eq!(moves, ["evict p", "terminate"]);
+}
+
+#[test]
+fn a_mark_from_the_future_is_brought_back_to_now() {
+    let rewritten = |ahead| {
+        let node = Some(node(&json!({"at": at(ahead), "drained_at": at(ahead)}), &json!({})));
+        match next::next(&Machine { node, ..marked() }, &teardown(), true, at(0)).next {
+            Next::Do(Act::Mark(_, mark)) => Some((mark.at, mark.drained_at)),
+            _ => None,
+        }
+    };
+    assert_eq!([3, 4].map(rewritten), [None, Some((at(0), Some(at(0))))]);
+}
+
+#[test]
+fn no_volume_is_awaited_from_a_failed_node_that_cannot_stop_its_pod() {
+    let machine = Machine {
+        node: with_node(&json!({"status": ready("False", at(-600))})).node,
+        attachments: attachment("x"),
+        ..hosting(Tier::Ordinary, stopping(-99, 30))
+    };
+    assert_eq!(move_of(&machine, live(None), 1), "terminate");
 }
