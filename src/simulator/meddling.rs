@@ -70,6 +70,8 @@ pub const IN_A_TEARDOWN: &[(&str, Meddling)] = &[
     ("adds a database", |world, machine| {
         if world.has_api()
             && world.get("StatefulSet", "app/new").is_none()
+            // A second one would take the names of the first one's claim and attachment.
+            && world.get("PersistentVolume", "pv-new").is_none()
             && world
                 .get("Node", &machine.node)
                 .is_some_and(|it| it["spec"]["unschedulable"] != true)
