@@ -24,7 +24,7 @@ from .leftovers import Leftovers
 from .node_controllers import Attacher, LeasedKubelets
 from .nodes import Host, Kubelets, Storage
 from .plane import Plane
-from .plumbing import FAILURES, background, stamp
+from .plumbing import FAILURES, background, epoch, stamp
 from .proxy import Proxy
 from .real_karpenter import RealKarpenter
 from .remains import Remains
@@ -52,7 +52,7 @@ class World(Workloads):
         self.hosts, self.machines, self.runs, self.shutdowns = [], [], [], []
         self.bystanders, self.untouchable, self.alive_at_cluster_deletion = set(), set(), []
         self.limits = {"max_grace": 120, "detach_timeout": 120}
-        self.audit_from, self.audit_cache = plane.audit_position(), (None, [])
+        self.began, self.audit_from, self.audit_cache = time.time(), plane.audit_position(), (None, [])
         self.is_live = self.is_bypassed = False
         self.cloud.on_shutdown = self.record_shutdown
         self.cloud.on_cluster_deletion = lambda _: self.alive_at_cluster_deletion.extend(self.alive())
@@ -330,7 +330,9 @@ class World(Workloads):
 
     def kube_requests(self):
         if self.audit_cache[0] != (position := self.plane.audit_position()):
-            self.audit_cache = (position, self.plane.audit(self.audit_from))
+            # A watch is logged when it ends, which for the last scenario's can be during this one.
+            logged = self.plane.audit(self.audit_from)
+            self.audit_cache = (position, [it for it in logged if epoch(it["requestReceivedTimestamp"]) >= self.began])
         return self.audit_cache[1]
 
     def kube_writes(self, verb=None, resource=None):
