@@ -110,7 +110,8 @@ def main():
     # An operator in a constant has no body to be switched in.
     mutants = {number: it for number, it in enumerate(listed) if it["function"]}
     binary = build(mutants)
-    names = re.findall(r"(\S+): test", subprocess.check_output([binary, "--list"], text=True))
+    skips = [f"--skip={it}" for it in SKIPPED]
+    names = re.findall(r"(\S+): test", subprocess.check_output([binary, "--list", *skips], text=True))
     catches = collections.defaultdict(collections.Counter)
 
     def is_caught(number):
@@ -124,9 +125,7 @@ def main():
         return False
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        tests = list(
-            pool.map(lambda it: trace(binary, it), [it for it in names if not re.search("|".join(SKIPPED), it)])
-        )
+        tests = list(pool.map(lambda it: trace(binary, it), names))
         caught = sum(pool.map(is_caught, mutants))
     print(
         f"{len(listed)} mutants: {caught} caught, {len(mutants) - caught} not, {len(listed) - len(mutants)} not built"
