@@ -253,3 +253,32 @@ fn a_node_group_is_seen_gone_though_ec2_ignores_the_filters() {
     it.world().settings.ignores_filters = true;
     assert!(it.apply("full").exits(0).lists(&member, Done));
 }
+
+#[test]
+fn instances_go_though_a_service_never_answers() {
+    for service in ["autoscaling:", "iam:"] {
+        let (it, _) = given(World::machines::<3>);
+        it.world().on(service, ALWAYS, |_, _| Wire::Unanswered);
+        let run = it.apply("full");
+        assert!(run.exits(1).terminated() == 3 && run.culprits().contains(service));
+    }
+}
+
+#[test]
+fn an_object_that_cannot_be_parsed_holds_only_what_depends_on_it() {
+    let damage = [
+        ("Pod", "kube-system/odd", json!({"spec": {"terminationGracePeriodSeconds": "long"}})),
+        ("PersistentVolume", "pv-db", json!({"spec": {"claimRef": 7}})),
+        ("PodDisruptionBudget", "app/db", json!({"spec": {"selector": 7}})),
+    ];
+    for (kind, path, patch) in damage {
+        let (it, [near, far]) = given(World::machines);
+        it.world().pod("kube-system/odd", &near, &[]);
+        it.world().with_volume("StatefulSet", "app/db", &near, "Delete");
+        it.world().budget("app/db", "db", 0);
+        it.world().patch(kind, path, &patch);
+        let run = it.apply(&retire("", ""));
+        assert!(run.lists(&far.instance, Done), "{kind}");
+        assert!(run.lists(&near.instance, Done) || run.exits(1).says(path), "{kind}");
+    }
+}

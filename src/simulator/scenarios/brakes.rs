@@ -245,3 +245,35 @@ fn max_parallel_holds_and_the_others_go_past_a_blocked_machine() {
             && it.went_at(&machines[3].instance) < marked_at(4)
     );
 }
+
+#[test]
+fn an_emptied_machine_keeps_its_place_from_one_run_to_the_next() {
+    let (it, machines) = given(World::machines::<3>);
+    for machine in &machines {
+        it.world().pod(&format!("app/web-{}", machine.node), machine, &[]);
+    }
+    it.world().refuse("ec2:TerminateInstances", 403, "UnauthorizedOperation");
+    let evictions =
+        [(); 3].map(|()| it.apply(&drain(POOL, "max_parallel = 1")).exits(1).sent("EVICT").len());
+    assert_eq!(evictions, [1, 0, 0]);
+}
+
+#[test]
+fn an_outage_that_begins_during_a_drain_halts_the_machines_in_its_queue() {
+    let (it, (sick, others)) = given(|world| {
+        let sick = world.machines::<2>();
+        for machine in &sick {
+            world.pod(&format!("app/web-{}", machine.node), machine, &[stops_in(20)]);
+            world.sicken(machine);
+        }
+        (sick, [(); 3].map(|()| world.bystander()))
+    });
+    let running = it.begin(&self::sick());
+    it.until(|world| world.list("Pod").iter().any(|pod| pod.is_deleting()));
+    for machine in &others {
+        it.world().silence(machine, 0);
+    }
+    let run = it.wait(running);
+    assert!(run.exits(1).lists(&sick[0].instance, Done) && run.lists(&sick[1].instance, Blocked));
+    assert!(!it.world().is_cordoned(&sick[1]));
+}

@@ -68,3 +68,27 @@ fn a_slow_answer_from_ec2_does_not_make_a_kubelet_seem_dead() {
     it.apply(&retire("", "")).exits(0);
     assert!(it.stopped_at("app/web") < it.went_at(&machine.instance));
 }
+
+#[test]
+fn a_runners_clock_that_jumps_during_a_drain_cuts_no_wait_short() {
+    for hours in [3, -3] {
+        let (it, machine) = given(World::machine);
+        it.world().pod("app/patient", &machine, &[stops_in(25)]);
+        let run = it.midway(&retire("", ""), |world| {
+            world.settings.runner_skew = SignedDuration::from_hours(hours);
+        });
+        assert_eq!(run.exits(0).terminated(), 2);
+        assert!(it.stopped_at("app/patient") < it.went_at(&machine.instance));
+    }
+}
+
+#[test]
+fn a_deletion_has_hung_for_as_long_as_the_api_server_says() {
+    let (it, machine) = given(|world| (world.machine(), world.bystander()).0);
+    it.world().delete("NodeClaim", &machine.claim);
+    it.world().settings.runner_skew = SignedDuration::from_hours(2);
+    it.world().settings.aws_skew = SignedDuration::from_hours(2);
+    assert_eq!(it.apply("janitor").exits(0).terminated(), 0);
+    it.pass_time(seconds(3601));
+    assert_eq!(it.apply("janitor").exits(0).ids(Done), instances([&machine]));
+}

@@ -244,3 +244,32 @@ fn what_is_handed_back_is_not_called_done_at_a_later_pass() {
     let run = it.apply(&steps("", &[widgets, "drain-nodes", "terminate-orphans"]));
     assert!(run.exits(0).lists("widget/app/changed", Kept) && run.lists("widget/app/held", Done));
 }
+
+#[test]
+fn a_member_that_leaves_its_group_as_that_is_deleted_is_left_and_named() {
+    let (it, ids) = given(|world| world.scaling_group("c1", 2));
+    let detached = ids[1].clone();
+    it.world().before("autoscaling:DeleteAutoScalingGroup", move |world| {
+        world.thing(&detached).host = None;
+        strip_tags(world, &detached);
+    });
+    let run = it.apply(&steps("", &["drain-nodes", "terminate-orphans", "delete-node-groups"]));
+    assert!(run.exits(1).leaves(&ids[1]) && it.exists(&ids[1]) && run.lists(&ids[2], Done));
+}
+
+#[test]
+fn an_interface_that_is_attached_elsewhere_as_it_is_deleted_is_not_called_done() {
+    let (it, (leaked, stranger)) = given(|world| {
+        let stranger = world.make(Sort::Instance, "", &[]).id.clone();
+        world.disown(&stranger);
+        (world.leaked_interface("c1"), stranger)
+    });
+    let id = leaked.clone();
+    it.world().on("ec2:DeleteNetworkInterface", 1, move |world, call| {
+        world.thing(&id).host = Some(stranger.clone());
+        strip_tags(world, &id);
+        call.refuse(400, "InvalidNetworkInterface.InUse")
+    });
+    let run = it.apply("terraform");
+    assert!(it.exists(&leaked) && !run.lists(&leaked, Done) && run.says(&leaked));
+}

@@ -117,3 +117,58 @@ fn a_second_teardown_does_not_turn_on_a_namesake_in_another_vpc() {
     assert_eq!(it.apply("full").exits(0).terminated(), 1);
     it.apply("full").exits(3).writes_nothing();
 }
+
+#[test]
+fn a_guard_that_trips_while_a_delete_is_throttled_stops_its_retry() {
+    for call in ["ec2:TerminateInstances", "eks:DeleteNodegroup"] {
+        let (it, _) = given(|world| (world.machine(), world.node_group("system")));
+        it.world().on(call, 1, |world, call| {
+            world.protect(CLUSTER);
+            call.refuse(503, "RequestLimitExceeded")
+        });
+        let run = it.apply("full");
+        assert!(run.exits(1).says("deletion protection") && run.sent(call).is_empty());
+    }
+}
+
+#[test]
+fn a_group_that_grows_during_the_drain_counts_towards_max_instances() {
+    let (it, ids) = given(|world| world.scaling_group("c1", 1));
+    let plan = steps(AT_MOST_THREE, &["drain-nodes", "terminate-orphans", "delete-node-groups"]);
+    let run = it.midway(&plan, |world| {
+        let tags = world.thing(&ids[1]).tags.clone();
+        for _ in 0..3 {
+            let member = world.make(Sort::Instance, "", &[]);
+            (member.tags, member.host) = (tags.clone(), Some(ids[0].clone()));
+        }
+    });
+    assert!(run.exits(1).says("max_instances") && it.exists(&ids[1]));
+}
+
+#[test]
+fn evidence_for_another_name_or_in_another_vpc_explains_no_sign_of_life() {
+    for (name, vpc) in [("c11", "vpc-1"), ("C1", "vpc-1"), ("c1", "vpc-2")] {
+        let (it, _) = given(|world| (world.orphan(), world.finish(CLUSTER), sign_of_life(world)));
+        let mut world = it.world();
+        let group = world.make(Sort::SecurityGroup, "other", &[("aws:eks:cluster-name", name)]);
+        (group.vpc, group.is_ours) = (vpc, false);
+        world.settings.ignores_filters = true;
+        drop(world);
+        it.apply("orphans").exits(3).writes_nothing();
+    }
+}
+
+#[test]
+fn a_sign_of_life_that_cannot_be_looked_for_is_not_taken_for_absent() {
+    let (it, orphan) = given(|world| {
+        world.finish(CLUSTER);
+        world.orphan()
+    });
+    it.world().on("ec2:TerminateInstances", 1, |world, call| {
+        sign_of_life(world);
+        world.on("ec2:DescribeInstances", 2, |_, _| Wire::Reset);
+        call.refuse(503, "RequestLimitExceeded")
+    });
+    it.apply("orphans").exits(1);
+    assert!(it.exists(&orphan.instance));
+}

@@ -302,3 +302,41 @@ fn a_workload_that_its_operator_puts_back_is_left_to_the_drain() {
             .contains("Widget db puts it back")
     );
 }
+
+#[test]
+fn a_volume_that_is_put_in_danger_while_its_owners_delete_is_throttled_is_saved_first() {
+    let changes: [fn(&mut World); 2] = [
+        |world| world.set_owner((CLAIM, "app/spare"), ("StatefulSet", "app/db")),
+        |world| {
+            let policy = json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}});
+            world.patch("PersistentVolume", "pv-db", &policy);
+        },
+    ];
+    for change in changes {
+        let (it, volumes) =
+            given(|world| [stateful_set(world), world.volume("app/spare", "Delete")]);
+        it.world().on("DELETE statefulsets", 1, move |world, call| {
+            change(world);
+            call.refuse(429, "TooManyRequests")
+        });
+        it.apply("terraform").exits(0);
+        assert!(survives_its_claim(&it, "app/db", &volumes[0]) && it.exists(&volumes[1]));
+    }
+}
+
+#[test]
+fn owners_that_own_each_other_do_not_hide_a_claim_or_hold_the_run() {
+    let (it, volume) = given(|world| {
+        let machine = world.machine();
+        world.workload("Deployment", "app/web", &machine, &[]);
+        world.create("Secret", "app/loop", &json!({}));
+        world.set_owner(("Secret", "app/loop"), ("Deployment", "app/web"));
+        world.set_owner(("Deployment", "app/web"), ("Secret", "app/loop"));
+        let volume = world.volume("app/data", "Delete");
+        world.set_owner((CLAIM, "app/data"), ("Secret", "app/loop"));
+        volume
+    });
+    assert!(it.apply("terraform").exits(0).lists(&volume, Kept));
+    it.pass_time(seconds(60));
+    assert!(it.exists(&volume));
+}
