@@ -25,11 +25,16 @@ impl Observer for Thaw {
         {
             let target = kind::NODE.of(&node.meta);
             let subject = target.subject().changing();
-            findings.ready(
-                subject,
-                "unmark",
-                Write::Patch(target, node.meta.resource_version.clone(), node.unmark_patch()),
-            );
+            if node.meta.is_deleting() {
+                findings.kept(subject, "it is being deleted, so no new pod should land on it");
+            } else {
+                let version = node.meta.resource_version.clone();
+                findings.ready(
+                    subject,
+                    "unmark",
+                    Write::Patch(target, version, node.unmark_patch()),
+                );
+            }
         }
         let saved: Vec<_> = look.volumes().await?.iter().filter(|(it, _)| it.is_saved()).collect();
         let operator =

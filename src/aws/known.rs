@@ -26,6 +26,8 @@ pub struct Known {
     pub reclaimed: BTreeSet<String>,
     /// By volume, its claim as `namespace/name`.
     pub claims: BTreeMap<String, String>,
+    /// The CNI's, of the instances that the run has terminated.
+    pub interfaces: BTreeSet<String>,
     /// Those of the run's first listing.
     pub snapshots: Option<BTreeSet<String>>,
     /// The DNS names of its load balancers.

@@ -23,7 +23,9 @@ pub enum Failure {
     #[error("interrupted by {name}")]
     #[diagnostic(
         code(lastout::interrupted),
-        help("run the same command again to go on, or `lastout thaw` to undo its marks")
+        help(
+            "run the same command again to go on, or `lastout thaw --cluster NAME` to undo any marks"
+        )
     )]
     Interrupted { name: &'static str, exit_code: u8 },
 }

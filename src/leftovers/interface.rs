@@ -160,10 +160,13 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
         let untagged = filter("description", &[format!("{CILIUM_DESCRIPTION}*")]);
         vec![vec![filter("tag-key", &keys)], vec![untagged, filter("status", &["available"])]]
     });
-    // One that is in use matters only if it is about to be left behind, which takes a name.
+    // One that is in use matters only if it is about to be left behind. The name that shows that may
+    // have been denied, or be missing from a stale answer.
     let may_matter = |it: &Resource| {
         it.detail().is_some_and(|it: &Interface| it.is_available)
-            || scope.is_some_and(|scope| it.names(scope))
+            || scope.is_some_and(|scope| {
+                it.names(scope) || scope.known.borrow().interfaces.contains(&it.id)
+            })
     };
     with_hosts(
         aws,
@@ -209,6 +212,7 @@ impl Unnamed {
 
     /// An hour after an instance has died, nothing else would show whose its interfaces were.
     pub async fn name(self, aws: &Aws, permit: &Permit, scope: &Scope) -> Result<(), Fault> {
+        scope.known.borrow_mut().interfaces.extend(self.0.keys().cloned());
         for ids in self.0.into_keys().collect::<Vec<_>>().chunks(TAG_BATCH) {
             let tag = Tag::builder().key(CNI_CLUSTER_TAG).value(scope.name.as_str()).build();
             let request = aws.ec2.create_tags().set_resources(Some(ids.to_vec())).tags(tag);

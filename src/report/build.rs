@@ -6,7 +6,7 @@ use super::document::{
     Cluster, Command, Fate, Holder, Item, Outcome, Plan, Problem, Report, Scanned, Step, Target,
     Totals, VERSION, Vpc,
 };
-use crate::aws::INSTANCE;
+use crate::aws::{INSTANCE, Veto};
 use crate::clock::Now;
 use crate::cluster;
 use crate::engine::{self, Effect, Reason, Status, StepPreview, StepReport};
@@ -258,6 +258,7 @@ impl From<engine::Item> for Item {
                 Status::Ready | Status::Waiting | Status::Queued => Fate::Remaining,
             },
             reason: reason.to_string(),
+            is_in_other_vpc: matches!(reason.get(), Some(Veto::OtherVpc { .. })),
         }
     }
 }

@@ -195,6 +195,9 @@ pub struct Item {
     pub status: Fate,
     /// For people: the next move, the thing awaited, or why it cannot or will not go.
     pub reason: String,
+    /// It is kept only because it is not in the cluster's VPC.
+    #[serde(skip)]
+    pub is_in_other_vpc: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]

@@ -191,6 +191,7 @@ mod tests {
                         group,
                         data,
                         change: false,
+                        is_in_other_vpc: false,
                         status,
                         reason,
                     },

@@ -65,6 +65,11 @@ impl Report {
                     ])
                 )
             }
+            (Command::Verify, _) if self.clean && self.rests_on_a_given_vpc() => format!(
+                "Clean in the given VPC only: {}.{}",
+                clauses(&[Some(place), kept]),
+                self.hint()
+            ),
             (Command::Verify, _) if self.clean => format!(
                 "Clean: {}.{}",
                 clauses(&[Some(format!("nothing is left of {place}")), kept]),
@@ -73,7 +78,9 @@ impl Report {
             _ if self.clean && self.totals.done == 0 => {
                 format!("Nothing to do for {place}.{}", self.hint())
             }
-            _ if self.clean => format!("Clean: {}.", clauses(&[removed, changed, kept])),
+            _ if self.clean => {
+                format!("Clean: {}.{}", clauses(&[removed, changed, kept]), self.hint())
+            }
             (Command::Plan | Command::Apply | Command::Watch, _) if !self.has_run() => {
                 let remove =
                     tally("remove", &|item| item.status == Fate::Remaining && !item.change);
@@ -119,7 +126,17 @@ impl Report {
         }
     }
 
+    /// Once EKS has forgotten the cluster, nothing checks the VPC's id, and a wrong one keeps everything.
+    fn rests_on_a_given_vpc(&self) -> bool {
+        self.target.as_ref().is_some_and(|it| it.state == Standing::Gone)
+            && self.items().any(|item| item.is_in_other_vpc)
+    }
+
     fn hint(&self) -> String {
+        if self.rests_on_a_given_vpc() {
+            return " Check the VPC's id: another VPC has things with this cluster's tags."
+                .to_owned();
+        }
         let near_misses = self
             .target
             .as_ref()

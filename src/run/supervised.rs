@@ -106,8 +106,9 @@ impl Supervised {
         let look = Look::new(&run, pass);
         let mut findings = self.observer.lock().await.observe(&look).await?;
         let is_tearing_down = run.kind == Kind::Teardown && !pass.preview;
+        let is_closing_check = self.observer.lock().await.looks_back();
         if !self.gives_the_verdict {
-            if self.observer.lock().await.looks_back() {
+            if is_closing_check {
                 findings.merge(peers.observe_again(&look).await?);
             }
             self.vet(&look, &mut findings).await?;
@@ -118,7 +119,7 @@ impl Supervised {
                 is_tearing_down && findings.is_settled() && peers.is_last(self.delays_verdict);
         }
         if self.gives_the_verdict {
-            verdict::give(&look, &peers, &mut findings).await?;
+            verdict::give(&look, &peers, is_closing_check, &mut findings).await?;
             self.vet(&look, &mut findings).await?;
         }
         findings.warn_all(look.unread.warnings());

@@ -23,9 +23,11 @@ pub const LAUNCHED_LATE: &str = "it was launched after the closing check; run ag
 /// A service that has taken this long to give no answer is not asked for names again.
 const SILENCE: Duration = Duration::from_secs(5);
 
+/// `retires_latecomers` if the step that gives it is the closing check.
 pub async fn give(
     look: &Look<'_>,
     peers: &Peers,
+    retires_latecomers: bool,
     findings: &mut Findings<Write>,
 ) -> Result<(), Fault> {
     let target = look.target;
@@ -49,7 +51,14 @@ pub async fn give(
             (Verdict::Stays(Status::Kept, _), _) => {}
             _ if answered.contains(&subject.id) => {}
             (Verdict::Free { .. }, _) if is_instance => {
-                late.blocked(subject, LAUNCHED_LATE);
+                // It may have been launched between that step's own scan and this read.
+                let mut poller = look.run.instances.lock().await;
+                if retires_latecomers && poller.states.presence(&subject.id).is_none() {
+                    poller.scan_next_time();
+                    findings.wait_for(format!("a look at {}, which is new", subject.id));
+                } else {
+                    late.blocked(subject, LAUNCHED_LATE);
+                }
             }
             (Verdict::Stays(status, reason), _) if is_instance => {
                 late.add(Item { subject, status, reason });

@@ -75,17 +75,15 @@ pub fn trial(seed: u64) -> Simulation {
     judge_last_run(&mut simulation.world(), &ended);
     if ended.code() == Some(0) && !simulation.world().settings.is_live && seed.is_multiple_of(8) {
         let again = simulation.run(command);
-        let was_kept = |id: &str| {
-            let mut items = ended.report.iter().flat_map(Report::items);
-            items.any(|it| it.id.starts_with(id) && it.status == report::Fate::Kept)
-        };
         // An operator that was called kept stays to the end of that run, though its resource goes.
-        // A dead Node that somebody holds gets new pods once a thaw has uncordoned it.
-        let is_due = |write: &str| {
-            (was_kept("deployment/app/operator") && write.contains("app/operator"))
-                || (is_thawed && was_kept("records/") && write.starts_with("DELETE pods/"))
-        };
-        if let Some(write) = again.writes.iter().find(|it| !is_due(&it.name)) {
+        let was_spared = ended
+            .report
+            .iter()
+            .flat_map(Report::items)
+            .any(|it| it.id == "deployment/app/operator" && it.status == report::Fate::Kept);
+        if let Some(write) =
+            again.writes.iter().find(|it| !(was_spared && it.name.contains("app/operator")))
+        {
             simulation
                 .world()
                 .rule(Promise::RunItAgain, format!("a run after a clean one sent {}", write.name));

@@ -105,6 +105,16 @@ def test_a_vpc_narrows_a_run_to_the_dead_one_of_two_namesakes(world):
     assert [it for it in goes if world.cloud.exists(it)] == []
 
 
+def test_a_wrong_vpc_is_not_summed_up_as_nothing_left(world):
+    world.orphan()
+    world.delete_cluster()
+
+    for command in (["verify"], ["plan", "orphans"]):
+        run = world.run(*command, "--cluster=c1", "--vpc=vpc-0123456789abcdef0", "--format=json")
+        assert "Check the VPC's id" in run.report["summary"]
+        assert "nothing is left" not in run.report["summary"]
+
+
 def test_a_vpc_must_be_well_formed_and_agree_with_the_plan_and_with_eks(world):
     world.machine()
     right, wrong = world.network.vpc, world.other_network.vpc

@@ -273,3 +273,39 @@ fn an_interface_that_is_attached_elsewhere_as_it_is_deleted_is_not_called_done()
     let run = it.apply("terraform");
     assert!(it.exists(&leaked) && !run.lists(&leaked, Done) && run.says(&leaked));
 }
+
+#[test]
+fn an_instance_that_is_launched_at_any_read_of_a_last_closing_check_is_retired() {
+    for reads in 0..4 {
+        let (it, _) = given(World::machine);
+        let running = it.begin(&retire("", ""));
+        it.until(|world| {
+            world.journal.iter().any(|line| line.contains(r#""step":"closing-check""#))
+        });
+        let mut left = Some(reads);
+        it.world().on("ec2:DescribeInstances", ALWAYS, move |world, _| {
+            if left == Some(0) {
+                world.pool_instance("default", 0);
+            }
+            left = left.and_then(|count: u8| count.checked_sub(1));
+            Wire::Served
+        });
+        assert_eq!(it.wait(running).exits(0).terminated(), 2);
+    }
+}
+
+#[test]
+fn an_interface_that_could_not_be_tagged_is_awaited_while_ec2_shows_it_attached() {
+    let (it, (machine, leaked)) = given(|world| {
+        world.refuse("ec2:CreateTags", 403, "UnauthorizedOperation");
+        let machine = world.machine();
+        let leaked = world.interface(&machine.instance);
+        (machine, leaked)
+    });
+    let id = leaked.clone();
+    it.world().on("ec2:DescribeNetworkInterfaces", ALWAYS, move |world, _| {
+        world.thing(&id).host = (world.now < seconds(60)).then(|| machine.instance.clone());
+        Wire::Served
+    });
+    assert!(it.apply("terraform").exits(0).lists(&leaked, Done));
+}

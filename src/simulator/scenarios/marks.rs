@@ -119,3 +119,14 @@ fn a_pool_that_has_just_been_emptied_is_not_called_unknown() {
     let (it, _) = given(|world| world.machine_in("poolless"));
     assert!(!it.apply(&drain("pools = ['poolless']", "")).exits(0).warns(&["poolless"]));
 }
+
+#[test]
+fn thaw_leaves_a_node_that_is_being_deleted_cordoned() {
+    let (it, [going, staying]) = given(World::machines);
+    for machine in [&going, &staying] {
+        it.world().put_mark(machine, &json!({}));
+    }
+    it.world().delete("Node", &going.node);
+    assert!(it.thaw().exits(0).says("it is being deleted"));
+    assert_eq!([&going, &staying].map(|machine| it.world().is_cordoned(machine)), [true, false]);
+}
