@@ -1,5 +1,8 @@
 //! What a run has taken on is followed until it is seen gone, and a teardown ends with a look at everything.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use super::*;
 
 fn strip_tags(world: &mut World, id: &str) {
@@ -276,21 +279,22 @@ fn an_interface_that_is_attached_elsewhere_as_it_is_deleted_is_not_called_done()
 
 #[test]
 fn an_instance_that_is_launched_at_any_read_of_a_last_closing_check_is_retired() {
-    for reads in 0..4 {
+    let launching_at = |read: usize| {
         let (it, _) = given(World::machine);
-        let running = it.begin(&retire("", ""));
-        it.until(|world| {
-            world.journal.iter().any(|line| line.contains(r#""step":"closing-check""#))
-        });
-        let mut left = Some(reads);
+        let reads = Arc::new(AtomicUsize::new(0));
+        let counted = Arc::clone(&reads);
         it.world().on("ec2:DescribeInstances", ALWAYS, move |world, _| {
-            if left == Some(0) {
+            if counted.fetch_add(1, Ordering::Relaxed) == read {
                 world.pool_instance("default", 0);
             }
-            left = left.and_then(|count: u8| count.checked_sub(1));
             Wire::Served
         });
-        assert_eq!(it.wait(running).exits(0).terminated(), 2);
+        let terminated = it.apply(&retire("", "")).exits(0).terminated();
+        (terminated, reads.load(Ordering::Relaxed))
+    };
+    let (_, reads) = launching_at(usize::MAX);
+    for read in reads - 4..reads {
+        assert_eq!(launching_at(read).0, 2);
     }
 }
 
