@@ -34,7 +34,8 @@ def until_removed(world: "World", *hosts: Host) -> None:
         records = [(kind, name) for kind, name in (("Node", host.node), ("NodeClaim", host.claim)) if name]
         return host.instance in world.cloud.terminated_at and not any(world.kube.get(*it) for it in records)
 
-    until(lambda: all(map(is_removed, hosts)), "the machines to go")
+    # Karpenter 1.8 can take just over a minute.
+    until(lambda: all(map(is_removed, hosts)), "the machines to go", 120)
 
 
 def condition_of(world: "World", host: Host, name: str) -> str | None:
