@@ -56,6 +56,8 @@ pub struct Command {
     pub asks: bool,
     pub is_aws_only: bool,
     pub own_node: Option<String>,
+    /// The id of that Node's instance, which is all that tells it apart once Kubernetes is gone.
+    pub asset_tag: Option<String>,
     /// It is killed when it has been resumed this often, wherever it then waits.
     pub dies_after: Option<usize>,
 }
@@ -322,8 +324,8 @@ impl Process {
             let world = wire.world.lock();
             world.time() + world.settings.runner_skew
         };
-        let myself =
-            Myself { names: command.own_node.iter().cloned().collect(), ..Myself::default() };
+        let names = command.own_node.iter().chain(&command.asset_tag).cloned().collect();
+        let myself = Myself { names, ..Myself::default() };
         let (network, launcher) = (Rc::new(wire.clone()), Rc::new(wire.clone()));
         let host = Host {
             clock: Clock::starting_at(guess),

@@ -3,7 +3,7 @@
 use super::faults::{self, PASSING};
 use super::judge::Promise;
 use super::meddling::{ANYWHERE, IN_A_TEARDOWN};
-use super::model::{Deed, Machine, Sort, Thing, World, seconds};
+use super::model::{Deed, Machine, Object, Sort, Thing, World, seconds};
 use super::network::Fate;
 use super::simulation::{Command, Ended, INTERVAL, Simulation, Verb};
 use super::worlds::{Case, any_case};
@@ -81,15 +81,29 @@ pub fn trial(seed: u64) -> Simulation {
             .iter()
             .flat_map(Report::items)
             .any(|it| it.id == "deployment/app/operator" && it.status == report::Fate::Kept);
-        if let Some(write) =
-            again.writes.iter().find(|it| !(was_spared && it.name.contains("app/operator")))
-        {
+        let is_due = |write: &str| {
+            (was_spared && write.contains("app/operator"))
+                || refills_a_held_node(&simulation.world(), write)
+        };
+        let repeated = again.writes.iter().find(|it| !is_due(&it.name));
+        if let Some(write) = repeated {
             simulation
                 .world()
                 .rule(Promise::RunItAgain, format!("a run after a clean one sent {}", write.name));
         }
     }
     simulation
+}
+
+/// Whether the write deletes a pod of a workload that ignores cordons, while a stranger's finalizer
+/// holds a dead Node. Such a workload puts a new pod there for each one that is removed.
+fn refills_a_held_node(world: &World, write: &str) -> bool {
+    let refills = |it: &Object| {
+        let pod = &it["spec"]["template"]["spec"];
+        (pod["tolerations"].is_array() || pod["nodeName"].is_string())
+            && write.starts_with(&format!("DELETE pods/{}-", it.path))
+    };
+    world.list("Node").iter().any(|it| it.is_deleting()) && world.objects().any(|it| refills(it))
 }
 
 /// Returns whether there is any.

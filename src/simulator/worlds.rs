@@ -520,6 +520,7 @@ impl Case {
             10 if world.has_api() => ("vpc = 'vpc-3'".to_owned(), "vpc-3"),
             11 if world.has_api() && !self.command.is_aws_only => {
                 self.command.own_node = Some(machine.node);
+                self.command.asset_tag = Some(machine.instance);
                 (String::new(), "lastout is running on")
             }
             _ => return,

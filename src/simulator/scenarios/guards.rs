@@ -75,6 +75,15 @@ fn its_own_machine_refuses_the_run_wherever_that_stands_in_the_queue() {
 }
 
 #[test]
+fn its_own_instance_refuses_the_run_once_the_cluster_is_gone() {
+    let (it, [own, _]) = given(World::machines);
+    it.world().finish(CLUSTER);
+    let asset_tag = Some(own.instance.clone());
+    let run = it.run(Command { asset_tag, ..Command::new(Verb::Apply, &retire("", "")) });
+    assert!(run.exits(3).writes_nothing().culprits().contains(&own.instance));
+}
+
+#[test]
 fn required_tags_that_cannot_be_checked_refuse_only_if_something_would_go() {
     let (it, ()) = given(|world| world.finish(CLUSTER));
     it.apply(&retire(ONLY_CI, "")).exits(0);
