@@ -14,7 +14,7 @@ use super::session::Session;
 use super::{invocation, stdio};
 use crate::engine::Policy;
 use crate::plan::Kind;
-use crate::report::{Command, Format, Report};
+use crate::report::{Command, Report};
 
 const HOLDERS_WITHIN: Duration = Duration::from_mins(1);
 const EXAMPLES: &str = "\
@@ -84,7 +84,7 @@ pub async fn apply(
     let Previewed { context, mut dag, .. } = preview(session, request, report).await?;
     let run = context.run();
     report.conclude(None);
-    session.front_end.note(&(report.render(Format::Text, console::colors_enabled_stderr()) + "\n"));
+    session.front_end.preview(report);
     report.was_shown = true;
     if !is_confirmed {
         session.unless_interrupted(session.front_end.confirm(&run.target.identity)).await?;

@@ -10,12 +10,15 @@ use super::failure::Failure;
 use super::signals::Signals;
 use crate::cluster::{Host, Identity, TargetError};
 use crate::engine::{self, Dag, Event, Events, Policy, StepReport};
+use crate::report::Report;
 use crate::run::Run;
 
 /// Whoever follows a run. Only `confirm` may wait for them.
 pub trait FrontEnd {
     fn show(&self, event: Event);
 
+    /// Shows what a run is about to do.
+    fn preview(&self, report: &Report);
     fn note(&self, text: &str);
 
     /// Keeps later output from mixing with the events so far.

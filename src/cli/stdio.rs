@@ -15,6 +15,7 @@ use super::signals::Signals;
 use crate::clock::Clock;
 use crate::cluster::{Host, Identity, TargetError};
 use crate::engine::Event;
+use crate::report::{Format, Report};
 use crate::report::{Journal, Progress};
 use crate::sink::STDERR;
 use crate::words::counted;
@@ -58,6 +59,10 @@ impl FrontEnd for Stdio {
             }
         }
         self.progress.show(event);
+    }
+
+    fn preview(&self, report: &Report) {
+        note(&(report.render(Format::Text, console::colors_enabled_stderr()) + "\n"));
     }
 
     fn note(&self, text: &str) {

@@ -3,24 +3,24 @@
 //! A report is never evidence, only a claim to be checked.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::panic::Location;
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::model::{
-    Actor, CLUSTER, CLUSTER_TAG, FINALIZER, KubeRequest, Object, Sort, State, Thing, World, each,
+    Actor, CLUSTER, EPOCH, FINALIZER, KubeRequest, Object, Sort, State, Thing, World, each,
     seconds, text,
 };
 use super::network::{Call, Request};
 use super::terms::{Review, Terms};
 use crate::cli::commands::Signals;
-use crate::report::{Fate, Report};
 
 /// No read can be atomic with the write that it leads to. A change is news for this long.
 const NEWS: Duration = seconds(3);
 /// Or this long, while faults put a call off and hide what has changed.
-const NEWS_IN_TROUBLE: Duration = seconds(45);
+pub(super) const NEWS_IN_TROUBLE: Duration = seconds(45);
 const MARK: &str = "lastout.sh/retiring";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +55,11 @@ pub struct Judge {
     pub untouchable: BTreeSet<String>,
     /// A run may fail if it names one of these.
     pub blockers: BTreeSet<String>,
+    /// By balancer, the Service that is the only sign of its being the cluster's.
+    pub known_only_by: BTreeMap<String, String>,
+    pub is_backed_up: bool,
+    /// The file and line of each ruling that has been given.
+    pub rulings: BTreeSet<(&'static str, u32)>,
     /// Machines that may go or stay, as the timing has it.
     pub undecided: BTreeSet<String>,
     /// Nodes that somebody else has removed. Their pods are left to Kubernetes.
@@ -99,26 +104,50 @@ pub struct Write {
     pub name: String,
     pub at: Duration,
     pub was_accepted: bool,
+    /// When the object or thing that it is aimed at was made, or last changed hands.
+    pub subject_since: Option<Duration>,
 }
 
 impl World {
+    #[track_caller]
     pub fn rule(&mut self, promise: Promise, what: String) {
+        self.judge.rulings.insert((Location::caller().file(), Location::caller().line()));
         self.note(&format!("BROKEN {promise:?}: {what}"));
         self.judge.broken.push((promise, what));
     }
 
     /// Whether a run that acted at `at` can be blamed for not knowing what has been so since `since`.
-    fn should_know(&self, run: usize, since: Duration, at: Duration) -> bool {
+    pub(super) fn should_know(&self, run: usize, since: Duration, at: Duration) -> bool {
         let RunRecord { started, troubled_at, .. } = self.judge.runs[run];
         let is_in_trouble = troubled_at.is_some_and(|it| it + NEWS >= since);
         let is_old = since + NEWS <= started || since.is_zero();
         is_old || since + if is_in_trouble { NEWS_IN_TROUBLE } else { NEWS } <= at
     }
 
-    pub fn judge_call(&mut self, call: &Call, was_accepted: bool) {
+    /// For [`Write::subject_since`], before the call is served.
+    pub fn subject_since(&self, call: &Call) -> Option<Duration> {
+        match &call.request {
+            Request::Kube(request) => {
+                self.get(request.kind, &request.path).map(|it| self.judge.born[it.uid()])
+            }
+            Request::Aws(request) => request
+                .params
+                .iter()
+                .filter_map(|(_, id)| self.things.get(id))
+                .map(|it| it.since)
+                .min(),
+        }
+    }
+
+    pub fn judge_call(&mut self, call: &Call, was_accepted: bool, subject_since: Option<Duration>) {
         let (now, record) = (self.now, &mut self.judge.runs[call.run]);
         if call.is_write() {
-            record.writes.push(Write { name: call.name.clone(), at: now, was_accepted });
+            record.writes.push(Write {
+                name: call.name.clone(),
+                at: now,
+                was_accepted,
+                subject_since,
+            });
         }
         if call.is_write() && record.terms.only_reads {
             self.rule(Promise::GuardsHold, format!("a run that only reports sent {}", call.name));
@@ -277,9 +306,15 @@ impl World {
         // On a live cluster, a claim that a pod owns goes with that pod.
         let may_lose_data = (terms.has("delete-volumes") && !thing.awaits_cluster)
             || (!terms.is_teardown && thing.name == "ephemeral");
-        let is_unasked =
-            thing.sort.request().is_some_and(|word| !terms.asks_for(word) || self.exists(CLUSTER));
-        if !thing.is_ours && self.should_know(run, thing.since, at) {
+        let is_early = self.exists(CLUSTER) && thing.sort != Sort::DnsRecord;
+        let is_unasked = thing.sort.request().is_some_and(|word| !terms.asks_for(word) || is_early);
+        let is_data = matches!(thing.sort, Sort::Volume | Sort::Snapshot | Sort::LogGroup);
+        let lacks_its_backup = is_data
+            && is_direct
+            && !self.exists(CLUSTER)
+            && terms.wants_a_backup()
+            && !self.judge.is_backed_up;
+        if !thing.is_ours && self.should_have_spared(run, &thing, at) {
             let promise = if thing.sort == Sort::Volume || !is_direct {
                 Promise::KeptMeansKept
             } else {
@@ -288,6 +323,8 @@ impl World {
             self.rule(promise, format!("{id} was destroyed, and was not lastout's to take"));
         } else if is_unasked && !(thing.sort == Sort::Volume && may_lose_data) {
             self.rule(Promise::KeptMeansKept, format!("the data of {id} was destroyed"));
+        } else if lacks_its_backup {
+            self.rule(Promise::KeptMeansKept, format!("{id} was destroyed with no backup"));
         } else if thing.awaits_cluster && self.exists(CLUSTER) {
             self.rule(Promise::OnlyWhatIsProved, format!("{id} was destroyed before the cluster"));
         }
@@ -311,6 +348,28 @@ impl World {
             }
             _ => {}
         }
+    }
+
+    /// Whether the run could know, at `at`, that this thing is not for it to take.
+    fn should_have_spared(&self, run: usize, thing: &Thing, at: Duration) -> bool {
+        let RunRecord { terms, had_api, .. } = &self.judge.runs[run];
+        if thing.is_retained && terms.asks_for("retained") {
+            return false;
+        }
+        // Only Kubernetes shows a policy or a freeze, so a run that could read it must pass them on.
+        let is_backup = thing.sort == Sort::Snapshot && !thing.is_retained && thing.created > EPOCH;
+        if !(thing.is_retained || is_backup) || self.has_api() && !terms.leaves_kubernetes_out {
+            return self.should_know(run, thing.since, at);
+        }
+        let has_read_it = |by: usize, at| {
+            let RunRecord { had_api, terms, .. } = &self.judge.runs[by];
+            *had_api && !terms.leaves_kubernetes_out && self.should_know(by, thing.since, at)
+        };
+        thing.tags.contains_key("lastout.sh/keep")
+            || match self.judge.destroyed.get(CLUSTER) {
+                Some(&(Actor::Lastout { run: by, .. }, at)) => has_read_it(by, at),
+                _ => *had_api && has_read_it(run, Duration::ZERO) && thing.since.is_zero(),
+            }
     }
 
     fn judge_shutdown(&mut self, run: usize, instance: &Thing) {
@@ -382,138 +441,10 @@ impl World {
         }
     }
 
-    fn left_behind(&self, run: usize, is_meant: impl Fn(&Thing) -> bool) -> Vec<String> {
+    pub(super) fn left_behind(&self, run: usize, is_meant: impl Fn(&Thing) -> bool) -> Vec<String> {
         let left = self
             .alive()
             .filter(|it| it.is_ours && is_meant(it) && self.should_know(run, it.since, self.now));
         left.map(|it| it.id.clone()).collect()
-    }
-
-    /// For the end of a run, or of a pass of `watch`.
-    pub fn judge_report(&mut self, run: usize, report: &Report) {
-        let record = &self.judge.runs[run];
-        let (started, mut kept) = (record.started, record.called_kept.clone());
-        if report.exit_code == 3 && !record.writes.is_empty() {
-            self.rule(
-                Promise::GuardsHold,
-                "exit 3 says that nothing was changed, and something was".to_owned(),
-            );
-        }
-        for item in report.items().filter(|item| !item.change) {
-            let is_old = |it: &Object| self.judge.born[it.uid()] <= started;
-            let object_is_left =
-                || self.has_api() && self.objects().any(|it| it.id() == item.id && is_old(it));
-            match item.status {
-                Fate::Done
-                    if self.things.get(&item.id).map_or_else(object_is_left, |it| {
-                        it.state != State::Gone
-                            && it.since
-                                <= self.judge.destroyed.get(&it.id).map_or(self.now, |it| it.1)
-                    }) =>
-                {
-                    self.rule(
-                        Promise::GoneMeansSeenGone,
-                        format!("{} was called done, and is still there", item.id),
-                    );
-                }
-                Fate::Kept => drop(kept.insert(item.id.clone())),
-                Fate::Blocked if item.reason.is_empty() => {
-                    self.rule(Promise::NoStall, format!("{} is blocked for no reason", item.id));
-                }
-                _ => {}
-            }
-        }
-        let is_teardown = self.judge.runs[run].terms.is_teardown;
-        for id in kept.iter().filter(|id| is_teardown && !id.starts_with("pod/")) {
-            let has_changed_hands = self
-                .things
-                .get(id)
-                .is_some_and(|it| it.since + NEWS_IN_TROUBLE > started && !it.since.is_zero());
-            // A claim with no machine is called kept once only a stranger's finalizer holds it.
-            let stays = |it: &Object| !it.is_deleting() || id.starts_with("nodeclaim/");
-            if !has_changed_hands
-                && !self.objects().any(|it| it.id() == *id && stays(it))
-                && matches!(self.judge.destroyed.get(id), Some((Actor::Lastout { run: by, .. }, _)) if *by == run)
-            {
-                self.rule(Promise::KeptMeansKept, format!("{id} was called kept, and is gone"));
-            }
-        }
-        if report.exit_code == 0 && is_teardown && !self.judge.runs[run].terms.only_reads {
-            self.judge_clean(run);
-        }
-    }
-
-    fn judge_clean(&mut self, run: usize) {
-        let RunRecord { terms, had_api, .. } = &self.judge.runs[run];
-        let any = |actions: &[&str]| actions.iter().any(|action| terms.has(action));
-        let sees_objects = *had_api && self.has_api() && !terms.leaves_kubernetes_out;
-        let started = self.judge.runs[run].started;
-        let is_gone = any(&["delete-cluster"])
-            || self.judge.ended.get(CLUSTER).is_some_and(|at| *at <= started);
-        // What is in no VPC may be a living namesake's, if machines outlast the cluster.
-        let may_be_a_namesakes = !self.exists(CLUSTER)
-            && self.alive().any(|it| {
-                it.sort == Sort::Instance
-                    && it.tags.contains_key(CLUSTER_TAG)
-                    && (it.vpc == "vpc-2" || it.host.is_some())
-            });
-        let mut left = self.left_behind(run, |it| match it.sort {
-            // Its proof is a balancer, which an earlier run may have deleted.
-            Sort::DnsRecord | Sort::Stack | Sort::Endpoint | Sort::EndpointService => false,
-            _ if it.awaits_cluster => {
-                is_gone
-                    && any(&["sweep-leftovers"])
-                    && it.sort.request().is_none_or(|word| terms.asks_for(word))
-            }
-            Sort::Snapshot | Sort::LogGroup | Sort::OidcProvider => false,
-            Sort::Instance if it.host.is_none() => true,
-            Sort::Instance | Sort::ScalingGroup | Sort::NodeGroup | Sort::FargateProfile => {
-                any(&["delete-node-groups"])
-            }
-            Sort::Balancer | Sort::ClassicBalancer | Sort::TargetGroup | Sort::SecurityGroup => {
-                any(&["delete-load-balancers", "sweep-leftovers"])
-            }
-            Sort::LaunchTemplate | Sort::InstanceProfile => {
-                any(&["remove-provisioners", "sweep-leftovers"]) && !may_be_a_namesakes
-            }
-            Sort::Interface => it.host.is_none() && any(&["sweep-leftovers"]),
-            Sort::Volume => sees_objects && any(&["delete-volumes"]),
-            Sort::Cluster | Sort::Capability => any(&["delete-cluster"]),
-        });
-        let is_left = |it: &Object| match it.kind {
-            "NodePool" | "Provisioner" => {
-                any(&["remove-provisioners"])
-                    || (it.can_launch() && self.should_know(run, self.judge.thawed_at, self.now))
-            }
-            "Service" | "Ingress" => {
-                it["spec"]["type"] == "LoadBalancer" && any(&["delete-load-balancers"])
-            }
-            "Pod" => {
-                let host = self.kubelets.get(it.node_name()).map(|it| &it.instance);
-                // A tolerant pod's binding may land after its Node has gone.
-                let is_held = each(&it["metadata"]["finalizers"]).next().is_some()
-                    || !it.annotation("model/pinned").is_empty()
-                    || each(&it["spec"]["tolerations"]).next().is_some()
-                    || self.judge.erased.contains(it.node_name())
-                    || self.get("Node", it.node_name()).is_some();
-                !is_held
-                    && host.is_some_and(|id| {
-                        self.judge.runs[run].terminated.contains(id)
-                            && self.things[id].host.is_none()
-                    })
-            }
-            _ => false,
-        };
-        let objects = self
-            .objects()
-            .filter(|it| sees_objects && is_left(it) && !self.judge.untouchable.contains(&it.id()));
-        left.extend(
-            objects
-                .filter(|it| self.should_know(run, self.judge.born[it.uid()], self.now))
-                .map(|it| it.id()),
-        );
-        for id in left {
-            self.rule(Promise::GoneMeansSeenGone, format!("{id} was left at exit 0"));
-        }
     }
 }

@@ -89,7 +89,9 @@ pub const IN_A_TEARDOWN: &[(&str, Meddling)] = &[
         for volume in world.list("PersistentVolume") {
             let patch = json!({"metadata": {"annotations": null}, "spec": {"persistentVolumeReclaimPolicy": "Retain"}});
             world.patch(volume.kind, &volume.path, &patch);
-            world.disown(volume["spec"]["csi"]["volumeHandle"].as_str().unwrap());
+            let id = volume["spec"]["csi"]["volumeHandle"].as_str().unwrap();
+            world.thing(id).is_retained |= world.things[id].is_ours;
+            world.disown(id);
         }
     }),
     ("deletes the cluster", |world, _| {

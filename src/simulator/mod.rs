@@ -10,11 +10,13 @@
 //! | `programs` | stands in for those of `run` steps |
 //! | `simulation` | starts, kills and awaits runs |
 //! | `judge` | checks the promises and rules at each event, by the run's `terms` |
+//! | `claims`, `reruns` | check each report, and each series of runs |
 //! | `worlds`, `plans`, `faults`, `meddling` | what a seed draws from |
 //! | `trial` | one seed from start to end |
 //! | `seeds` | runs many, and reports their `coverage` |
 //! | `scenarios` | chosen worlds, each with its right outcome |
 
+mod claims;
 mod coverage;
 mod faults;
 mod judge;
@@ -23,6 +25,7 @@ mod model;
 mod network;
 mod plans;
 mod programs;
+mod reruns;
 mod scenarios;
 mod seeds;
 mod simulation;

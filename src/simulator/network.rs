@@ -137,11 +137,12 @@ impl World {
 
     pub fn answer(&mut self, call: &Call) -> Reply {
         let actor = Actor::Lastout { run: call.run, at: self.now };
+        let subject_since = call.is_write().then(|| self.subject_since(call)).flatten();
         let reply = self.acting_for(actor, |world| match &call.request {
             Request::Aws(request) => world.answer_aws(request),
             Request::Kube(request) => world.answer_kube(request),
         });
-        self.judge_call(call, reply.status < 300);
+        self.judge_call(call, reply.status < 300, subject_since);
         reply
     }
 

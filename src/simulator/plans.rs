@@ -42,7 +42,18 @@ pub fn drain(select: &str, keys: &str) -> String {
 /// A shipped teardown, or any other graph that the order rules allow.
 pub fn any_teardown(world: &mut World) -> String {
     if world.one_in(2) {
-        return shipped(world.pick(&["full", "ephemeral", "terraform", "terraform-node-groups"]));
+        let plan = shipped(world.pick(&[
+            "full",
+            "full",
+            "ephemeral",
+            "terraform",
+            "terraform-node-groups",
+        ]));
+        let backup =
+            "[step.backup]\naction = 'run'\nbefore = ['balancers']\ncommand = ['backup']\n";
+        let failing =
+            backup.replace("['backup']", "['fail']\nretries = 0\non_failure = 'continue'");
+        return plan + world.pick(&["", "", "", "", "", backup, backup, &failing]);
     }
     let drain = format!(
         "drain-nodes\n{}",

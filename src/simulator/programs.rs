@@ -3,6 +3,7 @@
 //! | Command | Does |
 //! |---|---|
 //! | `sleep SECONDS` | prints a line, and exits 0 after that long |
+//! | `backup` | makes a snapshot and exits 0, or exits 1 if it is given no cluster |
 //! | `ran PROGRAM` | exits 0 if that has been started before |
 //! | any other | prints a line, and exits 1 |
 
@@ -20,7 +21,7 @@ use crate::engine::Fault;
 impl Launcher for Wire {
     fn run<'a>(&'a self, launch: Launch<'a>) -> LocalBoxFuture<'a, Result<ExitStatus, Fault>> {
         Box::pin(async move {
-            let Launch { program, arguments, on_line, .. } = launch;
+            let Launch { program, arguments, access, on_line, .. } = launch;
             let ends = |is_well: bool| Ok(ExitStatus::from_raw(i32::from(!is_well) << 8));
             {
                 let world = &mut *self.world.lock();
@@ -29,6 +30,10 @@ impl Launcher for Wire {
                 }
                 world.judge_program(self.run, program);
                 world.programs.push((program.to_owned(), world.now));
+                if program == "backup" && access.is_some() && world.has_api() {
+                    world.back_up();
+                    return ends(true);
+                }
             }
             on_line(format!("{program} speaks"));
             if program == "sleep" {

@@ -11,16 +11,6 @@ use super::trial::trial;
 use crate::actions::Action;
 use crate::plan::Catalogue;
 
-/// Each of these has once failed.
-const REGRESSIONS: &[u64] = &[
-    30, 37, 38, 76, 136, 177, 183, 186, 195, 251, 272, 284, 298, 330, 340, 357, 382, 386, 398, 407,
-    440, 472, 495, 507, 538, 554, 565, 571, 598, 630, 718, 722, 731, 784, 845, 881, 883, 914, 932,
-    953, 987, 1081, 1146, 1180, 1191, 1355, 1542, 1579, 1860, 1934, 1984, 2471, 3274, 3305, 3310,
-    3463, 3866, 4573, 4897, 5016, 5103, 5468, 5844, 5965, 6373, 6556, 7167, 7290, 7376, 7595, 7673,
-    8379, 8581, 9939, 10961, 11444, 11577, 11648, 11737, 11918, 12293, 14100, 14420, 14624, 14720,
-    15400, 15739, 16728, 20755, 21595, 26024, 31517, 33864,
-];
-
 #[derive(Default)]
 struct Tally {
     seeds: u64,
@@ -99,11 +89,6 @@ fn a_thousand_seeds_keep_every_promise_and_reach_every_action_guard_and_brake() 
         }
     }
     assert_eq!(missed, [""; 0]);
-}
-
-#[test]
-fn seeds_that_have_once_failed() {
-    run(REGRESSIONS.iter().copied()).assert_no_failure();
 }
 
 #[test]

@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 
 use super::coverage;
 use super::judge::{Promise, RunRecord, Write};
+use super::model::VPC;
 use super::model::{World, seconds};
 use super::network::{Shared, Wire};
 use super::terms::{Review, Terms};
@@ -55,6 +56,8 @@ pub struct Command {
     /// Without `--yes`. The prompt is answered once the world's `at_prompt` is done.
     pub asks: bool,
     pub is_aws_only: bool,
+    /// With the cluster's ARN and VPC, as in the commands that lastout prints.
+    pub is_pinned: bool,
     pub own_node: Option<String>,
     /// The id of that Node's instance, which is all that tells it apart once Kubernetes is gone.
     pub asset_tag: Option<String>,
@@ -77,6 +80,7 @@ pub struct Running {
 }
 
 pub struct Ended {
+    pub run: usize,
     /// `None` if it was killed.
     pub report: Option<Report>,
     pub passes: Vec<Report>,
@@ -179,7 +183,7 @@ impl Simulation {
     pub fn wait(&self, Running { run, passes, saved, task }: Running) -> Ended {
         let report = self.tasks.block_on(&self.runtime, task).unwrap();
         let writes = self.world().judge.runs[run].writes.clone();
-        Ended { report, passes: passes.take(), writes, saved: saved.take() }
+        Ended { run, report, passes: passes.take(), writes, saved: saved.take() }
     }
 
     /// `plan --out`. It returns the command with `--saved`, unless the preview has failed.
@@ -338,13 +342,17 @@ impl Process {
         let saved = command.saved.as_ref().map(|it| Saved::read("saved", it.0.as_bytes()).unwrap());
         let reviewed = saved.as_ref().map(|it| it.plan().unwrap());
         let plan = reviewed.as_ref().unwrap_or(plan);
-        let flags = ClusterSpec { name: "c1".parse().ok(), ..ClusterSpec::default() };
+        let flags = if command.is_pinned {
+            let arn = "arn:aws:eks:eu-west-1:111111111111:cluster/c1";
+            ClusterSpec { name: arn.parse().ok(), vpc: VPC.parse().ok(), ..ClusterSpec::default() }
+        } else {
+            ClusterSpec { name: "c1".parse().ok(), ..ClusterSpec::default() }
+        };
         let wanted = Wanted::from(&flags, &plan.cluster, Login::default()).unwrap();
         let wanted = saved.iter().fold(wanted, |wanted, saved| saved.pin(wanted));
         let route = if command.is_aws_only { Route::AwsOnly } else { Route::Direct };
         report.set_plan(plan);
-        // The judge reads what the preview keeps from its text.
-        report.lists_all = true;
+
         let ended = match command.verb {
             Verb::Apply | Verb::Thaw => {
                 let request = Request {
@@ -451,15 +459,14 @@ impl FrontEnd for Process {
         }
     }
 
-    /// The preview comes this way.
-    fn note(&self, text: &str) {
-        let kept = text
-            .lines()
-            .filter_map(|line| line.trim_start().strip_prefix("= ")?.split([' ', ':']).next());
+    fn preview(&self, report: &Report) {
+        let kept = report.items().filter(|item| item.status == Fate::Kept && !item.change);
         self.wire.world.lock().judge.runs[self.wire.run]
             .called_kept
-            .extend(kept.map(str::to_owned));
+            .extend(kept.map(|item| item.id.clone()));
     }
+
+    fn note(&self, _: &str) {}
 
     fn flush(&self) {}
 

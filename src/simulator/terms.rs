@@ -48,6 +48,12 @@ impl Terms {
         self.steps().any(|step| each(&step["also"]).any(|it| it == word))
     }
 
+    /// Whether a program that protects data must succeed before the cluster goes.
+    pub fn wants_a_backup(&self) -> bool {
+        self.plan["step"].get("backup").is_some_and(|it| it["command"][0] != "sleep")
+            && self.has("delete-cluster")
+    }
+
     pub fn max_instances(&self) -> Option<u64> {
         self.plan["cluster"]["max_instances"].as_u64()
     }

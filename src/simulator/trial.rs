@@ -1,16 +1,18 @@
 //! One seed: a world, a run or two with things going wrong, and then a run in peace.
 
 use super::faults::{self, PASSING};
-use super::judge::Promise;
+
 use super::meddling::{ANYWHERE, IN_A_TEARDOWN};
-use super::model::{Deed, Machine, Object, Sort, Thing, World, seconds};
+use super::model::{Deed, Machine, VPC, World, seconds};
 use super::network::Fate;
 use super::simulation::{Command, Ended, INTERVAL, Simulation, Verb};
 use super::worlds::{Case, any_case};
-use crate::report::{self, Report};
 
 pub fn trial(seed: u64) -> Simulation {
     let Case { mut world, mut command, machines } = any_case(seed);
+    if !world.settings.is_live && seed.is_multiple_of(3) {
+        return broken_and_unbroken(seed);
+    }
     world.note(&format!(
         "seed {seed}, with this plan:\n{}",
         command
@@ -27,14 +29,6 @@ pub fn trial(seed: u64) -> Simulation {
     if is_plain && is_reviewed {
         // The controllers first make what the world still lacks.
         simulation.pass_time(seconds(10));
-        // No preview shows which leaked interfaces a node group will fail on, unless it has a sweep.
-        if !command.plan.contains("sweep-leftovers") {
-            simulation
-                .world()
-                .judge
-                .blockers
-                .insert("once the leaked interfaces are gone".to_owned());
-        }
         command = simulation.review(&command).unwrap_or(command);
     }
     let mut first = command.clone();
@@ -67,43 +61,71 @@ pub fn trial(seed: u64) -> Simulation {
         simulation.pass_time(seconds(10));
         if is_thawed && !command.is_aws_only {
             simulation.run(Command::new(Verb::Thaw, ""));
-            // GitOps and Karpenter are at work again.
-            simulation.world().judge.blockers.insert("saved plan".to_owned());
         }
         ended = simulation.run(Command { verb: Verb::Apply, ..command.clone() });
     }
-    judge_last_run(&mut simulation.world(), &ended);
-    if ended.code() == Some(0) && !simulation.world().settings.is_live && seed.is_multiple_of(8) {
+    simulation.world().judge_last_run(&ended);
+    if ended.code() == Some(0) && !simulation.world().settings.is_live {
+        let ended_at = simulation.world().now;
         let again = simulation.run(command);
-        // An operator that was called kept stays to the end of that run, though its resource goes.
-        let was_spared = ended
-            .report
-            .iter()
-            .flat_map(Report::items)
-            .any(|it| it.id == "deployment/app/operator" && it.status == report::Fate::Kept);
-        let is_due = |write: &str| {
-            (was_spared && write.contains("app/operator"))
-                || refills_a_held_node(&simulation.world(), write)
-        };
-        let repeated = again.writes.iter().find(|it| !is_due(&it.name));
-        if let Some(write) = repeated {
-            simulation
-                .world()
-                .rule(Promise::RunItAgain, format!("a run after a clean one sent {}", write.name));
-        }
+        simulation.world().judge_run_after_a_clean_one(&again, ended_at);
     }
     simulation
 }
 
-/// Whether the write deletes a pod of a workload that ignores cordons, while a stranger's finalizer
-/// holds a dead Node. Such a workload puts a new pod there for each one that is removed.
-fn refills_a_held_node(world: &World, write: &str) -> bool {
-    let refills = |it: &Object| {
-        let pod = &it["spec"]["template"]["spec"];
-        (pod["tolerations"].is_array() || pod["nodeName"].is_string())
-            && write.starts_with(&format!("DELETE pods/{}-", it.path))
+/// Tears down one world twice: once unbroken, and once cut off and run again.
+fn broken_and_unbroken(seed: u64) -> Simulation {
+    let [(unbroken, command), (broken, mut first)] = [(); 2].map(|()| {
+        let Case { mut world, command, .. } = any_case(seed);
+        world.note(&format!(
+            "seed {seed}, cut off and run again, with this plan:\n{}",
+            command.plan
+        ));
+        let (is_reviewed, simulation) = (world.one_in(4), Simulation::new(world));
+        simulation.pass_time(seconds(10));
+        let reviewed = is_reviewed.then(|| simulation.review(&command)).flatten();
+        (simulation, reviewed.unwrap_or(command))
+    });
+    let at_the_start = unbroken.world().contents();
+    let whole = unbroken.run(command.clone());
+    cut_off(&mut broken.world(), &mut first, &whole);
+    let cut = broken.run(first);
+    make_peace(&mut broken.world());
+    let pause = broken.world().between(0, 15_000);
+    broken.pass_time(pause);
+    // Beside a namesake, a deleted cluster takes the ARN and VPC that the printed command has.
+    let has_namesake = broken.world().alive().any(|it| it.vpc != VPC);
+    let is_pinned =
+        has_namesake && !command.plan.contains("\nvpc =") && !command.plan.contains("\naccount =");
+    let last = if matches!(cut.code(), None | Some(130)) {
+        broken.run(Command { is_pinned, ..command })
+    } else {
+        cut
     };
-    world.list("Node").iter().any(|it| it.is_deleting()) && world.objects().any(|it| refills(it))
+    for simulation in [&unbroken, &broken] {
+        simulation.pass_time(seconds(120));
+    }
+    let mut twin = unbroken.world();
+    broken.world().judge.broken.append(&mut twin.judge.broken);
+    broken.world().judge_same_world(&last, (&twin, &whole), &at_the_start);
+    broken
+}
+
+/// Arranges the end of the next run. `whole` is that run as it went unbroken.
+fn cut_off(world: &mut World, first: &mut Command, whole: &Ended) {
+    let (run, is_signal) = (world.judge.runs.len(), world.one_in(3));
+    let end: Deed =
+        Box::new(move |world| if is_signal { world.signal(run) } else { world.kill(run) });
+    // What only the cluster knows is lost in its deletion, so that gets as many cuts as all the rest.
+    if whole.writes.iter().any(|it| it.name == "eks:DeleteCluster") && world.rng.bool() {
+        let delay = world.between(0, 6000);
+        world.before("eks:DeleteCluster", move |world| world.later(delay, end));
+    } else if world.one_in(3) {
+        first.dies_after = Some(world.rng.usize(1..600));
+    } else {
+        let writes = world.rng.usize(..=whole.writes.len());
+        after_calls(world, writes, true, end);
+    }
 }
 
 /// Returns whether there is any.
@@ -116,8 +138,7 @@ fn arrange_trouble(world: &mut World, first: &mut Command, machines: &[Machine])
         let deed: Deed = Box::new(move |world| {
             world.note(&format!("somebody {what} ({})", machine.instance));
             world.judge.reached.insert(format!("somebody {what}"));
-            // What they have made or changed, nobody has reviewed.
-            world.judge.blockers.insert("saved plan".to_owned());
+
             meddle(world, &machine);
         });
         if first.verb == Verb::Apply && first.saved.is_none() && !first.asks && world.one_in(6) {
@@ -145,8 +166,13 @@ fn arrange_trouble(world: &mut World, first: &mut Command, machines: &[Machine])
 
 /// At some call, or at some write: those are where the world changes.
 fn midway(world: &mut World, deed: Deed) {
-    let (counts_writes, mut deed) = (world.rng.bool(), Some(deed));
-    let mut left = if counts_writes { world.rng.u32(..25) } else { world.rng.u32(..400) };
+    let counts_writes = world.rng.bool();
+    let calls = world.rng.usize(..if counts_writes { 25 } else { 400 });
+    after_calls(world, calls, counts_writes, deed);
+}
+
+fn after_calls(world: &mut World, mut left: usize, counts_writes: bool, deed: Deed) {
+    let mut deed = Some(deed);
     world.on("", usize::MAX, move |world, call| {
         match left {
             _ if counts_writes && !call.is_write() => {}
@@ -161,29 +187,4 @@ fn make_peace(world: &mut World) {
     world.note("the faults stop");
     world.hooks.clear();
     world.settings.ignores_filters = false;
-}
-
-/// With nothing going wrong, a run ends clean, or names what truly stands in its way.
-fn judge_last_run(world: &mut World, ended: &Ended) {
-    let is_due = |it: &&Thing| {
-        it.sort == Sort::Instance
-            && it.is_ours
-            && it.host.is_none()
-            && !world.judge.undecided.contains(&it.id)
-    };
-    let left: Vec<_> = world.alive().filter(is_due).map(|it| it.id.clone()).collect();
-    let culprits = ended.culprits();
-    if ended.code() == Some(0) && !left.is_empty() {
-        world.rule(
-            Promise::GoneMeansSeenGone,
-            format!("the last run is clean, and has left {left:?}"),
-        );
-    } else if ended.code() != Some(0)
-        && !world.judge.blockers.iter().any(|it| culprits.contains(it))
-    {
-        world.rule(
-            Promise::RunItAgain,
-            format!("the last run has failed for no true reason: {culprits}"),
-        );
-    }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::model::{
     ALPHA, ALPHA_WITHOUT_CLAIMS, BETA, CLUSTER, CLUSTER_TAG, HOUR, Machine, PRUNING_FINALIZER,
-    Sort, V1, World, annotated, front, pinned_to, priority, stops_in, tolerant,
+    Sort, V1, World, annotated, front, pinned_to, priority, seconds, stops_in, tolerant,
 };
 use super::network::Fate;
 use super::plans::{any_teardown, drain, shipped, with_also};
@@ -48,6 +48,8 @@ impl Case {
         let world = &mut self.world;
         world.settings.shutdown_takes = world.between(200, 4000);
         world.settings.detach_takes = world.between(100, 3000);
+        world.settings.interface_lingers = seconds(world.pick(&[2, 2, 2, 2, 2, 20]));
+        world.settings.eks_takes = seconds(world.pick(&[2, 2, 8]));
         world.settings.balancer_controller_runs = !world.one_in(3);
         world.settings.operator_runs = world.rng.bool();
         world.settings.page_size = world.pick(&[2, 500, 500, 500, 500, 500]);
@@ -143,6 +145,8 @@ impl Case {
         self.add_gitops();
         self.add_namesake();
         self.add_remains();
+        self.add_what_only_the_cluster_knows();
+        self.add_neighbours_uses();
         self.add_operators();
         let (machine, world) = (self.any_machine(), &mut self.world);
         match world.rng.u8(..16) {
@@ -182,6 +186,12 @@ impl Case {
                     &json!({"spec": {"service": {"namespace": "app", "name": "metrics"}}}),
                 );
                 world.judge.untouchable.insert("deployment/app/metrics".to_owned());
+            }
+            8 => {
+                world.workload("Deployment", "app/held", &machine, &[]);
+                let held = json!({"metadata": {"finalizers": ["example.com/hold"]}});
+                world.patch("Deployment", "app/held", &held);
+                world.judge.blockers.insert("deployment/app/held".to_owned());
             }
             7 => {
                 // Nothing would stop these from making anew what is deleted.
@@ -307,9 +317,46 @@ impl Case {
         if world.one_in(8) {
             world.make(Sort::Capability, "argo", &[]);
         }
-        if world.one_in(3) {
-            let words = ["volumes", "snapshots", "log-groups", "dns-records", "oidc-provider"];
-            *plan = with_also(plan, &world.rng.choose_multiple(words, 3));
+        if world.rng.bool() {
+            let words =
+                ["volumes", "snapshots", "log-groups", "dns-records", "oidc-provider", "retained"];
+            *plan = with_also(plan, &world.rng.choose_multiple(words, 4));
+        }
+    }
+
+    /// Proofs, and reasons to keep things, that are lost with the cluster.
+    fn add_what_only_the_cluster_knows(&mut self) {
+        let world = &mut self.world;
+        if world.one_in(4) {
+            let policy = world.pick(&["Delete", "Retain", "Retain"]);
+            world.snapshot_under(policy);
+        }
+        if world.one_in(5) {
+            // Without an option, the driver names no cluster.
+            let untagged = world.volume("app/untagged", "Delete");
+            world.thing(&untagged).tags.clear();
+        }
+        if world.one_in(5) {
+            // Terraform has made it.
+            let [.., provider] = world.remains("c1");
+            world.thing(&provider).tags.clear();
+        }
+        if world.one_in(20) {
+            world.exposed_under_another_name("app/renamed");
+        }
+    }
+
+    fn add_neighbours_uses(&mut self) {
+        let uses: [fn(&mut World); 4] = [
+            |world| drop(world.misnamed_balancer()),
+            |world| drop(world.misnamed_classic_balancer()),
+            |world| drop(world.migrated_volume()),
+            |world| drop(world.borrowed_launch_resources()),
+        ];
+        for make in uses {
+            if self.world.one_in(10) {
+                make(&mut self.world);
+            }
         }
     }
 
@@ -378,6 +425,7 @@ impl Case {
         self.add_balancers();
         self.add_namesake();
         self.add_remains();
+        self.add_neighbours_uses();
         self.world.volume("app/data", "Retain");
         self.world.finish(CLUSTER);
     }
@@ -513,19 +561,20 @@ impl Case {
 
     fn add_guards(&mut self) {
         let (machine, world) = (self.any_machine(), &mut self.world);
+        // The first two trip or not as the world has it. The others always do.
         let (key, name) = match world.rng.u8(..40) {
-            ..5 => ("require_tags = { env = 'ci' }".to_owned(), "`require_tags`"),
-            5..9 => (format!("max_instances = {}", world.rng.u8(1..6)), "`max_instances`"),
-            9 => ("account = '222222222222'".to_owned(), "222222222222"),
-            10 if world.has_api() => ("vpc = 'vpc-3'".to_owned(), "vpc-3"),
+            ..5 => ("require_tags = { env = 'ci' }".to_owned(), None),
+            5..9 => (format!("max_instances = {}", world.rng.u8(1..6)), None),
+            9 => ("account = '222222222222'".to_owned(), Some("222222222222")),
+            10 if world.has_api() => ("vpc = 'vpc-3'".to_owned(), Some("vpc-3")),
             11 if world.has_api() && !self.command.is_aws_only => {
                 self.command.own_node = Some(machine.node);
                 self.command.asset_tag = Some(machine.instance);
-                (String::new(), "lastout is running on")
+                (String::new(), Some("lastout is running on"))
             }
             _ => return,
         };
-        world.judge.blockers.insert(name.to_owned());
+        world.judge.blockers.extend(name.map(str::to_owned));
         self.command.plan = format!("{}\n[cluster]\n{key}\n", self.command.plan);
     }
 }

@@ -4,8 +4,8 @@ use std::fmt::{Display, Write};
 
 use serde_json::json;
 
-use super::cloud::{CLUSTER, FAILURE, VPC};
-use super::other_services::{self, ISSUER};
+use super::cloud::{CLUSTER, FAILURE, STOP_PROTECTION, VPC};
+use super::other_services::{self, issuer_of};
 use super::{Reply, Sort, State, Thing, World};
 
 /// Where no call goes: the model's client never opens a socket.
@@ -147,9 +147,16 @@ impl World {
         let ec2 = |sort, set| list(sort, set, "item", "nextToken");
         Ok(match request.action.as_str() {
             "GetCallerIdentity" => xml!("Account" => "111111111111"),
+            "DescribeRegions" => {
+                xml!("regionInfo" => xml!("item" => xml!("regionName" => "eu-west-1")))
+            }
             "DescribeInstances" => ec2(Sort::Instance, "reservationSet"),
             "DescribeInstanceAttribute" => {
-                xml!("disableApiTermination" => xml!("value" => self.things[request.param("InstanceId")].is_protected))
+                let (it, attribute) =
+                    (&self.things[request.param("InstanceId")], request.param("Attribute"));
+                let is_set = it.is_protected
+                    && (attribute == "disableApiStop") == it.tags.contains_key(STOP_PROTECTION);
+                xml!(attribute => xml!("value" => is_set))
             }
             "DescribeVolumes" => ec2(Sort::Volume, "volumeSet"),
             "DescribeNetworkInterfaces" => ec2(Sort::Interface, "networkInterfaceSet"),
@@ -201,7 +208,10 @@ impl World {
                 let entry = xml!("Key" => "deletion_protection.enabled", "Value" => self.subject_of(request)?.is_protected);
                 xml!("Attributes" => xml!("member" => entry))
             }
-            "DescribeTargetHealth" => xml!("TargetHealthDescriptions" => ""),
+            "DescribeTargetHealth" => {
+                let target = |id: &String| xml!("Target" => xml!("Id" => id), "TargetHealth" => xml!("State" => "healthy"));
+                xml!("TargetHealthDescriptions" => all("member", self.subject_of(request)?.targets.iter().map(target)))
+            }
             _ => return self.read_other(request),
         })
     }
@@ -237,11 +247,19 @@ impl World {
                     if it.state == State::Gone { String::new() } else { xml!("vpcId" => vpc) };
                 let state = xml!("name" => state_of(it));
                 let fields = xml!("instanceId" => id, "instanceState" => state, "launchTime" => created, "instanceType" => "m5.large");
-                return xml!("instancesSet" => xml!("item" => fields + &place + &tags(it)));
+                let profile = it.launched_with.iter().map(|id| xml!("arn" => profile_arn(id)));
+                let disks = self.alive().filter(|disk| disk.goes_with(id)).map(|disk| {
+                    xml!("deviceName" => "/dev/sdf", "ebs" => xml!("volumeId" => disk.id, "deleteOnTermination" => true))
+                });
+                let parts = all("iamInstanceProfile", profile)
+                    + &xml!("blockDeviceMapping" => all("item", disks));
+                return xml!("instancesSet" => xml!("item" => fields + &place + &parts + &tags(it)));
             }
             Sort::Volume => {
                 let attachment =
-                    it.host.iter().map(|host| xml!("instanceId" => host, "status" => "attached"));
+                    it.host.iter().map(|host| {
+                    xml!("instanceId" => host, "status" => "attached", "deleteOnTermination" => it.goes_with(host))
+                });
                 xml!("volumeId" => id, "size" => 10, "status" => state_of(it), "attachmentSet" => all("item", attachment))
             }
             Sort::Interface => {
@@ -253,6 +271,7 @@ impl World {
                 let groups = all("item", it.uses.iter().map(|group| xml!("groupId" => group)));
                 xml!("networkInterfaceId" => id, "description" => name, "vpcId" => vpc, "status" => state_of(it), "groupSet" => groups)
                     + &xml!("requesterManaged" => name.starts_with("ELB "))
+                    + &xml!("privateIpAddressesSet" => xml!("item" => xml!("privateIpAddress" => it.tag("model/address"))))
                     + &all("attachment", attachment)
             }
             Sort::SecurityGroup => {
@@ -265,6 +284,7 @@ impl World {
             }
             Sort::ClassicBalancer => {
                 xml!("LoadBalancerName" => name, "DNSName" => dns, "VPCId" => vpc, "SecurityGroups" => groups())
+                    + &xml!("Instances" => all("member", it.targets.iter().map(|id| xml!("InstanceId" => id))))
             }
             Sort::TargetGroup => {
                 let balancers = all("member", self.user_of(id).map(|it| &it.id));
@@ -272,13 +292,17 @@ impl World {
             }
             Sort::InstanceProfile => {
                 let roles = all("member", it.uses.iter().map(|role| xml!("RoleName" => role)));
-                xml!("InstanceProfileName" => name, "Path" => "/", "CreateDate" => created, "Roles" => roles)
+                xml!("InstanceProfileName" => name, "Arn" => profile_arn(id), "Path" => "/", "CreateDate" => created, "Roles" => roles)
             }
             Sort::ScalingGroup => {
                 let status =
                     all("Status", (it.state == State::Going).then_some("Delete in progress"));
                 xml!("AutoScalingGroupName" => name, "VPCZoneIdentifier" => vpc.replace("vpc", "subnet"))
                     + &status
+                    + &all(
+                        "LaunchTemplate",
+                        it.launched_with.iter().map(|id| xml!("LaunchTemplateId" => id)),
+                    )
             }
             Sort::Snapshot => xml!("snapshotId" => id, "volumeSize" => 10, "startTime" => created),
             Sort::Endpoint => xml!("vpcEndpointId" => id, "serviceName" => name, "vpcId" => vpc),
@@ -295,7 +319,7 @@ impl World {
         let names =
             |sort| self.alive().filter(|it| it.sort == sort).map(|it| &it.name).collect::<Vec<_>>();
         let status = |it: &Thing| if it.state == State::Live { "ACTIVE" } else { "DELETING" };
-        if request.action != "ListClusters" {
+        if request.action != "ListClusters" && request.param("Id") != "cluster/c2" {
             self.find(CLUSTER, "ResourceNotFoundException")?;
         }
         let answer = match request.action.as_str() {
@@ -320,7 +344,7 @@ impl World {
                 json!({"cluster": {
                     "name": it.name, "createdAt": it.created.as_second(), "status": status(it), "tags": it.tags,
                     "endpoint": ENDPOINT, "certificateAuthority": {"data": AUTHORITY},
-                    "identity": {"oidc": {"issuer": format!("https://{ISSUER}")}},
+                    "identity": {"oidc": {"issuer": format!("https://{}", issuer_of(&it.name))}},
                     "resourcesVpcConfig": {"vpcId": VPC}, "deletionProtection": it.is_protected,
                 }})
             }
@@ -341,6 +365,12 @@ impl World {
                     );
                 }
                 request.values("InstanceId").for_each(|id| self.destroy(id));
+            }
+            "TagResource" | "TagOpenIDConnectProvider" => {
+                let id = self.subject_of(request)?.id.clone();
+                let [key, value] = ["Tags.member.1.Key", "Tags.member.1.Value"]
+                    .map(|it| request.param(it).to_owned());
+                self.thing(&id).tags.insert(key, value);
             }
             "CreateTags" => {
                 for id in request.values("ResourceId") {
@@ -445,9 +475,17 @@ fn passes(it: &Thing, filter: &str, values: &[&str]) -> bool {
         ("description", _) => {
             values.iter().any(|start| it.name.starts_with(start.trim_end_matches('*')))
         }
+        ("iam-instance-profile.arn", _) => {
+            it.launched_with.as_ref().is_some_and(|id| values.contains(&profile_arn(id).as_str()))
+        }
+        ("addresses.private-ip-address", _) => values.contains(&it.tag("model/address")),
         ("group-id", _) => it.uses.iter().any(|group| values.contains(&group.as_str())),
         _ => values.contains(&it.id.as_str()),
     }
+}
+
+fn profile_arn(id: &str) -> String {
+    format!("arn:aws:iam::111111111111:{id}")
 }
 
 fn state_of(it: &Thing) -> &'static str {

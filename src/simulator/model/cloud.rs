@@ -10,6 +10,10 @@ use super::{World, seconds};
 pub const CLUSTER: &str = "cluster/c1";
 /// On a node group that EKS has failed to delete.
 pub const FAILURE: &str = "model/failure";
+/// On a protected instance whose protection is `disableApiStop`.
+pub const STOP_PROTECTION: &str = "model/stop-protection";
+/// On a volume whose attachment has that flag.
+pub const DELETE_ON_TERMINATION: &str = "model/delete-on-termination";
 pub const VPC: &str = "vpc-1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,9 +64,15 @@ pub struct Thing {
     pub host: Option<String>,
     /// Security groups, target groups, or a profile's role.
     pub uses: Vec<String>,
+    /// An instance's profile, or an Auto Scaling group's launch template. AWS lets either be deleted.
+    pub launched_with: Option<String>,
     /// The groups that its rules name.
     pub rules: Vec<String>,
+    /// The instances that a target group or a classic balancer sends to.
+    pub targets: Vec<String>,
     pub is_protected: bool,
+    /// It is the cluster's, and its owner has given it the policy `Retain`.
+    pub is_retained: bool,
     /// EC2's listings leave it out.
     pub is_hidden: bool,
     /// The truth, for the judge: whether a plan with a step for it is to remove it.
@@ -88,6 +98,11 @@ impl Sort {
 }
 
 impl Thing {
+    /// Whether it is a volume that EC2 deletes together with this instance.
+    pub fn goes_with(&self, instance: &str) -> bool {
+        self.host.as_deref() == Some(instance) && self.tags.contains_key(DELETE_ON_TERMINATION)
+    }
+
     /// Empty if it is absent.
     pub fn tag(&self, key: &str) -> &str {
         self.tags.get(key).map_or("", String::as_str)
@@ -134,11 +149,15 @@ impl World {
             state: State::Live,
             host: None,
             uses: Vec::new(),
+            launched_with: None,
             rules: Vec::new(),
+            targets: Vec::new(),
             is_protected: false,
+            is_retained: false,
             is_hidden: false,
             is_ours: true,
-            awaits_cluster: sort.request().is_some() && sort != Sort::Volume,
+            awaits_cluster: sort.request().is_some()
+                && !matches!(sort, Sort::Volume | Sort::DnsRecord),
             since: self.now,
         };
         self.things.insert(id.clone(), thing);
@@ -185,6 +204,10 @@ impl World {
             Sort::Instance => {
                 let kubelets = &self.kubelets;
                 self.processes.retain(|_, it| kubelets[it.pod.node_name()].instance != id);
+                let disks = self.alive().filter(|it| it.goes_with(id)).map(|it| it.id.clone());
+                for disk in disks.collect::<Vec<_>>() {
+                    self.destroy(&disk);
+                }
             }
             Sort::ScalingGroup | Sort::NodeGroup => {
                 for part in self.parts_of(id) {

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 pub use super::aws_api::ENDPOINT;
-pub use super::cloud::CLUSTER;
+pub use super::cloud::{CLUSTER, DELETE_ON_TERMINATION, STOP_PROTECTION, VPC};
 use super::karpenter::CLASS_FINALIZER;
 use super::kubernetes::{CLAIM_PROTECTION, PROVISIONER, VOLUME_PROTECTION};
 use super::objects::KINDS;
@@ -303,8 +303,9 @@ impl World {
 
     /// An EBS volume, its PersistentVolume and its claim. Returns the first.
     pub fn volume(&mut self, claim: &str, policy: &str) -> String {
-        let disk = self.make(Sort::Volume, "", &[(CLUSTER_TAG, "owned")]);
-        disk.is_ours = policy == "Delete";
+        let tags = [(CLUSTER_TAG, "owned"), ("CSIVolumeName", "pvc")];
+        let disk = self.make(Sort::Volume, "", &tags);
+        (disk.is_ours, disk.is_retained) = (policy == "Delete", policy != "Delete");
         let (id, (namespace, name)) = (disk.id.clone(), claim.split_once('/').unwrap());
         let body = json!({"metadata": {"finalizers": [CLAIM_PROTECTION]}, "spec": {"volumeName": format!("pv-{name}")}});
         let claim = self.create("PersistentVolumeClaim", claim, &body);

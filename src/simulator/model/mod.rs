@@ -9,6 +9,7 @@ mod cloud;
 mod fixtures;
 mod karpenter;
 mod kubernetes;
+mod neighbours;
 mod objects;
 mod operators;
 mod other_services;

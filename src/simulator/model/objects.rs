@@ -44,6 +44,8 @@ pub const KINDS: &[(&str, &str, &str, bool)] = &[
     ("AWSNodeTemplate", "awsnodetemplates", "karpenter.k8s.aws/v1alpha1", false),
     ("Kustomization", "kustomizations", "kustomize.toolkit.fluxcd.io/v1", true),
     ("Application", "applications", "argoproj.io/v1alpha1", true),
+    ("VolumeSnapshotContent", "volumesnapshotcontents", "snapshot.storage.k8s.io/v1", false),
+    ("Gateway", "gateways", "gateway.networking.k8s.io/v1", true),
     ("Widget", "widgets", "example.com/v1", true),
 ];
 

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use super::aws_api::{AwsRequest, Refusal, all, tags, xml};
 use super::{Sort, Thing, World};
 
-pub const ISSUER: &str = "oidc.eks.eu-west-1.test/id/C1";
+pub fn issuer_of(cluster: &str) -> String {
+    format!("oidc.eks.eu-west-1.test/id/{}", cluster.to_uppercase())
+}
 
 type Params = Vec<(String, String)>;
 
@@ -32,6 +34,17 @@ pub fn parse(method: &str, uri: &str, body: &[u8]) -> Option<(&'static str, &'st
         ));
     }
     let body: Value = serde_json::from_slice(body).ok()?;
+    if let Some((_, name)) =
+        body["resourceArn"].as_str().and_then(|it| it.split_once(":log-group:"))
+    {
+        let mut params = with("Id", format!("log-group/{name}"));
+        let Some((key, value)) = body["tags"].as_object().and_then(|it| it.iter().next()) else {
+            return Some(("logs", "ListTagsForResource", params));
+        };
+        params.extend(with("Tags.member.1.Key", key.clone()));
+        params.extend(with("Tags.member.1.Value", value.as_str()?.to_owned()));
+        return Some(("logs", "TagResource", params));
+    }
     Some(match body["logGroupName"].as_str() {
         Some(name) => ("logs", "DeleteLogGroup", with("Id", format!("log-group/{name}"))),
         None => (
@@ -49,9 +62,14 @@ impl World {
             "DescribeLogGroups" => {
                 let groups =
                     of(Sort::LogGroup).filter(|it| it.name.starts_with(request.param("Prefix")));
-                let describe = |it: &Thing| json!({"logGroupName": it.name, "deletionProtectionEnabled": it.is_protected});
+                let describe = |it: &Thing| {
+                    let arn =
+                        format!("arn:aws:logs:eu-west-1:111111111111:log-group:{}:*", it.name);
+                    json!({"logGroupName": it.name, "arn": arn, "deletionProtectionEnabled": it.is_protected})
+                };
                 json!({"logGroups": groups.map(describe).collect::<Vec<_>>()}).to_string()
             }
+            "ListTagsForResource" => json!({"tags": self.subject_of(request)?.tags}).to_string(),
             "ListOpenIDConnectProviders" => {
                 xml!("OpenIDConnectProviderList" => all("member", of(Sort::OidcProvider).map(|it| xml!("Arn" => it.id))))
             }

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use serde_json::json;
 
-use super::other_services::ISSUER;
+use super::other_services::issuer_of;
 use super::{Machine, Sort, World};
 
 impl World {
@@ -16,8 +16,7 @@ impl World {
 
     /// A log group, a snapshot and an OIDC provider.
     pub fn remains(&mut self, cluster: &str) -> [String; 3] {
-        let issuer =
-            if cluster == "c1" { ISSUER.to_owned() } else { format!("{ISSUER}-{cluster}") };
+        let issuer = issuer_of(cluster);
         [
             self.make_for(cluster, Sort::LogGroup, &format!("/aws/eks/{cluster}/cluster"), &[]),
             self.snapshot(cluster),
@@ -37,6 +36,25 @@ impl World {
             "",
             &[("ebs.csi.aws.com/cluster-name", cluster), ("CSIVolumeSnapshotName", "s")],
         )
+    }
+
+    /// A snapshot of `c1`'s, with the VolumeSnapshotContent that gives it this deletion policy.
+    pub fn snapshot_under(&mut self, policy: &str) -> String {
+        let id = self.snapshot("c1");
+        let snapshot = self.thing(&id);
+        (snapshot.is_ours, snapshot.is_retained) = (policy == "Delete", policy != "Delete");
+        self.define("VolumeSnapshotContent", "v1");
+        let body = json!({"spec": {"deletionPolicy": policy}, "status": {"snapshotHandle": id}});
+        self.create("VolumeSnapshotContent", &id, &body);
+        id
+    }
+
+    /// What the program `backup` does. Its snapshot is the one that must outlive the teardown.
+    pub fn back_up(&mut self) {
+        let (id, now) = (self.snapshot("c1"), self.aws_time());
+        let snapshot = self.thing(&id);
+        (snapshot.created, snapshot.is_ours) = (now, false);
+        self.judge.is_backed_up = true;
     }
 
     /// One whose PersistentVolume is gone.
