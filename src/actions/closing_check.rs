@@ -11,7 +11,7 @@ use super::shared::permissions::STORAGE;
 use crate::drain::{Drain, Drains};
 use crate::engine::Findings;
 use crate::leftovers::volume;
-use crate::run::{Look, Observed, Observer, Receipt};
+use crate::run::{Look, Observed, Observer, Receipt, Run};
 use crate::words::span;
 
 pub fn action(settle: Duration) -> Action {
@@ -26,10 +26,16 @@ struct ClosingCheck {
     latecomers: Drain,
     /// Once it has begun, it must go on, or what it has found would seem to be gone.
     looks_back: bool,
+    /// `finish` has found a machine, whose records outlast its instance.
+    is_retiring: bool,
 }
 
 impl Observer for ClosingCheck {
     const PACE: Duration = Duration::from_millis(500);
+
+    fn is_prerequisite(&self, _: &Run) -> bool {
+        true
+    }
 
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
         let was_quiet = look.run.has_settled(self.settle).await;
@@ -54,9 +60,13 @@ impl Observer for ClosingCheck {
         self.looks_back
     }
 
-    /// The verdict reads the instances itself.
-    async fn observe_again(&mut self, _: &Look<'_>) -> Observed {
-        Ok(Findings::default())
+    /// `finish` reads the instances itself. One that it has found is retired here, while that still can be.
+    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
+        if !look.run.outline.ends_in_the_closing_check {
+            return Ok(Findings::default());
+        }
+        self.is_retiring = self.is_retiring || !look.target.owned_instances().await?.is_empty();
+        if self.is_retiring { self.latecomers.observe(look).await } else { Ok(Findings::default()) }
     }
 
     async fn note_sent(&mut self, receipt: &Receipt) {
@@ -72,6 +82,7 @@ impl ClosingCheck {
             // No step of a plan can have a blank name.
             latecomers: Drain::latecomers(drains, ""),
             looks_back: false,
+            is_retiring: false,
         }
     }
 }

@@ -3,13 +3,16 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use petgraph::graph::NodeIndex;
+use petgraph::visit::{Dfs, Reversed, Walker};
+
 use super::shared::action::{Action, Plan};
 use super::shared::stage;
 use crate::cluster::Target;
 use crate::drain::{DrainPolicy, Drains};
-use crate::engine::{Dag, Job, Policy};
-use crate::plan::PlanStep;
-use crate::run::{Ceiling, Outline, Run};
+use crate::engine::{Job, Policy};
+use crate::plan::{Kind, PlanStep};
+use crate::run::{Ceiling, Outline, Place, Role, Run, Steps};
 
 /// What all steps of a run share, and under `watch` all of its passes.
 pub struct Context {
@@ -34,7 +37,10 @@ impl Context {
         let policy = full.map_or(DrainPolicy::default_for(plan.kind), |(_, (_, policy))| *policy);
         let selects =
             drains.iter().filter_map(|(step, (select, _))| Some((*step, select.as_ref()?)));
-        let mut outline = Outline::default();
+        let ends_in_the_closing_check = plan.kind == Kind::Teardown
+            && plan.graph.node_weights().all(|step| step.stage.ends.is_none());
+        let mut outline =
+            Outline { ends_in_the_closing_check, policy: plan.defaults, ..Outline::default() };
         for PlanStep { name, action_name, action, .. } in plan.graph.node_weights() {
             outline.actions.insert(action_name);
             outline.removals.extend(action.removes.clone());
@@ -47,10 +53,15 @@ impl Context {
         let mut run =
             Run::new(target, plan.cluster.clone(), plan.kind, outline, interval.is_some());
         run.ceiling = ceiling;
+        for (at, step) in plan.graph.node_indices().zip(plan.graph.node_weights()) {
+            if step.action.program.is_some() {
+                run.programs.add(&step.name, place_of(plan, at));
+            }
+        }
         Self { drains: Rc::new(Drains::new(run, policy, selects)), interval }
     }
 
-    pub fn run(&self) -> &Run {
+    pub fn run(&self) -> &Rc<Run> {
         &self.drains.run
     }
 
@@ -59,14 +70,35 @@ impl Context {
         Rc::get_mut(&mut self.drains).into_iter().for_each(Drains::tidy);
     }
 
-    pub fn dag(&self, plan: &Plan) -> Dag {
-        let peers = Rc::default();
-        let job = |_, PlanStep { name, policy, on_failure, action, .. }: &PlanStep<Action>| Job {
-            name: name.clone(),
-            policy: Policy { yields_after: self.interval, ..*policy },
-            on_failure: *on_failure,
-            step: (action.build)(&self.drains, &peers, action.dead_webhooks.clone()),
+    pub fn steps(&self, plan: &Plan) -> Steps {
+        let roster = Rc::default();
+        let job = |_, PlanStep { name, policy, on_failure, action, .. }: &PlanStep<Action>| {
+            let role = Role {
+                step: name.clone(),
+                on_failure: *on_failure,
+                dead_webhooks: action.dead_webhooks.clone(),
+            };
+            Job {
+                name: name.clone(),
+                policy: Policy { yields_after: self.interval, ..*policy },
+                on_failure: *on_failure,
+                step: (action.build)(&self.drains, &roster, role),
+            }
         };
-        plan.graph.map(job, |_, ()| ())
+        Steps { dag: plan.graph.map(job, |_, ()| ()), roster }
+    }
+}
+
+fn place_of(Plan { graph, .. }: &Plan, program: NodeIndex) -> Place {
+    let deletes = |at: NodeIndex| graph[at].action_name == stage::DELETE_CLUSTER;
+    let later = || Dfs::new(graph, program).iter(graph);
+    let follows_the_deletion =
+        Dfs::new(Reversed(graph), program).iter(Reversed(graph)).any(deletes);
+    if later().any(deletes) {
+        Place::BeforeDeletion
+    } else if follows_the_deletion && later().all(|at| graph[at].action.program.is_some()) {
+        Place::AfterFinish
+    } else {
+        Place::Elsewhere
     }
 }

@@ -3,15 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::{try_join, try_join_all};
+use futures::future::try_join;
 use serde_json::Value;
 
 use super::shared::action::{Action, Definition};
 use super::shared::removal::{IfLingering, Removal};
 use super::shared::stage;
-use crate::engine::{Fault, Findings};
+use crate::engine::{Fault, Findings, Status};
 use crate::k8s::helm::{self, Release};
-use crate::k8s::{Kind, Kube, Meta, Object, Secret, kind};
+use crate::k8s::{Kind, Kube, Listed, Meta, Object, Secret, kind};
 use crate::run::{Look, Observed, Observer};
 
 const CHART: &str = "karpenter";
@@ -51,8 +51,16 @@ struct DeleteKarpenter {
 impl Observer for DeleteKarpenter {
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
         let Some(api) = look.target.api() else { return Ok(Findings::default()) };
-        let (deployments, others) =
-            try_join(api.kube.list::<Object<Value>>(&kind::DEPLOYMENT), objects(&api.kube)).await?;
+        let kinds = [kind::DEPLOYMENT];
+        let deployments = Listed::of(&kinds, |kind| api.kube.list::<Object<Value>>(kind));
+        let (deployments, others) = try_join(deployments, objects(&api.kube)).await?;
+        let mut unlisted = deployments.unlisted();
+        unlisted.include(others.unlisted());
+        // The release would be left in part, and its Deployment, which leads a later run to the rest, be gone.
+        if unlisted.has(Status::Unread) {
+            return Ok(unlisted);
+        }
+        let (deployments, others) = (deployments.items, others.items);
         let controllers: Vec<_> =
             deployments.iter().filter(|it| is_labelled(&it.meta) || runs_karpenter(it)).collect();
         let labelled = others.iter().map(|(_, it)| it).filter(|it| is_labelled(it));
@@ -136,14 +144,13 @@ impl DeleteKarpenter {
     }
 }
 
-async fn objects(kube: &Kube) -> Result<Vec<(Kind, Meta)>, Fault> {
+async fn objects(kube: &Kube) -> Result<Listed<(Kind, Meta)>, Fault> {
     let monitors = kube.crd(SERVICE_MONITORS).await?.map(|crd| crd.kind());
-    let lists = KINDS.into_iter().chain(monitors).map(async |kind| {
-        Ok::<Vec<_>, Fault>(
-            kube.list_metadata(&kind).await?.into_iter().map(|it| (kind.clone(), it)).collect(),
-        )
-    });
-    Ok(try_join_all(lists).await?.concat())
+    let kinds: Vec<_> = KINDS.into_iter().chain(monitors).collect();
+    let list = async |kind: &Kind| {
+        Ok(kube.list_metadata(kind).await?.into_iter().map(|it| (kind.clone(), it)).collect())
+    };
+    Listed::of(&kinds, list).await
 }
 
 /// By the chart's label where there is one, since `nameOverride` changes the name.

@@ -13,7 +13,7 @@ use super::shared::removal::{CONTROLLERS_CHANCE, IfLingering, Removal, finalizer
 use super::shared::{resources, stage};
 use crate::engine::{Findings, Status};
 use crate::k8s::balancers::{Front, is_balancer_finalizer};
-use crate::leftovers::{Inventory, Verdict, balancing};
+use crate::leftovers::{Inventory, Resource, SWEEP, Serving, Verdict, balancing, fronts};
 use crate::plan::key;
 use crate::run::{Look, Observed, Observer, Write};
 
@@ -42,17 +42,26 @@ impl Observer for DeleteLoadBalancers {
     const PACE: Duration = Duration::from_secs(2);
 
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        // Objects first: a balancer made after the second read would otherwise seem to have none.
-        let fronts = look.fronts().await?;
+        let objects = look.fronts().await?;
+        let fronts = objects.items.as_slice();
         let inventory = look.inventory(&[balancing::FAMILY]).await?;
         if !look.pass.preview {
             self.note_progress(fronts, &inventory);
         }
 
         let mut findings = resources::unowned(&inventory);
+        findings.include(objects.unlisted());
         for front in fronts {
             self.list_front(&mut findings, front, &inventory);
         }
+        let is_hidden = |it: &Resource| {
+            let made_for = fronts::made_for(it);
+            objects
+                .denied
+                .iter()
+                .any(|(kind, _)| made_for.is_some_and(|it| kind.name.eq_ignore_ascii_case(it)))
+        };
+        let mut serving = Vec::new();
         // What EKS has made is the sweep's, whose preview lists it.
         for resource in inventory.owned.iter().filter(|it| !it.detail.awaits_cluster(it)) {
             let standing = || fronts.iter().filter(|front| front.stands_for(resource));
@@ -61,6 +70,17 @@ impl Observer for DeleteLoadBalancers {
                 standing().find(|it| !it.meta.is_deleting()),
                 standing().next(),
             ) {
+                // It may serve the cluster's own pods, and those stop before the sweep.
+                (Verdict::Stays(_, reason), ..)
+                    if reason.get::<Serving>().is_some() && look.run.outline.has(SWEEP) =>
+                {
+                    serving.push(&resource.id);
+                    continue;
+                }
+                (Verdict::Free { .. }, _, None) if is_hidden(resource) => Verdict::stays(
+                    Status::Unread,
+                    "its object may be among those that cannot be listed",
+                ),
                 (Verdict::Free { .. }, Some(front), _) => Verdict::stays(
                     Status::Queued,
                     format!("goes with {}", front.kind.of(&front.meta)),
@@ -72,6 +92,8 @@ impl Observer for DeleteLoadBalancers {
             };
             resources::list(&mut findings, resource, verdict);
         }
+        let parts: Vec<_> = serving.into_iter().flat_map(|id| inventory.parts_of(id)).collect();
+        findings.retain(|item| !parts.contains(&item.subject.id));
         self.removal.watch_for_returns(look, &mut findings);
         Ok(findings)
     }

@@ -15,7 +15,7 @@ use crate::aws::{Child, ChildKind, Going, Instance};
 use crate::cluster::Target;
 use crate::engine::{Fault, Findings, Pass, Status, Subject};
 use crate::leftovers::{Surroundings, Verdict, interface, scaling_group, volume};
-use crate::run::{Group, Look, Observed, Observer, RunningHere, Write};
+use crate::run::{Group, Look, Observed, Observer, Run, RunningHere, Write};
 
 /// A deletion that failed before this run is tried once more. EKS gets this long to show that.
 const RETRY_SHOWS_WITHIN: Duration = Duration::from_secs(5);
@@ -41,6 +41,11 @@ struct DeleteNodeGroups {
 impl Observer for DeleteNodeGroups {
     const PACE: Duration = Duration::from_secs(2);
 
+    /// `max_instances` counts its members, and only its preview looks whether lastout runs on one.
+    fn is_prerequisite(&self, run: &Run) -> bool {
+        run.has_max_instances() || run.target.myself.is_in_a_pod
+    }
+
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
         let target = look.target;
         let inventory = look.inventory(&[scaling_group::FAMILY]).await?;
@@ -59,36 +64,52 @@ impl Observer for DeleteNodeGroups {
         let has_none = children.is_empty() && inventory.owned.is_empty();
         let members =
             if look.pass.preview && has_none { Vec::new() } else { self.members(target).await? };
-        let groups: Vec<_> = inventory.all().cloned().collect();
-        let doomed: Rc<[_]> = members
-            .iter()
-            .filter_map(|it| scaling_group::own_member(&target.scope, it, &groups).ok())
-            .collect();
-        let delete = |group| Write::DeleteGroup { group, members: Rc::clone(&doomed) };
-
         let mut findings = resources::unowned(&inventory);
         for group in &inventory.owned {
             match inventory.verdict(group) {
-                Verdict::Free { .. } => findings.ready(
-                    group.subject(),
-                    "delete",
-                    delete(Group::Scaling(Rc::clone(group))),
-                ),
+                Verdict::Free { .. } => {
+                    let members =
+                        members.iter().filter(|it| it.scaling_group() == Some(&group.name));
+                    list_group(
+                        look,
+                        &mut findings,
+                        group.subject(),
+                        Group::Scaling(Rc::clone(group)),
+                        members,
+                    );
+                }
                 stays @ Verdict::Stays(..) => resources::list(&mut findings, group, stays),
             }
         }
         if let Some(cluster) = cluster {
-            let has_failed = |it: &Child| it.kind == ChildKind::NodeGroup && it.failure.is_some();
-            if children.iter().any(has_failed) && list_leaks(look, &mut findings).await? {
-                for child in children.extract_if(.., |it| has_failed(it)) {
+            // With no sweep after this step, a reviewer would not see them, and a rerun would miss them.
+            let sweeps_first = !look.run.outline.has(stage::SWEEP_LEFTOVERS);
+            let awaits_leaks = |it: &Child| {
+                it.kind == ChildKind::NodeGroup
+                    && (it.failure.is_some() || (sweeps_first && !it.is_deleting))
+            };
+            if children.iter().any(awaits_leaks)
+                && list_leaks(look, &mut findings).await?
+                && !look.pass.preview
+            {
+                for child in children.extract_if(.., |it| awaits_leaks(it)) {
                     self.fails_from.remove(&child.subject().id);
-                    findings.queued(
-                        child.subject(),
-                        "delete again, once the leaked interfaces are gone",
-                    );
+                    findings.queued(child.subject(), "delete, once the leaked interfaces are gone");
                 }
             }
-            let delete = |child| delete(Group::Managed(Rc::clone(&cluster), child));
+            let delete = |findings: &mut Findings<Write>, child: Child| {
+                let name = Some(child.name.clone()).filter(|_| child.kind == ChildKind::NodeGroup);
+                let members = members
+                    .iter()
+                    .filter(|it| name.is_some() && it.node_group() == name.as_deref());
+                list_group(
+                    look,
+                    findings,
+                    child.subject(),
+                    Group::Managed(Rc::clone(&cluster), child),
+                    members,
+                );
+            };
             self.list_children(&mut findings, children, delete, look.pass);
         }
         let has_groups = findings.has_outstanding();
@@ -112,6 +133,27 @@ impl Observer for DeleteNodeGroups {
         list_deferred_volumes(look, &mut findings).await?;
         Ok(findings)
     }
+}
+
+/// Deleting a group ends all its members, so one that has to stay keeps the group too.
+fn list_group<'a>(
+    look: &Look<'_>,
+    findings: &mut Findings<Write>,
+    subject: Subject,
+    group: Group,
+    members: impl Iterator<Item = &'a Instance>,
+) {
+    let mut doomed = Vec::new();
+    for member in members {
+        match look.target.scope.own_member(member, |_| true) {
+            Ok(owned) => doomed.push(owned),
+            Err(veto) if veto.is_a_claim() && !member.is_going() => {
+                return findings.blocked(subject, format!("member {}: {veto}", member.id));
+            }
+            Err(_) => {}
+        }
+    }
+    findings.ready(subject, "delete", Write::DeleteGroup { group, members: doomed.into() });
 }
 
 /// Returns whether there are any. One that a member leaks as it dies holds the group's security group,
@@ -139,10 +181,12 @@ async fn list_deferred_volumes(
     let ids = Vec::from_iter(&*look.run.deferred_volumes.borrow() - &scope.known.borrow().retained);
     let (mut volumes, is_busy) =
         (volume::list_by(aws, "volume-id", &ids).await?, findings.has_outstanding());
-    volume::examine(aws, &mut volumes).await?;
+    let mut held = look.examiner().examine(&mut volumes, &[]).await?;
     let released = ids.iter().map(String::as_str).collect();
     for it in volumes.iter().filter_map(|it| volume::own(scope, it, &released).ok()) {
-        let verdict = match it.detail.verdict(&it, Surroundings::default()) {
+        let verdict =
+            held.remove(&it.id).unwrap_or_else(|| it.detail.verdict(&it, Surroundings::default()));
+        let verdict = match verdict {
             Verdict::Stays(Status::Kept, _) if is_busy => {
                 Verdict::stays(Status::Queued, "delete, once its node is gone")
             }
@@ -159,7 +203,7 @@ impl DeleteNodeGroups {
         &mut self,
         findings: &mut Findings<Write>,
         children: Vec<Child>,
-        delete: impl Fn(Child) -> Write,
+        delete: impl Fn(&mut Findings<Write>, Child),
         pass: &Pass,
     ) {
         let is_profile = |child: &Child| child.kind == ChildKind::FargateProfile;
@@ -183,7 +227,7 @@ impl DeleteNodeGroups {
                         .entry(subject.id.clone())
                         .or_insert_with(|| Instant::now() + RETRY_SHOWS_WITHIN);
                 }
-                findings.ready(subject, "delete", delete(child));
+                delete(findings, child);
             }
         }
     }

@@ -74,13 +74,13 @@ impl Observer for DeleteVolumes {
         let released: BTreeSet<_> = handles(true).filter(|id| !retained.contains(id)).collect();
         let ids: Vec<_> = released.iter().map(|id| (*id).to_owned()).collect();
         let mut volumes = volume::list_by(&target.aws, "volume-id", &ids).await?;
-        if !pass.preview && look.run.outline.has(stage::DELETE_NODE_GROUPS) {
-            volume::examine(&target.aws, &mut volumes).await?;
-        }
+        let held = look.examiner().examine(&mut volumes, &[]).await?;
         let volumes: BTreeMap<_, _> = volumes.into_iter().map(|it| (it.id.clone(), it)).collect();
         let is_on_a_group = |it: &Resource| {
             let hosts = it.detail.hosts();
-            !hosts.is_empty()
+            look.run.outline.has(stage::DELETE_NODE_GROUPS)
+                && !pass.preview
+                && !hosts.is_empty()
                 && hosts.iter().all(|host| target.scope.has_member(host) && !host.is_going())
         };
 
@@ -110,6 +110,13 @@ impl Observer for DeleteVolumes {
             match volume::own(&target.scope, volume, &released) {
                 _ if !is_first => {}
                 Err(veto) => findings.kept(volume.subject(), veto),
+                Ok(volume) if held.contains_key(id) => {
+                    resources::list(
+                        &mut findings,
+                        &Rc::new(volume),
+                        held.get(id).cloned().unwrap_or(Verdict::FREE),
+                    );
+                }
                 // An operator would put its pod back there for as long as the group lasts.
                 Ok(volume) if is_on_a_group(&volume) => {
                     look.run.deferred_volumes.borrow_mut().insert(volume.id.clone());

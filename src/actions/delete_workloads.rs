@@ -60,15 +60,19 @@ impl Observer for DeleteWorkloads {
             look.run.controllers(&api.kube),
             look.run.pods.read(&api.kube)
         )?;
-        findings.warn_all(controllers.unread.warnings());
+        findings.include(workloads.unlisted());
 
         let operators = match self.operators.take() {
             Some(known) => known,
             None => Operators::read(look, &api.kube).await?,
         };
         findings.warn_all(operators.warnings());
+        look.unread.update(operators.unread());
+        if look.target.scope.is_to_be_deleted && !look.pass.preview {
+            look.run.outside.borrow_mut().extend(operators.unfinalized());
+        }
         // A CronJob's Jobs go with it.
-        let workloads = workloads.iter().filter(|it| !it.meta.is_owned_by("CronJob"));
+        let workloads = workloads.items.iter().filter(|it| !it.meta.is_owned_by("CronJob"));
         // The run keeps the controllers that it leans on, and says why.
         for it in workloads.clone().filter(|it| it.controller.is_none() && !it.meta.is_deleting()) {
             if let Some(need) =
@@ -80,13 +84,18 @@ impl Observer for DeleteWorkloads {
                 }
             }
         }
-        self.operators = (!look.pass.preview).then_some(operators);
-
         for it in workloads {
-            if !self.must_wait_or_stay(look, &mut findings, it).await? {
+            let is_free = it.controller.is_none()
+                && !self.keeps(it.meta.namespace.as_deref())
+                && !self.spared.contains_key(&it.meta.uid);
+            // The closing check deletes it, once its resources have gone.
+            if let Some(need) = operators.passing_need_for(it).filter(|_| is_free) {
+                findings.kept(it.kind.of(&it.meta).subject(), need);
+            } else if !self.must_wait_or_stay(look, &mut findings, it).await? {
                 self.list(&mut findings, it.kind, &it.meta);
             }
         }
+        self.operators = (!look.pass.preview && !operators.may_change()).then_some(operators);
         let is_bare =
             |pod: &Pod| pod.traits.owner.is_none() && !pod.traits.is_static && !pod.is_deleting();
         for pod in pods

@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::shared::action::{Action, Definition};
 use super::shared::permissions::{CLAIMS, CLASSES, GITOPS, POOLS, SEEING_GITOPS};
 use super::shared::stage;
-use crate::engine::Findings;
+use crate::engine::{Class, Findings, Patience, Reason, Status};
 use crate::k8s::frozen::Change;
 use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::{Kind, Object, gitops};
-use crate::run::{Look, Observed, Observer, Write};
+use crate::leftovers::snapshot;
+use crate::run::{Look, Observed, Observer, Run, Write, facts};
 
 const MOST_REVERTS: u32 = 3;
 pub const AUTO_MODE: &str = "it belongs to EKS Auto Mode, and AWS removes it with the cluster";
@@ -26,12 +28,17 @@ pub fn action() -> Action {
 #[derive(Default)]
 pub struct Freeze {
     has_listed_all: bool,
+    has_tried_tags: bool,
     /// The objects that were frozen at the last look.
     frozen: BTreeSet<String>,
     reverts: BTreeMap<String, u32>,
 }
 
 impl Observer for Freeze {
+    fn is_prerequisite(&self, _: &Run) -> bool {
+        true
+    }
+
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
         if let Some(api) = look.target.api().filter(|_| !self.has_listed_all) {
             // One kind that cannot be listed stalls all garbage collection, so meet that first.
@@ -45,6 +52,9 @@ impl Observer for Freeze {
             self.pools(look).await?,
             "stop launches and consolidation, once GitOps is paused",
         );
+        if look.pass.preview || findings.is_settled() {
+            findings.include(self.tags(look).await?);
+        }
         Ok(findings)
     }
 
@@ -58,6 +68,20 @@ impl Observer for Freeze {
 }
 
 impl Freeze {
+    /// Tags what is under `Retain` at once, in case the run gets no further. That is tried only once
+    /// here, since it must strand no machine. The cluster's deletion and `finish` insist on it.
+    async fn tags(&mut self, look: &Look<'_>) -> Observed {
+        let mut tags = match Patience::Brief.over(facts::unwritten(look)).await {
+            Err(fault) if fault.class != Class::Fatal => return Ok(Findings::default()),
+            tags => tags?,
+        };
+        tags.retain(|item| item.status != Status::Unread);
+        if !look.pass.preview && std::mem::replace(&mut self.has_tried_tags, true) {
+            tags.overrule(|_, _| Some((Status::Kept, Reason::new("it is tried again at the end"))));
+        }
+        Ok(tags)
+    }
+
     async fn gitops(&mut self, look: &Look<'_>) -> Observed {
         let reconcilers = look.reconcilers().await?;
         let mut levels = BTreeMap::<_, Findings<_>>::new();
@@ -69,7 +93,7 @@ impl Freeze {
                     kind.of(&object.meta).subject(),
                     format!("it applies to {elsewhere}, not to this cluster"),
                 ),
-                None => self.list(level, kind, object, pause, "pause"),
+                None => self.list(level, kind, object, (pause, None), "pause"),
             }
         }
         let mut findings = Findings::default();
@@ -90,6 +114,9 @@ impl Freeze {
     async fn list_pools(&mut self, look: &Look<'_>) -> Observed {
         let mut findings = Findings::default();
         let Some(api) = look.target.api() else { return Ok(findings) };
+        let scope = &look.target.scope;
+        let since =
+            scope.known.borrow().run_began.filter(|_| snapshot::KIND.is_requested(&scope.also));
         for ListedPool { kind, pool, freezing, .. } in
             karpenter::pools(&api.kube, &api.karpenter).await?
         {
@@ -100,7 +127,7 @@ impl Freeze {
                     &mut findings,
                     &kind,
                     &pool,
-                    &freezing,
+                    (&freezing, since),
                     "stop launches and consolidation",
                 );
             }
@@ -113,12 +140,13 @@ impl Freeze {
         findings: &mut Findings<Write>,
         kind: &Kind,
         object: &Object<Value>,
-        changes: &[Change],
+        (changes, since): (&[Change], Option<Timestamp>),
         what: &str,
     ) {
         let target = kind.of(&object.meta);
         let subject = target.subject().changing();
-        let patch = match object.freeze_patch(changes) {
+        let patch = match object.freeze_patch(changes).map(|patch| object.with_start(patch, since))
+        {
             Ok(Some(patch)) => patch,
             Ok(None) => {
                 self.frozen.insert(subject.id);

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use serde_json::json;
 
 use super::shared::action::{Action, Definition};
-use crate::engine::{Findings, Subject};
+use crate::engine::{Class, Findings, Subject};
 use crate::plan::{Code, Problem, Raw, Stage, Value, text};
-use crate::run::{Look, Observed, Observer, Program, Receipt, Write};
+use crate::run::{Look, Observed, Observer, Place, Program, Progress, Receipt, Write};
 use crate::words::command_line;
 
 /// It may stand anywhere, even after the cluster has gone.
@@ -18,10 +18,13 @@ pub const DEFINITION: Definition = Definition::new("run", ANYWHERE, |keys, _| {
     let command = keys.require("command", help).map(|Words(it)| it).unwrap_or_default();
     let program = Rc::new(Program { command, check: keys.get("check").map(|Words(it)| it) });
     let (subject, shared) = (Subject::new("program", format!("run/{}", keys.name)).changing(), Rc::clone(&program));
+    let step = keys.name.clone();
     let action = Action::new(move |_| RunProgram {
         subject: subject.clone(),
         program: Rc::clone(&shared),
         state: State::Unchecked,
+        step: step.clone(),
+        has_tried: false,
     });
     Action { program: Some(program), ..action }
 })
@@ -38,6 +41,8 @@ struct RunProgram {
     subject: Subject,
     program: Rc<Program>,
     state: State,
+    step: String,
+    has_tried: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -49,19 +54,33 @@ enum State {
 }
 
 impl Observer for RunProgram {
-    /// What follows `delete-cluster` may need the VPC free.
-    const DELAYS_VERDICT: bool = false;
-
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let mut findings = Findings::default();
-        if self.state == State::Unchecked && !look.pass.preview {
-            self.state =
-                if self.program.is_done(look.target).await? { State::Done } else { State::Due };
-            if self.state == State::Done {
+        let (mut findings, programs) = (Findings::default(), &look.run.programs);
+        let is_too_late = !self.has_tried
+            && look.target.is_going()
+            && programs.place_of(&self.step) == Some(Place::BeforeDeletion);
+        if look.pass.preview {
+            // A check may yet show that it has succeeded.
+            let is_skipped = is_too_late && self.program.check.is_none();
+            programs.note(&self.step, if is_skipped { Progress::Skipped } else { Progress::Due });
+        } else if self.state == State::Unchecked {
+            let is_done = match self.program.is_done(look.target).await {
+                Err(fault) if is_too_late && fault.class != Class::Fatal => false,
+                checked => checked?,
+            };
+            self.state = if is_done { State::Done } else { State::Due };
+            if is_done {
                 findings.warn("its check has passed, so its command is not run");
             }
         }
-        if self.state != State::Done {
+        if self.state == State::Done {
+            programs.note(&self.step, Progress::Succeeded);
+        } else if is_too_late {
+            findings.warn("it is skipped: it must come before `delete-cluster`, and the cluster is gone or going");
+            if !look.pass.preview {
+                programs.note(&self.step, Progress::Skipped);
+            }
+        } else {
             let reason = format!("run {}", command_line(&self.program.command));
             findings.ready(self.subject.clone(), reason, Write::Run(Rc::clone(&self.program)));
         }
@@ -69,9 +88,10 @@ impl Observer for RunProgram {
     }
 
     async fn note_sent(&mut self, receipt: &Receipt) {
-        let has_failed = receipt.failures.iter().any(|(id, _)| *id == self.subject.id);
-        if receipt.has_run_program || has_failed {
-            self.state = if has_failed { State::Unchecked } else { State::Done };
+        if receipt.programs.contains(&self.subject.id) {
+            let has_failed = receipt.failures.iter().any(|(id, _)| *id == self.subject.id);
+            (self.state, self.has_tried) =
+                (if has_failed { State::Unchecked } else { State::Done }, true);
         }
     }
 }

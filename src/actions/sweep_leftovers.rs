@@ -1,7 +1,7 @@
 //! `sweep-leftovers`: whatever the cluster's controllers made and did not remove, and what `also` asks
 //! for. It needs no Kubernetes.
 //!
-//! Some of that may go only once the cluster has. The verdict then has this step look again.
+//! Some of that may go only once the cluster has. `finish` then has this step look again.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,34 +10,38 @@ use serde_json::json;
 
 use super::shared::action::{Action, Definition};
 use super::shared::{resources, stage};
-use crate::aws::{Aws, Instance};
-use crate::cluster::Standing;
-use crate::engine::{Fault, Findings, Item, Reason, Status};
-use crate::leftovers::target_group::{self, TargetGroup};
+use crate::aws::{Instance, Veto};
+use crate::engine::{Findings, Item, Reason, Status};
 use crate::leftovers::{
-    self, AwaitsCluster, Inventory, KINDS, Resource, Verdict, security_group, volume,
+    self, AwaitsCluster, Family, Inventory, KINDS, RETAINED, Resource, Verdict, security_group,
+    volume,
 };
 use crate::plan::{Kind, Problem, Raw, Value, choice};
 use crate::run::{Look, Observed, Observer, named};
 use crate::words::some_of;
 
-const NO_TAG_SHOWS_RETAIN: &str = "`also` takes every unattached volume that the CSI driver has tagged for the cluster: \
-    without Kubernetes, no tag shows which had the reclaim policy `Retain`";
+const NO_TAG_SHOWS_RETAIN: &str = "`also` takes every unattached volume that the CSI driver has tagged for the cluster, \
+    unless it is tagged lastout.sh/keep: without Kubernetes, no tag shows `Retain` but that one, which an earlier teardown may have written";
 
-pub const DEFINITION: Definition = Definition::new(stage::SWEEP_LEFTOVERS, stage::SWEEP, |keys, kind| {
+pub const DEFINITION: Definition = Definition::new(stage::SWEEP_LEFTOVERS, stage::SWEEP, |keys, _| {
     let also: Vec<_> = keys.get("also").unwrap_or_default();
-    action(also.into_iter().map(|Request(word)| word).collect(), kind)
+    action(also.into_iter().map(|Request(word)| word).collect())
 })
 .live_if(|_| true)
 .with_keys(|| {
-    let about = "Kinds that go only on request, and only once the cluster has. It holds for the whole plan.";
-    let words: Vec<_> = KINDS.iter().filter_map(|kind| kind.request).collect();
+    let about = "Kinds that go only on request. With retained, volumes and snapshots under Retain go too. It holds for the whole plan.";
+    let words = words();
     json!({"properties": {"also": {"type": "array", "items": {"enum": words}, "description": about}}})
 });
 
-fn action(also: BTreeSet<&'static str>, kind: Kind) -> Action {
-    let health = (kind == Kind::Live).then_some(target_group::DESCRIBE_HEALTH.action);
-    let mut action = Action::new(|_| SweepLeftovers::default()).needing_iam(health.as_slice());
+fn words() -> Vec<&'static str> {
+    KINDS.iter().filter_map(|kind| kind.request).chain([RETAINED]).collect()
+}
+
+fn action(also: BTreeSet<&'static str>) -> Action {
+    let mut action = Action::new(|_| SweepLeftovers::default());
+    let requested = KINDS.iter().filter(|kind| kind.is_requested(&also));
+    action.needs.iam.extend(requested.filter_map(|kind| Some(kind.tagged_by?.action)));
     let all: Vec<_> = KINDS.iter().map(|kind| kind.family).collect();
     action.needs.add_leftovers(&all, |kind| kind.is_swept || kind.is_requested(&also));
     Action { also, ..action }
@@ -48,8 +52,7 @@ struct Request(&'static str);
 
 impl Value for Request {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
-        let words: Vec<_> =
-            KINDS.iter().filter_map(|kind| kind.request.zip(kind.request)).collect();
+        let words: Vec<_> = words().into_iter().map(|word| (word, word)).collect();
         choice(raw, "kind of leftover", &words).map(Self)
     }
 }
@@ -58,6 +61,8 @@ impl Value for Request {
 struct SweepLeftovers {
     /// By id, what a preview has kept, of the kinds that await the cluster. What held it may let go meanwhile.
     promised: BTreeSet<String>,
+    /// A live plan has found the cluster alive, so its preview has shown nothing to sweep.
+    is_idle: bool,
 }
 
 impl Observer for SweepLeftovers {
@@ -66,31 +71,37 @@ impl Observer for SweepLeftovers {
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
         let (target, scope, kind) = (look.target, &look.target.scope, look.run.kind);
         let mut findings = Findings::default();
-        if kind == Kind::Live && target.standing() != Standing::Gone {
+        self.is_idle |= kind == Kind::Live && !target.is_going();
+        if self.is_idle {
             findings.warn("the cluster still exists, so a live plan sweeps nothing");
             return Ok(findings);
         }
         // What may go, and what may be called kept, rests on these two. Only the cluster can tell.
         if !scope.also.is_empty() && !target.is_going() {
-            futures::try_join!(look.volumes(), look.workloads())?;
-        } else if look.pass.preview {
-            look.volumes().await?;
+            futures::try_join!(look.read_policies(), look.workloads())?;
+        } else if look.pass.preview && !target.is_going() {
+            look.unread.attempt("reclaim policies", look.read_policies()).await?;
         }
         if look.pass.preview && target.api().is_none() && volume::KIND.is_requested(&scope.also) {
             findings.warn(NO_TAG_SHOWS_RETAIN);
         }
-        let inventory = look.inventory(&leftovers::families(&scope.also)).await?;
-        let serving = if kind == Kind::Live {
-            serving(&target.aws, &inventory).await?
-        } else {
-            BTreeSet::new()
+        let mut inventory = look.inventory(&leftovers::families(&scope.also)).await?;
+        // It lists the others only to name them.
+        let is_removed = |family: Family| {
+            KINDS
+                .iter()
+                .any(|it| it.family == family && (it.is_swept || it.is_requested(&scope.also)))
         };
-
+        for (family, fault) in inventory.unknown.extract_if(.., |(family, _)| !is_removed(*family))
+        {
+            look.unread.note(family.0, &fault);
+        }
         findings.include(resources::unowned(&inventory));
         // A sign of life beside what it would not delete is no reason to refuse the run.
         findings.amend(|item| {
             let is_spared = item.subject.handle::<Resource>().is_some_and(|it| !it.is_swept(scope));
-            is_spared.then(|| (item.status, Reason::new(item.reason.to_string())))
+            let is_alive = matches!(item.reason.get(), Some(Veto::Alive { .. }));
+            (is_spared && is_alive).then(|| (item.status, Reason::new(item.reason.to_string())))
         });
         let mut last = Findings::default();
         for resource in &inventory.owned {
@@ -101,11 +112,6 @@ impl Observer for SweepLeftovers {
                 Verdict::stays(
                     Status::Kept,
                     "the preview has called it kept; another run would remove it",
-                )
-            } else if serving.contains(&resource.id) {
-                Verdict::stays(
-                    Status::Waiting,
-                    "it still has a healthy target. If that lasts, it serves something else under this name",
                 )
             } else {
                 verdict(look, &inventory, resource)
@@ -120,6 +126,9 @@ impl Observer for SweepLeftovers {
                 findings.add(Item { subject: resource.subject(), status, reason });
             }
         }
+        if target.is_going() {
+            look.run.programs.withhold_data(scope, look.pass.preview, &mut findings);
+        }
         let is_promise = |item: &&Item| {
             let awaits =
                 item.subject.handle().is_some_and(|it: &Resource| it.detail.awaits_cluster(it));
@@ -130,8 +139,8 @@ impl Observer for SweepLeftovers {
         };
         self.promised
             .extend(findings.items().filter(is_promise).map(|item| item.subject.id.clone()));
-        // A teardown's verdict names them itself.
-        if look.pass.preview || (kind == Kind::Live && findings.is_settled()) {
+        // `finish` names them too, and nobody would read them here before the first write.
+        if look.pass.preview && look.run.is_attended.get() {
             findings.merge(named(look).await?);
         }
         Ok(findings)
@@ -177,21 +186,4 @@ fn until_the_cluster_goes(
         }
         _ => queued("delete for good, as `also` asks, once the cluster is gone"),
     })
-}
-
-/// The balancers that still have a healthy target, though the cluster's instances are gone.
-///
-/// Their tag holds whatever name their controller was given. That need not be any cluster's, so EKS
-/// not knowing it does not show them to be dead.
-async fn serving(aws: &Aws, inventory: &Inventory) -> Result<BTreeSet<String>, Fault> {
-    let mut serving = BTreeSet::new();
-    for group in inventory.all() {
-        if let Some(TargetGroup { balancers }) = group.detail()
-            && inventory.owned.iter().any(|it| balancers.contains(&it.id))
-            && target_group::has_healthy_target(aws, &group.id).await?
-        {
-            serving.extend(balancers.iter().cloned());
-        }
-    }
-    Ok(serving)
 }

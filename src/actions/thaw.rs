@@ -8,7 +8,7 @@ use super::shared::action::{Action, Plan};
 use crate::engine::{Fault, Findings, Patience};
 use crate::k8s::karpenter::Pool;
 use crate::k8s::{Crd, Kind, Kube, Meta, Node, Object, balancers, gitops, kind, opt_in};
-use crate::run::{Look, Observed, Observer, Write};
+use crate::run::{Look, Observed, Observer, Run, Write};
 
 pub fn plan() -> Plan {
     Plan::single("thaw", Action::new(|_| Thaw))
@@ -17,12 +17,18 @@ pub fn plan() -> Plan {
 struct Thaw;
 
 impl Observer for Thaw {
+    fn is_prerequisite(&self, _: &Run) -> bool {
+        true
+    }
+
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
         let mut findings = Findings::default();
         let Some(api) = look.target.api() else { return Ok(findings) };
-        for node in
-            api.kube.list::<Node>(&kind::NODE).await?.into_iter().filter(Node::has_trace_of_mark)
-        {
+        for node in api.kube.list::<Node>(&kind::NODE).await? {
+            if !node.has_trace_of_mark() {
+                disown(&mut findings, &kind::NODE, &node.meta);
+                continue;
+            }
             let target = kind::NODE.of(&node.meta);
             let subject = target.subject().changing();
             if node.meta.is_deleting() {
@@ -36,9 +42,13 @@ impl Observer for Thaw {
                 );
             }
         }
-        let saved: Vec<_> = look.volumes().await?.iter().filter(|(it, _)| it.is_saved()).collect();
+        let (saved, others): (Vec<_>, Vec<_>) =
+            look.volumes().await?.iter().partition(|(it, _)| it.is_saved());
+        for (volume, _) in others {
+            disown(&mut findings, &kind::VOLUME, &volume.meta);
+        }
         let operator =
-            if saved.is_empty() { None } else { resource_being_deleted(look, &api.kube).await? };
+            if saved.is_empty() { None } else { resource_being_deleted(&api.kube).await? };
         for (volume, claim) in saved {
             let subject = kind::VOLUME.of(&volume.meta).subject().changing();
             match danger(look, claim.as_ref()).await?.or_else(|| operator.clone()) {
@@ -96,7 +106,7 @@ async fn danger(look: &Look<'_>, claim: Option<&Meta>) -> Result<Option<String>,
 }
 
 /// An operator may delete any claim while it finalizes, whether its resource owns that or not.
-async fn resource_being_deleted(look: &Look<'_>, kube: &Kube) -> Result<Option<String>, Fault> {
+async fn resource_being_deleted(kube: &Kube) -> Result<Option<String>, Fault> {
     let crds = kube.list::<Crd>(&kind::CRD).await?;
     for kind in crds
         .iter()
@@ -104,8 +114,8 @@ async fn resource_being_deleted(look: &Look<'_>, kube: &Kube) -> Result<Option<S
         .filter(|it| !it.group.starts_with("karpenter.") && !balancers::is_front(it))
     {
         let listed = Patience::Bounded.over(kube.list_metadata(&kind)).await;
-        let objects = match look.if_allowed(&kind.resource(), listed) {
-            Ok(objects) => objects.unwrap_or_default(),
+        let objects = match listed {
+            Ok(objects) => objects,
             Err(fault) => {
                 return Ok(Some(format!("an operator may be about to delete its claim ({fault})")));
             }
@@ -129,7 +139,20 @@ fn list(findings: &mut Findings<Write>, kind: &Kind, object: &Object<Value>, wha
             what,
             Write::Patch(target, object.meta.resource_version.clone(), patch),
         ),
-        Ok(None) => {}
+        Ok(None) => disown(findings, kind, &object.meta),
         Err(unreadable) => findings.blocked(subject, unreadable.to_string()),
+    }
+}
+
+/// The patch that restores a field leaves lastout as its manager, and a server-side apply of another
+/// value, such as Helm's, would then be refused.
+fn disown(findings: &mut Findings<Write>, kind: &Kind, object: &Meta) {
+    if object.has_fields_of_lastout() {
+        let target = kind.of(object);
+        findings.ready(
+            target.subject().changing(),
+            "hand its fields back",
+            Write::DisownFields(target, Box::new(object.clone())),
+        );
     }
 }

@@ -95,7 +95,7 @@ fn answered(status: u16, code: &str, message: &str) -> Fault {
         return Fault::throttled(said, None);
     }
     if DENIED.contains(&code) && status < 500 {
-        return Fault::permanent(said + "; allow this IAM action for the caller")
+        return Fault::permanent(said + "; allow this IAM action for the caller, or print its policy again with `lastout iam-policy`")
             .because(Cause::Denied);
     }
     if code == "ResourceInUse" && status < 500 {

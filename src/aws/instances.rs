@@ -4,15 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, InstanceAttributeName, InstanceStateName};
+use internment::ArcIntern;
 use jiff::Timestamp;
 
 use super::calls::{by_values, ec2_tags, filter, timestamp, whole};
 use super::client::Aws;
 use super::error::classify;
 use super::quotas;
-use super::tag::{CLUSTER_TAG_PREFIX, NODE_GROUP_TAG, POOL_TAGS, SCALING_GROUP_TAG, Tags};
+use super::tag::{
+    CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS,
+    SCALING_GROUP_TAG, Tags, clusters_named,
+};
 use crate::engine::{Fault, Operation, Subject};
-use crate::plan::ClusterName;
+use crate::plan::{ClusterName, Region};
 use crate::words;
 
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeInstances", quotas::EC2_READ);
@@ -38,6 +42,27 @@ pub struct Instance {
     pub size: String,
     /// Run by an AWS service, as EKS Auto Mode's instances are.
     pub is_managed: bool,
+    /// The ARN of its instance profile.
+    pub profile: Option<ArcIntern<String>>,
+    /// The volumes, other than its root, that EC2 deletes together with it.
+    pub disks: Box<[String]>,
+}
+
+/// The attributes of an instance that refuse its termination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protection {
+    Termination,
+    Stop,
+}
+
+impl Protection {
+    /// Why the instance stays, and the command that changes that.
+    pub fn words(self, id: &str, region: &Region) -> String {
+        let name = if self == Self::Stop { "stop" } else { "termination" };
+        format!(
+            "it has {name} protection. If it is to go: `aws ec2 modify-instance-attribute --instance-id {id} --no-disable-api-{name} --region {region}`"
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,9 +109,21 @@ impl Aws {
         self.instances_with_tag_key(&[&format!("{CLUSTER_TAG_PREFIX}{cluster}")]).await
     }
 
-    /// Whether EC2 lists any instance with a tag of this key, be it terminated.
-    pub async fn remembers_tag_key(&self, key: &str) -> Result<bool, Fault> {
-        Ok(!self.instances(&[filter("tag-key", &[key])]).await?.is_empty())
+    /// Whether EC2 lists any instance whose tags name the cluster, be it terminated.
+    pub async fn remembers(&self, cluster: &ClusterName) -> Result<bool, Fault> {
+        let by_value = [EKS_CLUSTER_TAG, KARPENTER_CLUSTER_TAG]
+            .map(|key| filter(format!("tag:{key}"), &[cluster.as_str()]));
+        let names_it =
+            |it: &Instance| clusters_named(&it.tags).any(|name| name == cluster.as_str());
+        for filter in [filter("tag-key", &[format!("{CLUSTER_TAG_PREFIX}{cluster}")])]
+            .into_iter()
+            .chain(by_value)
+        {
+            if !self.instances_keeping(&[filter], names_it).await?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Those that are not terminated, among the groups' members that have this tag.
@@ -120,19 +157,48 @@ impl Aws {
         by_values("instance-id", ids, async |filters| self.instances(&filters).await).await
     }
 
-    /// No listing shows this, so it takes a call for each instance.
-    pub async fn has_termination_protection(&self, id: &str) -> Result<bool, Fault> {
-        let read = self.gate.read(DESCRIBE_ATTRIBUTE, async || {
-            let request = self.ec2.describe_instance_attribute().instance_id(id);
-            let request = request.attribute(InstanceAttributeName::DisableApiTermination);
-            let found = request.send().await.map_err(classify)?.disable_api_termination;
-            found.and_then(|it| it.value).ok_or_else(|| Fault::transient("the answer does not say"))
-        });
-        Ok(Fault::unless_gone(read.await)?.unwrap_or_default())
+    /// No listing shows this, so it takes two calls for each instance.
+    pub async fn protection_of(&self, id: &str) -> Result<Option<Protection>, Fault> {
+        let has = async |protection: Protection| {
+            let read = self.gate.read(DESCRIBE_ATTRIBUTE, async || {
+                let request = self.ec2.describe_instance_attribute().instance_id(id);
+                let request = request.attribute(match protection {
+                    Protection::Termination => InstanceAttributeName::DisableApiTermination,
+                    Protection::Stop => InstanceAttributeName::DisableApiStop,
+                });
+                let answer = request.send().await.map_err(classify)?;
+                let found = match protection {
+                    Protection::Termination => answer.disable_api_termination,
+                    Protection::Stop => answer.disable_api_stop,
+                };
+                found
+                    .and_then(|it| it.value)
+                    .ok_or_else(|| Fault::transient("the answer does not say"))
+            });
+            Ok::<_, Fault>((Fault::unless_gone(read.await)? == Some(true)).then_some(protection))
+        };
+        let (termination, stop) =
+            futures::try_join!(has(Protection::Termination), has(Protection::Stop))?;
+        Ok(termination.or(stop))
+    }
+
+    /// Those that are not terminated, and have one of these instance profiles.
+    pub async fn instances_with_profile(&self, arns: &[&str]) -> Result<Vec<Instance>, Fault> {
+        let has_one =
+            |it: &Instance| it.profile.as_ref().is_some_and(|arn| arns.contains(&arn.as_str()));
+        self.instances_keeping(&[filter("instance-state-name", &NOT_TERMINATED)], has_one).await
     }
 
     async fn instances(&self, filters: &[Filter]) -> Result<Vec<Instance>, Fault> {
-        self.pages(DESCRIBE, async |token| {
+        self.instances_keeping(filters, |_| true).await
+    }
+
+    async fn instances_keeping(
+        &self,
+        filters: &[Filter],
+        keep: impl Fn(&Instance) -> bool,
+    ) -> Result<Vec<Instance>, Fault> {
+        self.pages_keeping(DESCRIBE, keep, async |token| {
             let request = self.ec2.describe_instances().set_filters(Some(filters.to_vec()));
             let request = request.include_managed_resources(true).max_results(1000);
             let page = request.set_next_token(token).send().await.map_err(classify)?;
@@ -179,7 +245,16 @@ impl Instance {
     }
 
     fn from_sdk(instance: aws_sdk_ec2::types::Instance) -> Option<Self> {
+        let mappings = instance.block_device_mappings.into_iter().flatten();
+        let disks = mappings
+            .filter(|it| it.device_name != instance.root_device_name)
+            .filter_map(|it| it.ebs);
         Some(Self {
+            disks: disks
+                .filter(|it| it.delete_on_termination == Some(true))
+                .filter_map(|it| it.volume_id)
+                .collect(),
+            profile: instance.iam_instance_profile.and_then(|it| it.arn).map(ArcIntern::new),
             id: instance.instance_id?,
             state: match instance.state?.name? {
                 InstanceStateName::Pending => InstanceState::Pending,

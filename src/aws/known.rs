@@ -6,7 +6,9 @@ use jiff::Timestamp;
 
 #[derive(Debug, Default)]
 pub struct Known {
-    /// By AWS's clock.
+    /// Whether the run is past its preview.
+    pub is_under_way: bool,
+    /// By AWS's clock. For a rerun, when the first run began, if its freeze says so.
     pub run_began: Option<Timestamp>,
     /// EKS had the cluster at the start, and has since stopped knowing it.
     pub has_gone: bool,
@@ -20,7 +22,7 @@ pub struct Known {
     pub queues: BTreeSet<String>,
     /// The EBS volumes that have been seen under the user's own reclaim policy `Delete`.
     pub disposable: BTreeSet<String>,
-    /// Likewise, under `Retain`. That outweighs the other.
+    /// The volumes and snapshots that have been seen under `Retain`. That outweighs `Delete`.
     pub retained: BTreeSet<String>,
     /// Those whose claims somebody had deleted at the last read. Their driver is about to delete them.
     pub reclaimed: BTreeSet<String>,
@@ -32,6 +34,16 @@ pub struct Known {
     pub snapshots: Option<BTreeSet<String>>,
     /// The DNS names of its load balancers.
     pub addresses: BTreeSet<String>,
+    /// Those balancers' own names.
+    pub balancers: BTreeSet<String>,
+    /// What its Services, Ingresses and Gateways have stood for, as in `Front::keys`.
+    pub front_keys: BTreeSet<String>,
+    /// By id, what a living stranger has been seen to use, and that user. It stays for the rest of the run.
+    pub users: BTreeMap<String, String>,
+    /// The instances behind its Nodes, once an instance without a cluster's tag has made that matter.
+    pub nodes: BTreeSet<String>,
+    /// By VPC and address, the instance that has a target's address, if any does.
+    pub address_holders: BTreeMap<(String, String), Option<String>>,
     /// One for each external-dns. `None` unless the workloads have been read.
     pub registries: Option<BTreeSet<Registry>>,
 }

@@ -19,6 +19,19 @@ pub struct Login {
 }
 
 impl Login {
+    /// As they stand on a command line.
+    pub fn flags(&self) -> impl Iterator<Item = String> {
+        let flags = [
+            ("--profile", &self.profile),
+            ("--role-arn", &self.role_arn),
+            ("--external-id", &self.external_id),
+        ];
+        flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some([flag.to_owned(), value.clone()?]))
+            .flatten()
+    }
+
     /// Follows the SDK's usual chain for whatever is not given.
     pub async fn configure(&self, region: Option<&Region>) -> SdkConfig {
         let mut loader = aws_config::defaults(BehaviorVersion::latest());

@@ -18,6 +18,7 @@ mod login;
 mod ownership;
 pub mod quotas;
 pub mod tag;
+mod tagging;
 mod terminate;
 mod token;
 
@@ -30,6 +31,7 @@ pub use going::Going;
 pub use instances::{INSTANCE, Instance, InstanceId, InstanceState};
 pub use known::Registry;
 pub use login::Login;
-pub use ownership::{Owned, Provable, Scope, Veto};
+pub use ownership::{Owned, Provable, Scope, Veto, has_no_keep_tag};
 pub use tag::Tags;
+pub use tagging::CREATE_TAGS;
 pub use token::TokenSigner;

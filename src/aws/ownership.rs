@@ -13,7 +13,9 @@ use jiff::Timestamp;
 use super::eks::Cluster;
 use super::instances::Instance;
 use super::known::Known;
-use super::tag::{AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, Tags, clusters_named};
+use super::tag::{
+    AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, KEEP_TAG, Tags, clusters_named,
+};
 use crate::plan::{ClusterName, Region};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,12 +31,19 @@ impl<T> Deref for Owned<T> {
 
 /// A resource that is no instance.
 pub trait Provable {
+    fn id(&self) -> &str;
+
     fn tags(&self) -> &Tags;
 
     fn vpc(&self) -> Option<&str>;
 
     /// That one of the cluster's controllers has made it.
     fn prove(&self, scope: &Scope) -> Result<(), Veto>;
+
+    /// That its owner has not asked for it to be kept.
+    fn is_unretained(&self, _scope: &Scope) -> Result<(), Veto> {
+        has_no_keep_tag(self.tags())
+    }
 }
 
 /// Why a resource that looks like the cluster's is left alone.
@@ -74,6 +83,24 @@ pub enum Veto {
     Unrequested { why: String, word: &'static str, set: Box<str>, command: String },
     #[error("{why}. To remove it: `{command}`")]
     Spared { why: String, command: String },
+    #[error("{why}. To remove it: {advice}")]
+    Retained { why: String, advice: String },
+    #[error(
+        "it was made since the teardown began, perhaps as a last backup. To remove it: `{command}`"
+    )]
+    NewBackup { command: String },
+    #[error("it is used by {0}, which is not this cluster's")]
+    InUse(String),
+}
+
+pub fn has_no_keep_tag(tags: &Tags) -> Result<(), Veto> {
+    if !tags.has(KEEP_TAG) {
+        return Ok(());
+    }
+    Err(Veto::Retained {
+        why: format!("it is tagged {KEEP_TAG}"),
+        advice: "take that tag off, and run again".to_owned(),
+    })
 }
 
 impl Veto {
@@ -84,12 +111,21 @@ impl Veto {
 
     /// Whether it is the cluster's, and stays only because lastout was not asked, or never would.
     pub fn has_advice(&self) -> bool {
-        matches!(self, Self::Unrequested { .. } | Self::Spared { .. })
+        matches!(
+            self,
+            Self::Unrequested { .. }
+                | Self::Spared { .. }
+                | Self::Retained { .. }
+                | Self::NewBackup { .. }
+        )
     }
 
-    /// Whether somebody has said that it is not the cluster's alone. Other vetoes only lack proof.
+    /// Whether somebody has said or shown that it must stay. Other vetoes only lack proof.
     pub fn is_a_claim(&self) -> bool {
-        matches!(self, Self::NotOwned { .. } | Self::OtherCluster(_))
+        matches!(
+            self,
+            Self::NotOwned { .. } | Self::OtherCluster(_) | Self::Retained { .. } | Self::InUse(_)
+        )
     }
 }
 
@@ -191,6 +227,7 @@ impl Scope {
             return Err(Veto::NoPoolTag);
         }
         self.has_no_rival(tags)?;
+        has_no_keep_tag(tags)?;
         // An instance loses its VPC with its interfaces, while it is still shutting down.
         if instance.vpc.is_some() || !instance.is_going() {
             self.is_in_vpc(instance.vpc.as_deref())?;
@@ -212,6 +249,7 @@ impl Scope {
             return Err(Veto::OtherGroup(name.to_owned()));
         }
         self.is_unshared(&instance.tags)?;
+        has_no_keep_tag(&instance.tags)?;
         self.is_in_vpc(instance.vpc.as_deref())?;
         Ok(Owned(instance.clone()))
     }
@@ -219,6 +257,10 @@ impl Scope {
     /// What holds for every kind comes on top of the kind's own proof.
     pub fn own<T: Provable + Clone>(&self, thing: &T) -> Result<Owned<T>, Veto> {
         self.is_unshared(thing.tags())?;
+        if let Some(user) = self.known.borrow().users.get(thing.id()) {
+            return Err(Veto::InUse(user.clone()));
+        }
+        thing.is_unretained(self)?;
         thing.prove(self)?;
         if thing.vpc().is_some() {
             self.is_in_vpc(thing.vpc())?;
@@ -226,6 +268,14 @@ impl Scope {
             return Err(Veto::Namesake(vpc.clone()));
         }
         Ok(Owned(thing.clone()))
+    }
+
+    /// Whether this instance lives, and nothing shows it to be the cluster's.
+    pub fn is_a_stranger(&self, instance: &Instance) -> bool {
+        let mut named = clusters_named(&instance.tags).peekable();
+        let is_named_so = named.peek().is_some() && named.all(|name| name == self.name.as_str());
+        let is_ours = is_named_so && self.is_in_vpc(instance.vpc.as_deref()).is_ok();
+        !instance.is_going() && !is_ours && !self.known.borrow().nodes.contains(&instance.id)
     }
 
     /// Whether this tag's value is the cluster's name.
@@ -238,7 +288,8 @@ impl Scope {
         self.has_cluster_tag(tags).is_ok()
     }
 
-    fn is_unshared(&self, tags: &Tags) -> Result<(), Veto> {
+    /// That no tag gives it to another cluster, or to several.
+    pub fn is_unshared(&self, tags: &Tags) -> Result<(), Veto> {
         match self.has_cluster_tag(tags) {
             Err(veto @ Veto::NotOwned { .. }) => Err(veto),
             _ => self.has_no_rival(tags),

@@ -18,6 +18,11 @@ pub const CNI_CLUSTER_TAG: &str = "cluster.k8s.amazonaws.com/name";
 pub const CNI_INSTANCE_TAG: &str = "node.k8s.amazonaws.com/instance_id";
 pub const CSI_CLUSTER_TAG: &str = "ebs.csi.aws.com/cluster-name";
 
+/// With any value, it keeps a thing from being deleted. lastout writes it, and users may.
+pub const KEEP_TAG: &str = "lastout.sh/keep";
+/// Its value is a cluster's name. A run that had passed its guards, and was about to delete that
+/// cluster, has found this thing to be the cluster's and due to go after it.
+pub const RELEASED_TAG: &str = "lastout.sh/released";
 /// Only AWS can write it, so it shows that the cluster of that name was EKS's.
 pub const EVIDENCE_TAG: &str = "aws:eks:cluster-name";
 
@@ -40,7 +45,8 @@ pub const EKSCTL_TAGS: [&str; 2] =
     ["alpha.eksctl.io/cluster-name", "eksctl.cluster.k8s.io/v1alpha1/cluster-name"];
 
 /// Tags whose value is a cluster's name.
-const NAMING_TAGS: [&str; 10] = [
+const NAMING_TAGS: [&str; 11] = [
+    RELEASED_TAG,
     KARPENTER_CLUSTER_TAG,
     TEMPLATE_CLUSTER_TAG,
     BALANCER_CLUSTER_TAG,

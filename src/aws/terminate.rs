@@ -7,11 +7,13 @@ use super::eks::{Child, ChildKind, Cluster};
 use super::instances::Instance;
 use super::ownership::Owned;
 use super::quotas;
+use crate::cause::Cause;
 use crate::engine::{Call, Class, Fault, Operation, concurrently};
 use crate::run::Permit;
 
 /// EC2 takes 1,000 ids in a call, and advises fewer.
 const TERMINATE_BATCH: usize = 500;
+const DENIALS_TO_BELIEVE: u32 = 2;
 const TERMINATE: Operation =
     Operation::limited("ec2:TerminateInstances", quotas::EC2_FREQUENT_WRITE);
 
@@ -20,6 +22,9 @@ impl Aws {
     ///
     /// One protected or unknown instance fails its whole batch, so a refused batch is halved until
     /// the culprits stand alone. Terminating twice does no harm.
+    ///
+    /// A policy may deny one instance or all of them. Once single instances have been denied a few
+    /// times with no call accepted, the rest count as denied too.
     pub async fn terminate(
         &self,
         permit: &Permit,
@@ -33,12 +38,27 @@ impl Aws {
         let mut failures: BTreeMap<_, _> =
             concurrently(members.into_iter().map(failure)).await.into_iter().flatten().collect();
         let mut batches: Vec<_> = instances.chunks(TERMINATE_BATCH).collect();
+        let (mut denials, mut has_been_allowed) = (0, false);
         while let Some(batch) = batches.pop() {
             let ids: Vec<_> = batch.iter().map(|instance| instance.id.clone()).collect();
             let what = TERMINATE.on_all(&ids);
             let request = self.ec2.terminate_instances().set_instance_ids(Some(ids.clone()));
             match self.send(permit, what, request.send()).await {
-                Ok(()) => {}
+                Ok(()) => has_been_allowed = true,
+                Err(fault)
+                    if fault.cause == Cause::Denied && batch.len() == 1 && !has_been_allowed =>
+                {
+                    denials += 1;
+                    let untried = if denials < DENIALS_TO_BELIEVE {
+                        Vec::new()
+                    } else {
+                        std::mem::take(&mut batches)
+                    };
+                    let denied = untried.into_iter().flatten().chain(batch);
+                    failures.extend(denied.map(|it| (it.id.clone(), fault.clone())));
+                    // The next try comes from the far end, since neighbours tend to share a pool and its tags.
+                    batches.reverse();
+                }
                 Err(fault)
                     if batch.len() > 1 && matches!(fault.class, Class::Permanent | Class::Gone) =>
                 {

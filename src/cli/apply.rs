@@ -5,14 +5,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::failure::Failure;
-use super::flags::{ClusterFlags, GuardedPlan, OutputFlags, RouteFlags};
+use super::flags::{ClusterFlags, GuardedPlan, NotFoundFlag, OutputFlags, RouteFlags};
 use super::inspect::add_holders;
 use super::output::finish;
 use super::plan::{Previewed, Request, preview};
 use super::saved::Saved;
 use super::session::Session;
 use super::{invocation, stdio};
-use crate::engine::Policy;
+use crate::engine::{Policy, Unread};
 use crate::plan::Kind;
 use crate::report::{Command, Report};
 
@@ -39,6 +39,8 @@ pub struct Args {
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
+    not_found: NotFoundFlag,
+    #[command(flatten)]
     route: RouteFlags,
     #[command(flatten)]
     output: OutputFlags,
@@ -63,7 +65,7 @@ impl Args {
         };
         report.set_plan(plan);
         let (mut wanted, mut route) =
-            (self.cluster.wanted(&plan.cluster)?, self.route.route(plan)?);
+            (self.not_found.apply(self.cluster.wanted(&plan.cluster)?), self.route.route(plan)?);
         if let Some(saved) = &saved {
             (wanted, route) = (saved.pin(wanted), saved.route(route)?);
         }
@@ -75,13 +77,14 @@ impl Args {
     }
 }
 
+/// A whole run: connect and preview, confirm, execute, finish.
 pub async fn apply(
     session: &Session,
     request: &Request<'_>,
     report: &mut Report,
 ) -> Result<(), Failure> {
     let Request { plan, wanted, route, is_confirmed, .. } = request;
-    let Previewed { context, mut dag, .. } = preview(session, request, report).await?;
+    let Previewed { context, mut steps, .. } = preview(session, request, report).await?;
     let run = context.run();
     report.conclude(None);
     session.front_end.preview(report);
@@ -92,17 +95,23 @@ pub async fn apply(
         let recheck = async {
             run.check_identity().await?;
             run.instances.lock().await.scan_next_time();
-            run.preview(&mut dag).await?;
+            run.preview(&mut steps.dag).await?;
             Ok(run.check_reach()?)
         };
         session.look("preview", plan.defaults, Box::pin(recheck)).await?;
     }
-    let results = session.execute(run, dag).await;
+    let mut execution = session.execute(run, steps).await;
+    execution.finish().await;
+    let results = session.results(execution).await;
     if let Some(refusal) = run.refusal() {
         return Err(refusal.into());
     }
     report.set_results(results);
-    report.advise(&run.target, invocation::thaw(&run.target.identity, &wanted.login, route));
+    report.set_remarks(run);
+    if request.saved.is_none() {
+        invocation::pin(&mut report.invocation, &run.target, wanted);
+    }
+    report.advise(&run.target, invocation::thaw(&run.target, route));
     if plan.kind == Kind::Teardown && !session.is_interrupted() {
         let listing = async {
             add_holders(&run.target, report).await;
@@ -114,7 +123,9 @@ pub async fn apply(
             .await
             .is_err()
         {
-            report.warnings.push("did not look at the VPC: its listing was cut short".to_owned());
+            let unread = Unread::default();
+            unread.note("the VPC", &"its listing was cut short");
+            report.add_unread(&unread);
         }
     }
     Ok(())

@@ -35,7 +35,6 @@ pub struct SetFlag {
 pub struct GuardedPlan {
     #[command(flatten)]
     pub plan: PlanArg,
-    // It has no variable: a release that lacks the flag must refuse it, and not run unguarded.
     /// Refuse a cluster that lacks this tag; may be repeated. It adds to the plan's `require_tags`
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = tag, help_heading = "Target")]
     require_tag: Vec<(String, String)>,
@@ -56,6 +55,19 @@ pub struct PinFlags {
     vpc: Option<Vpc>,
     #[command(flatten)]
     account: AccountFlag,
+}
+
+#[derive(Args)]
+pub struct NotFoundFlag {
+    /// Exit 0, and not 3, if neither EKS nor anything in AWS knows the name
+    #[arg(long, help_heading = "Target")]
+    ignore_not_found: bool,
+}
+
+impl NotFoundFlag {
+    pub fn apply(&self, wanted: Wanted) -> Wanted {
+        Wanted { may_be_unknown: self.ignore_not_found, ..wanted }
+    }
 }
 
 #[derive(Args)]

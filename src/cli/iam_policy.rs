@@ -10,7 +10,7 @@ use super::flags::{PinFlags, SetFlag};
 use super::output::print_or_explain;
 use crate::actions::permissions::{Permissions, is_read};
 use crate::aws::Login;
-use crate::aws::tag::{CNI_CLUSTER_TAG, POOL_TAGS};
+use crate::aws::tag::{CNI_CLUSTER_TAG, KEEP_TAG, POOL_TAGS, RELEASED_TAG};
 use crate::cluster::Wanted;
 use crate::plan::{ClusterSpec, Source, compile};
 
@@ -102,12 +102,23 @@ fn iam(needed: &Permissions, wanted: Option<&Wanted>) -> Value {
                 let only_the_name =
                     json!({"ForAllValues:StringEquals": {"aws:TagKeys": [CNI_CLUSTER_TAG]}});
                 conditional.push(only_if(action, "network-interface/*", only_the_name));
+                let only_its_own =
+                    json!({"ForAllValues:StringEquals": {"aws:TagKeys": [KEEP_TAG, RELEASED_TAG]}});
+                // A snapshot's ARN has no account.
+                let data =
+                    [arn("ec2", region, "volume/*"), format!("arn:*:ec2:{region}:*:snapshot/*")];
+                let statement = json!({"Effect": "Allow", "Action": [action], "Resource": data, "Condition": only_its_own});
+                conditional.extend(needed.tags_data.then_some(statement));
                 continue;
+            }
+            // A provider goes only once no living cluster is seen to have its issuer.
+            (_, "DescribeCluster") if needed.iam.contains("iam:DeleteOpenIDConnectProvider") => {
+                ("Read", &anything)
             }
             ("eks", name) if name != "ListClusters" => ("Cluster", &in_eks),
             _ if is_read(action) => ("Read", &anything),
             ("iam", name) if name.ends_with("InstanceProfile") => ("Profiles", &profiles),
-            ("iam", "DeleteOpenIDConnectProvider") => ("Providers", &providers),
+            ("iam", name) if name.ends_with("OpenIDConnectProvider") => ("Providers", &providers),
             ("logs", _) => ("Logs", &logs),
             _ => ("Delete", &anything),
         };

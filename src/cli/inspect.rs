@@ -40,7 +40,7 @@ pub async fn resolve(
     let spec = ClusterSpec::default();
     let target = Target::resolve(flags.wanted(&spec)?, &spec, Kind::Live, route, host).await?;
     report.set_target(&target);
-    report.warnings = target.unread.warnings();
+
     Ok(target)
 }
 
@@ -51,5 +51,5 @@ pub async fn add_holders(target: &Target, report: &mut Report) {
         Ok(holders) => holders.into_iter().for_each(|it| report.set_holders(it)),
         Err(fault) => unread.note("the VPC", &fault),
     }
-    report.warnings.extend(unread.warnings());
+    report.add_unread(&unread);
 }

@@ -2,12 +2,11 @@
 
 use std::env;
 
-use crate::aws::Login;
-use crate::cluster::{Identity, Route};
+use crate::cluster::{Route, Target, Wanted};
 use crate::words::command_line;
 
 /// This process's own command line. Variables become flags, since a hook's are not set in the user's shell.
-pub fn rerun<Flags: clap::Args>() -> String {
+pub fn rerun<Flags: clap::Args>() -> Vec<String> {
     let command = Flags::augment_args(clap::Command::default());
     let mut words: Vec<_> =
         env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
@@ -19,24 +18,39 @@ pub fn rerun<Flags: clap::Args>() -> String {
     });
     let unsaid: Vec<_> = unsaid.collect();
     words.splice(end..end, unsaid);
-    command_line(&words)
+    words
 }
 
-pub fn thaw(identity: &Identity, login: &Login, route: &Route) -> String {
-    let (path, context) = match route {
-        Route::Kubeconfig { path, context } => (Some(path.display().to_string()), context.clone()),
-        Route::Direct | Route::AwsOnly => (None, None),
-    };
-    let flags = [
-        ("--cluster", Some(identity.cluster.to_string())),
-        ("--region", Some(identity.region.to_string())),
-        ("--account", Some(identity.account.to_string())),
-        ("--profile", login.profile.clone()),
-        ("--role-arn", login.role_arn.clone()),
-        ("--external-id", login.external_id.clone()),
-        ("--kubeconfig", path),
-        ("--context", context),
-    ];
-    let words = flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
-    format!("lastout thaw {}", command_line(&words.flatten().collect::<Vec<_>>()))
+/// Gives a command the cluster's ARN and VPC, which EKS will not tell a rerun once the cluster is gone.
+pub fn pin(words: &mut Vec<String>, Target { identity, scope, .. }: &Target, wanted: &Wanted) {
+    // Together the two vouch that the cluster was EKS's, and only EKS or the user may say that.
+    let may_vouch =
+        scope.created.is_some() || wanted.has_arn || wanted.pin.is_some() || scope.vpc.is_none();
+    if may_vouch {
+        set(words, "--cluster", &identity.arn());
+    }
+    if let Some(vpc) = &scope.vpc {
+        set(words, "--vpc", vpc);
+    }
+}
+
+/// In place of the flag's value, if it has one.
+fn set(words: &mut Vec<String>, flag: &str, value: &str) {
+    let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    let given =
+        words.iter().take(end).enumerate().find(|(_, word)| word.split('=').next() == Some(flag));
+    let old =
+        given.map_or(end..end, |(at, word)| at..(at + if word == flag { 2 } else { 1 }).min(end));
+    words.splice(old, [format!("{flag}={value}")]);
+}
+
+pub fn thaw(Target { identity, login, .. }: &Target, route: &Route) -> String {
+    let mut words = Vec::new();
+    if let Route::Kubeconfig { path, context } = route {
+        words.extend(["--kubeconfig".to_owned(), path.display().to_string()]);
+        words.extend(context.iter().flat_map(|it| ["--context".to_owned(), it.clone()]));
+    }
+    format!("{} {}", identity.command("thaw", None, login), command_line(&words))
+        .trim_end()
+        .to_owned()
 }

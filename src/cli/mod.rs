@@ -10,6 +10,7 @@ mod iam_policy;
 mod init;
 mod inspect;
 mod invocation;
+mod not_found;
 mod output;
 mod plan;
 mod reap;
@@ -57,7 +58,7 @@ Examples:
 
 Exit codes:
   0 done and verified, or previewed     1 something remains, or could not be verified
-  2 bad plan or usage                   3 refused, and nothing was changed
+  2 bad plan or usage                   3 refused or not found; nothing was changed
   130, 143 interrupted";
 
 #[derive(Parser)]

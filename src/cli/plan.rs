@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::failure::Failure;
-use super::flags::{AllFlag, ClusterFlags, GuardedPlan, RouteFlags};
+use super::flags::{AllFlag, ClusterFlags, GuardedPlan, NotFoundFlag, RouteFlags};
+use super::not_found::refuse_a_slip;
 use super::output::finish;
 use super::saved::Saved;
 use super::session::Session;
 use super::stdio;
 use crate::actions::{Context, Plan};
 use crate::cluster::{Route, Target, TargetError, Wanted};
-use crate::engine::Dag;
+use crate::engine::{Fault, Status};
 use crate::report::{Command, Format, Report};
-use crate::run::Reviewed;
+use crate::run::{Reviewed, Steps};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,6 +31,8 @@ pub struct Args {
     plan: GuardedPlan,
     #[command(flatten)]
     cluster: ClusterFlags,
+    #[command(flatten)]
+    not_found: NotFoundFlag,
     #[command(flatten)]
     route: RouteFlags,
     /// Of the result on standard output
@@ -64,7 +67,8 @@ impl Args {
             )
             .into());
         }
-        let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, &self.route.route(plan)?);
+        let (wanted, route) =
+            (self.not_found.apply(self.cluster.wanted(&plan.cluster)?), &self.route.route(plan)?);
         stdio::run(None, async |session| {
             let saved = review(session, Request::new(plan, wanted, route), report).await?;
             Ok(self.out.as_ref().map_or(Ok(()), |path| saved.write(path))?)
@@ -91,7 +95,9 @@ impl<'a> Request<'a> {
 
 pub struct Previewed {
     pub context: Context,
-    pub dag: Dag,
+    pub steps: Steps,
+    /// A read that has failed, so that the preview is not whole.
+    unread: Option<String>,
     /// Empty if nobody is to approve them.
     items: Vec<Reviewed>,
 }
@@ -102,8 +108,8 @@ pub async fn review(
     request: Request<'_>,
     report: &mut Report,
 ) -> Result<Saved, Failure> {
-    let Previewed { context, items, .. } = preview(session, &request, report).await?;
-    context.run().unknown().map_or(Ok(()), Err)?;
+    let Previewed { context, items, unread, .. } = preview(session, &request, report).await?;
+    unread.map_or(Ok(()), |why| Err(Fault::permanent(why)))?;
     Ok(Saved::new(request.plan, &request.wanted, request.route, &context.run().target, items))
 }
 
@@ -118,22 +124,26 @@ pub async fn preview(
         let target =
             Target::resolve(wanted.clone(), &plan.cluster, plan.kind, route, &session.host).await?;
         report.set_target(&target);
+        Box::pin(refuse_a_slip(&target, wanted, &session.host)).await?;
         let ceiling = saved.map(|saved| saved.ceiling_for(&target));
         let context = Context::new(target, plan, ceiling, None);
-        let (run, mut dag, mut items) = (context.run(), context.dag(plan), Vec::new());
+        let (run, mut steps, mut items) = (context.run(), context.steps(plan), Vec::new());
         let mut previews = if *is_confirmed {
-            run.preview_briefly(&mut dag).await?
+            run.preview_briefly(&mut steps.dag).await?
         } else {
-            run.preview(&mut dag).await?
+            run.preview(&mut steps.dag).await?
         };
         if !is_confirmed {
             run.look_for_protection(&mut previews, |_| true).await?;
             items.extend(previews.iter().flat_map(|it| &it.items).map(Reviewed::from));
         }
         let is_covered = run.check_ceiling(&mut previews).await;
+        let unread =
+            previews.iter().flat_map(|it| &it.items).find(|item| item.status == Status::Unread);
+        let unread = unread.map(|item| format!("{}: {}", item.subject.id, item.reason));
         report.set_preview(previews);
         run.check_reach().and(is_covered)?;
-        Ok(Previewed { context, dag, items })
+        Ok(Previewed { context, steps, unread, items })
     };
     session.look("preview", plan.defaults, Box::pin(reads)).await
 }

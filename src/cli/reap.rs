@@ -9,7 +9,7 @@ use super::flags::{
 };
 use super::output::finish;
 use super::reaper::{Clusters, Reaper};
-use super::{invocation, stdio};
+use super::stdio;
 use crate::actions::Plan;
 use crate::aws::Login;
 use crate::cluster::TargetError;
@@ -52,11 +52,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let mut report = Report {
-            invocation: invocation::rerun::<Self>(),
-            lists_all: self.output.list.all,
-            ..Report::new(Command::Reap)
-        };
+        let mut report = Report { lists_all: self.output.list.all, ..Report::new(Command::Reap) };
         let ended = self.reap(&mut report);
         finish(report, ended, self.output.result.format)
     }
@@ -85,7 +81,18 @@ impl Args {
             }
         };
         let login = Login { profile: login.profile.or(profile), ..login };
+        let sets = self.plan.set.set.iter().map(|line| format!("--set={line}"));
+        let tags = self.tag.iter().map(|(key, value)| format!("--require-tag={key}={value}"));
+        let rerun = ["lastout", "apply", "--yes"]
+            .map(str::to_owned)
+            .into_iter()
+            .chain(self.plan.plan.clone())
+            .chain(sets)
+            .chain(tags)
+            .chain(login.flags())
+            .collect();
         let reaper = Reaper {
+            rerun,
             plan,
             login,
             regions,

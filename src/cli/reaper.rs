@@ -28,8 +28,10 @@ pub struct Reaper<'a> {
     pub regions: RegionFlags,
     pub clusters: Clusters,
     pub max_clusters: usize,
-    /// Or it only lists.
+    /// Whether it runs the plan, and does not only list the clusters.
     pub acts: bool,
+    /// The words of the `apply` that does the same to one cluster. `reap` would not find one that has gone.
+    pub rerun: Vec<String>,
 }
 
 pub enum Clusters {
@@ -44,6 +46,8 @@ struct Found {
     /// For a deleted cluster, the one in which it has left evidence.
     vpc: Option<Vpc>,
     skipped: Option<String>,
+    /// It is skipped, though it has left something that a run on it would remove.
+    has_leftovers: bool,
 }
 
 impl Reaper<'_> {
@@ -58,6 +62,7 @@ impl Reaper<'_> {
         let (account, found, unread) = session.look("reap", self.plan.defaults, finding).await?;
         report.now = session.host.clock.now();
         report.reaped = found.iter().map(Found::listed).collect();
+        report.has_skipped_leftovers = self.acts && found.iter().any(|it| it.has_leftovers);
 
         let taken: BTreeSet<_> = found
             .iter()
@@ -110,11 +115,11 @@ impl Reaper<'_> {
             Clusters::Tagged { tags, older_than } => {
                 tagged(aws, region, tags, *older_than, host).await
             }
-            Clusters::Deleted => deleted(aws, region, unread).await,
+            Clusters::Deleted => deleted(aws, region, (&account, &self.login), unread).await,
         };
-        let InRegions { found, warnings, failures } =
+        let InRegions { found, unread, failures } =
             look_in(&regions, host, &self.login, look).await;
-        report.warnings.extend(warnings);
+        report.add_unread(&unread);
         Ok((account, found, failures))
     }
 
@@ -125,7 +130,7 @@ impl Reaper<'_> {
         account: &Account,
         whole: &Report,
     ) -> Report {
-        let (invocation, lists_all) = (whole.invocation.clone(), whole.lists_all);
+        let (invocation, lists_all) = (self.rerun.clone(), whole.lists_all);
         let mut report = Report { invocation, lists_all, ..Report::new(Command::Apply) };
         report.set_plan(self.plan);
         let spec = ClusterSpec {
@@ -171,23 +176,37 @@ async fn tagged(
             ClusterState::Other(status) => Some(format!("EKS reports it as {status}")),
             _ => None,
         };
-        Found { name, region: region.clone(), created: Some(created), vpc: None, skipped }
+        Found {
+            name,
+            region: region.clone(),
+            created: Some(created),
+            vpc: None,
+            skipped,
+            has_leftovers: false,
+        }
     };
     Ok(clusters.into_iter().map(found).collect())
 }
 
 /// Nobody has named these, so each is taken only in a VPC where AWS's own tag shows that it was EKS's.
-async fn deleted(aws: &Aws, region: &Region, unread: &Unread) -> Result<Vec<Found>, Fault> {
+async fn deleted(
+    aws: &Aws,
+    region: &Region,
+    (account, login): (&Account, &Login),
+    unread: &Unread,
+) -> Result<Vec<Found>, Fault> {
     let mut surveys = leftovers::scan(aws, region, unread).await?;
     surveys.retain(|it| it.items.iter().any(|item| item.status != Status::Kept));
-    flattened(surveys.iter().map(async |Survey { scope, vpcs, .. }| {
-        let proven = evidence(aws, scope, unread).await?;
+    flattened(surveys.iter().map(async |survey| {
+        let Survey { scope, vpcs, .. } = survey;
+        let proven = evidence(aws, scope).await?;
         let found = |vpc, skipped| Found {
             name: scope.name.clone(),
             region: region.clone(),
             created: None,
             vpc,
             skipped,
+            has_leftovers: false,
         };
         let mut all: Vec<_> =
             proven.iter().filter_map(|vpc| Some(found(Some(vpc.parse().ok()?), None))).collect();
@@ -203,10 +222,15 @@ async fn deleted(aws: &Aws, region: &Region, unread: &Unread) -> Result<Vec<Foun
             } else {
                 format!(" in {}", unproven.join(", "))
             };
-            let why = format!(
-                "nothing{place} shows that it was EKS's; `lastout scan` lists what carries its name"
-            );
-            all.push(found(None, Some(why)));
+            let is_unreaped = all.is_empty() || vpcs.iter().any(|vpc| !proven.contains(vpc));
+            let command = survey.command(account, login).filter(|_| is_unreaped);
+            let next = command
+                .as_ref()
+                .map_or("`lastout scan` lists what carries its name".to_owned(), |it| {
+                    format!("if it is to go: `{it}`")
+                });
+            let why = format!("nothing{place} shows that it was EKS's; {next}");
+            all.push(Found { has_leftovers: command.is_some(), ..found(None, Some(why)) });
         }
         Ok(all)
     }))

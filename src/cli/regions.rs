@@ -12,7 +12,7 @@ const AT_ONCE: usize = 4;
 /// A region that is denied, as by a service control policy, must not hide the others.
 pub struct InRegions<T> {
     pub found: Vec<T>,
-    pub warnings: Vec<String>,
+    pub unread: Unread,
     pub failures: Vec<String>,
 }
 
@@ -26,9 +26,11 @@ pub async fn look_in<T>(
         let (aws, unread) = (host.aws(Some(region), login).await, Unread::default());
         (region, Box::pin(look(&aws, region, &unread)).await, unread)
     });
-    let mut all = InRegions { found: Vec::new(), warnings: Vec::new(), failures: Vec::new() };
+    let mut all = InRegions { found: Vec::new(), unread: Unread::default(), failures: Vec::new() };
     for (region, found, unread) in stream::iter(looks).buffered(AT_ONCE).collect::<Vec<_>>().await {
-        all.warnings.extend(unread.warnings().iter().map(|it| format!("{region}: {it}")));
+        for (what, why) in unread.failures() {
+            all.unread.note(&format!("{what} in {region}"), &why);
+        }
         match found {
             Ok(found) => all.found.extend(found),
             Err(fault) => all.failures.push(format!("{region}: {fault}")),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{BufReader, Read};
+use std::io::Read;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -18,6 +18,8 @@ use crate::run::{Ceiling, Reviewed};
 
 const FORMAT: &str = "lastout saved plan";
 const VERSION: u64 = 1;
+/// In MiB. An item takes some 300 bytes.
+const LARGEST: u64 = 64;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,9 +29,18 @@ pub struct Saved {
     aws_only: bool,
     /// By AWS's clock.
     reviewed_at: Option<Timestamp>,
-    /// The volumes that were under the user's own `Retain`. Once the cluster is gone, nothing else says so.
+    /// The volumes and snapshots that were under the user's own `Retain`.
     retained: BTreeSet<String>,
     items: Vec<Reviewed>,
+}
+
+/// The fields that say what a file is.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Head {
+    format: String,
+    version: Option<u64>,
+    checksum: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -105,24 +116,38 @@ impl Saved {
                 "check the path given to --saved",
             )
         };
-        Self::read(&name, BufReader::new(File::open(path).map_err(unreadable)?))
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take((LARGEST << 20) + 1).read_to_end(&mut bytes))
+            .map_err(unreadable)?;
+        if bytes.len() as u64 > LARGEST << 20 {
+            return Err(TargetError::usage(
+                format!("{name} is larger than {LARGEST} MiB, the limit for a saved plan"),
+                "check that this is the file you meant",
+            ));
+        }
+        Self::read(&name, &bytes)
     }
 
-    pub fn read(name: &str, reader: impl Read) -> Result<Self, TargetError> {
+    pub fn read(name: &str, bytes: &[u8]) -> Result<Self, TargetError> {
         let damaged = |cause: &dyn std::fmt::Display| {
             let message = format!("{name} is damaged, or is no saved plan: {cause}");
             TargetError::usage(message, "save it again with `lastout plan --out`, and review that")
         };
-        let mut file: Map<_, _> =
-            serde_json::from_reader(reader).map_err(|error| damaged(&error))?;
-        let [format, version, sum] =
-            ["format", "version", "checksum"].map(|key| file.remove(key).unwrap_or_default());
-        let mut file = Value::Object(file);
-        match version.as_u64().filter(|_| format == FORMAT) {
-            Some(VERSION) if sum == checksum(&mut file) => {
+        // The head alone first: a tree of other JSON can take fifty times its size.
+        let Head { format, version, checksum: sum } =
+            serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        match version.filter(|_| format == FORMAT) {
+            Some(VERSION) => {
+                let mut file: Map<_, _> =
+                    serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+                file.retain(|key, _| !["format", "version", "checksum"].contains(&key.as_str()));
+                let mut file = Value::Object(file);
+                if sum != checksum(&mut file) {
+                    return Err(damaged(&"its checksum does not match"));
+                }
                 Self::deserialize(file).map_err(|error| damaged(&error))
             }
-            Some(VERSION) => Err(damaged(&"its checksum does not match")),
             Some(newer @ VERSION..) => Err(TargetError::usage(
                 format!(
                     "{name} is a saved plan of version {newer}, and this lastout reads version {VERSION}"
@@ -171,7 +196,7 @@ impl Saved {
         if target.api().is_none() {
             known.retained.clone_from(&self.retained);
         }
-        Ceiling::new(&self.items)
+        Ceiling::new(&self.items, self.reviewed_at)
     }
 }
 

@@ -35,11 +35,11 @@ impl Args {
         let (account, regions) = self.regions.resolve(host, &login).await?;
         report.set_scanned(&account, &regions);
 
-        let InRegions { found, warnings, failures } =
+        let InRegions { found, unread, failures } =
             look_in(&regions, host, &login, leftovers::scan).await;
-        report.warnings.extend(warnings);
+        report.add_unread(&unread);
         for survey in found {
-            report.add_survey(survey, &account, false);
+            report.add_survey(survey, &account, &login);
         }
         if failures.is_empty() {
             return Ok(());

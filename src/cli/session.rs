@@ -9,9 +9,9 @@ use futures::future::LocalBoxFuture;
 use super::failure::Failure;
 use super::signals::Signals;
 use crate::cluster::{Host, Identity, TargetError};
-use crate::engine::{self, Dag, Event, Events, Policy, StepReport};
+use crate::engine::{self, Event, Events, Policy, StepReport};
 use crate::report::Report;
-use crate::run::Run;
+use crate::run::{Execution, Run, Steps};
 
 /// Whoever follows a run. Only `confirm` may wait for them.
 pub trait FrontEnd {
@@ -84,8 +84,14 @@ impl Session {
         self.signals.interrupt.is_cancelled()
     }
 
-    pub async fn execute(&self, run: &Run, dag: Dag) -> Vec<StepReport> {
-        let mut results = run.carry_out(dag, &self.events, &self.signals.interrupt).await;
+    /// Runs the steps, as far as `finish`.
+    pub async fn execute<'a>(&'a self, run: &'a Rc<Run>, steps: Steps) -> Execution<'a> {
+        Execution::start(run, steps, &self.events, &self.signals.interrupt).await
+    }
+
+    /// Runs whatever steps remain, and returns a report for each.
+    pub async fn results(&self, execution: Execution<'_>) -> Vec<StepReport> {
+        let mut results = execution.end().await;
         self.front_end.flush();
         // In the result, since standard error may be just what nobody reads.
         if let Some(last) = results.last_mut() {

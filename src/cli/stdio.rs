@@ -15,8 +15,7 @@ use super::signals::Signals;
 use crate::clock::Clock;
 use crate::cluster::{Host, Identity, TargetError};
 use crate::engine::Event;
-use crate::report::{Format, Report};
-use crate::report::{Journal, Progress};
+use crate::report::{Format, Journal, Progress, Report};
 use crate::sink::STDERR;
 use crate::words::counted;
 

@@ -8,6 +8,7 @@ use super::output::finish;
 use super::plan::{Previewed, Request, preview};
 use super::stdio;
 use crate::actions;
+use crate::cluster::Wanted;
 use crate::report::{Command, Report};
 
 #[derive(clap::Args)]
@@ -33,13 +34,15 @@ impl Args {
 
     fn thaw(&self, report: &mut Report) -> Result<(), Failure> {
         let plan = actions::thaw();
-        let wanted = self.cluster.wanted(&plan.cluster)?;
+        // A cluster that is gone needs no thaw, and a job may call this whatever has happened.
+        let wanted = Wanted { may_be_unknown: true, ..self.cluster.wanted(&plan.cluster)? };
         report.set_plan(&plan);
         stdio::run(self.output.events.as_deref(), async |session| {
             let route = self.access.route();
-            let Previewed { context, dag, .. } =
+            let Previewed { context, steps, .. } =
                 preview(session, &Request::new(&plan, wanted, &route), report).await?;
-            report.set_results(session.execute(context.run(), dag).await);
+            let execution = session.execute(context.run(), steps).await;
+            report.set_results(session.results(execution).await);
             Ok(())
         })
     }

@@ -2,9 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::flags::{ClusterFlags, FormatFlag};
+use super::flags::{ClusterFlags, FormatFlag, NotFoundFlag};
 use super::inspect::{add_holders, inspect, resolve};
+use super::not_found::refuse_a_slip;
 use crate::cluster::Route;
+use crate::engine::Unread;
 use crate::leftovers;
 use crate::plan::ClusterSpec;
 use crate::report::Command;
@@ -15,6 +17,8 @@ pub struct Args {
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
+    not_found: NotFoundFlag,
+    #[command(flatten)]
     output: FormatFlag,
 }
 
@@ -22,10 +26,12 @@ impl Args {
     pub fn run(self) -> ExitCode {
         inspect(Command::Verify, "verify", self.output.format, async |report, host| {
             let target = resolve(&self.cluster, &Route::AwsOnly, host, report).await?;
-            let survey = leftovers::verify(&target.aws, &target.scope, &target.unread).await?;
-            report.warnings = target.unread.warnings();
-            let by_arn = self.cluster.wanted(&ClusterSpec::default())?.has_arn;
-            report.add_survey(survey, &target.identity.account, by_arn);
+            let wanted = self.not_found.apply(self.cluster.wanted(&ClusterSpec::default())?);
+            Box::pin(refuse_a_slip(&target, &wanted, host)).await?;
+            let unread = Unread::default();
+            let survey = leftovers::verify(&target.aws, &target.scope, &unread).await?;
+            report.add_unread(&unread);
+            report.add_survey(survey, &target.identity.account, &target.login);
             add_holders(&target, report).await;
             Ok(())
         })

@@ -8,7 +8,7 @@ use super::failure::Failure;
 use super::session::Session;
 use crate::actions::{Context, Plan};
 use crate::aws::ClusterState;
-use crate::cluster::{Route, Standing, Target, TargetError, Wanted};
+use crate::cluster::{Route, Target, TargetError, Wanted};
 use crate::engine::{Class, Policy};
 use crate::k8s::karpenter::{self, Installed};
 use crate::report::{Command, Fate, Problem, Report};
@@ -88,7 +88,7 @@ impl Watcher<'_> {
         let Self { session, plan, wanted, route, .. } = self;
         let target =
             Target::resolve(wanted.clone(), &plan.cluster, plan.kind, route, &session.host).await?;
-        if target.standing() != Standing::Active {
+        if target.api().is_none() {
             return Err(over(format!(
                 "cluster {} is {}",
                 wanted.cluster,
@@ -110,14 +110,15 @@ impl Watcher<'_> {
 
     /// An idle pass ends with its preview.
     async fn pass(&self, context: &Context, report: &mut Report) -> Result<(), Failure> {
-        let mut dag = context.dag(self.plan);
+        let mut steps = context.steps(self.plan);
         let preview = async {
-            report.set_preview(context.run().preview(&mut dag).await?);
+            report.set_preview(context.run().preview(&mut steps.dag).await?);
             context.run().check_reach()?;
             Ok(report.items().any(|item| item.status != Fate::Kept))
         };
         if self.look("preview", preview).await? && self.acts {
-            report.set_results(self.session.execute(context.run(), dag).await);
+            let execution = self.session.execute(context.run(), steps).await;
+            report.set_results(self.session.results(execution).await);
         }
         Ok(())
     }

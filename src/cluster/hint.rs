@@ -7,17 +7,17 @@ use crate::aws::{Aws, Scope};
 /// There are none if EC2 remembers an instance of that name: then it was no slip, and a hint would
 /// point the next teardown at a neighbour.
 pub async fn names_near(aws: &Aws, scope: &Scope) -> Vec<String> {
-    let wanted = scope.name.as_str().to_lowercase();
-    let is_near = |name: &String| {
-        let name = name.to_lowercase();
-        strsim::damerau_levenshtein(&wanted, &name) <= 2
-            || strsim::jaro_winkler(&wanted, &name) >= 0.85
-    };
     let mut names = aws.cluster_names().await.unwrap_or_default();
-    names.retain(is_near);
-    if names.is_empty() || aws.remembers_tag_key(&scope.cluster_tag()).await.unwrap_or(true) {
+    names.retain(|name| is_near(scope.name.as_str(), name));
+    if names.is_empty() || aws.remembers(&scope.name).await.unwrap_or(true) {
         return Vec::new();
     }
     names.sort();
     names
+}
+
+/// Whether one name may be a slip for the other, or is the same.
+pub fn is_near(one: &str, other: &str) -> bool {
+    let (one, other) = (one.to_lowercase(), other.to_lowercase());
+    strsim::damerau_levenshtein(&one, &other) <= 2 || strsim::jaro_winkler(&one, &other) >= 0.85
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::aws::tag::EVIDENCE_TAG;
 use crate::aws::{Aws, Instance, Scope, Tags};
-use crate::engine::{Fault, Unread};
+use crate::engine::Fault;
 
 pub struct Life {
     /// By VPC, an instance that may belong to a living cluster.
@@ -20,35 +20,26 @@ pub async fn look_for_life(
     scope: &Scope,
     tagged: &[Instance],
     mut explained: BTreeSet<String>,
-    unread: &Unread,
 ) -> Result<Life, Fault> {
     let signs = tagged.iter().filter(|it| scope.is_sign_of_life(it));
     let mut unexplained: BTreeMap<_, _> =
         signs.filter_map(|it| Some((it.vpc.clone()?, it.id.clone()))).collect();
     explained.extend(vpcs_with_evidence(scope, tagged.iter().map(|it| (&it.tags, &it.vpc))));
     if unexplained.keys().any(|vpc| !explained.contains(vpc)) {
-        explained.extend(evidence(aws, scope, unread).await?);
+        explained.extend(evidence(aws, scope).await?);
     }
     unexplained.retain(|vpc, _| !explained.contains(vpc));
     Ok(Life { unexplained, explained })
 }
 
 /// The VPCs in which something shows that the cluster of this name was EKS's.
-pub async fn evidence(
-    aws: &Aws,
-    scope: &Scope,
-    unread: &Unread,
-) -> Result<BTreeSet<String>, Fault> {
+pub async fn evidence(aws: &Aws, scope: &Scope) -> Result<BTreeSet<String>, Fault> {
     let (instances, groups, interfaces) = futures::try_join!(
         aws.instances_with_tag_key(&[EVIDENCE_TAG]),
-        unread.attempt(
-            "security groups, for evidence of EKS",
-            aws.security_groups_of_eks(&scope.name)
-        ),
-        unread
-            .attempt("network interfaces, for evidence of EKS", aws.interfaces_of_eks(&scope.name)),
+        aws.security_groups_of_eks(&scope.name),
+        aws.interfaces_of_eks(&scope.name),
     )?;
-    let resources = groups.iter().chain(&interfaces).flatten().map(|(tags, vpc)| (tags, vpc));
+    let resources = groups.iter().chain(&interfaces).map(|(tags, vpc)| (tags, vpc));
     Ok(vpcs_with_evidence(scope, instances.iter().map(|it| (&it.tags, &it.vpc)).chain(resources)))
 }
 

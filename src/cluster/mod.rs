@@ -17,6 +17,7 @@ mod wanted;
 
 pub use connect::{Api, Route};
 pub use error::TargetError;
+pub use hint::is_near;
 pub use host::Host;
 #[cfg(test)]
 pub use host::Network;

@@ -12,17 +12,41 @@ use super::life::look_for_life;
 use super::myself::Myself;
 use super::wanted::{self, Wanted};
 use super::{guards, hint};
-use crate::aws::{Aws, Cluster, ClusterState, Instance, Owned, Scope};
+use crate::aws::{Aws, Cluster, ClusterState, Instance, Login, Owned, Scope};
 use crate::clock::Clock;
-use crate::engine::{Fault, Unread};
+use crate::engine::Fault;
 use crate::k8s::Kube;
 use crate::plan::{Account, ClusterName, ClusterSpec, Kind, Region};
+use crate::words::command_line;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub cluster: ClusterName,
     pub region: Region,
     pub account: Account,
+}
+
+impl Identity {
+    pub fn arn(&self) -> String {
+        let Self { cluster, region, account } = self;
+        let partitions = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov")];
+        let partition = partitions.iter().find(|(start, _)| region.as_str().starts_with(start));
+        format!(
+            "arn:{}:eks:{region}:{account}:cluster/{cluster}",
+            partition.map_or("aws", |(_, name)| name)
+        )
+    }
+
+    /// `lastout VERB` for this cluster, which works whether or not anything is left of it.
+    pub fn command(&self, verb: &str, vpc: Option<&str>, login: &Login) -> String {
+        let vpc = vpc.into_iter().flat_map(|vpc| ["--vpc", vpc]).map(str::to_owned);
+        let words: Vec<_> = ["--cluster".to_owned(), self.arn()]
+            .into_iter()
+            .chain(vpc)
+            .chain(login.flags())
+            .collect();
+        format!("lastout {verb} {}", command_line(&words))
+    }
 }
 
 /// What there is to work with.
@@ -40,6 +64,7 @@ pub enum Standing {
 pub struct Target {
     pub identity: Identity,
     pub aws: Aws,
+    pub login: Login,
     pub clock: Clock,
     pub scope: Scope,
     pub myself: Myself,
@@ -50,7 +75,7 @@ pub struct Target {
     pub has_unchecked_tags: bool,
     /// The VPCs in which a sign of life is known to be what an EKS cluster has left.
     explained: BTreeSet<String>,
-    pub unread: Unread,
+
     standing: Cell<Standing>,
     /// As EKS last said.
     is_going: Cell<bool>,
@@ -82,25 +107,30 @@ impl Target {
         };
         scope.known.borrow_mut().run_began = Some(began);
         let standing = standing(cluster.as_ref(), route)?;
-        let (mut api, mut similar_names, unread) = (None, Vec::new(), Unread::default());
+        let (mut api, mut similar_names) = (None, Vec::new());
         let mut explained: BTreeSet<_> = pinned.into_iter().filter(|_| wanted.has_arn).collect();
         if let Some(cluster) = &cluster {
             wanted.pin.map_or(Ok(()), |pin| guards::no_namesake(cluster, pin.created))?;
             scope.pin(cluster);
             guards::cluster(cluster, &ClusterSpec { vpc: wanted.vpc, ..spec.clone() }, kind)?;
-            if standing == Standing::Active {
+            // Without the API, every working machine would look like an orphan to a live plan.
+            let is_live_and_failed = standing == Standing::Failed
+                && kind == Kind::Live
+                && !matches!(route, Route::AwsOnly);
+            if standing == Standing::Active || is_live_and_failed {
                 api = Some(connect::connect(&aws, cluster, route, host).await?);
             }
         } else {
             let tagged = aws.instances_of(&scope.name).await?;
             guards::no_other_control_plane(&tagged, &scope)?;
-            let life = look_for_life(&aws, &scope, &tagged, explained, &unread).await?;
+            let life = look_for_life(&aws, &scope, &tagged, explained).await?;
             (scope.alive, explained) = (life.unexplained, life.explained);
             similar_names = hint::names_near(&aws, &scope).await;
         }
         Ok(Self {
             identity,
             aws,
+            login: wanted.login,
             clock: host.clock.clone(),
             scope,
             myself: host.myself.clone(),
@@ -110,7 +140,6 @@ impl Target {
                 && !spec.require_tags.is_empty()
                 && !wanted.pin.is_some_and(|it| it.was_reviewed && it.created.is_some()),
             explained,
-            unread,
             standing: Cell::new(standing),
             is_going: Cell::new(matches!(standing, Standing::Deleting | Standing::Gone)),
             api,
@@ -128,7 +157,7 @@ impl Target {
 
     /// `None` when the run goes by AWS alone.
     pub fn api(&self) -> Option<&Api> {
-        self.api.as_ref().filter(|_| self.standing() == Standing::Active)
+        self.api.as_ref().filter(|_| matches!(self.standing(), Standing::Active | Standing::Failed))
     }
 
     /// For writes, which only follow a read through the same API.
@@ -172,7 +201,7 @@ impl Target {
         guards::no_other_control_plane(&tagged, scope)?;
         // The run may have deleted the evidence by now, so what was judged at the start stands.
         let judged = self.explained.iter().chain(scope.alive.keys()).cloned().collect();
-        let life = look_for_life(aws, scope, &tagged, judged, &self.unread).await?;
+        let life = look_for_life(aws, scope, &tagged, judged).await?;
         let is_in_reach = |vpc: &String| scope.vpc.as_ref().is_none_or(|pinned| pinned == vpc);
         let new = life.unexplained.iter().find(|(vpc, _)| is_in_reach(vpc));
         new.map_or(Ok(()), |(vpc, sign)| Err(guards::alive(vpc, sign)))

@@ -17,6 +17,8 @@ pub struct Wanted {
     pub vpc: Option<Vpc>,
     /// It was named by its ARN, which only an EKS cluster has.
     pub has_arn: bool,
+    /// `--ignore-not-found`: a name with no trace is no slip.
+    pub may_be_unknown: bool,
     pub login: Login,
     pub pin: Option<Pin>,
 }
@@ -61,6 +63,7 @@ impl Wanted {
             vpc: agreed("VPC", &[("--vpc", flags.vpc.as_ref()), (PLAN, plan.vpc.as_ref())])?,
             has_arn: flag_arn.into_iter().chain(plan_arn).any(|it| it.account.is_some()),
             login: Login { profile: agreed("profile", &profiles)?, ..login },
+            may_be_unknown: false,
             pin: None,
         })
     }

@@ -35,7 +35,15 @@ impl<'a> Coverage<'a> {
     ) -> Vec<String> {
         let (policy, now) = (self.policy, self.now);
         let new = awaited(machine).filter(|pod| examined.insert(Arc::clone(&pod.uid)));
-        new.flat_map(|pod| warnings_for(pod, self.of(pod), policy, now)).collect()
+        // Nothing is evicted from a silent node, so only an opt-out holds it.
+        let is_silent = machine.is_silent(now);
+        let new = new.filter(|pod| {
+            !is_silent || machine.opted_out_pods(now).any(|(it, _)| it.uid == pod.uid)
+        });
+        new.flat_map(|pod| {
+            warnings_for(pod, if is_silent { &[] } else { self.of(pod) }, policy, now)
+        })
+        .collect()
     }
 
     /// Whether a budget or an opt-out stops its drain, or would at once.
@@ -45,8 +53,11 @@ impl<'a> Coverage<'a> {
             .mark()
             .zip(policy.force_after)
             .is_some_and(|(mark, after)| has_lasted(mark.at, after, now));
-        if policy.budgets == Budgets::Ignore || is_forced || machine.is_silent(now) {
+        if policy.budgets == Budgets::Ignore || is_forced {
             return false;
+        }
+        if machine.is_silent(now) {
+            return machine.opted_out_pods(now).next().is_some();
         }
         let refuses = |pod: &'a Pod| {
             let is_refused = match self.of(pod) {

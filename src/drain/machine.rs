@@ -12,7 +12,7 @@ use crate::k8s::karpenter::{self, Claim, PoolId};
 use crate::k8s::storage::Attachment;
 use crate::k8s::{Controllers, Kind, Maker, Mark, Meta, Node, Pod};
 use crate::labels::Labels;
-use crate::run::Presence;
+use crate::run::{Presence, STALE_RECORD};
 use crate::words::{self, counted};
 
 /// A kubelet silent for this long is dead.
@@ -151,7 +151,7 @@ impl Machine {
         let subject = self
             .instance
             .seen()
-            .map_or_else(|| Subject::new("stale record", &self.id), Instance::subject);
+            .map_or_else(|| Subject::new(STALE_RECORD, &self.id), Instance::subject);
         let mut about: Vec<_> =
             self.instance.seen().map(|_| subject.about.clone()).into_iter().collect();
         about
@@ -170,6 +170,15 @@ impl Machine {
         let since = self.node.as_ref().and_then(|node| node.silent_since());
         self.state() == Some(InstanceState::Stopped)
             || since.is_some_and(|since| now.duration_since(since) >= DEAD_AFTER)
+    }
+
+    /// The pods that ask not to be disrupted, each with its annotation. None runs on a stopped instance.
+    ///
+    /// One that is being deleted counts too: Kubernetes does that to every pod of a node that it cannot hear.
+    pub fn opted_out_pods(&self, now: Timestamp) -> impl Iterator<Item = (&Pod, &'static str)> {
+        let may_run = self.state() != Some(InstanceState::Stopped);
+        let running = self.pods.iter().filter(move |bound| may_run && bound.is_awaited());
+        running.filter_map(move |bound| Some((&*bound.pod, bound.pod.opt_out(now)?)))
     }
 
     pub fn state(&self) -> Option<InstanceState> {

@@ -200,7 +200,7 @@ impl Emptying<'_> {
             return Break(Next::Wait(Wait::NodeOptOut(key)));
         }
         if self.machine.is_silent(self.now) {
-            return Continue(());
+            return self.unheard_opt_outs(is_polite);
         }
 
         self.stop(Tier::Ordinary, is_polite)?;
@@ -223,6 +223,20 @@ impl Emptying<'_> {
             return Break(Next::Wait(Wait::Turn));
         }
         self.stop(Tier::Controller, is_polite)
+    }
+
+    /// A pod may well be at work on a node that only cannot be heard.
+    fn unheard_opt_outs(&self, is_polite: bool) -> ControlFlow<Next> {
+        let held = self
+            .machine
+            .opted_out_pods(self.now)
+            .map(|(pod, key)| format!("{} (annotated {key})", pod.path).into());
+        let held: Vec<_> = held.collect();
+        if is_polite && !held.is_empty() {
+            Break(Next::Wait(Wait::Pods(held)))
+        } else {
+            Continue(())
+        }
     }
 
     fn stop(&mut self, tier: Tier, is_polite: bool) -> ControlFlow<Next> {

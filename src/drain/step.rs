@@ -100,6 +100,10 @@ pub struct Drain {
 impl Observer for Drain {
     const PACE: Duration = Duration::from_millis(250);
 
+    fn is_prerequisite(&self, _: &Run) -> bool {
+        true
+    }
+
     async fn observe(&mut self, look: &Look<'_>) -> Observed {
         self.changes_seen = look.run.changes.count();
         let Decision { mut findings, needs_look_since, .. } = self.decide(look, Vec::new()).await?;

@@ -29,6 +29,11 @@ pub enum Patience {
 }
 
 impl Patience {
+    /// That which applies here.
+    pub fn current() -> Self {
+        PATIENCE.try_with(|it| *it).unwrap_or_default()
+    }
+
     /// Applies to every read that `work` makes.
     pub async fn over<T>(self, work: impl Future<Output = T>) -> T {
         PATIENCE.scope(self, Box::pin(work)).await
@@ -131,7 +136,7 @@ impl Gate {
     ) -> Result<T, Fault> {
         let (call, scope) = (call.into(), SCOPE.try_with(Rc::clone).ok());
         let policy = scope.as_ref().map(|scope| scope.policy).unwrap_or_default();
-        let patience = PATIENCE.try_with(|it| *it).unwrap_or_default();
+        let patience = Patience::current();
         let (mut failures, mut transient, mut unanswered) = (0, 0, 0);
         let mut answered_at = Instant::now();
         let result = loop {

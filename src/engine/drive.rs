@@ -30,6 +30,7 @@ pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Resul
         let (next, effort) = with_effort(look).await;
         match next? {
             Next::Done => return Ok(Outcome::Done),
+            Next::Incomplete(cause) => return Ok(Outcome::Incomplete { cause }),
             Next::Stuck(cause) => return Err(Fault::permanent(cause)),
             Next::Wait
                 if accepted_at.elapsed() >= QUIET_BEFORE_YIELDING && tracker.has_had_its_turn() =>

@@ -10,8 +10,8 @@ use super::item::Item;
 pub enum Event {
     Started {
         step: String,
-        /// Its number in the running order, and how many steps there are.
-        place: (usize, usize),
+        /// Its number in the running order and how many steps there are, if it is a step of the plan.
+        place: Option<(usize, usize)>,
     },
     /// The step has looked. `outstanding` leaves out kept items.
     Observed {
@@ -75,6 +75,10 @@ pub enum Outcome {
     Failed {
         cause: String,
     },
+    /// It has done all that it could see, but a read has failed. The steps after it still run.
+    Incomplete {
+        cause: String,
+    },
     /// Never started. `by` is the step that failed, not one that was blocked in between.
     Blocked {
         by: String,
@@ -96,6 +100,8 @@ pub struct StepReport {
     /// The last observation.
     pub left: Vec<Item>,
     pub warnings: Vec<String>,
+    /// It did not end well, but a later look has found nothing of its work left.
+    pub is_moot: bool,
 }
 
 /// Hands each event to a listener at once, so that a journal can hold a write before it is sent.

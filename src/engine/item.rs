@@ -7,7 +7,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::fault::Fault;
 use super::reason::{Reason, Why};
+
+/// The kind of a subject that stands for a failed read.
+pub const LISTING: &str = "listing";
 
 /// A thing that a step deals with.
 #[derive(Clone, Debug)]
@@ -87,6 +91,10 @@ impl Subject {
 pub enum Status {
     /// Cannot go, and waiting will not help.
     Blocked,
+    /// A read that it rests on has failed. That fails the step, but holds up nothing else.
+    Unread,
+    /// It was on its way when its step ran out of time, and is not waited for again.
+    Overdue,
     /// On its way.
     Waiting,
     /// Needs a write.
@@ -98,6 +106,11 @@ pub enum Status {
 }
 
 impl Status {
+    /// Whether what comes after an item has to wait for it.
+    pub fn is_outstanding(self) -> bool {
+        !matches!(self, Self::Kept | Self::Unread)
+    }
+
     pub fn goes(self) -> bool {
         matches!(self, Self::Ready | Self::Waiting | Self::Queued)
     }
@@ -152,6 +165,11 @@ impl<W> Findings<W> {
 
     pub fn kept(&mut self, subject: Subject, reason: impl Why) {
         self.push(subject, Status::Kept, reason, None);
+    }
+
+    /// Stands for the things that could not be listed. `what` is a plural noun.
+    pub fn unlisted(&mut self, what: impl Into<String>, fault: &Fault) {
+        self.push(Subject::new(LISTING, what), Status::Unread, format!("unknown: {fault}"), None);
     }
 
     /// With any status but ready.
@@ -243,9 +261,8 @@ impl<W> Findings<W> {
         self.most_first_tries = Some(tasks);
     }
 
-    /// Whether anything but kept items is listed.
     pub fn has_outstanding(&self) -> bool {
-        self.entries.iter().any(|(item, _)| item.status != Status::Kept)
+        self.items().any(|item| item.status.is_outstanding())
     }
 
     /// Adds the findings of a part of the step.
@@ -266,7 +283,7 @@ impl<W> Findings<W> {
         self.include(stage);
     }
 
-    /// Whether a step that has found this is done.
+    /// Whether a step that has found this has nothing more to do.
     pub fn is_settled(&self) -> bool {
         !self.has_outstanding() && self.awaited.is_none()
     }

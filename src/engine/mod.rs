@@ -24,11 +24,14 @@ pub use call::{Patience, Policy, announced, relay, within};
 pub use event::{Event, Events, Outcome, StepReport};
 pub use fault::{Class, Fault};
 pub use gate::Gate;
-pub use item::{Effect, Findings, Item, Status, Subject};
+pub use item::{Effect, Findings, Item, LISTING, Status, Subject};
 pub use operation::{Call, Operation, Quota};
 pub use preview::{StepPreview, preview};
 pub use reason::{Reason, Why};
-pub use run::{Dag, Job, OnFailure, order, run};
+#[cfg(test)]
+pub use run::run;
+pub use run::{Dag, Job, OnFailure, Walk, order};
 pub use runnable::Runnable;
 pub use step::{Failures, Pass, Step, Task, concurrently, each};
+pub use tracker::Setback;
 pub use unread::Unread;

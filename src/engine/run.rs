@@ -50,45 +50,109 @@ pub fn order<N>(graph: &DiGraph<N, ()>) -> Vec<NodeIndex> {
     order
 }
 
-/// Runs every step, and returns a report for each, in order.
-pub async fn run(dag: Dag, events: &Events, interrupt: &CancellationToken) -> Vec<StepReport> {
-    let order = order(&dag);
-    let edges = dag.map(|_, _| (), |_, ()| ());
-    let jobs = dag.into_nodes_edges().0.into_iter().map(|node| node.weight);
-    let mut unstarted: BTreeMap<_, _> = edges.node_indices().zip(jobs).collect();
-    // For each ended step, what becomes of its dependents, if they are not to run.
-    let mut fates: BTreeMap<NodeIndex, Option<Outcome>> = BTreeMap::new();
-    let mut reports = BTreeMap::new();
-    let stop = interrupt.child_token();
-    let mut running = FuturesUnordered::new();
+/// A graph that is being run. It can be run in parts, with other work in between.
+pub struct Walk {
+    order: Vec<NodeIndex>,
+    edges: DiGraph<(), ()>,
+    unstarted: BTreeMap<NodeIndex, Job>,
+    /// For each ended step, what becomes of its dependents, if they are not to run.
+    fates: BTreeMap<NodeIndex, Option<Outcome>>,
+    reports: BTreeMap<NodeIndex, StepReport>,
+    stop: CancellationToken,
+}
 
-    loop {
-        for (number, &at) in (1..).zip(&order) {
-            let before = edges.neighbors_directed(at, Incoming).map(|at| fates.get(&at));
-            let Some(before) = before.collect::<Option<Vec<_>>>() else { continue };
-            let Some(job) = unstarted.remove(&at) else { continue };
-            let fate = before.into_iter().flatten().next().cloned();
-            let (on_failure, stop, place) = (job.on_failure, &stop, (number, order.len()));
-            running
-                .push(async move { (at, on_failure, work(job, place, fate, events, stop).await) });
+impl Walk {
+    pub fn new(dag: Dag, interrupt: &CancellationToken) -> Self {
+        let (order, edges) = (order(&dag), dag.map(|_, _| (), |_, ()| ()));
+        let jobs = dag.into_nodes_edges().0.into_iter().map(|node| node.weight);
+        Self {
+            order,
+            unstarted: edges.node_indices().zip(jobs).collect(),
+            edges,
+            fates: BTreeMap::new(),
+            reports: BTreeMap::new(),
+            stop: interrupt.child_token(),
         }
-        let Some((at, on_failure, report)) = running.next().await else { break };
-        let fate = match &report.outcome {
-            Outcome::Failed { .. } if on_failure == OnFailure::Block => {
-                Some(Outcome::Blocked { by: report.step.clone() })
-            }
-            Outcome::Blocked { .. } | Outcome::Waiting => Some(report.outcome.clone()),
-            Outcome::Done | Outcome::Failed { .. } | Outcome::Stopped => None,
-        };
-        fates.insert(at, fate);
-        reports.insert(at, report);
     }
-    order.iter().filter_map(|at| reports.remove(at)).collect()
+
+    /// Runs the steps that are `due`, each as soon as all before it have ended.
+    pub async fn advance(&mut self, events: &Events, is_due: impl Fn(&Job) -> bool) {
+        let Self { order, edges, unstarted, fates, reports, stop } = self;
+        let mut running = FuturesUnordered::new();
+        loop {
+            for (number, &at) in (1..).zip(&*order) {
+                let before = edges.neighbors_directed(at, Incoming).map(|at| fates.get(&at));
+                let Some(before) = before.collect::<Option<Vec<_>>>() else { continue };
+                let Some(job) = unstarted
+                    .get(&at)
+                    .is_some_and(&is_due)
+                    .then(|| unstarted.remove(&at))
+                    .flatten()
+                else {
+                    continue;
+                };
+                let fate = before.into_iter().flatten().next().cloned();
+                let (on_failure, stop, place) =
+                    (job.on_failure, &*stop, Some((number, order.len())));
+                running.push(async move {
+                    (at, on_failure, work(job, place, fate, events, stop).await)
+                });
+            }
+            let Some((at, on_failure, report)) = running.next().await else { break };
+            let fate = match &report.outcome {
+                Outcome::Failed { .. } if on_failure == OnFailure::Block => {
+                    Some(Outcome::Blocked { by: report.step.clone() })
+                }
+                Outcome::Blocked { .. } | Outcome::Waiting => Some(report.outcome.clone()),
+                Outcome::Done
+                | Outcome::Incomplete { .. }
+                | Outcome::Failed { .. }
+                | Outcome::Stopped => None,
+            };
+            fates.insert(at, fate);
+            reports.insert(at, report);
+        }
+    }
+
+    /// Runs a step that is not in the graph. A fatal fault in it stops the graph too.
+    pub async fn run_beside(&self, job: Job, events: &Events) -> StepReport {
+        work(job, None, None, events, &self.stop).await
+    }
+
+    /// Whether a signal or a fatal fault has stopped it.
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    /// Keeps the steps that have yet to start from starting, since the step `by` has failed.
+    pub fn block_the_rest(&mut self, by: &str) {
+        for fate in self.fates.values_mut() {
+            fate.get_or_insert_with(|| Outcome::Blocked { by: by.to_owned() });
+        }
+    }
+
+    /// Those of the steps that have ended, in running order.
+    pub fn reports(&mut self) -> Vec<&mut StepReport> {
+        let mut reports: BTreeMap<_, _> = self.reports.iter_mut().collect();
+        self.order.iter().filter_map(|at| reports.remove(at)).collect()
+    }
+
+    pub fn into_reports(mut self) -> Vec<StepReport> {
+        self.order.iter().filter_map(|at| self.reports.remove(at)).collect()
+    }
+}
+
+/// Runs every step, and returns a report for each, in order.
+#[cfg(test)]
+pub async fn run(dag: Dag, events: &Events, interrupt: &CancellationToken) -> Vec<StepReport> {
+    let mut walk = Walk::new(dag, interrupt);
+    walk.advance(events, |_| true).await;
+    walk.into_reports()
 }
 
 async fn work(
     mut job: Job,
-    place: (usize, usize),
+    place: Option<(usize, usize)>,
     fate: Option<Outcome>,
     events: &Events,
     stop: &CancellationToken,

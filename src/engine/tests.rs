@@ -125,7 +125,7 @@ impl Ran {
     fn outcomes(&self) -> Vec<String> {
         let describe = |report: &StepReport| match &report.outcome {
             Outcome::Done => "done".into(),
-            Outcome::Failed { cause } => cause.clone(),
+            Outcome::Failed { cause } | Outcome::Incomplete { cause } => cause.clone(),
             Outcome::Blocked { by } => format!("blocked by {by}"),
             Outcome::Waiting => "waiting".to_owned(),
             Outcome::Stopped => "stopped".into(),

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::call::Policy;
 use super::event::{Event, Events, Outcome, StepReport};
 use super::fault::{Class, Fault};
-use super::item::{Findings, Item, Status};
+use super::item::{Findings, Item, LISTING, Status};
 use super::reason::Reason;
 use super::step::{Failures, Pass, Task};
 use crate::words::counted;
@@ -19,17 +19,20 @@ const FIRST_ECHO: Duration = Duration::from_secs(1);
 const LONGEST_ECHO: Duration = Duration::from_secs(30);
 /// A write accepted this often to no effect never will have one.
 const MOST_ECHOES: u32 = 8;
+/// After this many final refusals in a row, a changed write no longer counts as progress.
+const MOST_REFUSALS: u32 = 3;
 
 pub(super) enum Next<W> {
     Done,
     Stuck(String),
+    Incomplete(String),
     Wait,
     Act(Vec<Task<W>>),
 }
 
 /// Why a write that a step has asked for is not sent now.
 #[derive(Debug, thiserror::Error)]
-enum Setback {
+pub enum Setback {
     #[error("{0}")]
     Failed(Fault),
     #[error("{fault} (tried {})", counted(*.tries as usize, "time"))]
@@ -49,6 +52,35 @@ struct Attempts {
     transient: u32,
     last_fault: Option<Fault>,
     not_before: Instant,
+    /// Final refusals in a row, whichever write they were of.
+    refusals: u32,
+}
+
+impl Attempts {
+    fn new(intent: u64, now: Instant) -> Self {
+        Self {
+            intent,
+            accepted: 0,
+            failures: 0,
+            transient: 0,
+            last_fault: None,
+            not_before: now,
+            refusals: 0,
+        }
+    }
+
+    /// Takes up a changed write. Its failures so far still count, or one that changes at each pass
+    /// would be sent for ever.
+    fn change_to(&mut self, intent: u64, retries: u32, now: Instant) {
+        let is_hopeless = self.refusals >= MOST_REFUSALS || self.transient > retries;
+        if !is_hopeless || now >= self.not_before + LONGEST_ECHO {
+            *self = Self {
+                refusals: self.refusals,
+                transient: self.transient,
+                ..Self::new(intent, now)
+            };
+        }
+    }
 }
 
 pub(super) struct Tracker {
@@ -81,7 +113,7 @@ impl Tracker {
         }
     }
 
-    pub fn start(&mut self, place: (usize, usize)) {
+    pub fn start(&mut self, place: Option<(usize, usize)>) {
         self.has_started = true;
         self.events.emit(Event::Started { step: self.step.clone(), place });
     }
@@ -119,7 +151,8 @@ impl Tracker {
         let (mut items, mut tasks) = (Vec::new(), Vec::new());
         let (mut room, now) = (findings.most_first_tries.unwrap_or(usize::MAX), Instant::now());
         for (mut item, work) in findings.entries {
-            if item.status != Status::Kept && !self.seen.contains_key(&item.subject.id) {
+            let is_a_thing = item.status != Status::Kept && item.subject.kind != LISTING;
+            if is_a_thing && !self.seen.contains_key(&item.subject.id) {
                 self.seen.insert(item.subject.id.clone(), item.clone());
             }
             if let Some(work) = work.filter(|work| self.admit(&mut item, work, &mut room, now)) {
@@ -151,7 +184,15 @@ impl Tracker {
             Next::Wait
         } else if count(Status::Blocked) > 0 {
             Next::Stuck(format!("{} blocked", count(Status::Blocked)))
-        } else if self.awaited.is_some() || count(Status::Queued) > 0 {
+        } else if count(Status::Overdue) > 0 {
+            Next::Stuck(format!("{} overdue", count(Status::Overdue)))
+        } else if self.awaited.is_some() {
+            Next::Wait
+        } else if let Some(Item { subject, reason, .. }) =
+            self.items.iter().find(|item| item.status == Status::Unread)
+        {
+            Next::Incomplete(format!("{}: {reason}", subject.id))
+        } else if count(Status::Queued) > 0 {
             Next::Wait
         } else {
             Next::Done
@@ -163,17 +204,12 @@ impl Tracker {
     /// Only first tries take `room`, or items that keep failing would starve the rest.
     fn admit(&mut self, item: &mut Item, work: &impl Hash, room: &mut usize, now: Instant) -> bool {
         let intent = BuildHasherDefault::<DefaultHasher>::default().hash_one(work);
-        let fresh = || Attempts {
-            intent,
-            accepted: 0,
-            failures: 0,
-            transient: 0,
-            last_fault: None,
-            not_before: now,
-        };
-        let attempts = self.attempts.entry(item.subject.id.clone()).or_insert_with(fresh);
+        let attempts = self
+            .attempts
+            .entry(item.subject.id.clone())
+            .or_insert_with(|| Attempts::new(intent, now));
         if attempts.intent != intent {
-            *attempts = fresh();
+            attempts.change_to(intent, self.policy.retries, now);
         }
         let due = now >= attempts.not_before;
 
@@ -214,6 +250,8 @@ impl Tracker {
             let fault = failures.remove(&id).filter(|fault| fault.class != Class::Gone);
             let transient = fault.as_ref().is_some_and(|fault| fault.class == Class::Transient);
             attempts.transient = if transient { attempts.transient + 1 } else { 0 };
+            let is_final = fault.as_ref().is_some_and(|fault| fault.class == Class::Permanent);
+            attempts.refusals = if is_final { attempts.refusals + 1 } else { 0 };
             let pause = match &fault {
                 Some(fault) if fault.class == Class::Fatal => return Err(fault.clone()),
                 Some(fault) => {
@@ -267,6 +305,7 @@ impl Tracker {
             elapsed: self.started.elapsed(),
             left: self.items,
             warnings: self.warnings.into_iter().collect(),
+            is_moot: false,
         };
         self.events.emit(Event::Ended(report.clone()));
         report

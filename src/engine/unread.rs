@@ -1,36 +1,60 @@
-//! Reads that a run can do without.
+//! Informational reads. No delete rests on one, so a run goes on without it, and says so.
+//!
+//! Every other read is required: when it fails, the deletes that rest on it are not sent.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::call::Patience;
 use super::fault::{Class, Fault};
 
-/// What was not looked at, since a role may be older than the read, or a service out of reach.
+/// By what was to be read, why the last try has failed. `None` once a try has succeeded.
 #[derive(Debug, Default)]
-pub struct Unread(RefCell<BTreeSet<String>>);
+pub struct Unread(RefCell<BTreeMap<String, Option<String>>>);
 
 impl Unread {
-    /// `None` promptly, if the read fails for good. The caller then takes the safe side.
+    /// Makes an informational read, within a few seconds. `None` if it fails.
     pub async fn attempt<T>(
         &self,
         what: &str,
         read: impl Future<Output = Result<T, Fault>>,
     ) -> Result<Option<T>, Fault> {
         match Patience::Brief.over(read).await {
-            Err(fault) if fault.class != Class::Fatal => {
+            Ok(found) => {
+                self.0.borrow_mut().insert(what.to_owned(), None);
+                Ok(Some(found))
+            }
+            Err(fault) if fault.class == Class::Fatal => Err(fault),
+            Err(fault) => {
                 self.note(what, &fault);
                 Ok(None)
             }
-            read => read.map(Some),
         }
     }
 
-    pub fn note(&self, what: &str, fault: &Fault) {
-        self.0.borrow_mut().insert(format!("did not look at {what}: {fault}"));
+    pub fn note(&self, what: &str, why: &impl ToString) {
+        self.0.borrow_mut().insert(what.to_owned(), Some(why.to_string()));
+    }
+
+    /// Takes in the tries of `later`, which outdate those made here.
+    pub fn update(&self, later: &Self) {
+        self.0.borrow_mut().extend(later.0.borrow().clone());
+    }
+
+    /// What has gone unread, each with the cause.
+    pub fn failures(&self) -> Vec<(String, String)> {
+        self.0
+            .borrow()
+            .iter()
+            .filter_map(|(what, why)| Some((what.clone(), why.clone()?)))
+            .collect()
+    }
+
+    pub fn subjects(&self) -> Vec<String> {
+        self.failures().into_iter().map(|(what, _)| what).collect()
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.0.borrow().iter().cloned().collect()
+        self.failures().iter().map(|(what, why)| format!("did not look at {what}: {why}")).collect()
     }
 }

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::client::Kube;
 use super::kind::{self, Kind};
+use super::listed::Listed;
 use super::object::{Meta, Object};
 use crate::engine::Fault;
 
@@ -39,21 +40,22 @@ pub fn is_front(kind: &Kind) -> bool {
         || CUSTOM_KINDS.contains(&kind.resource().as_str())
 }
 
-pub async fn fronts(kube: &Kube) -> Result<Vec<Front>, Fault> {
+pub async fn fronts(kube: &Kube) -> Result<Listed<Front>, Fault> {
     let custom = try_join_all(CUSTOM_KINDS.map(|name| kube.crd(name))).await?;
-    let kinds = [kind::SERVICE, kind::INGRESS]
-        .into_iter()
-        .chain(custom.into_iter().flatten().map(|crd| crd.kind()));
-    let lists = kinds.map(async |kind| {
-        let objects = kube.list::<Object<Value, Value>>(&kind).await?;
-        Ok::<_, Fault>(
-            objects.into_iter().filter_map(|object| Front::new(&kind, object)).collect::<Vec<_>>(),
-        )
-    });
-    Ok(try_join_all(lists).await?.into_iter().flatten().collect())
+    let custom = custom.into_iter().flatten().map(|crd| crd.kind());
+    let kinds: Vec<_> = [kind::SERVICE, kind::INGRESS].into_iter().chain(custom).collect();
+    let list = async |kind| {
+        let objects = kube.list::<Object<Value, Value>>(kind).await?;
+        Ok(objects.into_iter().filter_map(|object| Front::new(kind, object)).collect())
+    };
+    Listed::of(&kinds, list).await
 }
 
 impl Front {
+    pub fn has_a_controllers_finalizer(&self) -> bool {
+        self.meta.finalizers.iter().any(|name| is_balancer_finalizer(name))
+    }
+
     fn new(kind: &Kind, Object { meta, spec, status }: Object<Value, Value>) -> Option<Self> {
         let is_plain_service =
             *kind == kind::SERVICE && spec.get("type").is_none_or(|it| it != "LoadBalancer");

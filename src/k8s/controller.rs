@@ -12,8 +12,6 @@ pub enum Controller {
     Webhook,
     /// Without it, discovery fails, and no namespace can be deleted.
     AggregatedApi,
-    /// The APIServices could not be read, and it listens where their servers do.
-    PossibleApi,
 }
 
 impl Controller {
@@ -49,7 +47,6 @@ impl Controller {
             Self::Dns => "CoreDNS",
             Self::Webhook => "a webhook's backend",
             Self::AggregatedApi => "the server of an aggregated API",
-            Self::PossibleApi => "possibly the server of an aggregated API",
         }
     }
 }

@@ -9,7 +9,7 @@ use super::object::{Meta, Object};
 use super::pod::Pod;
 use super::pod_spec::PodSpec;
 use super::{kind, webhooks};
-use crate::engine::{Fault, Unread};
+use crate::engine::Fault;
 use crate::labels::Labels;
 
 /// Knows which pods the API server calls.
@@ -17,45 +17,32 @@ use crate::labels::Labels;
 pub struct Controllers {
     /// The namespace and selector of each Service that it calls.
     backends: Vec<(String, Labels, Controller)>,
-    pub unread: Unread,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ServiceSpec {
     selector: Labels,
-    ports: Vec<Port>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Port {
-    port: u16,
 }
 
 impl Controllers {
     pub async fn read(kube: &Kube) -> Result<Self, Fault> {
-        let unread = Unread::default();
         let (called, aggregated, services) = try_join3(
             webhooks::called_services(kube),
-            unread.attempt("APIServices", webhooks::aggregated_services(kube)),
+            webhooks::aggregated_services(kube),
             kube.list::<Object<ServiceSpec>>(&kind::SERVICE),
         )
         .await?;
         let backend = |Object { meta, spec, .. }: Object<ServiceSpec>| {
-            let role = match &aggregated {
-                _ if spec.selector.is_empty() => None,
-                _ if called.contains(&meta.path()) => Some(Controller::Webhook),
-                Some(known) => known.contains(&meta.path()).then_some(Controller::AggregatedApi),
-                None => spec
-                    .ports
-                    .iter()
-                    .any(|it| it.port % 1000 == 443)
-                    .then_some(Controller::PossibleApi),
+            let role = if called.contains(&meta.path()) {
+                Some(Controller::Webhook)
+            } else {
+                aggregated.contains(&meta.path()).then_some(Controller::AggregatedApi)
             };
+            let role = role.filter(|_| !spec.selector.is_empty());
             Some((meta.namespace?, spec.selector, role?))
         };
-        Ok(Self { backends: services.into_iter().filter_map(backend).collect(), unread })
+        Ok(Self { backends: services.into_iter().filter_map(backend).collect() })
     }
 
     pub fn of_pod(&self, pod: &Pod) -> Option<Controller> {

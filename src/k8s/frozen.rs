@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::object::Object;
 
 pub const ANNOTATION: &str = "lastout.sh/frozen";
+/// When the teardown began, by AWS's clock. It tells a rerun which snapshots are its own backups.
+pub const SINCE: &str = "lastout.sh/frozen-since";
 const VERSION: u32 = 1;
 
 /// A JSON pointer under `/spec`, and the value that it is to have. Null removes the field.
@@ -57,6 +60,14 @@ impl Object<Value> {
         Ok(Some(patch))
     }
 
+    /// Adds to a freeze's patch when the teardown began, if that is given and the object does not say yet.
+    pub fn with_start(&self, patch: Option<Value>, since: Option<Timestamp>) -> Option<Value> {
+        let Some(since) = since.filter(|_| !self.meta.annotations.has(SINCE)) else { return patch };
+        let mut patch = patch?;
+        json_patch::merge(&mut patch, &json!({"metadata": {"annotations": {SINCE: since}}}));
+        Some(patch)
+    }
+
     /// The merge patch that undoes every freeze, if there was one.
     pub fn thaw_patch(&self) -> Result<Option<Value>, Unreadable> {
         let Some(saved) = self.saved()? else { return Ok(None) };
@@ -74,7 +85,9 @@ impl Object<Value> {
         }
         json_patch::merge(&mut patch, &json!({"metadata": {"annotations": {}}}));
         if let Some(Value::Object(annotations)) = patch.pointer_mut("/metadata/annotations") {
-            annotations.insert(ANNOTATION.to_owned(), Value::Null);
+            let marks =
+                [ANNOTATION, SINCE].into_iter().filter(|key| self.meta.annotations.has(key));
+            annotations.extend(marks.map(|key| (key.to_owned(), Value::Null)));
         }
         Ok(Some(patch))
     }

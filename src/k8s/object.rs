@@ -10,6 +10,8 @@ use serde::de::IgnoredAny;
 
 use crate::labels::Labels;
 
+/// The API server takes a write's field manager from its user agent.
+pub(super) const MANAGER: &str = "lastout";
 /// Kubernetes' own controllers clear these within moments.
 const SELF_CLEARING_FINALIZERS: [&str; 3] =
     ["foregroundDeletion", "orphan", "batch.kubernetes.io/job-tracking"];
@@ -129,12 +131,17 @@ impl Meta {
         self.owner_references.iter().any(|owner| owner.kind == kind)
     }
 
+    /// Whether the API server has lastout down as the manager of one of its fields.
+    pub fn has_fields_of_lastout(&self) -> bool {
+        self.managed_fields.iter().any(|entry| entry.manager == MANAGER)
+    }
+
     /// Who wrote it, as far as the API server recorded.
     pub fn authors(&self) -> String {
         let managers = self
             .managed_fields
             .iter()
-            .filter(|entry| entry.subresource.is_none() && entry.manager != "lastout");
+            .filter(|entry| entry.subresource.is_none() && entry.manager != MANAGER);
         let managers = managers.map(|entry| format!("field manager {}", entry.manager));
         let owners =
             self.owner_references.iter().map(|owner| format!("{} {}", owner.kind, owner.name));

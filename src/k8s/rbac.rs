@@ -12,6 +12,7 @@ use super::workloads::Workload;
 use crate::engine::Fault;
 
 /// By the user's or group's name, as the API server spells it.
+#[derive(Default)]
 pub struct Grants(BTreeMap<String, BTreeSet<String>>);
 
 #[derive(Default, Deserialize)]

@@ -1,10 +1,11 @@
 //! PersistentVolumes and their attachments.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join;
 use serde::Deserialize;
-use serde_json::json;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 use super::client::Kube;
 use super::kind;
@@ -54,6 +55,9 @@ pub struct VolumeSpec {
     csi: Option<CsiSource>,
     aws_elastic_block_store: Option<InTreeSource>,
     nfs: Option<NfsSource>,
+    local: Option<IgnoredAny>,
+    host_path: Option<IgnoredAny>,
+    node_affinity: Value,
     capacity: Labels,
 }
 
@@ -119,6 +123,40 @@ impl Volume {
         csi.or(self.spec.nfs.as_ref().map(|it| ("NFS", format!("{}:{}", it.server, it.path))))
     }
 
+    /// Whether its data lies on the own disk of a node that it names.
+    pub fn is_local(&self) -> bool {
+        let is_on_disk = self.spec.local.is_some() || self.spec.host_path.is_some();
+        self.pins().any(|(key, _)| is_on_disk || names_a_node(key))
+    }
+
+    /// Whether its data lies on this Node's own disk.
+    pub fn lies_on(&self, node: &Meta) -> bool {
+        let is_its = |key: &str, value: &str| {
+            let label =
+                if key == "metadata.name" { Some(node.name.as_str()) } else { node.label(key) };
+            label == Some(value)
+        };
+        let keys: BTreeSet<_> = self.pins().map(|(key, _)| key).collect();
+        let fits =
+            |key: &&str| self.pins().any(|(other, value)| other == *key && is_its(key, value));
+        self.is_local() && keys.iter().all(fits)
+    }
+
+    /// Each label and value that its node affinity allows. Network storage has at most a zone.
+    fn pins(&self) -> impl Iterator<Item = (&str, &str)> {
+        fn each(list: Option<&Value>) -> impl Iterator<Item = &Value> {
+            list.and_then(Value::as_array).into_iter().flatten()
+        }
+        let terms = each(self.spec.node_affinity.pointer("/required/nodeSelectorTerms"));
+        let rules = terms.flat_map(|term| {
+            each(term.get("matchExpressions")).chain(each(term.get("matchFields")))
+        });
+        rules.filter(|rule| rule.get("operator").is_some_and(|it| it == "In")).flat_map(|rule| {
+            let key = rule.get("key").and_then(Value::as_str);
+            each(rule.get("values")).filter_map(move |value| key.zip(value.as_str()))
+        })
+    }
+
     pub fn size(&self) -> &str {
         self.spec.capacity.get("storage").unwrap_or("of no stated size")
     }
@@ -147,6 +185,11 @@ impl Volume {
     pub fn is_disposable(&self) -> bool {
         self.goes_with_claim() || self.is_saved()
     }
+}
+
+/// CSI drivers for local disks, such as TopoLVM's and OpenEBS's, each have a label of their own.
+fn names_a_node(label: &str) -> bool {
+    ["/hostname", "/node", "/nodename", "metadata.name"].iter().any(|end| label.ends_with(end))
 }
 
 impl Kube {

@@ -1,12 +1,12 @@
 //! Deployments, StatefulSets, CronJobs and Jobs.
 
-use futures::future::try_join_all;
 use serde::Deserialize;
 
 use super::client::Kube;
 use super::controller::Controller;
 use super::controllers::Controllers;
 use super::kind::{self, Kind};
+use super::listed::Listed;
 use super::object::{Meta, Object};
 use super::pod_spec::PodSpec;
 use crate::engine::Fault;
@@ -37,9 +37,7 @@ struct Template<Spec: Default> {
     spec: Spec,
 }
 
-pub async fn list(kube: &Kube, controllers: &Controllers) -> Result<Vec<Workload>, Fault> {
-    let lists =
-        try_join_all(KINDS.iter().map(|kind| kube.list::<Object<WorkloadSpec>>(kind))).await?;
+pub async fn list(kube: &Kube, controllers: &Controllers) -> Result<Listed<Workload>, Fault> {
     let workload = |kind, Object { meta, spec, .. }: Object<WorkloadSpec>| {
         let is_scaled_to_zero = spec.replicas == Some(0);
         let Template { metadata, spec } =
@@ -52,9 +50,11 @@ pub async fn list(kube: &Kube, controllers: &Controllers) -> Result<Vec<Workload
             is_scaled_to_zero,
         }
     };
-    let all =
-        KINDS.iter().zip(lists).flat_map(|(kind, list)| list.into_iter().map(move |it| (kind, it)));
-    Ok(all.map(|(kind, object)| workload(kind, object)).collect())
+    let list = async |kind| {
+        let objects = kube.list::<Object<WorkloadSpec>>(kind).await?;
+        Ok(objects.into_iter().map(|object| workload(kind, object)).collect())
+    };
+    Listed::of(&KINDS, list).await
 }
 
 impl Workload {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::client::{Kube, Request};
 use super::kind::{Kind, Ref};
-use super::object::Meta;
+use super::object::{MANAGER, Meta};
 use crate::engine::{Call, Fault};
 use crate::run::Permit;
 
@@ -106,6 +106,33 @@ impl Kube {
             ]
         });
         self.edit(permit, object, removals.collect()).await
+    }
+
+    /// Gives up lastout's claim to the fields that it has written, so that a server-side apply may change them.
+    pub async fn disown_fields(
+        &self,
+        permit: &Permit,
+        object: &Ref,
+        seen: &Meta,
+    ) -> Result<(), Fault> {
+        let ours: Vec<_> = seen
+            .managed_fields
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, entry)| entry.manager == MANAGER)
+            .collect();
+        let mut operations = vec![
+            json!({"op": "test", "path": "/metadata/resourceVersion", "value": seen.resource_version}),
+        ];
+        if ours.len() == seen.managed_fields.len() {
+            // The API server reads an empty list as "no change".
+            operations
+                .push(json!({"op": "replace", "path": "/metadata/managedFields", "value": [{}]}));
+        } else {
+            operations.extend(ours.iter().map(|(slot, _)| json!({"op": "remove", "path": format!("/metadata/managedFields/{slot}")})));
+        }
+        self.edit(permit, object, operations).await
     }
 
     /// A JSON patch behind a test of the UID.

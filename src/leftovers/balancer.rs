@@ -1,17 +1,19 @@
 //! Application and network load balancers: ALBs and NLBs.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use aws_sdk_ec2::types::{ServiceConfiguration, ServiceState};
 use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerTypeEnum};
 use futures::TryFutureExt;
 
-use super::balancing;
 use super::kind::{Calls, Detail, Kind, Order, Resource, Surroundings, Verdict};
+use super::target_group::TargetGroup;
+use super::{balancing, targets};
 use crate::aws::{Aws, Scope, Tags, Veto, classify, quotas, timestamp, whole};
 use crate::cause::Cause;
-use crate::engine::{Class, Fault, Operation, Status, Unread, concurrently};
+use crate::engine::{Class, Fault, Operation, Status, concurrently};
 
 const DESCRIBE: Operation = balancing::read("elasticloadbalancing:DescribeLoadBalancers");
 const DESCRIBE_ATTRIBUTES: Operation =
@@ -21,7 +23,10 @@ const DESCRIBE_SERVICES: Operation =
 const DELETE: Operation = Operation::new("elasticloadbalancing:DeleteLoadBalancer");
 
 pub static KIND: Kind = Kind {
-    examine: Some(|aws, owned, unread| Box::pin(examine(aws, owned, unread))),
+    examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
+    uses: Some(|inquiry| {
+        Box::pin(targets::uses_through(inquiry, move |it| target_groups_of(&it.id, inquiry.listed)))
+    }),
     reads: &[DESCRIBE, DESCRIBE_ATTRIBUTES, DESCRIBE_SERVICES, balancing::DESCRIBE_TAGS],
     writes: &[DELETE],
     removed_by: balancing::REMOVED_BY,
@@ -93,18 +98,12 @@ async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     balancing::with_tags(aws, listed.await?).await
 }
 
-async fn examine(aws: &Aws, owned: &mut [Resource], unread: &Unread) -> Result<(), Fault> {
+async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
     let protections =
         concurrently(owned.iter().map(|it| has_deletion_protection(aws, &it.id))).await;
     let mut services = BTreeMap::new();
     if owned.iter().filter_map(Resource::detail).any(|it: &Balancer| it.is_network) {
-        services.extend(
-            unread
-                .attempt("endpoint services", endpoint_services(aws))
-                .await?
-                .into_iter()
-                .flatten(),
-        );
+        services.extend(endpoint_services(aws).await?);
     }
     for (it, is_protected) in owned.iter_mut().zip(protections) {
         it.detail = Arc::new(Balancer {
@@ -114,6 +113,11 @@ async fn examine(aws: &Aws, owned: &mut [Resource], unread: &Unread) -> Result<(
         });
     }
     Ok(())
+}
+
+pub fn target_groups_of<'a>(balancer: &str, listed: &'a [Rc<Resource>]) -> Vec<&'a str> {
+    let is_its = |group: &TargetGroup| group.balancers.iter().any(|id| id == balancer);
+    listed.iter().filter(|it| it.detail().is_some_and(is_its)).map(|it| it.id.as_str()).collect()
 }
 
 /// Each balancer that stands behind one, with that service's id.

@@ -50,6 +50,12 @@ pub fn prove_for_a_service(it: &Resource, scope: &Scope) -> Result<(), Veto> {
     prove(it, scope, it.tags.has(SERVICE_TAG))
 }
 
+/// The load balancer controller begins a name with `k8s-`. Kubernetes' own makes it of `a` and a UID.
+pub fn is_a_controllers_name(name: &str) -> bool {
+    let is_a_uid = |rest: &str| rest.len() == 31 && rest.chars().all(|c| c.is_ascii_hexdigit());
+    name.starts_with("k8s-") || name.strip_prefix('a').is_some_and(is_a_uid)
+}
+
 pub const SERVICE_TAG: &str = "kubernetes.io/service-name";
 
 pub fn client(aws: &Aws) -> aws_sdk_elasticloadbalancingv2::Client {

@@ -7,6 +7,7 @@ use aws_sdk_elasticloadbalancing::types::{LoadBalancerDescription, TagDescriptio
 
 use super::balancing;
 use super::kind::{Calls, Detail, Kind, Order, Resource};
+use super::targets::{self, Target};
 use crate::aws::{Aws, Scope, Tags, Veto, classify, timestamp, whole};
 use crate::engine::{Fault, Operation};
 
@@ -15,6 +16,13 @@ const DESCRIBE_TAGS: Operation = balancing::classic_read("elasticloadbalancing:D
 const DELETE: Operation = Operation::new("elasticloadbalancing:DeleteLoadBalancer");
 
 pub static KIND: Kind = Kind {
+    uses: Some(|inquiry| {
+        let targets = inquiry.about.iter().flat_map(|it| {
+            let instances = it.detail().into_iter().flat_map(|it: &ClassicBalancer| &it.instances);
+            instances.map(move |id| (it, Target { id: id.clone(), is_healthy: false }))
+        });
+        Box::pin(targets::uses(inquiry, targets.collect()))
+    }),
     reads: &[DESCRIBE, DESCRIBE_TAGS],
     writes: &[DELETE],
     removed_by: balancing::REMOVED_BY,
@@ -25,6 +33,7 @@ pub static KIND: Kind = Kind {
 pub struct ClassicBalancer {
     pub dns: String,
     pub security_groups: Vec<String>,
+    pub instances: Vec<String>,
 }
 
 impl Detail for ClassicBalancer {
@@ -67,7 +76,11 @@ fn resource(it: LoadBalancerDescription) -> Option<Resource> {
         tags: Tags::default(),
         vpc: it.vpc_id,
         created: it.created_time.and_then(timestamp),
-        detail: Arc::new(ClassicBalancer { dns, security_groups }),
+        detail: Arc::new(ClassicBalancer {
+            dns,
+            security_groups,
+            instances: it.instances.into_iter().flatten().filter_map(|it| it.instance_id).collect(),
+        }),
     })
 }
 

@@ -1,17 +1,22 @@
 //! The Route 53 records of one host name that external-dns has made, with the TXT records that say so.
 //!
 //! Its owner id need not be the cluster's name, and is `default` for many. So the proof is the target:
-//! a load balancer that this run has seen to be the cluster's.
+//! a load balancer that this run has seen to be the cluster's. A record has no tags that could outlive
+//! that proof, so it goes just before its balancer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_route53::Client;
-use aws_sdk_route53::types::{Change, ChangeAction, ChangeBatch, ResourceRecordSet, RrType};
+use aws_sdk_route53::types::{
+    AliasTarget, Change, ChangeAction, ChangeBatch, GeoLocation, ResourceRecordSet, RrType,
+};
+use serde_json::{Value, json};
 
 use super::fronts;
 use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
 use crate::aws::{Aws, Registry, Scope, Veto, classify, flattened};
 use crate::engine::{Fault, Operation, Quota, Status};
+use crate::words::command_line;
 
 /// An account gets five calls a second, and external-dns needs some of them.
 const QUOTA: Quota = Quota { burst: 3, per_second: 3 };
@@ -36,6 +41,39 @@ pub struct DnsRecord {
     sets: Vec<ResourceRecordSet>,
 }
 
+impl DnsRecord {
+    pub fn points_at(&self, balancer: &Resource) -> bool {
+        fronts::address(balancer)
+            .is_some_and(|address| self.targets.contains(&address.to_lowercase()))
+    }
+
+    /// Route 53 deletes a record only if it is given every field of it.
+    fn command(&self) -> String {
+        let change = |set| json!({"Action": "DELETE", "ResourceRecordSet": as_json(set)});
+        let batch = json!({"Changes": self.sets.iter().map(change).collect::<Vec<_>>()});
+        let start = "aws route53 change-resource-record-sets --hosted-zone-id";
+        format!("{start} {} --change-batch {}", self.zone, command_line(&[batch.to_string()]))
+    }
+}
+
+fn as_json(set: &ResourceRecordSet) -> Value {
+    let alias = |it: &AliasTarget| json!({"HostedZoneId": it.hosted_zone_id, "DNSName": it.dns_name, "EvaluateTargetHealth": it.evaluate_target_health});
+    let place = |it: &GeoLocation| json!({"ContinentCode": it.continent_code, "CountryCode": it.country_code, "SubdivisionCode": it.subdivision_code});
+    let values: Vec<_> =
+        set.resource_records().iter().map(|it| json!({"Value": it.value})).collect();
+    let fields = json!({
+    "Name": set.name, "Type": set.r#type.as_str(), "TTL": set.ttl,
+    "ResourceRecords": Some(values).filter(|it| !it.is_empty()), "AliasTarget": set.alias_target().map(alias),
+    "SetIdentifier": set.set_identifier, "Weight": set.weight, "GeoLocation": set.geo_location().map(place),
+    "Region": set.region().map(ToString::to_string), "Failover": set.failover().map(ToString::to_string),
+    "MultiValueAnswer": set.multi_value_answer, "HealthCheckId": set.health_check_id,
+    });
+    // A merge leaves out what is null.
+    let mut set = json!({});
+    json_patch::merge(&mut set, &fields);
+    set
+}
+
 impl Detail for DnsRecord {
     fn kind(&self) -> &'static Kind {
         &KIND
@@ -43,10 +81,7 @@ impl Detail for DnsRecord {
 
     fn prove(&self, _: &Resource, scope: &Scope) -> Result<(), Veto> {
         let known = scope.known.borrow();
-        let command = format!(
-            "aws route53 change-resource-record-sets --hosted-zone-id {} --change-batch file://deletes.json",
-            self.zone
-        );
+        let command = self.command();
         let spared =
             |why: &str| Err(Veto::Spared { why: why.to_owned(), command: command.clone() });
         // With no external-dns left to ask, the target alone decides.
@@ -59,7 +94,7 @@ impl Detail for DnsRecord {
                 "external-dns has made it, and this run has not seen its target to be the cluster's",
             )
         } else {
-            KIND.if_requested(
+            KIND.if_requested_in_time(
                 scope,
                 "it is left to external-dns, which deletes it only with `--policy=sync`",
                 command,
@@ -67,13 +102,16 @@ impl Detail for DnsRecord {
         }
     }
 
+    fn awaits_cluster(&self, _: &Resource) -> bool {
+        false
+    }
+
     /// A balancer that stays must stay reachable.
     fn verdict(&self, _: &Resource, around: Surroundings<'_>) -> Verdict {
-        let is_target = |address: &String| self.targets.contains(&address.to_lowercase());
-        match around.listed.iter().find(|it| fronts::address(it).is_some_and(is_target)) {
+        match around.listed.iter().find(|it| self.points_at(it)) {
             None => Verdict::FREE,
             Some(it) if around.is_owned(&it.id) => {
-                Verdict::stays(Status::Queued, format!("it points at {}, which goes first", it.id))
+                Verdict::stays(Status::Queued, format!("delete, just before {}", it.id))
             }
             Some(it) => {
                 Verdict::stays(Status::Kept, format!("it points at {}, which stays", it.id))

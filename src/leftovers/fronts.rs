@@ -4,6 +4,7 @@ use super::balancer::Balancer;
 use super::balancing::SERVICE_TAG;
 use super::classic_balancer::ClassicBalancer;
 use super::kind::Resource;
+use crate::aws::Scope;
 use crate::aws::tag::{AUTO_MODE_STACK_TAGS, STACK_TAGS};
 use crate::k8s::balancers::Front;
 
@@ -21,12 +22,26 @@ impl Front {
 
     /// By address, ARN or stack. Another cluster may have a stack of the same name.
     pub fn stands_for(&self, resource: &Resource) -> bool {
-        let tags =
-            STACK_TAGS.iter().chain(&AUTO_MODE_STACK_TAGS).chain(&[(SERVICE_TAG, "service")]);
-        let mut stacks =
-            tags.filter_map(|(tag, kind)| Some(format!("{kind}/{}", resource.tag(tag)?)));
-        self.is_served_by(resource)
-            || self.keys.contains(&resource.id)
-            || stacks.any(|it| self.keys.contains(&it))
+        keys_of(resource).any(|key| self.keys.contains(&key))
     }
+}
+
+/// Whether this run has seen an object of the cluster that stands for it.
+pub fn has_had_an_object(resource: &Resource, scope: &Scope) -> bool {
+    keys_of(resource).any(|key| scope.known.borrow().front_keys.contains(&key))
+}
+
+/// The kind of object, in lower case, for which its tags say that a controller has made it.
+pub fn made_for(resource: &Resource) -> Option<&'static str> {
+    stacks(resource).next().map(|(kind, _)| kind)
+}
+
+fn keys_of(resource: &Resource) -> impl Iterator<Item = String> {
+    let stacks = stacks(resource).map(|(kind, stack)| format!("{kind}/{stack}"));
+    address(resource).into_iter().chain([&resource.id]).cloned().chain(stacks)
+}
+
+fn stacks(resource: &Resource) -> impl Iterator<Item = (&'static str, &str)> {
+    let tags = STACK_TAGS.iter().chain(&AUTO_MODE_STACK_TAGS).chain(&[(SERVICE_TAG, "service")]);
+    tags.filter_map(|(tag, kind)| Some((*kind, resource.tag(tag)?)))
 }

@@ -1,12 +1,13 @@
 //! Karpenter's instance profiles. Their roles are never deleted.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aws_sdk_iam::{Client, types};
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource};
+use super::kind::{Calls, Detail, Family, Inquiry, Kind, Order, Resource, Use, User};
 use crate::aws::tag::{CLASS_TAG, REGION_TAG};
-use crate::aws::{Aws, Scope, Veto, classify, flattened, timestamp};
+use crate::aws::{Aws, Instance, Scope, Veto, classify, flattened, timestamp};
 use crate::engine::{Fault, Operation};
 
 pub const FAMILY: Family = Family("instance profiles");
@@ -16,6 +17,7 @@ const REMOVE_ROLE: Operation = Operation::new("iam:RemoveRoleFromInstanceProfile
 const DELETE: Operation = Operation::new("iam:DeleteInstanceProfile");
 
 pub static KIND: Kind = Kind {
+    uses: Some(|inquiry| Box::pin(uses(inquiry))),
     reads: &[LIST, GET],
     writes: &[REMOVE_ROLE, DELETE],
     removed_by: "remove-provisioners",
@@ -24,6 +26,7 @@ pub static KIND: Kind = Kind {
 
 #[derive(Debug)]
 pub struct InstanceProfile {
+    pub arn: String,
     pub path: String,
     pub roles: Vec<String>,
 }
@@ -65,6 +68,20 @@ impl Detail for InstanceProfile {
             .await
         })
     }
+}
+
+/// IAM deletes a profile that an instance has, and that instance then loses its credentials.
+async fn uses(Inquiry { aws, about, .. }: Inquiry<'_>) -> Result<Vec<Use>, Fault> {
+    let by_arn: BTreeMap<_, _> = about
+        .iter()
+        .filter_map(|it| Some((it.detail::<InstanceProfile>()?.arn.as_str(), &it.id)))
+        .collect();
+    let users = aws.instances_with_profile(&Vec::from_iter(by_arn.keys().copied())).await?;
+    let using = |user: Instance| {
+        let of = by_arn.get(user.profile.as_ref()?.as_str())?;
+        Some(Use { of: (*of).clone(), by: User::Instance(Arc::new(user)) })
+    };
+    Ok(users.into_iter().filter_map(using).collect())
 }
 
 /// Those named as Karpenter names them for this cluster, or without one, for any.
@@ -112,6 +129,7 @@ fn resource(it: types::InstanceProfile) -> Resource {
         vpc: None,
         created: timestamp(it.create_date),
         detail: Arc::new(InstanceProfile {
+            arn: it.arn,
             path: it.path,
             roles: it.roles.into_iter().map(|it| it.role_name).collect(),
         }),

@@ -1,9 +1,10 @@
 //! Network interfaces (ENIs) that the VPC CNI, Cilium or Karpenter has made.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus, Tag};
+use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus};
 
 use super::kind::{Calls, Detail, Family, Kind, Order, Origin, Resource, Surroundings, Verdict};
 use crate::aws::tag::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG, POOL_TAGS, clusters_named};
@@ -18,13 +19,8 @@ use crate::words;
 pub const FAMILY: Family = Family("network interfaces");
 const DELETE: Operation =
     Operation::limited("ec2:DeleteNetworkInterface", quotas::EC2_FREQUENT_WRITE);
-/// Whatever terminates an instance needs this, and nothing else does.
-const CREATE_TAGS: Operation = Operation::limited("ec2:CreateTags", quotas::EC2_WRITE);
 const CILIUM_DESCRIPTION: &str = "Cilium-CNI (";
 const CILIUM_CLUSTER_TAG: &str = "io.cilium/cluster-name";
-/// EC2 takes 1,000 resources in a call, and advises fewer.
-const TAG_BATCH: usize = 500;
-
 pub static KIND: Kind = Kind {
     find: Some(|aws, ids| Box::pin(list_by(aws, "network-interface-id", ids))),
     reads: &[DESCRIBE_INTERFACES],
@@ -39,6 +35,8 @@ pub struct Interface {
     pub is_managed: bool,
     pub attached_to: Option<String>,
     pub groups: Vec<String>,
+    /// Its private addresses and prefixes.
+    pub addresses: Vec<String>,
     /// The instance that it is attached to or was made for, if EC2 still knows that.
     pub host: Option<Arc<Instance>>,
 }
@@ -213,13 +211,57 @@ impl Unnamed {
     /// An hour after an instance has died, nothing else would show whose its interfaces were.
     pub async fn name(self, aws: &Aws, permit: &Permit, scope: &Scope) -> Result<(), Fault> {
         scope.known.borrow_mut().interfaces.extend(self.0.keys().cloned());
-        for ids in self.0.into_keys().collect::<Vec<_>>().chunks(TAG_BATCH) {
-            let tag = Tag::builder().key(CNI_CLUSTER_TAG).value(scope.name.as_str()).build();
-            let request = aws.ec2.create_tags().set_resources(Some(ids.to_vec())).tags(tag);
-            aws.send(permit, CREATE_TAGS.on_all(ids), request.send()).await?;
-        }
-        Ok(())
+        let ids: Vec<_> = self.0.into_keys().collect();
+        aws.create_tags(permit, &ids, CNI_CLUSTER_TAG, scope.name.as_str()).await
     }
+}
+
+/// By address, the instance that has it. A pod's may be one of a whole prefix, which no filter finds.
+pub async fn holders_of(
+    aws: &Aws,
+    vpc: &str,
+    addresses: &BTreeSet<IpAddr>,
+) -> Result<BTreeMap<IpAddr, String>, Fault> {
+    let held = |it: &Resource| -> Vec<(IpAddr, String)> {
+        let Some(Interface { attached_to: Some(host), addresses: ranges, .. }) = it.detail() else {
+            return Vec::new();
+        };
+        let is_held = |address: &&IpAddr| ranges.iter().any(|range| covers(range, **address));
+        addresses.iter().filter(is_held).map(|address| (*address, host.clone())).collect()
+    };
+    let found = describe(aws, vec![filter("vpc-id", &[vpc])], |it| !held(it).is_empty()).await?;
+    Ok(found.iter().flat_map(held).collect())
+}
+
+/// `range` is an address, or a prefix such as `10.0.1.16/28`.
+pub(super) fn covers(range: &str, address: IpAddr) -> bool {
+    let bits = |address| match address {
+        IpAddr::V4(it) => u128::from(it.to_bits()) << 96,
+        IpAddr::V6(it) => it.to_bits(),
+    };
+    let (start, length) = range.split_once('/').unwrap_or((range, "128"));
+    let (Ok(start), Ok(length)) = (start.parse::<IpAddr>(), length.parse::<u32>()) else {
+        return false;
+    };
+    start.is_ipv4() == address.is_ipv4() && (bits(start) ^ bits(address)).leading_zeros() >= length
+}
+
+/// Those that Elastic Load Balancing keeps for its balancers, each with its balancer's name.
+pub async fn of_balancers(aws: &Aws, vpc: Option<&str>) -> Result<Vec<(Resource, String)>, Fault> {
+    let filters = [filter("description", &["ELB *"])]
+        .into_iter()
+        .chain(vpc.map(|vpc| filter("vpc-id", &[vpc])));
+    // The description is `ELB NAME` for a classic one, and otherwise `ELB TYPE/NAME/ID`.
+    let with_name = |it: Resource| {
+        let rest = it.name.strip_prefix("ELB ")?;
+        let name = rest.split('/').nth(1).unwrap_or(rest).to_owned();
+        Some((it, name))
+    };
+    Ok(describe(aws, filters.collect(), |_| true)
+        .await?
+        .into_iter()
+        .filter_map(with_name)
+        .collect())
 }
 
 async fn describe(
@@ -256,6 +298,11 @@ fn host_id(resource: &Resource) -> Option<String> {
 
 fn resource(it: NetworkInterface) -> Option<Resource> {
     let tags = ec2_tags(it.tag_set);
+    let addresses = (it.private_ip_addresses.into_iter().flatten().map(|it| it.private_ip_address))
+        .chain([it.private_ip_address])
+        .chain(it.ipv4_prefixes.into_iter().flatten().map(|it| it.ipv4_prefix))
+        .chain(it.ipv6_addresses.into_iter().flatten().map(|it| it.ipv6_address))
+        .chain(it.ipv6_prefixes.into_iter().flatten().map(|it| it.ipv6_prefix));
     Some(Resource {
         id: it.network_interface_id?,
         name: it.description.unwrap_or_default(),
@@ -268,6 +315,7 @@ fn resource(it: NetworkInterface) -> Option<Resource> {
                 || it.operator.and_then(|it| it.managed) == Some(true),
             attached_to: it.attachment.and_then(|it| it.instance_id).filter(|id| !id.is_empty()),
             groups: it.groups.into_iter().flatten().filter_map(|group| group.group_id).collect(),
+            addresses: addresses.flatten().collect(),
             host: None,
         }),
     })

@@ -1,12 +1,15 @@
 //! A listing, sorted into what is the cluster's and what only looks like it.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use futures::future::try_join_all;
+
 use super::kind::{Family, Resource, Surroundings, Verdict};
-use super::listing::Listing;
+use super::users::{self, Examiner};
 use super::{KINDS, fronts, security_group};
-use crate::aws::{Aws, Owned, Scope, Veto};
-use crate::engine::{Fault, Unread};
+use crate::aws::{Owned, Scope, Veto};
+use crate::engine::{Fault, Status};
 
 pub struct Inventory {
     pub owned: Vec<Rc<Owned<Resource>>>,
@@ -17,26 +20,22 @@ pub struct Inventory {
     /// The families that could not be listed, so that nothing is known of them.
     pub unknown: Vec<(Family, Fault)>,
     listed: Rc<[Rc<Resource>]>,
+    /// By id, what its examination has shown to be in the way of each.
+    held: BTreeMap<String, Verdict>,
 }
 
 impl Inventory {
-    pub async fn read(
-        listing: &Listing,
-        aws: &Aws,
-        scope: &Scope,
-        families: &[Family],
-        unread: &Unread,
-    ) -> Result<Self, Fault> {
-        let mut inventory = Self::sort(listing.of(families, aws, Some(scope)).await?, scope);
+    pub async fn read(listed: Rc<[Rc<Resource>]>, examiner: Examiner<'_>) -> Result<Self, Fault> {
+        let scope = examiner.scope;
+        let mut inventory = Self::sort(listed, scope);
         let mut proven: Vec<_> = inventory.owned.drain(..).map(|it| Resource::clone(&it)).collect();
         // Every node uses EKS's group. Who does matters only once the cluster has gone.
         proven.extend(inventory.later.extract_if(.., |it| !security_group::is_ekss(it)));
         proven.sort_by_key(|it| it.kind().noun);
-        for of_a_kind in proven.chunk_by_mut(|one, next| std::ptr::eq(one.kind(), next.kind())) {
-            if let Some(examine) = of_a_kind.first().and_then(|it| it.kind().examine) {
-                examine(aws, of_a_kind, unread).await?;
-            }
-        }
+        let by_kind = proven.chunk_by_mut(|one, next| std::ptr::eq(one.kind(), next.kind()));
+        let examined =
+            try_join_all(by_kind.map(|own| examiner.examine(own, &inventory.listed))).await?;
+        inventory.held = examined.into_iter().flatten().collect();
         for resource in proven {
             inventory.place(Rc::new(resource), scope);
         }
@@ -47,14 +46,17 @@ impl Inventory {
     pub fn sort(listed: Rc<[Rc<Resource>]>, scope: &Scope) -> Self {
         // First, since they are the proof of DNS records, which outlast them.
         let balancers = listed.iter().filter_map(|it| Some((it.as_ref(), fronts::address(it)?)));
-        for (_, address) in balancers.filter(|(it, _)| scope.own(*it).is_ok()) {
-            scope.known.borrow_mut().addresses.insert(address.to_lowercase());
+        for (it, address) in balancers.filter(|(it, _)| scope.own(*it).is_ok()) {
+            let known = &mut *scope.known.borrow_mut();
+            known.addresses.insert(address.to_lowercase());
+            known.balancers.insert(it.name.clone());
         }
         let mut inventory = Self {
             owned: Vec::new(),
             later: Vec::new(),
             near_misses: Vec::new(),
             unknown: Vec::new(),
+            held: BTreeMap::new(),
             listed,
         };
         for resource in Rc::clone(&inventory.listed)
@@ -100,7 +102,16 @@ impl Inventory {
         self.proven().find(|it| it.id == id)
     }
 
+    /// The ids of what a balancer cannot do without.
+    pub fn parts_of(&self, id: &str) -> Vec<String> {
+        users::parts_of(id, &self.listed)
+    }
+
     pub fn verdict(&self, resource: &Resource) -> Verdict {
-        resource.detail.verdict(resource, Surroundings { listed: &self.listed, owned: &self.owned })
+        let around = Surroundings { listed: &self.listed, owned: &self.owned };
+        match (resource.detail.verdict(resource, around), self.held.get(&resource.id)) {
+            (blocked @ Verdict::Stays(Status::Blocked, _), _) => blocked,
+            (verdict, held) => held.cloned().unwrap_or(verdict),
+        }
     }
 }

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use futures::future::LocalBoxFuture;
 use jiff::Timestamp;
 
-use crate::aws::tag::clusters_named;
-use crate::aws::{Aws, Instance, Owned, Provable, Scope, Tags, Veto};
-use crate::engine::{Fault, Operation, Reason, Status, Subject, Unread, Why};
+use crate::aws::tag::{KEEP_TAG, RELEASED_TAG, clusters_named};
+use crate::aws::{Aws, Instance, Owned, Provable, Scope, Tags, Veto, has_no_keep_tag};
+use crate::engine::{Fault, Operation, Reason, Status, Subject, Why};
 use crate::plan::setting;
 use crate::run::Permit;
 
@@ -26,7 +26,11 @@ pub struct Family(pub &'static str);
 /// A scope only narrows the listing: what it returns may be anybody's. `scan` gives none.
 type List = for<'a> fn(&'a Aws, Option<&'a Scope>) -> Calls<'a, Vec<Resource>>;
 type Find = for<'a> fn(&'a Aws, &'a [String]) -> Calls<'a, Vec<Resource>>;
-type Examine = for<'a> fn(&'a Aws, &'a mut [Resource], &'a Unread) -> Calls<'a, ()>;
+type Examine = for<'a> fn(&'a Aws, &'a mut [Resource]) -> Calls<'a, ()>;
+type FindUses = for<'a> fn(Inquiry<'a>) -> Calls<'a, Vec<Use>>;
+
+/// The word in `also` that lets `volumes` and `snapshots` take what is under `Retain` too.
+pub const RETAINED: &str = "retained";
 
 #[derive(Debug)]
 pub struct Kind {
@@ -38,17 +42,22 @@ pub struct Kind {
     pub find: Option<Find>,
     /// Adds to the cluster's own what a listing does not show, for [`Detail::verdict`].
     pub examine: Option<Examine>,
+    /// Finds out who uses the cluster's own. A kind without it has no use that AWS shows and
+    /// that its [`Detail::verdict`] does not.
+    pub uses: Option<FindUses>,
     /// Every call that the file makes. `iam-policy` prints these.
     pub reads: &'static [Operation],
     pub writes: &'static [Operation],
+    /// The call behind [`Detail::tag`], if lastout ever tags this kind.
+    pub tagged_by: Option<Operation>,
     /// The action that a warning names.
     pub removed_by: &'static str,
     /// Whether `sweep-leftovers` deletes it, as a controller would have.
     pub is_swept: bool,
     /// The word in `also` without which the sweep only names it.
     pub request: Option<&'static str>,
-    /// A run can do without its listing, unless `also` asks for it. So can an older role.
-    pub is_optional: bool,
+    /// Its listing only serves to name things, unless `also` asks for it.
+    pub is_informational: bool,
     /// A preview shows its removal first, and never folds it.
     pub holds_data: bool,
     /// Those that the cluster itself has told of. They are named even if the listing fails.
@@ -64,12 +73,14 @@ impl Kind {
             list,
             find: None,
             examine: None,
+            uses: None,
+            tagged_by: None,
             reads: &[],
             writes: &[],
             removed_by: SWEEP,
             is_swept: true,
             request: None,
-            is_optional: false,
+            is_informational: false,
             holds_data: false,
             recall: |_| Vec::new(),
         }
@@ -86,7 +97,7 @@ impl Kind {
     }
 
     pub const fn only_named(noun: &'static str, family: Family, list: List) -> Self {
-        Self { is_swept: false, is_optional: true, ..Self::new(noun, family, list) }
+        Self { is_swept: false, is_informational: true, ..Self::new(noun, family, list) }
     }
 
     pub fn is_requested(&self, also: &BTreeSet<&str>) -> bool {
@@ -98,14 +109,62 @@ impl Kind {
         let why = why.to_owned();
         match self.request {
             Some(word) if scope.also.contains(word) => Ok(()),
-            Some(word) => {
-                let words: Vec<_> = scope.also.iter().copied().chain([word]).collect();
-                let set = setting(&["step", &scope.sweep, "also"], words).into();
-                Err(Veto::Unrequested { why, word, set, command })
-            }
+            Some(word) => Err(Veto::Unrequested {
+                why,
+                word,
+                set: asking_for(scope, &[word]).into(),
+                command,
+            }),
             None => Err(Veto::Spared { why, command }),
         }
     }
+
+    /// Likewise, for a proof that the teardown destroys. `also` is advised only while it can still work.
+    pub fn if_requested_in_time(
+        &self,
+        scope: &Scope,
+        why: &str,
+        command: String,
+    ) -> Result<(), Veto> {
+        let is_in_time =
+            !scope.known.borrow().is_under_way && (scope.is_to_be_deleted || scope.is_gone());
+        self.if_requested(scope, why, command).map_err(|veto| match veto {
+Veto::Unrequested { why, set, command, .. } if is_in_time => {
+Veto::Spared { why: format!("{why}; only this run can prove whose it is, so `also` must ask for it now ({set})"), command }
+}
+Veto::Unrequested { why, command, .. } => Veto::Spared { why, command },
+other => other,
+})
+    }
+
+    /// For a kind that Kubernetes can put under `Retain`. `command` would remove it.
+    pub fn unless_retained(&self, it: &Resource, scope: &Scope, command: &str) -> Result<(), Veto> {
+        let has_the_policy = scope.known.borrow().retained.contains(&it.id);
+        if scope.also.contains(RETAINED) || !(has_the_policy || it.tags.has(KEEP_TAG)) {
+            return Ok(());
+        }
+        let why = if has_the_policy {
+            "its reclaim policy is not Delete".to_owned()
+        } else {
+            format!("it is tagged {KEEP_TAG}")
+        };
+        let words: Vec<_> = self.request.into_iter().chain([RETAINED]).collect();
+        let by_also = format!(
+            "`also = {words:?}` once the cluster is gone ({}), or ",
+            asking_for(scope, &words)
+        );
+        let by_also = if it.detail.has_lasting_proof(it, scope) { by_also.as_str() } else { "" };
+        Err(Veto::Retained { why, advice: format!("{by_also}`{command}`") })
+    }
+}
+
+/// The `--set` that adds these words to the plan's `also`.
+fn asking_for(scope: &Scope, words: &[&str]) -> String {
+    let new = words.iter().copied().filter(|word| !scope.also.contains(word));
+    setting(
+        &["step", &scope.sweep, "also"],
+        scope.also.iter().copied().chain(new).collect::<Vec<_>>(),
+    )
 }
 
 #[derive(Clone, Debug)]
@@ -125,6 +184,21 @@ pub trait Detail: Any + Debug + Send + Sync {
 
     /// That a controller of this cluster has made it. [`Scope::own`] checks rival claims and the VPC.
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto>;
+
+    /// Whether its own tags or name prove it, so that a run after the cluster's deletion can too.
+    fn has_lasting_proof(&self, _it: &Resource, _scope: &Scope) -> bool {
+        true
+    }
+
+    /// That its owner has not asked for it to be kept.
+    fn is_unretained(&self, it: &Resource, _scope: &Scope) -> Result<(), Veto> {
+        has_no_keep_tag(&it.tags)
+    }
+
+    /// Writes one tag. A kind in EC2 leaves this out, since those are tagged in batches.
+    fn tag<'a>(&'a self, _tagging: Tagging<'a>) -> Option<Calls<'a, ()>> {
+        None
+    }
 
     /// A kind that is only named leaves this out: nothing proves it, so it gets no order.
     fn delete<'a>(&'a self, Order { it, .. }: Order<'a>) -> Calls<'a, ()> {
@@ -197,6 +271,42 @@ pub struct Order<'a> {
     pub named_in: &'a [Resource],
 }
 
+/// A tag that the run has admitted.
+#[derive(Clone, Copy)]
+pub struct Tagging<'a> {
+    pub aws: &'a Aws,
+    pub permit: &'a Permit,
+    pub it: &'a Resource,
+    pub key: &'a str,
+    pub value: &'a str,
+}
+
+/// The question of who uses what the tags give to the cluster.
+#[derive(Clone, Copy)]
+pub struct Inquiry<'a> {
+    pub aws: &'a Aws,
+    pub scope: &'a Scope,
+    /// The cluster's own, of one kind.
+    pub about: &'a [Resource],
+    /// Everybody's.
+    pub listed: &'a [Rc<Resource>],
+}
+
+/// Something uses the resource with the id `of`.
+pub struct Use {
+    pub of: String,
+    pub by: User,
+}
+
+#[derive(Clone)]
+pub enum User {
+    /// It may well be the cluster's own.
+    Instance(Arc<Instance>),
+    Stranger(String),
+    /// A healthy target, at an address that no instance has.
+    Unknown(String),
+}
+
 /// All that was listed together with a resource.
 #[derive(Clone, Copy, Default)]
 pub struct Surroundings<'a> {
@@ -205,7 +315,7 @@ pub struct Surroundings<'a> {
     pub owned: &'a [Rc<Owned<Resource>>],
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Verdict {
     /// Once the rules that name it are revoked in these security groups.
     Free { named_in: Vec<Resource> },
@@ -295,6 +405,11 @@ impl Resource {
         if self.detail.awaits_cluster(self) { SWEEP } else { self.kind().removed_by }
     }
 
+    /// Whether a run that was about to delete the cluster has found it due to go afterwards.
+    pub fn is_released(&self, scope: &Scope) -> bool {
+        scope.is_named_by(&self.tags, RELEASED_TAG)
+    }
+
     pub fn concerns(&self, scope: &Scope) -> bool {
         self.detail.concerns(self, scope)
     }
@@ -305,6 +420,14 @@ impl Resource {
 }
 
 impl Provable for Resource {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn is_unretained(&self, scope: &Scope) -> Result<(), Veto> {
+        self.detail.is_unretained(self, scope)
+    }
+
     fn tags(&self) -> &Tags {
         &self.tags
     }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Origin, Resource};
+use super::kind::{Calls, Detail, Family, Inquiry, Kind, Order, Origin, Resource, Use, User};
+use super::scaling_group::{self, ScalingGroup};
 use crate::aws::tag::{
     CLASS_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS, TEMPLATE_CLUSTER_TAG,
+    clusters_named,
 };
 use crate::aws::{Aws, Scope, Veto, classify, ec2_tags, quotas, timestamp, whole};
 use crate::engine::{Fault, Operation};
@@ -14,7 +16,8 @@ const DESCRIBE: Operation = Operation::limited("ec2:DescribeLaunchTemplates", qu
 const DELETE: Operation = Operation::limited("ec2:DeleteLaunchTemplate", quotas::EC2_WRITE);
 
 pub static KIND: Kind = Kind {
-    reads: &[DESCRIBE],
+    uses: Some(|inquiry| Box::pin(uses(inquiry))),
+    reads: &[DESCRIBE, scaling_group::DESCRIBE],
     writes: &[DELETE],
     removed_by: "remove-provisioners",
     ..Kind::new("launch template", FAMILY, |aws, _| Box::pin(list(aws)))
@@ -54,6 +57,23 @@ impl Detail for LaunchTemplate {
     fn goes_with_its_host(&self, it: &Resource) -> bool {
         it.tags.has(NODE_GROUP_TAG)
     }
+}
+
+/// EC2 deletes a template that an Auto Scaling group has, and that group can then launch nothing.
+async fn uses(Inquiry { aws, scope, about, .. }: Inquiry<'_>) -> Result<Vec<Use>, Fault> {
+    let mut uses = Vec::new();
+    for (group, _) in scaling_group::describe(aws).await? {
+        let mut names = clusters_named(&group.tags).peekable();
+        if names.peek().is_some() && names.all(|name| name == scope.name.as_str()) {
+            continue;
+        }
+        let templates = group.detail().into_iter().flat_map(|it: &ScalingGroup| &it.templates);
+        let used = about
+            .iter()
+            .filter(|it| templates.clone().any(|named| [&it.id, &it.name].contains(&named)));
+        uses.extend(used.map(|it| Use { of: it.id.clone(), by: User::Stranger(group.id.clone()) }));
+    }
+    Ok(uses)
 }
 
 /// All of them: which tag names the cluster has changed from release to release.

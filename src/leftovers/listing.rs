@@ -14,7 +14,7 @@ use crate::engine::Fault;
 
 /// Those that a sweep and a verdict read.
 pub fn families(also: &BTreeSet<&str>) -> Vec<Family> {
-    families_of(|kind| !kind.is_optional || kind.is_swept || kind.is_requested(also))
+    families_of(|kind| !kind.is_informational || kind.is_requested(also))
 }
 
 /// The others, which are listed only so as to be named.
@@ -23,16 +23,8 @@ pub fn named_families(also: &BTreeSet<&str>) -> Vec<Family> {
     families_of(|kind| !read.contains(&kind.family))
 }
 
-/// Whether a run goes on without it, if it cannot be listed.
-pub fn is_optional(family: Family, also: &BTreeSet<&str>) -> bool {
-    KINDS
-        .iter()
-        .filter(|kind| kind.family == family)
-        .all(|kind| kind.is_optional && !kind.is_requested(also))
-}
-
 /// In the order of the table.
-pub(super) fn families_of(test: impl Fn(&Kind) -> bool) -> Vec<Family> {
+fn families_of(test: impl Fn(&Kind) -> bool) -> Vec<Family> {
     let mut all = Vec::new();
     for kind in KINDS.iter().filter(|kind| test(kind)) {
         all.extend(Some(kind.family).filter(|it| !all.contains(it)));

@@ -3,19 +3,23 @@
 use aws_sdk_cloudwatchlogs::{Client, types};
 use jiff::Timestamp;
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Tagging, Verdict};
 use crate::aws::{Aws, Scope, Veto, classify, flattened, whole};
 use crate::engine::{Fault, Operation, Quota, Status};
 
 const QUOTA: Quota = Quota { burst: 5, per_second: 5 };
 const DESCRIBE: Operation = Operation::limited("logs:DescribeLogGroups", QUOTA);
 const DELETE: Operation = Operation::limited("logs:DeleteLogGroup", QUOTA);
+const LIST_TAGS: Operation = Operation::limited("logs:ListTagsForResource", QUOTA);
+const TAG: Operation = Operation::limited("logs:TagResource", QUOTA);
 const OF_EKS: &str = "/aws/eks/";
 const OF_INSIGHTS: &str = "/aws/containerinsights/";
 
 pub static KIND: Kind = Kind {
-    reads: &[DESCRIBE],
+    examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
+    reads: &[DESCRIBE, LIST_TAGS],
     writes: &[DELETE],
+    tagged_by: Some(TAG),
     holds_data: true,
     ..Kind::on_request("log-groups", "log group", Family("log groups"), |aws, scope| {
         Box::pin(list(aws, scope))
@@ -24,6 +28,7 @@ pub static KIND: Kind = Kind {
 
 #[derive(Debug, Default)]
 pub struct LogGroup {
+    arn: String,
     bytes: i64,
     is_protected: bool,
 }
@@ -51,6 +56,15 @@ impl Detail for LogGroup {
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = aws.client(Client::new).delete_log_group().log_group_name(&it.name);
         Box::pin(aws.send(permit, DELETE.on(&it.name), request.send()))
+    }
+
+    fn tag<'a>(
+        &'a self,
+        Tagging { aws, permit, it, key, value }: Tagging<'a>,
+    ) -> Option<Calls<'a, ()>> {
+        let request =
+            aws.client(Client::new).tag_resource().resource_arn(&self.arn).tags(key, value);
+        Some(Box::pin(aws.send(permit, TAG.on(&it.name), request.send())))
     }
 
     /// The agent of Container Insights runs on any Kubernetes, so its groups point at no deleted cluster.
@@ -89,9 +103,25 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
     .await
 }
 
+/// The listing leaves the tags out.
+async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
+    for it in owned {
+        let arn = it.detail().map(|group: &LogGroup| group.arn.clone());
+        let tags = aws.gate.read(LIST_TAGS, async || {
+            let request =
+                aws.client(Client::new).list_tags_for_resource().set_resource_arn(arn.clone());
+            Ok(request.send().await.map_err(classify)?.tags)
+        });
+        it.tags = Fault::unless_gone(tags.await)?.into_iter().flatten().flatten().collect();
+    }
+    Ok(())
+}
+
 fn resource(it: types::LogGroup) -> Option<Resource> {
     let name = it.log_group_name?;
     let detail = LogGroup {
+        // The calls for tags want it without the wildcard that stands for its streams.
+        arn: it.arn.unwrap_or_default().trim_end_matches(":*").to_owned(),
         bytes: it.stored_bytes.unwrap_or_default(),
         is_protected: it.deletion_protection_enabled == Some(true),
     };

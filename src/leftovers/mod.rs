@@ -4,19 +4,24 @@
 //! call. The actions, `verify`, `scan` and `iam-policy` all read the table. It calls only AWS.
 
 pub mod balancing;
-mod fronts;
+pub mod fronts;
 mod inventory;
 mod kind;
 mod listing;
 mod survey;
+mod targets;
 #[cfg(test)]
 mod tests;
+mod users;
 pub mod vpc;
 
 pub use inventory::Inventory;
-pub use kind::{Family, Kind, Order, Origin, Resource, SWEEP, Surroundings, Verdict};
-pub use listing::{Listing, families, is_optional, named_families};
-pub use survey::{AwaitsCluster, Leftover, Survey, leftovers, scan, verify};
+pub use kind::{
+    Family, Kind, Order, Origin, RETAINED, Resource, SWEEP, Surroundings, Tagging, Verdict,
+};
+pub use listing::{Listing, families, named_families};
+pub use survey::{AwaitsCluster, Leftover, Survey, has_trace, leftovers, scan, verify};
+pub use users::{Examiner, Serving};
 
 macro_rules! table {
     ($($file:ident,)*) => {

@@ -1,20 +1,24 @@
 //! The IAM OIDC provider through which the cluster's service accounts assume roles. The roles stay.
 
 use aws_sdk_iam::Client;
+use aws_sdk_iam::types::Tag;
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource};
-use crate::aws::tag::EKSCTL_TAGS;
+use super::kind::{Calls, Detail, Family, Inquiry, Kind, Order, Resource, Tagging, Use, User};
+use crate::aws::tag::{EKSCTL_TAGS, RELEASED_TAG};
 use crate::aws::{Aws, Scope, Veto, classify, flattened, timestamp, whole};
 use crate::engine::{Fault, Operation, Quota};
 
 const LIST: Operation = Operation::new("iam:ListOpenIDConnectProviders");
 const GET: Operation =
     Operation::limited("iam:GetOpenIDConnectProvider", Quota { burst: 20, per_second: 10 });
+const TAG: Operation = Operation::new("iam:TagOpenIDConnectProvider");
 const DELETE: Operation = Operation::new("iam:DeleteOpenIDConnectProvider");
 
 pub static KIND: Kind = Kind {
     reads: &[LIST, GET],
     writes: &[DELETE],
+    tagged_by: Some(TAG),
+    uses: Some(|inquiry| Box::pin(uses(inquiry))),
     ..Kind::on_request("oidc-provider", "OIDC provider", Family("OIDC providers"), |aws, scope| {
         Box::pin(list(aws, scope))
     })
@@ -30,16 +34,43 @@ impl Detail for OidcProvider {
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
         Veto::unless(self.concerns(it, scope), "eksctl")?;
-        let maker = if it.names(scope) { "eksctl" } else { "Terraform or somebody" };
+        let maker = if EKSCTL_TAGS.iter().any(|key| it.tags.has(key)) {
+            "eksctl"
+        } else {
+            "Terraform or somebody"
+        };
         let command = format!(
             "aws iam delete-open-id-connect-provider --open-id-connect-provider-arn {}",
             it.id
         );
-        KIND.if_requested(
-            scope,
-            &format!("{maker} has made it for the cluster's service accounts"),
-            command,
-        )
+        let why = format!("{maker} has made it for the cluster's service accounts");
+        if self.has_lasting_proof(it, scope) {
+            KIND.if_requested(scope, &why, command)
+        } else {
+            KIND.if_requested_in_time(scope, &why, command)
+        }
+    }
+
+    fn has_lasting_proof(&self, it: &Resource, scope: &Scope) -> bool {
+        it.names(scope)
+    }
+
+    fn tag<'a>(
+        &'a self,
+        Tagging { aws, permit, it, key, value }: Tagging<'a>,
+    ) -> Option<Calls<'a, ()>> {
+        Some(Box::pin(async move {
+            let tag = Tag::builder()
+                .key(key)
+                .value(value)
+                .build()
+                .map_err(|error| Fault::permanent(error.to_string()))?;
+            let request = aws
+                .client(Client::new)
+                .tag_open_id_connect_provider()
+                .open_id_connect_provider_arn(&it.id);
+            aws.send(permit, TAG.on(&it.id), request.tags(tag).send()).await
+        }))
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
@@ -52,7 +83,7 @@ impl Detail for OidcProvider {
     }
 
     fn clusters<'a>(&self, it: &'a Resource) -> Vec<&'a str> {
-        EKSCTL_TAGS.iter().filter_map(|key| it.tag(key)).collect()
+        EKSCTL_TAGS.iter().chain(&[RELEASED_TAG]).filter_map(|key| it.tag(key)).collect()
     }
 
     /// IAM is global, and clusters' names repeat from region to region.
@@ -62,6 +93,21 @@ impl Detail for OidcProvider {
             None => it.names(scope) && is_in(&it.name, scope.region.as_str()),
         }
     }
+}
+
+/// A copied tag can name a deleted cluster on the provider of one that lives.
+async fn uses(Inquiry { aws, scope, about, .. }: Inquiry<'_>) -> Result<Vec<Use>, Fault> {
+    if scope.known.borrow().issuer.is_some() || about.iter().all(|it| it.is_released(scope)) {
+        return Ok(Vec::new());
+    }
+    let names: Vec<_> =
+        aws.cluster_names().await?.iter().filter_map(|name| name.parse().ok()).collect();
+    let living = flattened(names.iter().map(|name| aws.describe_cluster(name))).await?;
+    let using = |it: &Resource| {
+        let user = living.iter().find(|cluster| cluster.issuer.as_ref() == Some(&it.name))?;
+        Some(Use { of: it.id.clone(), by: User::Stranger(format!("cluster {}", user.name)) })
+    };
+    Ok(about.iter().filter_map(using).collect())
 }
 
 fn is_in(issuer: &str, region: &str) -> bool {

@@ -15,7 +15,7 @@ use crate::engine::{Fault, Operation, Status};
 use crate::words;
 
 pub const FAMILY: Family = Family("Auto Scaling groups");
-const DESCRIBE: Operation = Operation::new("autoscaling:DescribeAutoScalingGroups");
+pub(super) const DESCRIBE: Operation = Operation::new("autoscaling:DescribeAutoScalingGroups");
 const DESCRIBE_SUBNETS: Operation = Operation::limited("ec2:DescribeSubnets", quotas::EC2_READ);
 const DELETE: Operation = Operation::new("autoscaling:DeleteAutoScalingGroup");
 
@@ -31,6 +31,8 @@ pub static KIND: Kind = Kind {
 pub struct ScalingGroup {
     is_deleting: bool,
     is_protected: bool,
+    /// The ids and names of its launch templates.
+    pub(super) templates: Vec<String>,
 }
 
 impl Detail for ScalingGroup {
@@ -91,13 +93,7 @@ pub fn own_member(
 
 /// All of them, but only those whose tags name a cluster with their VPC.
 pub async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
-    let groups = aws
-        .pages(DESCRIBE, async |token| {
-            let request = aws.client(Client::new).describe_auto_scaling_groups().max_records(100);
-            let page = request.set_next_token(token).send().await.map_err(classify)?;
-            Ok((whole(page.auto_scaling_groups, group)?, page.next_token))
-        })
-        .await?;
+    let groups = describe(aws).await?;
     let named = groups.iter().filter(|(group, _)| clusters_named(&group.tags).next().is_some());
     let subnets: Vec<_> = named.filter_map(|(_, subnet)| subnet.clone()).collect();
     let vpcs = vpcs_of(aws, &subnets).await?;
@@ -106,6 +102,16 @@ pub async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
         ..group
     };
     Ok(groups.into_iter().map(located).collect())
+}
+
+/// Each with one of its subnets, and without its VPC.
+pub(super) async fn describe(aws: &Aws) -> Result<Vec<(Resource, Option<String>)>, Fault> {
+    aws.pages(DESCRIBE, async |token| {
+        let request = aws.client(Client::new).describe_auto_scaling_groups().max_records(100);
+        let page = request.set_next_token(token).send().await.map_err(classify)?;
+        Ok((whole(page.auto_scaling_groups, group)?, page.next_token))
+    })
+    .await
 }
 
 async fn vpcs_of(aws: &Aws, subnets: &[String]) -> Result<BTreeMap<String, String>, Fault> {
@@ -130,7 +136,17 @@ fn group(it: AutoScalingGroup) -> Option<(Resource, Option<String>)> {
         .filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
     let subnet =
         it.vpc_zone_identifier.and_then(|list| Some(list.split(',').next()?.trim().to_owned()));
+    let mixed = it.mixed_instances_policy.and_then(|it| it.launch_template).map(|it| {
+        let overrides =
+            it.overrides.into_iter().flatten().map(|it| it.launch_template_specification);
+        overrides.chain([it.launch_template_specification])
+    });
+    let templates = mixed.into_iter().flatten().chain([it.launch_template]).flatten();
     let detail = Arc::new(ScalingGroup {
+        templates: templates
+            .flat_map(|it| [it.launch_template_id, it.launch_template_name])
+            .flatten()
+            .collect(),
         // The field is there only while a deletion goes on.
         is_deleting: it.status.is_some_and(|status| status.to_lowercase().contains("delet")),
         is_protected: it.deletion_protection.is_some_and(|level| level.as_str() != "none"),

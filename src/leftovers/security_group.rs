@@ -23,9 +23,10 @@ const REVOKE_EGRESS: Operation =
 const DELETE: Operation = Operation::limited("ec2:DeleteSecurityGroup", quotas::EC2_WRITE);
 
 pub static KIND: Kind = Kind {
-    examine: Some(|aws, owned, _| Box::pin(examine(aws, owned))),
+    examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
     reads: &[DESCRIBE_SECURITY_GROUPS, DESCRIBE_INTERFACES],
     writes: &[REVOKE_INGRESS, REVOKE_EGRESS, DELETE],
+
     removed_by: balancing::REMOVED_BY,
     ..Kind::new("security group", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
 };
@@ -163,7 +164,7 @@ async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
     Ok(())
 }
 
-fn groups_of_balancer(it: &Resource) -> &[String] {
+pub(super) fn groups_of_balancer(it: &Resource) -> &[String] {
     let classic = it.detail().map(|it: &ClassicBalancer| &it.security_groups);
     classic.or(it.detail().map(|it: &Balancer| &it.security_groups)).map_or(&[], Vec::as_slice)
 }

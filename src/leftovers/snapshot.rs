@@ -4,8 +4,9 @@ use aws_sdk_ec2::types::{self, Filter};
 
 use super::kind::{Calls, Detail, Family, Kind, Order, Resource};
 use super::volume::has_drivers_tags;
+use crate::aws::tag::KEEP_TAG;
 use crate::aws::{
-    Aws, Scope, Veto, by_values, classify, ec2_tags, filter, quotas, timestamp, whole,
+    Aws, CREATE_TAGS, Scope, Veto, by_values, classify, ec2_tags, filter, quotas, timestamp, whole,
 };
 use crate::engine::{Fault, Operation};
 
@@ -14,10 +15,12 @@ const DELETE: Operation = Operation::limited("ec2:DeleteSnapshot", quotas::EC2_F
 /// Backup tools copy a volume's tags to their own snapshots, so the cluster's name proves too little.
 const DRIVERS_MARK: &str = "CSIVolumeSnapshotName";
 
+/// The value of [`KEEP_TAG`] on a snapshot that was made during a teardown.
+pub const BACKUP: &str = "backup";
+
 pub static KIND: Kind = Kind {
-    find: Some(|aws, ids| {
-        Box::pin(by_values("snapshot-id", ids, async |filters| describe(aws, filters).await))
-    }),
+    find: Some(|aws, ids| Box::pin(find(aws, ids))),
+    tagged_by: Some(CREATE_TAGS),
     reads: &[DESCRIBE],
     writes: &[DELETE],
     holds_data: true,
@@ -38,19 +41,19 @@ impl Detail for Snapshot {
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
         Veto::unless(has_drivers_tags(it, scope, DRIVERS_MARK), "the EBS CSI driver")?;
-        let command =
-            format!("aws ec2 delete-snapshot --snapshot-id {} --region {}", it.id, scope.region);
-        let known = scope.known.borrow();
-        // Times are too coarse to go by alone, and the first listing comes too late.
-        let is_new = known.snapshots.as_ref().is_some_and(|first| !first.contains(&it.id))
-            || known.run_began.is_some_and(|began| it.created.is_none_or(|at| at > began));
-        if is_new && KIND.is_requested(&scope.also) {
-            return Err(Veto::Spared {
-                why: "it was made since this run began, perhaps as a last backup".to_owned(),
-                command,
-            });
+        let command = command(&it.id, scope);
+        if KIND.is_requested(&scope.also) && is_new(it, scope) {
+            return Err(Veto::NewBackup { command });
         }
         KIND.if_requested(scope, "it is a backup that the EBS CSI driver has made", command)
+    }
+
+    fn is_unretained(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        // No word of `also` takes a teardown's own backup, or a rerun would destroy what the first run kept.
+        if it.tag(KEEP_TAG) == Some(BACKUP) {
+            return Err(Veto::NewBackup { command: command(&it.id, scope) });
+        }
+        KIND.unless_retained(it, scope, &command(&it.id, scope))
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
@@ -66,8 +69,25 @@ impl Detail for Snapshot {
     }
 }
 
+fn command(id: &str, scope: &Scope) -> String {
+    format!("aws ec2 delete-snapshot --snapshot-id {id} --region {}", scope.region)
+}
+
+/// Whether the CSI driver has made it for the cluster since the teardown began.
+pub fn is_new(it: &Resource, scope: &Scope) -> bool {
+    let known = scope.known.borrow();
+    // Times are too coarse to go by alone, and the first listing comes too late.
+    has_drivers_tags(it, scope, DRIVERS_MARK)
+        && (known.snapshots.as_ref().is_some_and(|first| !first.contains(&it.id))
+            || known.run_began.is_some_and(|began| it.created.is_none_or(|at| at > began)))
+}
+
+pub async fn find(aws: &Aws, ids: &[String]) -> Result<Vec<Resource>, Fault> {
+    by_values("snapshot-id", ids, async |filters| describe(aws, filters).await).await
+}
+
 /// Every cluster's.
-async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
+pub async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
     let listed = describe(aws, vec![filter("tag-key", &[DRIVERS_MARK])]).await?;
     if let Some(scope) = scope {
         scope

@@ -7,15 +7,16 @@ use std::rc::Rc;
 use futures::future::try_join;
 
 use super::inventory::Inventory;
-use super::kind::{Family, Resource, Verdict};
-use super::listing::{Listing, families_of, is_optional};
+use super::kind::{Family, Verdict};
+use super::listing::{Listing, families, named_families};
+use super::users::Examiner;
 use super::volume::Volume;
 use crate::aws::tag::{POOL_TAGS, clusters_named};
-use crate::aws::{Aws, Going, Instance, Owned, Scope, Veto, flattened};
+use crate::aws::{Aws, Going, Instance, Login, Scope, Veto, flattened};
 use crate::cluster::guards::no_other_control_plane;
-use crate::cluster::look_for_life;
+use crate::cluster::{Identity, look_for_life};
 use crate::engine::{Fault, Item, Reason, Status, Subject, Unread};
-use crate::plan::{ClusterName, Region};
+use crate::plan::{Account, ClusterName, Region};
 
 pub struct Survey {
     pub scope: Scope,
@@ -31,8 +32,6 @@ pub struct Survey {
 pub struct Leftover {
     pub subject: Subject,
     pub verdict: Verdict,
-    /// `None` for an instance, and for what is not proved to be the cluster's.
-    pub resource: Option<Rc<Owned<Resource>>>,
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -59,7 +58,6 @@ pub fn leftovers(
             Ok(_) => Verdict::FREE,
             Err(veto) => vetoed(&veto),
         },
-        resource: None,
     });
     let owned = inventory.owned.iter().map(|resource| Leftover {
         subject: resource.subject(),
@@ -68,17 +66,14 @@ pub fn leftovers(
         } else {
             inventory.verdict(resource)
         },
-        resource: Some(Rc::clone(resource)),
     });
-    let near_misses = inventory.near_misses.iter().map(|(resource, veto)| Leftover {
-        subject: resource.subject(),
-        verdict: vetoed(veto),
-        resource: None,
-    });
+    let near_misses = inventory
+        .near_misses
+        .iter()
+        .map(|(resource, veto)| Leftover { subject: resource.subject(), verdict: vetoed(veto) });
     let later = inventory.later.iter().map(|resource| Leftover {
         subject: resource.subject(),
         verdict: Verdict::stays(Status::Kept, AwaitsCluster),
-        resource: None,
     });
     instances.chain(owned).chain(later).chain(near_misses).collect()
 }
@@ -88,7 +83,8 @@ pub async fn verify(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<Survey,
     let (instances, families) =
         try_join(aws.instances_of(&scope.name), list_all(&listing, aws, Some(scope), unread))
             .await?;
-    let inventory = Inventory::read(&listing, aws, scope, &families, unread).await?;
+    let listed = listing.of(&families, aws, Some(scope)).await?;
+    let inventory = Inventory::read(listed, Examiner { aws, scope, kube: None }).await?;
     Ok(Survey::new(scope.clone(), &instances, &inventory.recalling(scope)))
 }
 
@@ -99,8 +95,7 @@ async fn list_all(
     scope: Option<&Scope>,
     unread: &Unread,
 ) -> Result<Vec<Family>, Fault> {
-    let (optional, needed): (Vec<_>, Vec<_>) =
-        families_of(|_| true).into_iter().partition(|it| is_optional(*it, &BTreeSet::new()));
+    let (needed, optional) = (families(&BTreeSet::new()), named_families(&BTreeSet::new()));
     let attempt = async |family: Family| {
         Ok(unread.attempt(family.0, listing.of(&[family], aws, scope)).await?.map(|_| family))
     };
@@ -108,6 +103,16 @@ async fn list_all(
         try_join(listing.of(&needed, aws, scope), flattened(optional.into_iter().map(attempt)))
             .await?;
     Ok([needed, readable].concat())
+}
+
+/// Whether anything in AWS names the cluster as its own. An instance that is terminated counts too.
+pub async fn has_trace(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<bool, Fault> {
+    if aws.remembers(&scope.name).await? {
+        return Ok(true);
+    }
+    let listing = Listing::default();
+    let families = list_all(&listing, aws, Some(scope), unread).await?;
+    Ok(listing.of(&families, aws, Some(scope)).await?.iter().any(|it| it.concerns(scope)))
 }
 
 /// One survey for each cluster that EKS no longer knows, and that has left something in the region.
@@ -146,18 +151,36 @@ pub async fn scan(aws: &Aws, region: &Region, unread: &Unread) -> Result<Vec<Sur
         if cluster.is_some() || no_other_control_plane(&tagged, &scope).is_err() {
             return Ok(None);
         }
-        scope.alive =
-            look_for_life(aws, &scope, &tagged, BTreeSet::new(), unread).await?.unexplained;
-        let inventory = Inventory::sort(Rc::clone(&listed), &scope);
+        scope.alive = look_for_life(aws, &scope, &tagged, BTreeSet::new()).await?.unexplained;
+        let inventory =
+            Inventory::read(Rc::clone(&listed), Examiner { aws, scope: &scope, kube: None })
+                .await?;
         Ok(Some(Survey::new(scope, &tagged, &inventory)))
     }))
     .await
 }
 
 impl Survey {
+    /// The command that removes what a deleted cluster has left, if there is any such thing.
+    pub fn command(&self, account: &Account, login: &Login) -> Option<String> {
+        let Self { scope, items, needs_a_teardown, vpcs } = self;
+        let can_be_cleaned = scope.created.is_none()
+            && items.iter().any(|item| item.status != Status::Kept)
+            && (scope.alive.is_empty() || !vpcs.is_empty());
+        // Beside a sign of life, a run is let through only if it is pinned to another VPC.
+        let vpc = scope.vpc.as_ref().or(vpcs.first().filter(|_| !scope.alive.is_empty()));
+        let identity = Identity {
+            cluster: scope.name.clone(),
+            region: scope.region.clone(),
+            account: account.clone(),
+        };
+        let verb = if *needs_a_teardown { "apply full" } else { "apply orphans" };
+        can_be_cleaned.then(|| identity.command(verb, vpc.map(String::as_str), login))
+    }
+
     fn new(scope: Scope, instances: &[Instance], inventory: &Inventory) -> Self {
-        let item = |Leftover { subject, verdict, .. }| match verdict {
-            Verdict::Stays(status @ (Status::Kept | Status::Blocked), reason) => {
+        let item = |Leftover { subject, verdict }| match verdict {
+            Verdict::Stays(status @ (Status::Kept | Status::Blocked | Status::Unread), reason) => {
                 Item { subject, status, reason }
             }
             _ => Item { subject, status: Status::Ready, reason: Reason::new("") },

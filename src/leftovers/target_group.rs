@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use aws_sdk_elasticloadbalancingv2::types::{self, TargetHealthStateEnum};
+use aws_sdk_elasticloadbalancingv2::types;
 
-use super::balancing;
 use super::kind::{Calls, Detail, Kind, Order, Resource, Surroundings, Verdict};
+use super::{balancing, targets};
 use crate::aws::{Aws, Scope, Tags, Veto, classify, whole};
 use crate::engine::{Fault, Operation};
 
 const DESCRIBE: Operation = balancing::read("elasticloadbalancing:DescribeTargetGroups");
-/// Only a live plan's sweep asks.
-pub const DESCRIBE_HEALTH: Operation = balancing::read("elasticloadbalancing:DescribeTargetHealth");
 const DELETE: Operation = Operation::new("elasticloadbalancing:DeleteTargetGroup");
 
 pub static KIND: Kind = Kind {
-    reads: &[DESCRIBE, balancing::DESCRIBE_TAGS],
+    uses: Some(|inquiry| Box::pin(targets::uses_through(inquiry, |it| vec![&it.id]))),
+    reads: &[DESCRIBE, balancing::DESCRIBE_TAGS, targets::DESCRIBE_HEALTH],
     writes: &[DELETE],
     removed_by: balancing::REMOVED_BY,
     ..Kind::new("target group", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
@@ -60,17 +59,6 @@ async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
         Ok((whole(page.target_groups, resource)?, page.next_marker))
     });
     balancing::with_tags(aws, listed.await?).await
-}
-
-pub async fn has_healthy_target(aws: &Aws, group: &str) -> Result<bool, Fault> {
-    let targets = aws.gate.read(DESCRIBE_HEALTH, async || {
-        let request = balancing::client(aws).describe_target_health().target_group_arn(group);
-        Ok(request.send().await.map_err(classify)?.target_health_descriptions)
-    });
-    let mut targets = Fault::unless_gone(targets.await)?.into_iter().flatten().flatten();
-    Ok(targets.any(|it| {
-        it.target_health.and_then(|health| health.state) == Some(TargetHealthStateEnum::Healthy)
-    }))
 }
 
 fn resource(it: types::TargetGroup) -> Option<Resource> {

@@ -115,7 +115,8 @@ fn proven() -> Vec<Resource> {
     let balancer = Balancer::default;
     let firewall = SecurityGroup::default;
     let template = || LaunchTemplate { is_managed: false };
-    let profile = |path: &str| InstanceProfile { path: path.into(), roles: Vec::new() };
+    let profile =
+        |path: &str| InstanceProfile { arn: String::new(), path: path.into(), roles: Vec::new() };
     vec![
         resource(
             balancer(),
@@ -192,7 +193,7 @@ fn each_proof_holds_whole_and_fails_with_any_part_missing_or_contradicted() {
 fn the_right_tags_do_not_outweigh_the_wrong_name_host_or_manager() {
     let profile = |path: &str, name| {
         resource(
-            InstanceProfile { path: path.into(), roles: Vec::new() },
+            InstanceProfile { arn: String::new(), path: path.into(), roles: Vec::new() },
             name,
             &[OWNED, CLASS, HERE],
         )

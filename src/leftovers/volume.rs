@@ -1,15 +1,16 @@
 //! EBS volumes. No tag says whether their data may go: only a PersistentVolume does, or `also`.
 
 use std::collections::BTreeSet;
+use std::future::ready;
 use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState as SdkState};
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
-use crate::aws::tag::{CSI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG};
+use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Use, User, Verdict};
+use crate::aws::tag::{CSI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, RELEASED_TAG};
 use crate::aws::{
-    Aws, Going, Instance, MOST_FILTER_VALUES, Owned, Scope, Veto, by_values, classify, ec2_tags,
-    filter, flattened, quotas, timestamp, whole,
+    Aws, CREATE_TAGS, Going, Instance, MOST_FILTER_VALUES, Owned, Scope, Veto, by_values, classify,
+    ec2_tags, filter, flattened, quotas, timestamp, whole,
 };
 use crate::engine::{Fault, Operation, Status};
 
@@ -25,7 +26,9 @@ pub static KIND: Kind = Kind {
     removed_by: "delete-volumes",
     is_swept: false,
     request: Some("volumes"),
-    examine: Some(|aws, owned, _| Box::pin(examine(aws, owned))),
+    examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
+    uses: Some(|inquiry| Box::pin(ready(Ok(inquiry.about.iter().flat_map(uses).collect())))),
+    tagged_by: Some(CREATE_TAGS),
     ..Kind::new("volume", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
 };
 
@@ -58,25 +61,25 @@ impl Detail for Volume {
     }
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
-        let known = scope.known.borrow();
-        let is_the_drivers = has_drivers_tags(it, scope, "CSIVolumeName")
-            || has_drivers_tags(it, scope, "kubernetes.io/created-for/pv/name");
+        const WHY: &str = "it may hold data, and only `delete-volumes` or `also` deletes that";
         if self.is_released {
-        } else if known.retained.contains(&it.id) {
-            return Err(Veto::Spared {
-                why: "its reclaim policy is not Delete".to_owned(),
-                command: command(&it.id, scope),
-            });
-        } else if is_the_drivers || known.disposable.contains(&it.id) {
-            KIND.if_requested(
-                scope,
-                "it may hold data, and only `delete-volumes` or `also` deletes that",
-                command(&it.id, scope),
-            )?;
+        } else if self.has_lasting_proof(it, scope) {
+            KIND.if_requested(scope, WHY, command(&it.id, scope))?;
+        } else if has_had_a_record(&it.id, scope) {
+            KIND.if_requested_in_time(scope, WHY, command(&it.id, scope))?;
         } else {
             return Err(Veto::Data);
         }
         if self.is_managed { Err(Veto::Managed) } else { Ok(()) }
+    }
+
+    fn has_lasting_proof(&self, it: &Resource, scope: &Scope) -> bool {
+        let marks = ["CSIVolumeName", "kubernetes.io/created-for/pv/name"];
+        it.is_released(scope) || marks.iter().any(|mark| has_drivers_tags(it, scope, mark))
+    }
+
+    fn is_unretained(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        KIND.unless_retained(it, scope, &command(&it.id, scope))
     }
 
     fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
@@ -103,7 +106,7 @@ impl Detail for Volume {
         let known = scope.known.borrow();
         // While the driver lives, it must not be called kept.
         let is_going = known.reclaimed.contains(&it.id) && !scope.is_gone();
-        !is_going && (it.names(scope) || known.disposable.contains(&it.id))
+        !is_going && (it.names(scope) || has_had_a_record(&it.id, scope))
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
@@ -121,6 +124,17 @@ impl Detail for Volume {
     fn about(&self, _: &Resource) -> String {
         format!("{} GiB", self.gib)
     }
+}
+
+/// Whether this run has seen a PersistentVolume that names it.
+fn has_had_a_record(id: &str, scope: &Scope) -> bool {
+    let known = scope.known.borrow();
+    known.disposable.contains(id) || known.retained.contains(id)
+}
+
+fn uses(it: &Resource) -> impl Iterator<Item = Use> {
+    let hosts = it.detail().into_iter().flat_map(|volume: &Volume| &volume.hosts);
+    hosts.map(|host| Use { of: it.id.clone(), by: User::Instance(Arc::clone(host)) })
 }
 
 /// The cluster's name, and `mark`, by which a storage driver names the object that it has made this for.
@@ -164,20 +178,23 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
             filter(format!("tag:{CSI_CLUSTER_TAG}"), &[scope.name.as_str()]),
             // Auto Mode's.
             filter(format!("tag:{KARPENTER_CLUSTER_TAG}"), &[scope.name.as_str()]),
+            filter(format!("tag:{RELEASED_TAG}"), &[scope.name.as_str()]),
         ],
     };
     // Without an option, the driver tags none for its cluster.
     let requested = scope.filter(|it| KIND.is_requested(&it.also));
-    let ids = requested
-        .map(|it| Vec::from_iter(it.known.borrow().disposable.clone()))
-        .unwrap_or_default();
+    let recorded = requested.map(|it| {
+        let known = it.known.borrow();
+        &known.disposable | &known.retained
+    });
+    let ids: Vec<_> = recorded.into_iter().flatten().filter(|id| id.starts_with("vol-")).collect();
     queries.extend(ids.chunks(MOST_FILTER_VALUES).map(|ids| filter("volume-id", ids)));
     let lasts =
         |it: &Resource| it.detail().is_some_and(|volume: &Volume| !volume.deletes_on_termination);
     flattened(queries.into_iter().map(|filter| describe(aws, vec![filter], lasts))).await
 }
 
-pub async fn examine(aws: &Aws, volumes: &mut [Resource]) -> Result<(), Fault> {
+async fn examine(aws: &Aws, volumes: &mut [Resource]) -> Result<(), Fault> {
     let details = volumes.iter().filter_map(Resource::detail);
     let all = aws.hosts(details.flat_map(|it: &Volume| it.attached_to.clone())).await?;
     for it in volumes {

@@ -91,11 +91,17 @@ pub async fn holders(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<Option
     Ok(Some(Holders { vpc, by_maker }))
 }
 
-/// Then it, or its instance, is among a report's items. What a living node has leaked is worth saying twice.
+/// Then it goes with the cluster, or is among a report's items. What a living node has leaked is
+/// worth saying twice.
 fn is_the_clusters(it: &Resource, scope: &Scope) -> bool {
-    match it.detail().and_then(|it: &Interface| it.host.as_deref()) {
+    let interface: Option<&Interface> = it.detail();
+    let is_attached = interface.is_some_and(|it| !it.is_available);
+    match interface.and_then(|it| it.host.as_deref()) {
         Some(host) if scope.own_instance(host).is_ok() => true,
-        Some(host) if !host.is_going() => false,
+        Some(host) if !host.is_going() => {
+            is_attached && (scope.has_member(host) || host.is_managed) && !scope.is_a_stranger(host)
+        }
+        _ if it.name == format!("Amazon EKS {}", scope.name) => !scope.is_gone(),
         _ => scope.own(it).is_ok(),
     }
 }

@@ -5,15 +5,16 @@ use crate::actions::{Action, stage};
 use crate::aws::INSTANCE;
 use crate::cluster::Target;
 use crate::plan::Catalogue;
-use crate::words::counted;
+use crate::words::{command_line, counted};
 
 impl Report {
     /// Once the results are in. `thaw` is the command for this cluster.
     pub fn advise(&mut self, target: &Target, thaw: String) {
-        if self.steps.iter().all(|step| step.outcome == Outcome::Done) {
+        if !self.steps.iter().any(Step::fails_the_run) {
             return;
         }
-        let failed = self.steps.iter().filter(|step| step.outcome == Outcome::Failed);
+        let failed =
+            self.steps.iter().filter(|step| step.outcome == Outcome::Failed && !step.is_moot);
         let mut causes: Vec<_> = failed.map(cause).collect();
         causes.extend(causes.is_empty().then(|| "it was interrupted".to_owned()));
 
@@ -29,7 +30,7 @@ impl Report {
         self.advice = Some(Advice {
             causes,
             state: state.into_iter().flatten().collect::<Vec<_>>().join("; "),
-            rerun: self.invocation.clone(),
+            rerun: command_line(&self.invocation),
             thaw: traces.and(Some(thaw)),
         });
     }

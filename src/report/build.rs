@@ -6,14 +6,15 @@ use super::document::{
     Cluster, Command, Fate, Holder, Item, Outcome, Plan, Problem, Report, Scanned, Step, Target,
     Totals, VERSION, Vpc,
 };
-use crate::aws::{INSTANCE, Veto};
+use crate::aws::{INSTANCE, Login, Veto};
 use crate::clock::Now;
 use crate::cluster;
-use crate::engine::{self, Effect, Reason, Status, StepPreview, StepReport};
+use crate::engine::{self, Effect, Reason, Status, StepPreview, StepReport, Unread};
 use crate::k8s::Ref;
 use crate::leftovers::Survey;
 use crate::leftovers::vpc::Holders;
 use crate::plan::{Account, Region};
+use crate::run::{NoStep, Run};
 
 impl Report {
     pub fn new(command: Command) -> Self {
@@ -35,7 +36,10 @@ impl Report {
             totals: Totals::default(),
             error: None,
             advice: None,
-            invocation: String::new(),
+            invocation: Vec::new(),
+            unread: Vec::new(),
+            outside: Vec::new(),
+            has_skipped_leftovers: false,
             lists_all: false,
             was_shown: false,
             now: Now::default(),
@@ -53,6 +57,7 @@ impl Report {
             check: step.action.program.as_ref().and_then(|it| it.check.clone()),
             outcome: Outcome::Planned,
             started: false,
+            is_moot: false,
             cause: None,
             seconds: None,
             items: Vec::new(),
@@ -90,11 +95,15 @@ impl Report {
     pub fn set_results(&mut self, results: Vec<StepReport>) {
         for result in results {
             let Some(step) = self.step_named(&result.step) else { continue };
+            step.is_moot = result.is_moot;
             let has_looked = result.outcome == engine::Outcome::Done
+                || result.is_moot
                 || !(result.done.is_empty() && result.left.is_empty());
             (step.outcome, step.cause) = match result.outcome {
                 engine::Outcome::Done => (Outcome::Done, None),
-                engine::Outcome::Failed { cause } => (Outcome::Failed, Some(cause)),
+                engine::Outcome::Failed { cause } | engine::Outcome::Incomplete { cause } => {
+                    (Outcome::Failed, Some(cause))
+                }
                 engine::Outcome::Blocked { by } => (Outcome::Blocked, Some(by)),
                 engine::Outcome::Stopped => (Outcome::Stopped, None),
                 engine::Outcome::Waiting => (Outcome::Waiting, None),
@@ -161,32 +170,27 @@ impl Report {
         }
     }
 
-    /// `by_arn` if the user gave the ARN, which with `--vpc` is evidence that the command must repeat.
-    pub fn add_survey(&mut self, survey: Survey, account: &Account, by_arn: bool) {
-        let Survey { scope, items, needs_a_teardown, vpcs } = survey;
-        let plan = if needs_a_teardown { "full" } else { "orphans" };
-        // Beside a sign of life, a run is let through only if it is pinned to another VPC.
-        let vpc = scope.vpc.as_ref().or(vpcs.first().filter(|_| !scope.alive.is_empty()));
-        let can_be_cleaned = scope.created.is_none()
-            && items.iter().any(|item| item.status != Status::Kept)
-            && (scope.alive.is_empty() || !vpcs.is_empty());
-        let vpc = vpc.map(|vpc| format!(" --vpc {vpc}")).unwrap_or_default();
-        let (name, region) = (&scope.name, &scope.region);
-        let command = if by_arn && !vpc.is_empty() {
-            format!(
-                "lastout apply {plan} --cluster arn:aws:eks:{region}:{account}:cluster/{name}{vpc}"
-            )
-        } else {
-            format!(
-                "lastout apply {plan} --cluster {name} --region {region} --account {account}{vpc}"
-            )
-        };
+    pub fn add_survey(&mut self, survey: Survey, account: &Account, login: &Login) {
+        let command = survey.command(account, login);
+        let Survey { scope, items, .. } = survey;
         self.clusters.push(Cluster {
             name: scope.name.to_string(),
             region: scope.region.to_string(),
             items: items.into_iter().map(Item::from).collect(),
-            command: can_be_cleaned.then_some(command),
+            command,
         });
+    }
+
+    /// For the informational reads that were made outside any step.
+    pub fn add_unread(&mut self, unread: &Unread) {
+        self.warnings.extend(unread.warnings());
+        self.unread.extend(unread.subjects());
+    }
+
+    /// What a run has learnt beside its steps' items.
+    pub fn set_remarks(&mut self, run: &Run) {
+        self.unread = run.unread.subjects();
+        self.outside = run.outside.borrow().iter().cloned().collect();
     }
 
     pub fn set_holders(&mut self, Holders { vpc, by_maker }: Holders) {
@@ -223,17 +227,18 @@ impl Report {
             blocked: count(|item| item.status == Fate::Blocked),
             kept: count(|item| item.status == Fate::Kept),
         };
-        let has_failed =
-            self.steps.iter().any(|step| !matches!(step.outcome, Outcome::Planned | Outcome::Done))
-                || self.reaped.iter().any(|it| {
-                    it.skipped.is_none() && !it.report.as_ref().is_some_and(|run| run.clean)
-                });
+        let has_failed = self.steps.iter().any(Step::fails_the_run)
+            || self.has_skipped_leftovers
+            || self
+                .reaped
+                .iter()
+                .any(|it| it.skipped.is_none() && !it.report.as_ref().is_some_and(|run| run.clean));
         self.clean = failure.is_none()
             && !has_failed
             && self.totals.remaining == 0
             && self.machines.iter().all(|it| it.obstacles.is_empty());
         let is_preview = matches!(self.command, Command::Plan | Command::Explain)
-            || (self.command == Command::Reap && !self.has_run());
+            || (self.command == Command::Reap && !self.has_run() && !self.has_skipped_leftovers);
         self.exit_code =
             failure.as_ref().map_or(u8::from(!self.clean && !is_preview), |(_, code)| *code);
         self.error = failure.map(|(problem, _)| problem);
@@ -244,7 +249,13 @@ impl Report {
 impl From<engine::Item> for Item {
     fn from(engine::Item { subject, status, reason }: engine::Item) -> Self {
         let namespace = subject.handle().and_then(|it: &Ref| it.namespace.as_ref());
+        let veto = reason.get::<Veto>();
+        let is_the_clusters = veto.map_or(subject.holds_data, |it| {
+            it.has_advice() || matches!(it, Veto::Data | Veto::InUse(_))
+        });
         Self {
+            is_left_on_purpose: status == Status::Kept
+                && (is_the_clusters || reason.get::<NoStep>().is_some()),
             group: namespace.map(|it| format!("namespace {it}")).or(subject.pool),
             data: subject.holds_data,
             id: subject.id,
@@ -253,9 +264,11 @@ impl From<engine::Item> for Item {
             created: subject.created,
             change: subject.effect == Effect::Change,
             status: match status {
-                Status::Blocked => Fate::Blocked,
+                Status::Blocked | Status::Unread => Fate::Blocked,
                 Status::Kept => Fate::Kept,
-                Status::Ready | Status::Waiting | Status::Queued => Fate::Remaining,
+                Status::Ready | Status::Waiting | Status::Queued | Status::Overdue => {
+                    Fate::Remaining
+                }
             },
             reason: reason.to_string(),
             is_in_other_vpc: matches!(reason.get(), Some(Veto::OtherVpc { .. })),

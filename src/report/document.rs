@@ -39,14 +39,22 @@ pub struct Report {
     pub vpc: Option<Vpc>,
     /// What was not looked at, outside any step.
     pub warnings: Vec<String>,
+    /// The custom resources that went without their operator's clean-up. What each stood for may remain outside the cluster.
+    pub outside: Vec<String>,
     pub totals: Totals,
     /// What ended the command early.
     pub error: Option<Problem>,
     /// For a run that has not ended well.
     pub advice: Option<Advice>,
-    /// The command line that has led to it.
+    /// The words of the command line that has led to it.
     #[serde(skip)]
-    pub invocation: String,
+    pub invocation: Vec<String>,
+    /// What an informational read has failed to show.
+    #[serde(skip)]
+    pub unread: Vec<String>,
+    /// A `reap` with `--yes` has had to leave what a deleted cluster has left.
+    #[serde(skip)]
+    pub has_skipped_leftovers: bool,
     /// Or text and Markdown fold a long list.
     #[serde(skip)]
     pub lists_all: bool,
@@ -115,6 +123,9 @@ pub struct Step {
     pub seconds: Option<f64>,
     pub items: Vec<Item>,
     pub warnings: Vec<String>,
+    /// It did not end well, but the run's last look has found nothing of its work left, so it does not fail the run.
+    #[serde(rename = "moot")]
+    pub is_moot: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -198,6 +209,9 @@ pub struct Item {
     /// It is kept only because it is not in the cluster's VPC.
     #[serde(skip)]
     pub is_in_other_vpc: bool,
+    /// It is kept, though it is the cluster's: data, or a leftover that lastout only names.
+    #[serde(skip)]
+    pub is_left_on_purpose: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -251,6 +265,11 @@ impl Report {
 }
 
 impl Step {
+    /// Whether it keeps its run from being clean.
+    pub fn fails_the_run(&self) -> bool {
+        !matches!(self.outcome, Outcome::Planned | Outcome::Done) && !self.is_moot
+    }
+
     /// For people, to whom "blocked" means something that stands in the way.
     pub fn outcome_in_words(&self) -> &'static str {
         if self.started || self.outcome == Outcome::Planned {

@@ -192,6 +192,7 @@ mod tests {
                         data,
                         change: false,
                         is_in_other_vpc: false,
+                        is_left_on_purpose: false,
                         status,
                         reason,
                     },

@@ -105,8 +105,9 @@ impl Display {
 
     fn show(&mut self, event: Event) {
         match event {
-            Event::Started { step, place: (number, count) } => {
-                let title = format!("[{number}/{count}] {step}");
+            Event::Started { step, place } => {
+                let title = place
+                    .map_or(step.clone(), |(number, count)| format!("[{number}/{count}] {step}"));
                 let bar = self.bars.as_ref().map(|bars| spinner(bars, &title));
                 if let Some(groups) = &mut self.groups {
                     STDERR.put(&groups.start(&step, &title));
@@ -148,7 +149,9 @@ impl Display {
                 }
                 let outcome = match report.outcome {
                     Outcome::Done => "done".to_owned(),
-                    Outcome::Failed { cause } => format!("failed: {cause}"),
+                    Outcome::Failed { cause } | Outcome::Incomplete { cause } => {
+                        format!("failed: {cause}")
+                    }
                     Outcome::Blocked { by } => format!("not started, because step {by} failed"),
                     _ if !report.has_started => "not started".to_owned(),
                     Outcome::Stopped => "stopped".to_owned(),

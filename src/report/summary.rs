@@ -1,11 +1,45 @@
 //! The one sentence that sums up a report.
 
+use std::collections::BTreeSet;
+
 use super::document::{Command, Fate, Item, Outcome, Reaped, Report};
 use crate::cluster::Standing;
 use crate::words::{counted, some_of};
 
 impl Report {
     pub(super) fn summarise(&self) -> String {
+        let remarks = self.remarks();
+        // The word is for a world in which nothing of the cluster's stays, and nothing went unread.
+        let outcome = self.outcome(if remarks.is_empty() { "Clean" } else { "Done" });
+        [outcome].into_iter().chain(remarks).collect::<Vec<_>>().join(" ")
+    }
+
+    /// What stays on purpose, and what nobody has seen, a sentence each.
+    fn remarks(&self) -> Vec<String> {
+        let has_surveyed = matches!(self.command, Command::Verify | Command::Scan | Command::Reap)
+            && self.error.is_none();
+        if !self.has_run() && !has_surveyed {
+            return Vec::new();
+        }
+        let staying: Vec<_> =
+            self.items().filter(|item| item.is_left_on_purpose && self.clean).collect();
+        let ids: Vec<_> = staying.iter().map(|item| item.id.as_str()).collect();
+        let all = |part: fn(&Self) -> &Vec<String>| {
+            let all: BTreeSet<_> =
+                self.runs().chain([self]).flat_map(part).map(String::as_str).collect();
+            Vec::from_iter(all)
+        };
+        let (outside, unread) = (all(|it| &it.outside), all(|it| &it.unread));
+        let remarks = [
+(!ids.is_empty()).then(|| format!("Still there: {} ({}).", by_kind(staying.iter().copied()), some_of(&ids))),
+(!outside.is_empty()).then(|| format!("What {} stood for may remain outside the cluster, since no operator has finalized that.", some_of(&outside))),
+(!unread.is_empty()).then(|| format!("Not looked at: {}.", unread.join("; "))),
+];
+        remarks.into_iter().flatten().collect()
+    }
+
+    /// `clean` is the word with which a good end begins.
+    fn outcome(&self, clean: &str) -> String {
         let place = self
             .target
             .as_ref()
@@ -24,12 +58,15 @@ impl Report {
         let changed = tally("changed", &|item| item.status == Fate::Done && item.change);
         let left = tally("left are", &Item::is_left);
         let unfinished = || {
-            let failed = self.steps.iter().filter(|step| step.outcome == Outcome::Failed);
+            let failed =
+                self.steps.iter().filter(|step| step.outcome == Outcome::Failed && !step.is_moot);
             let failed = failed.map(|step| Some(format!("step {} failed", step.name)));
             clauses(&failed.chain([left.clone(), removed.clone()]).collect::<Vec<_>>())
         };
         match (self.command, &self.error) {
-            (Command::Reap, error) if error.is_none() || self.has_run() => self.of_reaping(removed),
+            (Command::Reap, error) if error.is_none() || self.has_run() => {
+                self.of_reaping(removed, clean)
+            }
             (_, Some(error)) if self.has_run() => format!(
                 "Not clean: {}.",
                 clauses(&[Some(error.message.clone()), left.clone(), removed.clone()])
@@ -49,14 +86,16 @@ impl Report {
                 format!("Something holds {}.", counted(self.machines.len(), "machine"))
             }
             (Command::Scan, _) if self.clean => {
-                "Clean: no deleted cluster has left anything but data.".to_owned()
+                format!(
+                    "{clean}: no deleted cluster has left anything that a run would remove unasked."
+                )
             }
             (Command::Verify, _)
                 if self.clean
                     && self.target.as_ref().is_some_and(|it| it.state != Standing::Gone) =>
             {
                 format!(
-                    "Clean: {}.",
+                    "{clean}: {}.",
                     clauses(&[
                         Some(format!(
                             "{place} still exists, and its controllers have left nothing in AWS"
@@ -66,20 +105,26 @@ impl Report {
                 )
             }
             (Command::Verify, _) if self.clean && self.rests_on_a_given_vpc() => format!(
-                "Clean in the given VPC only: {}.{}",
+                "{clean} in the given VPC only: {}.{}",
                 clauses(&[Some(place), kept]),
                 self.hint()
             ),
             (Command::Verify, _) if self.clean => format!(
-                "Clean: {}.{}",
-                clauses(&[Some(format!("nothing is left of {place}")), kept]),
+                "{clean}: {}.{}",
+                clauses(&[
+                    Some(format!(
+                        "nothing{} is left of {place}",
+                        if clean == "Clean" { "" } else { " to fail on" }
+                    )),
+                    kept
+                ]),
                 self.hint()
             ),
             _ if self.clean && self.totals.done == 0 => {
                 format!("Nothing to do for {place}.{}", self.hint())
             }
             _ if self.clean => {
-                format!("Clean: {}.{}", clauses(&[removed, changed, kept]), self.hint())
+                format!("{clean}: {}.{}", clauses(&[removed, changed, kept]), self.hint())
             }
             (Command::Plan | Command::Apply | Command::Watch, _) if !self.has_run() => {
                 let remove =
@@ -100,7 +145,7 @@ impl Report {
         }
     }
 
-    fn of_reaping(&self, removed: Option<String>) -> String {
+    fn of_reaping(&self, removed: Option<String>, clean: &str) -> String {
         let clusters = |verb: &str, test: fn(&Reaped) -> bool| {
             let names: Vec<_> =
                 self.reaped.iter().filter(|it| test(it)).map(|it| it.cluster.as_str()).collect();
@@ -118,8 +163,9 @@ impl Report {
         ];
         let clauses = clauses.into_iter().flatten().collect::<Vec<_>>().join("; ");
         match (self.has_run(), self.clean) {
-            (true, true) => format!("Clean: {clauses}."),
+            (true, true) => format!("{clean}: {clauses}."),
             (true, false) => format!("Not clean: {clauses}."),
+            (false, false) if self.has_skipped_leftovers => format!("Not clean: {clauses}."),
             (false, false) => format!("Only listed, since --yes is not given: {clauses}."),
             (false, true) if clauses.is_empty() => "Nothing to reap.".to_owned(),
             (false, true) => format!("Nothing to reap: {clauses}."),

@@ -116,7 +116,8 @@ pub(super) fn result(step: &Step) -> String {
     let cause = step.cause.as_ref().map(|it| {
         if step.outcome == Outcome::Blocked { format!("step {it} has failed") } else { it.clone() }
     });
-    [cause, done].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    let moot = step.is_moot.then(|| "nothing of its work is left".to_owned());
+    [cause, moot, done].into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 /// The lines that show a `run` step's programs.
@@ -184,7 +185,7 @@ impl Page {
                 (Style::new(), format!("{:6.1}s", step.seconds.unwrap_or_default()));
             let (style, seconds) = match step.outcome {
                 _ if !step.started => (style.dim(), String::new()),
-                Outcome::Done => (style, seconds),
+                _ if !step.fails_the_run() => (style, seconds),
                 _ => (style.red(), seconds),
             };
             let (name, outcome) = (&step.name, step.outcome_in_words());

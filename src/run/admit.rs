@@ -2,21 +2,22 @@
 //!
 //! Here are the reads that this takes. The decision is in `ruling`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::dns_first::DnsFirst;
 use super::look::Look;
 use super::ruling::{Harm, has_an_operator, rule};
-use super::stakes::{Range, Stakes, Worth};
+use super::stakes::{Range, Stake, Stakes};
 use super::write::Write;
-use crate::cause::Cause;
-use crate::engine::{Fault, Findings, Reason, Status, Subject, Task};
+use super::{facts, lost_data};
+use crate::engine::{Failures, Fault, Findings, Reason, Status, Task};
 use crate::k8s::balancers::Front;
 use crate::leftovers::balancer::Balancer;
 use crate::leftovers::target_group::TargetGroup;
-use crate::leftovers::{Inventory, Resource, balancing};
+use crate::leftovers::{Inventory, Resource, Verdict, balancing};
 use crate::plan::Kind;
 
 /// A drain passes several times a second, so it goes by one reading for this long, or for ten
@@ -27,6 +28,7 @@ const DRAIN_READING_LASTS: Duration = Duration::from_secs(2);
 pub struct Admission {
     /// With the end of its use.
     for_drains: Option<(Stakes, Instant)>,
+    dns: DnsFirst,
 }
 
 impl Admission {
@@ -39,33 +41,43 @@ impl Admission {
             let cause = write.deleted_object()?.unreadable.as_ref()?;
             Some((Status::Blocked, Reason::new(format!("lastout cannot read it: {cause}"))))
         });
-        let range =
-            findings.writes().filter_map(range).max().filter(|_| look.target.api().is_some());
-        let Some(range) = range else { return Ok(()) };
-        if look.run.kind == Kind::Live {
-            return warn_of_ephemeral_data(look, findings).await;
-        }
-
+        let range = findings.writes().filter_map(range).max();
+        let traces = look.run.kind == Kind::Teardown && look.target.api().is_some();
         let (started, mut until) = (Instant::now(), None);
-        let stakes = match self.for_drains.take() {
-            Some((stakes, end)) if range == Range::Machines && started < end => {
-                until = Some(end);
-                stakes
+        let stakes = match (range.filter(|_| traces), self.for_drains.take()) {
+            (None, kept) => {
+                self.for_drains = kept;
+                None
             }
-            _ => Stakes::read(look, range).await?,
+            (Some(Range::Machines), Some((stakes, end))) if started < end => {
+                until = Some(end);
+                Some(stakes)
+            }
+            (Some(range), _) => Some(Stakes::read(look, range).await?),
         };
         let until =
             until.unwrap_or(Instant::now() + DRAIN_READING_LASTS.max(started.elapsed() * 10));
-        let balancers = balancer_harms(look, &stakes, findings).await?;
-        rule(&stakes, &balancers, &mut look.run.kept.borrow_mut(), findings);
-        self.for_drains = (!look.pass.preview).then_some((stakes, until));
-        Ok(())
+        if let Some(stakes) = &stakes {
+            let balancers = balancer_harms(look, stakes, findings).await?;
+            rule(stakes, &balancers, &mut look.run.kept.borrow_mut(), findings);
+        }
+        facts::secure(look, findings).await?;
+        self.dns.order(look, stakes.as_ref().unwrap_or(&Stakes::default()), findings).await?;
+        if let Some(stakes) = stakes.filter(|_| !look.pass.preview) {
+            self.for_drains = Some((stakes, until));
+        }
+        lost_data::list(look, findings).await
     }
 
     pub fn note_sending(&mut self, tasks: &[Task<Write>]) {
         if tasks.iter().any(|task| matches!(task.work, Write::SaveVolume(_))) {
             self.for_drains = None;
         }
+        self.dns.note_sending(tasks);
+    }
+
+    pub fn note_failures(&mut self, failures: &Failures) {
+        self.dns.note_failures(failures);
     }
 }
 
@@ -87,22 +99,24 @@ async fn balancer_harms(
     stakes: &Stakes,
     findings: &Findings<Write>,
 ) -> Result<BTreeMap<String, Harm>, Fault> {
-    let hit =
-        findings.writes().flat_map(Write::deleted_uids).flat_map(|uid| stakes.at_or_below(uid));
-    let fronts: Vec<_> = hit
-        .filter_map(|it| if let Worth::Balancer(front) = &it.worth { Some(front) } else { None })
-        .collect();
+    let reached = findings.writes().flat_map(|write| stakes.fronts_reached_by(write));
+    let untraced =
+        stakes.all.iter().filter(|it| it.lineage.unknown.is_some()).filter_map(Stake::front);
+    let fronts: Vec<_> = reached.chain(untraced).collect();
     if fronts.is_empty() {
         return Ok(BTreeMap::new());
     }
-    let inventory = match look.inventory(&[balancing::FAMILY]).await {
-        Err(fault) if fault.cause != Cause::Denied => return Err(fault),
-        read => read
-            .and_then(|it| it.unknown.first().map(|(_, fault)| fault.clone()).map_or(Ok(it), Err)),
-    };
-    let harm = |front: &Front| match &inventory {
-        Ok(inventory) => balancer_harm(front, inventory),
-        Err(fault) => Some(Harm::Unknown(fault.clone())),
+    let inventory = look.inventory(&[balancing::FAMILY]).await?;
+    let harm = |front: &Front| {
+        let unknown = inventory.unknown.first().map(|(_, fault)| Harm::Unknown(fault.to_string()));
+        let harm = unknown.or_else(|| balancer_harm(front, &inventory))?;
+        // An object of a kind that cannot be listed may stand for the same balancer.
+        Some(
+            stakes
+                .unlisted_fronts
+                .as_ref()
+                .map_or(harm.clone(), |fault| Harm::Partly(Box::new(harm), fault.clone())),
+        )
     };
     Ok(fronts
         .into_iter()
@@ -116,6 +130,11 @@ fn balancer_harm(front: &Front, inventory: &Inventory) -> Option<Harm> {
         it.detail().map_or(std::slice::from_ref(&it.id), |group: &TargetGroup| &group.balancers)
     });
     for id in balancers {
+        if let Some(Verdict::Stays(Status::Unread, why)) =
+            inventory.find_proven(id).map(|it| inventory.verdict(it))
+        {
+            return Some(Harm::Unknown(why.to_string()));
+        }
         match inventory.find_proven(id).and_then(Resource::detail) {
             // The controller would switch off a protection that was set outside Kubernetes.
             Some(Balancer { is_protected: true, .. }) => return Some(Harm::Protected(id.clone())),
@@ -141,35 +160,4 @@ fn balancer_harm(front: &Front, inventory: &Inventory) -> Option<Harm> {
         .all()
         .find(|it| front.is_served_by(it) && inventory.find_proven(&it.id).is_none());
     unproven.map(|balancer| Harm::Unproven(balancer.id.clone()))
-}
-
-/// On a live cluster, a claim that a pod owns goes with that pod, as on any eviction. Keeping each
-/// such volume would leak them for ever.
-async fn warn_of_ephemeral_data(
-    look: &Look<'_>,
-    findings: &mut Findings<Write>,
-) -> Result<(), Fault> {
-    if !findings.writes().any(|write| matches!(write, Write::Retire(it) if it.has_claims)) {
-        return Ok(());
-    }
-    let going: BTreeSet<_> =
-        findings.writes().flat_map(Write::deleted_uids).map(str::to_owned).collect();
-    for (volume, claim) in
-        look.if_allowed("PersistentVolumes", look.volumes().await)?.unwrap_or_default()
-    {
-        let Some(claim) = claim.as_ref().filter(|_| volume.goes_with_claim()) else { continue };
-        if let Some(owner) = claim.owner_references.iter().find(|it| going.contains(&it.uid)) {
-            let (data, path) = (volume.data_id(), claim.path());
-            findings.warn(format!(
-                "{data} goes with {} {}, which owns its claim {path}",
-                owner.kind, owner.name
-            ));
-            if look.pass.preview {
-                let about = format!("{}, claim {path}", volume.size());
-                let subject = Subject::new("volume", data).about(about).holding_data(true);
-                findings.queued(subject, format!("goes with {} {}", owner.kind, owner.name));
-            }
-        }
-    }
-    Ok(())
 }

@@ -49,11 +49,17 @@ pub enum Unreviewed {
     TakesAlong(String),
 }
 
+/// The kind of a machine's subject once its instance is gone.
+pub const STALE_RECORD: &str = "stale record";
+
 pub struct Ceiling {
+    /// When the review began, by AWS's clock.
+    pub(super) reviewed_at: Option<Timestamp>,
     /// By id.
     items: BTreeMap<String, Reviewed>,
-    /// The UIDs of the objects that are to go.
+    /// The UIDs of the objects that are to go, and of those that are to stay.
     uids: BTreeSet<String>,
+    staying: BTreeSet<String>,
     /// Those whose new machines are covered.
     pools: BTreeSet<String>,
     /// By UID, the objects that it has kept a step from deleting.
@@ -82,19 +88,32 @@ impl From<&Item> for Reviewed {
 }
 
 impl Ceiling {
-    pub fn new(reviewed: &[Reviewed]) -> Self {
+    pub fn new(reviewed: &[Reviewed], reviewed_at: Option<Timestamp>) -> Self {
         let removals = reviewed.iter().filter(|it| it.fate != Fate::Changed);
         let going = reviewed.iter().filter(|it| it.fate == Fate::Removed);
         Self {
             items: removals.map(|it| (it.id.clone(), it.clone())).collect(),
             uids: going.filter_map(|it| it.uid.clone()).collect(),
+            staying: reviewed
+                .iter()
+                .filter(|it| matches!(it.fate, Fate::Kept | Fate::Blocked))
+                .filter_map(|it| it.uid.clone())
+                .collect(),
             pools: reviewed.iter().filter_map(|it| it.pool.clone()).collect(),
             spared: RefCell::default(),
+            reviewed_at,
         }
     }
 
-    /// `None` if it may be removed. `owners` are the UIDs above it, if it is a Job or a pod.
-    pub fn objection(&self, subject: &Subject, owners: &BTreeSet<String>) -> Option<Unreviewed> {
+    /// Whether a new Job is churn: its owner is to go, or already made Jobs at the time of the review.
+    /// `owners` are the UIDs above it.
+    pub(super) fn covers_jobs_of(&self, owners: &BTreeSet<String>, were_there: bool) -> bool {
+        !owners.is_disjoint(&self.uids)
+            || (were_there && !owners.is_empty() && owners.is_disjoint(&self.staying))
+    }
+
+    /// `None` if it may be removed. `is_a_covered_job` as [`Self::covers_jobs_of`] says.
+    pub fn objection(&self, subject: &Subject, is_a_covered_job: bool) -> Option<Unreviewed> {
         let is_namesake = |it: &Reviewed| {
             it.uid.as_ref() != subject.handle().map(|it: &Ref| &it.uid)
                 || it.created.zip(subject.created).is_some_and(|(then, now)| then != now)
@@ -105,7 +124,7 @@ impl Ceiling {
                 Fate::Blocked => Some(Unreviewed::Blocked),
                 Fate::Kept | Fate::Changed => Some(Unreviewed::Kept),
             },
-            _ if !owners.is_disjoint(&self.uids) => None,
+            _ if is_a_covered_job => None,
             Some(_) => Some(Unreviewed::Namesake),
             None => (!self.is_churn(subject)).then_some(Unreviewed::New),
         }
@@ -114,8 +133,10 @@ impl Ceiling {
     fn is_churn(&self, subject: &Subject) -> bool {
         match subject.handle().map(|it: &Resource| it.detail.origin(it)) {
             _ if subject.holds_data || subject.handle::<Ref>().is_some() => false,
+            // Once its Node and claim have gone too, nothing shows the pool of a machine's last records.
+            None if subject.kind == STALE_RECORD && subject.pool.is_none() => true,
             None => subject.pool.as_ref().is_some_and(|pool| self.pools.contains(pool)),
-            Some(Origin::Machine(machine)) => self.objection(&machine, &BTreeSet::new()).is_none(),
+            Some(Origin::Machine(machine)) => self.objection(&machine, false).is_none(),
             Some(Origin::AnyMachine) => !self.pools.is_empty(),
             Some(Origin::Itself) => false,
         }

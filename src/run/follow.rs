@@ -10,9 +10,8 @@ use super::look::Look;
 use super::not_gone::{LAG, NotGone, find};
 use super::write::Write;
 use crate::aws::{Instance, InstanceId, Veto};
-use crate::cause::Cause;
 use crate::cluster::Target;
-use crate::engine::{Effect, Fault, Findings, Item, Patience, Reason, Status, Subject};
+use crate::engine::{Class, Effect, Fault, Findings, Item, Reason, Status, Subject};
 use crate::k8s::{Ref, kind};
 use crate::leftovers::volume::Volume;
 use crate::leftovers::{self, Resource};
@@ -92,7 +91,7 @@ impl Followed {
         self.0.get_mut(id).into_iter().for_each(|taken| taken.was_to_go = false);
     }
 
-    fn note(&mut self, Item { subject, status, reason }: &Item) {
+    pub fn note(&mut self, Item { subject, status, reason }: &Item) {
         let can_be_followed = subject.handle::<InstanceId>().is_some()
             || subject.handle::<Ref>().is_some()
             || subject.handle::<Resource>().is_some();
@@ -113,7 +112,7 @@ impl Taken {
         let may_lag = self.unlisted_since.get_or_insert_with(Instant::now).elapsed() < LAG;
         match sighting {
             Sighting::Going => (Status::Waiting, NotGone::Unconfirmed),
-            Sighting::Unreadable(fault) => (Status::Blocked, NotGone::Unreadable(fault)),
+            Sighting::Unreadable(fault) => (Status::Unread, NotGone::Unreadable(fault)),
             // A lagging replica may still show what has just been deleted.
             Sighting::Released if self.was_to_go && may_lag => {
                 (Status::Waiting, NotGone::Unconfirmed)
@@ -178,8 +177,8 @@ async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
             continue;
         }
         let found = async {
-            if look.run.unreachable.borrow().contains_key(family) {
-                look.list(*family, Patience::Brief).await?;
+            if kind.find.is_none() || look.run.silent.borrow().contains_key(family) {
+                look.list(*family).await?;
             }
             look.listing().find(kind, &ids, aws, scope).await
         };
@@ -189,7 +188,9 @@ async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
         };
         let sighting = |it: Resource| match it.detail::<Volume>() {
             Some(_) if it.goes_with_its_host() => (it.id, Sighting::Going),
-            Some(_) => (it.id, Sighting::Exists(None)),
+            Some(_) => {
+                (it.id.clone(), Sighting::Exists(scope.own(&it).err().filter(Veto::is_a_claim)))
+            }
             None if it.goes_with_its_host() => (it.id, Sighting::Released),
             None => (it.id.clone(), Sighting::Exists(scope.own(&it).err())),
         };
@@ -197,7 +198,7 @@ async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
             Ok(found) => {
                 sightings.extend(found.into_iter().filter(|it| !is_for_later(it)).map(sighting));
             }
-            Err(fault) if fault.cause == Cause::Unreachable => {
+            Err(fault) if fault.class != Class::Fatal => {
                 sightings
                     .extend(ids.into_iter().map(|id| (id, Sighting::Unreadable(fault.clone()))));
             }

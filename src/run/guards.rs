@@ -14,6 +14,8 @@ use crate::engine::{Fault, Task};
 
 /// A large drain stops pods in many quick rounds, and EKS allows few calls a second.
 const READING_LASTS_FOR_STOPS: Duration = Duration::from_millis(500);
+/// Likewise for the writes that `thaw` could undo.
+const READING_LASTS_FOR_MARKS: Duration = Duration::from_secs(2);
 
 impl Run {
     /// The guards that go by what the steps have found. It reads nothing.
@@ -34,6 +36,10 @@ impl Run {
         self.check_cluster().await
     }
 
+    pub fn has_max_instances(&self) -> bool {
+        self.guards.spec.max_instances.is_some()
+    }
+
     /// The guard that stopped the run, if it did so before the first write.
     pub fn refusal(&self) -> Option<Fault> {
         self.guards.refusal.borrow().clone()
@@ -51,11 +57,13 @@ impl Run {
                 return Err(guards::own_machine(&own.id));
             }
             self.check_reach()?;
-            let is_recent =
-                self.guards.read_at.get().is_some_and(|at| at.elapsed() < READING_LASTS_FOR_STOPS);
+            let is_newer_than =
+                |age| self.guards.read_at.get().is_some_and(|at| at.elapsed() < age);
             let can_skip = |task: &Task<Write>| match &task.work {
-                Write::Retire(it) if matches!(it.act, Act::Stop(_)) => is_recent,
-                write => write.is_reversible() && self.guards.has_written.get(),
+                Write::Retire(it) if matches!(it.act, Act::Stop(_)) => {
+                    is_newer_than(READING_LASTS_FOR_STOPS)
+                }
+                write => write.is_reversible() && is_newer_than(READING_LASTS_FOR_MARKS),
             };
             if tasks.iter().all(can_skip) { Ok(()) } else { self.check_cluster().await }
         };

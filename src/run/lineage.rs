@@ -5,6 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
+
 use super::look::Look;
 use crate::engine::Fault;
 use crate::k8s::Meta;
@@ -19,6 +21,8 @@ pub struct Lineage {
     /// One of those that is being deleted or gone, likewise.
     pub going: Option<String>,
     pub has_pod: bool,
+    /// When the oldest of its owners was made.
+    pub top_created: Option<Timestamp>,
 }
 
 /// What can take an object along without being its owner.
@@ -60,7 +64,10 @@ impl Look<'_> {
                 let listed = self
                     .owners(&owner.api_version, &owner.kind, child.namespace.as_deref())
                     .await?;
-                match listed.as_ref().map(|all| all.get(&owner.uid)) {
+                let found = listed.as_ref().map(|all| all.get(&owner.uid));
+                let created = found.flatten().and_then(|it| it.creation_timestamp);
+                lineage.top_created = lineage.top_created.into_iter().chain(created).min();
+                match found {
                     None => lineage.unknown = name,
                     Some(Some(found)) if !found.is_deleting() => children.push(found.clone()),
                     Some(found) => {

@@ -17,14 +17,14 @@ use crate::k8s::balancers::{self, Front};
 use crate::k8s::gitops::{self, Reconciler};
 use crate::k8s::storage::{self, Volume};
 use crate::k8s::workloads::{self, Workload};
-use crate::k8s::{ExternalDns, Meta};
-use crate::leftovers::{Family, Inventory, Listing, is_optional};
+use crate::k8s::{ExternalDns, Listed, Meta, frozen, karpenter, snapshots};
+use crate::leftovers::{Examiner, Family, Inventory, Listing, balancing, snapshot};
 
 pub struct Look<'a> {
     pub run: &'a Run,
     pub target: &'a Target,
     pub pass: &'a Pass,
-    /// What this pass had to do without.
+    /// The informational reads of this pass.
     pub unread: Unread,
     /// Before its first read.
     pub began: Instant,
@@ -64,31 +64,54 @@ impl<'a> Look<'a> {
             known.borrow_mut().reclaimed = going.map(|(it, _)| it.data_id()).collect();
             Ok(volumes)
         };
-        self.once(&self.reads.volumes, read).await
+        self.once(&self.reads.volumes, read).await.map(Vec::as_slice)
     }
 
-    pub async fn workloads(&self) -> Result<&[Workload], Fault> {
+    /// Makes the reads that show which volumes and snapshots are to outlive the cluster.
+    pub async fn read_policies(&self) -> Result<(), Fault> {
+        let scope = &self.target.scope;
+        let snapshots = async |api: &Api| {
+            let retained = snapshots::retained(&api.kube).await?;
+            scope.known.borrow_mut().retained.extend(retained);
+            if snapshot::KIND.is_requested(&scope.also) {
+                let pools = karpenter::pools(&api.kube, &api.karpenter).await?;
+                let marks = pools
+                    .iter()
+                    .filter_map(|it| it.pool.meta.annotation(frozen::SINCE)?.parse().ok());
+                let known = &mut *scope.known.borrow_mut();
+                known.run_began = marks.chain(known.run_began).min();
+            }
+            Ok(())
+        };
+        futures::try_join!(self.volumes(), self.once(&self.reads.snapshots, snapshots)).map(drop)
+    }
+
+    pub async fn workloads(&self) -> Result<&Listed<Workload>, Fault> {
         let read = async |api: &Api| {
             let all = workloads::list(&api.kube, self.run.controllers(&api.kube).await?).await?;
             let known = &mut *self.target.scope.known.borrow_mut();
-            known
-                .queues
-                .extend(all.iter().filter_map(Workload::interruption_queue).map(str::to_owned));
+            known.queues.extend(
+                all.items.iter().filter_map(Workload::interruption_queue).map(str::to_owned),
+            );
             known
                 .registries
                 .get_or_insert_default()
-                .extend(all.iter().filter_map(ExternalDns::of).map(|it| it.registry));
+                .extend(all.items.iter().filter_map(ExternalDns::of).map(|it| it.registry));
             Ok(all)
         };
         self.once(&self.reads.workloads, read).await
     }
 
     /// The objects that stand for a balancer.
-    pub async fn fronts(&self) -> Result<&[Front], Fault> {
+    pub async fn fronts(&self) -> Result<&Listed<Front>, Fault> {
         let read = async |api: &Api| {
             let fronts = balancers::fronts(&api.kube).await?;
-            let before =
-                self.run.fronts.replace(fronts.iter().map(|it| it.meta.uid.clone()).collect());
+            let keys = fronts.items.iter().flat_map(|it| it.keys.clone());
+            self.target.scope.known.borrow_mut().front_keys.extend(keys);
+            let before = self
+                .run
+                .fronts
+                .replace(fronts.items.iter().map(|it| it.meta.uid.clone()).collect());
             if !before.is_subset(&self.run.fronts.borrow()) {
                 self.run.front_went_at.set(Some(Instant::now()));
             }
@@ -100,35 +123,39 @@ impl<'a> Look<'a> {
     /// Argo CD's and Flux's objects.
     pub async fn reconcilers(&self) -> Result<&[Reconciler], Fault> {
         let read = async |api: &Api| gitops::reconcilers(&api.kube, &api.addresses).await;
-        self.once(&self.reads.reconcilers, read).await
+        self.once(&self.reads.reconcilers, read).await.map(Vec::as_slice)
     }
 
-    /// A family whose service does not answer is left out, and named in [`Inventory::unknown`].
+    /// A family that cannot be listed is left out, and named in [`Inventory::unknown`].
     pub async fn inventory(&self, families: &[Family]) -> Result<Inventory, Fault> {
-        let (Target { aws, scope, .. }, mut known, mut unknown) =
-            (self.target, Vec::new(), Vec::new());
-        let list = async |family: &Family| {
-            if !is_optional(*family, &scope.also) {
-                return self.list(*family, Patience::Full).await.map(Some);
-            }
-            Ok(self
-                .unread
-                .attempt(family.0, self.listing().of(&[*family], aws, Some(scope)))
-                .await?
-                .map(drop))
-        };
-        let listed = join_all(families.iter().map(list)).await;
+        let Target { aws, scope, .. } = self.target;
+        // Objects first: a balancer made after the second read would otherwise seem to have none.
+        if families.contains(&balancing::FAMILY) && !self.target.is_going() {
+            self.fronts().await?;
+        }
+        let listed = join_all(families.iter().map(|family| self.list(*family))).await;
+        let (mut known, mut unknown) = (Vec::new(), Vec::new());
         for (family, listed) in families.iter().zip(listed) {
             match listed {
-                Ok(read) => known.extend(read.map(|()| *family)),
-                Err(fault) if fault.cause == Cause::Unreachable => unknown.push((*family, fault)),
-                Err(fault) => return Err(fault),
+                Ok(()) => known.push(*family),
+                Err(fault) if fault.class == Class::Fatal => return Err(fault),
+                Err(fault) => unknown.push((*family, fault)),
             }
         }
+        let listed = self.listing().of(&known, aws, Some(scope)).await?;
         let mut inventory =
-            Inventory::read(self.listing(), aws, scope, &known, &self.unread).await?;
+            self.patience(false).over(Inventory::read(listed, self.examiner())).await?;
         inventory.unknown = unknown;
         Ok(inventory)
+    }
+
+    pub fn examiner(&self) -> Examiner<'_> {
+        let Target { aws, scope, .. } = self.target;
+        Examiner {
+            aws,
+            scope,
+            kube: self.target.api().filter(|_| !self.target.is_going()).map(|api| &api.kube),
+        }
     }
 
     pub(super) fn listing(&self) -> &Listing {
@@ -136,24 +163,29 @@ impl<'a> Look<'a> {
     }
 
     /// Fills [`Self::listing`] with one family.
-    pub(super) async fn list(&self, family: Family, patience: Patience) -> Result<(), Fault> {
-        let (Target { aws, scope, .. }, unreachable) = (self.target, &self.run.unreachable);
-        let patience = match patience {
-            _ if unreachable.borrow().contains_key(&family) => Patience::Brief,
-            Patience::Full if self.pass.preview => Patience::Bounded,
-            patience => patience,
-        };
+    pub(super) async fn list(&self, family: Family) -> Result<(), Fault> {
+        let (Target { aws, scope, .. }, silent) = (self.target, &self.run.silent);
+        let patience = self.patience(silent.borrow().contains_key(&family));
         let list = async {
             let listed = patience.over(self.listing().of(&[family], aws, Some(scope))).await;
             match &listed {
                 Err(fault) if fault.cause == Cause::Unreachable => {
-                    unreachable.borrow_mut().insert(family, fault.clone())
+                    silent.borrow_mut().insert(family, fault.clone())
                 }
-                _ => unreachable.borrow_mut().remove(&family),
+                _ => silent.borrow_mut().remove(&family),
             };
             listed.map(drop)
         };
         self.reads.families.get(family, list).await
+    }
+
+    /// One service must not hold up a whole preview, nor be waited for in full a second time.
+    fn patience(&self, was_silent: bool) -> Patience {
+        match Patience::current() {
+            _ if was_silent => Patience::Brief,
+            Patience::Full if self.pass.preview => Patience::Bounded,
+            patience => patience,
+        }
     }
 
     /// The objects among which an owner reference must be. `None`, with a warning, if their kind
@@ -191,24 +223,18 @@ impl<'a> Look<'a> {
         }
     }
 
-    /// For a read that a role may be too old to allow.
-    pub fn if_allowed<T>(&self, what: &str, read: Result<T, Fault>) -> Result<Option<T>, Fault> {
-        match read {
-            Err(fault) if fault.cause == Cause::Denied => {
-                self.unread.note(what, &fault);
-                Ok(None)
-            }
-            read => read.map(Some),
-        }
-    }
-
     /// Nothing, when the run goes by AWS alone.
-    async fn once<'b, T>(
+    async fn once<'b, T: Default>(
         &self,
         cell: &'b Read<T>,
-        read: impl AsyncFnOnce(&Api) -> Result<Vec<T>, Fault>,
-    ) -> Result<&'b [T], Fault> {
-        let Some(api) = self.target.api() else { return Ok(&[]) };
-        cell.get_or_init(|| Box::pin(read(api))).await.as_deref().map_err(Fault::clone)
+        read: impl AsyncFnOnce(&Api) -> Result<T, Fault>,
+    ) -> Result<&'b T, Fault> {
+        let read = || async {
+            match self.target.api() {
+                Some(api) => Box::pin(read(api)).await,
+                None => Ok(T::default()),
+            }
+        };
+        cell.get_or_init(read).await.as_ref().map_err(Fault::clone)
     }
 }

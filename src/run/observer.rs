@@ -6,6 +6,7 @@ use futures::future::LocalBoxFuture;
 use tokio::time::sleep;
 
 use super::look::Look;
+use super::state::Run;
 use super::write::{Receipt, Write};
 use crate::engine::{Fault, Findings};
 
@@ -14,8 +15,11 @@ pub type Observed = Result<Findings<Write>, Fault>;
 pub trait Observer {
     /// The longest pause between two passes.
     const PACE: Duration = Duration::from_secs(1);
-    /// Whether a teardown's verdict, with its last sweep, must wait for this step.
-    const DELAYS_VERDICT: bool = true;
+
+    /// Whether the guards or the join of machines rest on its preview, so that no run may start without that.
+    fn is_prerequisite(&self, _: &Run) -> bool {
+        false
+    }
 
     /// Lists every item that is not done yet, and the write that each needs.
     async fn observe(&mut self, look: &Look<'_>) -> Observed;
@@ -52,6 +56,7 @@ pub(super) trait AnyObserver {
     fn note_sent<'a>(&'a mut self, receipt: &'a Receipt) -> LocalBoxFuture<'a, ()>;
     fn rest(&mut self, longest: Duration) -> LocalBoxFuture<'_, ()>;
     fn looks_back(&self) -> bool;
+    fn is_prerequisite(&self, run: &Run) -> bool;
 }
 
 impl<O: Observer> AnyObserver for O {
@@ -77,5 +82,9 @@ impl<O: Observer> AnyObserver for O {
 
     fn looks_back(&self) -> bool {
         Observer::looks_back(self)
+    }
+
+    fn is_prerequisite(&self, run: &Run) -> bool {
+        Observer::is_prerequisite(self, run)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use crate::engine::Policy;
 use crate::k8s::{Kind, Meta};
 
 pub type Selects = Rc<dyn Fn(&Kind, &Meta) -> bool>;
@@ -12,6 +13,10 @@ pub struct Outline {
     pub actions: BTreeSet<&'static str>,
     /// One for each step that deletes custom resources.
     pub removals: Vec<Selects>,
+    /// No step after the closing check takes node groups or the cluster away.
+    pub ends_in_the_closing_check: bool,
+    /// For `finish`: the plan's defaults.
+    pub policy: Policy,
 }
 
 impl Outline {

@@ -5,9 +5,10 @@ use std::cell::{Cell, RefCell};
 use tokio::time::Instant;
 
 use super::write::Write;
-use crate::aws::{InstanceId, Veto};
+use crate::aws::{InstanceId, Scope, Veto};
 use crate::cluster::guards::Reach;
-use crate::engine::{Fault, Findings, Status};
+use crate::engine::{Fault, Findings};
+use crate::leftovers::Resource;
 use crate::plan::ClusterSpec;
 
 /// The reason for which a step lists the machine that this process runs on.
@@ -38,6 +39,8 @@ impl Guards {
     pub fn start_anew(&self) {
         self.reach.take();
         self.refusal.take();
+        self.has_written.set(false);
+        self.read_at.take();
     }
 
     pub fn count(&self, instances: impl Iterator<Item = String>) {
@@ -52,11 +55,17 @@ impl Guards {
     }
 
     /// Adds what a pass has found to all that the run would do.
-    pub fn note(&self, findings: &Findings<Write>) {
+    pub fn note(&self, findings: &Findings<Write>, scope: &Scope) {
         let mut reach = self.reach.borrow_mut();
         for item in findings.items() {
             let id = &item.subject.id;
-            reach.changes_anything |= item.status != Status::Kept;
+            // An earlier run has checked the tags for it, or EKS would have taken it along with the cluster.
+            let is_cleared = |it: &Resource| {
+                it.is_released(scope)
+                    || (it.kind().request.is_none() && it.detail.awaits_cluster(it))
+            };
+            reach.changes_anything |=
+                item.status.is_outstanding() && !item.subject.handle().is_some_and(is_cleared);
             if item.status.goes()
                 && item.subject.handle::<InstanceId>().is_some()
                 && !reach.instances.contains(id)

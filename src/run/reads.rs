@@ -11,22 +11,24 @@ use crate::k8s::balancers::Front;
 use crate::k8s::gitops::Reconciler;
 use crate::k8s::storage::Volume;
 use crate::k8s::workloads::Workload;
-use crate::k8s::{Kind, Meta};
+use crate::k8s::{Kind, Listed, Meta};
 use crate::leftovers::{Family, Listing};
 
 /// By UID.
 pub type Owners = Rc<BTreeMap<String, Meta>>;
 
-pub type Read<T> = OnceCell<Result<Vec<T>, Fault>>;
+pub type Read<T> = OnceCell<Result<T, Fault>>;
 
 #[derive(Default)]
 pub struct Reads {
     pub listing: Listing,
     pub families: Memo<Family, ()>,
-    pub volumes: Read<(Volume, Option<Meta>)>,
-    pub workloads: Read<Workload>,
-    pub fronts: Read<Front>,
-    pub reconcilers: Read<Reconciler>,
+    pub volumes: Read<Vec<(Volume, Option<Meta>)>>,
+    /// What it finds is noted among the known facts.
+    pub snapshots: Read<()>,
+    pub workloads: Read<Listed<Workload>>,
+    pub fronts: Read<Listed<Front>>,
+    pub reconcilers: Read<Vec<Reconciler>>,
     pub kinds: Memo<(String, String), (Kind, bool)>,
     pub objects: Memo<(Kind, Option<String>), Owners>,
 }

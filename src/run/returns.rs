@@ -24,20 +24,18 @@ impl Returns {
         self.last_went.set(Some(Instant::now()));
     }
 
-    /// Keeps a step from ending on a look that began too soon after the last object went. Returns
-    /// how long it is until one may begin.
-    pub fn wait<W>(&self, findings: &mut Findings<W>, look_began: Instant) -> Duration {
+    /// Keeps a step from ending on a look that began too soon after the last object went.
+    pub fn wait<W>(&self, findings: &mut Findings<W>, look_began: Instant) {
         let went = self.last_went.get().filter(|at| look_began < *at + WINDOW);
         let Some(went) = went.filter(|_| !findings.has_outstanding()) else {
-            return Duration::ZERO;
+            return;
         };
         let (last, windows) = self.awaited.get();
         let windows = windows + u32::from(last != Some(went));
         self.awaited.set((Some(went), windows));
         if windows > MOST_WINDOWS {
-            return Duration::ZERO;
+            return;
         }
         findings.wait_for("a moment, in case something puts back what was deleted");
-        WINDOW.saturating_sub(went.elapsed())
     }
 }

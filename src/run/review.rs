@@ -1,27 +1,18 @@
-//! Holds a run to its saved plan, and gives a preview what only a reviewer needs.
+//! Holds a run to its saved plan.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use tokio::time::timeout;
+use jiff::Timestamp;
 
 use super::ceiling::{Ceiling, Unreviewed};
-use super::instance_states::Presence;
+use super::lineage::Lineage;
 use super::look::Look;
 use super::state::Run;
 use super::write::Write;
-use crate::aws::InstanceId;
 use crate::cluster::guards;
-use crate::engine::{
-    Effect, Fault, Findings, Item, Pass, Reason, Status, StepPreview, Subject, Unread,
-};
+use crate::engine::{Effect, Fault, Findings, Item, Pass, Reason, Status, StepPreview, Subject};
 use crate::k8s::{Ref, kind};
-use crate::words::counted;
 
-/// That is some 300 instances, at the rate that EC2 allows.
-const PROTECTION_WITHIN: Duration = Duration::from_secs(12);
-const PROTECTION_AT_ONCE: usize = 16;
 const NAMED_IN_A_REFUSAL: usize = 20;
 
 /// Blocks each write that would remove what the saved plan does not cover.
@@ -74,8 +65,9 @@ async fn objections(
     for Item { subject, .. } in
         items.filter(|it| it.status.goes() && it.subject.effect == Effect::Remove)
     {
-        if ceiling.objection(subject, &BTreeSet::new()).is_some() {
-            let objection = ceiling.objection(subject, &owners_of_job(look, subject).await?);
+        if ceiling.objection(subject, false).is_some() {
+            let objection =
+                ceiling.objection(subject, is_a_covered_job(look, ceiling, subject).await?);
             found.extend(objection.map(|it| (subject.id.clone(), it)));
         }
     }
@@ -83,14 +75,22 @@ async fn objections(
 }
 
 /// A pod that has an owner is no item: it goes with that, or with its machine.
-async fn owners_of_job(look: &Look<'_>, subject: &Subject) -> Result<BTreeSet<String>, Fault> {
+async fn is_a_covered_job(
+    look: &Look<'_>,
+    ceiling: &Ceiling,
+    subject: &Subject,
+) -> Result<bool, Fault> {
     let Some(job) = subject.handle().filter(|it: &&Ref| it.kind == kind::JOB) else {
-        return Ok(BTreeSet::new());
+        return Ok(false);
     };
-    match look.workloads().await?.iter().find(|it| it.meta.uid == job.uid) {
-        Some(job) => Ok(look.lineage(&job.meta).await?.above),
-        None => Ok(BTreeSet::new()),
-    }
+    let Some(job) = look.workloads().await?.items.iter().find(|it| it.meta.uid == job.uid) else {
+        return Ok(false);
+    };
+    let Lineage { above, top_created, .. } = look.lineage(&job.meta).await?;
+    let now = look.target.clock.now();
+    let age = |then: Option<Timestamp>, now: Timestamp| then.map(|then| now.duration_since(then));
+    let ages = age(top_created, now.kubernetes).zip(age(ceiling.reviewed_at, now.aws));
+    Ok(ceiling.covers_jobs_of(&above, ages.is_some_and(|(owner, review)| owner >= review)))
 }
 
 impl Run {
@@ -120,57 +120,5 @@ impl Run {
             (more > 0).then(|| format!("and {more} more, which the preview lists as blocked")),
         );
         Err(guards::beyond_review(&named.join(", ")))
-    }
-
-    /// Shows as blocked each instance that is `wanted`, is to go, and has termination protection.
-    pub async fn look_for_protection(
-        &self,
-        previews: &mut [StepPreview],
-        wanted: impl Fn(&str) -> bool,
-    ) -> Result<(), Fault> {
-        let mut asked = BTreeSet::new();
-        {
-            let states = &self.instances.lock().await.states;
-            let going = previews.iter().flat_map(|it| &it.items).filter(|it| it.status.goes());
-            for InstanceId(id) in going.filter_map(|it| it.subject.handle()) {
-                // A group terminates its members, protected or not.
-                let is_open =
-                    matches!(states.presence(id), Some(Presence::Owned(it)) if !it.is_going());
-                asked.extend((is_open && wanted(id)).then(|| id.clone()));
-            }
-        }
-        let (mut answers, unread) = (BTreeMap::new(), Unread::default());
-        let reads = stream::iter(&asked)
-            .map(async |id| Ok((id, self.target.aws.has_termination_protection(id).await?)))
-            .buffer_unordered(PROTECTION_AT_ONCE)
-            .try_for_each(|(id, is_protected)| {
-                answers.insert(id, is_protected);
-                async { Ok(()) }
-            });
-        let ended =
-            timeout(PROTECTION_WITHIN, unread.attempt("termination protection", reads)).await;
-        let mut warnings = unread.warnings();
-        if ended.ok().transpose()?.is_none() {
-            warnings.push(format!(
-                "did not look at termination protection for {}: EC2 allows too few calls for that",
-                counted(asked.len() - answers.len(), "instance")
-            ));
-        }
-
-        for StepPreview { items, warnings: shown, .. } in previews {
-            for item in items.iter_mut().filter(|it| asked.contains(&it.subject.id)) {
-                // First, so that a folded preview keeps it.
-                shown.splice(..0, warnings.drain(..));
-                if answers.get(&item.subject.id) == Some(&true) {
-                    let (id, region) = (&item.subject.id, &self.target.identity.region);
-                    let reason = format!(
-                        "it has termination protection. If it is to go: \
-                         `aws ec2 modify-instance-attribute --instance-id {id} --no-disable-api-termination --region {region}`"
-                    );
-                    (item.status, item.reason) = (Status::Blocked, Reason::new(reason));
-                }
-            }
-        }
-        Ok(())
     }
 }

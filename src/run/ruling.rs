@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::stakes::{Stake, Stakes, Worth};
+use super::stakes::{Gap, Stake, Stakes, Worth};
 use super::write::Write;
 use crate::engine::{Fault, Findings, Reason, Status};
 use crate::k8s::{Controller, Ref, balancers, kind, workloads};
@@ -19,7 +19,13 @@ pub enum Harm {
     #[error("its controller would delete {0}, whose tags do not show it to be this cluster's")]
     Unproven(String),
     #[error("nothing shows whether its balancer may go: {0}")]
-    Unknown(Fault),
+    Unknown(String),
+    #[error("{0}; and another object may stand for it too: {1}")]
+    Partly(Box<Self>, Fault),
+    #[error("nothing shows what would go with it: {0}")]
+    Unread(Fault),
+    #[error("it belongs to {0}, which cannot be read, and {1}")]
+    Untraced(String, Box<Self>),
     #[error("it reaches outside this cluster: deleting it could remove what it applied to {0}")]
     Remote(String),
     #[error("it is {}, which the teardown still needs", .0.name())]
@@ -28,6 +34,20 @@ pub enum Harm {
     Myself,
     #[error("it is a pool, which may go only after its machines")]
     Pool,
+}
+
+impl Harm {
+    /// Whether the harm is only feared. The object may then be one that has to go, so it fails the run.
+    fn is_a_doubt(&self) -> bool {
+        matches!(
+            self,
+            Self::Unproven(_)
+                | Self::Unknown(_)
+                | Self::Partly(..)
+                | Self::Unread(_)
+                | Self::Untraced(..)
+        )
+    }
 }
 
 /// Why a delete is not admitted.
@@ -40,7 +60,8 @@ struct Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(object) = &self.through {
-            write!(f, "{object} would go with it, and ")?;
+            let verb = if matches!(self.harm, Harm::Untraced(..)) { "may" } else { "would" };
+            write!(f, "{object} {verb} go with it, and ")?;
         }
         self.harm.fmt(f)
     }
@@ -68,8 +89,7 @@ pub fn rule(
         }
         if let Some(refusal) = refusal(write, stakes, balancers) {
             // A machine that stays is never clean, nor is a balancer that may be the cluster's.
-            let fails = write.deleted_object().is_none()
-                || matches!(refusal.harm, Harm::Unproven(..) | Harm::Unknown(_));
+            let fails = write.deleted_object().is_none() || refusal.harm.is_a_doubt();
             has_kept |= !fails;
             let reason = Reason::new(refusal);
             kept.extend(uid.filter(|_| !fails).map(|uid| (uid.clone(), reason.clone())));
@@ -115,7 +135,7 @@ pub fn rule(
 fn refusal(write: &Write, stakes: &Stakes, balancers: &BTreeMap<String, Harm>) -> Option<Refusal> {
     let is_meant =
         |stake: &Stake| write.deleted_object().is_some_and(|it| it.uid == stake.object.uid);
-    write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid)).find_map(|stake| {
+    let refusal = |stake: &Stake| {
         let harm = match &stake.worth {
             Worth::Data(_) => None,
             Worth::Balancer(_) => balancers.get(&stake.object.uid).cloned(),
@@ -134,7 +154,42 @@ fn refusal(write: &Write, stakes: &Stakes, balancers: &BTreeMap<String, Harm>) -
             Worth::Pool => Some(Harm::Pool),
         };
         Some(Refusal { harm: harm?, through: (!is_meant(stake)).then(|| stake.object.clone()) })
+    };
+    let untraced = |stake: &Stake| {
+        let owner = stake.lineage.unknown.clone().filter(|_| may_be_above(write, stake))?;
+        let Refusal { through, harm } = refusal(stake)?;
+        Some(Refusal { through, harm: Harm::Untraced(owner, Box::new(harm)) })
+    };
+    let unread = || {
+        let (_, fault) = stakes.gaps.iter().find(|(gap, _)| rests_on(write, *gap))?;
+        Some(Refusal { through: None, harm: Harm::Unread(fault.clone()) })
+    };
+    let mut reached = write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid));
+    reached
+        .find_map(refusal)
+        .or_else(|| write.deleted_object().and_then(|_| stakes.all.iter().find_map(untraced)))
+        .or_else(unread)
+}
+
+/// Whether the object to be deleted may own, unseen, a stake whose owners could not all be read.
+fn may_be_above(write: &Write, stake: &Stake) -> bool {
+    write.deleted_object().is_some_and(|object| {
+        let is_near = object.namespace.is_none() || object.namespace == stake.object.namespace;
+        // A workload that owns a custom resource is rare, and worth a doubt only if AWS would lose something.
+        let may_own = has_an_operator(object)
+            || (workloads::KINDS.contains(&object.kind) && stake.front().is_some());
+        is_near && may_own
     })
+}
+
+fn rests_on(write: &Write, gap: Gap) -> bool {
+    let object = write.deleted_object().filter(|_| !write.is_dismantling());
+    match (gap, write) {
+        (Gap::Data, Write::Retire(it)) => it.has_claims && !write.is_reversible(),
+        (Gap::Data, Write::DeleteGroup { .. }) => true,
+        (Gap::Data | Gap::Balancers, _) => object.is_some(),
+        (Gap::Needed, _) => object.is_some_and(has_an_operator),
+    }
 }
 
 /// Generous, since `Retain` costs little, and `thaw` or `delete-volumes` undoes it.

@@ -1,19 +1,20 @@
 //! Sends one round of writes, behind the guards.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use futures::future::join;
+use futures::future::join3;
 
 use super::permit::Permit;
 use super::retirement::Act;
+use super::ruling::has_an_operator;
 use super::state::Run;
-use super::write::{Group, Receipt, Write};
+use super::write::{Group, Receipt, Tag, Write};
 use crate::aws::{Instance, Owned};
 use crate::cluster::Target;
-use crate::engine::{Class, Fault, Task, each};
+use crate::engine::{Class, Failures, Fault, Task, concurrently, each};
 use crate::k8s::{Deletion, Ref};
-use crate::leftovers::Order;
 use crate::leftovers::interface::Unnamed;
+use crate::leftovers::{Order, Tagging};
 
 pub(super) const UNCONFIRMED: &str = "a second read has not confirmed its tags";
 
@@ -31,7 +32,11 @@ impl Run {
             terminating: ids(|act| matches!(act, Act::Terminate(_))),
             releasing: ids(|act| matches!(act, Act::Release(_))),
             has_marked: !ids(|act| matches!(act, Act::Mark(..))).is_empty(),
-            has_run_program: tasks.iter().any(|task| matches!(task.work, Write::Run(_))),
+            programs: tasks
+                .iter()
+                .filter(|task| matches!(task.work, Write::Run(_)))
+                .map(|task| task.id.clone())
+                .collect(),
             ..Receipt::default()
         };
         let losing: Vec<_> = tasks
@@ -49,19 +54,30 @@ impl Run {
             }
         };
 
-        let (mut moves, mut others) = (Vec::new(), Vec::new());
+        let (mut moves, mut tags, mut others) = (Vec::new(), Vec::new(), Vec::new());
         for Task { id, work } in tasks {
-            if let Some(it) = instances_lost_by(&work).iter().find(|it| doubtful.contains(&it.id)) {
-                let whose = if it.id == id { String::new() } else { format!("member {}: ", it.id) };
-                receipt.failures.push((id, Fault::transient(format!("{whose}{UNCONFIRMED}"))));
-            } else if let Write::Retire(retirement) = work {
-                moves.push(Task { id, work: retirement.act });
-            } else {
-                others.push(Task { id, work });
+            let objection =
+                instances_lost_by(&work).iter().find_map(|it| doubtful.get_key_value(&it.id));
+            match (objection, work) {
+                (Some((instance, fault)), _) => {
+                    let whose = if *instance == id {
+                        String::new()
+                    } else {
+                        format!("member {instance}: ")
+                    };
+                    receipt
+                        .failures
+                        .push((id, fault.clone().worded(|fault| format!("{whose}{fault}"))));
+                }
+                (None, Write::Retire(retirement)) => moves.push(Task { id, work: retirement.act }),
+                (None, Write::Tag(tag)) => tags.push(Task { id, work: tag }),
+                (None, work) => others.push(Task { id, work }),
             }
         }
-        let others = each(others, async |write| send_one(write, &self.target).await);
-        let ((failed_moves, stopped), failed) = join(self.send_moves(moves), others).await;
+        let others = each(others, async |write| self.send_one(write).await);
+        let ((failed_moves, stopped), failed_tags, mut failed) =
+            join3(self.send_moves(moves), self.send_tags(tags), others).await;
+        failed.extend(failed_tags);
         receipt.failures.extend(failed_moves.into_iter().chain(failed));
         Receipt { stopped, ..receipt }
     }
@@ -76,21 +92,26 @@ impl Run {
         self.target.kube()?.announce_retirement(Permit::GRANTED, machine, record, message).await
     }
 
-    /// The proofs of `losing` may be half a minute old. It returns those that EC2 does not confirm.
+    /// The proofs of `losing` may be half a minute old. It returns, by id, why any of them must not end now.
     async fn prepare(
         &self,
         tasks: &[Task<Write>],
         losing: &[&Owned<Instance>],
-    ) -> Result<BTreeSet<String>, Fault> {
+    ) -> Result<BTreeMap<String, Fault>, Fault> {
         let Target { aws, scope, .. } = &self.target;
         let (allowed, doubtful, unnamed) = futures::join!(
             self.check_before(tasks, losing),
-            doubtful_among(losing, &self.target),
+            self.objections_to(losing),
             Unnamed::find(aws, losing)
         );
         let doubtful = allowed.and(doubtful)?;
         self.guards.begin_writing()?;
-        let named = async { unnamed?.without(&doubtful).name(aws, Permit::GRANTED, scope).await };
+        let named = async {
+            unnamed?
+                .without(&doubtful.keys().cloned().collect())
+                .name(aws, Permit::GRANTED, scope)
+                .await
+        };
         match named.await {
             // Not worth a stranded instance: for an hour yet, the instance itself is the proof.
             Err(fault) if fault.class == Class::Permanent => {
@@ -104,6 +125,64 @@ impl Run {
         }
         Ok(doubtful)
     }
+
+    async fn objections_to(
+        &self,
+        instances: &[&Owned<Instance>],
+    ) -> Result<BTreeMap<String, Fault>, Fault> {
+        let Target { aws, scope, .. } = &self.target;
+        let proven: BTreeMap<_, _> = instances.iter().map(|it| (it.id.clone(), &it.tags)).collect();
+        let mut objections: BTreeMap<_, _> =
+            proven.keys().map(|id| (id.clone(), Fault::transient(UNCONFIRMED))).collect();
+        let mut confirmed =
+            aws.instances_by_id(&proven.keys().cloned().collect::<Vec<_>>()).await?;
+        confirmed.retain(|it| {
+            // A group's member is proven by more than its tags, so for one, any change counts.
+            proven.get(&it.id).is_some_and(|tags| {
+                **tags == it.tags || it.is_going() || scope.own_instance(it).is_ok()
+            })
+        });
+        let reads = confirmed.iter().map(async |it| {
+            if it.is_going() { Ok(None) } else { self.objection_to_ending(it).await }
+        });
+        for (it, objection) in confirmed.iter().zip(concurrently(reads).await) {
+            match objection {
+                Ok(None) => objections.remove(&it.id),
+                Ok(Some(why)) => objections.insert(it.id.clone(), Fault::permanent(why)),
+                Err(fault) => objections.insert(it.id.clone(), fault),
+            };
+        }
+        Ok(objections)
+    }
+
+    /// EC2 takes many resources in one call.
+    async fn send_tags(&self, tasks: Vec<Task<Tag>>) -> Failures {
+        let (aws, permit, mut failures) = (&self.target.aws, Permit::GRANTED, Failures::new());
+        let mut batches = BTreeMap::<_, Vec<_>>::new();
+        for Task { id, work: Tag { on, key, value } } in &tasks {
+            match on.detail.tag(Tagging { aws, permit, it: on, key, value }) {
+                Some(call) => failures.extend(call.await.err().map(|fault| (id.clone(), fault))),
+                None => batches.entry((key, value)).or_default().push((id, on.id.clone())),
+            }
+        }
+        for ((key, value), batch) in batches {
+            let (items, resources): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+            if let Err(fault) = aws.create_tags(permit, &resources, key, value).await {
+                failures.extend(items.into_iter().map(|id| (id.clone(), fault.clone())));
+            }
+        }
+        failures
+    }
+
+    async fn send_one(&self, write: Write) -> Result<(), Fault> {
+        // lastout has done no operator's work, so what the resource stood for may still be there.
+        let forced = match &write {
+            Write::Release(object, ..) if has_an_operator(object) => Some(object.to_string()),
+            _ => None,
+        };
+        self.outside.borrow_mut().extend(forced);
+        send_one(write, &self.target).await
+    }
 }
 
 fn instances_lost_by(write: &Write) -> &[Owned<Instance>] {
@@ -115,22 +194,6 @@ fn instances_lost_by(write: &Write) -> &[Owned<Instance>] {
         },
         _ => &[],
     }
-}
-
-async fn doubtful_among(
-    instances: &[&Owned<Instance>],
-    target: &Target,
-) -> Result<BTreeSet<String>, Fault> {
-    let mut doubtful: BTreeMap<_, _> =
-        instances.iter().map(|it| (it.id.clone(), &it.tags)).collect();
-    for it in target.aws.instances_by_id(&doubtful.keys().cloned().collect::<Vec<_>>()).await? {
-        // A group's member is proven by more than its tags, so for one, any change counts.
-        let is_unchanged = doubtful.get(&it.id).is_some_and(|tags| **tags == it.tags);
-        if it.is_going() || is_unchanged || target.scope.own_instance(&it).is_ok() {
-            doubtful.remove(&it.id);
-        }
-    }
-    Ok(doubtful.into_keys().collect())
 }
 
 async fn send_one(write: Write, target: &Target) -> Result<(), Fault> {
@@ -147,6 +210,9 @@ async fn send_one(write: Write, target: &Target) -> Result<(), Fault> {
         }
         Write::SaveVolume(volume) => target.kube()?.save_volume(permit, &volume).await,
         Write::UnsaveVolume(volume) => target.kube()?.unsave_volume(permit, &volume).await,
+        Write::DisownFields(object, seen) => {
+            target.kube()?.disown_fields(permit, &object, &seen).await
+        }
         Write::RemoveWebhook(hook) => hook.remove(permit, target.kube()?).await,
         Write::DeleteResource(it, named_in) => {
             it.detail.delete(Order { aws, permit, it: &it, named_in: &named_in }).await
@@ -162,6 +228,6 @@ async fn send_one(write: Write, target: &Target) -> Result<(), Fault> {
         }
         Write::DeleteCluster(cluster) => aws.delete_cluster(permit, &cluster).await,
         Write::Run(program) => program.run(target).await,
-        Write::Retire(_) => Err(Fault::permanent("the moves of machines are sent together")),
+        Write::Retire(_) | Write::Tag(_) => Err(Fault::permanent("such writes are sent together")),
     }
 }

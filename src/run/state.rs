@@ -5,22 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::{join, pending};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use super::ceiling::Ceiling;
 use super::instance_poller::InstancePoller;
 use super::outline::Outline;
 use super::pods::{self, Pods};
+use super::programs::Programs;
 use super::quiet::Quiet;
 use super::reach::Guards;
 use super::reads::Reads;
 use super::returns::Returns;
 use super::stopping_pods::StoppingPods;
 use crate::cluster::Target;
-use crate::engine::{self, Dag, Events, Fault, Policy, Reason, StepPreview, StepReport};
+use crate::engine::{self, Dag, Fault, Findings, Reason, StepPreview, Unread};
 use crate::k8s::{Changes, Controllers, Kube};
 use crate::leftovers::{Family, volume};
 use crate::plan::{ClusterSpec, Kind};
@@ -29,6 +28,13 @@ pub struct Run {
     pub target: Target,
     pub kind: Kind,
     pub outline: Outline,
+    pub programs: Programs,
+    /// The informational reads of all passes.
+    pub unread: Unread,
+    /// The custom resources that have gone unfinalized. What each stood for may remain.
+    pub outside: RefCell<BTreeSet<String>>,
+    /// Whether somebody reads the preview before anything is written.
+    pub is_attended: Cell<bool>,
     /// Under `apply --saved`.
     pub ceiling: Option<Ceiling>,
     /// By id. `delete-volumes` would take these, but they can go only after a node group.
@@ -45,7 +51,7 @@ pub struct Run {
     pub changes: Changes,
     pub pods: Pods,
     /// The preview has left them out.
-    owes_pods: Cell<bool>,
+    pub(super) owes_pods: Cell<bool>,
     pub quiet: Quiet,
     /// Of all objects, whichever step has deleted them.
     pub(super) returns: Returns,
@@ -56,11 +62,7 @@ pub struct Run {
     pub(super) stopping: StoppingPods,
     /// Set during a preview, whose steps all look at the same moment.
     pub(super) shared_reads: RefCell<Option<Rc<Reads>>>,
-    /// A dead webhook kept the preview from seeing everything.
-    pub(super) is_half_blind: Cell<bool>,
     /// These did not answer when last asked, so nobody waits long for them again.
-    pub(super) unreachable: RefCell<BTreeMap<Family, Fault>>,
-    /// Likewise, of the optional ones. They are not asked again at all.
     pub(super) silent: RefCell<BTreeMap<Family, Fault>>,
 }
 
@@ -93,8 +95,10 @@ impl Run {
             kept: RefCell::default(),
             stopping: StoppingPods::default(),
             shared_reads: RefCell::default(),
-            is_half_blind: Cell::new(false),
-            unreachable: RefCell::default(),
+            programs: Programs::default(),
+            unread: Unread::default(),
+            outside: RefCell::default(),
+            is_attended: Cell::new(true),
             silent: RefCell::default(),
         }
     }
@@ -112,14 +116,12 @@ impl Run {
                 item.subject.about = format!("{}, claim {claim}", item.subject.about);
             }
         }
-        if self.is_half_blind.take() && previews.is_ok() {
-            self.guards.count(self.target.owned_instances().await?.iter().map(|it| it.id.clone()));
-        }
         previews
     }
 
     /// For a run that nobody is to approve: all that the guards need, and the pods only if they are few.
     pub async fn preview_briefly(&self, dag: &mut Dag) -> Result<Vec<StepPreview>, Fault> {
+        self.is_attended.set(false);
         // Pods show what a live drain would destroy, what a review has missed, and where lastout runs.
         if self.kind == Kind::Live || self.ceiling.is_some() || self.target.myself.is_in_a_pod {
             return self.preview(dag).await;
@@ -133,32 +135,13 @@ impl Run {
         Ok(previews)
     }
 
-    pub async fn carry_out(
-        &self,
-        dag: Dag,
-        events: &Events,
-        stop: &CancellationToken,
-    ) -> Vec<StepReport> {
-        // Beside the first steps. If it fails, the step that needs the pods tries again, and says so.
-        let read_ahead = async {
-            if let Some(api) = self.target.api().filter(|_| self.owes_pods.take()) {
-                let _ =
-                    engine::within("preview", Policy::default(), events, self.pods.read(&api.kube))
-                        .await;
-            }
-        };
-        let mut reports = tokio::select! {
-            biased;
-            reports = engine::run(dag, events, stop) => reports,
-            ((), never) = join(Box::pin(read_ahead), pending()) => never,
-        };
-        self.stopping.confirm(&self.target, &mut reports, stop).await;
-        reports
-    }
-
-    /// A service that has not answered, so that something is unknown.
-    pub fn unknown(&self) -> Option<Fault> {
-        self.unreachable.borrow().values().next().cloned()
+    /// In a cluster that outlives its teardown, a pool or a Service that came back just after the
+    /// closing check or the verdict would make them false. So those wait a moment for that.
+    pub(super) fn await_returns<W>(&self, look_began: Instant, findings: &mut Findings<W>) {
+        let outlives_it = self.target.api().is_some() && !self.target.scope.is_to_be_deleted;
+        if outlives_it && findings.is_settled() {
+            self.returns.wait(findings, look_began);
+        }
     }
 
     pub async fn controllers(&self, kube: &Kube) -> Result<&Controllers, Fault> {

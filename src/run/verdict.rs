@@ -1,135 +1,137 @@
-//! The end of a teardown: every step looks again, and then comes the read that `verify` makes.
+//! The read that `verify` makes, held against what the steps answer for.
 //!
-//! A plan answers for what one of its steps lists. The rest is named.
+//! While the cluster stays, a plan answers for what one of its steps lists, and the rest is named.
+//! Once it is going, the plan answers for everything that `verify` would fail on.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
-
-use futures::future::try_join_all;
-use tokio::time::Instant;
 
 use super::look::Look;
 use super::observer::Observed;
-use super::peers::Peers;
 use super::write::Write;
 use crate::aws::InstanceId;
-use crate::cause::Cause;
 use crate::cluster::Target;
-use crate::engine::{Fault, Findings, Item, Patience, Status};
-use crate::leftovers::{self, Family, Inventory, Leftover, Verdict, leftovers};
+use crate::engine::{Fault, Findings, Item, Patience, Status, Subject};
+use crate::leftovers::{
+    self, Inventory, Leftover, Resource, Verdict, balancing, fronts, interface, leftovers,
+};
+use crate::words::some_of;
 
 pub const LAUNCHED_LATE: &str = "it was launched after the closing check; run again to retire it";
 
-/// A service that has taken this long to give no answer is not asked for names again.
-const SILENCE: Duration = Duration::from_secs(5);
+/// Why a leftover stays that some other plan would remove.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("this plan has no step for it; a `{0}` step would remove it")]
+pub struct NoStep(&'static str);
 
-/// `retires_latecomers` if the step that gives it is the closing check.
-pub async fn give(
-    look: &Look<'_>,
-    peers: &Peers,
-    retires_latecomers: bool,
-    findings: &mut Findings<Write>,
-) -> Result<(), Fault> {
-    let target = look.target;
-    if target.api().is_some() {
-        target.api_has_gone().await?;
+/// What is left, and is not among the `answered` items that the steps have listed.
+pub(super) async fn unanswered(look: &Look<'_>, answered: &Findings<Write>) -> Observed {
+    let (Target { aws, scope, .. }, is_going) = (look.target, look.target.is_going());
+    let (families, mut findings) = (leftovers::families(&scope.also), Findings::default());
+    // While the cluster stays, a step has insisted already on each listing that matters.
+    let inventory = async {
+        if is_going {
+            look.inventory(&families).await
+        } else {
+            Patience::Brief.over(look.inventory(&families)).await
+        }
+    };
+    let (instances, inventory) = futures::try_join!(aws.instances_of(&scope.name), inventory)?;
+    for (family, fault) in &inventory.unknown {
+        if is_going {
+            findings.unlisted(family.0, fault);
+        } else {
+            look.unread.note(family.0, fault);
+        }
     }
-    findings.merge(peers.observe_again(look).await?);
-
-    let (instances, inventory) =
-        futures::try_join!(target.aws.instances_of(&target.scope.name), inventory(look))?;
-    let [answered, kept] = [false, true].map(|is_kept| {
-        let items = findings.items().filter(|item| (item.status == Status::Kept) == is_kept);
-        items.map(|item| item.subject.id.clone()).collect::<BTreeSet<_>>()
+    let [taken, kept] = [false, true].map(|is_kept| {
+        let items = answered.items().filter(|item| (item.status == Status::Kept) == is_kept);
+        items.map(|item| &item.subject.id).collect::<BTreeSet<_>>()
     });
-    let mut late = Findings::default();
-    for Leftover { subject, verdict, resource } in
-        leftovers(&target.scope, !target.is_going(), &instances, &inventory)
+    let found = leftovers(scope, !is_going, &instances, &inventory);
+    for Leftover { subject, verdict } in
+        found.into_iter().filter(|it| !taken.contains(&it.subject.id))
     {
-        let is_instance = subject.handle::<InstanceId>().is_some();
+        let resource = subject.handle::<Resource>().cloned();
         match (verdict, resource) {
+            // Somebody else has deleted the cluster, after the preview had called this kept.
+            (_, Some(it))
+                if scope.is_gone()
+                    && it.kind().request.is_none()
+                    && inventory.later.iter().any(|other| other.id == it.id) =>
+            {
+                findings.blocked(subject, left_behind(look, &it));
+            }
             (Verdict::Stays(Status::Kept, _), _) => {}
-            _ if answered.contains(&subject.id) => {}
-            (Verdict::Free { .. }, _) if is_instance => {
-                // It may have been launched between that step's own scan and this read.
-                let mut poller = look.run.instances.lock().await;
-                if retires_latecomers && poller.states.presence(&subject.id).is_none() {
-                    poller.scan_next_time();
-                    findings.wait_for(format!("a look at {}, which is new", subject.id));
-                } else {
-                    late.blocked(subject, LAUNCHED_LATE);
-                }
+            // `verify` does not fail on what goes only on request, and a step has said why this stays.
+            (_, Some(it)) if it.kind().request.is_some() && kept.contains(&it.id) => {}
+            (Verdict::Free { .. }, None) => note_latecomer(look, subject, &mut findings).await,
+            (Verdict::Stays(status, reason), None) => {
+                findings.add(Item { subject, status, reason })
             }
-            (Verdict::Stays(status, reason), _) if is_instance => {
-                late.add(Item { subject, status, reason });
+            (Verdict::Stays(Status::Blocked, reason), Some(_)) if is_going => {
+                findings.blocked(subject, reason)
             }
-            (Verdict::Stays(_, reason), None) => {
-                late.warn(format!("{} {} is left: {reason}", subject.kind, subject.id));
-            }
-            // A step has kept it, and said why.
-            (_, Some(it)) if it.detail.awaits_cluster(&it) && kept.contains(&it.id) => {}
-            (_, resource) => {
-                let action = resource.map_or(leftovers::SWEEP, |it| it.removed_by());
-                late.warn(format!(
-                    "{} {} is left, and this plan has no step for it; a `{action}` step would remove it",
-                    subject.kind, subject.id
-                ));
+            (_, Some(it)) if is_going => findings.blocked(subject, left_behind(look, &it)),
+            (_, Some(it)) if kept.contains(&it.id) || inventory.find_proven(&it.id).is_none() => {}
+            (_, Some(it)) => {
+                let why = NoStep(it.removed_by());
+                findings.warn(format!("{} {} is left, and {why}", subject.kind, subject.id));
+                findings.kept(subject, why);
             }
         }
     }
-    findings.merge(late);
-    if findings.is_settled() {
-        findings.merge(named(look).await?);
-    }
-    Ok(())
-}
-
-/// What is the cluster's and stays, of the kinds that no run depends on. They are dear to list.
-pub async fn named(look: &Look<'_>) -> Observed {
-    let (Target { aws, scope, .. }, mut findings) = (look.target, Findings::default());
-    if !look.target.is_going() && scope.known.borrow().registries.is_none() {
-        look.unread.attempt("workloads", look.workloads()).await?;
-    }
-    let list = async |family: Family| {
-        let (silent, began) = (look.run.silent.borrow().get(&family).cloned(), Instant::now());
-        let read = async {
-            silent.map_or(Ok(()), Err)?;
-            look.listing().of(&[family], aws, Some(scope)).await.inspect_err(|fault| {
-                if fault.cause == Cause::Unreachable && began.elapsed() >= SILENCE {
-                    look.run.silent.borrow_mut().insert(family, fault.clone());
-                }
-            })
-        };
-        Ok::<_, Fault>(look.unread.attempt(family.0, read).await?.map(|_| family))
-    };
-    let readable: Vec<_> =
-        try_join_all(leftovers::named_families(&scope.also).into_iter().map(list))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect();
-    let listed = look.listing().of(&readable, aws, Some(scope)).await?;
-    for (resource, veto) in Inventory::sort(listed, scope).recalling(scope).near_misses {
-        findings.kept(resource.subject(), veto);
-    }
+    await_balancers_interfaces(look, &inventory, &mut findings).await?;
     Ok(findings)
 }
 
-/// Of whatever can be read. A step that answers for a family has insisted on it already.
-async fn inventory(look: &Look<'_>) -> Result<Inventory, Fault> {
-    let Target { aws, scope, .. } = look.target;
-    let list = async |family: &Family| {
-        let listed = look.unread.attempt(family.0, look.list(*family, Patience::Brief)).await?;
-        Ok::<_, Fault>(listed.map(|()| *family))
+fn left_behind(look: &Look<'_>, it: &Resource) -> String {
+    let Target { identity, scope, login, .. } = look.target;
+    let verb = if it.kind().is_swept { "apply orphans" } else { "apply full" };
+    let command = match it.kind().request {
+        Some(_) => "run this again".to_owned(),
+        None => format!("`{}`", identity.command(verb, scope.vpc.as_deref(), login)),
     };
-    let known: Vec<_> = try_join_all(leftovers::families(&scope.also).iter().map(list))
-        .await?
-        .into_iter()
-        .flatten()
-        .collect();
-    let read = Inventory::read(look.listing(), aws, scope, &known, &look.unread);
-    match look.unread.attempt("what holds the leftovers", read).await? {
-        Some(inventory) => Ok(inventory),
-        None => Ok(Inventory::sort(look.listing().of(&known, aws, Some(scope)).await?, scope)),
+    format!(
+        "it outlives the cluster, and no step of this run has removed it. To remove it: {command}"
+    )
+}
+
+/// The closing check retires it, unless a later step has begun to take the cluster apart.
+async fn note_latecomer(look: &Look<'_>, subject: Subject, findings: &mut Findings<Write>) {
+    // It may have been launched between the closing check's own scan and this read.
+    let mut poller = look.run.instances.lock().await;
+    let is_new =
+        subject.handle().is_some_and(|InstanceId(id)| poller.states.presence(id).is_none());
+    if look.run.outline.ends_in_the_closing_check && is_new {
+        poller.scan_next_time();
+        findings.wait_for(format!("a look at {}, which is new", subject.id));
+    } else {
+        findings.blocked(subject, LAUNCHED_LATE);
     }
+}
+
+/// AWS releases a balancer's interfaces some time after the balancer, and they hold its subnets until then.
+async fn await_balancers_interfaces(
+    look: &Look<'_>,
+    inventory: &Inventory,
+    findings: &mut Findings<Write>,
+) -> Result<(), Fault> {
+    let (Target { aws, scope, .. }, outline) = (look.target, &look.run.outline);
+    let is_unknown =
+        inventory.unknown.iter().any(|(it, _)| [balancing::FAMILY, interface::FAMILY].contains(it));
+    if is_unknown || !(outline.has(balancing::REMOVED_BY) || outline.has(leftovers::SWEEP)) {
+        return Ok(());
+    }
+    let mut lingering = interface::of_balancers(aws, scope.vpc.as_deref()).await?;
+    lingering.retain(|(_, name)| {
+        // An earlier run may have deleted it, and then only the form of its name is left to go by.
+        let may_be_ours = scope.known.borrow().balancers.contains(name)
+            || (scope.vpc.is_some() && balancing::is_a_controllers_name(name));
+        may_be_ours && !inventory.all().any(|it| it.name == *name && fronts::address(it).is_some())
+    });
+    if !lingering.is_empty() {
+        let ids: Vec<_> = lingering.iter().map(|(it, _)| it.id.as_str()).collect();
+        findings.wait_for(format!("AWS to release {}, of a deleted load balancer", some_of(&ids)));
+    }
+    Ok(())
 }

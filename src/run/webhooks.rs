@@ -98,7 +98,8 @@ impl Webhooks {
         findings.go_blind();
         findings.wait_for(format!("the {webhook} to be out of the way"));
         if pass.preview {
-            run.is_half_blind.set(true);
+            // `max_instances` must count the machines that it hides.
+            run.guards.count(run.target.owned_instances().await?.iter().map(|it| it.id.clone()));
             findings.warn(format!(
                 "the {webhook} is dead and hides objects, so more may go than is listed here"
             ));

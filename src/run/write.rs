@@ -25,11 +25,14 @@ pub enum Write {
     Patch(Ref, String, Value),
     SaveVolume(Meta),
     UnsaveVolume(Meta),
+    /// Gives up lastout's place among the field managers of the object, as it was seen.
+    DisownFields(Ref, Box<Meta>),
+    Tag(Tag),
     RemoveWebhook(Hook),
     Retire(Retirement),
     /// With the security groups whose rules name it.
     DeleteResource(Rc<Owned<Resource>>, Vec<Resource>),
-    /// `members` are those of all the groups that are to go.
+
     DeleteGroup {
         group: Group,
         members: Rc<[Owned<Instance>]>,
@@ -38,6 +41,13 @@ pub enum Write {
     DeleteCluster(Owned<Cluster>),
     /// Nothing is known of what it does, so it passes every guard that a delete does.
     Run(Rc<Program>),
+}
+
+/// A fact, written on the thing in AWS that it is about.
+pub struct Tag {
+    pub on: Rc<Resource>,
+    pub key: &'static str,
+    pub value: String,
 }
 
 /// What takes instances or pods with it.
@@ -65,14 +75,23 @@ impl Write {
             .chain(along.iter().map(|uid| &**uid))
     }
 
+    /// A capability goes only if its cluster can.
+    pub(super) fn ends_the_cluster(&self) -> bool {
+        matches!(self, Self::DeleteCluster(_) | Self::DeleteCapability(..))
+    }
+
     pub(super) fn is_dismantling(&self) -> bool {
         matches!(self, Self::Dismantle(_) | Self::Release(..))
     }
 
-    /// Whether `thaw` could undo it.
+    /// Whether it destroys nothing.
     pub(super) fn is_reversible(&self) -> bool {
         match self {
-            Self::Patch(..) | Self::SaveVolume(_) | Self::UnsaveVolume(_) => true,
+            Self::Patch(..)
+            | Self::SaveVolume(_)
+            | Self::UnsaveVolume(_)
+            | Self::DisownFields(..)
+            | Self::Tag(_) => true,
             Self::Release(_, seen, _) => !seen.is_deleting(),
             Self::Retire(it) => matches!(it.act, Act::Mark(..) | Act::Unmark(_)),
             Self::Delete(_)
@@ -97,8 +116,10 @@ impl Hash for Write {
             Self::Patch(object, _, patch) => (&object.uid, patch).hash(state),
             Self::Retire(it) => it.act.hash(state),
             Self::DeleteResource(_, named_in) => named_in.len().hash(state),
+            Self::Tag(tag) => tag.key.hash(state),
             Self::SaveVolume(_)
             | Self::UnsaveVolume(_)
+            | Self::DisownFields(..)
             | Self::RemoveWebhook(_)
             | Self::DeleteGroup { .. }
             | Self::DeleteCapability(..)
@@ -119,5 +140,6 @@ pub struct Receipt {
     /// Likewise, a release.
     pub releasing: Vec<String>,
     pub has_marked: bool,
-    pub has_run_program: bool,
+    /// The ids of the programs that were started.
+    pub programs: Vec<String>,
 }

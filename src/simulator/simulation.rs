@@ -16,8 +16,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 
 use super::coverage;
 use super::judge::{Promise, RunRecord, Write};
-use super::model::VPC;
-use super::model::{World, seconds};
+use super::model::{VPC, World, seconds};
 use super::network::{Shared, Wire};
 use super::terms::{Review, Terms};
 use crate::actions::permissions::Permissions;
@@ -408,6 +407,7 @@ impl Process {
                 Clusters::Deleted
             },
             max_clusters: 20,
+            rerun: Vec::new(),
             acts: !self.command.asks,
         };
         let beside = |name: String| {

@@ -1,7 +1,6 @@
 //! One seed: a world, a run or two with things going wrong, and then a run in peace.
 
 use super::faults::{self, PASSING};
-
 use super::meddling::{ANYWHERE, IN_A_TEARDOWN};
 use super::model::{Deed, Machine, VPC, World, seconds};
 use super::network::Fate;

@@ -40,9 +40,7 @@ impl DnsHandover {
         look: &Look<'_>,
         dns: &ExternalDns,
     ) -> Result<Option<Delay>, Fault> {
-        let fronts = look
-            .if_allowed("the objects behind load balancers", look.fronts().await)?
-            .unwrap_or_default();
+        let fronts = &look.fronts().await?.items;
         let front = fronts
             .iter()
             .find(|it| it.kind.name != "TargetGroupBinding")

@@ -11,9 +11,27 @@ use crate::run::{Look, Observed};
 
 /// Every volume that a PersistentVolume or a tag ties to the cluster, with its size.
 pub async fn kept_volumes(look: &Look<'_>) -> Observed {
+    Ok(look.unread.attempt("the volumes that stay", list(look)).await?.unwrap_or_default())
+}
+
+async fn list(look: &Look<'_>) -> Observed {
     let (target, mut findings) = (look.target, Findings::default());
     let (mut reasons, mut going) = (BTreeMap::new(), BTreeSet::new());
-    for (volume, claim) in look.volumes().await? {
+    let volumes = look.volumes().await?;
+    let has_local = volumes.iter().any(|(it, _)| it.is_local());
+    let nodes =
+        if has_local { target.kube()?.list_metadata(&kind::NODE).await? } else { Vec::new() };
+    for (volume, claim) in volumes {
+        if volume.is_local()
+            && (look.run.outline.has(stage::DELETE_NODE_GROUPS)
+                || !nodes.iter().any(|it| volume.lies_on(it)))
+        {
+            findings.warn(format!(
+                "{} is not kept: it lies on a node's own disk, and goes with that node",
+                volume.data_id()
+            ));
+            continue;
+        }
         if volume.is_being_reclaimed(claim.as_ref()) {
             let id = volume.data_id();
             findings.warn(format!(
@@ -39,7 +57,7 @@ pub async fn kept_volumes(look: &Look<'_>) -> Observed {
                 ),
             )),
             None => findings.kept(
-                kind::VOLUME.of(&volume.meta).subject().about(volume.size()),
+                kind::VOLUME.of(&volume.meta).subject().about(volume.size()).holding_data(true),
                 other_storage(volume.storage(), &target.scope),
             ),
         }
@@ -50,6 +68,7 @@ pub async fn kept_volumes(look: &Look<'_>) -> Observed {
         volume::list_by(&target.aws, "volume-id", &ids),
         look.inventory(&[volume::FAMILY])
     )?;
+    tagged.unknown.first().map_or(Ok(()), |(_, fault)| Err(fault.clone()))?;
     // Unless `also` asks for volumes, each is a near miss.
     let tagged = tagged.near_misses.iter().map(|(volume, _)| volume.as_ref());
     // The sweep answers for these.

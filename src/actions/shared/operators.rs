@@ -16,10 +16,11 @@ use crate::words::{counted, some_of};
 pub struct Operators {
     /// The kinds that have, or may have, an object with a finalizer.
     kinds: Vec<Finalized>,
-    /// `None` if they could not be read.
-    grants: Option<Grants>,
-    /// The Nodes that the plan leaves, if they could be read. They count only if it leaves the cluster.
-    lasting: Option<Vec<Node>>,
+    /// The objects with a finalizer that a step of the plan has yet to remove.
+    going: Vec<Finalized>,
+    grants: Grants,
+    /// The Nodes that the plan leaves. They count only if it leaves the cluster.
+    lasting: Vec<Node>,
     unread: Unread,
 }
 
@@ -27,42 +28,47 @@ impl Operators {
     pub async fn read(look: &Look<'_>, kube: &Kube) -> Result<Self, Fault> {
         let (unread, outline) = (Unread::default(), &look.run.outline);
         let mut kinds = finalized::list(kube, &unread).await?;
-        for Finalized { kind, objects } in kinds.iter_mut().filter(|_| look.pass.preview) {
-            if let Some(all) = objects {
-                all.retain(|it| !outline.removes(kind, it));
+        let mut going = Vec::new();
+        for Finalized { kind, objects } in &mut kinds {
+            let removed: Vec<_> = objects
+                .iter_mut()
+                .flat_map(|all| all.extract_if(.., |it| outline.removes(kind, it)))
+                .collect();
+            if !removed.is_empty() && !look.pass.preview {
+                going.push(Finalized { kind: kind.clone(), objects: Some(removed) });
             }
         }
         kinds.retain(|it| it.objects.as_ref().is_none_or(|all| !all.is_empty()));
-        if kinds.is_empty() {
+        if kinds.is_empty() && going.is_empty() {
             return Ok(Self::default());
         }
-        let (grants, mut lasting) = try_join(
-            unread.attempt("roles and their bindings", Grants::read(kube)),
-            unread.attempt("nodes", kube.list::<Node>(&kind::NODE)),
-        )
-        .await?;
+        let (grants, mut lasting) =
+            try_join(Grants::read(kube), kube.list::<Node>(&kind::NODE)).await?;
         let loses_groups =
             outline.has(stage::DELETE_NODE_GROUPS) && !outline.has(stage::DELETE_CLUSTER);
-        if let Some(all) = &mut lasting {
-            all.retain(|it| !loses_groups && karpenter::pool_of(&it.meta.labels).is_none());
-        }
-        Ok(Self { kinds, grants, lasting, unread })
+        lasting.retain(|it| !loses_groups && karpenter::pool_of(&it.meta.labels).is_none());
+        Ok(Self { kinds, going, grants, lasting, unread })
     }
 
-    /// Why it must stay, if it must.
+    /// Why it must stay for good, if it must.
     pub fn need_for(&self, workload: &Workload) -> Option<String> {
-        // Without the roles, only a service account of its own gives an operator away.
-        let has_an_account = !matches!(workload.spec.service_account_name.as_str(), "" | "default");
-        let may_tend = |it: &&Finalized| {
-            self.grants.as_ref().map_or(has_an_account, |all| all.lets(workload, &it.kind.group))
-        };
-        let Finalized { kind, objects } =
-            self.kinds.iter().filter(may_tend).min_by_key(|it| it.objects.is_none())?;
-        let tie = if self.grants.is_some() {
-            format!("its RBAC names {}", kind.group)
-        } else {
-            "it may be an operator".to_owned()
-        };
+        self.need_among(&self.kinds, workload)
+    }
+
+    /// Why it must stay until another step of the plan has done its work, if it must.
+    pub fn passing_need_for(&self, workload: &Workload) -> Option<String> {
+        self.need_among(&self.going, workload)
+    }
+
+    /// Whether another step has yet to remove some of the objects, so that a later read may differ.
+    pub fn may_change(&self) -> bool {
+        !self.going.is_empty()
+    }
+
+    fn need_among(&self, kinds: &[Finalized], workload: &Workload) -> Option<String> {
+        let tended = kinds.iter().filter(|it| self.grants.lets(workload, &it.kind.group));
+        let Finalized { kind, objects } = tended.min_by_key(|it| it.objects.is_none())?;
+        let tie = format!("its RBAC names {}", kind.group);
         Some(match objects.iter().flatten().next() {
             Some(object) => format!("{tie}, and {} has a finalizer", kind.of(object)),
             None => format!("{tie}, and {} could not be listed", kind.resource()),
@@ -70,7 +76,18 @@ impl Operators {
     }
 
     pub fn has_a_node_for(&self, workload: &Workload) -> bool {
-        self.lasting.as_ref().is_none_or(|all| all.iter().any(|node| workload.spec.fits(node)))
+        self.lasting.iter().any(|node| workload.spec.fits(node))
+    }
+
+    /// The objects with a finalizer that no step removes.
+    pub fn unfinalized(&self) -> impl Iterator<Item = String> {
+        self.kinds
+            .iter()
+            .flat_map(|it| it.objects.iter().flatten().map(|object| it.kind.of(object).to_string()))
+    }
+
+    pub fn unread(&self) -> &Unread {
+        &self.unread
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -87,7 +104,7 @@ impl Operators {
                 removing(&kind.plural, kind.resource()),
             ))
         };
-        self.kinds.iter().filter_map(warning).chain(self.unread.warnings()).collect()
+        self.kinds.iter().filter_map(warning).collect()
     }
 }
 

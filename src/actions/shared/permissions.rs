@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::k8s::snapshots;
 use crate::leftovers::{self, Family, vpc};
 use crate::plan::Kind;
 
@@ -12,12 +13,14 @@ pub type Iam = &'static str;
 /// Resources as `plural.group`, and verbs on them, each separated by spaces.
 pub type Rule<'a> = (&'a str, &'static str);
 
-/// The last two look for evidence that a cluster which is gone was EKS's.
-const ALWAYS: Iam = "eks:DescribeCluster eks:ListClusters ec2:DescribeInstances \
+/// The regions show where an unknown name does live. The last two look for evidence that a cluster
+/// which is gone was EKS's.
+const ALWAYS: Iam = "eks:DescribeCluster eks:ListClusters ec2:DescribeRegions ec2:DescribeInstances \
     ec2:DescribeSecurityGroups ec2:DescribeNetworkInterfaces";
 pub const NAMING_INTERFACES: Iam = "ec2:DescribeNetworkInterfaces ec2:CreateTags";
-/// The second only shows a reviewer what is protected.
-pub const TERMINATING: Iam = "ec2:TerminateInstances ec2:DescribeInstanceAttribute";
+/// The reads show what is protected, and which volumes would go with an instance.
+pub const TERMINATING: Iam =
+    "ec2:TerminateInstances ec2:DescribeInstanceAttribute ec2:DescribeVolumes";
 pub const CHILDREN: Iam =
     "eks:ListNodegroups eks:DescribeNodegroup eks:ListFargateProfiles eks:DescribeFargateProfile";
 
@@ -38,6 +41,7 @@ pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
 const ADMITTING: &[Rule] = &[
     (STORAGE, "list"),
     ("persistentvolumes", "patch"),
+    (snapshots::CONTENTS, "list"),
     (WORKLOADS, "list"),
     (FRONTS, "list"),
     (API_SERVICES, "list"),
@@ -60,6 +64,8 @@ const ANNOUNCING: &[Rule] = &[("events", "create")];
 #[derive(Clone, Default)]
 pub struct Permissions {
     pub iam: BTreeSet<&'static str>,
+    /// Whether it writes its own tags on volumes and snapshots.
+    pub tags_data: bool,
     /// Verbs, by `plural.group`.
     pub rbac: BTreeMap<String, BTreeSet<&'static str>>,
 }
@@ -70,14 +76,15 @@ impl Permissions {
         all.add_iam(&[ALWAYS]);
         all.add_rbac(LOOKING);
         if kind == Kind::Teardown {
+            all.tags_data = true;
             all.add_rbac(CLEARING);
             all.add_rbac(ADMITTING);
-            // For the verdict.
-            all.iam.extend(Self::for_verifying().iam);
+            // For `finish`.
+            all.iam.extend(Self::for_surveys().iam);
         } else {
             all.add_rbac(ANNOUNCING);
         }
-        for Self { iam, rbac } in steps {
+        for Self { iam, rbac, .. } in steps {
             all.iam.extend(iam);
             for (resource, verbs) in rbac {
                 all.rbac.entry(resource.clone()).or_default().extend(verbs);
@@ -88,12 +95,6 @@ impl Permissions {
 
     /// For `verify` and `scan`.
     pub fn for_surveys() -> Self {
-        let mut all = Self::for_verifying();
-        all.add_iam(&["ec2:DescribeRegions"]);
-        all
-    }
-
-    fn for_verifying() -> Self {
         let mut all = Self::default();
         all.add_iam(&[ALWAYS]);
         all.iam.extend(

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::aws::Owned;
-use crate::engine::{Findings, Item, Subject};
+use crate::engine::{Findings, Item};
 use crate::leftovers::{Inventory, Resource, Verdict};
 use crate::run::Write;
 
@@ -41,7 +41,7 @@ pub fn unowned(inventory: &Inventory) -> Findings<Write> {
         findings.kept(resource.subject(), veto.clone());
     }
     for (family, fault) in &inventory.unknown {
-        findings.blocked(Subject::new("listing", family.0), format!("unknown: {fault}"));
+        findings.unlisted(family.0, fault);
     }
     findings
 }

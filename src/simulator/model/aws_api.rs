@@ -342,7 +342,7 @@ impl World {
             _ => {
                 let it = self.subject_of(request)?;
                 json!({"cluster": {
-                    "name": it.name, "createdAt": it.created.as_second(), "status": status(it), "tags": it.tags,
+                    "name": it.name, "createdAt": it.created.as_second(), "status": if it.tags.contains_key(FAILURE) { "FAILED" } else { status(it) }, "tags": it.tags,
                     "endpoint": ENDPOINT, "certificateAuthority": {"data": AUTHORITY},
                     "identity": {"oidc": {"issuer": format!("https://{}", issuer_of(&it.name))}},
                     "resourcesVpcConfig": {"vpcId": VPC}, "deletionProtection": it.is_protected,

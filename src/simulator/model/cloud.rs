@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{World, seconds};
 
 pub const CLUSTER: &str = "cluster/c1";
-/// On a node group that EKS has failed to delete.
+/// On a node group that EKS has failed to delete, or on a cluster that it reports as failed.
 pub const FAILURE: &str = "model/failure";
 /// On a protected instance whose protection is `disableApiStop`.
 pub const STOP_PROTECTION: &str = "model/stop-protection";

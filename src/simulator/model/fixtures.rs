@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 pub use super::aws_api::ENDPOINT;
-pub use super::cloud::{CLUSTER, DELETE_ON_TERMINATION, STOP_PROTECTION, VPC};
+pub use super::cloud::{CLUSTER, DELETE_ON_TERMINATION, FAILURE, STOP_PROTECTION, VPC};
 use super::karpenter::CLASS_FINALIZER;
 use super::kubernetes::{CLAIM_PROTECTION, PROVISIONER, VOLUME_PROTECTION};
 use super::objects::KINDS;

@@ -260,7 +260,9 @@ impl World {
             }
         }
         for volume in self.list("PersistentVolume") {
-            if self.get("PersistentVolumeClaim", &bound_claim(&volume)).is_some() {
+            if self.get("PersistentVolumeClaim", &bound_claim(&volume)).is_some()
+                || volume["spec"]["csi"].is_null()
+            {
                 continue;
             }
             let is_disposable = volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete";

@@ -7,6 +7,7 @@ mod answers;
 mod brakes;
 mod clocks;
 mod crashes;
+mod ending;
 mod gone;
 mod guards;
 mod health;
@@ -19,10 +20,13 @@ mod operators;
 mod order;
 mod pools;
 mod programs;
+mod reads;
 mod reap;
+mod reruns;
 mod retirement;
 mod review;
 mod saved;
+mod uses;
 mod waits;
 
 use std::ops::Deref;
@@ -31,7 +35,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::model::*;
-use super::network::{Call, Fate as Wire};
+use super::network::{Call, Fate as Wire, Request};
 use super::plans::{drain, shipped, steps, with_also};
 use super::simulation::{Command, Ended, INTERVAL, Running, Simulation, Verb};
 use crate::report::Fate::{self, Blocked, Done, Kept, Remaining};
@@ -168,6 +172,24 @@ impl World {
         self.set_condition(&machine.node, "KernelDeadlock", "False", 0);
     }
 
+    /// A Deployment that a stranger's finalizer keeps from going.
+    fn held_deployment(&mut self) {
+        self.workload("Deployment", "app/held", &base(), &[]);
+        self.patch(
+            "Deployment",
+            "app/held",
+            &json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+        );
+    }
+
+    /// Kills the run as this call of its lands.
+    fn kill_at(&mut self, call: &str) {
+        self.on(call, 1, |world, call| {
+            world.kill(call.run);
+            Wire::ReplyLost
+        });
+    }
+
     /// One that the judge will not let lastout touch.
     fn bystander(&mut self) -> Machine {
         let machine = self.machine();
@@ -231,6 +253,10 @@ impl Ended {
         self.report.iter().chain(&self.passes).any(|report| report.json_line().contains(words))
     }
 
+    fn summary(&self) -> &str {
+        &self.report.as_ref().unwrap().summary
+    }
+
     fn terminated(&self) -> usize {
         self.report.as_ref().unwrap().totals.terminated
     }
@@ -255,6 +281,11 @@ impl Ended {
         assert!(self.writes.is_empty(), "{:?}", self.writes);
         self
     }
+}
+
+/// A shipped plan whose sweep asks for these too.
+fn asking_for(plan: &str, words: &[&str]) -> String {
+    with_also(&shipped(plan), words)
 }
 
 fn extending(plan: &str, more: &str) -> String {

@@ -1,0 +1,64 @@
+//! A bare name that neither EKS nor any resource knows is a slip, until the user says otherwise.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::timeout;
+
+use crate::cluster::{Host, Identity, Target, TargetError, Wanted, is_near};
+use crate::engine::{Class, Patience, Unread};
+use crate::leftovers;
+use crate::plan::Region;
+use crate::words::some_of;
+
+/// For all other regions together. What they say is only a hint.
+const SEARCH_WITHIN: Duration = Duration::from_secs(10);
+
+/// Refuses such a name, and says where it, or one like it, does live.
+pub async fn refuse_a_slip(
+    target: &Target,
+    wanted: &Wanted,
+    host: &Host,
+) -> Result<(), TargetError> {
+    let Target { aws, scope, identity: Identity { cluster, region, account }, .. } = target;
+    if scope.created.is_some() || wanted.has_arn || wanted.pin.is_some() || wanted.may_be_unknown {
+        return Ok(());
+    }
+    match Patience::Bounded.over(leftovers::has_trace(aws, scope, &Unread::default())).await {
+        Ok(false) => {}
+        Err(fault) if fault.class == Class::Fatal => return Err(fault.into()),
+        // If a listing fails, the run meets that too, and names it.
+        Ok(true) | Err(_) => return Ok(()),
+    }
+    let (mut same, mut similar) = (Vec::new(), target.similar_names.clone());
+    for (other, name) in clusters_elsewhere(target, host).await {
+        if name == cluster.as_str() {
+            same.push(other.to_string());
+        } else if is_near(cluster.as_str(), &name) {
+            similar.push(format!("{name} in {other}"));
+        }
+    }
+    let hints = [
+        (!same.is_empty()).then(|| format!(" A cluster of that name is in {}.", same.join(", "))),
+        (!similar.is_empty()).then(|| format!(" Did you mean {}?", some_of(&similar))),
+    ];
+    let hints: String = hints.into_iter().flatten().collect();
+    Err(TargetError::refused(
+        format!(
+            "EKS has no cluster {cluster} in {region}, account {account}, and nothing there names it.{hints}"
+        ),
+        "check --cluster, --region and the credentials. If it is already deleted, give its ARN or --ignore-not-found",
+    ))
+}
+
+async fn clusters_elsewhere(target: &Target, host: &Host) -> Vec<(Region, String)> {
+    let regions = Patience::Brief.over(target.aws.enabled_regions()).await.unwrap_or_default();
+    let look = async |region: Region| {
+        let names = async { host.aws(Some(&region), &target.login).await.cluster_names().await };
+        let names = timeout(SEARCH_WITHIN, Patience::Brief.over(names)).await;
+        names.into_iter().flatten().flatten().map(|name| (region.clone(), name)).collect::<Vec<_>>()
+    };
+    join_all(regions.into_iter().filter(|it| *it != target.identity.region).map(look))
+        .await
+        .concat()
+}

@@ -1,0 +1,101 @@
+//! Whom a load balancer or a target group sends its traffic to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use aws_sdk_elasticloadbalancingv2::types::TargetHealthStateEnum;
+
+use super::kind::{Inquiry, Resource, Use, User};
+use super::{balancing, interface};
+use crate::aws::{Aws, classify, flattened};
+use crate::engine::{Fault, Operation};
+
+pub const DESCRIBE_HEALTH: Operation = balancing::read("elasticloadbalancing:DescribeTargetHealth");
+
+/// An instance id, an address, or the ARN of a function or of another balancer.
+pub struct Target {
+    pub id: String,
+    pub is_healthy: bool,
+}
+
+/// Those that are being taken out of the group are left out.
+pub async fn of_group(aws: &Aws, group: &str) -> Result<Vec<Target>, Fault> {
+    let described = aws.gate.read(DESCRIBE_HEALTH, async || {
+        let request = balancing::client(aws).describe_target_health().target_group_arn(group);
+        Ok(request.send().await.map_err(classify)?.target_health_descriptions)
+    });
+    let described = Fault::unless_gone(described.await)?.into_iter().flatten().flatten();
+    let targets = described.filter_map(|it| {
+        let (id, state) = (it.target?.id?, it.target_health.and_then(|health| health.state));
+        let is_healthy = state == Some(TargetHealthStateEnum::Healthy);
+        (state != Some(TargetHealthStateEnum::Draining)).then_some(Target { id, is_healthy })
+    });
+    Ok(targets.collect())
+}
+
+/// `groups_of` gives the target groups through which a resource sends.
+pub async fn uses_through<'a>(
+    inquiry: Inquiry<'a>,
+    groups_of: impl Fn(&'a Resource) -> Vec<&'a str>,
+) -> Result<Vec<Use>, Fault> {
+    let groups =
+        inquiry.about.iter().flat_map(|it| groups_of(it).into_iter().map(move |group| (it, group)));
+    let targets = flattened(groups.map(async |(it, group)| {
+        Ok(of_group(inquiry.aws, group).await?.into_iter().map(move |target| (it, target)))
+    }));
+    uses(inquiry, targets.await?).await
+}
+
+/// Finds the instance behind each target.
+pub async fn uses(
+    inquiry: Inquiry<'_>,
+    targets: Vec<(&Resource, Target)>,
+) -> Result<Vec<Use>, Fault> {
+    let Inquiry { aws, scope, listed, .. } = inquiry;
+    let place =
+        |it: &Resource, target: &Target| (it.vpc.clone().unwrap_or_default(), target.id.clone());
+    let mut unplaced = BTreeMap::<_, BTreeSet<_>>::new();
+    for (it, target) in &targets {
+        let (place, address) = (place(it, target), target.id.parse::<IpAddr>());
+        if let (Ok(address), false) =
+            (address, scope.known.borrow().address_holders.contains_key(&place))
+        {
+            unplaced.entry(place.0).or_default().insert(address);
+        }
+    }
+    for (vpc, addresses) in unplaced {
+        let holders = interface::holders_of(aws, &vpc, &addresses).await?;
+        let placed =
+            addresses.iter().map(|it| ((vpc.clone(), it.to_string()), holders.get(it).cloned()));
+        scope.known.borrow_mut().address_holders.extend(placed);
+    }
+    let instance_of = |it: &Resource, target: &Target| {
+        // An address passes from pod to pod, so one that does not answer may be long out of date.
+        let holder = || {
+            scope
+                .known
+                .borrow()
+                .address_holders
+                .get(&place(it, target))
+                .cloned()?
+                .filter(|_| target.is_healthy)
+        };
+        target.id.starts_with("i-").then(|| target.id.clone()).or_else(holder)
+    };
+    let instances =
+        aws.hosts(targets.iter().filter_map(|(it, target)| instance_of(it, target))).await?;
+    let user = |it, target: &Target| match (
+        instance_of(it, target),
+        listed.iter().find(|other| other.id == target.id),
+    ) {
+        (Some(id), _) => instances.get(&id).cloned().map(User::Instance),
+        (_, Some(balancer)) => {
+            scope.own(balancer.as_ref()).is_err().then(|| User::Stranger(balancer.id.clone()))
+        }
+        _ => target.is_healthy.then(|| User::Unknown(target.id.clone())),
+    };
+    Ok(targets
+        .iter()
+        .filter_map(|(it, target)| Some(Use { of: it.id.clone(), by: user(it, target)? }))
+        .collect())
+}

@@ -1,0 +1,125 @@
+//! Use outranks tags. A tag says who made a thing, not who needs it now.
+//!
+//! Each kind says how its uses show. Here is the one decision that follows: whatever a living
+//! stranger uses is no longer the cluster's to delete, for the rest of the run.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::kind::{Inquiry, Resource, Use, User, Verdict};
+use super::{balancer, fronts, security_group};
+use crate::aws::tag::clusters_named;
+use crate::aws::{Aws, Instance, Scope};
+use crate::engine::{Class, Fault, Status};
+use crate::k8s::{Kube, Node, kind, provider_id};
+
+/// Makes the reads that show what stands in the way of a delete.
+#[derive(Clone, Copy)]
+pub struct Examiner<'a> {
+    pub aws: &'a Aws,
+    pub scope: &'a Scope,
+    /// If there is one, a Node can vouch for an instance that has no cluster's tag.
+    pub kube: Option<&'a Kube>,
+}
+
+/// Why a thing waits that serves somebody unknown.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "it still has a healthy target, {0}. If that lasts, it serves something else under this name"
+)]
+pub struct Serving(String);
+
+impl Examiner<'_> {
+    /// Completes the cluster's own resources of one kind, and notes which of them strangers use.
+    /// Returns, by id, why any other of them cannot go yet.
+    pub async fn examine(
+        self,
+        own: &mut [Resource],
+        listed: &[Rc<Resource>],
+    ) -> Result<BTreeMap<String, Verdict>, Fault> {
+        match self.uses(own, listed).await {
+            Ok(uses) => Ok(self.judge(uses, own, listed)),
+            Err(fault) if fault.class == Class::Fatal => Err(fault),
+            Err(fault) => {
+                let unread = || {
+                    Verdict::stays(
+                        Status::Unread,
+                        format!("nothing shows whether it may go: {fault}"),
+                    )
+                };
+                Ok(own.iter().map(|it| (it.id.clone(), unread())).collect())
+            }
+        }
+    }
+
+    async fn uses(self, own: &mut [Resource], listed: &[Rc<Resource>]) -> Result<Vec<Use>, Fault> {
+        let (Self { aws, scope, kube }, Some(of_kind)) = (self, own.first().map(Resource::kind))
+        else {
+            return Ok(Vec::new());
+        };
+        if let Some(examine) = of_kind.examine {
+            examine(aws, own).await?;
+        }
+        let Some(find) = of_kind.uses else { return Ok(Vec::new()) };
+        let uses = find(Inquiry { aws, scope, about: own, listed }).await?;
+        let is_nameless =
+            |it: &Instance| scope.is_a_stranger(it) && clusters_named(&it.tags).next().is_none();
+        let needs_nodes =
+            uses.iter().any(|it| matches!(&it.by, User::Instance(user) if is_nameless(user)));
+        if let Some(kube) = kube.filter(|_| needs_nodes) {
+            let nodes = kube.list::<Node>(&kind::NODE).await?;
+            let instances =
+                nodes.iter().filter_map(|it| provider_id::instance_id(&it.spec.provider_id));
+            scope.known.borrow_mut().nodes.extend(instances.map(str::to_owned));
+        }
+        Ok(uses)
+    }
+
+    fn judge(
+        self,
+        uses: Vec<Use>,
+        own: &[Resource],
+        listed: &[Rc<Resource>],
+    ) -> BTreeMap<String, Verdict> {
+        let (scope, mut waiting) = (self.scope, BTreeMap::new());
+        for Use { of, by } in uses {
+            let stranger = match by {
+                User::Instance(user) if scope.is_a_stranger(&user) => described(&user),
+                User::Instance(_) => continue,
+                User::Stranger(name) => name,
+                User::Unknown(target) => {
+                    // Pods on Fargate look like this too, and the cluster's own object vouches for them.
+                    if own.iter().any(|it| it.id == of && !fronts::has_had_an_object(it, scope)) {
+                        waiting.insert(of, Verdict::stays(Status::Waiting, Serving(target)));
+                    }
+                    continue;
+                }
+            };
+            let users = &mut scope.known.borrow_mut().users;
+            for part in parts_of(&of, listed) {
+                users.entry(part).or_insert_with(|| format!("{of}, for {stranger}"));
+            }
+            users.insert(of, stranger);
+        }
+        waiting
+    }
+}
+
+/// What a balancer cannot do without.
+pub(super) fn parts_of(id: &str, listed: &[Rc<Resource>]) -> Vec<String> {
+    let groups = listed
+        .iter()
+        .filter(|it| it.id == id)
+        .flat_map(|it| security_group::groups_of_balancer(it));
+    balancer::target_groups_of(id, listed)
+        .into_iter()
+        .map(str::to_owned)
+        .chain(groups.cloned())
+        .collect()
+}
+
+fn described(user: &Instance) -> String {
+    clusters_named(&user.tags)
+        .next()
+        .map_or(user.id.clone(), |cluster| format!("{} of cluster {cluster}", user.id))
+}
