@@ -87,7 +87,7 @@ command_is() {
 # only_for INPUT VALUE COMMAND…
 # An input that would narrow a run is never ignored: `dry-run` beside `apply` must not delete a cluster.
 only_for() {
-    if [[ $2 =~ [^[:space:]] ]] && ! command_is "${@:3}"; then fail "$1 is not an input of $INPUT_COMMAND"; fi
+    if [ -n "$2" ] && ! command_is "${@:3}"; then fail "$1 is not an input of $INPUT_COMMAND"; fi
 }
 
 # add FLAG VALUE: nothing if the value is empty.
@@ -95,18 +95,48 @@ add() {
     if [ -n "$2" ]; then arguments+=("$1=$2"); fi
 }
 
-# add_lines FLAG TEXT: once for each line that is not blank.
-add_lines() {
+# trim NAME…: takes the white space off both ends of each variable, as YAML's blocks leave it there.
+trim() {
+    local name text
+    for name in "$@"; do
+        text=${!name}
+        text=${text#"${text%%[![:space:]]*}"}
+        printf -v "$name" %s "${text%"${text##*[![:space:]]}"}"
+    done
+}
+
+# entries TEXT: prints each line, trimmed, that is neither blank nor a comment.
+entries() {
     local line
     while IFS= read -r line; do
-        if [[ $line =~ [^[:space:]] ]]; then add "$1" "$line"; fi
-    done <<<"${2//$'\r'/}"
+        trim line
+        if [[ $line == [!#]* ]]; then printf '%s\n' "$line"; fi
+    done <<<"$1"
 }
+
+# add_lines FLAG TEXT: once for each line.
+add_lines() {
+    local line
+    while IFS= read -r line; do add "$1" "$line"; done <<<"$2"
+}
+
+trim INPUT_COMMAND INPUT_PLAN INPUT_CLUSTER INPUT_ACCOUNT INPUT_OLDER_THAN INPUT_MAX_CLUSTERS \
+    INPUT_DELETED INPUT_DRY_RUN INPUT_IGNORE_NOT_FOUND INPUT_VERSION INPUT_BINARY INPUT_REGION
+# Taken for none, it would let apply run a plan that nobody has reviewed.
+[[ ! $INPUT_SAVED =~ ^[[:space:]]+$ ]] || fail "saved names no file"
+trim INPUT_SAVED
+INPUT_SET=$(entries "$INPUT_SET")
+INPUT_TAGS=$(entries "$INPUT_TAGS")
+regions=$(entries "$(entries "$INPUT_REGION" | tr , '\n')")
+# Without a region the SDK's own would count, which is not what somebody who gave one has meant.
+[[ -z $INPUT_REGION || -n $regions ]] || fail "region names no region"
+INPUT_REGION=${regions//$'\n'/,}
 
 command_is plan apply reap validate verify scan thaw install ||
     fail "command must be plan, apply, reap, validate, verify, scan, thaw or install"
 [[ $INPUT_DELETED =~ ^(true|false)$ ]] || fail "deleted must be true or false"
 [[ $INPUT_DRY_RUN =~ ^(true|false)$ ]] || fail "dry-run must be true or false"
+[[ $INPUT_IGNORE_NOT_FOUND =~ ^(true|false)$ ]] || fail "ignore-not-found must be true or false"
 only_for set "$INPUT_SET" plan apply reap validate
 only_for saved "$INPUT_SAVED" plan apply
 only_for cluster "$INPUT_CLUSTER" plan apply validate verify scan thaw install
@@ -115,6 +145,7 @@ only_for older-than "$INPUT_OLDER_THAN" reap
 only_for max-clusters "$INPUT_MAX_CLUSTERS" reap
 only_for deleted "${INPUT_DELETED#false}" reap
 only_for dry-run "${INPUT_DRY_RUN#false}" reap
+only_for ignore-not-found "${INPUT_IGNORE_NOT_FOUND#false}" plan apply verify
 
 arguments=("$INPUT_COMMAND")
 # A blank cluster is left out. Unless the plan names one, lastout then refuses to run.
@@ -127,6 +158,7 @@ if ! command_is validate; then
         add --region "$INPUT_REGION"
     fi
 fi
+if [ "$INPUT_IGNORE_NOT_FOUND" = true ]; then arguments+=(--ignore-not-found); fi
 add_lines --set "$INPUT_SET"
 case "$INPUT_COMMAND" in
     plan)
@@ -136,7 +168,7 @@ case "$INPUT_COMMAND" in
     apply)
         if [ -z "$INPUT_SAVED" ]; then
             arguments+=(--yes -- "$INPUT_PLAN")
-        elif [[ $INPUT_SET =~ [^[:space:]] ]]; then
+        elif [ -n "$INPUT_SET" ]; then
             fail "a saved plan is applied as it was reviewed; give set to the step that saves it"
         else
             add --saved "$INPUT_SAVED"

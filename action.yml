@@ -21,6 +21,9 @@ inputs:
     description: The region. For scan and reap, also several with commas between them, or all
   account:
     description: Refuse to run with credentials for any other account
+  ignore-not-found:
+    description: For plan, apply and verify, true makes it no error that there is no trace of the cluster
+    default: "false"
   tags:
     description: For reap, the tags that a cluster must have, one KEY=VALUE to a line
   older-than:
@@ -72,6 +75,7 @@ runs:
         INPUT_CLUSTER: ${{ inputs.cluster }}
         INPUT_REGION: ${{ inputs.region }}
         INPUT_ACCOUNT: ${{ inputs.account }}
+        INPUT_IGNORE_NOT_FOUND: ${{ inputs.ignore-not-found }}
         INPUT_TAGS: ${{ inputs.tags }}
         INPUT_OLDER_THAN: ${{ inputs.older-than }}
         INPUT_MAX_CLUSTERS: ${{ inputs.max-clusters }}

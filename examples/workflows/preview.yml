@@ -22,3 +22,5 @@ jobs:
           command: plan
           plan: ephemeral
           cluster: pr-${{ github.event.number }}
+          # Not every pull request has had a cluster.
+          ignore-not-found: true

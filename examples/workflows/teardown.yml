@@ -27,6 +27,8 @@ jobs:
           command: apply
           plan: ephemeral
           cluster: pr-${{ github.event.number }}
+          # Not every pull request has had a cluster.
+          ignore-not-found: true
           account: ${{ vars.AWS_ACCOUNT }}
       - if: always() && steps.lastout.outputs.report != ''
         uses: actions/upload-artifact@v4

@@ -155,7 +155,7 @@ def test_preview_teardown_and_scan(world):
     assert "```mermaid\nflowchart TD" in teardown.summary
     assert "::error" not in teardown.said
 
-    scan = Step(world, command="scan", region="eu-west-1,us-east-1").wait()
+    scan = Step(world, command="scan", region="eu-west-1, us-east-1").wait()
     assert (scan.code, scan.counts) == (0, ["true", "0", "0"])
 
 
@@ -197,7 +197,7 @@ def test_a_cancelled_job_reaches_the_binary(world):
 def test_a_saved_plan_and_then_a_reap(world):
     world.create_cluster({"env": "ci", "team": "a b"})
     machine, saved = world.machine(), world.folder / "the review.json"
-    quick = 'defaults.settle = "500ms"\r\n\r\nstep.drain.max_grace = "5m"\r\n'
+    quick = '# To save time.\r\ndefaults.settle = "500ms"\r\n\r\nstep.drain.max_grace = "5m"\r\n'
 
     review = Step(world, plan="terraform", set=quick, cluster="c1", saved=saved).wait()
     assert (review.code, machine.instance in review.summary) == (0, True)
@@ -233,6 +233,19 @@ COMMAND_LINES = [
         {"command": "reap", "plan": "orphans", "deleted": "true", "dry-run": "true", "region": "all"},
         ["reap", "--all-regions", "--deleted", "--", "orphans"],
     ),
+    ({"command": "scan", "region": "a, b"}, ["scan", "--region=a,b"]),
+    ({"command": "scan", "region": " a ,\r\n# not c, d\nb,\n"}, ["scan", "--region=a,b"]),
+    ({"command": "scan", "region": "all\n"}, ["scan", "--all-regions"]),
+    ({"set": '# why\n\n  a = "#1"  \n\t# b = 2\n'}, ["plan", '--set=a = "#1"', "--", "full"]),
+    ({"command": "apply", "saved": "x\n", "set": "# nothing\n"}, ["apply", "--saved=x"]),
+    ({"command": "reap", "tags": "# ours\n a=b \n"}, ["reap", "--tag=a=b", "--yes", "--", "full"]),
+    (
+        {"command": "plan\n", "plan": "ephemeral\n", "cluster": " c1\n", "account": "1 "},
+        ["plan", "--cluster=c1", "--account=1", "--", "ephemeral"],
+    ),
+    ({"ignore-not-found": "true"}, ["plan", "--ignore-not-found", "--", "full"]),
+    ({"command": "apply", "ignore-not-found": "true"}, ["apply", "--ignore-not-found", "--yes", "--", "full"]),
+    ({"command": "verify", "ignore-not-found": "true"}, ["verify", "--ignore-not-found"]),
 ]
 
 
@@ -256,6 +269,10 @@ def test_inputs_become_arguments_and_stay_text(tmp_path, inputs, arguments):
         ({"command": "thaw", "set": "a=1"}, "set is not an input of thaw"),
         *(({"command": "reap", "dry-run": it}, "dry-run must be true or false") for it in ("", "True", "false\nx")),
         ({"command": "reap", "deleted": "yes"}, "deleted must be true or false"),
+        ({"ignore-not-found": "yes"}, "ignore-not-found must be true or false"),
+        ({"command": "reap", "ignore-not-found": "true"}, "ignore-not-found is not an input of reap"),
+        ({"command": "reap", "region": " , "}, "region names no region"),
+        ({"command": "apply", "saved": " \n"}, "saved names no file"),
         ({"command": "plan\n::warning::x"}, "command must be"),
         ({"binary": "", "token": "a\nX-Other: b"}, "token must have no space"),
     ],
