@@ -26,9 +26,9 @@ say() {
 fail_on_binary() {
     say "$1"
     if [ "$phase" = preflight ]; then
-        say "Install a current lastout, or set the module's input \`binary\` to the path of one."
+        say "Install lastout, or set the module's input \`binary\` to the path of one."
     else
-        say "Nothing was changed. Install a current lastout there, or destroy again with" \
+        say "Nothing was changed. Install lastout there, or destroy again with" \
             "LASTOUT_OVERRIDE_BINARY=/path/to/lastout. A change to \`binary\` counts only after an apply."
     fi
     exit 1
@@ -52,7 +52,6 @@ case $? in
 esac
 version=$said
 
-# As flags, which an older lastout refuses. It would ignore a variable, and the guard with it.
 set --
 set -f
 IFS='
@@ -66,14 +65,7 @@ validity=$?
 [ -z "$required_tags" ] || set -- "$@" "--require-tag=$required_tags"
 [ -z "${external_id-}" ] || set -- "$@" "--external-id=$external_id"
 
-if [ $# -gt 0 ] && ! "$binary" apply "$@" --help >/dev/null 2>&1; then
-    fail_on_binary "\"$binary\" ($version) is too old for the module's \`set\`, \`require_tags\` or \`external_id\`."
-fi
-
 if [ $validity -ne 0 ]; then
-    if [ "$LASTOUT_PLAN" = terraform-node-groups ] && ! "$binary" validate -- "$LASTOUT_PLAN" >/dev/null 2>&1; then
-        fail_on_binary "\"$binary\" ($version) is too old for the module's \`node_groups = \"delete\"\`."
-    fi
     say "$complaint" "" "\"$binary\" cannot use \"$LASTOUT_PLAN\", the module's \`plan\`${LASTOUT_HOOK_SET:+, with its \`set\`}. A relative path starts at $PWD." \
         "Mend the file, or change the input and apply."
     # In a teardown, `apply` has the last word: `binary` may be a wrapper that knows no other command.

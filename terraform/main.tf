@@ -6,7 +6,6 @@ locals {
   required_tags = join(",", [for key, value in var.require_tags : "${key}=${value}"])
 
   # These names are in users' state, which a destroy may hand to hook.sh with no apply in between.
-  # An input that is not in use adds no name, so that upgrading the module changes nothing.
   settings = {
     LASTOUT_BINARY            = var.binary
     LASTOUT_PLAN              = var.node_groups == "delete" ? "terraform-node-groups" : var.plan

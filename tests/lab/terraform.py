@@ -8,7 +8,7 @@ from .install import provider_mirror
 from .runs import BINARY, ROOT, Run
 
 ARN = "arn:aws:eks:eu-west-1:123456789012:cluster/c1"
-MODULE, RELEASED_MODULE = ROOT / "terraform", ROOT / "tests/scenarios/released/terraform"
+MODULE = ROOT / "terraform"
 
 
 def words(text):
@@ -19,7 +19,7 @@ def words(text):
 class Terraform:
     """The root module finds lastout's at `./lastout`. The PATH holds lastout and nothing else."""
 
-    def __init__(self, world, root_module, program="terraform", module=MODULE, env=None):
+    def __init__(self, world, root_module, program="terraform", env=None):
         self.world, self.program, self.folder = world, shutil.which(program), world.folder / "root"
         self.binary, self.settings = world.folder / "lastout", world.folder / "terraform.rc"
         self.binary.symlink_to(BINARY)
@@ -27,12 +27,12 @@ class Terraform:
         mirror = f'filesystem_mirror {{ path = "{provider_mirror()}" }}'
         self.settings.write_text(f"provider_installation {{\n{mirror}\n}}")
         self.env = {"PATH": world.folder, "CHECKPOINT_DISABLE": "1", "TF_CLI_CONFIG_FILE": self.settings} | (env or {})
-        self.use(root_module, module)
+        self.use(root_module)
         assert self.run("init").code == 0
 
-    def use(self, root_module, module=MODULE):
+    def use(self, root_module):
         shutil.rmtree(self.folder / "lastout", ignore_errors=True)
-        shutil.copytree(module, self.folder / "lastout")
+        shutil.copytree(MODULE, self.folder / "lastout")
         (self.folder / "main.tf").write_text(root_module)
 
     def wrap(self, script):

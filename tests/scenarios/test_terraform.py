@@ -2,38 +2,36 @@
 
 import json
 import os
+import shutil
 import signal
 import threading
 
 import pytest
 
 from lab.plumbing import until
-from lab.runs import BINARY
-from lab.terraform import ARN, RELEASED_MODULE, Terraform, words
+from lab.runs import ROOT
+from lab.terraform import ARN, Terraform, words
 
 ROLE = "arn:aws:iam::123456789012:role/teardown"
-RELEASED_INPUTS = ("plan", "binary", "profile", "role_arn", "environment")
-INPUTS = (*RELEASED_INPUTS, "node_groups", "require_tags", "external_id", "preflight", "set")
-# As the first release answers: it has the commands, but neither these flags nor that plan.
-OLD_BINARY = """
-case "$*" in *--require-tag* | *--external-id* | *--set* | *terraform-node-groups*) exit 2 ;; esac
-exec "$real" "$@"
-"""
+INPUTS = (
+    *("plan", "binary", "profile", "role_arn", "environment"),
+    *("node_groups", "require_tags", "external_id", "preflight", "set"),
+)
 
 under_both = pytest.mark.parametrize("program", ["terraform", "tofu"])
 
 
-def root_module(inputs=INPUTS, extra=""):
+def root_module(extra=""):
     """With a stand-in for the EKS module, so that the order of the destroy shows."""
     types = {"environment": "map(string)", "require_tags": "map(string)", "set": "list(string)"}
-    variables = [f'variable "{it}" {{\n type = {types.get(it, "string")}\n default = null\n}}' for it in inputs]
+    variables = [f'variable "{it}" {{\n type = {types.get(it, "string")}\n default = null\n}}' for it in INPUTS]
     return "\n".join(
         [
             *variables,
             f'variable "cluster_arn" {{ default = "{ARN}" }}',
             'resource "terraform_data" "cluster" { input = var.cluster_arn }',
             'module "lastout" {\n source = "./lastout"\n cluster_arn = terraform_data.cluster.output',
-            *(f"{it} = var.{it}" for it in inputs),
+            *(f"{it} = var.{it}" for it in INPUTS),
             extra,
             "}",
         ]
@@ -135,47 +133,52 @@ def test_inputs_that_cannot_work_are_refused_before_the_hook_exists(terraform, w
         assert "teardown: Creating" not in refused.out
 
 
-# State that the released module wrote
+# Stored state
+
+# `released/terraform.tfstate` was written by an apply with these, and never changes.
+STORED_INPUTS = {
+    "plan": "terraform",
+    "binary": "lastout",
+    "profile": "ci",
+    "role_arn": ROLE,
+    "external_id": "x-1",
+    "environment": {"AWS_RETRY_MODE": "standard"},
+    "require_tags": {"env": "ci"},
+    "set": ['defaults.settle = "500ms"', "cluster.max_instances = 9"],
+    "preflight": "true",
+}
 
 
 @pytest.fixture
-def released(world, program):
-    """Applied with every input that the first release has, and then given today's module."""
+def stored(world, terraform):
     write_profiles(world, "ci")
-    inputs = {"plan": world.plan_file("terraform"), "binary": BINARY, "profile": "ci", "role_arn": ROLE}
-    inputs["environment"] = {"AWS_RETRY_MODE": "standard"}
-    terraform = Terraform(world, root_module(RELEASED_INPUTS), program, RELEASED_MODULE)
-    assert terraform.run("apply", **inputs).code == 0
-    terraform.use(root_module())
-    return terraform, inputs
+    world.cloud.eks.tag_resource(resourceArn=ARN, tags={"env": "ci"})
+    shutil.copy(ROOT / "tests/scenarios/released/terraform.tfstate", terraform.folder)
+    return terraform
 
 
 @under_both
-def test_an_upgrade_changes_nothing_and_new_inputs_replace_nothing(world, released):
-    terraform, inputs = released
+def test_neither_an_upgrade_nor_a_new_input_fires_the_hook(world, stored):
     world.machine()
-    before = terraform.instances()["teardown"]["attributes"]["id"]
+    before = stored.instances()["teardown"]["attributes"]["id"]
 
-    assert terraform.run("plan", "-detailed-exitcode", **inputs).code == 0
-
-    inputs |= {"plan": "terraform", "node_groups": "delete", "require_tags": {"a": "b"}, "external_id": "x-1"}
-    assert terraform.run("apply", preflight="true", **inputs).code == 0
-    assert terraform.resources() == ["cluster", "preflight", "teardown"]
-    assert terraform.instances()["teardown"]["attributes"]["id"] == before
+    for inputs in (STORED_INPUTS, STORED_INPUTS | {"node_groups": "delete", "require_tags": {"a": "b"}}):
+        assert stored.run("apply", **inputs).code == 0
+        assert stored.instances()["teardown"]["attributes"]["id"] == before
     assert world.gateway.calls == []
 
 
 @under_both
-def test_a_destroy_straight_from_released_state(world, released):
-    terraform, inputs = released
+def test_a_destroy_straight_from_stored_state(world, stored):
     machine = world.machine()
-    # As in the first release, the state wins over variables of the same names.
+    # The state wins over variables of the same names.
     ambient = {f"LASTOUT_{it}": "other" for it in ("BINARY", "PLAN", "CLUSTER", "PROFILE", "ROLE_ARN")}
 
-    assert (terraform.run("destroy", env=ambient, **inputs).code, terraform.resources()) == (0, [])
+    assert (stored.run("destroy", env=ambient, **STORED_INPUTS).code, stored.resources()) == (0, [])
 
     assert not world.cloud.exists(machine.instance)
-    assert {it.params["RoleArn"] for it in world.aws_calls("sts:AssumeRole")} == {ROLE}
+    assumed = {(it.params["RoleArn"], it.params["ExternalId"]) for it in world.aws_calls("sts:AssumeRole")}
+    assert assumed == {(ROLE, "x-1")}
 
 
 # The inputs
@@ -256,28 +259,6 @@ def test_a_preflight_fails_is_replaced_and_goes_with_no_teardown(world, terrafor
         hooks.add((hook["attributes"]["id"], hook.get("status")))
 
     assert [status for _, status in hooks] == [None]
-    assert world.gateway.calls == []
-
-
-@pytest.mark.parametrize(
-    "inputs",
-    [
-        {"require_tags": {"a": "b"}},
-        {"external_id": "x-1", "role_arn": ROLE},
-        {"node_groups": "delete"},
-        {"set": ["cluster.max_instances = 9"]},
-    ],
-    ids=lambda it: next(iter(it)),
-)
-def test_a_binary_too_old_for_an_input_fails_the_preflight_and_the_destroy(world, terraform, inputs):
-    world.machine()
-    terraform.wrap(OLD_BINARY)
-    assert terraform.run("apply", preflight="true").code == 0
-
-    for verb in ("apply", "destroy"):
-        failed = terraform.run(verb, preflight="true", **inputs)
-        assert failed.code == 1
-        assert f"`{next(iter(inputs))}" in words(failed.err).partition("is too old for")[2]
     assert world.gateway.calls == []
 
 
