@@ -21,7 +21,6 @@ ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(
     os.environ.get("LASTOUT_BINARY") or Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "debug/lastout")
 )
-REPORT_SCHEMA = json.loads((ROOT / "src/report/schema.json").read_text())
 BARE_STEPS = [
     "delete-workloads",
     "drain-nodes",
@@ -75,9 +74,9 @@ def printed_schema():
 
 
 @functools.cache
-def report_validator(*, is_printed: bool = False) -> jsonschema.protocols.Validator:
+def report_validator() -> jsonschema.protocols.Validator:
     """Made once, since checking the schema costs far more than checking a report."""
-    schema = printed_schema() if is_printed else REPORT_SCHEMA
+    schema = printed_schema()
     validator = jsonschema.validators.validator_for(schema)
     validator.check_schema(schema)
     return validator(schema)
@@ -177,8 +176,7 @@ class Run:
     @functools.cached_property
     def report(self):
         report = json.loads(self.out)
-        # The first release's schema still has to fit every command that it knew.
-        report_validator(is_printed=self.command == "reap").validate(report)
+        report_validator().validate(report)
         return report
 
     def items(self, status):

@@ -2,11 +2,10 @@
 
 import time
 
-import jsonschema
 import pytest
 
 from lab.cloud import Cluster
-from lab.runs import REPORT_SCHEMA, offline, with_also
+from lab.runs import offline, report_validator, with_also
 
 BOTH = "--region=eu-west-1,us-east-1"
 DAY = 24 * 3600
@@ -21,7 +20,7 @@ def reaped(run):
     for it in run.report["reaped"]:
         assert it.keys() >= {"cluster", "region", "created", "skipped", "report"}
         if it["report"]:
-            jsonschema.validate(it["report"], REPORT_SCHEMA)
+            report_validator().validate(it["report"])
     return {it["cluster"]: it for it in run.report["reaped"]}
 
 
