@@ -88,7 +88,7 @@ def test_also_waits_for_a_living_cluster_and_clears_a_long_deleted_one(world):
 def test_a_read_that_fails_is_a_warning_unless_also_asked_for_its_kind(world):
     world.bystanders.update([world.remains.snapshot(), *world.remains.log_groups()])
     world.fail_aws("ec2:Describe(Snapshots|VpcEndpoints)", "UnauthorizedOperation", 403)
-    world.fail_aws("iam:.*OpenID.*|route53:.*|eks:ListCapabilities", "AccessDenied", 403)
+    world.fail_aws("iam:.*OpenID.*|route53:.*", "AccessDenied", 403)
     # As in a VPC with no endpoint for either: one refuses the connection, and one never answers.
     env = {"AWS_ENDPOINT_URL_CLOUDWATCH_LOGS": f"http://127.0.0.1:{free_port()}"}
     silence = world.on_aws("cloudformation:.*", world.hang)

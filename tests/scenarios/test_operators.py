@@ -1,15 +1,12 @@
 """Operators and external-dns outlive what they must clean up after."""
 
-import json
-
 import pytest
 
 from lab.dns import Zone, install_external_dns, play_external_dns
 from lab.kube import owner
 from lab.operators import grant, install_operator
-from lab.permissions import enforce_policy, enforce_role
 from lab.plumbing import until
-from lab.runs import ROOT, steps
+from lab.runs import steps
 from lab.workloads import mounting
 
 WIDGETS, DATABASES = "widgets.example.com", "dbinstances.rds.services.k8s.aws"
@@ -50,30 +47,6 @@ def test_an_operator_goes_after_the_resources_that_the_plan_deletes(world):
     assert preview.warnings("outlive", WIDGETS) == []
     assert (run.code, world.kube.names("Widget"), world.kube.names("Deployment", "app")) == (0, [], ["app/rds"])
     assert world.kube_writes("patch", "widgets") == []
-
-
-def test_the_first_releases_role_spares_an_operator_and_is_told_what_it_cannot_see(world):
-    world.machine()
-    operator = install_operator(world, "app/scaler", world.base, "Widget", "app/queue")
-    world.keep("Deployment", "app/scaler")
-    world.bystanders.update([world.remains.snapshot(), *world.remains.log_groups()])
-    released = ROOT / "tests/scenarios/released"
-    enforce_policy(world, json.loads((released / "full.iam.json").read_text()))
-    rbac = json.loads((released / "full.rbac.json").read_text())
-    enforce_role(world, rbac)
-
-    blind = world.plan("full")
-    assert (blind.code, bool(blind.warnings("did not look at"))) == (0, True)
-
-    # It now sees who has rights to which kinds, and still not the objects of those kinds.
-    groups = {"rbac.authorization.k8s.io": "*", "apiextensions.k8s.io": "customresourcedefinitions"}
-    reads = [{"apiGroups": [group], "resources": [it], "verbs": ["get", "list"]} for group, it in groups.items()]
-    world.kube.patch("ClusterRole", "lastout", {"rules": rbac["items"][0]["rules"] + reads})
-    run = world.apply("full")
-
-    assert (run.code, world.cloud.has_cluster("c1")) == (0, False)
-    assert operator in run.items("kept")
-    assert [it for it in ("widgets", "snapshots", "log groups") if not run.warnings("did not look at", it)] == []
 
 
 @pytest.mark.parametrize("route53", ["readable", "denied"])

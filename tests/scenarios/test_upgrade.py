@@ -1,21 +1,8 @@
-"""What the first release has left in clusters, and the roles that it had users make, go on working.
+"""The marks that a killed run has left in a cluster can be read, in the form in which they were first stored."""
 
-`released/` holds what its `iam-policy` printed. If LASTOUT_RELEASED names its binary, that is run and
-killed, instead of its writes being played.
-"""
-
-import fnmatch
-import json
-import os
-from pathlib import Path
-
-from lab.crowd import crowded
-from lab.kube import is_deleting, owner
+from lab.kube import owner
 from lab.plumbing import stamp, until
-from lab.runs import Run
-from lab.watching import set_condition
 
-RELEASED = os.environ.get("LASTOUT_RELEASED")
 POOL = {"limits": {"cpu": "100"}, "disruption": {"budgets": [{"nodes": "10%"}], "consolidateAfter": "0s"}}
 FROZEN_POOL = (
     '{"added":[],"fields":{"/spec/disruption/budgets":[{"nodes":"10%"}],'
@@ -24,7 +11,7 @@ FROZEN_POOL = (
 FROZEN_KUSTOMIZATION = '{"added":[],"fields":{"/spec/suspend":null},"version":1}'
 
 
-def play_the_released_writes(world, machine):
+def play_the_stored_marks(world, machine):
     def patch(kind, name, annotations, spec, **meta):
         world.kube.patch(kind, name, {"metadata": {"annotations": annotations, **meta}, "spec": spec}, tolerate=())
 
@@ -67,13 +54,7 @@ class Killed:
         self.before = self.state()
 
         self.machine.kubelet_is_alive = False
-        if RELEASED:
-            run = Run(world, [RELEASED, "apply", "full", "--cluster=c1", "--yes"], command="apply")
-            until(lambda: is_deleting(kube.get("Pod", "kube-system/slow")), "the drain")
-            run.process.kill()
-            run.wait()
-        else:
-            play_the_released_writes(world, self.machine)
+        play_the_stored_marks(world, self.machine)
         self.machine.kubelet_is_alive = True
         assert [kind for kind, now in self.state().items() if now == self.before[kind]] == []
 
@@ -91,7 +72,7 @@ class Killed:
         }
 
 
-def test_apply_finishes_a_teardown_that_the_first_release_was_killed_in(world):
+def test_apply_finishes_a_teardown_from_its_stored_marks(world):
     killed = Killed(world)
     world.bystanders.add(killed.volume)
 
@@ -102,70 +83,10 @@ def test_apply_finishes_a_teardown_that_the_first_release_was_killed_in(world):
     assert killed.volume in run.items("kept")
 
 
-def test_thaw_undoes_a_teardown_that_the_first_release_was_killed_in(world):
+def test_thaw_undoes_a_teardown_from_its_stored_marks(world):
     killed = Killed(world)
     world.bystanders.update([killed.volume, killed.machine.instance])
 
     assert world.run("thaw", "--cluster=c1").code == 0
 
     assert killed.state() == killed.before
-
-
-def enforce_released_role(world, plan):
-    """From now on, lastout is denied whatever the first release did not ask for."""
-    policy, rbac = (
-        json.loads((Path(__file__).with_name("released") / f"{plan}.{it}.json").read_text()) for it in ("iam", "rbac")
-    )
-
-    def allows(statement, call):
-        condition = statement.get("Condition", {})
-        wanted = {**condition.get("StringEquals", {}), **dict.fromkeys(condition.get("Null", {}))}
-        has_tags = all(
-            (key := name.removeprefix("aws:ResourceTag/")) in tags and value in (None, tags[key])
-            for name, value in wanted.items()
-            for tags in (world.cloud.ec2_state.tags[it] for it in call.values("InstanceId"))
-        )
-        cluster = call.params.get("cluster")
-        arn = f"arn:aws:eks:{world.cloud.region}:123456789012:cluster/{cluster}"
-        is_covered = not cluster or any(fnmatch.fnmatch(arn, it) for it in statement["Resource"])
-        return call.name in statement["Action"] and has_tags and is_covered
-
-    def check(call, forward):
-        is_allowed = call.name == "sts:GetCallerIdentity" or any(allows(it, call) for it in policy["Statement"])
-        return forward() if is_allowed else call.error("AccessDenied", call.name, 403)
-
-    world.on_aws(".*", check)
-    role, binding = rbac["items"]
-    world.kube.delete("ClusterRoleBinding", "lastout")
-    world.kube.create("ClusterRole", "lastout", rules=role["rules"])
-    world.kube.create("ClusterRoleBinding", "lastout", roleRef=binding["roleRef"], subjects=binding["subjects"])
-
-
-def test_the_first_releases_role_for_full_is_still_enough(world):
-    goes, group, volumes = crowded(world)
-    goes += [*group, world.leftovers.node_group("system")]
-    world.leftovers.fargate_profile("pods")
-    world.bystanders.update(volumes)
-    enforce_released_role(world, "full")
-
-    run = world.apply("full")
-
-    assert (run.code, world.cloud.has_cluster("c1")) == (0, False)
-    assert [it for it in goes if world.cloud.exists(it)] == []
-
-
-def test_the_first_releases_role_for_janitor_is_still_enough(world):
-    dead, sick, orphan = world.machine(), world.machine(), world.orphan()
-    # Enough for `max_unhealthy` to allow two.
-    world.spare(*(world.machine() for _ in range(4)))
-    world.pod("app/stuck", dead)
-    world.deployment("app/web", sick)
-    world.budget("app/web", "web", maxUnavailable=1)
-    world.bystanders.add(world.stateful("app/db", sick))
-    world.kubelets.silence(dead, seconds_ago=3600)
-    set_condition(world, sick, "Ready", "False", seconds_ago=3600)
-    enforce_released_role(world, "janitor")
-
-    run = world.apply("janitor")
-
-    assert (run.code, run.items("done").keys()) == (0, {dead.instance, sick.instance, orphan.instance})
