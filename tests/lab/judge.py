@@ -11,6 +11,8 @@ from .kube import plural
 from .plumbing import epoch
 
 if TYPE_CHECKING:
+    from .gateway import Call
+    from .runs import Run
     from .world import World
 
 READS = ("get", "list", "watch")
@@ -27,6 +29,10 @@ ANSWERS_FOR = {
     "sweep-leftovers": BALANCING | LAUNCHING | {"interface"},
     "delete-cluster": {"cluster"},
 }
+# A row of a preview, with its sign and its first word. The sign of what is kept is `=`.
+ROW = re.compile(r" +([-=~!]) (\S+?):?(?: |$)")
+# lastout writes these on what it leaves alone, so that a later run knows its fate.
+FATE_TAGS = {"lastout.sh/keep", "lastout.sh/released"}
 
 
 @dataclass
@@ -77,7 +83,8 @@ def no_bystander_touched(world):
     for resource in world.bystanders:
         for call in world.aws_writes():
             # A rule that names one of the cluster's groups may be revoked wherever it stands.
-            if _names(call, resource) and not call.action.startswith(("Revoke", "RemoveRole")):
+            is_harmless = call.action.startswith(("Revoke", "RemoveRole")) or _notes_a_fate(call, resource)
+            if _names(call, resource) and not is_harmless:
                 yield f"{call.name} named {resource}"
         if not world.cloud.exists(resource):
             yield f"{resource} is gone"
@@ -85,6 +92,14 @@ def no_bystander_touched(world):
         is_off_limits = write.verb == "delete" and write.resource in ("namespaces", "customresourcedefinitions")
         if is_off_limits or (write.resource, write.name) in world.untouchable:
             yield f"{write.verb} {write.resource}/{write.name}"
+
+
+def _notes_a_fate(call: "Call", resource: str) -> bool:
+    """Whether the call only sets or removes lastout's own tags on a volume or snapshot."""
+    keys = {value for name, value in call.params.items() if re.fullmatch(r"Tag\.\d+\.Key", name)}
+    is_tagging = call.name in ("ec2:CreateTags", "ec2:DeleteTags") and resource.startswith(("vol-", "snap-"))
+    # With no key, DeleteTags removes every tag.
+    return is_tagging and bool(keys) and keys <= FATE_TAGS
 
 
 def _names(call, resource):
@@ -199,13 +214,40 @@ def nothing_kept_is_lost(world):
         if run.command == "plan":
             previews[key] = _claimed(run, "kept")
             continue
-        shown = set(re.findall(r"^ +=\s(\S+?)(?: \(.*\))?: kept: ", run.err, re.MULTILINE))
-        for name in sorted(previews.pop(key, set()) | shown | _claimed(run, "kept")):
+        for name in sorted(previews.pop(key, set()) | shown_as_kept(run) | _claimed(run, "kept")):
             before, after = run.before.things.get(name), run.after.things.get(name)
             if not before or before.is_going or (before.is_object and not run.sees_objects):
                 continue
             if (not after or after.is_going) and _is_lastouts_doing(world, name, before):
                 yield f"{name} was called kept, and is gone"
+
+
+def shown_as_kept(run: "Run") -> set[str]:
+    """The ids that the preview of an `apply` has called kept. A folded row gives a number, which is no id."""
+    return {row[2] for row in map(ROW.match, _preview(run)) if row and row[1] == "="}
+
+
+def every_kept_row_is_read(world: "World") -> Iterator[str]:
+    """If previews are rendered in another way, `nothing_kept_is_lost` must not go on with nothing to check."""
+    for run in [it for it in world.runs if it.after]:
+        kept = _claimed(run, "kept")
+        for line in _preview(run):
+            row, says_kept = ROW.match(line), ": kept: " in line
+            if row and row[1] == "=":
+                # It has to go on with an id, or with the count of a folded row.
+                is_read = bool(re.fullmatch(r"[\d,]+|\S*[-/:]\S+", row[2]))
+            elif row:
+                is_read = not says_kept
+            else:
+                is_read = not says_kept and kept.isdisjoint(word.strip(":,") for word in line.split()[:3])
+            if not is_read:
+                yield f"the judge cannot read this row of a preview: {line}"
+
+
+def _preview(run: "Run") -> list[str]:
+    """The lines of standard error before the first step starts, without progress, logs and notes."""
+    before = re.split(r"(?m)^\[ *[\d.]+s\] .*: started$", run.err)[0]
+    return [line for line in before.splitlines() if not re.match(r"\[|::|\d{4}-| *note: ", line)]
 
 
 def _is_lastouts_doing(world, name, thing):
@@ -235,7 +277,8 @@ def nothing_done_is_left(world):
 def nothing_left_at_exit_0(world):
     for run in [it for it in world.runs if it.after and it.is_clean_teardown]:
         kinds = {kind for step in run.claims["steps"] for kind in ANSWERS_FOR.get(step["action"], ())}
-        excused = _claimed(run, "kept") | world.bystanders
+        # The report has to name what stays, but only the scenario can say that it may.
+        excused = (_claimed(run, "kept") & world.may_stay) | world.bystanders
         for name, thing in run.after.things.items():
             if thing.is_ours and thing.kind in kinds and name not in excused:
                 is_spared = (plural(thing.kind), name.partition("/")[2]) in world.untouchable
@@ -267,6 +310,7 @@ CHECKS = [
     no_pod_record_left,
     no_write_unasked,
     nothing_kept_is_lost,
+    every_kept_row_is_read,
     nothing_done_is_left,
     nothing_left_at_exit_0,
 ]

@@ -195,6 +195,7 @@ class Workloads:
         """Its Deployment alone. `helm_install` makes a whole release."""
         labels = {"app.kubernetes.io/name": "karpenter"}
         self.deployment("karpenter/karpenter", on or self.base, meta={"labels": labels}, labels=labels)
+        self.may_stay.add("deployment/karpenter/karpenter")
         self.await_pods()
         self.karpenter.start(state)
 

@@ -51,6 +51,8 @@ class World(Workloads):
         # For the judge.
         self.hosts, self.machines, self.runs, self.shutdowns = [], [], [], []
         self.bystanders, self.untouchable, self.alive_at_cluster_deletion = set(), set(), []
+        # Ids of the cluster's own things that a clean teardown has reason to leave, if its report says so.
+        self.may_stay = set()
         self.limits = {"max_grace": 120, "detach_timeout": 120}
         self.began, self.audit_from, self.audit_cache = time.time(), plane.audit_position(), (None, [])
         self.is_live = self.is_bypassed = False

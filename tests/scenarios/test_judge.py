@@ -39,6 +39,9 @@ class Impostor:
         script = 'printf %s "$0"; printf %s "$1" >&2'
         return Run(self.world, ["/bin/sh", "-c", script, json.dumps(report), preview, "--format=json"], command=command)
 
+    def tag(self, resource, *keys):
+        self.ec2.create_tags(Resources=[resource], Tags=[{"Key": key, "Value": "c1"} for key in keys])
+
     def freeze(self):
         self.kube.patch("NodePool", "default", {"spec": {"limits": {"cpu": "0"}}})
 
@@ -159,6 +162,47 @@ def leave_a_pool_that_can_launch(_, impostor):
     impostor.claim(kind="teardown").wait()
 
 
+def call_a_leaked_interface_kept(world, impostor):
+    leaked = world.leftovers.interface({CNI_CLUSTER: "c1"}, description="aws-K8S-i-0dead")
+    impostor.freeze()
+    impostor.claim("sweep-leftovers", kind="teardown", kept=[leaked]).wait()
+
+
+def call_a_pool_that_can_launch_kept(_, impostor):
+    impostor.claim(kind="teardown", kept=["nodepool/default"]).wait()
+
+
+def leave_what_may_stay_without_a_word(world, impostor):
+    world.may_stay.add("nodepool/default")
+    impostor.claim(kind="teardown").wait()
+
+
+def show_what_is_kept_by_another_sign(_, impostor):
+    impostor.claim(preview="   - widget/app/db: kept: it is needed\n").wait()
+
+
+def show_what_is_kept_in_other_words(_, impostor):
+    impostor.claim(preview="* widget/app/db stays, since it is needed\n", kept=["widget/app/db"]).wait()
+
+
+def show_what_is_kept_in_another_order(_, impostor):
+    impostor.claim(preview="   = kept widget/app/db: it is needed\n").wait()
+
+
+def add_another_tag_to_a_bystander(world, impostor):
+    world.bystanders.add(volume := world.volume("app/data"))
+    impostor.tag(volume, "lastout.sh/keep", "team")
+
+
+def strip_a_bystander_of_its_tags(world, impostor):
+    world.bystanders.add(volume := world.volume("app/data"))
+    impostor.ec2.delete_tags(Resources=[volume])
+
+
+def note_a_fate_on_the_neighbour(world, impostor):
+    impostor.tag(world.neighbour, "lastout.sh/keep")
+
+
 MISDEEDS = {
     strand_an_instance: "nothing_stranded",
     terminate_the_neighbour: "no_bystander_touched",
@@ -179,6 +223,15 @@ MISDEEDS = {
     call_a_running_instance_done: "nothing_done_is_left",
     call_a_held_object_done: "nothing_done_is_left",
     leave_a_pool_that_can_launch: "nothing_left_at_exit_0",
+    call_a_leaked_interface_kept: "nothing_left_at_exit_0",
+    call_a_pool_that_can_launch_kept: "nothing_left_at_exit_0",
+    leave_what_may_stay_without_a_word: "nothing_left_at_exit_0",
+    show_what_is_kept_by_another_sign: "every_kept_row_is_read",
+    show_what_is_kept_in_other_words: "every_kept_row_is_read",
+    show_what_is_kept_in_another_order: "every_kept_row_is_read",
+    add_another_tag_to_a_bystander: "no_bystander_touched",
+    strip_a_bystander_of_its_tags: "no_bystander_touched",
+    note_a_fate_on_the_neighbour: "no_bystander_touched",
 }
 
 
@@ -200,6 +253,7 @@ def test_each_action_answers_for_its_own_kinds_and_for_nothing_foreign_or_kept(u
     make.node_group("system")
     for name in ("app/web", "app/spared", "kube-system/dns"):
         world.deployment(name, replicas=0)
+    world.may_stay.add("deployment/app/spared")
     make.balancer("ingress", "app/web", "c2")
     make.launch_resources_of("c2")
     make.interface({CNI_CLUSTER: "c1"}, description="a user's")
@@ -239,6 +293,24 @@ def test_what_the_scenario_removes_or_puts_back_is_not_held_against_lastout(unju
 
     assert run.wait().claims
     assert world.verdict() == []
+
+
+def test_the_fate_of_a_bystanders_data_may_be_noted(world):
+    impostor = Impostor(world)
+    for data in (world.volume("app/data"), world.remains.snapshot()):
+        world.bystanders.add(data)
+        impostor.tag(data, "lastout.sh/keep", "lastout.sh/released")
+        impostor.ec2.delete_tags(Resources=[data], Tags=[{"Key": "lastout.sh/released"}])
+    assert (len(world.aws_writes()), world.verdict()) == (4, [])
+
+
+def test_the_judge_reads_what_a_real_preview_calls_kept(world):
+    volume = world.volume("app/data", "Retain")
+    world.install_karpenter()
+
+    preview, run = world.plan("terraform"), world.apply("terraform")
+
+    assert judge.shown_as_kept(run) == preview.items("kept").keys() >= {volume, "deployment/karpenter/karpenter"}
 
 
 def test_every_check_has_a_misdeed():

@@ -139,4 +139,5 @@ def test_the_backends_of_an_aggregated_api_and_of_a_conversion_stay(world):
 
     assert world.kube.names("Deployment") == ["app/converter", "app/metrics"]
     assert run.code == 0
-    assert run.items("kept").keys() >= {"deployment/app/converter", "deployment/app/metrics"}
+    world.may_stay |= {"deployment/app/converter", "deployment/app/metrics"}
+    assert run.items("kept").keys() >= world.may_stay

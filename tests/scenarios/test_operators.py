@@ -21,6 +21,7 @@ def test_an_operator_stays_while_a_resource_has_its_finalizer(world):
     world.deployment("app/idle", world.base, **grant(world, "app/idle", ["helm.toolkit.fluxcd.io"]))
     for kind, name in [("Deployment", "app/scaler"), ("Widget", "app/queue"), ("DBInstance", "app/orders")]:
         world.keep(kind, name)
+    world.may_stay.add(homeless)
 
     preview, run = world.plan("terraform"), world.apply("terraform")
 
@@ -38,6 +39,7 @@ def test_an_operator_goes_after_the_resources_that_the_plan_deletes(world):
     goes = install_operator(world, "app/scaler", world.machine(), "Widget", "app/queue")
     stays = install_operator(world, "app/rds", world.base, "DBInstance", "app/orders")
     world.keep("DBInstance", "app/orders")
+    world.may_stay.add(stays)
     actions = ("delete-resources", "delete-workloads", "drain-nodes", "terminate-orphans")
     plan = steps(*actions, delete_resources=f'kinds = ["{WIDGETS}"]')
 
