@@ -10,6 +10,8 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(1);
 /// In bytes. What comes beyond this is dropped, and counted.
 const MOST_BACKLOG: usize = 8 << 20;
+/// In bytes, what a text costs beside its own. For a short line that is the greater part.
+const OVERHEAD: usize = 48;
 
 pub static STDERR: LazyLock<Sink> = LazyLock::new(|| Sink::start(|| Ok(io::stderr())));
 
@@ -41,11 +43,14 @@ impl Sink {
 
     /// Never waits. The text is written whole, in one call, or not at all.
     pub fn put(&self, text: &str) {
+        if text.is_empty() {
+            return;
+        }
         let mut state = self.state();
         if state.bytes > MOST_BACKLOG {
             state.dropped_lines += text.lines().count();
         } else {
-            state.bytes += text.len();
+            state.bytes += text.len() + OVERHEAD;
             state.backlog.push_back(text.into());
             self.0.1.notify_all();
         }
@@ -93,7 +98,7 @@ impl Sink {
                 out.as_mut().map(|out| out.write_all(text.as_bytes()).and_then(|()| out.flush()));
             state = self.state();
             state.backlog.pop_front();
-            state.bytes -= text.len();
+            state.bytes -= text.len() + OVERHEAD;
             if let Ok(Err(error)) = written {
                 state.error.get_or_insert(error.to_string());
             }
@@ -126,6 +131,17 @@ mod tests {
         reader.read_exact(&mut text).unwrap();
         let lines: Vec<_> = str::from_utf8(&text).unwrap().lines().collect();
         assert!(lines.is_sorted() && lines.iter().all(|it| it.len() == 1023));
+    }
+
+    #[test]
+    fn empty_and_tiny_texts_do_not_pile_up_beyond_the_limit() {
+        // No thread serves this one, as if its reader had stopped.
+        let sink = Sink::default();
+        for _ in 0..MOST_BACKLOG / 16 {
+            sink.put("");
+            sink.put("\n");
+        }
+        assert!(sink.state().backlog.len() <= MOST_BACKLOG / OVERHEAD);
     }
 
     #[test]

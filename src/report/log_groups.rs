@@ -6,8 +6,9 @@ use std::fmt::Write;
 
 use super::escape::workflow;
 
-/// In bytes, for each step that has to wait.
+/// In bytes, for each step that has to wait, and for all of them together.
 const MOST_HELD: usize = 4 << 20;
+const MOST_HELD_IN_ALL: usize = 16 << 20;
 
 /// Each method returns what can be printed now.
 #[derive(Default)]
@@ -29,8 +30,11 @@ impl LogGroups {
 
     /// `line` is escaped already, and has its line break.
     pub fn add(&mut self, step: &str, line: String) -> String {
+        let is_shown = self.0.front().is_some_and(|open| open.step == step);
+        let has_room = is_shown
+            || self.0.iter().map(|group| group.held.len()).sum::<usize>() < MOST_HELD_IN_ALL;
         match self.running(step) {
-            Some(group) if group.held.len() < MOST_HELD => group.held += &line,
+            Some(group) if has_room && group.held.len() < MOST_HELD => group.held += &line,
             Some(group) => group.dropped_lines += 1,
             None => return line,
         }
@@ -85,5 +89,19 @@ mod tests {
         ];
         let last = "::endgroup::\na done\n::group::b\\n::error::\nb1\n::endgroup::\nb failed\nc not started\n";
         assert_eq!(printed, ["::group::a\n", "", "", "a1\n", "", "", last]);
+    }
+
+    #[test]
+    fn many_waiting_steps_share_one_limit_and_the_open_one_loses_nothing() {
+        let (mut log, line) = (LogGroups::default(), "x".repeat(1 << 20));
+        log.start("open", "open");
+        for step in (0..40).map(|number| number.to_string()) {
+            log.start(&step, &step);
+            log.add(&step, line.clone());
+            log.end(&step, "done\n".into());
+        }
+        assert_eq!(log.add("open", "still here\n".into()), "still here\n");
+        let rest = log.end("open", "done\n".into());
+        assert!(rest.len() < MOST_HELD_IN_ALL + line.len() && rest.contains("lines dropped: 1"));
     }
 }

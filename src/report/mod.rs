@@ -1,6 +1,7 @@
 //! Renders progress from the engine's events, and results from one [`Report`].
 
 mod advice;
+mod backlog;
 mod build;
 mod diagnosis;
 mod document;

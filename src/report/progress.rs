@@ -4,6 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,11 +13,13 @@ use std::time::{Duration, Instant};
 use console::{Term, measure_text_width};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use super::backlog::Backlog;
 use super::escape::line;
 use super::github;
 use super::log_groups::LogGroups;
 use crate::engine::{Event, Item, Outcome, Status};
 use crate::sink::STDERR;
+use crate::words::counted;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const NAMED_IN_HEARTBEAT: usize = 5;
@@ -25,7 +29,17 @@ const SHORTEST_ID: usize = 10;
 const FLUSH_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Progress(Sender<Message>);
+pub struct Progress {
+    sender: Sender<Message>,
+    shared: Arc<Shared>,
+}
+
+/// What keeps the channel from growing without end.
+#[derive(Default)]
+struct Shared {
+    backlog: Backlog,
+    is_flushing: AtomicBool,
+}
 
 enum Message {
     Event(Event),
@@ -35,19 +49,31 @@ enum Message {
 impl Progress {
     pub fn start() -> io::Result<Self> {
         let (sender, receiver) = mpsc::channel();
-        thread::Builder::new().spawn(move || Display::new().follow(&receiver))?;
-        Ok(Self(sender))
+        let progress = Self { sender, shared: Arc::default() };
+        let shared = Arc::clone(&progress.shared);
+        thread::Builder::new().spawn(move || Display::new().follow(&receiver, &shared))?;
+        Ok(progress)
     }
 
-    pub fn show(&self, event: Event) {
-        let _ = self.0.send(Message::Event(event));
+    /// Never waits. The event is dropped if too many of its sort are still to be shown.
+    pub fn show(&self, mut event: Event) {
+        // Progress shows only how a step has ended, so its items need not wait with it.
+        if let Event::Ended(report) = &mut event {
+            (report.done, report.left, report.warnings) = Default::default();
+        }
+        if self.shared.backlog.enter(&event) {
+            let _ = self.sender.send(Message::Event(event));
+        }
     }
 
     /// Returns when all events so far are shown, so that other output does not mix with them.
     pub fn flush(&self) {
-        let (sender, flushed) = mpsc::channel();
-        let _ = self.0.send(Message::Flush(sender));
-        let _ = flushed.recv_timeout(FLUSH_WITHIN);
+        // A display that has yet to reach the last flush is stuck, and is not waited for again.
+        if !self.shared.is_flushing.swap(true, Ordering::SeqCst) {
+            let (sender, flushed) = mpsc::channel();
+            let _ = self.sender.send(Message::Flush(sender));
+            let _ = flushed.recv_timeout(FLUSH_WITHIN);
+        }
         STDERR.flush();
     }
 }
@@ -84,19 +110,25 @@ impl Display {
         }
     }
 
-    fn follow(mut self, messages: &Receiver<Message>) {
+    fn follow(mut self, messages: &Receiver<Message>, shared: &Shared) {
         let mut next_beat = Instant::now() + HEARTBEAT;
         loop {
             match messages.recv_timeout(next_beat.saturating_duration_since(Instant::now())) {
-                Ok(Message::Event(event)) => self.show(event),
+                Ok(Message::Event(event)) => {
+                    shared.backlog.leave(&event);
+                    self.show(event);
+                }
                 Ok(Message::Flush(flushed)) => {
                     self.blocked.clear();
+                    self.own_up(&shared.backlog);
+                    shared.is_flushing.store(false, Ordering::SeqCst);
                     drop(flushed);
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             if Instant::now() >= next_beat {
+                self.own_up(&shared.backlog);
                 self.beat();
                 next_beat = Instant::now() + HEARTBEAT;
             }
@@ -163,6 +195,14 @@ impl Display {
             | Event::Retrying { .. }
             | Event::Writing { .. }
             | Event::Wrote { .. } => {}
+        }
+    }
+
+    fn own_up(&mut self, backlog: &Backlog) {
+        let dropped = backlog.take_dropped_lines();
+        if dropped > 0 {
+            let lines = counted(dropped, "line");
+            self.say("lastout", &format!("note: progress fell behind, and dropped {lines}"));
         }
     }
 
