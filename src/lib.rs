@@ -43,3 +43,4 @@ mod testing;
 mod words;
 
 pub use cli::run;
+pub use cluster::watchdog;

@@ -1,5 +1,5 @@
 //! The `lastout` command.
 
 fn main() -> std::process::ExitCode {
-    lastout::run()
+    lastout::watchdog().unwrap_or_else(lastout::run)
 }

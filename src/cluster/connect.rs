@@ -7,10 +7,11 @@ use base64::engine::general_purpose::STANDARD;
 use futures::FutureExt;
 use futures::future::try_join;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::KubeConfigOptions;
 use serde_json::json;
 
 use super::error::TargetError;
+use super::files::read_kubeconfig;
 use super::host::Host;
 use super::kubeconfig::Access;
 use crate::aws::{Aws, Cluster, TokenSigner};
@@ -133,8 +134,8 @@ async fn from_kubeconfig(
             "check --kubeconfig and --context",
         )
     };
+    let file = read_kubeconfig(path, context.as_deref()).map_err(unreadable)?;
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let file = Kubeconfig::read_from(path).map_err(unreadable)?;
     let config = Config::from_custom_kubeconfig(file, &options).await.map_err(unreadable)?;
 
     // A tunnel may have any address. Only the cluster's own CA shows who answers there.

@@ -3,13 +3,17 @@
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kube::Config;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::secrets;
 use crate::aws::Cluster;
+
+/// Nothing can listen on port 0, so a call to it fails at once.
+const NOWHERE: &str = "127.0.0.1:0";
 
 /// The way that lastout itself takes to the API server.
 pub struct Access {
@@ -37,36 +41,67 @@ impl Access {
     pub(super) fn needs_token(&self) -> bool {
         self.user.is_none()
     }
+
+    /// The secrets that a kubeconfig made from this would hold.
+    pub(super) fn secrets(&self) -> Vec<String> {
+        let proxy = self.server.get("proxy-url").and_then(Value::as_str);
+        let of_user = self.user.iter().flat_map(secrets::of_user);
+        proxy.into_iter().flat_map(secrets::of_proxy).chain(of_user).collect()
+    }
+
+    /// The secrets in the files that it would name.
+    pub(super) fn secrets_in_files(&self) -> impl Iterator<Item = String> {
+        self.user.iter().flat_map(secrets::in_files_of)
+    }
+
+    /// A kubeconfig with no context would not do: clients then turn to the cluster that they run in.
+    fn to_nowhere() -> Self {
+        // A proxy of its own keeps a client from taking the call to the one in `HTTPS_PROXY`.
+        let server = json!({
+            "server": format!("https://{NOWHERE}/lastout-has-no-cluster"),
+            "proxy-url": format!("http://{NOWHERE}"),
+        });
+        // Without a token, kubectl would ask for a name and a password.
+        Self { server, user: Some(json!({"token": "none"})) }
+    }
 }
 
-/// In a folder that only this user can enter, and that goes when this is dropped.
-pub(super) struct KubeconfigFile(TempDir);
+/// A program's kubeconfig and its token, in a folder of their own.
+pub(super) struct KubeconfigFile(PathBuf);
 
 impl KubeconfigFile {
-    /// Without access it is empty, and keeps the program from falling back on `~/.kube/config`.
-    pub fn create(name: &str, access: Option<&Access>) -> io::Result<Self> {
+    /// An empty folder that only this user can enter.
+    pub fn folder() -> io::Result<TempDir> {
         let private = Permissions::from_mode(0o700);
-        let file =
-            Self(tempfile::Builder::new().prefix("lastout-").permissions(private).tempdir()?);
-        let mut text = json!({"apiVersion": "v1", "kind": "Config"});
-        if let Some(Access { server, user }) = access {
-            let by_token = json!({"tokenFile": file.0.path().join("token").to_string_lossy()});
-            json_patch::merge(
-                &mut text,
-                &json!({
-                    "clusters": [{"name": name, "cluster": server}],
-                    "users": [{"name": name, "user": user.as_ref().unwrap_or(&by_token)}],
-                    "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-                    "current-context": name,
-                }),
-            );
-        }
-        file.replace("kubeconfig", &text.to_string())?;
-        Ok(file)
+        tempfile::Builder::new().prefix("lastout-").permissions(private).tempdir()
+    }
+
+    pub fn within(folder: &Path) -> Self {
+        Self(folder.to_owned())
+    }
+
+    /// Without access, its one context leads nowhere.
+    pub fn write(&self, name: &str, access: Option<&Access>) -> io::Result<()> {
+        let nowhere = Access::to_nowhere();
+        let Access { server, user } = access.unwrap_or(&nowhere);
+        let by_token = json!({"tokenFile": self.0.join("token").to_string_lossy()});
+        let text = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": name, "cluster": server}],
+            "users": [{"name": name, "user": user.as_ref().unwrap_or(&by_token)}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "current-context": name,
+        });
+        self.replace("kubeconfig", &text.to_string())
     }
 
     pub fn path(&self) -> PathBuf {
-        self.0.path().join("kubeconfig")
+        self.0.join("kubeconfig")
+    }
+
+    pub fn remove(&self) {
+        let _ = fs::remove_dir_all(&self.0);
     }
 
     pub fn set_token(&self, token: &str) -> io::Result<()> {
@@ -77,6 +112,6 @@ impl KubeconfigFile {
     fn replace(&self, name: &str, text: &str) -> io::Result<()> {
         let draft = tempfile::NamedTempFile::new_in(&self.0)?;
         fs::write(&draft, text)?;
-        Ok(draft.persist(self.0.path().join(name)).map(drop)?)
+        Ok(draft.persist(self.0.join(name)).map(drop)?)
     }
 }

@@ -17,7 +17,7 @@ pub struct Launch<'a> {
     pub cluster: &'a ClusterName,
     /// `None` when the run goes by AWS alone.
     pub access: Option<&'a Access>,
-    /// Gets each line of its output, standard error included.
+    /// Gets each line of its output, standard error included, with its secrets hidden.
     pub on_line: &'a mut dyn FnMut(String),
 }
 

@@ -3,17 +3,23 @@
 //! It also gives a plan's own programs their way to the cluster.
 
 mod connect;
+mod environment;
 mod error;
+mod family;
+mod files;
 pub mod guards;
 mod hint;
 mod host;
 mod kubeconfig;
 mod launch;
 mod life;
+mod mask;
 mod myself;
 mod process;
+mod secrets;
 mod target;
 mod wanted;
+mod watchdog;
 
 pub use connect::{Api, Route};
 pub use error::TargetError;
@@ -28,3 +34,4 @@ pub use life::{evidence, look_for_life};
 pub use myself::Myself;
 pub use target::{Identity, Standing, Target};
 pub use wanted::{Pin, Wanted, region_in_use};
+pub use watchdog::watchdog;

@@ -1,61 +1,56 @@
-//! Starts a plan's own program in a process group of its own, and leaves nothing of that group behind.
+//! Runs a plan's own program under a watchdog, renews its token, and reads its output.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
-use std::process::{ExitStatus, Stdio};
-use std::thread::{self, JoinHandle};
+use std::process::{Child, ExitStatus};
 use std::time::Duration;
 
+use aws_credential_types::Credentials;
 use futures::FutureExt;
-use futures::future::LocalBoxFuture;
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use futures::future::{FusedFuture, LocalBoxFuture};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
-use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-use super::kubeconfig::KubeconfigFile;
+use super::kubeconfig::{Access, KubeconfigFile};
 use super::launch::{Launch, Launcher};
+use super::mask::Mask;
+use super::watchdog::{self, News};
+use super::{environment, secrets};
 use crate::aws::TokenSigner;
 use crate::engine::Fault;
 
-/// Between SIGTERM and SIGKILL a group gets two seconds, in so many looks.
-const LOOKS_BEFORE_KILL: u32 = 100;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 /// Something that the program has left behind may hold its output open for ever.
 const LAST_OUTPUT_WITHIN: Duration = Duration::from_secs(1);
 /// A token lasts a quarter of an hour, and clients read its file again each minute.
 const BETWEEN_TOKENS: Duration = Duration::from_secs(20);
-/// In bytes. A longer line comes in pieces.
-const LONGEST_LINE: u64 = 4096;
-/// With one of these, the program or a lastout that it starts would act as somebody else.
-const OTHER_LOGINS: [&str; 9] = [
-    "AWS_PROFILE",
-    "AWS_DEFAULT_PROFILE",
-    "AWS_ROLE_ARN",
-    "AWS_SESSION_TOKEN",
-    "AWS_SECURITY_TOKEN",
-    "AWS_CREDENTIAL_EXPIRATION",
-    "LASTOUT_PROFILE",
-    "LASTOUT_ROLE_ARN",
-    "LASTOUT_EXTERNAL_ID",
-];
+/// In bytes, of the output.
+const READ_AT_ONCE: usize = 8192;
+/// How many secrets of earlier programs are hidden too. `watch` makes new ones without end.
+const REMEMBERED: usize = 64;
 
-/// The threads that are ending groups. Dropping this waits for them.
+/// Starts real programs. Dropping this waits until nothing is left of them.
 #[derive(Default)]
-pub struct Processes(RefCell<Vec<JoinHandle<()>>>);
-
-/// A program that has started.
-struct Group {
-    id: Pid,
-    leader: Child,
-    kubeconfig: KubeconfigFile,
+pub struct Processes {
+    watchdogs: RefCell<Vec<Child>>,
+    /// The latest secrets, since one program may print the log that another has written.
+    given: RefCell<VecDeque<String>>,
 }
 
-/// However its future ends, the group is ended off the runtime's thread.
-struct Running<'a>(Option<Group>, &'a Processes);
+/// The secrets of one program, and the mask that hides them in its output.
+struct Secrets<'a> {
+    mask: RefCell<Mask>,
+    given: &'a RefCell<VecDeque<String>>,
+    access: Option<&'a Access>,
+    /// What the kubeconfig's files held when they were last read.
+    in_files: RefCell<Vec<String>>,
+}
 
 impl Launcher for Processes {
     fn run<'a>(&'a self, launch: Launch<'a>) -> LocalBoxFuture<'a, Result<ExitStatus, Fault>> {
@@ -63,22 +58,28 @@ impl Launcher for Processes {
             let Launch { program, aws, cluster, access, .. } = launch;
             let failed =
                 |error: io::Error| Fault::permanent(format!("cannot run {program}: {error}"));
-            let kubeconfig = KubeconfigFile::create(cluster.as_str(), access).map_err(failed)?;
+            let credentials = aws.credentials().await?;
+            let secrets = Secrets::new(&self.given, &credentials, access);
+            // The watchdog comes first, so that no secret is ever on disk without one.
+            // However this future ends, the socket closes, and the watchdog ends the program.
+            let (kubeconfig, mut socket, output) =
+                self.start_watchdog(&launch, &credentials).map_err(failed)?;
+            kubeconfig.write(cluster.as_str(), access).map_err(failed)?;
             let signer =
                 access.filter(|it| it.needs_token()).map(|_| TokenSigner::new(aws, cluster));
             if let Some(signer) = &signer {
-                kubeconfig.set_token(&signer.token().await?).map_err(failed)?;
+                let token = signer.token().await?;
+                secrets.add(&token);
+                kubeconfig.set_token(&token).map_err(failed)?;
             }
-            let (group, output) = start(command(&launch).await?, kubeconfig).map_err(failed)?;
 
-            let mut running = Running(None, self);
-            let Group { leader, kubeconfig, .. } = running.0.insert(group);
-            let mut lines = pin!(read_lines(output, launch.on_line).fuse());
-            let mut renewing = pin!(renew(signer, kubeconfig));
+            let mut ended = pin!(start_and_wait(&mut socket, &kubeconfig));
+            let mut lines = pin!(read_lines(output, &secrets, launch.on_line).fuse());
+            let mut renewing = pin!(renew(signer, &kubeconfig, &secrets));
             loop {
                 tokio::select! {
-                    status = leader.wait() => {
-                        if !futures::future::FusedFuture::is_terminated(&lines) {
+                    status = &mut ended => {
+                        if !lines.is_terminated() {
                             let _ = timeout(LAST_OUTPUT_WITHIN, lines).await;
                         }
                         return status.map_err(failed);
@@ -91,87 +92,134 @@ impl Launcher for Processes {
     }
 }
 
-async fn command(launch: &Launch<'_>) -> Result<Command, Fault> {
-    let (credentials, mut command) =
-        (launch.aws.credentials().await?, Command::new(launch.program));
-    for name in OTHER_LOGINS {
-        command.env_remove(name);
-    }
-    let region = launch.aws.region().unwrap_or_default();
-    command
-        .args(launch.arguments)
-        .env("LASTOUT_CLUSTER", launch.cluster.as_str())
-        .envs(["LASTOUT_REGION", "AWS_REGION", "AWS_DEFAULT_REGION"].map(|name| (name, region)))
-        .env("AWS_ACCESS_KEY_ID", credentials.access_key_id())
-        .env("AWS_SECRET_ACCESS_KEY", credentials.secret_access_key())
-        .envs(credentials.session_token().map(|token| ("AWS_SESSION_TOKEN", token)));
-    Ok(command)
-}
+impl Processes {
+    /// The command ends with this function, since its copies of the pipe would keep the output open.
+    fn start_watchdog(
+        &self,
+        launch: &Launch<'_>,
+        credentials: &Credentials,
+    ) -> io::Result<(KubeconfigFile, UnixStream, pipe::Receiver)> {
+        let folder = KubeconfigFile::folder()?;
+        let (mut command, socket) = watchdog::command(folder.path())?;
+        socket.set_nonblocking(true)?;
+        let socket = UnixStream::from_std(socket)?;
+        let kubeconfig = KubeconfigFile::within(folder.path());
+        environment::set(&mut command, launch, credentials, &kubeconfig.path());
+        let (writer, output) = pipe::pipe()?;
+        let writer = writer.into_blocking_fd()?;
+        command.arg(launch.program).args(launch.arguments);
+        let watchdog = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
+        // The watchdog removes it from here on, once the program has no more use for it.
+        drop(folder.keep());
 
-/// It takes the command, whose copies of the pipe would keep the output from ever ending.
-fn start(mut command: Command, kubeconfig: KubeconfigFile) -> io::Result<(Group, pipe::Receiver)> {
-    let (writer, output) = pipe::pipe()?;
-    let writer = writer.into_blocking_fd()?;
-    command.env("KUBECONFIG", kubeconfig.path()).process_group(0);
-    let leader = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
-    let id = leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-    Ok((Group { id: id.ok_or(io::ErrorKind::NotFound)?, leader, kubeconfig }, output))
-}
-
-async fn read_lines(output: pipe::Receiver, on_line: &mut dyn FnMut(String)) {
-    let (mut output, mut line) = (BufReader::new(output), Vec::new());
-    while let Ok(1..) = (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
-        on_line(String::from_utf8_lossy(&line).trim_end().to_owned());
-        line.clear();
-        // A flood must not keep the step's deadline from being seen.
-        tokio::task::consume_budget().await;
-    }
-}
-
-async fn renew(signer: Option<TokenSigner>, kubeconfig: &KubeconfigFile) -> Infallible {
-    loop {
-        sleep(BETWEEN_TOKENS).await;
-        let Some(signer) = &signer else { continue };
-        let renewed = async {
-            Ok::<_, Box<dyn std::error::Error>>(kubeconfig.set_token(&signer.token().await?)?)
-        };
-        if let Err(error) = renewed.await {
-            tracing::warn!("the token in the program's kubeconfig was not renewed: {error}");
-        }
-    }
-}
-
-impl Group {
-    fn end(mut self) {
-        let _ = kill_process_group(self.id, Signal::TERM);
-        for _ in 0..LOOKS_BEFORE_KILL {
-            // Until it is reaped, a dead leader counts as a member.
-            let _ = self.leader.try_wait();
-            if test_kill_process_group(self.id).is_err() {
-                return;
-            }
-            thread::sleep(BETWEEN_LOOKS);
-        }
-        let _ = kill_process_group(self.id, Signal::KILL);
-    }
-}
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        let Some(group @ Group { id, .. }) = self.0.take() else { return };
-        let threads = &mut *self.1.0.borrow_mut();
-        threads.retain(|it| !it.is_finished());
-        match thread::Builder::new().spawn(|| group.end()) {
-            Ok(thread) => threads.push(thread),
-            Err(_) => drop(kill_process_group(id, Signal::KILL)),
-        }
+        let watchdogs = &mut *self.watchdogs.borrow_mut();
+        watchdogs.retain_mut(|earlier| matches!(earlier.try_wait(), Ok(None)));
+        watchdogs.push(watchdog);
+        Ok((kubeconfig, socket, output))
     }
 }
 
 impl Drop for Processes {
     fn drop(&mut self) {
-        for thread in self.0.take() {
-            let _ = thread.join();
+        for watchdog in self.watchdogs.get_mut() {
+            let _ = watchdog.wait();
+        }
+    }
+}
+
+impl<'a> Secrets<'a> {
+    fn new(
+        given: &'a RefCell<VecDeque<String>>,
+        credentials: &Credentials,
+        access: Option<&'a Access>,
+    ) -> Self {
+        let mut mask = Mask::new();
+        for earlier in &*given.borrow() {
+            mask.hide(earlier);
+        }
+        let all = Self { mask: RefCell::new(mask), given, access, in_files: RefCell::default() };
+        let keys = [credentials.access_key_id(), credentials.secret_access_key()];
+        let keys = keys.into_iter().chain(credentials.session_token()).map(str::to_owned);
+        let of_proxies = environment::proxies().flat_map(|url| secrets::of_proxy(&url));
+        for secret in keys.chain(of_proxies).chain(access.into_iter().flat_map(Access::secrets)) {
+            all.add(&secret);
+        }
+        all.read_files();
+        all
+    }
+
+    fn add(&self, secret: &str) {
+        self.mask.borrow_mut().hide(secret);
+        let given = &mut *self.given.borrow_mut();
+        given.retain(|earlier| earlier != secret);
+        given.push_front(secret.to_owned());
+        given.truncate(REMEMBERED);
+    }
+
+    /// Somebody else renews the token in a file that `--kubeconfig` names, at any moment.
+    fn read_files(&self) {
+        let now: Vec<_> = self.access.into_iter().flat_map(Access::secrets_in_files).collect();
+        let before = self.in_files.replace(now.clone());
+        for secret in now.iter().filter(|secret| !before.contains(secret)) {
+            self.add(secret);
+        }
+    }
+}
+
+async fn start_and_wait(
+    socket: &mut UnixStream,
+    kubeconfig: &KubeconfigFile,
+) -> io::Result<ExitStatus> {
+    // A watchdog that has died shows in the reading too.
+    let _ = socket.write_all(b"\n").await;
+    let (mut lines, mut group) = (BufReader::new(socket).lines(), None);
+    while let Ok(Some(line)) = lines.next_line().await {
+        match serde_json::from_str(&line)? {
+            News::Started(id) => group = Pid::from_raw(id),
+            News::Ended(status) => return Ok(ExitStatus::from_raw(status)),
+            News::Failed(cause) => return Err(io::Error::other(cause)),
+        }
+    }
+    // Nobody else is left to do the watchdog's work.
+    if let Some(group) = group {
+        let _ = kill_process_group(group, Signal::KILL);
+    }
+    kubeconfig.remove();
+    Err(io::Error::other("its watchdog was killed"))
+}
+
+async fn read_lines(
+    mut output: pipe::Receiver,
+    secrets: &Secrets<'_>,
+    on_line: &mut dyn FnMut(String),
+) {
+    let mut buffer = Vec::with_capacity(READ_AT_ONCE);
+    while let Ok(1..) = output.read_buf(&mut buffer).await {
+        secrets.read_files();
+        secrets.mask.borrow_mut().feed(&buffer, on_line);
+        buffer.clear();
+        // A flood must not hold up the other steps, or keep the deadline from being seen.
+        tokio::task::yield_now().await;
+    }
+    secrets.mask.borrow_mut().finish(on_line);
+}
+
+async fn renew(
+    signer: Option<TokenSigner>,
+    kubeconfig: &KubeconfigFile,
+    secrets: &Secrets<'_>,
+) -> Infallible {
+    loop {
+        sleep(BETWEEN_TOKENS).await;
+        secrets.read_files();
+        let Some(signer) = &signer else { continue };
+        let renewed = async {
+            let token = signer.token().await?;
+            secrets.add(&token);
+            Ok::<_, Box<dyn std::error::Error>>(kubeconfig.set_token(&token)?)
+        };
+        if let Err(error) = renewed.await {
+            tracing::warn!("the token in the program's kubeconfig was not renewed: {error}");
         }
     }
 }

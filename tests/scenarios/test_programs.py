@@ -23,7 +23,7 @@ import json, os, pathlib, stat, subprocess, sys
 config = pathlib.Path(os.environ["KUBECONFIG"])
 seen = {"arguments": sys.argv[2:], "env": dict(os.environ), "config": config.read_text(), "stdin": sys.stdin.read()}
 seen["modes"] = [stat.S_IMODE(it.stat().st_mode) for it in config.parent.iterdir()]
-if "server" in seen["config"]:
+if "tokenFile" in seen["config"]:
     seen["releases"] = subprocess.check_output(["helm", "list", "--all-namespaces", "--short"], text=True).split()
 pathlib.Path(sys.argv[1]).write_text(json.dumps(seen))
 """
@@ -107,7 +107,8 @@ def test_a_program_gets_the_cluster_and_the_identity_of_the_run(world):
     (user,) = yaml.safe_load(before["config"])["users"]
     assert (list(user["user"]), set(before["modes"])) == (["tokenFile"], {0o600})
     assert not Path(user["user"]["tokenFile"]).exists()
-    assert not yaml.safe_load(after["config"]).get("clusters")
+    (nowhere,) = yaml.safe_load(after["config"])["clusters"]
+    assert nowhere["cluster"]["server"].startswith("https://127.0.0.1:0/")
 
 
 def test_the_token_is_renewed_while_the_program_runs(world):

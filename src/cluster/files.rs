@@ -1,0 +1,84 @@
+//! Limits the size of the files that lead to a cluster, which the libraries would read to any length.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use kube::config::{Kubeconfig, KubeconfigError};
+
+/// In MiB, for a file of settings, which may describe thousands of clusters or accounts.
+const LARGEST_SETTINGS: u64 = 8;
+/// In MiB, for a token, a key or a certificate.
+const LARGEST_CREDENTIAL: u64 = 1;
+
+/// Reads a kubeconfig, and checks the files that this context of it names.
+pub(super) fn read_kubeconfig(
+    path: &Path,
+    context: Option<&str>,
+) -> Result<Kubeconfig, KubeconfigError> {
+    let unreadable = |error| KubeconfigError::ReadConfig(error, path.to_owned());
+    // kube resolves a file's relative paths and knows its encodings. A pipe has no size to check.
+    let file = if path.is_file() {
+        check_size(path, LARGEST_SETTINGS).map_err(unreadable)?;
+        Kubeconfig::read_from(path)?
+    } else {
+        Kubeconfig::from_yaml(&read(path, LARGEST_SETTINGS).map_err(unreadable)?)?
+    };
+    for named in named_files(&file, context).into_iter().flatten().map(Path::new) {
+        // kube reports one that is missing, if it needs it.
+        if named.exists() {
+            check_credential(named)
+                .map_err(|error| KubeconfigError::ReadConfig(error, named.to_owned()))?;
+        }
+    }
+    Ok(file)
+}
+
+pub(super) fn read_credential(path: &Path) -> io::Result<String> {
+    check_credential(path)?;
+    read(path, LARGEST_CREDENTIAL)
+}
+
+fn named_files<'a>(file: &'a Kubeconfig, context: Option<&str>) -> [Option<&'a String>; 4] {
+    let name = context.or(file.current_context.as_deref());
+    let context = file.contexts.iter().find(|named| Some(&*named.name) == name);
+    let Some(context) = context.and_then(|named| named.context.as_ref()) else { return [None; 4] };
+    let cluster = file.clusters.iter().find(|named| named.name == context.cluster);
+    let user = file.auth_infos.iter().find(|named| Some(&named.name) == context.user.as_ref());
+    let user = user.and_then(|named| named.auth_info.as_ref());
+    [
+        cluster.and_then(|named| named.cluster.as_ref()?.certificate_authority.as_ref()),
+        user.and_then(|user| user.client_certificate.as_ref()),
+        user.and_then(|user| user.client_key.as_ref()),
+        user.and_then(|user| user.token_file.as_ref()),
+    ]
+}
+
+/// It is read more than once, so a pipe would not do even if its size were known.
+fn check_credential(path: &Path) -> io::Result<()> {
+    if !path.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    check_size(path, LARGEST_CREDENTIAL)
+}
+
+fn check_size(path: &Path, mib: u64) -> io::Result<()> {
+    if fs::metadata(path).is_ok_and(|about| about.len() > mib << 20) {
+        return Err(too_large(mib));
+    }
+    Ok(())
+}
+
+fn read(path: &Path, mib: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    let mut file = File::open(path)?.take((mib << 20) + 1);
+    file.read_to_end(&mut bytes)?;
+    if file.limit() == 0 {
+        return Err(too_large(mib));
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))
+}
+
+fn too_large(mib: u64) -> io::Error {
+    io::Error::other(format!("it is larger than {mib} MiB"))
+}
