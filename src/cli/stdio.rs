@@ -25,6 +25,7 @@ pub fn run(
     journal: Option<&Path>,
     work: impl AsyncFnOnce(&Session) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
+    crate::cluster::check_sdk_files()?;
     let (signals, host) = (Signals::listen().map_err(cannot_start)?, Host::detect());
     let progress = Progress::start().map_err(cannot_start)?;
     let journal = journal.map(|path| open(path, &host.clock)).transpose()?;

@@ -1,15 +1,42 @@
 //! Limits the size of the files that lead to a cluster, which the libraries would read to any length.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kube::config::{Kubeconfig, KubeconfigError};
+
+use super::error::TargetError;
 
 /// In MiB, for a file of settings, which may describe thousands of clusters or accounts.
 const LARGEST_SETTINGS: u64 = 8;
 /// In MiB, for a token, a key or a certificate.
 const LARGEST_CREDENTIAL: u64 = 1;
+
+/// The files that the AWS SDK reads: the variable that names each, its usual place, and its limit.
+const SDK_FILES: [(&str, Option<&str>, u64); 5] = [
+    ("AWS_CONFIG_FILE", Some(".aws/config"), LARGEST_SETTINGS),
+    ("AWS_SHARED_CREDENTIALS_FILE", Some(".aws/credentials"), LARGEST_SETTINGS),
+    ("SSL_CERT_FILE", None, LARGEST_SETTINGS),
+    ("AWS_WEB_IDENTITY_TOKEN_FILE", None, LARGEST_CREDENTIAL),
+    ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", None, LARGEST_CREDENTIAL),
+];
+
+/// Refuses a file that is too large, before the AWS SDK reads it.
+pub fn check_sdk_files() -> Result<(), TargetError> {
+    for (variable, usual, mib) in SDK_FILES {
+        let named = env::var_os(variable).map(PathBuf::from);
+        let Some(path) = named.or_else(|| Some(env::home_dir()?.join(usual?))) else { continue };
+        check_size(&path, mib).map_err(|error| {
+            TargetError::usage(
+                format!("cannot use {}: {error}", path.display()),
+                format!("check that this is the file you meant; {variable} chooses it"),
+            )
+        })?;
+    }
+    Ok(())
+}
 
 /// Reads a kubeconfig, and checks the files that this context of it names.
 pub(super) fn read_kubeconfig(

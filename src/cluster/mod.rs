@@ -24,6 +24,7 @@ mod watchdog;
 pub use connect::{Api, Route};
 pub use error::TargetError;
 pub use hint::is_near;
+pub use files::check_sdk_files;
 pub use host::Host;
 #[cfg(test)]
 pub use host::Network;

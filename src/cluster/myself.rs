@@ -1,10 +1,15 @@
 //! Where this process runs, as far as it can tell without asking a metadata service.
 
-use std::{env, fs};
+use std::env;
+use std::fs::File;
+use std::io::{self, Read};
 
 use crate::aws::Instance;
 use crate::engine::Fault;
 use crate::k8s::{Kube, Meta, Object, kind};
+
+/// In bytes, of a file that holds one name.
+const LONGEST_NAME: u64 = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub struct Myself {
@@ -78,5 +83,6 @@ impl Myself {
 }
 
 fn file(path: &str) -> Option<String> {
-    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+    let text = io::read_to_string(File::open(path).ok()?.take(LONGEST_NAME)).ok()?;
+    Some(text.trim().to_owned())
 }

@@ -255,6 +255,8 @@ def test_a_file_that_is_too_large_is_refused_by_name(world):
         (["--kubeconfig", large], {}, "larger than 8 MiB"),
         (naming("large", large), {}, "larger than 1 MiB"),
         (naming("pipe", pipe), {}, "not a regular file"),
+        ([], {"AWS_CONFIG_FILE": large}, "larger than 8 MiB"),
+        ([], {"AWS_WEB_IDENTITY_TOKEN_FILE": large}, "larger than 1 MiB"),
     ]:
         run = world.apply(retire(), *flags, env=env)
         assert (run.code, said in run.report["error"]["message"]) == (2, True), run.err
