@@ -23,8 +23,8 @@ mod watchdog;
 
 pub use connect::{Api, Route};
 pub use error::TargetError;
-pub use hint::is_near;
 pub use files::check_sdk_files;
+pub use hint::is_near;
 pub use host::Host;
 #[cfg(test)]
 pub use host::Network;

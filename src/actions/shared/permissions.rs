@@ -72,15 +72,13 @@ pub struct Permissions {
 
 impl Permissions {
     pub fn for_steps<'a>(kind: Kind, steps: impl Iterator<Item = &'a Self>) -> Self {
-        let mut all = Self::default();
-        all.add_iam(&[ALWAYS]);
+        // `finish` makes the read that `verify` makes, for a live plan too if its cluster has gone.
+        let mut all = Self::for_surveys();
         all.add_rbac(LOOKING);
         if kind == Kind::Teardown {
             all.tags_data = true;
             all.add_rbac(CLEARING);
             all.add_rbac(ADMITTING);
-            // For `finish`.
-            all.iam.extend(Self::for_surveys().iam);
         } else {
             all.add_rbac(ANNOUNCING);
         }
