@@ -74,6 +74,11 @@ class Call:
     def is_write(self):
         return not self.action.startswith(("Describe", "List", "Get", "AssumeRole"))
 
+    @property
+    def tag_keys(self):
+        """Of the tags that an EC2 call sets or removes."""
+        return {value for name, value in self.params.items() if re.fullmatch(r"Tag\.\d+\.Key", name)}
+
     def values(self, prefix):
         return [value for name, value in self.params.items() if re.fullmatch(rf"{prefix}(\.member)?\.\d+", name)]
 

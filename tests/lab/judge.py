@@ -96,10 +96,9 @@ def no_bystander_touched(world):
 
 def _notes_a_fate(call: "Call", resource: str) -> bool:
     """Whether the call only sets or removes lastout's own tags on a volume or snapshot."""
-    keys = {value for name, value in call.params.items() if re.fullmatch(r"Tag\.\d+\.Key", name)}
     is_tagging = call.name in ("ec2:CreateTags", "ec2:DeleteTags") and resource.startswith(("vol-", "snap-"))
     # With no key, DeleteTags removes every tag.
-    return is_tagging and bool(keys) and keys <= FATE_TAGS
+    return is_tagging and bool(call.tag_keys) and call.tag_keys <= FATE_TAGS
 
 
 def _names(call, resource):
@@ -111,6 +110,8 @@ def _names(call, resource):
     if kind == "capability":
         cluster, _, name = name.rpartition("/")
         return call.params == {"cluster": cluster or "c1", "child": name}
+    if kind == "log-group" and call.params.get("resourceArn", "").endswith(f":log-group:{name}"):
+        return True
     if resource.startswith("arn:"):
         name = resource
     elif kind != "log-group":

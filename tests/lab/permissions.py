@@ -4,6 +4,10 @@ import fnmatch
 
 from .gateway import ACCOUNT
 
+OPERATORS = {"StringEquals", "Null", "ForAllValues:StringEquals"}
+# By the prefix of an id, the type that its ARN has.
+EC2_TYPES = {"i": "instance", "vol": "volume", "snap": "snapshot", "eni": "network-interface", "sg": "security-group"}
+
 
 def enforce_policy(world, policy):
     """Returns the list to which the name of each denied call is added."""
@@ -29,28 +33,39 @@ def enforce_role(world, rbac):
 
 
 def _allows(cloud, statement, call):
-    condition, arn = statement.get("Condition", {}), _arn_of(cloud, call)
+    condition = statement.get("Condition", {})
+    assert condition.keys() <= OPERATORS, f"the lab cannot evaluate {condition}"
     wanted = {**condition.get("StringEquals", {}), **dict.fromkeys(condition.get("Null", {}))}
-    ids = call.values("InstanceId") + [call.params[it] for it in ("VolumeId", "SnapshotId") if it in call.params]
     has_tags = all(
         (key := name.removeprefix("aws:ResourceTag/")) in tags and value in (None, tags[key])
         for name, value in wanted.items()
-        for tags in (cloud.ec2_state.tags[it] for it in ids)
+        for tags in (cloud.ec2_state.tags[it] for it in _ec2_ids(call))
     )
-    is_covered = not arn or any(fnmatch.fnmatchcase(arn, it) for it in statement["Resource"])
-    return call.name in statement["Action"] and has_tags and is_covered
+    keys = condition.get("ForAllValues:StringEquals", {}).get("aws:TagKeys")
+    writes_only_those = keys is None or call.tag_keys <= set(keys)
+    is_covered = all(any(fnmatch.fnmatchcase(arn, it) for it in statement["Resource"]) for arn in _arns_of(cloud, call))
+    return call.name in statement["Action"] and has_tags and writes_only_those and is_covered
 
 
-def _arn_of(cloud, call):
+def _ec2_ids(call):
+    single = [call.params[it] for it in ("VolumeId", "SnapshotId") if it in call.params]
+    return call.values("InstanceId") + call.values("ResourceId") + single if call.service == "ec2" else []
+
+
+def _arns_of(cloud, call):
     """What IAM would match against a statement's resources, where the lab knows."""
     params, place = call.params, f"{cloud.region}:{ACCOUNT}"
     if call.service == "eks" and "child" in params:
         kind = call.action.removeprefix("Describe").removeprefix("Delete").lower()
-        return f"{cloud.arn_prefix}:eks:{place}:{kind}/{params['cluster']}/{params['child']}/0"
-    if call.service == "eks" and "cluster" in params:
-        return f"{cloud.arn_prefix}:eks:{place}:cluster/{params['cluster']}"
+        yield f"{cloud.arn_prefix}:eks:{place}:{kind}/{params['cluster']}/{params['child']}/0"
+    elif call.service == "eks" and "cluster" in params:
+        yield f"{cloud.arn_prefix}:eks:{place}:cluster/{params['cluster']}"
     if "logGroupName" in params:
-        return f"{cloud.arn_prefix}:logs:{place}:log-group:{params['logGroupName']}:log-stream:"
+        yield f"{cloud.arn_prefix}:logs:{place}:log-group:{params['logGroupName']}:log-stream:"
     if "zone" in params:
-        return f"{cloud.arn_prefix}:route53:::hostedzone/{params['zone']}"
-    return params.get("OpenIDConnectProviderArn")
+        yield f"{cloud.arn_prefix}:route53:::hostedzone/{params['zone']}"
+    yield from (params[it] for it in ("OpenIDConnectProviderArn", "resourceArn") if it in params)
+    for name in _ec2_ids(call):
+        kind = EC2_TYPES[name.partition("-")[0]]
+        # A snapshot's ARN has no account.
+        yield f"{cloud.arn_prefix}:ec2:{cloud.region}:{'' if kind == 'snapshot' else ACCOUNT}:{kind}/{name}"

@@ -1,7 +1,6 @@
 """Credentials, partitions, proxies, and the permissions that `iam-policy` prints."""
 
 import contextlib
-import fnmatch
 import hashlib
 import json
 import select
@@ -10,6 +9,7 @@ import socket
 import pytest
 
 from lab.crowd import crowded
+from lab.permissions import enforce_policy, enforce_role
 from lab.plumbing import Server
 from lab.runs import ROOT, retire
 
@@ -115,37 +115,12 @@ def test_both_apis_follow_https_proxy_and_no_proxy(world):
 
 
 def enforce_permissions(world, *arguments):
-    """From now on, lastout is denied whatever `iam-policy` does not print for these arguments."""
-    statements = json.loads(world.run("iam-policy", *arguments, "--cluster=c1").out)["Statement"]
-
-    def allows(statement, call):
-        tags = [world.cloud.ec2_state.tags[it] for it in call.values("InstanceId")]
-        condition = statement.get("Condition", {})
-        wanted = {**condition.get("StringEquals", {}), **dict.fromkeys(condition.get("Null", {}))}
-        has_tags = all(
-            (key := name.removeprefix("aws:ResourceTag/")) in it and value in (None, it[key])
-            for name, value in wanted.items()
-            for it in tags
-        )
-        named = call.params.get("cluster")
-        covers = not named or any(
-            fnmatch.fnmatch(f"arn:aws:eks:r:1:cluster/{named}", it) for it in statement["Resource"]
-        )
-        return call.name in statement["Action"] and has_tags and covers
-
-    def check(call, forward):
-        is_allowed = call.name == "sts:GetCallerIdentity" or any(allows(it, call) for it in statements)
-        return forward() if is_allowed else call.error("AccessDenied", call.name, 403)
-
-    world.on_aws(".*", check)
+    """Denies whatever `iam-policy` does not print for these arguments. Returns what it allows, and the denials."""
+    policy = json.loads(world.run("iam-policy", *arguments, "--cluster=c1").out)
+    denied = enforce_policy(world, policy)
     if arguments:
-        role, binding = json.loads(world.run("iam-policy", *arguments, "--rbac").out)["items"]
-        world.kube.delete("ClusterRoleBinding", "lastout")
-        world.kube.create("ClusterRole", "lastout", rules=role["rules"])
-        world.kube.create(
-            "ClusterRoleBinding", "lastout", roleRef=binding["roleRef"], subjects=[{"kind": "User", "name": "lastout"}]
-        )
-    return {action for statement in statements for action in statement["Action"]}
+        enforce_role(world, json.loads(world.run("iam-policy", *arguments, "--rbac").out))
+    return {action for statement in policy["Statement"] for action in statement["Action"]}, denied
 
 
 def test_a_whole_teardown_needs_what_iam_policy_prints_and_hardly_less(world):
@@ -159,20 +134,21 @@ def test_a_whole_teardown_needs_what_iam_policy_prints_and_hardly_less(world):
     plan = (ROOT / "plans/ephemeral.toml").read_text().replace('# detach_timeout = "2m"', 'detach_timeout = "1s"')
     plan += '[step.widgets]\naction = "delete-resources"\nkinds = ["widgets.example.com"]\n'
     plan += 'force_finalizers = ["example.com/hold"]\nforce_after = "1s"\n'
-    allowed = enforce_permissions(world, world.plan_file(plan))
+    allowed, denied = enforce_permissions(world, world.plan_file(plan))
 
     run = world.apply(plan)
 
-    assert run.code == 0
+    assert (run.code, denied) == (0, [])
     assert not any(map(world.cloud.exists, volumes))
     assert [it["requestURI"] for it in world.kube_requests() if it["responseStatus"]["code"] == 403] == []
     assert allowed - {call.name for call in world.gateway.calls} == {
         "cloudformation:ListStacks",
-        "ec2:DescribeInstanceAttribute",
+        "ec2:DescribeRegions",
         "ec2:RevokeSecurityGroupEgress",
         "eks:DeleteCapability",
         "eks:ListClusters",
         "iam:GetOpenIDConnectProvider",
+        "logs:ListTagsForResource",
         "route53:ListHostedZones",
         "route53:ListResourceRecordSets",
     }
@@ -180,8 +156,8 @@ def test_a_whole_teardown_needs_what_iam_policy_prints_and_hardly_less(world):
 
 def test_the_read_only_policy_is_enough_to_preview_and_not_to_apply(world):
     crowded(world)
-    enforce_permissions(world, "full", "--read-only")
-    assert world.plan("full").code == 0
+    _, denied = enforce_permissions(world, "full", "--read-only")
+    assert (world.plan("full").code, denied) == (0, [])
     assert world.apply("full").outcome("freeze") == "failed"
 
 
@@ -189,6 +165,7 @@ def test_the_policy_without_a_plan_is_enough_to_verify_and_scan(world):
     crowded(world)
     world.await_pods()
     world.delete_cluster()
-    enforce_permissions(world)
+    _, denied = enforce_permissions(world)
     for command in (["verify", "--cluster=c1"], ["scan"]):
         assert world.run(*command, "--format=json").report["error"] is None
+    assert denied == []

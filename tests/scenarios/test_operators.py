@@ -1,10 +1,13 @@
 """Operators and external-dns outlive what they must clean up after."""
 
+import json
+
 import pytest
 
 from lab.dns import Zone, install_external_dns, play_external_dns
 from lab.kube import owner
 from lab.operators import grant, install_operator
+from lab.permissions import enforce_role
 from lab.plumbing import until
 from lab.runs import steps
 from lab.workloads import mounting
@@ -49,6 +52,32 @@ def test_an_operator_goes_after_the_resources_that_the_plan_deletes(world):
     assert preview.warnings("outlive", WIDGETS) == []
     assert (run.code, world.kube.names("Widget"), world.kube.names("Deployment", "app")) == (0, [], ["app/rds"])
     assert world.kube_writes("patch", "widgets") == []
+
+
+def test_a_role_that_cannot_tell_an_operator_deletes_no_workload(world):
+    machine = world.machine()
+    operator = install_operator(world, "app/scaler", world.base, "Widget", "app/queue")
+    world.deployment("app/web", world.base)
+    world.keep("Deployment", "app/scaler")
+    rbac = json.loads(world.run("iam-policy", "terraform", "--rbac").out)
+    role = rbac["items"][0]
+    role["rules"] = [it for it in role["rules"] if it["apiGroups"] != ["*"]]
+    enforce_role(world, rbac)
+
+    blind = world.apply("terraform")
+
+    assert (blind.code, world.kube_writes("delete", "deployments")) == (1, [])
+    assert (blind.outcome("workloads"), "roles" in blind.out) == ("failed", True)
+    assert machine.instance in blind.items("done")
+
+    # It now sees who has rights to which kinds, and still not the objects of those kinds.
+    reads = {"apiGroups": ["rbac.authorization.k8s.io"], "resources": ["*"], "verbs": ["list"]}
+    world.kube.patch("ClusterRole", "lastout", {"rules": [*role["rules"], reads]})
+    run = world.apply("terraform")
+
+    assert (run.code, world.kube.names("Deployment", "app")) == (0, ["app/scaler"])
+    assert WIDGETS in run.items("kept")[operator]
+    assert (run.report["summary"].startswith("Done: "), "Not looked at" in run.report["summary"]) == (True, True)
 
 
 @pytest.mark.parametrize("route53", ["readable", "denied"])

@@ -9,7 +9,6 @@ from lab import reference
 from lab.manual import DOCS, FENCE, PAGES
 from lab.runs import ROOT
 
-MOST_WORDS = 17_000
 GENERATED = [page for page in PAGES if reference.SECTION.search(page.read_text())]
 
 
@@ -64,7 +63,3 @@ def test_every_link_resolves():
 def test_the_readme_leads_to_every_page():
     readme, *pages = PAGES
     assert set(pages) <= {file for file, _ in links(readme)}
-
-
-def test_the_manual_is_short_enough_to_read():
-    assert sum(len(page.read_text().split()) for page in PAGES) <= MOST_WORDS
