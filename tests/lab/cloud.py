@@ -141,6 +141,10 @@ class Cloud:
     def protect(self, instance, is_protected=True):
         self.instances_by_id[instance].disable_api_termination = is_protected
 
+    def protect_from_stop(self, instance):
+        """EC2 then refuses to terminate it too."""
+        self.instances_by_id[instance].disable_api_stop = True
+
     def shut_down(self, instance):
         with self.lock:
             if self.state(instance) not in ("shutting-down", "terminated"):

@@ -61,13 +61,14 @@ class Rules:
         if cloud.managed & set(ids):
             return call.error("OperationNotPermitted", "The instance is managed by an operator")
         instances = [cloud.instances_by_id[it] for it in ids]
-        protected = [it for it in instances if it.disable_api_termination is True]
+        protected = [it for it in instances if True in (it.disable_api_termination, it.disable_api_stop)]
         # A protected instance saves its whole availability zone, and the lab has one subnet in each.
         for instance in instances:
             if all(it.subnet_id != instance.subnet_id for it in protected):
                 cloud.shut_down(instance.id)
         if protected:
-            message = f"The instance '{protected[0].id}' may not be terminated. Modify its 'disableApiTermination'"
+            attribute = "disableApiTermination" if protected[0].disable_api_termination is True else "disableApiStop"
+            message = f"The instance '{protected[0].id}' may not be terminated. Modify its '{attribute}'"
             return call.error("OperationNotPermitted", message)
         state = "<instanceId>{}</instanceId><currentState><name>{}</name></currentState>"
         items = "".join(f"<item>{state.format(it, cloud.state(it))}</item>" for it in ids)

@@ -16,7 +16,7 @@ from typing import Self
 from . import judge, tokens
 from .cloud import Cloud, Cluster
 from .crds import FLAVOURS, V1
-from .gateway import Gateway
+from .gateway import ACCOUNT, Gateway
 from .karpenter import CLASS_FINALIZER, FINALIZER, Karpenter
 from .kube import id_of, name_of, owner, plural
 from .launches import Launches
@@ -140,6 +140,10 @@ class World(Workloads):
         authority = base64.b64encode(self.plane.authority.ca.read_bytes()).decode()
         self.cluster = Cluster(self.plane.url, authority, self.network.vpc)
         self.cloud.create_cluster("c1", self.cluster, tags)
+
+    @property
+    def arn(self):
+        return f"{self.cloud.arn_prefix}:eks:{self.cloud.region}:{ACCOUNT}:cluster/c1"
 
     def delete_cluster(self):
         """As Terraform would: with no regard for its machines."""

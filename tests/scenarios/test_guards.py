@@ -228,12 +228,23 @@ def test_unreachable_unauthorized_and_forbidden_are_told_apart(world):
     assert world.kube_writes() == []
 
 
-def test_a_denied_read_is_found_first_and_named(world):
+def test_a_denied_listing_is_named_and_holds_up_nothing_else(world):
     world.machine()
-    denial = world.fail_aws("iam:ListInstanceProfiles", "AccessDenied", 403)
+    world.fail_aws("iam:ListInstanceProfiles", "AccessDenied", 403)
+
+    run = world.apply("full")
+
+    assert (run.code, world.alive(), world.cloud.has_cluster("c1")) == (1, [], False)
+    (cause,) = [line for line in run.err.splitlines() if line.startswith("Cause: ")]
+    assert cause.count("iam:ListInstanceProfiles") == 1
+
+
+def test_a_denied_read_of_machines_is_found_first_and_named(world):
+    world.machine()
+    denial = world.fail_aws("ec2:DescribeInstances", "UnauthorizedOperation", 403)
     run = world.apply("full")
     assert (run.code, run.writes()) == (1, [])
-    assert "iam:ListInstanceProfiles" in run.err
+    assert "ec2:DescribeInstances" in run.err
 
     denial.lift()
     world.kube.delete("ClusterRoleBinding", "lastout")

@@ -58,15 +58,17 @@ def test_when_the_cluster_went_first_scan_finds_it_and_orphans_clears_it(world):
     scan = world.run("scan", "--region=eu-west-1", "--region=us-east-1", "--format=json")
     (found,) = scan.report["clusters"]
     assert (scan.code, found["cluster"]) == (1, "c1")
-    assert found["command"] == "lastout apply full --cluster c1 --region eu-west-1 --account 123456789012"
+    assert found["command"] == f"lastout apply full --cluster {world.arn}"
     assert scan.items("remaining").keys() >= {world.machines[0].instance, group[0], *goes[:-2], goes[-1]}
     assert f"{world.machines[0].instance} (instance, running m5.large, 60m old)" in world.run("scan").out
 
     run = world.apply("orphans")
 
-    assert run.code == 0
+    # This plan has no step for the Auto Scaling group, on which `verify` fails.
+    assert (run.code, list(run.items("blocked"))) == (1, [group[0]])
+    assert f"lastout apply full --cluster {world.arn}" in run.items("blocked")[group[0]]
     assert [it for it in goes if world.cloud.exists(it)] == []
-    assert run.items("kept").keys() >= {group[0], volumes[1]}
+    assert volumes[1] in run.items("kept")
     verify = world.run("verify", "--cluster=c1", "--format=json")
     assert (verify.code, list(verify.items("remaining"))) == (1, [group[0]])
 
@@ -74,6 +76,9 @@ def test_when_the_cluster_went_first_scan_finds_it_and_orphans_clears_it(world):
 def test_scan_of_all_regions_reports_what_it_can_when_one_is_denied(world):
     world.orphan()
     world.delete_cluster()
+    world.on_aws(
+        "ec2:.*", lambda call, forward: call.error("UnauthorizedOperation") if call.region == "us-east-1" else forward()
+    )
     regions = "".join(f"<item><regionName>{name}</regionName></item>" for name in ("eu-west-1", "us-east-1"))
     world.on_aws(
         "ec2:DescribeRegions",
@@ -83,14 +88,11 @@ def test_scan_of_all_regions_reports_what_it_can_when_one_is_denied(world):
             f"<DescribeRegionsResponse><regionInfo>{regions}</regionInfo></DescribeRegionsResponse>".encode(),
         ),
     )
-    world.on_aws(
-        "ec2:.*", lambda call, forward: call.error("UnauthorizedOperation") if call.region == "us-east-1" else forward()
-    )
 
     run = world.run("scan", "--all-regions")
 
     assert run.code == 1
-    assert "lastout apply orphans --cluster c1 --region eu-west-1" in run.out
+    assert f"lastout apply orphans --cluster {world.arn}" in run.out
     assert "could not scan us-east-1" in run.err
 
 
@@ -291,4 +293,5 @@ def test_a_balancer_that_still_serves_is_not_swept_for_its_tag_alone(world):
 
     run = world.apply(steps("sweep-leftovers", sweep_leftovers='timeout = "10s"'))
 
-    assert "healthy target" in run.items("remaining")[balancer.id]
+    assert (run.code, run.writes()) == (0, [])
+    assert [it for it in balancer.ids if world.neighbour not in run.items("kept").get(it, "")] == []

@@ -22,6 +22,9 @@ def test_the_cluster_is_gone_and_its_instances_are_not(world, plan):
 
 def test_a_mistyped_name_is_answered_with_near_misses(world):
     run = world.run("apply", "orphans", "--cluster=c11", "--yes")
+    assert (run.code, "Did you mean c1" in run.err) == (3, True)
+
+    run = world.run("apply", "orphans", "--cluster=c11", "--yes", "--ignore-not-found")
     assert run.code == 0
     assert "Nothing to do for cluster c11 in eu-west-1, account 123456789012" in run.out
     assert "Did you mean c1" in run.out

@@ -11,7 +11,7 @@ from lab.runs import retire, with_also
 EVERYTHING = ("volumes", "snapshots", "log-groups", "dns-records", "oidc-provider")
 
 
-def test_also_takes_each_kind_once_the_cluster_is_gone_with_what_iam_policy_prints(world):
+def test_also_takes_each_kind_in_its_turn_with_what_iam_policy_prints(world):
     remains, make, zone = world.remains, world.leftovers, Zone(world)
     ours, theirs = make.balancer("network", "app/web"), make.balancer("network", "app/web", "c2")
     make.controller_is_alive, txt = True, "owner-cname-{}"
@@ -50,8 +50,11 @@ def test_also_takes_each_kind_once_the_cluster_is_gone_with_what_iam_policy_prin
     assert set(goes) - preview.items("remaining").keys() == {*goes, capability} - run.items("done").keys() == set()
     assert {retained, attached, *late} - run.items("kept").keys() == set()
     gone_at = world.aws_calls("eks:DeleteCluster")[-1].time + world.cloud.deletion_seconds
-    kinds = ("Volume", "Snapshot", "LogGroup", "RecordSets", "ConnectProvider")
-    assert [it.name for it in world.aws_writes() if it.action.endswith(kinds) and it.time < gone_at] == []
+    deletes = ("DeleteVolume", "DeleteSnapshot", "DeleteLogGroup", "DeleteOpenIDConnectProvider")
+    assert [it.name for it in world.aws_writes() if it.action in deletes and it.time < gone_at] == []
+    # A record's only proof is its balancer, which the controller deletes with the Service.
+    (service,) = world.kube_writes("delete", "services")
+    assert world.aws_calls("route53:ChangeResourceRecordSets")[-1].time < service.time
 
 
 def test_also_waits_for_a_living_cluster_and_clears_a_long_deleted_one(world):
@@ -99,8 +102,11 @@ def test_a_read_that_fails_is_a_warning_unless_also_asked_for_its_kind(world):
     assert [it for it in ("snapshots", "log groups", "stacks") if not run.warnings("did not look at", it)] == []
     waits = silence.hits
     silence.lift()
-    verify = world.run("verify", "--cluster=c1", "--format=json", env=env)
+    verify = world.run("verify", f"--cluster={world.arn}", "--format=json", env=env)
     assert (verify.code, any("did not look at" in it for it in verify.report["warnings"])) == (0, True)
+    # The name's only traces are among what cannot be read.
+    by_name = world.run("verify", "--cluster=c1", env=env)
+    assert (by_name.code in (0, 3), "log groups" in by_name.said) == (True, True)
 
     asked = world.apply(with_also("orphans", "snapshots"))
     assert (asked.code, "UnauthorizedOperation" in asked.said) == (1, True)

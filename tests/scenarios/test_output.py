@@ -55,7 +55,7 @@ def test_tags_and_messages_stay_text(world, form):
 
     assert run.code == 1
     for text in [run.out, run.err, *(file.read_text() for file in files.values())]:
-        own = r"error title=lastout::|group::\[\d/4\] [\w-]+$|endgroup::$"
+        own = r"error title=lastout::|group::(\[\d/4\] [\w-]+|finish)$|endgroup::$"
         assert not re.search(rf"[\x1b\x9b\u202e]|##\[|^\s*::(?!{own})", text, re.MULTILINE)
     assert "\\<script\\>" in files["GITHUB_STEP_SUMMARY"].read_text()
     assert "<script>" not in files["GITHUB_STEP_SUMMARY"].read_text()

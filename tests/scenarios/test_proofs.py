@@ -43,7 +43,7 @@ def test_scan_offers_no_command_for_a_cluster_that_shows_signs_of_life(world):
     scan, text = world.run("scan", "--format=json"), world.run("scan")
 
     assert (scan.code, [it["cluster"] for it in scan.report["clusters"] if it["command"]]) == (1, ["c1"])
-    assert re.findall(r"lastout apply \w+ --cluster (\w+)", text.said) == ["c1"]
+    assert re.findall(r"lastout apply \w+ --cluster (\S+)", text.said) == [ARN]
 
 
 def test_of_two_names_that_eks_does_not_know_only_the_dead_one_is_cleaned(world):
@@ -192,7 +192,7 @@ def test_verify_does_not_sum_up_a_cluster_that_exists_as_it_does_a_deleted_one(w
 
     standing = world.run("verify", f"--cluster={name}", "--format=json")
     world.cloud.forget_cluster(name)
-    gone = world.run("verify", f"--cluster={name}", "--format=json")
+    gone = world.run("verify", f"--cluster={name}", "--ignore-not-found", "--format=json")
 
     assert (gone.code, standing.report["error"]) == (0, None)
     assert standing.report["summary"] != gone.report["summary"]

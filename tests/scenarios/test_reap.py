@@ -117,10 +117,13 @@ def test_deleted_clusters_are_reaped_only_with_evidence_of_eks(world):
 
     run = reap(world, "orphans", "--deleted", BOTH, "--max-clusters=2", "--yes")
 
-    assert (run.code, chosen(run)) == (0, chosen(listing))
+    # The cluster that it skips has left an instance.
+    assert (run.code, chosen(run)) == (1, chosen(listing))
+    assert [reaped(run)[name]["report"]["exit_code"] for name in ("c1", "far")] == [0, 0]
     assert reaped(run).keys() == {"c1", "far", "unproved"}
     unproved = reaped(run)["unproved"]
     assert ("EKS" in unproved["skipped"], unproved["report"]) == (True, None)
+    assert "lastout apply orphans --cluster" in unproved["skipped"]
     assert reaped(run)["far"]["report"]["target"]["region"] == "us-east-1"
     assert not any([world.cloud.exists(orphan.instance), world.cloud.exists(group), far.exists(far_group["GroupId"])])
     assert chosen(reap(world, "orphans", "--deleted", BOTH)) == set()

@@ -86,6 +86,8 @@ def test_eks_own_group_is_not_clean_while_a_stranger_holds_it(world):
 @pytest.mark.parametrize("services", ["readable", "denied"])
 def test_a_balancer_behind_an_endpoint_service_is_blocked_at_once(world, services):
     held, free = (world.leftovers.balancer("network", f"app/{it}", with_object=False) for it in ("held", "free"))
+    # No endpoint service can stand before an ALB.
+    alb = world.leftovers.balancer("ingress", "app/web", with_object=False)
     service = world.remains.endpoint_service(held.id)
     world.bystanders.update([service, *world.leftovers.balancer("network", "app/free", "c2").ids])
     if services == "denied":
@@ -93,10 +95,10 @@ def test_a_balancer_behind_an_endpoint_service_is_blocked_at_once(world, service
 
     run = world.apply(steps("delete-load-balancers", "drain-nodes", "terminate-orphans"))
 
-    assert (run.code, list(filter(world.cloud.exists, free.ids))) == (1, [])
-    assert (service if services == "readable" else "ResourceInUse") in run.items("blocked")[held.id]
-    tries = [it for it in world.aws_writes() if held.id in it.params.values()]
-    assert len(tries) <= 1
+    blocked, cause = ([held], service) if services == "readable" else ([held, free], "DescribeVpcEndpointService")
+    assert (run.code, [it for it in (held, free, alb) if any(map(world.cloud.exists, it.ids))]) == (1, blocked)
+    assert [it.id for it in blocked if cause not in run.items("blocked")[it.id]] == []
+    assert [it for it in world.aws_writes() if held.id in it.params.values()] == []
     # The step's timeout is 40 s.
     assert run.ended - run.started < 30
 

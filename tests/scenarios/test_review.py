@@ -39,7 +39,22 @@ def test_a_large_cluster_fits_in_60_lines_with_its_data_and_blockers_first(world
     assert run.items("blocked").keys() == {protected.instance}
     listed = run.items("remaining") | run.items("blocked")
     assert [it for it in everything if not any(name.endswith(it) for name in listed)] == []
-    assert len(world.aws_calls("ec2:DescribeInstanceAttribute")) - asked == 100
+    # Of each instance, its protection from termination and from a stop.
+    assert len(world.aws_calls("ec2:DescribeInstanceAttribute")) - asked == 2 * 100
+
+
+def test_stop_protection_is_a_blocker_as_termination_protection_is(world):
+    protected, other = world.orphan(), world.orphan(zone=1)
+    world.cloud.protect_from_stop(protected.instance)
+
+    assert "--no-disable-api-stop" in world.plan("orphans").items("blocked")[protected.instance]
+    run = world.apply("orphans")
+
+    assert (run.code, list(run.items("blocked")), list(run.items("done"))) == (
+        1,
+        [protected.instance],
+        [other.instance],
+    )
 
 
 def test_small_groups_data_and_blockers_are_never_folded(world):

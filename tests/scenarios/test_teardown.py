@@ -134,8 +134,10 @@ def test_a_failed_step_blocks_those_after_it_unless_it_says_continue(world):
     assert world.aws_writes() == []
 
     continued = world.apply(bare(delete_workloads='on_failure = "continue"'))
-    assert (continued.code, continued.outcome("delete-cluster")) == (1, "done")
-    assert world.alive() == []
+    assert (continued.outcome("delete-workloads"), continued.outcome("delete-cluster")) == ("failed", "done")
+    # The Deployment has gone with its cluster.
+    moot = [step["name"] for step in continued.report["steps"] if step["moot"]]
+    assert (continued.code, moot, world.alive()) == (0, ["delete-workloads"], [])
 
 
 @pytest.mark.flavour("mixed")
