@@ -7,11 +7,13 @@ use super::shared::action::{Action, Definition};
 use super::shared::permissions::{CLASSES, POOLS};
 use super::shared::removal::{IfLingering, Removal, finalizers};
 use super::shared::{resources, stage};
+use crate::aws::tag::CLASS_TAG;
+use crate::aws::{Scope, Veto};
 use crate::drain::Drain;
 use crate::engine::Findings;
 use crate::k8s::karpenter::{CLASS_FINALIZER, Pool};
-use crate::k8s::{Crd, opt_in};
-use crate::leftovers::{Family, instance_profile, launch_template};
+use crate::k8s::{Crd, Meta, opt_in};
+use crate::leftovers::{Family, Inventory, instance_profile, launch_template};
 use crate::run::{Look, Observed, Observer, Receipt};
 
 const MADE_FOR_CLASSES: &[Family] = &[launch_template::FAMILY, instance_profile::FAMILY];
@@ -61,6 +63,7 @@ impl RemoveProvisioners {
         let target = look.target;
         let [mut findings, mut classes, mut releases] =
             std::array::from_fn(|_| Findings::default());
+        let mut node_classes = Vec::new();
         for installed in target.api().iter().flat_map(|api| &api.karpenter) {
             if let Some(kind) = installed.pools.as_ref().map(Crd::kind) {
                 for pool in target.kube()?.list::<Pool>(&kind).await? {
@@ -79,23 +82,37 @@ impl RemoveProvisioners {
                 }
             }
             if let Some(kind) = installed.classes.as_ref().map(Crd::kind) {
-                for class in target.kube()?.list_metadata(&kind).await? {
-                    let stage = if class.is_deleting() { &mut releases } else { &mut classes };
-                    self.removal.list(
-                        stage,
-                        &kind,
-                        &class,
-                        IfLingering::Release(finalizers(&class, |it| it == CLASS_FINALIZER)),
-                    );
-                }
+                let listed = target.kube()?.list_metadata(&kind).await?;
+                node_classes.extend(listed.into_iter().map(|class| (kind.clone(), class)));
             }
+        }
+        let made = look.inventory(MADE_FOR_CLASSES).await?;
+        for (kind, class) in &node_classes {
+            if let Some(why) = would_take_along(class, &made, &target.scope) {
+                findings.kept(kind.of(class).subject(), why);
+                continue;
+            }
+            let stage = if class.is_deleting() { &mut releases } else { &mut classes };
+            let karpenters = finalizers(class, |it| it == CLASS_FINALIZER);
+            self.removal.list(stage, kind, class, IfLingering::Release(karpenters));
         }
         // A live Karpenter makes a new profile for any class that is not being deleted.
         findings.then(classes, "delete, after the pools");
-        let made = look.inventory(MADE_FOR_CLASSES).await?;
         findings.then(resources::all(&made), "delete, once the node classes are being deleted");
         findings.then(releases, "release, once its profiles and templates are gone");
         self.removal.watch_for_returns(look, &mut findings);
         Ok(findings)
     }
+}
+
+/// Why `class` stays, if Karpenter's clean-up after it would delete something that must stay.
+fn would_take_along(class: &Meta, made: &Inventory, scope: &Scope) -> Option<String> {
+    let is_cleaned_up =
+        !class.is_deleting() && class.finalizers.iter().any(|it| it == CLASS_FINALIZER);
+    let (it, veto) = made.near_misses.iter().find(|(it, veto)| {
+        matches!(veto, Veto::InUse(_) | Veto::Retained { .. })
+            && it.tag(CLASS_TAG) == Some(&class.name)
+            && it.names(scope)
+    })?;
+    is_cleaned_up.then(|| format!("Karpenter would delete {} with it, and {veto}", it.id))
 }

@@ -14,7 +14,7 @@ use crate::words::command_line;
 const ANYWHERE: Stage = Stage { after: &[], needs: None, ends: None };
 
 pub const DEFINITION: Definition = Definition::new("run", ANYWHERE, |keys, _| {
-    let help = "name the program and its arguments: `command = [\"velero\", \"backup\", \"create\", \"last\"]`";
+    let help = "name the program and its arguments: `command = [\"./backup.sh\", \"--wait\"]`";
     let command = keys.require("command", help).map(|Words(it)| it).unwrap_or_default();
     let program = Rc::new(Program { command, check: keys.get("check").map(|Words(it)| it) });
     let (subject, shared) = (Subject::new("program", format!("run/{}", keys.name)).changing(), Rc::clone(&program));

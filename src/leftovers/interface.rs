@@ -320,3 +320,26 @@ fn resource(it: NetworkInterface) -> Option<Resource> {
         }),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::covers;
+
+    #[test]
+    fn a_prefix_covers_its_own_addresses_and_no_other() {
+        for (range, address, is_covered) in [
+            ("10.0.1.16/28", "10.0.1.16", true),
+            ("10.0.1.16/28", "10.0.1.31", true),
+            ("10.0.1.16/28", "10.0.1.32", false),
+            ("10.0.1.16/28", "10.0.1.15", false),
+            ("10.0.1.7", "10.0.1.7", true),
+            ("10.0.1.7", "10.0.1.6", false),
+            ("2001:db8:0:1::/80", "2001:db8:0:1::7", true),
+            ("2001:db8:0:1::/80", "2001:db8:0:1:1::7", false),
+            ("a00::/8", "10.0.0.1", false),
+            ("10.0.1.16/x", "10.0.1.16", false),
+        ] {
+            assert_eq!(covers(range, address.parse().unwrap()), is_covered, "{range} {address}");
+        }
+    }
+}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState as SdkState};
 
 use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Use, User, Verdict};
-use crate::aws::tag::{CSI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, RELEASED_TAG};
+use crate::aws::tag::{CSI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, KEEP_TAG, RELEASED_TAG};
 use crate::aws::{
     Aws, CREATE_TAGS, Going, Instance, MOST_FILTER_VALUES, Owned, Scope, Veto, by_values, classify,
     ec2_tags, filter, flattened, quotas, timestamp, whole,
@@ -15,6 +15,8 @@ use crate::aws::{
 use crate::engine::{Fault, Operation, Status};
 
 pub const FAMILY: Family = Family("volumes");
+/// The value of [`KEEP_TAG`] on a volume that a stranger has had attached. No word of `also` takes it.
+pub const IN_USE: &str = "in-use";
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeVolumes", quotas::EC2_READ);
 const DELETE: Operation = Operation::limited("ec2:DeleteVolume", quotas::EC2_FREQUENT_WRITE);
 
@@ -79,6 +81,10 @@ impl Detail for Volume {
     }
 
     fn is_unretained(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        if it.tag(KEEP_TAG) == Some(IN_USE) {
+            let why = "another cluster's instance has had it attached".to_owned();
+            return Err(Veto::Retained { why, advice: format!("`{}`", command(&it.id, scope)) });
+        }
         KIND.unless_retained(it, scope, &command(&it.id, scope))
     }
 

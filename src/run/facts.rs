@@ -65,7 +65,8 @@ pub(super) async fn secure(look: &Look<'_>, findings: &mut Findings<Write>) -> R
     Ok(())
 }
 
-/// The tags that say "keep", for what is under `Retain` and for a backup that this teardown has made.
+/// The tags that say "keep": for what is under `Retain`, for a backup that this teardown has made,
+/// and for a volume that a stranger has had attached.
 pub async fn unwritten(look: &Look<'_>) -> Observed {
     let (scope, mut findings) = (&look.target.scope, Findings::default());
     match to_keep(look).await {
@@ -85,7 +86,7 @@ pub async fn unwritten(look: &Look<'_>) -> Observed {
     Ok(findings)
 }
 
-/// Each with the value for its tag. A backup comes first, since that value holds more firmly.
+/// Each with the value for its tag. Those under `Retain` come last, since the other values hold more firmly.
 async fn to_keep(look: &Look<'_>) -> Result<Vec<(Resource, &'static str)>, Fault> {
     let Target { aws, scope, .. } = look.target;
     look.read_policies().await?;
@@ -96,8 +97,14 @@ async fn to_keep(look: &Look<'_>) -> Result<Vec<(Resource, &'static str)>, Fault
         let is_requested = snapshot::KIND.is_requested(&scope.also);
         if is_requested { snapshot::list(aws, Some(scope)).await } else { Ok(Vec::new()) }
     };
-    let (backups, volumes, snapshots) = futures::try_join!(
+    // Once it has detached, nothing else shows that it was in use.
+    let may_delete_volumes =
+        look.run.outline.has(volume::KIND.removed_by) || volume::KIND.is_requested(&scope.also);
+    let is_at_risk = |id: &String| may_delete_volumes && id.starts_with("vol-");
+    let used: Vec<_> = scope.known.borrow().users.keys().cloned().filter(is_at_risk).collect();
+    let (backups, used, volumes, snapshots) = futures::try_join!(
         backups,
+        volume::list_by(aws, "volume-id", &used),
         volume::list_by(aws, "volume-id", &volumes),
         snapshot::find(aws, &snapshots)
     )?;
@@ -105,7 +112,9 @@ async fn to_keep(look: &Look<'_>) -> Result<Vec<(Resource, &'static str)>, Fault
         .into_iter()
         .filter(|it| snapshot::is_new(it, scope))
         .map(|it| (it, snapshot::BACKUP));
-    Ok(backups.chain(volumes.into_iter().chain(snapshots).map(|it| (it, RETAIN))).collect())
+    let used = used.into_iter().map(|it| (it, volume::IN_USE));
+    let retained = volumes.into_iter().chain(snapshots).map(|it| (it, RETAIN));
+    Ok(backups.chain(used).chain(retained).collect())
 }
 
 /// The tags for what `also` is to take after the cluster, where a rerun could not tell that by itself:

@@ -176,12 +176,12 @@ impl Execution<'_> {
         self.walk.block_the_rest(&failed.map_or(last, |(step, _)| step));
     }
 
-    /// The step under which is reported what no other answers for.
+    /// The step under which is reported what no other answers for: one that has failed, or else the last.
     fn last_step(&mut self) -> String {
         let (programs, reports) = (&self.run.programs, self.walk.reports());
         let started = reports.iter().filter(|it| it.has_started);
         started
-            .max_by_key(|it| programs.place_of(&it.step).is_none())
+            .max_by_key(|it| (programs.place_of(&it.step).is_none(), it.outcome != Outcome::Done))
             .map(|it| it.step.clone())
             .unwrap_or_default()
     }

@@ -91,18 +91,29 @@ impl Followed {
         self.0.get_mut(id).into_iter().for_each(|taken| taken.was_to_go = false);
     }
 
+    /// Goes on where another look has left off, also with what that one listed only because it followed it.
+    pub fn resume(&mut self, item: &Item) {
+        self.take(&item.subject, item.status.goes() || item.reason.get::<NotGone>().is_some());
+    }
+
     pub fn note(&mut self, Item { subject, status, reason }: &Item) {
+        if *status == Status::Kept {
+            self.hand_back(&subject.id);
+        } else if reason.get::<NotGone>().is_none() {
+            self.take(
+                subject,
+                status.goes() || self.0.get(&subject.id).is_some_and(|it| it.was_to_go),
+            );
+        }
+    }
+
+    fn take(&mut self, subject: &Subject, was_to_go: bool) {
         let can_be_followed = subject.handle::<InstanceId>().is_some()
             || subject.handle::<Ref>().is_some()
             || subject.handle::<Resource>().is_some();
-        if *status == Status::Kept {
-            self.hand_back(&subject.id);
-        } else if can_be_followed && reason.get::<NotGone>().is_none() {
-            let was_to_go = status.goes() || self.0.get(&subject.id).is_some_and(|it| it.was_to_go);
-            self.0.insert(
-                subject.id.clone(),
-                Taken { subject: subject.clone(), was_to_go, unlisted_since: None },
-            );
+        if can_be_followed {
+            let taken = Taken { subject: subject.clone(), was_to_go, unlisted_since: None };
+            self.0.insert(subject.id.clone(), taken);
         }
     }
 }

@@ -97,7 +97,7 @@ impl LastLook {
             let notes = &mut *notes.borrow_mut();
             notes.revisited.insert(member.role.step.clone());
             for item in left {
-                checks.followed.note(item);
+                checks.followed.resume(item);
                 notes.owners.insert(item.subject.id.clone(), member.role.step.clone());
             }
         }

@@ -89,6 +89,7 @@ pub struct RunRecord {
     pub is_over: bool,
     pub has_company: bool,
     pub had_api: bool,
+    pub has_swept: bool,
     pub allowed: BTreeSet<&'static str>,
     pub troubled_at: Option<Duration>,
     pub writes: Vec<Write>,
@@ -358,6 +359,12 @@ impl World {
         }
         // Only Kubernetes shows a policy or a freeze, so a run that could read it must pass them on.
         let is_backup = thing.sort == Sort::Snapshot && !thing.is_retained && thing.created > EPOCH;
+        // A thaw ends a teardown, so what that one has made is no new backup to the next.
+        let was_thawed =
+            self.judge.runs[..run].iter().any(|it| it.terms.is_thaw && it.started >= thing.since);
+        if is_backup && was_thawed && !thing.tags.contains_key("lastout.sh/keep") {
+            return false;
+        }
         if !(thing.is_retained || is_backup) || self.has_api() && !terms.leaves_kubernetes_out {
             return self.should_know(run, thing.since, at);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::judge::{Promise, RunRecord};
-use super::model::{CLUSTER, Sort, Thing, World};
+use super::model::{CLUSTER, CLUSTER_TAG, Sort, Thing, VPC, World};
 use super::simulation::Ended;
 use crate::report::{Fate, Item, Report};
 
@@ -12,6 +12,8 @@ impl World {
     /// With nothing going wrong, a run does all that nothing truly stands in the way of.
     pub fn judge_last_run(&mut self, ended: &Ended) {
         let Some(report) = &ended.report else { return };
+        self.judge.runs[ended.run].has_swept =
+            report.steps.iter().any(|it| it.action == "sweep-leftovers" && it.started);
         if report.exit_code != 0 {
             for excuse in self.false_excuses(ended.run, report) {
                 self.rule(
@@ -126,6 +128,13 @@ impl World {
         self.names_a_blocker(&format!("{id}: {reason}"))
             || (waits_its_turn && self.judge.blockers.iter().any(|it| self.exists(it)))
             || (id.starts_with("run/") && reason.contains("fail speaks"))
+            || (id.starts_with("run/") && self.judge.runs[run].had_api && !self.has_api())
+            || (reason.starts_with("it outlives the cluster") && self.has_no_step_for(run, id))
+    }
+
+    /// Whether the plan, as far as it has come, could not have removed this leftover.
+    fn has_no_step_for(&self, run: usize, id: &str) -> bool {
+        self.things.contains_key(id) && !self.judge.runs[run].has_swept
     }
 
     /// Whether a reviewer has seen it stay, or could not have seen it. Churn is no excuse.
@@ -168,7 +177,15 @@ impl World {
         let (here, there) = (&self.contents() & at_the_start, &twin.contents() & at_the_start);
         let (lost, left) = (&there - &here, &here - &there);
         let codes = [last, whole].map(|it| it.code() == Some(0));
-        if !lost.is_empty() || !left.is_empty() || codes[0] != codes[1] {
+        // Once EKS has forgotten the cluster, nothing tells its leftovers from those of a namesake that runs beside them.
+        let is_in_doubt = !self.judge.runs[last.run].had_api
+            && self.alive().any(|it| {
+                it.sort == Sort::Instance
+                    && !it.is_ours
+                    && it.tag(CLUSTER_TAG) == "owned"
+                    && it.vpc == VPC
+            });
+        if !lost.is_empty() || (!is_in_doubt && (!left.is_empty() || codes[0] != codes[1])) {
             let (code, culprits) = (last.code(), last.culprits());
             self.rule(Promise::RunItAgain, format!("unlike an unbroken run, it has lost {lost:?}, left {left:?}, and exits {code:?}: {culprits}"));
         }

@@ -149,6 +149,7 @@ impl Simulation {
                 (command.is_aws_only, command.own_node.clone());
             terms.only_reads =
                 command.verb == Verb::Plan || (command.verb != Verb::Apply && command.asks);
+            terms.is_thaw = command.verb == Verb::Thaw;
             terms.review = command.saved.as_ref().map(|it| it.1.clone());
             terms.is_picked_by_tag = command.verb == Verb::Reap && terms.has("drain-nodes");
             terms

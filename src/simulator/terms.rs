@@ -13,6 +13,7 @@ use super::model::{each, seconds, text};
 pub struct Terms {
     plan: Value,
     pub is_teardown: bool,
+    pub is_thaw: bool,
     /// It is a preview, or a `watch` without `--yes`.
     pub only_reads: bool,
     pub leaves_kubernetes_out: bool,

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::neighbours::BORROWED_PROFILE;
 use super::objects::{Object, each, text};
-use super::{Actor, Sort, State, World, seconds};
+use super::{Actor, CLUSTER_TAG, Sort, State, Thing, World, seconds};
 
 pub const FINALIZER: &str = "karpenter.sh/termination";
 pub const CLASS_FINALIZER: &str = "karpenter.k8s.aws/termination";
@@ -95,11 +96,18 @@ impl World {
             .filter(|it| it.is_deleting() && it.has_finalizer(CLASS_FINALIZER))
         {
             if self.list(claim).is_empty() && self.has_waited("finalize", class.uid(), seconds(1)) {
+                // It goes by tags, and asks nobody who uses them.
+                let is_its_own = |it: &Thing| {
+                    it.is_ours || (it.name == BORROWED_PROFILE && it.tag(CLUSTER_TAG) == "owned")
+                };
+                let deleter = self.deleter_of(class.uid()).unwrap_or(Actor::Other);
                 let made = self.alive().filter(|it| {
-                    it.is_ours && matches!(it.sort, Sort::InstanceProfile | Sort::LaunchTemplate)
+                    is_its_own(it)
+                        && matches!(it.sort, Sort::InstanceProfile | Sort::LaunchTemplate)
                 });
                 for id in made.map(|it| it.id.clone()).collect::<Vec<_>>() {
-                    self.destroy(&id);
+                    let actor = if self.things[&id].is_ours { self.actor } else { deleter };
+                    self.acting_for(actor, |world| world.destroy(&id));
                 }
                 self.release(class, CLASS_FINALIZER);
             }

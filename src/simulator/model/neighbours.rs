@@ -2,6 +2,8 @@
 
 use super::{CLUSTER_TAG, Sort, World};
 
+pub(super) const BORROWED_PROFILE: &str = "c1_2";
+
 impl World {
     /// A new node of `c2`.
     pub fn neighbours_node(&mut self) -> String {
@@ -44,7 +46,7 @@ impl World {
             ("karpenter.k8s.aws/ec2nodeclass", "default"),
             ("topology.kubernetes.io/region", "eu-west-1"),
         ];
-        let profile = self.make(Sort::InstanceProfile, "c1_2", &tags).id.clone();
+        let profile = self.make(Sort::InstanceProfile, BORROWED_PROFILE, &tags).id.clone();
         let tags = [("karpenter.k8s.aws/cluster", "c1")];
         let template = self.make(Sort::LaunchTemplate, "borrowed", &tags).id.clone();
         let users = [self.neighbours_node(), self.scaling_group("c2", 0).remove(0)];

@@ -69,7 +69,10 @@ impl World {
         let made: Vec<_> = made.map(|it| (it.sort, it.id.clone())).collect();
         if !front.is_deleting() {
             let version = text(&front["metadata"]["resourceVersion"]);
+            let is_under_another_name =
+                self.judge.known_only_by.values().any(|it| *it == front.path);
             if made.iter().all(|(sort, _)| *sort != Sort::Balancer)
+                && !is_under_another_name
                 && self.has_waited("remake", version, seconds(3))
             {
                 let balancer = self.balancer(front.kind, &front.path, "c1");

@@ -241,10 +241,11 @@ fn instances_go_though_a_service_cannot_be_reached() {
 }
 
 #[test]
-fn a_denied_read_of_balancers_is_no_outage_and_stops_the_run_before_it_writes() {
-    let (it, _) = given(World::machine);
+fn a_denied_read_of_balancers_is_no_outage_and_holds_up_no_machine() {
+    let (it, machine) = given(World::machine);
     it.world().refuse("elasticloadbalancing:", 403, "AccessDenied");
-    assert!(it.apply("full").exits(1).writes_nothing().says("elasticloadbalancing:Describe"));
+    assert!(it.apply("full").exits(1).says("elasticloadbalancing:Describe"));
+    assert!(!it.exists(&machine.instance) && it.world().now < seconds(60));
 }
 
 #[test]

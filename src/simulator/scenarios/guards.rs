@@ -86,9 +86,11 @@ fn its_own_instance_refuses_the_run_once_the_cluster_is_gone() {
 #[test]
 fn required_tags_that_cannot_be_checked_refuse_only_if_something_would_go() {
     let (it, ()) = given(|world| world.finish(CLUSTER));
-    it.apply(&retire(ONLY_CI, "")).exits(0);
+    let by_arn =
+        || it.run(Command { is_pinned: true, ..Command::new(Verb::Apply, &retire(ONLY_CI, "")) });
+    by_arn().exits(0);
     it.world().orphan();
-    it.apply(&retire(ONLY_CI, "")).exits(3).writes_nothing();
+    assert!(by_arn().exits(3).writes_nothing().says("require_tags"));
 }
 
 fn sign_of_life(world: &mut World) {

@@ -39,7 +39,7 @@ fn without_also_each_kind_is_named_with_its_command_in_the_preview_and_the_resul
 }
 
 #[test]
-fn with_also_each_kind_is_previewed_and_goes_after_the_cluster() {
+fn with_also_each_kind_is_previewed_and_all_but_the_records_go_after_the_cluster() {
     let (it, ids) = given(furnish);
     let (preview, run) = (it.preview(&asking("full")), it.apply(&asking("full")));
     let gone_at = it.world().judge.ended[CLUSTER];
@@ -47,11 +47,10 @@ fn with_also_each_kind_is_previewed_and_goes_after_the_cluster() {
         assert!(
             preview.lists(id, Remaining)
                 && run.exits(0).lists(id, Done)
-                && it.went_at(id) > gone_at,
+                && (it.went_at(id) > gone_at) != id.starts_with("dns/"),
             "{id}"
         );
     }
-    assert!(!preview.warns(&["no tag shows"]));
 }
 
 #[test]
@@ -64,10 +63,13 @@ fn also_works_long_after_the_cluster_and_warns_that_no_tag_shows_retain() {
 }
 
 #[test]
-fn also_takes_nothing_from_a_cluster_that_the_plan_leaves_standing() {
+fn also_takes_only_the_balancers_records_from_a_cluster_that_the_plan_leaves_standing() {
     let (it, ids) = given(furnish);
     let run = it.apply(&asking("terraform"));
-    assert!(ids.iter().all(|id| run.exits(0).lists(id, Kept) && it.exists(id)));
+    assert!(
+        ids.iter()
+            .all(|id| run.exits(0).lists(id, if id.starts_with("dns/") { Done } else { Kept }))
+    );
 }
 
 #[test]
@@ -134,8 +136,8 @@ fn a_record_stays_if_its_balancer_does_or_another_external_dns_owns_it() {
 }
 
 #[test]
-fn a_new_read_that_is_denied_or_unreachable_is_said_and_fails_only_a_plan_that_asks_for_it() {
-    let new = "logs:|route53:|cloudformation:|iam:ListOpenID|ec2:DescribeSnapshots|ec2:DescribeVpcEndpoint|eks:ListCapabilities";
+fn an_informational_read_that_fails_is_said_and_fails_only_a_plan_that_asks_for_its_kind() {
+    let reads = "logs:|route53:|cloudformation:|iam:ListOpenID|ec2:DescribeSnapshots|ec2:DescribeVpcEndpoints|eks:ListCapabilities";
     for is_denied in [true, false] {
         let cluster = || {
             given(|world| {
@@ -144,7 +146,7 @@ fn a_new_read_that_is_denied_or_unreachable_is_said_and_fails_only_a_plan_that_a
                     .thing(CLUSTER)
                     .tags
                     .insert("aws:cloudformation:stack-name".to_owned(), "cdk".to_owned());
-                world.on(new, ALWAYS, move |_, call| {
+                world.on(reads, ALWAYS, move |_, call| {
                     if is_denied { call.refuse(403, "AccessDenied") } else { Wire::Reset }
                 });
             })

@@ -61,14 +61,20 @@ fn an_operator_that_was_previewed_as_kept_stays_when_its_resource_goes() {
 }
 
 #[test]
-fn a_role_that_cannot_see_resources_or_bindings_spares_whatever_may_be_an_operator() {
-    for denied in ["LIST widgets", "LIST clusterrole", "LIST widgets|LIST clusterrole"] {
+fn a_role_that_cannot_see_resources_spares_whatever_may_be_an_operator() {
+    for denied in ["LIST widgets", "LIST clusterrole"] {
         let (it, ()) = given(|world| {
             world.widget("app/database", "");
             world.operator("operator", "example.com", &base());
             world.workload("Deployment", "app/web", &base(), &[]);
             world.refuse(denied, 403, "Forbidden");
         });
+        if denied == "LIST clusterrole" {
+            // Without the bindings, any workload may be the operator.
+            assert!(it.apply("terraform").exits(1).says("clusterrole"));
+            assert!(it.world().get("Deployment", "app/web").is_some());
+            continue;
+        }
         let run = it.apply("terraform");
         assert!(
             run.exits(0).warns(&["did not look at"])

@@ -57,7 +57,7 @@ fn a_balancer_behind_an_endpoint_service_is_blocked_at_once() {
         assert!(run.exits(1).reason(&balancer).contains(if can_see_it {
             &service
         } else {
-            "endpoint service"
+            "ec2:DescribeVpcEndpointService"
         }));
         assert!(it.world().now < seconds(60));
     }

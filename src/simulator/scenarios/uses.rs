@@ -45,6 +45,9 @@ fn a_target_is_traced_from_its_address_to_its_instance() {
                 (world.interface(&node), world.balancer("Service", "app/web", "c1"));
             world.thing(&interface).tags.insert("model/address".to_owned(), "10.0.0.7".to_owned());
             world.thing(&ids[1]).targets.push("10.0.0.7".to_owned());
+            for id in ids.iter().filter(|_| is_the_neighbours) {
+                world.disown(id);
+            }
             ids
         });
         let run = it.apply("terraform");
@@ -85,6 +88,7 @@ fn a_service_stays_if_its_balancer_serves_a_neighbour_too() {
     let run = it.at_the_prompt("terraform", move |world| {
         let node = world.neighbours_node();
         world.thing(&group).targets.push(node);
+        world.judge.untouchable.insert("service/app/web".to_owned());
         for id in world
             .alive()
             .filter(|it| it.tag("service.k8s.aws/stack") == "app/web")
@@ -114,6 +118,33 @@ fn a_volume_that_a_neighbour_has_had_attached_stays_when_it_detaches() {
     it.world().before("PATCH nodepools", move |world| world.thing(&id).host = None);
     let run = it.apply(&asking_for("ephemeral", &["volumes"]));
     assert!(run.exits(0).reason(&volume).contains("of cluster c2") && it.exists(&volume));
+}
+
+#[test]
+fn a_rerun_knows_that_a_neighbour_has_had_a_volume_attached() {
+    for last_call in ["ec2:TerminateInstances", "eks:DeleteCluster"] {
+        let (it, volume) = given(World::migrated_volume);
+        it.world().machine();
+        it.world().kill_at(last_call);
+        let plan = asking_for("ephemeral", &["volumes", "retained"]);
+        assert_eq!(it.apply(&plan).code(), None);
+        it.world().thing(&volume).host = None;
+        it.pass_time(seconds(10));
+        it.apply(&plan).exits(0);
+        assert!(it.exists(&volume));
+    }
+}
+
+#[test]
+fn a_node_class_stays_if_karpenter_would_delete_a_neighbours_profile_with_it() {
+    for plan in ["terraform", "full"] {
+        let (it, [profile, _]) = given(World::borrowed_launch_resources);
+        it.world().settings.karpenter_runs = true;
+        let run = it.apply(plan);
+        assert!(run.exits(0).reason("ec2nodeclass/default").contains(&profile));
+        it.pass_time(seconds(30));
+        assert!(it.exists(&profile));
+    }
 }
 
 #[test]
