@@ -15,6 +15,7 @@ use super::shared::stage;
 use crate::engine::{Fault, Findings};
 use crate::k8s::workloads::Workload;
 use crate::k8s::{ExternalDns, Kind, Meta, Pod, kind};
+use crate::leftovers::dns_record;
 use crate::plan::key;
 use crate::run::{Look, Observed, Observer, Write};
 
@@ -149,6 +150,7 @@ impl DeleteWorkloads {
             .filter(|_| !it.is_scaled_to_zero && !it.meta.is_deleting() && !self.has_ended)
         {
             Some(dns) if dns.policy == "sync" => delay = self.dns.delay(look, &dns).await?,
+            Some(_) if dns_record::KIND.is_requested(&look.target.scope.also) => {}
             Some(dns) => findings.warn(format!(
                 "{} has `--policy={}`, so its records will outlive the cluster",
                 subject.id, dns.policy

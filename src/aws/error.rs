@@ -95,8 +95,8 @@ fn answered(status: u16, code: &str, message: &str) -> Fault {
         return Fault::throttled(said, None);
     }
     if DENIED.contains(&code) && status < 500 {
-        return Fault::permanent(said + "; allow this IAM action for the caller, or print its policy again with `lastout iam-policy`")
-            .because(Cause::Denied);
+        let advice = "allow this IAM action for the caller, or print its policy again with `lastout iam-policy`";
+        return Fault::permanent(format!("{said}; {advice}")).because(Cause::Denied);
     }
     if code == "ResourceInUse" && status < 500 {
         return Fault::waiting(said).because(Cause::InUse);

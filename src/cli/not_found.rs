@@ -24,7 +24,8 @@ pub async fn refuse_a_slip(
     if scope.created.is_some() || wanted.has_arn || wanted.pin.is_some() || wanted.may_be_unknown {
         return Ok(());
     }
-    match Patience::Bounded.over(leftovers::has_trace(aws, scope, &Unread::default())).await {
+    let unread = Unread::default();
+    match Patience::Bounded.over(leftovers::has_trace(aws, scope, &unread)).await {
         Ok(false) => {}
         Err(fault) if fault.class == Class::Fatal => return Err(fault.into()),
         // If a listing fails, the run meets that too, and names it.
@@ -38,7 +39,9 @@ pub async fn refuse_a_slip(
             similar.push(format!("{name} in {other}"));
         }
     }
+    let unread = unread.subjects();
     let hints = [
+        (!unread.is_empty()).then(|| format!(" Not looked at: {}.", unread.join(", "))),
         (!same.is_empty()).then(|| format!(" A cluster of that name is in {}.", same.join(", "))),
         (!similar.is_empty()).then(|| format!(" Did you mean {}?", some_of(&similar))),
     ];

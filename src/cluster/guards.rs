@@ -95,7 +95,9 @@ pub fn cluster(cluster: &Cluster, spec: &ClusterSpec, kind: Kind) -> Result<(), 
 /// kOps and Cluster API tag their instances as EKS does, and EKS has never heard of their clusters.
 pub fn no_other_control_plane(instances: &[Instance], scope: &Scope) -> Result<(), Fault> {
     let tag = scope.cluster_tag();
-    match instances.iter().find(|it| it.tags.has(&tag) && is_control_plane(it)) {
+    // One outside the VPC that the user has given is a neighbour, which the check for signs of life protects.
+    let is_near = |it: &Instance| scope.vpc.is_none() || it.vpc == scope.vpc;
+    match instances.iter().find(|it| it.tags.has(&tag) && is_control_plane(it) && is_near(it)) {
         None => Ok(()),
         Some(instance) => Err(trip(
             format!(

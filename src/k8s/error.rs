@@ -73,7 +73,11 @@ pub fn answered(status: &Status) -> Fault {
                 .to_owned(),
         ),
         403 if cause("NamespaceTerminating").is_some() => (Class::Waiting, message),
-        403 => return Fault::permanent(format!("forbidden (403): {message}; if RBAC denies it, print the role again with `lastout iam-policy --rbac`")).because(Cause::Denied),
+        403 => {
+            let advice = "if RBAC denies it, print the role again with `lastout iam-policy --rbac`";
+            return Fault::permanent(format!("forbidden (403): {message}; {advice}"))
+                .because(Cause::Denied);
+        }
         409 if status.reason == "AlreadyExists" => return Fault::transient(message).because(Cause::AlreadyExists),
         // A 422 that names no field is a failed JSON patch test: the object has changed.
         422 if causes.is_empty() => (Class::Transient, "the object changed meanwhile".to_owned()),

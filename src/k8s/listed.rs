@@ -30,7 +30,7 @@ impl<T> Listed<T> {
             match listed {
                 Ok(items) => all.items.extend(items),
                 Err(fault) if fault.cause == Cause::Denied => {
-                    all.denied.push((kind.clone(), fault))
+                    all.denied.push((kind.clone(), fault));
                 }
                 Err(fault) => return Err(fault),
             }

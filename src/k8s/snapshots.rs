@@ -1,4 +1,4 @@
-//! VolumeSnapshotContents, which hold the deletion policy of each EBS snapshot.
+//! The deletion policy of each EBS snapshot, from its `VolumeSnapshotContent`.
 
 use serde_json::Value;
 

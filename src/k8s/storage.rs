@@ -187,7 +187,7 @@ impl Volume {
     }
 }
 
-/// CSI drivers for local disks, such as TopoLVM's and OpenEBS's, each have a label of their own.
+/// CSI drivers for local disks each have a label of their own.
 fn names_a_node(label: &str) -> bool {
     ["/hostname", "/node", "/nodename", "metadata.name"].iter().any(|end| label.ends_with(end))
 }

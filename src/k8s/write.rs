@@ -130,7 +130,8 @@ impl Kube {
             operations
                 .push(json!({"op": "replace", "path": "/metadata/managedFields", "value": [{}]}));
         } else {
-            operations.extend(ours.iter().map(|(slot, _)| json!({"op": "remove", "path": format!("/metadata/managedFields/{slot}")})));
+            let paths = ours.iter().map(|(slot, _)| format!("/metadata/managedFields/{slot}"));
+            operations.extend(paths.map(|path| json!({"op": "remove", "path": path})));
         }
         self.edit(permit, object, operations).await
     }

@@ -39,9 +39,11 @@ pub struct Balancer {
     pub security_groups: Vec<String>,
     /// Nothing else can stand behind an endpoint service.
     is_network: bool,
-    /// These two are known only for the cluster's own.
+    /// The rest is known only for the cluster's own.
     pub is_protected: bool,
     pub endpoint_service: Option<String>,
+    /// Why one of those two is not known after all.
+    unread: Option<Fault>,
 }
 
 impl Detail for Balancer {
@@ -68,18 +70,19 @@ impl Detail for Balancer {
                     "it is behind the endpoint service {id}; if that is to go: `aws ec2 delete-vpc-endpoint-service-configurations --service-ids {id}`"
                 ),
             ),
-            None => Verdict::FREE,
+            None => self.unread.as_ref().map_or(Verdict::FREE, Verdict::unread),
         }
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = balancing::client(aws).delete_load_balancer().load_balancer_arn(&it.id);
+        let advice = "look for an endpoint service, a VPC link or a target group that names it";
         // Whatever uses a balancer was set up by somebody, and never lets go by itself.
-        let for_good = |fault: Fault| {
-            match fault.cause {
- Cause::InUse => fault.worded(|it| format!("{it}; look for an endpoint service, a VPC link or a target group that names it")).with_class(Class::Permanent),
- _ => fault,
-}
+        let for_good = move |fault: Fault| match fault.cause {
+            Cause::InUse => {
+                fault.worded(|it| format!("{it}; {advice}")).with_class(Class::Permanent)
+            }
+            _ => fault,
         };
         Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()).map_err(for_good))
     }
@@ -101,15 +104,21 @@ async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
 async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
     let protections =
         concurrently(owned.iter().map(|it| has_deletion_protection(aws, &it.id))).await;
-    let mut services = BTreeMap::new();
-    if owned.iter().filter_map(Resource::detail).any(|it: &Balancer| it.is_network) {
-        services.extend(endpoint_services(aws).await?);
-    }
+    let has_network = owned.iter().filter_map(Resource::detail).any(|it: &Balancer| it.is_network);
+    let services = if has_network { endpoint_services(aws).await } else { Ok(BTreeMap::new()) };
     for (it, is_protected) in owned.iter_mut().zip(protections) {
+        let balancer: Balancer = it.detail().cloned().unwrap_or_default();
+        // A read that fails holds only the balancers that it is about.
+        let unread =
+            is_protected.as_ref().err().or(services.as_ref().err().filter(|_| balancer.is_network));
+        if let Some(fault) = unread.filter(|fault| fault.class == Class::Fatal) {
+            return Err(fault.clone());
+        }
         it.detail = Arc::new(Balancer {
-            is_protected: is_protected?,
-            endpoint_service: services.remove(&it.id),
-            ..it.detail().cloned().unwrap_or_default()
+            unread: unread.cloned(),
+            is_protected: is_protected.unwrap_or_default(),
+            endpoint_service: services.as_ref().ok().and_then(|all| all.get(&it.id).cloned()),
+            ..balancer
         });
     }
     Ok(())
@@ -121,7 +130,7 @@ pub fn target_groups_of<'a>(balancer: &str, listed: &'a [Rc<Resource>]) -> Vec<&
 }
 
 /// Each balancer that stands behind one, with that service's id.
-async fn endpoint_services(aws: &Aws) -> Result<Vec<(String, String)>, Fault> {
+async fn endpoint_services(aws: &Aws) -> Result<BTreeMap<String, String>, Fault> {
     let services = aws.pages(DESCRIBE_SERVICES, async |token| {
         let request = aws.ec2.describe_vpc_endpoint_service_configurations().max_results(1000);
         let page = request.set_next_token(token).send().await.map_err(classify)?;

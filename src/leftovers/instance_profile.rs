@@ -76,7 +76,8 @@ async fn uses(Inquiry { aws, about, .. }: Inquiry<'_>) -> Result<Vec<Use>, Fault
         .iter()
         .filter_map(|it| Some((it.detail::<InstanceProfile>()?.arn.as_str(), &it.id)))
         .collect();
-    let users = aws.instances_with_profile(&Vec::from_iter(by_arn.keys().copied())).await?;
+    let arns: Vec<_> = by_arn.keys().copied().collect();
+    let users = aws.instances_with_profile(&arns).await?;
     let using = |user: Instance| {
         let of = by_arn.get(user.profile.as_ref()?.as_str())?;
         Some(Use { of: (*of).clone(), by: User::Instance(Arc::new(user)) })

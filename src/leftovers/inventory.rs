@@ -33,9 +33,9 @@ impl Inventory {
         proven.extend(inventory.later.extract_if(.., |it| !security_group::is_ekss(it)));
         proven.sort_by_key(|it| it.kind().noun);
         let by_kind = proven.chunk_by_mut(|one, next| std::ptr::eq(one.kind(), next.kind()));
-        let examined =
+        let held =
             try_join_all(by_kind.map(|own| examiner.examine(own, &inventory.listed))).await?;
-        inventory.held = examined.into_iter().flatten().collect();
+        inventory.held = held.into_iter().flatten().collect();
         for resource in proven {
             inventory.place(Rc::new(resource), scope);
         }

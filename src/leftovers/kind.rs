@@ -129,12 +129,13 @@ impl Kind {
         let is_in_time =
             !scope.known.borrow().is_under_way && (scope.is_to_be_deleted || scope.is_gone());
         self.if_requested(scope, why, command).map_err(|veto| match veto {
-Veto::Unrequested { why, set, command, .. } if is_in_time => {
-Veto::Spared { why: format!("{why}; only this run can prove whose it is, so `also` must ask for it now ({set})"), command }
-}
-Veto::Unrequested { why, command, .. } => Veto::Spared { why, command },
-other => other,
-})
+            Veto::Unrequested { why, set, command, .. } if is_in_time => {
+                let now = "only this run can prove whose it is, so `also` must ask for it now";
+                Veto::Spared { why: format!("{why}; {now} ({set})"), command }
+            }
+            Veto::Unrequested { why, command, .. } => Veto::Spared { why, command },
+            other => other,
+        })
     }
 
     /// For a kind that Kubernetes can put under `Retain`. `command` would remove it.
@@ -324,6 +325,11 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// For a thing whose delete rests on a read that has failed.
+    pub fn unread(fault: &Fault) -> Self {
+        Self::stays(Status::Unread, format!("nothing shows whether it may go: {fault}"))
+    }
+
     pub const FREE: Self = Self::Free { named_in: Vec::new() };
 
     pub fn stays(status: Status, reason: impl Why) -> Self {

@@ -68,10 +68,10 @@ async fn uses(Inquiry { aws, scope, about, .. }: Inquiry<'_>) -> Result<Vec<Use>
             continue;
         }
         let templates = group.detail().into_iter().flat_map(|it: &ScalingGroup| &it.templates);
-        let used = about
+        let ours = about
             .iter()
             .filter(|it| templates.clone().any(|named| [&it.id, &it.name].contains(&named)));
-        uses.extend(used.map(|it| Use { of: it.id.clone(), by: User::Stranger(group.id.clone()) }));
+        uses.extend(ours.map(|it| Use { of: it.id.clone(), by: User::Stranger(group.id.clone()) }));
     }
     Ok(uses)
 }

@@ -41,13 +41,7 @@ impl Examiner<'_> {
             Ok(uses) => Ok(self.judge(uses, own, listed)),
             Err(fault) if fault.class == Class::Fatal => Err(fault),
             Err(fault) => {
-                let unread = || {
-                    Verdict::stays(
-                        Status::Unread,
-                        format!("nothing shows whether it may go: {fault}"),
-                    )
-                };
-                Ok(own.iter().map(|it| (it.id.clone(), unread())).collect())
+                Ok(own.iter().map(|it| (it.id.clone(), Verdict::unread(&fault))).collect())
             }
         }
     }
@@ -65,7 +59,7 @@ impl Examiner<'_> {
         let is_nameless =
             |it: &Instance| scope.is_a_stranger(it) && clusters_named(&it.tags).next().is_none();
         let needs_nodes =
-            uses.iter().any(|it| matches!(&it.by, User::Instance(user) if is_nameless(user)));
+            uses.iter().any(|it| matches!(&it.by, User::Instance(host) if is_nameless(host)));
         if let Some(kube) = kube.filter(|_| needs_nodes) {
             let nodes = kube.list::<Node>(&kind::NODE).await?;
             let instances =
@@ -84,7 +78,7 @@ impl Examiner<'_> {
         let (scope, mut waiting) = (self.scope, BTreeMap::new());
         for Use { of, by } in uses {
             let stranger = match by {
-                User::Instance(user) if scope.is_a_stranger(&user) => described(&user),
+                User::Instance(host) if scope.is_a_stranger(&host) => described(&host),
                 User::Instance(_) => continue,
                 User::Stranger(name) => name,
                 User::Unknown(target) => {
@@ -95,11 +89,11 @@ impl Examiner<'_> {
                     continue;
                 }
             };
-            let users = &mut scope.known.borrow_mut().users;
+            let known = &mut *scope.known.borrow_mut();
             for part in parts_of(&of, listed) {
-                users.entry(part).or_insert_with(|| format!("{of}, for {stranger}"));
+                known.users.entry(part).or_insert_with(|| format!("{of}, for {stranger}"));
             }
-            users.insert(of, stranger);
+            known.users.insert(of, stranger);
         }
         waiting
     }

@@ -55,8 +55,10 @@ impl Report {
 fn cause(step: &Step) -> String {
     let first = |status| step.items.iter().find(|item| item.status == status);
     let culprit = first(Fate::Blocked).or_else(|| first(Fate::Remaining));
+    let cause = step.cause.as_deref().unwrap_or_default();
+    let culprit = culprit.filter(|it| !cause.contains(&it.reason));
     let culprit = culprit.map(|it| format!("; {}: {}", it.id, it.reason)).unwrap_or_default();
-    format!("step {}: {}{culprit}", step.name, step.cause.as_deref().unwrap_or_default())
+    format!("step {}: {cause}{culprit}", step.name)
 }
 
 impl Advice {

@@ -14,6 +14,7 @@ pub const VERSION: u32 = 1;
 /// Within version 1, fields and values are only ever added.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(title = "lastout report")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Report {
     #[schemars(extend("const" = VERSION))]
     pub version: u32,
@@ -189,6 +190,7 @@ pub struct Holder {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Item {
     pub id: String,
     pub kind: String,

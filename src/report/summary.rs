@@ -30,11 +30,17 @@ impl Report {
             Vec::from_iter(all)
         };
         let (outside, unread) = (all(|it| &it.outside), all(|it| &it.unread));
+        let why = "since no operator has finalized that";
         let remarks = [
-(!ids.is_empty()).then(|| format!("Still there: {} ({}).", by_kind(staying.iter().copied()), some_of(&ids))),
-(!outside.is_empty()).then(|| format!("What {} stood for may remain outside the cluster, since no operator has finalized that.", some_of(&outside))),
-(!unread.is_empty()).then(|| format!("Not looked at: {}.", unread.join("; "))),
-];
+            (!ids.is_empty()).then(|| {
+                format!("Still there: {} ({}).", by_kind(staying.iter().copied()), some_of(&ids))
+            }),
+            (!outside.is_empty()).then(|| {
+                let objects = some_of(&outside);
+                format!("What {objects} stood for may remain outside the cluster, {why}.")
+            }),
+            (!unread.is_empty()).then(|| format!("Not looked at: {}.", unread.join("; "))),
+        ];
         remarks.into_iter().flatten().collect()
     }
 
@@ -49,9 +55,6 @@ impl Report {
             Some(by_kind(self.items().filter(|item| test(item))))
                 .filter(|it| !it.is_empty())
                 .map(|it| format!("{verb} {it}"))
-        };
-        let clauses = |clauses: &[Option<String>]| {
-            clauses.iter().flatten().cloned().collect::<Vec<_>>().join("; ")
         };
         let kept = tally("kept", &|item| item.status == Fate::Kept);
         let removed = tally("removed", &|item| item.status == Fate::Done && !item.change);
@@ -90,36 +93,7 @@ impl Report {
                     "{clean}: no deleted cluster has left anything that a run would remove unasked."
                 )
             }
-            (Command::Verify, _)
-                if self.clean
-                    && self.target.as_ref().is_some_and(|it| it.state != Standing::Gone) =>
-            {
-                format!(
-                    "{clean}: {}.",
-                    clauses(&[
-                        Some(format!(
-                            "{place} still exists, and its controllers have left nothing in AWS"
-                        )),
-                        kept
-                    ])
-                )
-            }
-            (Command::Verify, _) if self.clean && self.rests_on_a_given_vpc() => format!(
-                "{clean} in the given VPC only: {}.{}",
-                clauses(&[Some(place), kept]),
-                self.hint()
-            ),
-            (Command::Verify, _) if self.clean => format!(
-                "{clean}: {}.{}",
-                clauses(&[
-                    Some(format!(
-                        "nothing{} is left of {place}",
-                        if clean == "Clean" { "" } else { " to fail on" }
-                    )),
-                    kept
-                ]),
-                self.hint()
-            ),
+            (Command::Verify, _) if self.clean => self.of_a_clean_survey(&place, kept, clean),
             _ if self.clean && self.totals.done == 0 => {
                 format!("Nothing to do for {place}.{}", self.hint())
             }
@@ -142,6 +116,24 @@ impl Report {
                 )
             }
             _ => format!("Not clean: {}.", unfinished()),
+        }
+    }
+
+    fn of_a_clean_survey(&self, place: &str, kept: Option<String>, clean: &str) -> String {
+        let and_kept = |first: String| clauses(&[Some(first), kept]);
+        if self.target.as_ref().is_some_and(|it| it.state != Standing::Gone) {
+            let found =
+                format!("{place} still exists, and its controllers have left nothing in AWS");
+            format!("{clean}: {}.", and_kept(found))
+        } else if self.rests_on_a_given_vpc() {
+            format!("{clean} in the given VPC only: {}.{}", and_kept(place.to_owned()), self.hint())
+        } else {
+            let nothing = if clean == "Clean" { "nothing" } else { "nothing to fail on" };
+            format!(
+                "{clean}: {}.{}",
+                and_kept(format!("{nothing} is left of {place}")),
+                self.hint()
+            )
         }
     }
 
@@ -192,6 +184,10 @@ impl Report {
             .map(|names| format!(" EKS has no cluster of that name. Did you mean {names}?"))
             .unwrap_or_default()
     }
+}
+
+fn clauses(clauses: &[Option<String>]) -> String {
+    clauses.iter().flatten().cloned().collect::<Vec<_>>().join("; ")
 }
 
 /// `3 instances, 1 NodePool`, in the order of first mention.

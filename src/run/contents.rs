@@ -40,8 +40,10 @@ impl Run {
                 || known.retained.contains(&it.id)
                 || (!may_go && (is_recorded || it.tags.has("CSIVolumeName")))
         };
-        Ok(disks.iter().find(is_to_stay).map(|it| {
-            format!("EC2 would delete {} with it, and that is to stay. Detach the volume, or switch its DeleteOnTermination off", it.id)
-        }))
+        let advice = "Detach the volume, or switch its DeleteOnTermination off";
+        Ok(disks
+            .iter()
+            .find(is_to_stay)
+            .map(|it| format!("EC2 would delete {} with it, and that is to stay. {advice}", it.id)))
     }
 }

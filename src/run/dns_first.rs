@@ -80,7 +80,10 @@ impl DnsFirst {
     }
 
     pub fn note_sending(&mut self, tasks: &[Task<Write>]) {
-        let is_a_record = |task: &&Task<Write>| matches!(&task.work, Write::DeleteResource(it, _) if it.detail::<DnsRecord>().is_some());
+        let is_a_record = |task: &&Task<Write>| match &task.work {
+            Write::DeleteResource(it, _) => it.detail::<DnsRecord>().is_some(),
+            _ => false,
+        };
         self.deleted.extend(tasks.iter().filter(is_a_record).map(|task| task.id.clone()));
     }
 

@@ -100,8 +100,8 @@ async fn to_keep(look: &Look<'_>) -> Result<Vec<(Resource, &'static str)>, Fault
     // Once it has detached, nothing else shows that it was in use.
     let may_delete_volumes =
         look.run.outline.has(volume::KIND.removed_by) || volume::KIND.is_requested(&scope.also);
-    let is_at_risk = |id: &String| may_delete_volumes && id.starts_with("vol-");
-    let used: Vec<_> = scope.known.borrow().users.keys().cloned().filter(is_at_risk).collect();
+    let is_at_risk = |id: &&String| may_delete_volumes && id.starts_with("vol-");
+    let used: Vec<_> = scope.known.borrow().users.keys().filter(is_at_risk).cloned().collect();
     let (backups, used, volumes, snapshots) = futures::try_join!(
         backups,
         volume::list_by(aws, "volume-id", &used),

@@ -124,7 +124,7 @@ impl Execution<'_> {
             }
         }
         let owner = |item: &Item| notes.owners.get(&item.subject.id).unwrap_or(&fallback).clone();
-        place(&mut reports, done, left, owner);
+        place(&mut reports, &done, left, owner);
 
         for report in &mut reports {
             let is_whole = report.left.iter().all(|item| item.status == Status::Kept);
@@ -134,12 +134,12 @@ impl Execution<'_> {
                     && run.programs.place_of(&report.step).is_none());
             match (&report.outcome, &outcome) {
                 (Outcome::Done, Outcome::Stopped) if !is_whole || report.step == fallback => {
-                    report.outcome = Outcome::Stopped
+                    report.outcome = Outcome::Stopped;
                 }
                 (Outcome::Done, Outcome::Failed { .. } | Outcome::Incomplete { .. })
                     if !is_whole =>
                 {
-                    report.outcome = outcome.clone()
+                    report.outcome = outcome.clone();
                 }
                 (Outcome::Done, _) => {}
                 _ => report.is_moot = notes.has_looked && was_looked_at && is_whole,
@@ -163,11 +163,16 @@ impl Execution<'_> {
             .find(|it| it.has_started && it.outcome != Outcome::Done && !it.is_moot)
             .map(|it| (it.step.clone(), it.outcome.clone()));
         if let Some(report) = reports.iter_mut().find(|it| it.step == last) {
-            let is_told = |outcome: &Outcome| matches!(outcome, Outcome::Failed { cause: said } | Outcome::Incomplete { cause: said } if said == cause);
+            let is_told = |outcome: &Outcome| match outcome {
+                Outcome::Failed { cause: said } | Outcome::Incomplete { cause: said } => {
+                    said == cause
+                }
+                _ => false,
+            };
             match &failed {
                 None => {
                     (report.outcome, report.is_moot) =
-                        (Outcome::Failed { cause: cause.to_owned() }, false)
+                        (Outcome::Failed { cause: cause.to_owned() }, false);
                 }
                 Some((_, outcome)) if is_told(outcome) => {}
                 Some(_) => report.warnings.push(format!("the last look has failed too: {cause}")),
@@ -202,7 +207,7 @@ impl Execution<'_> {
 /// Puts each item of the last look under its owner, in place of what the steps have said of it.
 fn place(
     reports: &mut [&mut StepReport],
-    done: Vec<Item>,
+    done: &[Item],
     mut left: Vec<Item>,
     owner: impl Fn(&Item) -> String,
 ) {

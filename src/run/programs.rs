@@ -68,9 +68,12 @@ impl Programs {
             let data = subject.handle::<Resource>().filter(|_| subject.holds_data)?;
             let mut earlier = programs.iter().filter(|(_, it)| it.place != Place::AfterFinish);
             let why = earlier.find_map(|(step, it)| match it.progress {
-                Progress::Due if !is_preview => Some(format!("step {step} has not succeeded, and may be what backs it up")),
+                Progress::Due if !is_preview => {
+                    Some(format!("step {step} has not succeeded, and may be what backs it up"))
+                }
                 Progress::Skipped if !data.is_released(scope) => Some(format!(
-                    "nothing shows that step {step} succeeded before the cluster went. A plan without that step would remove it"
+                    "nothing shows that step {step} succeeded before the cluster went. \
+                     A plan without that step would remove it"
                 )),
                 _ => None,
             })?;

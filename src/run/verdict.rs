@@ -66,10 +66,10 @@ pub(super) async fn unanswered(look: &Look<'_>, answered: &Findings<Write>) -> O
             (_, Some(it)) if it.kind().request.is_some() && kept.contains(&it.id) => {}
             (Verdict::Free { .. }, None) => note_latecomer(look, subject, &mut findings).await,
             (Verdict::Stays(status, reason), None) => {
-                findings.add(Item { subject, status, reason })
+                findings.add(Item { subject, status, reason });
             }
             (Verdict::Stays(Status::Blocked, reason), Some(_)) if is_going => {
-                findings.blocked(subject, reason)
+                findings.blocked(subject, reason);
             }
             (_, Some(it)) if is_going => findings.blocked(subject, left_behind(look, &it)),
             (_, Some(it)) if kept.contains(&it.id) || inventory.find_proven(&it.id).is_none() => {}

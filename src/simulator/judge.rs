@@ -83,6 +83,7 @@ pub struct Judge {
 }
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct RunRecord {
     pub terms: Terms,
     pub started: Duration,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::judge::{Promise, RunRecord};
-use super::model::{CLUSTER, CLUSTER_TAG, Sort, Thing, VPC, World};
+use super::model::{CLUSTER, Sort, Thing, World};
 use super::simulation::Ended;
 use crate::report::{Fate, Item, Report};
 
@@ -175,19 +175,11 @@ impl World {
         at_the_start: &BTreeSet<String>,
     ) {
         let (here, there) = (&self.contents() & at_the_start, &twin.contents() & at_the_start);
-        let (lost, left) = (&there - &here, &here - &there);
+        let (taken, left) = (&there - &here, &here - &there);
         let codes = [last, whole].map(|it| it.code() == Some(0));
-        // Once EKS has forgotten the cluster, nothing tells its leftovers from those of a namesake that runs beside them.
-        let is_in_doubt = !self.judge.runs[last.run].had_api
-            && self.alive().any(|it| {
-                it.sort == Sort::Instance
-                    && !it.is_ours
-                    && it.tag(CLUSTER_TAG) == "owned"
-                    && it.vpc == VPC
-            });
-        if !lost.is_empty() || (!is_in_doubt && (!left.is_empty() || codes[0] != codes[1])) {
+        if !taken.is_empty() || !left.is_empty() || codes[0] != codes[1] {
             let (code, culprits) = (last.code(), last.culprits());
-            self.rule(Promise::RunItAgain, format!("unlike an unbroken run, it has lost {lost:?}, left {left:?}, and exits {code:?}: {culprits}"));
+            self.rule(Promise::RunItAgain, format!("unlike an unbroken run, it has lost {taken:?}, left {left:?}, and exits {code:?}: {culprits}"));
         }
     }
 }

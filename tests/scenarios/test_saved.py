@@ -101,6 +101,13 @@ def test_a_damaged_file_is_refused_before_any_call(tmp_path, damage):
     assert (done.code, done.calls, "saved.json" in done.err) == (2, 0, True), done.err
 
 
+def test_a_huge_file_is_refused_at_the_limit(tmp_path):
+    with (tmp_path / "saved.json").open("w") as file:
+        file.truncate(150 << 20)
+    done = offline(tmp_path, "apply", "--saved=saved.json")
+    assert (done.code, done.calls, "64 MiB" in done.err) == (2, 0, True), done.err
+
+
 def test_a_file_of_a_newer_version_says_so(tmp_path):
     (tmp_path / "saved.json").write_text(json.dumps(json.loads(RELEASED) | {"version": 2, "items": "in a new form"}))
     done = offline(tmp_path, "apply", "--saved=saved.json")

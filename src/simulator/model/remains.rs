@@ -38,7 +38,7 @@ impl World {
         )
     }
 
-    /// A snapshot of `c1`'s, with the VolumeSnapshotContent that gives it this deletion policy.
+    /// A snapshot of `c1`'s, with the `VolumeSnapshotContent` that gives it this deletion policy.
     pub fn snapshot_under(&mut self, policy: &str) -> String {
         let id = self.snapshot("c1");
         let snapshot = self.thing(&id);

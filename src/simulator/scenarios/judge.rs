@@ -61,14 +61,14 @@ impl Rulings {
 
     fn wrong_deletes(&mut self) {
         self.catches("was not lastout's to take", "full", |world, _, _| {
-            world.destroy("cluster/c2")
+            world.destroy("cluster/c2");
         });
         self.catches("the data of", "full", |world, _, _| {
             let volume = world.volume("app/data", "Delete");
             world.destroy(&volume);
         });
         self.catches("namespace/app was deleted", "full", |world, _, _| {
-            world.delete("Namespace", "app")
+            world.delete("Namespace", "app");
         });
         self.catches("was changed", "full", |world, machine, _| {
             world.spare([machine]);
@@ -150,7 +150,7 @@ impl Rulings {
         let of_one_machine = drain("pools = ['default']", "");
         claims("was left at exit 0", "full", |_, _| {});
         claims("was called done", &of_one_machine, |_, report| {
-            report.steps[0].items[0].status = Done
+            report.steps[0].items[0].status = Done;
         });
         claims("for no reason", &of_one_machine, |_, report| {
             let item = &mut report.steps[0].items[0];
@@ -194,7 +194,8 @@ impl Rulings {
 
     /// Here the run is as it should be, and the judge is told otherwise.
     fn in_a_real_run(&mut self) {
-        let lies: [(&str, fn(&mut World)); 3] = [
+        type Lie = fn(&mut World);
+        let lies: [(&str, Lie); 3] = [
             ("only reports sent", |world| world.judge.runs[0].terms.only_reads = true),
             ("its policy lacks", |world| world.judge.runs[0].allowed.clear()),
             ("has outlasted", |world| world.judge.runs[0].signalled_at = Some(world.now)),

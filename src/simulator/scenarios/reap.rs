@@ -123,6 +123,6 @@ fn a_deleted_cluster_is_reaped_only_where_there_is_evidence_of_eks() {
     assert!(reap(false).exits(1).writes_nothing().says("shows that it was EKS's"));
     let [group, _] = it.world().ekss_group("c1");
     assert!(reap(true).exits(0).writes_nothing().says("would reap 1 cluster"));
-    assert!(reap(false).exits(0).says("nothing in vpc-2 shows"));
+    assert!(reap(false).exits(1).says("nothing in vpc-2 shows"));
     assert_eq!([near, group, far].map(|id| it.exists(&id)), [false, false, true]);
 }

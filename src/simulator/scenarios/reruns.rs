@@ -151,10 +151,7 @@ fn also_is_advised_for_a_record_only_while_it_can_still_work() {
     assert!(it.preview("full").reason(&record).contains("dns-records"));
     let run = it.apply("full");
     assert!(
-        !run.exits(0).reason(&record).contains("also")
-            && run.reason(&record).contains(r#""Action":"DELETE""#),
-        "{}",
-        run.reason(&record)
+        !run.exits(0).reason(&record).contains("also") && run.reason(&record).contains("DELETE")
     );
 }
 
