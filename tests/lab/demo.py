@@ -40,7 +40,9 @@ def machines_of_a_dead_karpenter(world: World) -> list[Host]:
 def demo(world):
     web, database, dead = machines_of_a_dead_karpenter(world)
     world.deployment("app/web", web, replicas=2)
-    world.bystanders.add(world.stateful("app/db", database))
+    volume = world.stateful("app/db", database)
+    world.cloud.tag(volume, world.remains.csi_tags())
+    world.bystanders.add(volume)
     world.pod("app/stuck", dead)
     world.await_pods()
     world.kubelets.silence(dead, seconds_ago=300)
