@@ -14,7 +14,8 @@ use super::eks::Cluster;
 use super::instances::Instance;
 use super::known::Known;
 use super::tag::{
-    AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, KEEP_TAG, Tags, clusters_named,
+    AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, KEEP_TAG, RELEASED_TAG, Tags,
+    clusters_named,
 };
 use crate::plan::{ClusterName, Region};
 
@@ -264,7 +265,10 @@ impl Scope {
         thing.prove(self)?;
         if thing.vpc().is_some() {
             self.is_in_vpc(thing.vpc())?;
-        } else if let Some(vpc) = self.alive.keys().next() {
+        } else if let Some(vpc) = self.alive.keys().next()
+            // A run has written that tag while the cluster could still tell.
+            && !self.is_named_by(thing.tags(), RELEASED_TAG)
+        {
             return Err(Veto::Namesake(vpc.clone()));
         }
         Ok(Owned(thing.clone()))

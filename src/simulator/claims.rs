@@ -82,7 +82,23 @@ impl World {
             && terms.has("sweep-leftovers")
             && thing.sort.request().is_none_or(|word| terms.asks_for(word))
             && is_provable
+            && !self.may_be_a_namesakes(thing)
             && !(is_data && has_failed)
+    }
+
+    /// Once the cluster is gone, what is in no VPC may be a living namesake's, unless a run has released it.
+    pub(super) fn may_be_a_namesakes(&self, thing: &Thing) -> bool {
+        let is_in_no_vpc = thing.sort.request().is_some()
+            || matches!(thing.sort, Sort::LaunchTemplate | Sort::InstanceProfile);
+        let is_a_sign_of_life = |it: &Thing| {
+            it.sort == Sort::Instance
+                && it.tags.contains_key(CLUSTER_TAG)
+                && (it.vpc == "vpc-2" || it.host.is_some())
+        };
+        // A log group goes by the name alone, so a namesake may be writing to it, released or not.
+        let is_released =
+            thing.tags.contains_key("lastout.sh/released") && thing.sort != Sort::LogGroup;
+        is_in_no_vpc && !is_released && !self.exists(CLUSTER) && self.alive().any(is_a_sign_of_life)
     }
 
     fn judge_clean(&mut self, run: usize) {
@@ -92,13 +108,6 @@ impl World {
         let started = self.judge.runs[run].started;
         let is_gone = any(&["delete-cluster"])
             || self.judge.ended.get(CLUSTER).is_some_and(|at| *at <= started);
-        // What is in no VPC may be a living namesake's, if machines outlast the cluster.
-        let may_be_a_namesakes = !self.exists(CLUSTER)
-            && self.alive().any(|it| {
-                it.sort == Sort::Instance
-                    && it.tags.contains_key(CLUSTER_TAG)
-                    && (it.vpc == "vpc-2" || it.host.is_some())
-            });
         let mut left = self.left_behind(run, |it| match it.sort {
             // Its proof is a balancer, which an earlier run may have deleted.
             Sort::DnsRecord | Sort::Stack | Sort::Endpoint | Sort::EndpointService => false,
@@ -112,7 +121,7 @@ impl World {
                 any(&["delete-load-balancers", "sweep-leftovers"])
             }
             Sort::LaunchTemplate | Sort::InstanceProfile => {
-                any(&["remove-provisioners", "sweep-leftovers"]) && !may_be_a_namesakes
+                any(&["remove-provisioners", "sweep-leftovers"]) && !self.may_be_a_namesakes(it)
             }
             Sort::Interface => it.host.is_none() && any(&["sweep-leftovers"]),
             Sort::Volume => {

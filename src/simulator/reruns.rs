@@ -120,6 +120,9 @@ impl World {
     fn is_truly_held(&self, run: usize, Item { id, reason, .. }: &Item) -> bool {
         let waits_its_turn =
             ["`max_parallel`", "hosts a controller"].iter().any(|it| reason.contains(it));
+        let RunRecord { terms, had_api, .. } = &self.judge.runs[run];
+        let is_to_be_skipped = !had_api && terms.has("delete-cluster");
+        let gives_no_cluster = terms.leaves_kubernetes_out || !self.has_api();
         if reason.contains("saved plan") {
             let culprit =
                 reason.split_once(" would go with it").map_or(id.as_str(), |(other, _)| other);
@@ -128,7 +131,7 @@ impl World {
         self.names_a_blocker(&format!("{id}: {reason}"))
             || (waits_its_turn && self.judge.blockers.iter().any(|it| self.exists(it)))
             || (id.starts_with("run/") && reason.contains("fail speaks"))
-            || (id.starts_with("run/") && self.judge.runs[run].had_api && !self.has_api())
+            || (id.starts_with("run/") && gives_no_cluster && !is_to_be_skipped)
             || (reason.starts_with("it outlives the cluster") && self.has_no_step_for(run, id))
     }
 
@@ -175,9 +178,14 @@ impl World {
         at_the_start: &BTreeSet<String>,
     ) {
         let (here, there) = (&self.contents() & at_the_start, &twin.contents() & at_the_start);
-        let (taken, left) = (&there - &here, &here - &there);
+        let (taken, mut left) = (&there - &here, &here - &there);
+        left.retain(|id| self.things.get(id).is_none_or(|it| !self.may_be_a_namesakes(it)));
+        // A program that has failed is skipped once the cluster is going, and then fails nothing.
+        let mut items = whole.report.iter().flat_map(Report::items);
+        let has_a_failed_program = items.any(|it| it.id.starts_with("run/") && it.is_left());
         let codes = [last, whole].map(|it| it.code() == Some(0));
-        if !taken.is_empty() || !left.is_empty() || codes[0] != codes[1] {
+        if !taken.is_empty() || !left.is_empty() || (codes[0] != codes[1] && !has_a_failed_program)
+        {
             let (code, culprits) = (last.code(), last.culprits());
             self.rule(Promise::RunItAgain, format!("unlike an unbroken run, it has lost {taken:?}, left {left:?}, and exits {code:?}: {culprits}"));
         }

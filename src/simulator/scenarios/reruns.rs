@@ -146,6 +146,25 @@ fn a_balancer_stays_while_its_records_cannot_be_read_or_deleted() {
 }
 
 #[test]
+fn a_rerun_beside_a_living_namesake_takes_what_the_first_run_has_released() {
+    let (it, (volume, theirs)) = given(|world| {
+        let control_plane =
+            world.make(Sort::Instance, "", &[(CLUSTER_TAG, "owned"), ("k8s.io/role/master", "1")]);
+        (control_plane.vpc, control_plane.is_ours) = ("vpc-2", false);
+        let theirs = control_plane.id.clone();
+        let volume = world.volume("app/data", "Delete");
+        world.thing(&volume).tags.clear();
+        (volume, theirs)
+    });
+    let plan = asking_for("full", &["volumes"]);
+    it.world().kill_at("eks:DeleteCluster");
+    assert_eq!(it.apply(&plan).code(), None);
+    it.until(|world| !world.exists(CLUSTER));
+    it.run(Command { is_pinned: true, ..Command::new(Verb::Apply, &plan) }).exits(0);
+    assert!(!it.exists(&volume) && it.exists(&theirs));
+}
+
+#[test]
 fn also_is_advised_for_a_record_only_while_it_can_still_work() {
     let (it, record) = with_a_record(true);
     assert!(it.preview("full").reason(&record).contains("dns-records"));
