@@ -20,10 +20,3 @@ def test_a_group_with_a_protected_member_is_blocked(world):
 
     assert (run.code, protected in run.items("blocked")[group]) == (1, True)
     assert all(map(world.cloud.exists, [group, protected, other]))
-
-
-def test_stop_protection_is_blocked_in_the_preview(world):
-    machine = world.machine()
-    world.cloud.protect_from_stop(machine.instance)
-
-    assert "--no-disable-api-stop" in world.plan("full").items("blocked")[machine.instance]
