@@ -1,5 +1,6 @@
 //! `remove-provisioners`: pools, then node classes, with what Karpenter made in AWS for those.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::freeze::AUTO_MODE;
@@ -24,6 +25,7 @@ pub const DEFINITION: Definition =
         let new = move |drains: &_| RemoveProvisioners {
             latecomers: Drain::latecomers(drains, &step),
             removal: Removal::dismantling(),
+            kept: BTreeMap::new(),
         };
         Action::new(new)
             .removing(MADE_FOR_CLASSES)
@@ -34,6 +36,8 @@ struct RemoveProvisioners {
     /// Deleting a pool would hand its machines to Karpenter's own, laxer termination.
     latecomers: Drain,
     removal: Removal,
+    /// By UID, why a node class stays. A later listing may fail, and then shows no reason.
+    kept: BTreeMap<String, String>,
 }
 
 impl Observer for RemoveProvisioners {
@@ -88,8 +92,10 @@ impl RemoveProvisioners {
         }
         let made = look.inventory(MADE_FOR_CLASSES).await?;
         for (kind, class) in &node_classes {
-            if let Some(why) = would_take_along(class, &made, &target.scope) {
-                findings.kept(kind.of(class).subject(), why);
+            let why = would_take_along(class, &made, &target.scope);
+            self.kept.extend(why.map(|why| (class.uid.clone(), why)));
+            if let Some(why) = self.kept.get(&class.uid).filter(|_| !class.is_deleting()) {
+                findings.kept(kind.of(class).subject(), why.clone());
                 continue;
             }
             let stage = if class.is_deleting() { &mut releases } else { &mut classes };

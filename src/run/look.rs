@@ -6,6 +6,7 @@
 use std::rc::Rc;
 
 use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
 use super::reads::{Owners, Read, Reads};
@@ -19,6 +20,9 @@ use crate::k8s::storage::{self, Volume};
 use crate::k8s::workloads::{self, Workload};
 use crate::k8s::{ExternalDns, Listed, Meta, frozen, karpenter, snapshots};
 use crate::leftovers::{Examiner, Family, Inventory, Listing, balancing, snapshot};
+
+/// AWS gives its clock and a snapshot's start in whole seconds, so a backup can seem older than its run.
+const CLOCK_STEPS: SignedDuration = SignedDuration::from_secs(2);
 
 pub struct Look<'a> {
     pub run: &'a Run,
@@ -77,7 +81,8 @@ impl<'a> Look<'a> {
                 let pools = karpenter::pools(&api.kube, &api.karpenter).await?;
                 let marks = pools
                     .iter()
-                    .filter_map(|it| it.pool.meta.annotation(frozen::SINCE)?.parse().ok());
+                    .filter_map(|it| it.pool.meta.annotation(frozen::SINCE)?.parse().ok())
+                    .filter_map(|since: Timestamp| since.checked_sub(CLOCK_STEPS).ok());
                 let known = &mut *scope.known.borrow_mut();
                 known.run_began = marks.chain(known.run_began).min();
             }

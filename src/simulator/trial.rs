@@ -2,7 +2,7 @@
 
 use super::faults::{self, PASSING};
 use super::meddling::{ANYWHERE, IN_A_TEARDOWN};
-use super::model::{Deed, Machine, VPC, World, seconds};
+use super::model::{CLUSTER, Deed, Machine, VPC, World, seconds};
 use super::network::Fate;
 use super::simulation::{Command, Ended, INTERVAL, Simulation, Verb};
 use super::worlds::{Case, any_case};
@@ -94,8 +94,10 @@ fn broken_and_unbroken(seed: u64) -> Simulation {
     broken.pass_time(pause);
     // Beside a namesake, a deleted cluster takes the ARN and VPC that the printed command has.
     let has_namesake = broken.world().alive().any(|it| it.vpc != VPC);
-    let is_pinned =
-        has_namesake && !command.plan.contains("\nvpc =") && !command.plan.contains("\naccount =");
+    let is_pinned = has_namesake
+        && at_the_start.contains(CLUSTER)
+        && !command.plan.contains("\nvpc =")
+        && !command.plan.contains("\naccount =");
     let last = if matches!(cut.code(), None | Some(130)) {
         broken.run(Command { is_pinned, ..command })
     } else {

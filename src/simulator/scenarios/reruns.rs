@@ -165,6 +165,18 @@ fn a_rerun_beside_a_living_namesake_takes_what_the_first_run_has_released() {
 }
 
 #[test]
+fn a_backup_made_within_a_second_of_the_start_outlives_a_rerun() {
+    let plan = asking_for("full", &["snapshots"]);
+    for delay in (0..1000).step_by(200).map(Duration::from_millis) {
+        let (it, _) = given(World::machine);
+        it.pass_time(seconds(10) + delay);
+        it.world().before("PATCH nodepools", World::back_up);
+        it.cut_at("ec2:TerminateInstances", &plan).exits(0);
+        assert!(it.world().alive().any(|it| it.sort == Sort::Snapshot));
+    }
+}
+
+#[test]
 fn also_is_advised_for_a_record_only_while_it_can_still_work() {
     let (it, record) = with_a_record(true);
     assert!(it.preview("full").reason(&record).contains("dns-records"));

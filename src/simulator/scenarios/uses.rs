@@ -137,11 +137,15 @@ fn a_rerun_knows_that_a_neighbour_has_had_a_volume_attached() {
 
 #[test]
 fn a_node_class_stays_if_karpenter_would_delete_a_neighbours_profile_with_it() {
-    for plan in ["terraform", "full"] {
+    for (plan, iam_fails) in [("terraform", false), ("full", false), ("terraform", true)] {
         let (it, [profile, _]) = given(World::borrowed_launch_resources);
         it.world().settings.karpenter_runs = true;
-        let run = it.apply(plan);
-        assert!(run.exits(0).reason("ec2nodeclass/default").contains(&profile));
+        let run = it.at_the_prompt(plan, move |world| {
+            if iam_fails {
+                world.refuse("iam:", 403, "AccessDenied");
+            }
+        });
+        assert!(run.exits(iam_fails.into()).reason("ec2nodeclass/default").contains(&profile));
         it.pass_time(seconds(30));
         assert!(it.exists(&profile));
     }
