@@ -54,13 +54,8 @@ impl Observer for DeleteLoadBalancers {
         for front in fronts {
             self.list_front(&mut findings, front, &inventory);
         }
-        let is_hidden = |it: &Resource| {
-            let made_for = fronts::made_for(it);
-            objects
-                .denied
-                .iter()
-                .any(|(kind, _)| made_for.is_some_and(|it| kind.name.eq_ignore_ascii_case(it)))
-        };
+        let is_hidden =
+            |it: &Resource| objects.denied.iter().any(|(kind, _)| fronts::is_made_for(it, kind));
         let mut serving = Vec::new();
         // What EKS has made is the sweep's, whose preview lists it.
         for resource in inventory.owned.iter().filter(|it| !it.detail.awaits_cluster(it)) {

@@ -266,7 +266,7 @@ impl Scope {
         if thing.vpc().is_some() {
             self.is_in_vpc(thing.vpc())?;
         } else if let Some(vpc) = self.alive.keys().next()
-            // A run has written that tag while the cluster could still tell.
+            // A released thing was proved while the cluster still existed, so it is no namesake's.
             && !self.is_named_by(thing.tags(), RELEASED_TAG)
         {
             return Err(Veto::Namesake(vpc.clone()));
@@ -276,10 +276,14 @@ impl Scope {
 
     /// Whether this instance lives, and nothing shows it to be the cluster's.
     pub fn is_a_stranger(&self, instance: &Instance) -> bool {
-        let mut named = clusters_named(&instance.tags).peekable();
-        let is_named_so = named.peek().is_some() && named.all(|name| name == self.name.as_str());
-        let is_ours = is_named_so && self.is_in_vpc(instance.vpc.as_deref()).is_ok();
+        let is_ours =
+            self.is_named_alone(&instance.tags) && self.is_in_vpc(instance.vpc.as_deref()).is_ok();
         !instance.is_going() && !is_ours && !self.known.borrow().nodes.contains(&instance.id)
+    }
+
+    /// Whether these tags name this cluster, and no other.
+    pub fn is_named_alone(&self, tags: &Tags) -> bool {
+        clusters_named(tags).next().is_some() && self.has_no_rival(tags).is_ok()
     }
 
     /// Whether this tag's value is the cluster's name.

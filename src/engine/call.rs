@@ -29,7 +29,7 @@ pub enum Patience {
 }
 
 impl Patience {
-    /// That which applies here.
+    /// The patience that the nearest enclosing [`over`](Self::over) has set, or else the default.
     pub fn current() -> Self {
         PATIENCE.try_with(|it| *it).unwrap_or_default()
     }

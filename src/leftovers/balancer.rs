@@ -42,7 +42,7 @@ pub struct Balancer {
     /// The rest is known only for the cluster's own.
     pub is_protected: bool,
     pub endpoint_service: Option<String>,
-    /// Why one of those two is not known after all.
+    /// Why the read of its protection or of the endpoint services has failed, if one has.
     unread: Option<Fault>,
 }
 

@@ -6,6 +6,7 @@ use super::classic_balancer::ClassicBalancer;
 use super::kind::Resource;
 use crate::aws::Scope;
 use crate::aws::tag::{AUTO_MODE_STACK_TAGS, STACK_TAGS};
+use crate::k8s::Kind;
 use crate::k8s::balancers::Front;
 
 /// The DNS name of a balancer of either kind.
@@ -34,6 +35,11 @@ pub fn has_had_an_object(resource: &Resource, scope: &Scope) -> bool {
 /// The kind of object, in lower case, for which its tags say that a controller has made it.
 pub fn made_for(resource: &Resource) -> Option<&'static str> {
     stacks(resource).next().map(|(kind, _)| kind)
+}
+
+/// Whether its tags say that a controller has made it for an object of this kind.
+pub fn is_made_for(resource: &Resource, kind: &Kind) -> bool {
+    made_for(resource).is_some_and(|name| kind.name.eq_ignore_ascii_case(name))
 }
 
 fn keys_of(resource: &Resource) -> impl Iterator<Item = String> {

@@ -6,7 +6,6 @@ use super::kind::{Calls, Detail, Family, Inquiry, Kind, Order, Origin, Resource,
 use super::scaling_group::{self, ScalingGroup};
 use crate::aws::tag::{
     CLASS_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS, TEMPLATE_CLUSTER_TAG,
-    clusters_named,
 };
 use crate::aws::{Aws, Scope, Veto, classify, ec2_tags, quotas, timestamp, whole};
 use crate::engine::{Fault, Operation};
@@ -63,8 +62,7 @@ impl Detail for LaunchTemplate {
 async fn uses(Inquiry { aws, scope, about, .. }: Inquiry<'_>) -> Result<Vec<Use>, Fault> {
     let mut uses = Vec::new();
     for (group, _) in scaling_group::describe(aws).await? {
-        let mut names = clusters_named(&group.tags).peekable();
-        if names.peek().is_some() && names.all(|name| name == scope.name.as_str()) {
+        if scope.is_named_alone(&group.tags) {
             continue;
         }
         let templates = group.detail().into_iter().flat_map(|it: &ScalingGroup| &it.templates);

@@ -13,8 +13,7 @@ impl Report {
         if !self.steps.iter().any(Step::fails_the_run) {
             return;
         }
-        let failed =
-            self.steps.iter().filter(|step| step.outcome == Outcome::Failed && !step.is_moot);
+        let failed = self.steps.iter().filter(|step| step.has_failed_for_good());
         let mut causes: Vec<_> = failed.map(cause).collect();
         causes.extend(causes.is_empty().then(|| "it was interrupted".to_owned()));
 

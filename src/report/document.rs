@@ -267,6 +267,11 @@ impl Report {
 }
 
 impl Step {
+    /// Whether it has failed itself, and the last look has not made that moot.
+    pub fn has_failed_for_good(&self) -> bool {
+        self.outcome == Outcome::Failed && !self.is_moot
+    }
+
     /// Whether it keeps its run from being clean.
     pub fn fails_the_run(&self) -> bool {
         !matches!(self.outcome, Outcome::Planned | Outcome::Done) && !self.is_moot

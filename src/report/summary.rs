@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::document::{Command, Fate, Item, Outcome, Reaped, Report};
+use super::document::{Command, Fate, Item, Reaped, Report};
 use crate::cluster::Standing;
 use crate::words::{counted, some_of};
 
@@ -61,8 +61,7 @@ impl Report {
         let changed = tally("changed", &|item| item.status == Fate::Done && item.change);
         let left = tally("left are", &Item::is_left);
         let unfinished = || {
-            let failed =
-                self.steps.iter().filter(|step| step.outcome == Outcome::Failed && !step.is_moot);
+            let failed = self.steps.iter().filter(|step| step.has_failed_for_good());
             let failed = failed.map(|step| Some(format!("step {} failed", step.name)));
             clauses(&failed.chain([left.clone(), removed.clone()]).collect::<Vec<_>>())
         };

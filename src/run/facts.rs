@@ -212,10 +212,8 @@ async fn unproven_balancer(look: &Look<'_>) -> Result<Option<String>, Fault> {
                 balancer.id
             )));
         }
-        let may_link = |kind: &Kind| {
-            balancer.vpc == scope.vpc
-                && made_for.is_some_and(|it| kind.name.eq_ignore_ascii_case(it))
-        };
+        let may_link =
+            |kind: &Kind| balancer.vpc == scope.vpc && fronts::is_made_for(balancer, kind);
         if let Some((_, fault)) = objects.denied.iter().find(|(kind, _)| may_link(kind)) {
             return Ok(Some(format!(
                 "nothing shows whether {} is this cluster's: {fault}",
