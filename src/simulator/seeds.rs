@@ -118,3 +118,18 @@ fn as_asked() {
     }
     tally.assert_no_failure();
 }
+
+/// A line for each seed with a checksum of its journal, to show that a change has left behaviour alone.
+#[test]
+#[ignore = "tests/simulate runs it"]
+fn checksums() {
+    let number = |name| env::var(name).unwrap().parse::<u64>().unwrap();
+    let lines = Mutex::new(BTreeMap::new());
+    in_parallel(number("FIRST")..=number("LAST"), |seed| {
+        let mut crc = flate2::Crc::new();
+        crc.update(journal(seed).as_bytes());
+        lines.lock().unwrap().insert(seed, format!("{seed} {:08x}\n", crc.sum()));
+    });
+    let lines: String = lines.into_inner().unwrap().into_values().collect();
+    fs::write(env::var("RESULT").unwrap(), lines).unwrap();
+}
