@@ -13,7 +13,7 @@ use super::shared::removal::{CONTROLLERS_CHANCE, IfLingering, Removal, finalizer
 use super::shared::{resources, stage};
 use crate::engine::{Findings, Status};
 use crate::k8s::balancers::{Front, is_balancer_finalizer};
-use crate::leftovers::{Inventory, Resource, SWEEP, Serving, Verdict, balancing, fronts};
+use crate::leftovers::{Inventory, Resource, SWEEP, Serving, Verdict, balancing, sources};
 use crate::plan::key;
 use crate::run::{Look, Observed, Observer, Write};
 
@@ -55,7 +55,7 @@ impl Observer for DeleteLoadBalancers {
             self.list_front(&mut findings, front, &inventory);
         }
         let is_hidden =
-            |it: &Resource| objects.denied.iter().any(|(kind, _)| fronts::is_made_for(it, kind));
+            |it: &Resource| objects.denied.iter().any(|(kind, _)| sources::is_made_for(it, kind));
         let mut serving = Vec::new();
         // What EKS has made is the sweep's, whose preview lists it.
         for resource in inventory.owned.iter().filter(|it| !it.detail.awaits_cluster(it)) {

@@ -13,7 +13,7 @@ use crate::k8s::frozen::Change;
 use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::{Kind, Object, gitops};
 use crate::leftovers::snapshot;
-use crate::run::{Look, Observed, Observer, Run, Write, facts};
+use crate::run::{Look, Observed, Observer, Run, Write, rerun_tags};
 
 const MOST_REVERTS: u32 = 3;
 pub const AUTO_MODE: &str = "it belongs to EKS Auto Mode, and AWS removes it with the cluster";
@@ -71,7 +71,7 @@ impl Freeze {
     /// Tags what is under `Retain` at once, in case the run gets no further. That is tried only once
     /// here, since it must strand no machine. The cluster's deletion and `finish` insist on it.
     async fn tags(&mut self, look: &Look<'_>) -> Observed {
-        let mut tags = match Patience::Brief.over(facts::unwritten(look)).await {
+        let mut tags = match Patience::Brief.over(rerun_tags::unwritten(look)).await {
             Err(fault) if fault.class != Class::Fatal => return Ok(Findings::default()),
             tags => tags?,
         };

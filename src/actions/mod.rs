@@ -4,7 +4,20 @@
 
 mod closing_check;
 mod context;
+mod delete_cluster;
+mod delete_karpenter;
+mod delete_load_balancers;
+mod delete_node_groups;
+mod delete_resources;
+mod delete_volumes;
+mod delete_workloads;
+mod drain_nodes;
+mod freeze;
+mod remove_provisioners;
+mod run_program;
 mod shared;
+mod sweep_leftovers;
+mod terminate_orphans;
 #[cfg(test)]
 mod tests;
 mod thaw;
@@ -20,28 +33,21 @@ pub use self::thaw::plan as thaw;
 use crate::plan::{Catalogue, Code, Definition, Kind, Problem, Table};
 use crate::run::DeadWebhooks;
 
-macro_rules! table {
-    ($($file:ident,)*) => {
-        $(mod $file;)*
-        const TABLE: &[&Definition<Action>] = &[$(&$file::DEFINITION),*];
-    };
-}
-
-table! {
-    freeze,
-    delete_load_balancers,
-    delete_resources,
-    delete_workloads,
-    drain_nodes,
-    terminate_orphans,
-    delete_volumes,
-    remove_provisioners,
-    delete_karpenter,
-    delete_node_groups,
-    sweep_leftovers,
-    delete_cluster,
-    run_program,
-}
+const TABLE: &[&Definition<Action>] = &[
+    &freeze::DEFINITION,
+    &delete_load_balancers::DEFINITION,
+    &delete_resources::DEFINITION,
+    &delete_workloads::DEFINITION,
+    &drain_nodes::DEFINITION,
+    &terminate_orphans::DEFINITION,
+    &delete_volumes::DEFINITION,
+    &remove_provisioners::DEFINITION,
+    &delete_karpenter::DEFINITION,
+    &delete_node_groups::DEFINITION,
+    &sweep_leftovers::DEFINITION,
+    &delete_cluster::DEFINITION,
+    &run_program::DEFINITION,
+];
 
 impl Catalogue for Action {
     type Common = DeadWebhooks;

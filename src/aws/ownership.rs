@@ -11,8 +11,8 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::eks::Cluster;
+use super::facts::Known;
 use super::instances::Instance;
-use super::known::Known;
 use super::tag::{
     AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, KEEP_TAG, RELEASED_TAG, Tags,
     clusters_named,

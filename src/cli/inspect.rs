@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::failure::Failure;
 use super::flags::ClusterFlags;
 use super::output::finish;
-use super::stdio;
+use super::terminal;
 use crate::cluster::{Host, Route, Target};
 use crate::engine::{Policy, Unread};
 use crate::leftovers::vpc;
@@ -20,7 +20,7 @@ pub fn inspect(
     reads: impl AsyncFnOnce(&mut Report, &Host) -> Result<(), Failure>,
 ) -> ExitCode {
     let mut report = Report::new(command);
-    let ended = stdio::run(None, async |session| {
+    let ended = terminal::run(None, async |session| {
         let ended = session
             .look(name, Policy::default(), Box::pin(reads(&mut report, &session.host)))
             .await;

@@ -1,35 +1,25 @@
 //! The command line: one file for each command.
 
-mod apply;
-mod confirm;
-mod explain;
+mod commands;
 mod failure;
 mod flags;
 mod health;
-mod iam_policy;
-mod init;
 mod inspect;
 mod invocation;
 mod not_found;
 mod output;
-mod plan;
-mod reap;
+mod prompt;
 mod reaper;
 mod regions;
 mod saved;
-mod scan;
 mod session;
 mod signals;
-mod stdio;
-mod thaw;
-mod validate;
-mod verify;
-mod watch;
+mod terminal;
 mod watcher;
 
 /// What the simulator drives.
 #[cfg(test)]
-pub mod commands {
+pub mod hatch {
     pub use super::apply::apply;
     pub use super::failure::Failure;
     pub use super::flags::{AccountFlag, RegionFlags};
@@ -45,6 +35,10 @@ use std::process::ExitCode;
 
 use clap::{ArgAction, CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
+
+use self::commands::{
+    apply, explain, iam_policy, init, plan, reap, scan, thaw, validate, verify, watch,
+};
 
 const EXAMPLES: &str = "\
 Examples:

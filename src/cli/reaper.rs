@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures::future::join_all;
 use jiff::Timestamp;
 
-use super::apply::apply;
+use super::commands::apply::apply;
+use super::commands::plan::Request;
 use super::failure::Failure;
 use super::flags::RegionFlags;
-use super::plan::Request;
 use super::regions::{InRegions, look_in};
 use super::session::Session;
 use crate::actions::Plan;

@@ -11,8 +11,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::launch::Launcher;
-use super::myself::Myself;
 use super::process::Processes;
+use super::runner::Myself;
 use crate::aws::{Aws, Login};
 use crate::clock::Clock;
 use crate::engine::Gate;

@@ -14,11 +14,11 @@ mod kubeconfig;
 mod launch;
 mod life;
 mod mask;
-mod myself;
 mod process;
+mod runner;
 mod secrets;
+mod selector;
 mod target;
-mod wanted;
 mod watchdog;
 
 pub use connect::{Api, Route};
@@ -32,7 +32,8 @@ pub use launch::Launch;
 #[cfg(test)]
 pub use launch::Launcher;
 pub use life::{evidence, look_for_life};
-pub use myself::Myself;
 pub use target::{Identity, Standing, Target};
-pub use wanted::{Pin, Wanted, region_in_use};
 pub use watchdog::watchdog;
+
+pub use self::runner::Myself;
+pub use self::selector::{Pin, Wanted, region_in_use};

@@ -9,9 +9,9 @@ use super::error::TargetError;
 use super::host::Host;
 use super::launch::Launcher;
 use super::life::look_for_life;
-use super::myself::Myself;
-use super::wanted::{self, Wanted};
-use super::{guards, hint};
+use super::runner::Myself;
+use super::selector::Wanted;
+use super::{guards, hint, selector};
 use crate::aws::{Aws, Cluster, ClusterState, Instance, Login, Owned, Scope};
 use crate::clock::Clock;
 use crate::engine::Fault;
@@ -92,7 +92,7 @@ impl Target {
         host: &Host,
     ) -> Result<Self, TargetError> {
         let aws = host.aws(wanted.region.as_ref(), &wanted.login).await;
-        let region = wanted::region_in_use(&aws, &wanted.login)?;
+        let region = selector::region_in_use(&aws, &wanted.login)?;
         let account = aws.account().await?;
         guards::account(wanted.account.as_ref(), &account)?;
         // AWS has just set the clock.

@@ -28,7 +28,7 @@ mod next;
 mod pod_history;
 mod policy;
 mod pools;
-mod release;
+mod records;
 mod select;
 mod snapshot;
 mod stall;

@@ -15,7 +15,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::machine::{BoundPod, Machine, Tier};
 use super::moves::{Forceable, Next, Wait};
 use super::policy::{Budgets, DrainPolicy};
-use super::release::{await_launch, release};
+use super::records::{await_launch, release};
 use super::stop::PodMove;
 use crate::aws::{InstanceState, Veto};
 use crate::clock::has_lasted;

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::event::{Event, Events};
 use super::fault::{Class, Fault};
-use super::gate::Gate;
+use super::limiter::Gate;
 use super::operation::Call;
 use crate::cause::Cause;
 use crate::words::span;

@@ -7,31 +7,32 @@ mod call;
 mod drive;
 mod event;
 mod fault;
-mod gate;
 mod item;
+mod limiter;
 mod operation;
 mod preview;
 mod reason;
-mod run;
 mod runnable;
 mod step;
 #[cfg(test)]
 mod tests;
 mod tracker;
 mod unread;
+mod walk;
 
 pub use call::{Patience, Policy, announced, relay, within};
 pub use event::{Event, Events, Outcome, StepReport};
 pub use fault::{Class, Fault};
-pub use gate::Gate;
 pub use item::{Effect, Findings, Item, LISTING, Status, Subject};
 pub use operation::{Call, Operation, Quota};
 pub use preview::{StepPreview, preview};
 pub use reason::{Reason, Why};
-#[cfg(test)]
-pub use run::run;
-pub use run::{Dag, Job, OnFailure, Walk, order};
 pub use runnable::Runnable;
 pub use step::{Failures, Pass, Step, Task, concurrently, each};
 pub use tracker::Setback;
 pub use unread::Unread;
+
+pub use self::limiter::Gate;
+#[cfg(test)]
+pub use self::walk::run;
+pub use self::walk::{Dag, Job, OnFailure, Walk, order};

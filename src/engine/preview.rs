@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 
 use super::fault::Fault;
 use super::item::{Item, Status};
-use super::run::{Dag, order};
+use super::walk::{Dag, order};
 
 #[derive(Clone, Debug)]
 pub struct StepPreview {

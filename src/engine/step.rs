@@ -8,8 +8,8 @@ use futures::{FutureExt, StreamExt, stream};
 use tokio::time::sleep;
 
 use super::fault::Fault;
-use super::gate::MOST_SEATS;
 use super::item::Findings;
+use super::limiter::MOST_SEATS;
 
 pub trait Step {
     /// One write, decided by `observe` and carried out by `act`.

@@ -12,8 +12,8 @@ use aws_sdk_route53::types::{
 };
 use serde_json::{Value, json};
 
-use super::fronts;
 use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
+use super::sources;
 use crate::aws::{Aws, Registry, Scope, Veto, classify, flattened};
 use crate::engine::{Fault, Operation, Quota, Status};
 use crate::words::command_line;
@@ -43,7 +43,7 @@ pub struct DnsRecord {
 
 impl DnsRecord {
     pub fn points_at(&self, balancer: &Resource) -> bool {
-        fronts::address(balancer)
+        sources::address(balancer)
             .is_some_and(|address| self.targets.contains(&address.to_lowercase()))
     }
 

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::kind::{Family, Resource, Surroundings, Verdict};
 use super::users::{self, Examiner};
-use super::{KINDS, fronts, security_group};
+use super::{KINDS, security_group, sources};
 use crate::aws::{Owned, Scope, Veto};
 use crate::engine::{Fault, Status};
 
@@ -45,7 +45,7 @@ impl Inventory {
     /// Without the reads that show what stands in a resource's way.
     pub fn sort(listed: Rc<[Rc<Resource>]>, scope: &Scope) -> Self {
         // First, since they are the proof of DNS records, which outlast them.
-        let balancers = listed.iter().filter_map(|it| Some((it.as_ref(), fronts::address(it)?)));
+        let balancers = listed.iter().filter_map(|it| Some((it.as_ref(), sources::address(it)?)));
         for (it, address) in balancers.filter(|(it, _)| scope.own(*it).is_ok()) {
             let known = &mut *scope.known.borrow_mut();
             known.addresses.insert(address.to_lowercase());

@@ -3,16 +3,31 @@
 //! A kind's file says how it is listed, proved, held up and deleted, with the rate limit of each
 //! call. The actions, `verify`, `scan` and `iam-policy` all read the table. It calls only AWS.
 
+pub mod balancer;
 pub mod balancing;
-pub mod fronts;
+pub mod classic_balancer;
+pub mod dns_record;
+pub mod instance_profile;
+pub mod interface;
 mod inventory;
 mod kind;
+pub mod launch_template;
 mod listing;
+pub mod log_group;
+pub mod oidc_provider;
+pub mod queue;
+pub mod scaling_group;
+pub mod security_group;
+pub mod snapshot;
+pub mod sources;
+pub mod stack;
 mod survey;
+pub mod target_group;
 mod targets;
 #[cfg(test)]
 mod tests;
 mod users;
+pub mod volume;
 pub mod vpc;
 
 pub use inventory::Inventory;
@@ -23,27 +38,20 @@ pub use listing::{Listing, families, named_families};
 pub use survey::{AwaitsCluster, Leftover, Survey, has_trace, leftovers, scan, verify};
 pub use users::{Examiner, Serving};
 
-macro_rules! table {
-    ($($file:ident,)*) => {
-        $(pub mod $file;)*
-        pub static KINDS: &[&Kind] = &[$(&$file::KIND),*];
-    };
-}
-
-table! {
-    balancer,
-    classic_balancer,
-    target_group,
-    security_group,
-    interface,
-    launch_template,
-    instance_profile,
-    volume,
-    scaling_group,
-    snapshot,
-    log_group,
-    dns_record,
-    oidc_provider,
-    stack,
-    queue,
-}
+pub static KINDS: &[&Kind] = &[
+    &balancer::KIND,
+    &classic_balancer::KIND,
+    &target_group::KIND,
+    &security_group::KIND,
+    &interface::KIND,
+    &launch_template::KIND,
+    &instance_profile::KIND,
+    &volume::KIND,
+    &scaling_group::KIND,
+    &snapshot::KIND,
+    &log_group::KIND,
+    &dns_record::KIND,
+    &oidc_provider::KIND,
+    &stack::KIND,
+    &queue::KIND,
+];

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::kind::{Inquiry, Resource, Use, User, Verdict};
-use super::{balancer, fronts, security_group};
+use super::{balancer, security_group, sources};
 use crate::aws::tag::clusters_named;
 use crate::aws::{Aws, Instance, Scope};
 use crate::engine::{Class, Fault, Status};
@@ -83,7 +83,7 @@ impl Examiner<'_> {
                 User::Stranger(name) => name,
                 User::Unknown(target) => {
                     // Pods on Fargate look like this too, and the cluster's own object vouches for them.
-                    if own.iter().any(|it| it.id == of && !fronts::has_had_an_object(it, scope)) {
+                    if own.iter().any(|it| it.id == of && !sources::has_had_an_object(it, scope)) {
                         waiting.insert(of, Verdict::stays(Status::Waiting, Serving(target)));
                     }
                     continue;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use futures::future::{join, pending};
 use tokio_util::sync::CancellationToken;
 
+use super::finished_steps::Roster;
 use super::programs::Place;
-use super::roster::Roster;
 use super::state::Run;
 use crate::engine::{self, Dag, Events, Job, Policy, StepReport, Walk};
 

@@ -1,16 +1,21 @@
 //! Every run ends here, also after a step has failed. The verdict is about the world as it now is,
 //! and not about what the steps did.
 
+pub mod last_pass;
+pub mod named_leftovers;
+pub mod stopping_pods;
+pub mod verdict;
+
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
+use self::last_pass::{LastLook, Notes, Revisit};
+use self::named_leftovers::named;
+use super::check::cascade::has_an_operator;
 use super::execution::Execution;
-use super::last_look::{LastLook, Notes, Revisit};
-use super::look::Look;
-use super::named::named;
-use super::ruling::has_an_operator;
+use super::read::context::Look;
 use crate::engine::{
     self, Effect, Fault, Findings, Item, Job, LISTING, OnFailure, Outcome, Pass, Policy, Runnable,
     Status, StepReport,

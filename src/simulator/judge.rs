@@ -15,7 +15,7 @@ use super::model::{
 };
 use super::network::{Call, Request};
 use super::terms::{Review, Terms};
-use crate::cli::commands::Signals;
+use crate::cli::hatch::Signals;
 
 /// No read can be atomic with the write that it leads to. A change is news for this long.
 const NEWS: Duration = seconds(3);

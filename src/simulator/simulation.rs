@@ -22,7 +22,7 @@ use super::terms::{Review, Terms};
 use crate::actions::permissions::Permissions;
 use crate::actions::{self, Plan};
 use crate::aws::Login;
-use crate::cli::commands::{
+use crate::cli::hatch::{
     AccountFlag, Clusters, Failure, FrontEnd, Reaper, RegionFlags, Request, Saved, Session,
     Signals, Watcher, apply, review,
 };

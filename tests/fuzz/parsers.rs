@@ -8,7 +8,7 @@ mod cause;
 mod engine;
 #[path = "../../src/plan/mod.rs"]
 mod plan;
-#[path = "../../src/k8s/provider_id.rs"]
+#[path = "../../src/k8s/objects/provider_id.rs"]
 mod provider_id;
 #[path = "../../src/drain/select.rs"]
 mod select;

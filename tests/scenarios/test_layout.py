@@ -7,7 +7,7 @@ from lab.runs import ROOT
 
 SOURCE = ROOT / "src"
 LAYERS = ["cli", "report", "actions", "drain", "run", "leftovers", "cluster", "k8s", "aws", "plan", "engine"]
-PERMIT = ("run", "permit")
+PERMIT = ("run", "write", "permit")
 
 
 def module_of(file):
@@ -40,7 +40,9 @@ def imports():
     exported = {(*module, path[-1]): path for module in code for path in named(module, r"(?m)^pub use ([^;]*);")}
 
     def definer(path):
-        path = exported.get(path[:2], path)
+        for end in range(2, len(path) + 1):
+            if path[:end] in exported:
+                return definer(exported[path[:end]] + path[end:])
         return next(path[:end] for end in range(len(path), -1, -1) if path[:end] in code)
 
     pattern = r"\b((?:crate|super|self)::(?:[\w:]*\{[^;]*\}(?=;)|[\w:]*\w))"

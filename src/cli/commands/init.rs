@@ -1,0 +1,86 @@
+//! `lastout init`.
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::aws::Login;
+use crate::cli::failure::Failure;
+use crate::cli::flags::PinFlags;
+use crate::cli::output::print_or_explain;
+use crate::cluster::{TargetError, Wanted};
+use crate::plan::{ClusterSpec, Source};
+use crate::report::escape;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  lastout init\n  lastout init ci.toml --from ephemeral --cluster dev --account 111111111111"
+)]
+pub struct Args {
+    /// Where to write it, or `-` for standard output. An existing file is never overwritten
+    #[arg(default_value = "lastout.toml")]
+    file: PathBuf,
+    /// The shipped plan to start from
+    #[arg(long, default_value = "full", value_name = "PLAN")]
+    from: String,
+    #[command(flatten)]
+    pin: PinFlags,
+}
+
+impl Args {
+    pub fn run(self) -> ExitCode {
+        print_or_explain(self.write())
+    }
+
+    fn write(&self) -> Result<String, Failure> {
+        let text = pinned(&Source::shipped(&self.from)?.text, self.pin.spec())?;
+        if self.file.as_os_str() == "-" {
+            return Ok(text);
+        }
+        // As `plan` would have to be given it.
+        let path = if self.file.components().count() > 1 {
+            self.file.clone()
+        } else {
+            PathBuf::from(".").join(&self.file)
+        };
+        let path = escape::line(&path.to_string_lossy());
+        File::create_new(&self.file).and_then(|mut file| file.write_all(text.as_bytes())).map_err(
+            |error| {
+                let help = if error.kind() == ErrorKind::AlreadyExists {
+                    "name another file, or remove that one"
+                } else {
+                    "check the path"
+                };
+                TargetError::usage(format!("cannot write {path}: {error}"), help)
+            },
+        )?;
+        Ok(format!("Wrote {path}. Preview it with: lastout plan {path}\n"))
+    }
+}
+
+/// Fills in and switches on the commented `[cluster]` table that every shipped plan has.
+fn pinned(plan: &str, mut spec: ClusterSpec) -> Result<String, TargetError> {
+    if spec.name.is_some() {
+        let Wanted { region, account, .. } =
+            Wanted::from(&spec, &ClusterSpec::default(), Login::default())?;
+        (spec.region, spec.account) = (region, account);
+    }
+    let values = [
+        ("name", spec.name.map(|it| it.name.to_string())),
+        ("region", spec.region.map(|it| it.to_string())),
+        ("account", spec.account.map(|it| it.to_string())),
+        ("vpc", spec.vpc.map(|it| it.to_string())),
+    ];
+    let fill_in = |line: &str| match values
+        .iter()
+        .find(|(key, _)| line.starts_with(&format!("# {key} = ")))
+    {
+        Some((key, Some(value))) => format!("{key} = \"{value}\"\n"),
+        _ if line == "# [cluster]" && values.iter().any(|(_, value)| value.is_some()) => {
+            "[cluster]\n".to_owned()
+        }
+        _ => format!("{line}\n"),
+    };
+    Ok(plan.lines().map(fill_in).collect())
+}

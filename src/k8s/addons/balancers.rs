@@ -1,0 +1,83 @@
+//! The objects for which a controller makes a load balancer.
+
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use crate::engine::Fault;
+use crate::k8s::client::listed::Listed;
+use crate::k8s::client::read::Kube;
+use crate::k8s::objects::kind;
+use crate::k8s::objects::kind::Kind;
+use crate::k8s::objects::object::{Meta, Object};
+
+const CUSTOM_KINDS: [&str; 2] =
+    ["gateways.gateway.networking.k8s.io", "targetgroupbindings.elbv2.k8s.aws"];
+const GROUP_FINALIZER: &str = "group.ingress.k8s.aws/";
+const FINALIZERS: [&str; 6] = [
+    "service.kubernetes.io/load-balancer-cleanup",
+    "service.k8s.aws/resources",
+    "ingress.k8s.aws/resources",
+    "gateway.k8s.aws/alb",
+    "gateway.k8s.aws/nlb",
+    "elbv2.k8s.aws/resources",
+];
+
+/// A Service, Ingress, Gateway or TargetGroupBinding.
+#[derive(Clone)]
+pub struct Front {
+    pub kind: Kind,
+    pub meta: Meta,
+    /// What it stands for in AWS: `KIND/STACK` as the tags spell it, DNS names, a target group's ARN.
+    pub keys: Vec<String>,
+}
+
+/// Whether a finalizer guards nothing but a balancer and what belongs to it.
+pub fn is_balancer_finalizer(name: &str) -> bool {
+    FINALIZERS.contains(&name) || name.starts_with(GROUP_FINALIZER)
+}
+
+pub fn is_front(kind: &Kind) -> bool {
+    [kind::SERVICE, kind::INGRESS].contains(kind)
+        || CUSTOM_KINDS.contains(&kind.resource().as_str())
+}
+
+pub async fn fronts(kube: &Kube) -> Result<Listed<Front>, Fault> {
+    let custom = try_join_all(CUSTOM_KINDS.map(|name| kube.crd(name))).await?;
+    let custom = custom.into_iter().flatten().map(|crd| crd.kind());
+    let kinds: Vec<_> = [kind::SERVICE, kind::INGRESS].into_iter().chain(custom).collect();
+    let list = async |kind| {
+        let objects = kube.list::<Object<Value, Value>>(kind).await?;
+        Ok(objects.into_iter().filter_map(|object| Front::new(kind, object)).collect())
+    };
+    Listed::of(&kinds, list).await
+}
+
+impl Front {
+    pub fn has_a_controllers_finalizer(&self) -> bool {
+        self.meta.finalizers.iter().any(|name| is_balancer_finalizer(name))
+    }
+
+    fn new(kind: &Kind, Object { meta, spec, status }: Object<Value, Value>) -> Option<Self> {
+        let is_plain_service =
+            *kind == kind::SERVICE && spec.get("type").is_none_or(|it| it != "LoadBalancer");
+        if is_plain_service && !meta.finalizers.iter().any(|name| is_balancer_finalizer(name)) {
+            return None;
+        }
+        let groups = meta.finalizers.iter().filter_map(|name| name.strip_prefix(GROUP_FINALIZER));
+        let groups = groups
+            .chain(meta.annotation("alb.ingress.kubernetes.io/group.name"))
+            .map(str::to_owned);
+        let stacks = groups
+            .chain([meta.path()])
+            .map(|stack| format!("{}/{stack}", kind.name.to_lowercase()));
+        let entries = |pointer, key| {
+            let list = status.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
+            list.filter_map(move |entry| entry.get(key))
+        };
+        let others = entries("/loadBalancer/ingress", "hostname")
+            .chain(entries("/addresses", "value"))
+            .chain(spec.get("targetGroupARN"));
+        let keys = stacks.chain(others.filter_map(Value::as_str).map(str::to_owned)).collect();
+        Some(Self { kind: kind.clone(), meta, keys })
+    }
+}

@@ -1,0 +1,53 @@
+//! The settings of external-dns. It has no finalizer: it finds a Service gone only at its next look.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use crate::aws::Registry;
+use crate::k8s::objects::kind;
+use crate::k8s::objects::workloads::Workload;
+
+const NAME: &str = "external-dns";
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct ExternalDns {
+    pub interval: Duration,
+    /// Only `sync` ever deletes a record.
+    pub policy: String,
+    pub registry: Registry,
+}
+
+impl ExternalDns {
+    /// `None` for any other workload.
+    pub fn of(workload: &Workload) -> Option<Self> {
+        let containers = &workload.spec.containers;
+        let is_named = workload.meta.name.contains(NAME)
+            || workload.meta.label("app.kubernetes.io/name") == Some(NAME);
+        // A provider's webhook runs beside it, from an image such as `external-dns-x-webhook`.
+        let runs_it = |image: &str| {
+            image.rsplit('/').next().and_then(|it| it.split([':', '@']).next()) == Some(NAME)
+        };
+        let container = containers
+            .iter()
+            .find(|it| it.name == NAME || runs_it(&it.image))
+            .or(containers.first().filter(|_| is_named));
+        let container =
+            container.filter(|_| [kind::DEPLOYMENT, kind::STATEFUL_SET].contains(workload.kind))?;
+        let setting = |flag: &str, default| {
+            let variable = format!("EXTERNAL_DNS_{}", flag.to_uppercase().replace('-', "_"));
+            container.setting(flag, &variable).unwrap_or(default).to_owned()
+        };
+        Some(Self {
+            interval: setting("interval", "")
+                .parse()
+                .map_or(Duration::from_mins(1), SignedDuration::unsigned_abs),
+            policy: setting("policy", "sync"),
+            registry: Registry {
+                owner: setting("txt-owner-id", "default"),
+                prefix: setting("txt-prefix", ""),
+                suffix: setting("txt-suffix", ""),
+            },
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! Reads what can be read of an object that does not parse, so that it spoils no list.
+//!
+//! Leaving it out would be worse than failing: a Node's instance would pass for an orphan. So it
+//! stays, with [`Meta::unreadable`](super::Meta::unreadable) set, and the run writes to no such object.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+/// The API server drops unknown fields of `metadata`, so no object brings this one along.
+const FIELD: &str = "lastoutUnreadable";
+
+pub fn decode_lenient<T: DeserializeOwned>(object: &Value) -> serde_json::Result<T> {
+    let error = match T::deserialize(object) {
+        Ok(whole) => return Ok(whole),
+        Err(error) => error,
+    };
+    if !object.pointer("/metadata/name").is_some_and(Value::is_string) {
+        return Err(error);
+    }
+    let (mut kept, mut lost) = (json!({"metadata": {}}), Vec::new());
+    graft::<T>(object, &mut Vec::new(), &mut kept, &mut lost);
+    let damage = format!("{}: {error}", lost.join(", "));
+    json_patch::merge(&mut kept, &json!({"metadata": {FIELD: damage}}));
+    T::deserialize(kept)
+}
+
+/// Adds `part`, which stands at `path`, if the result still parses. If not, tries each of its fields.
+fn graft<'a, T: DeserializeOwned>(
+    part: &'a Value,
+    path: &mut Vec<&'a str>,
+    kept: &mut Value,
+    lost: &mut Vec<String>,
+) {
+    let mut grown = kept.clone();
+    json_patch::merge(
+        &mut grown,
+        &path.iter().rfold(part.clone(), |inner, key| json!({*key: inner})),
+    );
+    match part.as_object() {
+        _ if T::deserialize(&grown).is_ok() => *kept = grown,
+        None => lost.push(path.join(".")),
+        Some(fields) => {
+            for (key, field) in fields {
+                path.push(key);
+                graft::<T>(field, path, kept, lost);
+                path.pop();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::k8s::Node;
+
+    fn node(conditions: &Value) -> Node {
+        let spec = json!({"providerID": "aws:///a/i-1"});
+        let status = json!({"conditions": conditions});
+        decode_lenient(&json!({"metadata": {"name": "n"}, "spec": spec, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn all_but_the_bad_field_is_read_and_that_is_named() {
+        let node = node(&json!("many"));
+        assert_eq!((&*node.meta.name, &*node.spec.provider_id), ("n", "aws:///a/i-1"));
+        assert!(node.meta.unreadable.unwrap().starts_with("status.conditions: invalid type"));
+    }
+
+    #[test]
+    fn the_last_day_of_the_calendar_is_no_damage() {
+        let node = node(&json!([{"type": "Ready", "lastTransitionTime": "9999-12-31T23:59:59Z"}]));
+        assert_eq!((node.meta.unreadable, node.status.conditions.len()), (None, 1));
+    }
+
+    #[test]
+    fn what_has_no_name_is_no_object() {
+        assert!(decode_lenient::<Node>(&json!({"metadata": 3})).is_err());
+    }
+}

@@ -1,0 +1,49 @@
+//! Lists of several kinds, of which a role may be denied some.
+
+use futures::future::join_all;
+
+use crate::cause::Cause;
+use crate::engine::{Fault, Findings};
+use crate::k8s::objects::kind::Kind;
+
+/// What could be listed, and the kinds that could not. Those must never pass for empty.
+pub struct Listed<T> {
+    pub items: Vec<T>,
+    pub denied: Vec<(Kind, Fault)>,
+}
+
+impl<T> Default for Listed<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), denied: Vec::new() }
+    }
+}
+
+impl<T> Listed<T> {
+    /// Any failure but a denial fails them all, since it is the server's and not one kind's.
+    pub async fn of<'a>(
+        kinds: &'a [Kind],
+        list: impl AsyncFn(&'a Kind) -> Result<Vec<T>, Fault>,
+    ) -> Result<Self, Fault> {
+        let mut all = Self::default();
+        for (kind, listed) in kinds.iter().zip(join_all(kinds.iter().map(|kind| list(kind))).await)
+        {
+            match listed {
+                Ok(items) => all.items.extend(items),
+                Err(fault) if fault.cause == Cause::Denied => {
+                    all.denied.push((kind.clone(), fault));
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(all)
+    }
+
+    /// For a step that is to remove all of them: an item for each kind that it could not list.
+    pub fn unlisted<W>(&self) -> Findings<W> {
+        let mut findings = Findings::default();
+        for (kind, fault) in &self.denied {
+            findings.unlisted(kind.resource(), fault);
+        }
+        findings
+    }
+}

@@ -1,0 +1,129 @@
+//! The spec of a pod or a pod template, and the few questions that lastout asks of it.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::node::{Node, TAINT};
+use crate::labels::Labels;
+
+const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub node_name: String,
+    pub priority_class_name: String,
+    termination_grace_period_seconds: Option<i64>,
+    pub service_account_name: String,
+    node_selector: Labels,
+    tolerations: Vec<Toleration>,
+    pub containers: Vec<Container>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Toleration {
+    key: String,
+    operator: String,
+    value: String,
+    effect: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    command: Vec<String>,
+    args: Vec<String>,
+    env: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Variable {
+    name: String,
+    value: String,
+}
+
+impl Container {
+    /// From `--flag=value` or `--flag value`, and else from the variable. Its value must stand in the spec.
+    pub(in crate::k8s) fn setting(&self, flag: &str, variable: &str) -> Option<&str> {
+        let mut words = self.command.iter().chain(&self.args);
+        let rest = words.find_map(|word| {
+            word.strip_prefix("--")?
+                .strip_prefix(flag)
+                .filter(|rest| rest.is_empty() || rest.starts_with('='))
+        });
+        let flagged =
+            rest.and_then(|rest| rest.strip_prefix('=').or(words.next().map(String::as_str)));
+        let set = self.env.iter().find(|it| it.name == variable).map(|it| it.value.as_str());
+        flagged.or(set).filter(|value| !value.is_empty())
+    }
+}
+
+impl Toleration {
+    fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
+        let is_any = self.operator == "Exists";
+        (self.key == key || (self.key.is_empty() && is_any))
+            && (is_any || self.value == value)
+            && (self.effect.is_empty() || self.effect == effect)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    host_path: Option<HostPath>,
+    persistent_volume_claim: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct HostPath {
+    path: String,
+}
+
+impl PodSpec {
+    pub(in crate::k8s) fn grace(&self) -> Duration {
+        let seconds = self.termination_grace_period_seconds;
+        seconds
+            .map_or(DEFAULT_GRACE, |seconds| Duration::from_secs(seconds.try_into().unwrap_or(1)))
+    }
+
+    /// Every CSI node plugin registers through the kubelet's plugin folder.
+    pub(super) fn may_be_storage_plugin(&self) -> bool {
+        let mut paths = self.volumes.iter().filter_map(|volume| volume.host_path.as_ref());
+        paths.any(|it| it.path.contains("/plugins"))
+            || self.containers.iter().any(|it| it.image.contains("csi") || it.name.contains("csi"))
+    }
+
+    pub(super) fn has_claim(&self) -> bool {
+        self.volumes.iter().any(|it| it.persistent_volume_claim.is_some() || it.ephemeral.is_some())
+    }
+
+    pub(super) fn tolerates_mark(&self) -> bool {
+        self.tolerations.iter().any(|it| it.tolerates(TAINT, "", "NoSchedule"))
+    }
+
+    /// By its selector and the Node's lasting taints. Affinities and room are left out.
+    pub fn fits(&self, node: &Node) -> bool {
+        let bars = |taint: &Value| {
+            let [key, value, effect] = ["key", "value", "effect"]
+                .map(|field| taint.get(field).and_then(Value::as_str).unwrap_or_default());
+            // A pod gets a Fargate node by its profile.
+            let is_lasting =
+                !key.starts_with("node.kubernetes.io/") && key != "eks.amazonaws.com/compute-type";
+            is_lasting
+                && effect != "PreferNoSchedule"
+                && !self.tolerations.iter().any(|it| it.tolerates(key, value, effect))
+        };
+        self.node_selector.iter().all(|(key, value)| node.meta.label(key) == Some(value))
+            && !node.spec.taints.iter().any(bars)
+    }
+}

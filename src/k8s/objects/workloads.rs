@@ -1,0 +1,68 @@
+//! Deployments, StatefulSets, CronJobs and Jobs.
+
+use serde::Deserialize;
+
+use super::kind;
+use super::kind::Kind;
+use super::object::{Meta, Object};
+use super::pod_spec::PodSpec;
+use crate::engine::Fault;
+use crate::k8s::addons::controller::Controller;
+use crate::k8s::addons::detect::Controllers;
+use crate::k8s::client::listed::Listed;
+use crate::k8s::client::read::Kube;
+
+pub static KINDS: [Kind; 4] = [kind::DEPLOYMENT, kind::STATEFUL_SET, kind::CRON_JOB, kind::JOB];
+
+pub struct Workload {
+    pub kind: &'static Kind,
+    pub meta: Meta,
+    pub controller: Option<Controller>,
+    /// Of its pods.
+    pub spec: PodSpec,
+    pub is_scaled_to_zero: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WorkloadSpec {
+    replicas: Option<u32>,
+    template: Template<PodSpec>,
+    job_template: Option<Box<Template<WorkloadSpec>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Template<Spec: Default> {
+    metadata: Meta,
+    spec: Spec,
+}
+
+pub async fn list(kube: &Kube, controllers: &Controllers) -> Result<Listed<Workload>, Fault> {
+    let workload = |kind, Object { meta, spec, .. }: Object<WorkloadSpec>| {
+        let is_scaled_to_zero = spec.replicas == Some(0);
+        let Template { metadata, spec } =
+            spec.job_template.map_or(spec.template, |job| job.spec.template);
+        Workload {
+            kind,
+            controller: controllers.of_workload(&meta, &metadata.labels, &spec),
+            meta,
+            spec,
+            is_scaled_to_zero,
+        }
+    };
+    let list = async |kind| {
+        let objects = kube.list::<Object<WorkloadSpec>>(kind).await?;
+        Ok(objects.into_iter().map(|object| workload(kind, object)).collect())
+    };
+    Listed::of(&KINDS, list).await
+}
+
+impl Workload {
+    /// If it is Karpenter.
+    pub fn interruption_queue(&self) -> Option<&str> {
+        let mut containers =
+            self.spec.containers.iter().filter(|_| self.controller == Some(Controller::Karpenter));
+        containers.find_map(|it| it.setting("interruption-queue", "INTERRUPTION_QUEUE"))
+    }
+}

@@ -1,0 +1,376 @@
+//! Whether a delete may be sent. Data in its way is made `Retain` first. For anything else in its
+//! way, the object stays.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::protected::{Gap, Stake, Stakes, Worth};
+use crate::engine::{Fault, Findings, Reason, Status};
+use crate::k8s::{Controller, Ref, balancers, kind, workloads};
+use crate::run::write::Write;
+
+/// Why deleting an object would do harm.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Harm {
+    #[error("it stands for {0}, which has deletion protection")]
+    Protected(String),
+    #[error("it stands for {0}, which stays: {1}")]
+    Shared(String, String),
+    #[error("its controller would delete {0}, whose tags do not show it to be this cluster's")]
+    Unproven(String),
+    #[error("nothing shows whether its balancer may go: {0}")]
+    Unknown(String),
+    #[error("{0}; and another object may stand for it too: {1}")]
+    Partly(Box<Self>, Fault),
+    #[error("nothing shows what would go with it: {0}")]
+    Unread(Fault),
+    #[error("it belongs to {0}, which cannot be read, and {1}")]
+    Untraced(String, Box<Self>),
+    #[error("it reaches outside this cluster: deleting it could remove what it applied to {0}")]
+    Remote(String),
+    #[error("it is {}, which the teardown still needs", .0.name())]
+    Needed(Controller),
+    #[error("lastout itself runs in it")]
+    Myself,
+    #[error("it is a pool, which may go only after its machines")]
+    Pool,
+}
+
+impl Harm {
+    /// Whether the harm is only feared. The object may then be one that has to go, so it fails the run.
+    fn is_a_doubt(&self) -> bool {
+        matches!(
+            self,
+            Self::Unproven(_)
+                | Self::Unknown(_)
+                | Self::Partly(..)
+                | Self::Unread(_)
+                | Self::Untraced(..)
+        )
+    }
+}
+
+/// Why a delete is not admitted.
+struct Refusal {
+    /// What it would take along, unless the harm is in the object itself.
+    through: Option<Ref>,
+    harm: Harm,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(object) = &self.through {
+            let verb = if matches!(self.harm, Harm::Untraced(..)) { "may" } else { "would" };
+            write!(f, "{object} {verb} go with it, and ")?;
+        }
+        self.harm.fmt(f)
+    }
+}
+
+/// Whether its deletion sets off code that lastout knows nothing about.
+pub fn has_an_operator(Ref { kind, .. }: &Ref) -> bool {
+    kind.is_custom && !balancers::is_front(kind) && !kind.group.starts_with("karpenter.")
+}
+
+/// `balancers` and `kept` are by UID. What is kept now is added to the latter.
+pub fn rule(
+    stakes: &Stakes,
+    balancers: &BTreeMap<String, Harm>,
+    kept: &mut BTreeMap<String, Reason>,
+    findings: &mut Findings<Write>,
+) {
+    let (mut saves, mut has_kept) = (BTreeMap::new(), false);
+    findings.overrule(|_, write| {
+        // A later step may remove what was in its way. It has been called kept all the same.
+        let uid = write.deleted_object().filter(|_| !write.is_dismantling()).map(|it| &it.uid);
+        if let Some(reason) = uid.and_then(|uid| kept.get(uid)) {
+            has_kept = true;
+            return Some((Status::Kept, reason.clone()));
+        }
+        if let Some(refusal) = refusal(write, stakes, balancers) {
+            // A machine that stays is never clean, nor is a balancer that may be the cluster's.
+            let fails = write.deleted_object().is_none() || refusal.harm.is_a_doubt();
+            has_kept |= !fails;
+            let reason = Reason::new(refusal);
+            kept.extend(uid.filter(|_| !fails).map(|uid| (uid.clone(), reason.clone())));
+            return Some((if fails { Status::Blocked } else { Status::Kept }, reason));
+        }
+        let mut is_safe = true;
+        for stake in claims_at_risk(write, stakes) {
+            if let Worth::Data(volume) = &stake.worth {
+                saves.insert(&volume.uid, (volume, &stake.object));
+                is_safe = false;
+            }
+        }
+        let what = if write.deleted_object().is_some() { "delete" } else { "goes" };
+        (!is_safe)
+            .then(|| (Status::Queued, Reason::new(format!("{what}, once the volumes are safe"))))
+    });
+
+    let mut first = Findings::default();
+    for (volume, Ref { namespace, name, .. }) in saves.into_values() {
+        let claim = format!("{}/{name}", namespace.as_deref().unwrap_or_default());
+        let reason =
+            format!("set its reclaim policy to Retain, or its data would go with claim {claim}");
+        first.ready(
+            kind::VOLUME.of(volume).subject().changing(),
+            reason,
+            Write::SaveVolume(volume.clone()),
+        );
+    }
+    first.include(std::mem::take(findings));
+    *findings = first;
+
+    // Whatever is queued then waits for something that will never go.
+    if has_kept
+        && [Status::Ready, Status::Waiting, Status::Blocked].iter().all(|it| !findings.has(*it))
+    {
+        findings.amend(|item| {
+            let reason = || Reason::new(format!("{}; but what goes before it stays", item.reason));
+            (item.status == Status::Queued).then(|| (Status::Blocked, reason()))
+        });
+    }
+}
+
+fn refusal(write: &Write, stakes: &Stakes, balancers: &BTreeMap<String, Harm>) -> Option<Refusal> {
+    let is_meant =
+        |stake: &Stake| write.deleted_object().is_some_and(|it| it.uid == stake.object.uid);
+    let refusal = |stake: &Stake| {
+        let harm = match &stake.worth {
+            Worth::Data(_) => None,
+            Worth::Balancer(_) => balancers.get(&stake.object.uid).cloned(),
+            Worth::Remote(place) => Some(Harm::Remote(place.clone())),
+            Worth::Controller(_) | Worth::Myself | Worth::Pool
+                if write.deleted_object().is_none() =>
+            {
+                None
+            }
+            Worth::Controller(Controller::Karpenter) | Worth::Pool if write.is_dismantling() => {
+                None
+            }
+            Worth::Controller(_) if write.is_dismantling() && is_meant(stake) => None,
+            Worth::Controller(controller) => Some(Harm::Needed(*controller)),
+            Worth::Myself => Some(Harm::Myself),
+            Worth::Pool => Some(Harm::Pool),
+        };
+        Some(Refusal { harm: harm?, through: (!is_meant(stake)).then(|| stake.object.clone()) })
+    };
+    let untraced = |stake: &Stake| {
+        let owner = stake.lineage.unknown.clone().filter(|_| may_be_above(write, stake))?;
+        let Refusal { through, harm } = refusal(stake)?;
+        Some(Refusal { through, harm: Harm::Untraced(owner, Box::new(harm)) })
+    };
+    let unread = || {
+        let (_, fault) = stakes.gaps.iter().find(|(gap, _)| rests_on(write, *gap))?;
+        Some(Refusal { through: None, harm: Harm::Unread(fault.clone()) })
+    };
+    let mut reached = write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid));
+    reached
+        .find_map(refusal)
+        .or_else(|| write.deleted_object().and_then(|_| stakes.all.iter().find_map(untraced)))
+        .or_else(unread)
+}
+
+/// Whether the object to be deleted may own, unseen, a stake whose owners could not all be read.
+fn may_be_above(write: &Write, stake: &Stake) -> bool {
+    write.deleted_object().is_some_and(|object| {
+        let is_near = object.namespace.is_none() || object.namespace == stake.object.namespace;
+        // A workload that owns a custom resource is rare, and worth a doubt only if AWS would lose something.
+        let may_own = has_an_operator(object)
+            || (workloads::KINDS.contains(&object.kind) && stake.front().is_some());
+        is_near && may_own
+    })
+}
+
+fn rests_on(write: &Write, gap: Gap) -> bool {
+    let object = write.deleted_object().filter(|_| !write.is_dismantling());
+    match (gap, write) {
+        (Gap::Data, Write::Retire(it)) => it.has_claims && !write.is_reversible(),
+        (Gap::Data, Write::DeleteGroup { .. }) => true,
+        (Gap::Data | Gap::Balancers, _) => object.is_some(),
+        (Gap::Needed, _) => object.is_some_and(has_an_operator),
+    }
+}
+
+/// Generous, since `Retain` costs little, and `thaw` or `delete-volumes` undoes it.
+fn claims_at_risk<'a>(write: &Write, stakes: &'a Stakes) -> Vec<&'a Stake> {
+    let all = stakes.all.iter();
+    let Some(object) = write.deleted_object() else {
+        return match write {
+            // Its pods go with it, and nobody has looked which those are.
+            Write::DeleteGroup { .. } => all.filter(|it| it.lineage.has_pod).collect(),
+            _ => write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid)).collect(),
+        };
+    };
+    let is_workload = object.kind == kind::POD || workloads::KINDS.contains(&object.kind);
+    let is_at_risk = |stake: &&Stake| {
+        let may_be_below =
+            stake.lineage.unknown.is_some() && stake.object.namespace == object.namespace;
+        // An operator may delete any claim, whether it owns that or not.
+        has_an_operator(object)
+            || (is_workload && stake.has_owner)
+            || may_be_below
+            || stake.lineage.above.contains(&object.uid)
+            || (stake.object.uid == object.uid && !write.is_dismantling())
+    };
+    all.filter(is_at_risk).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::aws::{Child, ChildKind};
+    use crate::k8s::{Kind, Meta};
+    use crate::run::read::owners::Lineage;
+    use crate::run::{Act, Group, Retirement};
+    use crate::testing::{cluster, scope};
+
+    fn meta(name: &str) -> Meta {
+        Meta {
+            name: name.into(),
+            uid: name.into(),
+            namespace: Some("app".into()),
+            ..Meta::default()
+        }
+    }
+
+    fn stake(kind: &Kind, name: &str, worth: Worth, above: &[&str]) -> Stake {
+        let above: std::collections::BTreeSet<_> =
+            above.iter().map(|uid| (*uid).to_owned()).collect();
+        let has_owner = !above.is_empty();
+        Stake {
+            object: kind.of(&meta(name)),
+            worth,
+            has_owner,
+            lineage: Lineage { above, ..Lineage::default() },
+        }
+    }
+
+    fn claim(name: &str, above: &[&str]) -> Stake {
+        stake(&kind::VOLUME_CLAIM, name, Worth::Data(meta(&format!("pv-{name}"))), above)
+    }
+
+    /// The name and status of each item, once `write` of the object "it" has been judged.
+    fn ruled(stakes: Vec<Stake>, kind: &Kind, write: fn(Ref) -> Write) -> Vec<(String, Status)> {
+        let (object, mut findings) = (kind.of(&meta("it")), Findings::default());
+        findings.ready(object.subject(), "delete", write(object));
+        rule(&Stakes::of(stakes), &BTreeMap::new(), &mut BTreeMap::new(), &mut findings);
+        findings
+            .items()
+            .map(|it| (it.subject.handle::<Ref>().unwrap().name.clone(), it.status))
+            .collect()
+    }
+
+    fn saved(stakes: Vec<Stake>, kind: &Kind, write: fn(Ref) -> Write) -> Vec<String> {
+        let mut items = ruled(stakes, kind, write);
+        let (_, status) = items.pop().unwrap();
+        assert_eq!(status, if items.is_empty() { Status::Ready } else { Status::Queued });
+        items.into_iter().map(|(name, _)| name).collect()
+    }
+
+    #[test]
+    fn the_less_is_known_of_a_kind_the_more_volumes_are_saved() {
+        let claims = || {
+            vec![claim("below", &["between", "it"]), claim("free", &[]), claim("owned", &["other"])]
+        };
+        let custom = Kind { is_custom: true, ..kind::CONFIG_MAP };
+        assert_eq!(saved(claims(), &kind::CONFIG_MAP, Write::Delete), ["pv-below"]);
+        assert_eq!(saved(claims(), &kind::JOB, Write::Delete), ["pv-below", "pv-owned"]);
+        assert_eq!(saved(claims(), &custom, Write::Delete), ["pv-below", "pv-free", "pv-owned"]);
+    }
+
+    #[test]
+    fn a_claim_under_an_unknown_owner_is_saved() {
+        let mut unknown = claim("data", &["other"]);
+        unknown.lineage.unknown = Some("Widget other".into());
+        assert_eq!(saved(vec![unknown], &kind::CONFIG_MAP, Write::Delete), ["pv-data"]);
+    }
+
+    #[test]
+    fn a_claim_takes_its_volume_along_only_when_that_is_meant() {
+        assert_eq!(saved(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::Delete), ["pv-it"]);
+        assert_eq!(saved(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::Dismantle), [""; 0]);
+    }
+
+    #[test]
+    fn dismantling_takes_the_controller_that_it_names_and_no_other() {
+        let status = |name, above: &[&str], write| {
+            let backend =
+                stake(&kind::DEPLOYMENT, name, Worth::Controller(Controller::Webhook), above);
+            ruled(vec![backend], &kind::DEPLOYMENT, write)[0].1
+        };
+        assert_eq!(status("it", &[], Write::Delete), Status::Kept);
+        assert_eq!(status("it", &[], Write::Dismantle), Status::Ready);
+        assert_eq!(status("below", &["it"], Write::Dismantle), Status::Kept);
+    }
+
+    #[test]
+    fn a_balancer_that_may_be_the_clusters_fails_the_run_and_a_protected_one_does_not() {
+        let front = balancers::Front { kind: kind::SERVICE, meta: meta("it"), keys: Vec::new() };
+        let stakes = Stakes::of(vec![stake(&kind::SERVICE, "it", Worth::Balancer(front), &[])]);
+        let statuses = [Harm::Unproven, Harm::Protected].map(|harm| {
+            let (object, mut findings) = (kind::SERVICE.of(&meta("it")), Findings::default());
+            findings.ready(object.subject(), "delete", Write::Delete(object));
+            let harms = [("it".to_owned(), harm("lb".to_owned()))].into();
+            rule(&stakes, &harms, &mut BTreeMap::new(), &mut findings);
+            findings.items().next().unwrap().status
+        });
+        assert_eq!(statuses, [Status::Blocked, Status::Kept]);
+    }
+
+    #[test]
+    fn what_is_queued_behind_a_kept_object_is_blocked_once_nothing_else_moves() {
+        let remote = stake(&kind::CONFIG_MAP, "child", Worth::Remote("prod".into()), &["it"]);
+        let stakes = Stakes::of(vec![remote]);
+        let statuses = [&["it"][..], &["it", "other"], &[]].map(|names| {
+            let mut findings = Findings::default();
+            for object in names.iter().map(|name| kind::CONFIG_MAP.of(&meta(name))) {
+                findings.ready(object.subject(), "delete", Write::Delete(object));
+            }
+            findings.queued(kind::JOB.of(&meta("later")).subject(), "delete");
+            rule(&stakes, &BTreeMap::new(), &mut BTreeMap::new(), &mut findings);
+            for kept in findings.items().filter(|it| it.status == Status::Kept) {
+                assert!(kept.reason.to_string().contains("child would go with it"));
+            }
+            findings.items().last().unwrap().status
+        });
+        assert_eq!(statuses, [Status::Blocked, Status::Queued, Status::Queued]);
+    }
+
+    #[test]
+    fn a_drain_is_not_held_by_a_controller_that_it_takes_along() {
+        let backend = stake(&kind::POD, "it", Worth::Controller(Controller::Webhook), &[]);
+        let drain = |pod: Ref| {
+            let (act, takes_along) = (Act::Stop(Vec::new()), vec![pod.uid.into()]);
+            Write::Retire(Retirement { act, takes_along, has_claims: false })
+        };
+        assert_eq!(ruled(vec![backend], &kind::POD, drain)[0].1, Status::Ready);
+    }
+
+    #[test]
+    fn a_group_takes_along_any_claim_that_a_pod_owns() {
+        let mut ephemeral = claim("scratch", &["pod"]);
+        ephemeral.lineage.has_pod = true;
+        let delete = |_| {
+            let cluster = scope().own_cluster(cluster()).unwrap().into();
+            let child = Child {
+                kind: ChildKind::NodeGroup,
+                name: "g".into(),
+                created: None,
+                is_deleting: false,
+                failure: None,
+            };
+            let group = Group::Managed(cluster, child);
+            Write::DeleteGroup { group, members: [].into() }
+        };
+        assert_eq!(saved(vec![ephemeral, claim("free", &[])], &kind::NODE, delete), ["pv-scratch"]);
+    }
+
+    #[test]
+    fn nothing_is_saved_for_an_object_that_stays() {
+        let remote = stake(&kind::CONFIG_MAP, "child", Worth::Remote("prod".into()), &["it"]);
+        let items =
+            ruled(vec![claim("data", &["it"]), remote], &kind::CONFIG_MAP, Write::Dismantle);
+        assert_eq!(items, [("it".to_owned(), Status::Kept)]);
+    }
+}

@@ -1,0 +1,93 @@
+//! Guards hold to the end. What they say is in `cluster::guards`; here is when they are asked.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::aws::{ClusterState, Instance, Owned};
+use crate::cause::Cause;
+use crate::cluster::guards;
+use crate::engine::{Fault, Task};
+use crate::run::state::Run;
+use crate::run::write::Write;
+use crate::run::write::retirement::Act;
+
+/// A large drain stops pods in many quick rounds, and EKS allows few calls a second.
+const READING_LASTS_FOR_STOPS: Duration = Duration::from_millis(500);
+/// Likewise for the writes that `thaw` could undo.
+const READING_LASTS_FOR_MARKS: Duration = Duration::from_secs(2);
+
+impl Run {
+    /// The guards that go by what the steps have found. It reads nothing.
+    pub fn check_reach(&self) -> Result<(), Fault> {
+        let mut reach = self.guards.reach.borrow_mut();
+        reach.has_unchecked_tags = self.target.has_unchecked_tags;
+        // A watcher leaves its own machine blocked, and goes on with the others.
+        if self.is_watching {
+            reach.own_machine = None;
+        }
+        guards::reach(&reach, &self.guards.spec)
+    }
+
+    /// Reads again who the caller is, as after a prompt, and then the cluster.
+    pub async fn check_identity(&self) -> Result<(), Fault> {
+        guards::account(Some(&self.target.identity.account), &self.target.aws.account().await?)?;
+
+        self.check_cluster().await
+    }
+
+    pub fn has_max_instances(&self) -> bool {
+        self.guards.spec.max_instances.is_some()
+    }
+
+    /// The guard that stopped the run, if it did so before the first write.
+    pub fn refusal(&self) -> Option<Fault> {
+        self.guards.refusal.borrow().clone()
+    }
+
+    /// To be called after the reads that `tasks` rest on.
+    pub(in crate::run) async fn check_before(
+        &self,
+        tasks: &[Task<Write>],
+        losing: &[&Owned<Instance>],
+    ) -> Result<(), Fault> {
+        let check = async {
+            self.guards.count(losing.iter().map(|it| it.id.clone()));
+            if let Some(own) = losing.iter().find(|it| self.target.myself.is_instance(it)) {
+                return Err(guards::own_machine(&own.id));
+            }
+            self.check_reach()?;
+            let is_newer_than =
+                |age| self.guards.read_at.get().is_some_and(|at| at.elapsed() < age);
+            let can_skip = |task: &Task<Write>| match &task.work {
+                Write::Retire(it) if matches!(it.act, Act::Stop(_)) => {
+                    is_newer_than(READING_LASTS_FOR_STOPS)
+                }
+                write => write.is_reversible() && is_newer_than(READING_LASTS_FOR_MARKS),
+            };
+            if tasks.iter().all(can_skip) { Ok(()) } else { self.check_cluster().await }
+        };
+        check.await.map_err(|fault| {
+            let Cause::Guard { advice } = &fault.cause else { return fault };
+            if !self.guards.has_written.get() {
+                self.guards.refusal.replace(Some(fault.clone()));
+            }
+            let advice = advice.clone();
+            fault.worded(|fault| format!("{fault}; {advice}"))
+        })
+    }
+
+    async fn check_cluster(&self) -> Result<(), Fault> {
+        let asked_at = Instant::now();
+        match self.target.cluster_for_certain().await? {
+            None if self.target.scope.created.is_none() => self.target.check_for_life().await?,
+            // Once it is deleting or gone, its tags and VPC stand as they were last read.
+            Some(cluster) if cluster.state != ClusterState::Deleting => {
+                guards::cluster(&cluster, &self.guards.spec, self.kind)?;
+            }
+            _ => {}
+        }
+        self.guards.read_at.set(Some(asked_at));
+        Ok(())
+    }
+}

@@ -1,0 +1,227 @@
+//! A rerun knows what the first run knew.
+//!
+//! Some proofs, and some reasons to keep a thing, lie only in Kubernetes or in EKS. Before a delete
+//! destroys one, it is written as a tag on the thing itself. If that cannot be done, the delete waits.
+
+use std::rc::Rc;
+
+use super::cascade::has_an_operator;
+use crate::aws::tag::{KEEP_TAG, RELEASED_TAG};
+use crate::cause::Cause;
+use crate::cluster::Target;
+use crate::engine::{Fault, Findings, Reason, Status, Subject};
+use crate::k8s::Kind;
+use crate::leftovers;
+use crate::leftovers::{Resource, oidc_provider, snapshot, sources, volume};
+use crate::run::programs::Progress;
+use crate::run::read::context::Look;
+use crate::run::step::Observed;
+use crate::run::write::{Tag, Write};
+
+/// The value of [`KEEP_TAG`] on what has been seen under `Retain`.
+const RETAIN: &str = "retain";
+
+/// Holds back each delete in `findings` that would destroy a fact, and adds the writes that save those.
+pub(super) async fn secure(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(), Fault> {
+    let ends_the_cluster = findings.writes().any(Write::ends_the_cluster);
+    if ends_the_cluster && let Some(link) = only_link(look).await? {
+        findings.overrule(|_, write| {
+            write.ends_the_cluster().then(|| (Status::Blocked, Reason::new(link.clone())))
+        });
+        return Ok(());
+    }
+    // An operator's resource may take any record along, and a pool's freeze tells which snapshots are new.
+    let wants_snapshots = snapshot::KIND.is_requested(&look.target.scope.also);
+    let destroys_facts = |write: &Write| {
+        let object = write.deleted_object();
+        write.ends_the_cluster()
+            || object.is_some_and(|it| {
+                has_an_operator(it) || (wants_snapshots && it.kind.group == "karpenter.sh")
+            })
+    };
+    if look.pass.preview || !findings.writes().any(destroys_facts) {
+        return Ok(());
+    }
+    let mut first = unwritten(look).await?;
+    if ends_the_cluster {
+        first.include(releases(look).await?);
+    }
+    let held = match first.items().find(|item| item.status == Status::Unread) {
+        Some(unread) => (
+            Status::Blocked,
+            format!(
+                "a rerun could not tell what is to stay: {} are {}",
+                unread.subject.id, unread.reason
+            ),
+        ),
+        None if first.has_outstanding() => {
+            (Status::Queued, "delete, once the tags that a rerun needs are written".to_owned())
+        }
+        None => return Ok(()),
+    };
+    findings
+        .overrule(|_, write| destroys_facts(write).then(|| (held.0, Reason::new(held.1.clone()))));
+    first.retain(|item| item.status != Status::Unread);
+    findings.merge(first);
+    Ok(())
+}
+
+/// The tags that say "keep": for what is under `Retain`, for a backup that this teardown has made,
+/// and for a volume that a stranger has had attached.
+pub async fn unwritten(look: &Look<'_>) -> Observed {
+    let (scope, mut findings) = (&look.target.scope, Findings::default());
+    match to_keep(look).await {
+        Ok(found) => {
+            let is_due =
+                |it: &Resource| !it.tags.has(KEEP_TAG) && scope.is_unshared(&it.tags).is_ok();
+            let mut due: Vec<_> = found.into_iter().filter(|(it, _)| is_due(it)).collect();
+            due.sort_by(|(one, _), (other, _)| one.id.cmp(&other.id));
+            due.dedup_by(|(one, _), (other, _)| one.id == other.id);
+            for (it, value) in due {
+                list(&mut findings, it, KEEP_TAG, value, "so that no later run takes it");
+            }
+        }
+        Err(fault) if fault.cause != Cause::Denied => return Err(fault),
+        Err(fault) => findings.unlisted("the volumes and snapshots under Retain", &fault),
+    }
+    Ok(findings)
+}
+
+/// Each with the value for its tag. Those under `Retain` come last, since the other values hold more firmly.
+async fn to_keep(look: &Look<'_>) -> Result<Vec<(Resource, &'static str)>, Fault> {
+    let Target { aws, scope, .. } = look.target;
+    look.read_policies().await?;
+    let retained = scope.known.borrow().retained.clone();
+    let (volumes, snapshots): (Vec<_>, Vec<_>) =
+        retained.into_iter().partition(|id| id.starts_with("vol-"));
+    let backups = async {
+        let is_requested = snapshot::KIND.is_requested(&scope.also);
+        if is_requested { snapshot::list(aws, Some(scope)).await } else { Ok(Vec::new()) }
+    };
+    // Once it has detached, nothing else shows that it was in use.
+    let may_delete_volumes =
+        look.run.outline.has(volume::KIND.removed_by) || volume::KIND.is_requested(&scope.also);
+    let is_at_risk = |id: &&String| may_delete_volumes && id.starts_with("vol-");
+    let used: Vec<_> = scope.known.borrow().users.keys().filter(is_at_risk).cloned().collect();
+    let (backups, used, volumes, snapshots) = futures::try_join!(
+        backups,
+        volume::list_by(aws, "volume-id", &used),
+        volume::list_by(aws, "volume-id", &volumes),
+        snapshot::find(aws, &snapshots)
+    )?;
+    let backups = backups
+        .into_iter()
+        .filter(|it| snapshot::is_new(it, scope))
+        .map(|it| (it, snapshot::BACKUP));
+    let used = used.into_iter().map(|it| (it, volume::IN_USE));
+    let retained = volumes.into_iter().chain(snapshots).map(|it| (it, RETAIN));
+    Ok(backups.chain(used).chain(retained).collect())
+}
+
+/// The tags for what `also` is to take after the cluster, where a rerun could not tell that by itself:
+/// its proof goes with the cluster, or a guard or a program had to pass first.
+async fn releases(look: &Look<'_>) -> Observed {
+    let (scope, mut findings) = (&look.target.scope, Findings::default());
+    let programs = look.run.programs.before_deletion();
+    let has_passed_more = !look.run.guards.spec.require_tags.is_empty() || !programs.is_empty();
+    let may_need_it = |kind: &&&leftovers::Kind| {
+        let may_lose_its_proof =
+            [volume::FAMILY, oidc_provider::KIND.family].contains(&kind.family);
+        kind.is_requested(&scope.also)
+            && kind.tagged_by.is_some()
+            && (has_passed_more || may_lose_its_proof)
+    };
+    let families: Vec<_> =
+        leftovers::KINDS.iter().filter(may_need_it).map(|kind| kind.family).collect();
+    let inventory = look.inventory(&families).await?;
+    for (family, fault) in &inventory.unknown {
+        findings.unlisted(family.0, fault);
+    }
+    let are_done = programs.iter().all(|it| *it == Progress::Succeeded);
+    for it in inventory.later.iter().filter(|it| !it.is_released(scope)) {
+        if (has_passed_more || !it.detail.has_lasting_proof(it, scope))
+            && (are_done || !it.kind().holds_data)
+        {
+            list(
+                &mut findings,
+                it.clone(),
+                RELEASED_TAG,
+                scope.name.as_str(),
+                "so that a rerun still takes it",
+            );
+        }
+    }
+    Ok(findings)
+}
+
+fn list(findings: &mut Findings<Write>, on: Resource, key: &'static str, value: &str, why: &str) {
+    let subject = Subject::new("tag", format!("tag/{}", on.id)).changing();
+    let tag = Tag { on: Rc::new(on), key, value: value.to_owned() };
+    findings.ready(subject, format!("write {key}={value}, {why}"), Write::Tag(tag));
+}
+
+/// Something in AWS that this plan should remove, and to which only a record in Kubernetes leads.
+async fn only_link(look: &Look<'_>) -> Result<Option<String>, Fault> {
+    if look.target.api().is_none() {
+        return Ok(None);
+    }
+    let balancer = unproven_balancer(look).await?;
+    if balancer.is_some() || look.pass.preview || !look.run.outline.has(volume::KIND.removed_by) {
+        return Ok(balancer);
+    }
+    let Target { aws, scope, .. } = look.target;
+    let records = look.volumes().await?.iter().filter(|(it, _)| it.is_disposable());
+    let ids: Vec<_> = records.filter_map(|(it, _)| it.ebs_id()).map(str::to_owned).collect();
+    let released = ids.iter().map(String::as_str).collect();
+    let volumes = volume::list_by(aws, "volume-id", &ids).await?;
+    let is_due = |it: &&Resource| {
+        !it.goes_with_its_host()
+            && !scope.known.borrow().retained.contains(&it.id)
+            && volume::own(scope, it, &released).is_ok()
+    };
+    Ok(volumes.iter().find(is_due).map(|it| {
+        format!("only a PersistentVolume shows that {} may go, and that is still there", it.id)
+    }))
+}
+
+async fn unproven_balancer(look: &Look<'_>) -> Result<Option<String>, Fault> {
+    let objects = look.fronts().await?;
+    if objects.items.is_empty() && objects.denied.is_empty() {
+        return Ok(None);
+    }
+    let inventory = look.inventory(&[leftovers::balancing::FAMILY]).await?;
+    if let Some((_, fault)) = inventory.unknown.first() {
+        return Ok(Some(format!(
+            "nothing shows whether its Services and Ingresses have left a load balancer: {fault}"
+        )));
+    }
+    let scope = &look.target.scope;
+    let is_unproven = |it: &&Resource| {
+        inventory.find_proven(&it.id).is_none()
+            && !scope.own(*it).is_err_and(|veto| veto.is_a_claim() && it.names(scope))
+    };
+    for balancer in inventory.all().filter(|it| sources::address(it).is_some()).filter(is_unproven)
+    {
+        let made_for = sources::made_for(balancer);
+        // ingress-nginx shows the address of a balancer that is not its own, and has no finalizer.
+        let mut linked = objects.items.iter().filter(|it| it.is_served_by(balancer));
+        if let Some(front) =
+            linked.find(|it| made_for.is_some() || it.has_a_controllers_finalizer())
+        {
+            let object = front.kind.of(&front.meta);
+            return Ok(Some(format!(
+                "only {object} ties {} to this cluster. Delete that balancer and the object, and run again",
+                balancer.id
+            )));
+        }
+        let may_link =
+            |kind: &Kind| balancer.vpc == scope.vpc && sources::is_made_for(balancer, kind);
+        if let Some((_, fault)) = objects.denied.iter().find(|(kind, _)| may_link(kind)) {
+            return Ok(Some(format!(
+                "nothing shows whether {} is this cluster's: {fault}",
+                balancer.id
+            )));
+        }
+    }
+    Ok(None)
+}
