@@ -11,7 +11,7 @@ use super::shared::permissions::STORAGE;
 use crate::drain::{Drain, Drains};
 use crate::engine::Findings;
 use crate::leftovers::volume;
-use crate::run::{Look, Observed, Observer, Receipt, Run};
+use crate::run::{Observed, Observer, PassContext, Receipt, Run};
 use crate::words::span;
 
 pub fn action(settle: Duration) -> Action {
@@ -37,18 +37,18 @@ impl Observer for ClosingCheck {
         true
     }
 
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let was_quiet = look.run.has_settled(self.settle).await;
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let was_quiet = ctx.run.has_settled(self.settle).await;
         if was_quiet {
-            self.latecomers.doubt();
+            self.latecomers.invalidate();
         }
-        let mut findings = self.latecomers.observe(look).await?;
-        findings.include(self.freeze.pools(look).await?);
+        let mut findings = self.latecomers.observe(ctx).await?;
+        findings.include(self.freeze.pools(ctx).await?);
         // The look must come after the quiet period, and must not have ended it.
-        let has_settled = was_quiet && look.run.has_settled(self.settle).await;
-        if look.pass.preview || (has_settled && !findings.has_outstanding()) {
-            findings.include(kept_volumes(look).await?);
-            self.looks_back = !look.pass.preview;
+        let has_settled = was_quiet && ctx.run.has_settled(self.settle).await;
+        if ctx.pass.preview || (has_settled && !findings.has_outstanding()) {
+            findings.include(kept_volumes(ctx).await?);
+            self.looks_back = !ctx.pass.preview;
         } else if !findings.has_outstanding() {
             findings.wait_for(format!("{} without a new instance", span(self.settle)));
         }
@@ -61,12 +61,12 @@ impl Observer for ClosingCheck {
     }
 
     /// `finish` reads the instances itself. One that it has found is retired here, while that still can be.
-    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
-        if !look.run.outline.ends_in_the_closing_check {
+    async fn observe_again(&mut self, ctx: &PassContext<'_>) -> Observed {
+        if !ctx.run.plan.ends_in_the_closing_check {
             return Ok(Findings::default());
         }
-        self.is_retiring = self.is_retiring || !look.target.owned_instances().await?.is_empty();
-        if self.is_retiring { self.latecomers.observe(look).await } else { Ok(Findings::default()) }
+        self.is_retiring = self.is_retiring || !ctx.target.owned_instances().await?.is_empty();
+        if self.is_retiring { self.latecomers.observe(ctx).await } else { Ok(Findings::default()) }
     }
 
     async fn note_sent(&mut self, receipt: &Receipt) {

@@ -11,8 +11,8 @@ use super::shared::stage;
 use crate::cluster::Target;
 use crate::drain::{DrainPolicy, Drains};
 use crate::engine::{Job, Policy};
-use crate::plan::{Kind, PlanStep};
-use crate::run::{Ceiling, Outline, Place, Role, Run, Steps};
+use crate::plan::{PlanKind, PlanStep};
+use crate::run::{ApprovedSet, Place, PlanSummary, Run, StepOptions, Steps};
 
 /// What all steps of a run share, and under `watch` all of its passes.
 pub struct Context {
@@ -25,7 +25,7 @@ impl Context {
     pub fn new(
         mut target: Target,
         plan: &Plan,
-        ceiling: Option<Ceiling>,
+        approved: Option<ApprovedSet>,
         interval: Option<Duration>,
     ) -> Self {
         let drains = plan
@@ -37,22 +37,25 @@ impl Context {
         let policy = full.map_or(DrainPolicy::default_for(plan.kind), |(_, (_, policy))| *policy);
         let selects =
             drains.iter().filter_map(|(step, (select, _))| Some((*step, select.as_ref()?)));
-        let ends_in_the_closing_check = plan.kind == Kind::Teardown
+        let ends_in_the_closing_check = plan.kind == PlanKind::Teardown
             && plan.graph.node_weights().all(|step| step.stage.ends.is_none());
-        let mut outline =
-            Outline { ends_in_the_closing_check, policy: plan.defaults, ..Outline::default() };
+        let mut summary = PlanSummary {
+            ends_in_the_closing_check,
+            policy: plan.defaults,
+            ..PlanSummary::default()
+        };
         for PlanStep { name, action_name, action, .. } in plan.graph.node_weights() {
-            outline.actions.insert(action_name);
-            outline.removals.extend(action.removes.clone());
+            summary.actions.insert(action_name);
+            summary.removals.extend(action.removes.clone());
             target.scope.also.extend(&action.also);
             if *action_name == stage::SWEEP_LEFTOVERS {
                 target.scope.sweep.clone_from(name);
             }
         }
-        target.scope.is_to_be_deleted = outline.has(stage::DELETE_CLUSTER);
+        target.scope.is_to_be_deleted = summary.has(stage::DELETE_CLUSTER);
         let mut run =
-            Run::new(target, plan.cluster.clone(), plan.kind, outline, interval.is_some());
-        run.ceiling = ceiling;
+            Run::new(target, plan.cluster.clone(), plan.kind, summary, interval.is_some());
+        run.approved = approved;
         for (at, step) in plan.graph.node_indices().zip(plan.graph.node_weights()) {
             if step.action.program.is_some() {
                 run.programs.add(&step.name, place_of(plan, at));
@@ -71,9 +74,9 @@ impl Context {
     }
 
     pub fn steps(&self, plan: &Plan) -> Steps {
-        let roster = Rc::default();
+        let finished = Rc::default();
         let job = |_, PlanStep { name, policy, on_failure, action, .. }: &PlanStep<Action>| {
-            let role = Role {
+            let role = StepOptions {
                 step: name.clone(),
                 on_failure: *on_failure,
                 dead_webhooks: action.dead_webhooks.clone(),
@@ -82,10 +85,10 @@ impl Context {
                 name: name.clone(),
                 policy: Policy { yields_after: self.interval, ..*policy },
                 on_failure: *on_failure,
-                step: (action.build)(&self.drains, &roster, role),
+                step: (action.build)(&self.drains, &finished, role),
             }
         };
-        Steps { dag: plan.graph.map(job, |_, ()| ()), roster }
+        Steps { dag: plan.graph.map(job, |_, ()| ()), finished }
     }
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::shared::action::{Action, Definition};
 use super::shared::permissions::CHILDREN;
 use super::shared::stage;
-use crate::aws::{ClusterState, Going};
+use crate::aws::{ClusterState, Deleting};
 use crate::engine::{Findings, Subject};
-use crate::run::{LAUNCHED_LATE, Look, Observed, Observer, Write};
+use crate::run::{LAUNCHED_LATE, Observed, Observer, PassContext, Write};
 
 pub const DEFINITION: Definition = Definition::new(stage::DELETE_CLUSTER, stage::FINAL, |_, _| {
     Action::new(|_| DeleteCluster)
@@ -19,20 +19,19 @@ struct DeleteCluster;
 impl Observer for DeleteCluster {
     const PACE: Duration = Duration::from_secs(2);
 
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let (target, mut findings) = (look.target, Findings::default());
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let (target, mut findings) = (ctx.target, Findings::default());
         let subject = Subject::new("cluster", format!("cluster/{}", target.scope.name));
         let cluster = target.cluster_now().await?;
         if cluster.as_ref().is_some_and(|cluster| cluster.state == ClusterState::Deleting) {
-            findings.waiting(subject, Going::InEks);
+            findings.waiting(subject, Deleting::InEks);
             return Ok(findings);
         }
         // Also once the cluster has gone: a launch may have been under way.
-        for instance in
-            if look.pass.preview { Vec::new() } else { target.owned_instances().await? }
+        for instance in if ctx.pass.preview { Vec::new() } else { target.owned_instances().await? }
         {
-            if instance.is_going() {
-                findings.waiting(instance.subject(), Going::Instance);
+            if instance.is_deleting() {
+                findings.waiting(instance.subject(), Deleting::Instance);
             } else {
                 findings.blocked(instance.subject(), LAUNCHED_LATE);
             }
@@ -40,7 +39,7 @@ impl Observer for DeleteCluster {
         let Some(cluster) = cluster else { return Ok(findings) };
         for child in target.aws.children(&cluster).await? {
             if child.is_deleting {
-                findings.waiting(child.subject(), Going::InEks);
+                findings.waiting(child.subject(), Deleting::InEks);
             } else {
                 findings.blocked(
                     child.subject(),
@@ -49,7 +48,7 @@ impl Observer for DeleteCluster {
             }
         }
         let [mut capabilities, mut last] = std::array::from_fn(|_| Findings::default());
-        for it in look
+        for it in ctx
             .unread
             .attempt("capabilities", target.aws.capabilities(&cluster))
             .await?
@@ -57,7 +56,7 @@ impl Observer for DeleteCluster {
             .flatten()
         {
             if it.is_deleting {
-                capabilities.waiting(it.subject(), Going::InEks);
+                capabilities.waiting(it.subject(), Deleting::InEks);
             } else {
                 capabilities.ready(
                     it.subject(),

@@ -12,7 +12,7 @@ use super::shared::stage;
 use crate::engine::{Fault, Findings, Status};
 use crate::k8s::helm::{self, Release};
 use crate::k8s::{Kind, Kube, Listed, Meta, Object, Secret, kind};
-use crate::run::{Look, Observed, Observer};
+use crate::run::{Observed, Observer, PassContext};
 
 const CHART: &str = "karpenter";
 const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
@@ -49,8 +49,8 @@ struct DeleteKarpenter {
 }
 
 impl Observer for DeleteKarpenter {
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let Some(api) = look.target.api() else { return Ok(Findings::default()) };
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let Some(api) = ctx.target.api() else { return Ok(Findings::default()) };
         let kinds = [kind::DEPLOYMENT];
         let deployments = Listed::of(&kinds, |kind| api.kube.list::<Object<Value>>(kind));
         let (deployments, others) = try_join(deployments, objects(&api.kube)).await?;
@@ -68,7 +68,7 @@ impl Observer for DeleteKarpenter {
             labelled.chain(controllers.iter().map(|it| &it.meta)).filter_map(Release::of).collect();
         self.read_charts(&api.kube, &others, &hosts).await?;
 
-        let cluster = look.target.scope.name.as_str();
+        let cluster = ctx.target.scope.name.as_str();
         let mut foreign = Vec::new();
         for it in &controllers {
             let other = served_cluster(&api.kube, it)
@@ -114,14 +114,14 @@ impl Observer for DeleteKarpenter {
         }
         findings.then(records, "delete, after the release's objects");
         findings.then(last, "delete last");
-        self.removal.watch_for_returns(look, &mut findings);
+        self.removal.await_recreation(ctx, &mut findings);
         Ok(findings)
     }
 }
 
 impl DeleteKarpenter {
     fn new() -> Self {
-        Self { removal: Removal::dismantling(), charts: BTreeMap::new() }
+        Self { removal: Removal::privileged(), charts: BTreeMap::new() }
     }
 
     /// Only for releases that may be Karpenter's: other records hold other people's secrets.

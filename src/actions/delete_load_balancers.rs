@@ -8,21 +8,21 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::shared::action::{Action, Definition};
-use super::shared::permissions::FRONTS;
+use super::shared::permissions::BALANCER_SOURCES;
 use super::shared::removal::{CONTROLLERS_CHANCE, IfLingering, Removal, finalizers};
 use super::shared::{resources, stage};
 use crate::engine::{Findings, Status};
-use crate::k8s::balancers::{Front, is_balancer_finalizer};
-use crate::leftovers::{Inventory, Resource, SWEEP, Serving, Verdict, balancing, sources};
+use crate::k8s::balancers::{BalancerSource, is_balancer_finalizer};
+use crate::leftovers::{Inventory, Readiness, Resource, SWEEP, Serving, balancing, sources};
 use crate::plan::key;
-use crate::run::{Look, Observed, Observer, Write};
+use crate::run::{Observed, Observer, PassContext, Write};
 
 pub const DEFINITION: Definition =
     Definition::new("delete-load-balancers", stage::OPEN, |keys, _| {
         let takeover_after = keys.get("takeover_after").unwrap_or(CONTROLLERS_CHANCE);
         Action::new(move |_| DeleteLoadBalancers::new(takeover_after))
             .removing(&[balancing::FAMILY])
-            .needing_rbac(&[(FRONTS, "list patch delete")])
+            .needing_rbac(&[(BALANCER_SOURCES, "list patch delete")])
     })
     .with_keys(|| {
         let about =
@@ -41,55 +41,55 @@ struct DeleteLoadBalancers {
 impl Observer for DeleteLoadBalancers {
     const PACE: Duration = Duration::from_secs(2);
 
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let objects = look.fronts().await?;
-        let fronts = objects.items.as_slice();
-        let inventory = look.inventory(&[balancing::FAMILY]).await?;
-        if !look.pass.preview {
-            self.note_progress(fronts, &inventory);
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let objects = ctx.sources().await?;
+        let sources = objects.items.as_slice();
+        let inventory = ctx.inventory(&[balancing::FAMILY]).await?;
+        if !ctx.pass.preview {
+            self.note_progress(sources, &inventory);
         }
 
         let mut findings = resources::unowned(&inventory);
         findings.include(objects.unlisted());
-        for front in fronts {
-            self.list_front(&mut findings, front, &inventory);
+        for source in sources {
+            self.list_source(&mut findings, source, &inventory);
         }
         let is_hidden =
             |it: &Resource| objects.denied.iter().any(|(kind, _)| sources::is_made_for(it, kind));
         let mut serving = Vec::new();
         // What EKS has made is the sweep's, whose preview lists it.
         for resource in inventory.owned.iter().filter(|it| !it.detail.awaits_cluster(it)) {
-            let standing = || fronts.iter().filter(|front| front.stands_for(resource));
-            let verdict = match (
-                inventory.verdict(resource),
+            let standing = || sources.iter().filter(|source| source.stands_for(resource));
+            let readiness = match (
+                inventory.readiness(resource),
                 standing().find(|it| !it.meta.is_deleting()),
                 standing().next(),
             ) {
                 // It may serve the cluster's own pods, and those stop before the sweep.
-                (Verdict::Stays(_, reason), ..)
-                    if reason.get::<Serving>().is_some() && look.run.outline.has(SWEEP) =>
+                (Readiness::Stays(_, reason), ..)
+                    if reason.get::<Serving>().is_some() && ctx.run.plan.has(SWEEP) =>
                 {
                     serving.push(&resource.id);
                     continue;
                 }
-                (Verdict::Free { .. }, _, None) if is_hidden(resource) => Verdict::stays(
+                (Readiness::Free { .. }, _, None) if is_hidden(resource) => Readiness::stays(
                     Status::Unread,
                     "its object may be among those that cannot be listed",
                 ),
-                (Verdict::Free { .. }, Some(front), _) => Verdict::stays(
+                (Readiness::Free { .. }, Some(source), _) => Readiness::stays(
                     Status::Queued,
-                    format!("goes with {}", front.kind.of(&front.meta)),
+                    format!("goes with {}", source.kind.of(&source.meta)),
                 ),
-                (Verdict::Free { .. }, None, Some(_)) if !self.has_taken_over => {
-                    Verdict::stays(Status::Waiting, "waiting for its controller to delete it")
+                (Readiness::Free { .. }, None, Some(_)) if !self.has_taken_over => {
+                    Readiness::stays(Status::Waiting, "waiting for its controller to delete it")
                 }
-                (verdict, ..) => verdict,
+                (readiness, ..) => readiness,
             };
-            resources::list(&mut findings, resource, verdict);
+            resources::list(&mut findings, resource, readiness);
         }
         let parts: Vec<_> = serving.into_iter().flat_map(|id| inventory.parts_of(id)).collect();
         findings.retain(|item| !parts.contains(&item.subject.id));
-        self.removal.watch_for_returns(look, &mut findings);
+        self.removal.await_recreation(ctx, &mut findings);
         Ok(findings)
     }
 }
@@ -100,8 +100,8 @@ impl DeleteLoadBalancers {
     }
 
     /// A controller is judged by what it gets done: a Ready one may lack its IAM permissions.
-    fn note_progress(&mut self, fronts: &[Front], inventory: &Inventory) {
-        let objects = fronts.iter().map(|front| front.meta.uid.clone());
+    fn note_progress(&mut self, sources: &[BalancerSource], inventory: &Inventory) {
+        let objects = sources.iter().map(|source| source.meta.uid.clone());
         let left: BTreeSet<_> =
             objects.chain(inventory.owned.iter().map(|it| it.id.clone())).collect();
         let since = self
@@ -113,14 +113,19 @@ impl DeleteLoadBalancers {
         self.progress = Some((left, since));
     }
 
-    fn list_front(&mut self, findings: &mut Findings<Write>, front: &Front, inventory: &Inventory) {
-        let Front { kind, meta, .. } = front;
+    fn list_source(
+        &mut self,
+        findings: &mut Findings<Write>,
+        source: &BalancerSource,
+        inventory: &Inventory,
+    ) {
+        let BalancerSource { kind, meta, .. } = source;
         let subject = kind.of(meta).subject();
-        let made = inventory.owned.iter().find(|resource| front.stands_for(resource));
+        let made = inventory.owned.iter().find(|resource| source.stands_for(resource));
         let ours = finalizers(meta, is_balancer_finalizer);
-        let if_lingering = match (made, inventory.all().find(|it| front.is_served_by(it))) {
+        let if_lingering = match (made, inventory.all().find(|it| source.is_served_by(it))) {
             // Its controller is part of EKS, and does not die.
-            _ if inventory.later.iter().any(|it| front.stands_for(it)) => {
+            _ if inventory.later.iter().any(|it| source.stands_for(it)) => {
                 IfLingering::Wait("waiting for EKS Auto Mode to clean up".to_owned())
             }
             _ if !meta.is_deleting() || ours.is_empty() => IfLingering::GiveUp,
@@ -137,7 +142,7 @@ impl DeleteLoadBalancers {
                 );
                 return findings.blocked(subject, reason);
             }
-            (None, None) => IfLingering::Release(ours),
+            (None, None) => IfLingering::RemoveFinalizers(ours),
         };
         self.removal.list(findings, kind, meta, if_lingering);
     }

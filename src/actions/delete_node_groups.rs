@@ -11,11 +11,11 @@ use super::shared::action::{Action, Definition};
 use super::shared::permissions::{CHILDREN, NAMING_INTERFACES};
 use super::shared::{resources, stage};
 use crate::aws::tag::{EKS_CLUSTER_TAG, SCALING_GROUP_TAG};
-use crate::aws::{Child, ChildKind, Going, Instance};
+use crate::aws::{Child, ChildKind, Deleting, Instance};
 use crate::cluster::Target;
 use crate::engine::{Fault, Findings, Pass, Status, Subject};
-use crate::leftovers::{Surroundings, Verdict, interface, scaling_group, volume};
-use crate::run::{Group, Look, Observed, Observer, Run, RunningHere, Write};
+use crate::leftovers::{Readiness, Surroundings, interface, scaling_group, volume};
+use crate::run::{Group, Observed, Observer, PassContext, Run, RunningHere, Write};
 
 /// A deletion that failed before this run is tried once more. EKS gets this long to show that.
 const RETRY_SHOWS_WITHIN: Duration = Duration::from_secs(5);
@@ -43,14 +43,14 @@ impl Observer for DeleteNodeGroups {
 
     /// `max_instances` counts its members, and only its preview looks whether lastout runs on one.
     fn is_prerequisite(&self, run: &Run) -> bool {
-        run.has_max_instances() || run.target.myself.is_in_a_pod
+        run.has_max_instances() || run.target.runner.is_in_a_pod
     }
 
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let target = look.target;
-        let inventory = look.inventory(&[scaling_group::FAMILY]).await?;
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let target = ctx.target;
+        let inventory = ctx.inventory(&[scaling_group::FAMILY]).await?;
         self.scaling_groups.extend(inventory.owned.iter().map(|group| group.name.clone()));
-        let handed_back = inventory.near_misses.iter().filter(|(_, veto)| veto.is_a_claim());
+        let handed_back = inventory.near_misses.iter().filter(|(_, veto)| veto.is_explicit());
         let handed_back: BTreeMap<_, _> =
             handed_back.map(|(group, veto)| (group.name.as_str(), veto)).collect();
         let cluster = target.cluster_now().await?.map(Rc::new);
@@ -63,34 +63,34 @@ impl Observer for DeleteNodeGroups {
         );
         let has_none = children.is_empty() && inventory.owned.is_empty();
         let members =
-            if look.pass.preview && has_none { Vec::new() } else { self.members(target).await? };
+            if ctx.pass.preview && has_none { Vec::new() } else { self.members(target).await? };
         let mut findings = resources::unowned(&inventory);
         for group in &inventory.owned {
-            match inventory.verdict(group) {
-                Verdict::Free { .. } => {
+            match inventory.readiness(group) {
+                Readiness::Free { .. } => {
                     let members =
                         members.iter().filter(|it| it.scaling_group() == Some(&group.name));
                     list_group(
-                        look,
+                        ctx,
                         &mut findings,
                         group.subject(),
                         Group::Scaling(Rc::clone(group)),
                         members,
                     );
                 }
-                stays @ Verdict::Stays(..) => resources::list(&mut findings, group, stays),
+                stays @ Readiness::Stays(..) => resources::list(&mut findings, group, stays),
             }
         }
         if let Some(cluster) = cluster {
             // With no sweep after this step, a reviewer would not see them, and a rerun would miss them.
-            let sweeps_first = !look.run.outline.has(stage::SWEEP_LEFTOVERS);
+            let sweeps_first = !ctx.run.plan.has(stage::SWEEP_LEFTOVERS);
             let awaits_leaks = |it: &Child| {
                 it.kind == ChildKind::NodeGroup
                     && (it.failure.is_some() || (sweeps_first && !it.is_deleting))
             };
             if children.iter().any(awaits_leaks)
-                && list_leaks(look, &mut findings).await?
-                && !look.pass.preview
+                && list_leaks(ctx, &mut findings).await?
+                && !ctx.pass.preview
             {
                 for child in children.extract_if(.., |it| awaits_leaks(it)) {
                     self.fails_from.remove(&child.subject().id);
@@ -103,18 +103,18 @@ impl Observer for DeleteNodeGroups {
                     .iter()
                     .filter(|it| name.is_some() && it.node_group() == name.as_deref());
                 list_group(
-                    look,
+                    ctx,
                     findings,
                     child.subject(),
                     Group::Managed(Rc::clone(&cluster), child),
                     members,
                 );
             };
-            self.list_children(&mut findings, children, delete, look.pass);
+            self.list_children(&mut findings, children, delete, ctx.pass);
         }
         let has_groups = findings.has_outstanding();
-        if let Some(api) = target.api().filter(|_| look.pass.preview && has_groups)
-            && target.myself.is_inside(&api.kube).await?
+        if let Some(api) = target.api().filter(|_| ctx.pass.preview && has_groups)
+            && target.runner.is_inside(&api.kube).await?
         {
             findings.blocked(Subject::new("node", "a node of this cluster"), RunningHere);
         }
@@ -122,22 +122,22 @@ impl Observer for DeleteNodeGroups {
             let subject = member.subject();
             if let Some(veto) = member.scaling_group().and_then(|group| handed_back.get(group)) {
                 findings.kept(subject, format!("its group stays: {veto}"));
-            } else if target.myself.is_instance(&member) {
+            } else if target.runner.is_instance(&member) {
                 findings.blocked(subject, RunningHere);
-            } else if has_groups && !member.is_going() {
+            } else if has_groups && !member.is_deleting() {
                 findings.queued(subject, "goes with its group");
             } else {
-                findings.waiting(subject, Going::Instance);
+                findings.waiting(subject, Deleting::Instance);
             }
         }
-        list_deferred_volumes(look, &mut findings).await?;
+        list_deferred_volumes(ctx, &mut findings).await?;
         Ok(findings)
     }
 }
 
 /// Deleting a group ends all its members, so one that has to stay keeps the group too.
 fn list_group<'a>(
-    look: &Look<'_>,
+    ctx: &PassContext<'_>,
     findings: &mut Findings<Write>,
     subject: Subject,
     group: Group,
@@ -145,9 +145,9 @@ fn list_group<'a>(
 ) {
     let mut doomed = Vec::new();
     for member in members {
-        match look.target.scope.own_member(member, |_| true) {
+        match ctx.target.scope.own_member(member, |_| true) {
             Ok(owned) => doomed.push(owned),
-            Err(veto) if veto.is_a_claim() && !member.is_going() => {
+            Err(veto) if veto.is_explicit() && !member.is_deleting() => {
                 return findings.blocked(subject, format!("member {}: {veto}", member.id));
             }
             Err(_) => {}
@@ -158,14 +158,14 @@ fn list_group<'a>(
 
 /// Returns whether there are any. One that a member leaks as it dies holds the group's security group,
 /// and the sweep that would remove it comes after this step.
-async fn list_leaks(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<bool, Fault> {
-    let inventory = look.inventory(&[interface::FAMILY]).await?;
+async fn list_leaks(ctx: &PassContext<'_>, findings: &mut Findings<Write>) -> Result<bool, Fault> {
+    let inventory = ctx.inventory(&[interface::FAMILY]).await?;
     let mut has_any = false;
     for it in &inventory.owned {
-        if let verdict @ (Verdict::Free { .. } | Verdict::Stays(Status::Waiting, _)) =
-            inventory.verdict(it)
+        if let readiness @ (Readiness::Free { .. } | Readiness::Stays(Status::Waiting, _)) =
+            inventory.readiness(it)
         {
-            resources::list(findings, it, verdict);
+            resources::list(findings, it, readiness);
             has_any = true;
         }
     }
@@ -174,26 +174,27 @@ async fn list_leaks(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<b
 
 /// Before the cluster goes, and with it the PersistentVolumes that would show a rerun that these may.
 async fn list_deferred_volumes(
-    look: &Look<'_>,
+    ctx: &PassContext<'_>,
     findings: &mut Findings<Write>,
 ) -> Result<(), Fault> {
-    let Target { aws, scope, .. } = look.target;
-    let ids = Vec::from_iter(&*look.run.deferred_volumes.borrow() - &scope.known.borrow().retained);
+    let Target { aws, scope, .. } = ctx.target;
+    let ids = Vec::from_iter(&*ctx.run.deferred_volumes.borrow() - &scope.facts.borrow().retained);
     let (mut volumes, is_busy) =
         (volume::list_by(aws, "volume-id", &ids).await?, findings.has_outstanding());
-    let mut held = look.examiner().examine(&mut volumes, &[]).await?;
-    let released = ids.iter().map(String::as_str).collect();
-    for it in volumes.iter().filter_map(|it| volume::own(scope, it, &released).ok()) {
-        let verdict =
-            held.remove(&it.id).unwrap_or_else(|| it.detail.verdict(&it, Surroundings::default()));
-        let verdict = match verdict {
-            Verdict::Stays(Status::Kept, _) if is_busy => {
-                Verdict::stays(Status::Queued, "delete, once its node is gone")
+    let mut held = ctx.examiner().examine(&mut volumes, &[]).await?;
+    let deletable = ids.iter().map(String::as_str).collect();
+    for it in volumes.iter().filter_map(|it| volume::own(scope, it, &deletable).ok()) {
+        let readiness = held
+            .remove(&it.id)
+            .unwrap_or_else(|| it.detail.readiness(&it, Surroundings::default()));
+        let readiness = match readiness {
+            Readiness::Stays(Status::Kept, _) if is_busy => {
+                Readiness::stays(Status::Queued, "delete, once its node is gone")
             }
-            Verdict::Stays(Status::Kept, reason) => Verdict::Stays(Status::Blocked, reason),
-            verdict => verdict,
+            Readiness::Stays(Status::Kept, reason) => Readiness::Stays(Status::Blocked, reason),
+            readiness => readiness,
         };
-        resources::list(findings, &Rc::new(it), verdict);
+        resources::list(findings, &Rc::new(it), readiness);
     }
     Ok(())
 }
@@ -216,7 +217,7 @@ impl DeleteNodeGroups {
                 self.fails_from.get(&subject.id).is_some_and(|from| *from <= Instant::now());
             if child.is_deleting {
                 self.fails_from.insert(subject.id.clone(), Instant::now());
-                findings.waiting(subject, Going::InEks);
+                findings.waiting(subject, Deleting::InEks);
             } else if let Some(cause) = child.failure.as_ref().filter(|_| has_had_its_try) {
                 findings.blocked(subject, format!("EKS failed to delete it: {cause}"));
             } else if is_profile(&child) && std::mem::replace(&mut is_fargate_busy, true) {
@@ -250,7 +251,7 @@ impl DeleteNodeGroups {
         let is_member = |it: &Instance| {
             is_in(&self.node_groups, it.node_group())
                 || is_in(&self.scaling_groups, it.scaling_group())
-                || (it.is_going() && it.group().is_some())
+                || (it.is_deleting() && it.group().is_some())
         };
         let found = [tagged, managed, scaled.concat()].into_iter().flatten().filter(is_member);
         Ok(found.map(|it| (it.id.clone(), it)).collect::<BTreeMap<_, _>>().into_values().collect())

@@ -12,7 +12,7 @@ use super::shared::stage;
 use crate::engine::{Fault, Findings};
 use crate::k8s::{Crd, Kind, Kube, Meta};
 use crate::plan::{LabelSelector, NonEmpty, Problem, Raw, Table, Value, key, parsed, setting};
-use crate::run::{Look, Observed, Observer, Write};
+use crate::run::{Observed, Observer, PassContext, Write};
 
 /// Operators whose objects stand for things in a cloud: ACK, Crossplane, Config Connector and others.
 const CLOUD_GROUPS: [&str; 7] = [
@@ -63,8 +63,8 @@ struct DeleteResources {
 }
 
 impl Observer for DeleteResources {
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let Some(api) = look.target.api() else { return Ok(Findings::default()) };
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let Some(api) = ctx.target.api() else { return Ok(Findings::default()) };
         let mut findings = Findings::default();
         for kind in self.kinds(&api.kube, &mut findings).await? {
             for object in api.kube.list_metadata(&kind).await? {
@@ -73,7 +73,7 @@ impl Observer for DeleteResources {
                 }
             }
         }
-        self.removal.watch_for_returns(look, &mut findings);
+        self.removal.await_recreation(ctx, &mut findings);
         Ok(findings)
     }
 }
@@ -116,7 +116,7 @@ impl DeleteResources {
         let if_lingering = if !forced.is_empty()
             && self.removal.deleting_for(object) >= *force_after
         {
-            IfLingering::Release(forced)
+            IfLingering::RemoveFinalizers(forced)
         } else {
             // Deleting a database takes long, and a dead operator looks just like a busy one.
             let set = setting(

@@ -13,15 +13,15 @@ use super::shared::action::{Action, Definition};
 use super::shared::permissions::STORAGE;
 use super::shared::removal::{IfLingering, Removal, finalizers};
 use super::shared::{resources, stage};
-use crate::aws::{Going, Owned};
+use crate::aws::{Deleting, Owned};
 use crate::drain::DrainPolicy;
 use crate::engine::{Findings, Pass, Status, Subject};
 use crate::k8s::storage::EBS_ATTACHER_FINALIZER;
 use crate::k8s::{Meta, kind};
-use crate::leftovers::volume::{self, Volume, VolumeState};
-use crate::leftovers::{Resource, Verdict};
+use crate::leftovers::volume::{self, EbsVolume, VolumeState};
+use crate::leftovers::{Readiness, Resource};
 use crate::plan::key;
-use crate::run::{Look, Observed, Observer, Write};
+use crate::run::{Observed, Observer, PassContext, Write};
 
 /// How long EC2 must go on leaving a volume out before that is believed.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(2);
@@ -56,13 +56,13 @@ struct DeleteVolumes {
 }
 
 impl Observer for DeleteVolumes {
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let (target, pass, mut findings) = (look.target, look.pass, Findings::default());
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let (target, pass, mut findings) = (ctx.target, ctx.pass, Findings::default());
         if target.api().is_none() {
             findings.warn("no volume is deleted: without Kubernetes, nothing shows whose reclaim policy is Delete");
             return Ok(findings);
         }
-        let records = look.volumes().await?;
+        let records = ctx.volumes().await?;
         let handles = |disposable| {
             records
                 .iter()
@@ -71,17 +71,17 @@ impl Observer for DeleteVolumes {
         };
         // Two PersistentVolumes can name one volume, and one `Retain` among them keeps it.
         let retained: BTreeSet<_> = handles(false).collect();
-        let released: BTreeSet<_> = handles(true).filter(|id| !retained.contains(id)).collect();
-        let ids: Vec<_> = released.iter().map(|id| (*id).to_owned()).collect();
+        let deletable: BTreeSet<_> = handles(true).filter(|id| !retained.contains(id)).collect();
+        let ids: Vec<_> = deletable.iter().map(|id| (*id).to_owned()).collect();
         let mut volumes = volume::list_by(&target.aws, "volume-id", &ids).await?;
-        let held = look.examiner().examine(&mut volumes, &[]).await?;
+        let held = ctx.examiner().examine(&mut volumes, &[]).await?;
         let volumes: BTreeMap<_, _> = volumes.into_iter().map(|it| (it.id.clone(), it)).collect();
         let is_on_a_group = |it: &Resource| {
             let hosts = it.detail.hosts();
-            look.run.outline.has(stage::DELETE_NODE_GROUPS)
+            ctx.run.plan.has(stage::DELETE_NODE_GROUPS)
                 && !pass.preview
                 && !hosts.is_empty()
-                && hosts.iter().all(|host| target.scope.has_member(host) && !host.is_going())
+                && hosts.iter().all(|host| target.scope.has_member(host) && !host.is_deleting())
         };
 
         let mut listed = BTreeSet::new();
@@ -89,7 +89,7 @@ impl Observer for DeleteVolumes {
             findings.kept(subject.clone(), "its reclaim policy is no longer Delete");
         }
         for (record, claim) in records {
-            let Some(id) = record.ebs_id().filter(|id| released.contains(id)) else { continue };
+            let Some(id) = record.ebs_id().filter(|id| deletable.contains(id)) else { continue };
             let is_first = listed.insert(id);
             let Some(volume) = volumes.get(id) else {
                 if self.unlisted.entry(id.to_owned()).or_insert_with(Instant::now).elapsed()
@@ -107,19 +107,19 @@ impl Observer for DeleteVolumes {
                 continue;
             };
             self.unlisted.remove(id);
-            match volume::own(&target.scope, volume, &released) {
+            match volume::own(&target.scope, volume, &deletable) {
                 _ if !is_first => {}
                 Err(veto) => findings.kept(volume.subject(), veto),
                 Ok(volume) if held.contains_key(id) => {
                     resources::list(
                         &mut findings,
                         &Rc::new(volume),
-                        held.get(id).cloned().unwrap_or(Verdict::FREE),
+                        held.get(id).cloned().unwrap_or(Readiness::FREE),
                     );
                 }
                 // An operator would put its pod back there for as long as the group lasts.
                 Ok(volume) if is_on_a_group(&volume) => {
-                    look.run.deferred_volumes.borrow_mut().insert(volume.id.clone());
+                    ctx.run.deferred_volumes.borrow_mut().insert(volume.id.clone());
                     findings.kept(volume.subject(), "it is attached to a node group's instance, so `delete-node-groups` deletes it");
                 }
                 Ok(volume) => {
@@ -135,8 +135,8 @@ impl Observer for DeleteVolumes {
         Ok(findings)
     }
 
-    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
-        if look.target.api().is_some() { self.observe(look).await } else { Ok(Findings::default()) }
+    async fn observe_again(&mut self, ctx: &PassContext<'_>) -> Observed {
+        if ctx.target.api().is_some() { self.observe(ctx).await } else { Ok(Findings::default()) }
     }
 }
 
@@ -144,7 +144,7 @@ impl DeleteVolumes {
     fn new(detach_timeout: Duration) -> Self {
         Self {
             detach_timeout,
-            removal: Removal::dismantling(),
+            removal: Removal::privileged(),
             taken: BTreeMap::new(),
             attached: BTreeMap::new(),
             unlisted: BTreeMap::new(),
@@ -157,11 +157,11 @@ impl DeleteVolumes {
         volume: Owned<Resource>,
         pass: &Pass,
     ) {
-        let verdict = match volume.detail() {
-            Some(Volume { state: VolumeState::Deleting, .. }) => {
-                Verdict::stays(Status::Waiting, Going::Resource)
+        let readiness = match volume.detail() {
+            Some(EbsVolume { state: VolumeState::Deleting, .. }) => {
+                Readiness::stays(Status::Waiting, Deleting::Resource)
             }
-            Some(Volume { state: VolumeState::InUse, attached_to, .. }) if !pass.preview => {
+            Some(EbsVolume { state: VolumeState::InUse, attached_to, .. }) if !pass.preview => {
                 let hosts = if attached_to.is_empty() {
                     "its user".to_owned()
                 } else {
@@ -170,12 +170,12 @@ impl DeleteVolumes {
                 if self.attached.entry(volume.id.clone()).or_insert_with(Instant::now).elapsed()
                     < self.detach_timeout
                 {
-                    Verdict::stays(
+                    Readiness::stays(
                         Status::Waiting,
                         format!("waiting for it to detach from {hosts}"),
                     )
                 } else {
-                    Verdict::stays(
+                    Readiness::stays(
                         Status::Blocked,
                         format!(
                             "it is still attached to {hosts} after `detach_timeout`; stop the pod that uses it"
@@ -183,9 +183,9 @@ impl DeleteVolumes {
                     )
                 }
             }
-            _ => Verdict::FREE,
+            _ => Readiness::FREE,
         };
-        resources::list(findings, &Rc::new(volume), verdict);
+        resources::list(findings, &Rc::new(volume), readiness);
     }
 
     fn list_records(
@@ -199,7 +199,7 @@ impl DeleteVolumes {
             findings.queued(kind::VOLUME.of(record).subject(), "delete, after its claim");
         } else {
             let done = finalizers(record, |name| VOLUME_FINALIZERS.contains(&name));
-            self.removal.list(findings, &kind::VOLUME, record, IfLingering::Release(done));
+            self.removal.list(findings, &kind::VOLUME, record, IfLingering::RemoveFinalizers(done));
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::k8s::workloads::Workload;
 use crate::k8s::{ExternalDns, Kind, Meta, Pod, kind};
 use crate::leftovers::dns_record;
 use crate::plan::key;
-use crate::run::{Look, Observed, Observer, Write};
+use crate::run::{Observed, Observer, PassContext, Write};
 
 pub const DEFINITION: Definition = Definition::new("delete-workloads", stage::OPEN, |keys, _| {
     let kept: Vec<_> =
@@ -53,24 +53,24 @@ struct DeleteWorkloads {
 }
 
 impl Observer for DeleteWorkloads {
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let mut findings = Findings::default();
-        let Some(api) = look.target.api() else { return Ok(findings) };
+        let Some(api) = ctx.target.api() else { return Ok(findings) };
         let (workloads, controllers, pods) = futures::try_join!(
-            look.workloads(),
-            look.run.controllers(&api.kube),
-            look.run.pods.read(&api.kube)
+            ctx.workloads(),
+            ctx.run.controllers(&api.kube),
+            ctx.run.pods.read(&api.kube)
         )?;
         findings.include(workloads.unlisted());
 
         let operators = match self.operators.take() {
             Some(known) => known,
-            None => Operators::read(look, &api.kube).await?,
+            None => Operators::read(ctx, &api.kube).await?,
         };
         findings.warn_all(operators.warnings());
-        look.unread.update(operators.unread());
-        if look.target.scope.is_to_be_deleted && !look.pass.preview {
-            look.run.outside.borrow_mut().extend(operators.unfinalized());
+        ctx.unread.update(operators.unread());
+        if ctx.target.scope.is_to_be_deleted && !ctx.pass.preview {
+            ctx.run.outside.borrow_mut().extend(operators.unfinalized());
         }
         // A CronJob's Jobs go with it.
         let workloads = workloads.items.iter().filter(|it| !it.meta.is_owned_by("CronJob"));
@@ -92,11 +92,11 @@ impl Observer for DeleteWorkloads {
             // The closing check deletes it, once its resources have gone.
             if let Some(need) = operators.passing_need_for(it).filter(|_| is_free) {
                 findings.kept(it.kind.of(&it.meta).subject(), need);
-            } else if !self.must_wait_or_stay(look, &mut findings, it).await? {
+            } else if !self.must_wait_or_stay(ctx, &mut findings, it).await? {
                 self.list(&mut findings, it.kind, &it.meta);
             }
         }
-        self.operators = (!look.pass.preview && !operators.may_change()).then_some(operators);
+        self.operators = (!ctx.pass.preview && !operators.may_change()).then_some(operators);
         let is_bare =
             |pod: &Pod| pod.traits.owner.is_none() && !pod.traits.is_static && !pod.is_deleting();
         for pod in pods
@@ -105,7 +105,7 @@ impl Observer for DeleteWorkloads {
             .filter(|pod| is_bare(pod) && !self.keeps(pod.namespace()))
             .collect::<Vec<_>>()
         {
-            if look.target.myself.is_pod(pod.namespace(), pod.name()) {
+            if ctx.target.runner.is_pod(pod.namespace(), pod.name()) {
                 findings.kept(pod.reference().subject(), "lastout itself runs in it");
             } else if let Some(controller) = controllers.of_pod(pod) {
                 // Not "kept": it goes with its node.
@@ -117,17 +117,17 @@ impl Observer for DeleteWorkloads {
             } else {
                 self.list(&mut findings, &kind::POD, &pod.meta());
                 if pod.traits.is_applied_by_gitops {
-                    self.removal.expect_return(&pod.uid);
+                    self.removal.expect_recreation(&pod.uid);
                 }
             }
         }
-        self.removal.watch_for_returns(look, &mut findings);
+        self.removal.await_recreation(ctx, &mut findings);
         Ok(findings)
     }
 
-    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
+    async fn observe_again(&mut self, ctx: &PassContext<'_>) -> Observed {
         self.has_ended = true;
-        Box::pin(self.observe(look)).await
+        Box::pin(self.observe(ctx)).await
     }
 }
 
@@ -139,7 +139,7 @@ impl DeleteWorkloads {
     /// Lists it, if it may not go now.
     async fn must_wait_or_stay(
         &mut self,
-        look: &Look<'_>,
+        ctx: &PassContext<'_>,
         findings: &mut Findings<Write>,
         it: &Workload,
     ) -> Result<bool, Fault> {
@@ -149,8 +149,8 @@ impl DeleteWorkloads {
         match ExternalDns::of(it)
             .filter(|_| !it.is_scaled_to_zero && !it.meta.is_deleting() && !self.has_ended)
         {
-            Some(dns) if dns.policy == "sync" => delay = self.dns.delay(look, &dns).await?,
-            Some(_) if dns_record::KIND.is_requested(&look.target.scope.also) => {}
+            Some(dns) if dns.policy == "sync" => delay = self.dns.delay(ctx, &dns).await?,
+            Some(_) if dns_record::KIND.is_requested(&ctx.target.scope.also) => {}
             Some(dns) => findings.warn(format!(
                 "{} has `--policy={}`, so its records will outlive the cluster",
                 subject.id, dns.policy
@@ -159,7 +159,7 @@ impl DeleteWorkloads {
         }
         match &delay {
             // Also where it stays: the drain would take its node.
-            Some(Delay::Awaits(what)) if !look.pass.preview => findings.wait_for(what),
+            Some(Delay::Awaits(what)) if !ctx.pass.preview => findings.wait_for(what),
             Some(Delay::Stays(reason)) => {
                 self.spared.insert(it.meta.uid.clone(), reason.clone());
             }

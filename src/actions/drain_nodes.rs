@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::shared::action::{Action, Definition};
 use super::shared::permissions::{
-    API_SERVICES, CLAIMS, NAMING_INTERFACES, POOLS, STORAGE, TERMINATING,
+    API_SERVICES, NAMING_INTERFACES, NODE_CLAIMS, POOLS, STORAGE, TERMINATING,
 };
 use super::shared::stage;
-use crate::drain::{Drain, DrainPolicy, Owner, Select, Selection};
+use crate::drain::{Drain, DrainPolicy, MachineOwner, Select, Selection};
 use crate::leftovers::{scaling_group, volume};
 use crate::plan::{Requirement, key};
 
@@ -27,7 +27,7 @@ fn action(step: String, select: Option<Select>, policy: DrainPolicy) -> Action {
             .needing_iam(&[TERMINATING, NAMING_INTERFACES])
             .needing_rbac(&[
                 ("nodes volumeattachments.storage.k8s.io", "list watch patch delete"),
-                (CLAIMS, "list watch patch delete"),
+                (NODE_CLAIMS, "list watch patch delete"),
                 ("pods", "list watch delete"),
                 ("pods/eviction", "create"),
                 ("services poddisruptionbudgets.policy", "list"),
@@ -39,7 +39,7 @@ fn action(step: String, select: Option<Select>, policy: DrainPolicy) -> Action {
         if select.pool_deleted {
             action = action.needing_rbac(&[(POOLS, "patch"), ("namespaces", "get")]);
         }
-        if select.owner == Owner::Any {
+        if select.owner == MachineOwner::Any {
             action = action
                 .listing(&[scaling_group::FAMILY])
                 .needing_iam(&["autoscaling:TerminateInstanceInAutoScalingGroup"]);

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::shared::action::{Action, Definition};
-use super::shared::permissions::{CLAIMS, CLASSES, GITOPS, POOLS, SEEING_GITOPS};
+use super::shared::permissions::{CLASSES, GITOPS, NODE_CLAIMS, POOLS, SEEING_GITOPS};
 use super::shared::stage;
-use crate::engine::{Class, Findings, Patience, Reason, Status};
+use crate::engine::{Class, Findings, Reason, RetryLimit, Status};
 use crate::k8s::frozen::Change;
 use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::{Kind, Object, gitops};
 use crate::leftovers::snapshot;
-use crate::run::{Look, Observed, Observer, Run, Write, rerun_tags};
+use crate::run::{Observed, Observer, PassContext, Run, Write, rerun_tags};
 
 const MOST_REVERTS: u32 = 3;
 pub const AUTO_MODE: &str = "it belongs to EKS Auto Mode, and AWS removes it with the cluster";
@@ -21,7 +21,8 @@ pub const AUTO_MODE: &str = "it belongs to EKS Auto Mode, and AWS removes it wit
 pub const DEFINITION: Definition = Definition::new("freeze", stage::OPEN, |_, _| action());
 
 pub fn action() -> Action {
-    let rules = [(POOLS, "list patch"), (GITOPS, "patch"), (CLAIMS, "list"), (CLASSES, "list")];
+    let rules =
+        [(POOLS, "list patch"), (GITOPS, "patch"), (NODE_CLAIMS, "list"), (CLASSES, "list")];
     Action::new(|_| Freeze::default()).needing_rbac(&rules).needing_rbac(SEEING_GITOPS)
 }
 
@@ -39,51 +40,50 @@ impl Observer for Freeze {
         true
     }
 
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        if let Some(api) = look.target.api().filter(|_| !self.has_listed_all) {
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        if let Some(api) = ctx.target.api().filter(|_| !self.has_listed_all) {
             // One kind that cannot be listed stalls all garbage collection, so meet that first.
-            for crd in api.karpenter.iter().flat_map(|it| it.claims.iter().chain(&it.classes)) {
+            for crd in api.karpenter.iter().flat_map(|it| it.node_claims.iter().chain(&it.classes))
+            {
                 api.kube.list_metadata(&crd.kind()).await?;
             }
             self.has_listed_all = true;
         }
-        let mut findings = self.gitops(look).await?;
-        findings.then(
-            self.pools(look).await?,
-            "stop launches and consolidation, once GitOps is paused",
-        );
-        if look.pass.preview || findings.is_settled() {
-            findings.include(self.tags(look).await?);
+        let mut findings = self.gitops(ctx).await?;
+        findings
+            .then(self.pools(ctx).await?, "stop launches and consolidation, once GitOps is paused");
+        if ctx.pass.preview || findings.is_settled() {
+            findings.include(self.tags(ctx).await?);
         }
         Ok(findings)
     }
 
-    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
-        self.pools(look).await
+    async fn observe_again(&mut self, ctx: &PassContext<'_>) -> Observed {
+        self.pools(ctx).await
     }
 
-    async fn keep_up(&mut self, look: &Look<'_>) -> Observed {
-        self.pools(look).await
+    async fn keep_up(&mut self, ctx: &PassContext<'_>) -> Observed {
+        self.pools(ctx).await
     }
 }
 
 impl Freeze {
     /// Tags what is under `Retain` at once, in case the run gets no further. That is tried only once
     /// here, since it must strand no machine. The cluster's deletion and `finish` insist on it.
-    async fn tags(&mut self, look: &Look<'_>) -> Observed {
-        let mut tags = match Patience::Brief.over(rerun_tags::unwritten(look)).await {
+    async fn tags(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let mut tags = match RetryLimit::Brief.over(rerun_tags::unwritten(ctx)).await {
             Err(fault) if fault.class != Class::Fatal => return Ok(Findings::default()),
             tags => tags?,
         };
         tags.retain(|item| item.status != Status::Unread);
-        if !look.pass.preview && std::mem::replace(&mut self.has_tried_tags, true) {
+        if !ctx.pass.preview && std::mem::replace(&mut self.has_tried_tags, true) {
             tags.overrule(|_, _| Some((Status::Kept, Reason::new("it is tried again at the end"))));
         }
         Ok(tags)
     }
 
-    async fn gitops(&mut self, look: &Look<'_>) -> Observed {
-        let reconcilers = look.reconcilers().await?;
+    async fn gitops(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let reconcilers = ctx.reconcilers().await?;
         let mut levels = BTreeMap::<_, Findings<_>>::new();
         for (reconciler, depth) in reconcilers.iter().zip(gitops::depths(reconcilers)) {
             let gitops::Reconciler { kind, object, elsewhere, pause } = reconciler;
@@ -103,20 +103,20 @@ impl Freeze {
         Ok(findings)
     }
 
-    pub async fn pools(&mut self, look: &Look<'_>) -> Observed {
-        let findings = self.list_pools(look).await?;
-        if !look.pass.preview {
-            look.run.quiet.note_pools(findings.is_settled(), look.target.clock.now().steady);
+    pub async fn pools(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let findings = self.list_pools(ctx).await?;
+        if !ctx.pass.preview {
+            ctx.run.settle_timer.note_pools(findings.is_settled(), ctx.target.clock.now().steady);
         }
         Ok(findings)
     }
 
-    async fn list_pools(&mut self, look: &Look<'_>) -> Observed {
+    async fn list_pools(&mut self, ctx: &PassContext<'_>) -> Observed {
         let mut findings = Findings::default();
-        let Some(api) = look.target.api() else { return Ok(findings) };
-        let scope = &look.target.scope;
+        let Some(api) = ctx.target.api() else { return Ok(findings) };
+        let scope = &ctx.target.scope;
         let since =
-            scope.known.borrow().run_began.filter(|_| snapshot::KIND.is_requested(&scope.also));
+            scope.facts.borrow().run_began.filter(|_| snapshot::KIND.is_requested(&scope.also));
         for ListedPool { kind, pool, freezing, .. } in
             karpenter::pools(&api.kube, &api.karpenter).await?
         {

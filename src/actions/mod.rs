@@ -30,7 +30,7 @@ pub use self::context::Context;
 pub use self::shared::action::{Action, Plan};
 pub use self::shared::{permissions, stage};
 pub use self::thaw::plan as thaw;
-use crate::plan::{Catalogue, Code, Definition, Kind, Problem, Table};
+use crate::plan::{Catalogue, Code, Definition, PlanKind, Problem, Table};
 use crate::run::DeadWebhooks;
 
 const TABLE: &[&Definition<Action>] = &[
@@ -67,18 +67,22 @@ impl Catalogue for Action {
         closing_check::action(settle)
     }
 
-    fn common_default(kind: Kind) -> DeadWebhooks {
+    fn common_default(kind: PlanKind) -> DeadWebhooks {
         match kind {
-            Kind::Live => DeadWebhooks::Report,
-            Kind::Teardown => DeadWebhooks::KnownAnd(Vec::new()),
+            PlanKind::Live => DeadWebhooks::Report,
+            PlanKind::Teardown => DeadWebhooks::KnownAnd(Vec::new()),
         }
     }
 
-    fn read_common(inherited: &DeadWebhooks, table: &mut Table<'_>, kind: Kind) -> DeadWebhooks {
+    fn read_common(
+        inherited: &DeadWebhooks,
+        table: &mut Table<'_>,
+        kind: PlanKind,
+    ) -> DeadWebhooks {
         let Some(written) = table.get::<Spanned<DeadWebhooks>>("remove_dead_webhooks") else {
             return inherited.clone();
         };
-        if kind == Kind::Live {
+        if kind == PlanKind::Live {
             let message = "a live plan reports dead webhooks and never removes them";
             table
                 .problems

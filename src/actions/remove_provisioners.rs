@@ -15,7 +15,7 @@ use crate::engine::Findings;
 use crate::k8s::karpenter::{CLASS_FINALIZER, Pool};
 use crate::k8s::{Crd, Meta, opt_in};
 use crate::leftovers::{Family, Inventory, instance_profile, launch_template};
-use crate::run::{Look, Observed, Observer, Receipt};
+use crate::run::{Observed, Observer, PassContext, Receipt};
 
 const MADE_FOR_CLASSES: &[Family] = &[launch_template::FAMILY, instance_profile::FAMILY];
 
@@ -24,7 +24,7 @@ pub const DEFINITION: Definition =
         let step = keys.name.clone();
         let new = move |drains: &_| RemoveProvisioners {
             latecomers: Drain::latecomers(drains, &step),
-            removal: Removal::dismantling(),
+            removal: Removal::privileged(),
             kept: BTreeMap::new(),
         };
         Action::new(new)
@@ -43,10 +43,10 @@ struct RemoveProvisioners {
 impl Observer for RemoveProvisioners {
     const PACE: Duration = Duration::from_millis(500);
 
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let mut findings = self.latecomers.observe(look).await?;
-        if look.pass.preview || !findings.has_outstanding() {
-            findings.include(self.provisioners(look).await?);
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let mut findings = self.latecomers.observe(ctx).await?;
+        if ctx.pass.preview || !findings.has_outstanding() {
+            findings.include(self.provisioners(ctx).await?);
         }
         Ok(findings)
     }
@@ -56,16 +56,16 @@ impl Observer for RemoveProvisioners {
     }
 
     /// Only while no instance is alive, which the verdict then sees for itself.
-    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
-        let has_instances = !look.target.owned_instances().await?.is_empty();
-        if has_instances { Ok(Findings::default()) } else { self.provisioners(look).await }
+    async fn observe_again(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let has_instances = !ctx.target.owned_instances().await?.is_empty();
+        if has_instances { Ok(Findings::default()) } else { self.provisioners(ctx).await }
     }
 }
 
 impl RemoveProvisioners {
-    async fn provisioners(&mut self, look: &Look<'_>) -> Observed {
-        let target = look.target;
-        let [mut findings, mut classes, mut releases] =
+    async fn provisioners(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let target = ctx.target;
+        let [mut findings, mut classes, mut finalizing] =
             std::array::from_fn(|_| Findings::default());
         let mut node_classes = Vec::new();
         for installed in target.api().iter().flat_map(|api| &api.karpenter) {
@@ -80,7 +80,7 @@ impl RemoveProvisioners {
                             &mut findings,
                             &kind,
                             &pool.meta,
-                            IfLingering::Release(ours),
+                            IfLingering::RemoveFinalizers(ours),
                         );
                     }
                 }
@@ -90,7 +90,7 @@ impl RemoveProvisioners {
                 node_classes.extend(listed.into_iter().map(|class| (kind.clone(), class)));
             }
         }
-        let made = look.inventory(MADE_FOR_CLASSES).await?;
+        let made = ctx.inventory(MADE_FOR_CLASSES).await?;
         for (kind, class) in &node_classes {
             let why = would_take_along(class, &made, &target.scope);
             self.kept.extend(why.map(|why| (class.uid.clone(), why)));
@@ -98,15 +98,15 @@ impl RemoveProvisioners {
                 findings.kept(kind.of(class).subject(), why.clone());
                 continue;
             }
-            let stage = if class.is_deleting() { &mut releases } else { &mut classes };
+            let stage = if class.is_deleting() { &mut finalizing } else { &mut classes };
             let karpenters = finalizers(class, |it| it == CLASS_FINALIZER);
-            self.removal.list(stage, kind, class, IfLingering::Release(karpenters));
+            self.removal.list(stage, kind, class, IfLingering::RemoveFinalizers(karpenters));
         }
         // A live Karpenter makes a new profile for any class that is not being deleted.
         findings.then(classes, "delete, after the pools");
         findings.then(resources::all(&made), "delete, once the node classes are being deleted");
-        findings.then(releases, "release, once its profiles and templates are gone");
-        self.removal.watch_for_returns(look, &mut findings);
+        findings.then(finalizing, "release, once its profiles and templates are gone");
+        self.removal.await_recreation(ctx, &mut findings);
         Ok(findings)
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::shared::action::{Action, Definition};
 use crate::engine::{Class, Findings, Subject};
 use crate::plan::{Code, Problem, Raw, Stage, Value, text};
-use crate::run::{Look, Observed, Observer, Place, Program, Progress, Receipt, Write};
+use crate::run::{Observed, Observer, PassContext, Place, Program, ProgramState, Receipt, Write};
 use crate::words::command_line;
 
 /// It may stand anywhere, even after the cluster has gone.
@@ -54,17 +54,20 @@ enum State {
 }
 
 impl Observer for RunProgram {
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let (mut findings, programs) = (Findings::default(), &look.run.programs);
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let (mut findings, programs) = (Findings::default(), &ctx.run.programs);
         let is_too_late = !self.has_tried
-            && look.target.is_going()
+            && ctx.target.is_deleting()
             && programs.place_of(&self.step) == Some(Place::BeforeDeletion);
-        if look.pass.preview {
+        if ctx.pass.preview {
             // A check may yet show that it has succeeded.
             let is_skipped = is_too_late && self.program.check.is_none();
-            programs.note(&self.step, if is_skipped { Progress::Skipped } else { Progress::Due });
+            programs.note(
+                &self.step,
+                if is_skipped { ProgramState::Skipped } else { ProgramState::Due },
+            );
         } else if self.state == State::Unchecked {
-            let is_done = match self.program.is_done(look.target).await {
+            let is_done = match self.program.is_done(ctx.target).await {
                 Err(fault) if is_too_late && fault.class != Class::Fatal => false,
                 checked => checked?,
             };
@@ -74,11 +77,11 @@ impl Observer for RunProgram {
             }
         }
         if self.state == State::Done {
-            programs.note(&self.step, Progress::Succeeded);
+            programs.note(&self.step, ProgramState::Succeeded);
         } else if is_too_late {
             findings.warn("it is skipped: it must come before `delete-cluster`, and the cluster is gone or going");
-            if !look.pass.preview {
-                programs.note(&self.step, Progress::Skipped);
+            if !ctx.pass.preview {
+                programs.note(&self.step, ProgramState::Skipped);
             }
         } else {
             let reason = format!("run {}", command_line(&self.program.command));

@@ -13,11 +13,11 @@ use super::shared::{resources, stage};
 use crate::aws::{Instance, Veto};
 use crate::engine::{Findings, Item, Reason, Status};
 use crate::leftovers::{
-    self, AwaitsCluster, Family, Inventory, KINDS, RETAINED, Resource, Verdict, security_group,
+    self, AwaitsCluster, Family, Inventory, KINDS, RETAINED, Readiness, Resource, security_group,
     volume,
 };
-use crate::plan::{Kind, Problem, Raw, Value, choice};
-use crate::run::{Look, Observed, Observer, named};
+use crate::plan::{PlanKind, Problem, Raw, Value, choice};
+use crate::run::{Observed, Observer, PassContext, named};
 use crate::words::some_of;
 
 const NO_TAG_SHOWS_RETAIN: &str = "`also` takes every unattached volume that the CSI driver has tagged for the cluster, \
@@ -25,7 +25,7 @@ const NO_TAG_SHOWS_RETAIN: &str = "`also` takes every unattached volume that the
 
 pub const DEFINITION: Definition = Definition::new(stage::SWEEP_LEFTOVERS, stage::SWEEP, |keys, _| {
     let also: Vec<_> = keys.get("also").unwrap_or_default();
-    action(also.into_iter().map(|Request(word)| word).collect())
+    action(also.into_iter().map(|AlsoWord(word)| word).collect())
 })
 .live_if(|_| true)
 .with_keys(|| {
@@ -48,9 +48,9 @@ fn action(also: BTreeSet<&'static str>) -> Action {
 }
 
 /// A word of `also`.
-struct Request(&'static str);
+struct AlsoWord(&'static str);
 
-impl Value for Request {
+impl Value for AlsoWord {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         let words: Vec<_> = words().into_iter().map(|word| (word, word)).collect();
         choice(raw, "kind of leftover", &words).map(Self)
@@ -68,24 +68,24 @@ struct SweepLeftovers {
 impl Observer for SweepLeftovers {
     const PACE: Duration = Duration::from_secs(2);
 
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        let (target, scope, kind) = (look.target, &look.target.scope, look.run.kind);
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        let (target, scope, kind) = (ctx.target, &ctx.target.scope, ctx.run.kind);
         let mut findings = Findings::default();
-        self.is_idle |= kind == Kind::Live && !target.is_going();
+        self.is_idle |= kind == PlanKind::Live && !target.is_deleting();
         if self.is_idle {
             findings.warn("the cluster still exists, so a live plan sweeps nothing");
             return Ok(findings);
         }
         // What may go, and what may be called kept, rests on these two. Only the cluster can tell.
-        if !scope.also.is_empty() && !target.is_going() {
-            futures::try_join!(look.read_policies(), look.workloads())?;
-        } else if look.pass.preview && !target.is_going() {
-            look.unread.attempt("reclaim policies", look.read_policies()).await?;
+        if !scope.also.is_empty() && !target.is_deleting() {
+            futures::try_join!(ctx.read_policies(), ctx.workloads())?;
+        } else if ctx.pass.preview && !target.is_deleting() {
+            ctx.unread.attempt("reclaim policies", ctx.read_policies()).await?;
         }
-        if look.pass.preview && target.api().is_none() && volume::KIND.is_requested(&scope.also) {
+        if ctx.pass.preview && target.api().is_none() && volume::KIND.is_requested(&scope.also) {
             findings.warn(NO_TAG_SHOWS_RETAIN);
         }
-        let mut inventory = look.inventory(&leftovers::families(&scope.also)).await?;
+        let mut inventory = ctx.inventory(&leftovers::families(&scope.also)).await?;
         // It lists the others only to name them.
         let is_removed = |family: Family| {
             KINDS
@@ -94,7 +94,7 @@ impl Observer for SweepLeftovers {
         };
         for (family, fault) in inventory.unknown.extract_if(.., |(family, _)| !is_removed(*family))
         {
-            look.unread.note(family.0, &fault);
+            ctx.unread.note(family.0, &fault);
         }
         findings.include(resources::unowned(&inventory));
         // A sign of life beside what it would not delete is no reason to refuse the run.
@@ -105,34 +105,34 @@ impl Observer for SweepLeftovers {
         });
         let mut last = Findings::default();
         for resource in &inventory.owned {
-            let verdict = if !resource.is_swept(scope) {
-                let leftovers::Kind { removed_by, family, .. } = resource.kind();
-                Verdict::stays(Status::Kept, format!("only `{removed_by}` deletes {}", family.0))
+            let readiness = if !resource.is_swept(scope) {
+                let leftovers::ResourceKind { removed_by, family, .. } = resource.kind();
+                Readiness::stays(Status::Kept, format!("only `{removed_by}` deletes {}", family.0))
             } else if self.promised.contains(&resource.id) {
-                Verdict::stays(
+                Readiness::stays(
                     Status::Kept,
                     "the preview has called it kept; another run would remove it",
                 )
             } else {
-                verdict(look, &inventory, resource)
+                readiness(ctx, &inventory, resource)
             };
             // It may be the only evidence of EKS that a rerun would find.
             let stage = if security_group::is_ekss(resource) { &mut last } else { &mut findings };
-            resources::list(stage, resource, verdict);
+            resources::list(stage, resource, readiness);
         }
         findings.then(last, "delete, after the rest");
         for resource in &inventory.later {
-            if let Some((status, reason)) = until_the_cluster_goes(look, &inventory, resource) {
+            if let Some((status, reason)) = until_the_cluster_goes(ctx, &inventory, resource) {
                 findings.add(Item { subject: resource.subject(), status, reason });
             }
         }
-        if target.is_going() {
-            look.run.programs.withhold_data(scope, look.pass.preview, &mut findings);
+        if target.is_deleting() {
+            ctx.run.programs.withhold_data(scope, ctx.pass.preview, &mut findings);
         }
         let is_promise = |item: &&Item| {
             let awaits =
                 item.subject.handle().is_some_and(|it: &Resource| it.detail.awaits_cluster(it));
-            look.pass.preview
+            ctx.pass.preview
                 && item.status == Status::Kept
                 && awaits
                 && inventory.find_proven(&item.subject.id).is_some()
@@ -140,48 +140,48 @@ impl Observer for SweepLeftovers {
         self.promised
             .extend(findings.items().filter(is_promise).map(|item| item.subject.id.clone()));
         // `finish` names them too, and nobody would read them here before the first write.
-        if look.pass.preview && look.run.is_attended.get() {
-            findings.merge(named(look).await?);
+        if ctx.pass.preview && ctx.run.is_attended.get() {
+            findings.merge(named(ctx).await?);
         }
         Ok(findings)
     }
 }
 
 /// A preview must not call kept or blocked what the steps before this one will free.
-fn verdict(look: &Look<'_>, inventory: &Inventory, resource: &Resource) -> Verdict {
-    let (scope, hosts) = (&look.target.scope, resource.detail.hosts());
+fn readiness(ctx: &PassContext<'_>, inventory: &Inventory, resource: &Resource) -> Readiness {
+    let (scope, hosts) = (&ctx.target.scope, resource.detail.hosts());
     let goes = |host: &&Instance| {
-        host.is_going()
+        host.is_deleting()
             || scope.own_instance(host).is_ok()
-            || (scope.has_member(host) && look.run.outline.has(stage::DELETE_NODE_GROUPS))
+            || (scope.has_member(host) && ctx.run.plan.has(stage::DELETE_NODE_GROUPS))
     };
     let running: Vec<_> =
-        hosts.iter().filter(|it| !it.is_going()).map(|it| it.id.as_str()).collect();
-    if look.pass.preview && !running.is_empty() && hosts.iter().all(goes) {
-        return Verdict::stays(
+        hosts.iter().filter(|it| !it.is_deleting()).map(|it| it.id.as_str()).collect();
+    if ctx.pass.preview && !running.is_empty() && hosts.iter().all(goes) {
+        return Readiness::stays(
             Status::Queued,
             format!("delete, once {} is gone", some_of(&running)),
         );
     }
-    inventory.verdict(resource)
+    inventory.readiness(resource)
 }
 
 /// `None` while this run has yet to delete the cluster: that must not hold this step up.
 fn until_the_cluster_goes(
-    look: &Look<'_>,
+    ctx: &PassContext<'_>,
     inventory: &Inventory,
     resource: &Resource,
 ) -> Option<(Status, Reason)> {
-    if !look.run.outline.has(stage::DELETE_CLUSTER) {
+    if !ctx.run.plan.has(stage::DELETE_CLUSTER) {
         return Some((Status::Kept, Reason::new(AwaitsCluster)));
     }
     let queued = |words: &'static str| (Status::Queued, Reason::new(words));
-    look.pass.preview.then(|| match verdict(look, inventory, resource) {
+    ctx.pass.preview.then(|| match readiness(ctx, inventory, resource) {
         _ if resource.kind().request.is_none() => {
             queued("delete, if the cluster does not take it along")
         }
-        Verdict::Stays(status @ Status::Blocked, reason) => (status, reason),
-        Verdict::Stays(Status::Kept, _) => {
+        Readiness::Stays(status @ Status::Blocked, reason) => (status, reason),
+        Readiness::Stays(Status::Kept, _) => {
             queued("delete for good once the cluster is gone, unless it is still in use then")
         }
         _ => queued("delete for good, as `also` asks, once the cluster is gone"),

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::shared::action::{Action, Definition};
-use super::shared::permissions::{CLAIMS, NAMING_INTERFACES, TERMINATING};
+use super::shared::permissions::{NAMING_INTERFACES, NODE_CLAIMS, TERMINATING};
 use super::shared::stage;
 use crate::drain::{Drain, Selection};
 use crate::plan::{Requirement, key};
@@ -13,7 +13,7 @@ pub const DEFINITION: Definition = Definition::new(stage::TERMINATE_ORPHANS, sta
     let (min_age, step) = (keys.get("min_age"), keys.name.clone());
     Action::new(move |drains| Drain::new(drains, &step, Selection::Orphans { min_age }, drains.policy))
         .needing_iam(&[TERMINATING, NAMING_INTERFACES])
-        .needing_rbac(&[("nodes", "list watch"), (CLAIMS, "list watch")])
+        .needing_rbac(&[("nodes", "list watch"), (NODE_CLAIMS, "list watch")])
 })
 .required(Requirement { leaves: "instances", unless: None })
 .live_if(|_| true)

@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use super::shared::action::{Action, Plan};
 use crate::drain::{Budgets, Condition, DrainPolicy};
 use crate::plan::{
-    Catalogue, ClusterRef, Code, Invalid, Kind, LabelSelector, PlanStep, Source, SourceError,
+    Catalogue, ClusterRef, Code, Invalid, LabelSelector, PlanKind, PlanStep, Source, SourceError,
     compile,
 };
 use crate::testing::seeded;
@@ -118,7 +118,7 @@ fn a_missing_step_is_described_as_it_must_be_written() {
 fn a_live_plan_gains_nothing_and_is_gentle_by_default() {
     let plan =
         compiled("version = 1\nstep.a = { action = 'drain-nodes', select.pools = ['p'] }").unwrap();
-    assert_eq!((plan.kind, plan.graph.node_count()), (Kind::Live, 1));
+    assert_eq!((plan.kind, plan.graph.node_count()), (PlanKind::Live, 1));
     let Some((_, policy)) = step(&plan, "a").action.drain else { panic!() };
     let expected = DrainPolicy {
         budgets: Budgets::Respect,
@@ -420,8 +420,8 @@ proptest! {
 #[test]
 fn shipped_plans_compile_to_their_kind() {
     for (kind, names) in [
-        (Kind::Teardown, &["full", "ephemeral", "terraform"][..]),
-        (Kind::Live, &["orphans", "janitor"]),
+        (PlanKind::Teardown, &["full", "ephemeral", "terraform"][..]),
+        (PlanKind::Live, &["orphans", "janitor"]),
     ] {
         for name in names {
             assert_eq!(

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::shared::action::{Action, Plan};
-use crate::engine::{Fault, Findings, Patience};
+use crate::engine::{Fault, Findings, RetryLimit};
 use crate::k8s::karpenter::Pool;
 use crate::k8s::{Crd, Kind, Kube, Meta, Node, Object, balancers, gitops, kind, opt_in};
-use crate::run::{Look, Observed, Observer, Run, Write};
+use crate::run::{Observed, Observer, PassContext, Run, Write};
 
 pub fn plan() -> Plan {
     Plan::single("thaw", Action::new(|_| Thaw))
@@ -21,9 +21,9 @@ impl Observer for Thaw {
         true
     }
 
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let mut findings = Findings::default();
-        let Some(api) = look.target.api() else { return Ok(findings) };
+        let Some(api) = ctx.target.api() else { return Ok(findings) };
         for node in api.kube.list::<Node>(&kind::NODE).await? {
             if !node.has_trace_of_mark() {
                 disown(&mut findings, &kind::NODE, &node.meta);
@@ -43,7 +43,7 @@ impl Observer for Thaw {
             }
         }
         let (saved, others): (Vec<_>, Vec<_>) =
-            look.volumes().await?.iter().partition(|(it, _)| it.is_saved());
+            ctx.volumes().await?.iter().partition(|(it, _)| it.is_retained_by_lastout());
         for (volume, _) in others {
             disown(&mut findings, &kind::VOLUME, &volume.meta);
         }
@@ -51,11 +51,11 @@ impl Observer for Thaw {
             if saved.is_empty() { None } else { resource_being_deleted(&api.kube).await? };
         for (volume, claim) in saved {
             let subject = kind::VOLUME.of(&volume.meta).subject().changing();
-            match danger(look, claim.as_ref()).await?.or_else(|| operator.clone()) {
+            match danger(ctx, claim.as_ref()).await?.or_else(|| operator.clone()) {
                 None => findings.ready(
                     subject,
                     "restore the reclaim policy Delete",
-                    Write::UnsaveVolume(volume.meta.clone()),
+                    Write::UnretainVolume(volume.meta.clone()),
                 ),
                 Some(danger) => findings.kept(
                     subject,
@@ -72,7 +72,7 @@ impl Observer for Thaw {
                     findings.ready(
                         target.subject().changing(),
                         "remove the finalizer of `watch`",
-                        Write::Release(target, Box::new(pool.meta), ours),
+                        Write::RemoveFinalizers(target, Box::new(pool.meta), ours),
                     );
                 } else {
                     list(&mut findings, &kind, &pool, "restore its limits");
@@ -80,7 +80,7 @@ impl Observer for Thaw {
             }
         }
         // Parents last: one that is resumed would overwrite its children, and their saved originals.
-        let reconcilers = look.reconcilers().await?;
+        let reconcilers = ctx.reconcilers().await?;
         let mut levels = BTreeMap::<_, Findings<_>>::new();
         for (reconciler, depth) in reconcilers.iter().zip(gitops::depths(reconcilers)) {
             list(levels.entry(depth).or_default(), &reconciler.kind, &reconciler.object, "resume");
@@ -93,11 +93,11 @@ impl Observer for Thaw {
 }
 
 /// A deletion that the interrupted run has set off may still be on its way to the claim.
-async fn danger(look: &Look<'_>, claim: Option<&Meta>) -> Result<Option<String>, Fault> {
+async fn danger(ctx: &PassContext<'_>, claim: Option<&Meta>) -> Result<Option<String>, Fault> {
     let Some(claim) = claim.filter(|claim| !claim.is_deleting()) else {
         return Ok(Some("its claim is gone".to_owned()));
     };
-    let lineage = look.lineage(claim).await?;
+    let lineage = ctx.lineage(claim).await?;
     let going =
         lineage.going.map(|owner| format!("its claim goes with {owner}, which has been deleted"));
     Ok(going.or(lineage
@@ -111,9 +111,9 @@ async fn resource_being_deleted(kube: &Kube) -> Result<Option<String>, Fault> {
     for kind in crds
         .iter()
         .map(Crd::kind)
-        .filter(|it| !it.group.starts_with("karpenter.") && !balancers::is_front(it))
+        .filter(|it| !it.group.starts_with("karpenter.") && !balancers::is_source(it))
     {
-        let listed = Patience::Bounded.over(kube.list_metadata(&kind)).await;
+        let listed = RetryLimit::Bounded.over(kube.list_metadata(&kind)).await;
         let objects = match listed {
             Ok(objects) => objects,
             Err(fault) => {

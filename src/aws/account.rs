@@ -8,7 +8,7 @@ use crate::plan::{Account, Region};
 
 impl Aws {
     pub async fn enabled_regions(&self) -> Result<Vec<Region>, Fault> {
-        self.gate
+        self.limiter
             .read("ec2:DescribeRegions", async || {
                 let regions = self.ec2.describe_regions().send().await.map_err(classify)?.regions;
                 let regions = whole(regions, |region| region.region_name?.parse().ok())?;
@@ -20,7 +20,7 @@ impl Aws {
     }
 
     pub async fn account(&self) -> Result<Account, Fault> {
-        self.gate
+        self.limiter
             .read("sts:GetCallerIdentity", async || {
                 let caller = self.sts.get_caller_identity().send().await.map_err(classify)?;
                 let account = caller.account().and_then(|account| account.parse().ok());

@@ -44,7 +44,7 @@ impl Aws {
         let action = action.into();
         loop {
             let (items, next) = self
-                .gate
+                .limiter
                 .read(action.clone(), async || match page(token.clone()).await? {
                     (None, None) => Err(Fault::transient("the answer holds no list")),
                     (items, next) => Ok((items.unwrap_or_default(), next)),
@@ -73,7 +73,7 @@ impl Aws {
         // The SDK's futures take kilobytes, which every caller up the chain would carry.
         let call = Box::pin(call);
         async move {
-            self.gate.write(what, async { call.await.map(drop).map_err(error::classify) }).await
+            self.limiter.write(what, async { call.await.map(drop).map_err(error::classify) }).await
         }
     }
 }

@@ -13,10 +13,10 @@ use aws_credential_types::provider::ProvideCredentials;
 use super::date::HearDate;
 use super::error::no_credentials;
 use crate::clock::Clock;
-use crate::engine::{Fault, Gate};
+use crate::engine::{Fault, Limiter};
 
 pub struct Aws {
-    pub gate: Rc<Gate>,
+    pub limiter: Rc<Limiter>,
     pub ec2: aws_sdk_ec2::Client,
     pub(super) eks: aws_sdk_eks::Client,
     pub(super) sts: aws_sdk_sts::Client,
@@ -28,14 +28,19 @@ pub struct Aws {
 }
 
 impl Aws {
-    pub fn new(config: SdkConfig, profile: Option<String>, clock: &Clock, gate: Rc<Gate>) -> Self {
+    pub fn new(
+        config: SdkConfig,
+        profile: Option<String>,
+        clock: &Clock,
+        limiter: Rc<Limiter>,
+    ) -> Self {
         // The engine retries, so that every wait is named and has a deadline.
         let config = config.into_builder().retry_config(RetryConfig::disabled()).build();
         // The two whose answers carry times that matter: launches, and the validity of a token.
         let ec2 = aws_sdk_ec2::config::Builder::from(&config).interceptor(HearDate(clock.clone()));
         let sts = aws_sdk_sts::config::Builder::from(&config).interceptor(HearDate(clock.clone()));
         Self {
-            gate,
+            limiter,
             ec2: aws_sdk_ec2::Client::from_conf(ec2.build()),
             eks: aws_sdk_eks::Client::new(&config),
             sts: aws_sdk_sts::Client::from_conf(sts.build()),
@@ -49,8 +54,8 @@ impl Aws {
     /// That of any other service, as in `aws.client(aws_sdk_iam::Client::new)`. It is made once.
     pub fn client<C: Any + Clone>(&self, new: fn(&SdkConfig) -> C) -> C {
         let mut others = self.others.borrow_mut();
-        let known = others.get(&TypeId::of::<C>()).and_then(|it| it.downcast_ref().cloned());
-        known.unwrap_or_else(|| {
+        let facts = others.get(&TypeId::of::<C>()).and_then(|it| it.downcast_ref().cloned());
+        facts.unwrap_or_else(|| {
             let client = new(&self.config);
             others.insert(TypeId::of::<C>(), Box::new(client.clone()));
             client

@@ -114,7 +114,7 @@ impl Aws {
 
     /// By one answer, so its `None` can only confirm what is known.
     pub async fn describe_cluster(&self, name: &ClusterName) -> Result<Option<Cluster>, Fault> {
-        let described = self.gate.read("eks:DescribeCluster", async || {
+        let described = self.limiter.read("eks:DescribeCluster", async || {
             let request = self.eks.describe_cluster().name(name.as_str());
             let cluster = request.send().await.map_err(classify)?.cluster;
             let cluster = cluster.and_then(|cluster| Cluster::from_sdk(name, cluster));
@@ -191,9 +191,9 @@ impl Aws {
             )
         };
         Fault::unless_gone(match kind {
-            ChildKind::NodeGroup => self.gate.read("eks:DescribeNodegroup", group).await,
+            ChildKind::NodeGroup => self.limiter.read("eks:DescribeNodegroup", group).await,
             ChildKind::FargateProfile => {
-                self.gate.read("eks:DescribeFargateProfile", profile).await
+                self.limiter.read("eks:DescribeFargateProfile", profile).await
             }
         })
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 #[derive(Debug, Default)]
-pub struct Known {
+pub struct ClusterFacts {
     /// Whether the run is past its preview.
     pub is_under_way: bool,
     /// By AWS's clock. For a rerun, when the first run began, if its freeze says so.
@@ -36,8 +36,8 @@ pub struct Known {
     pub addresses: BTreeSet<String>,
     /// Those balancers' own names.
     pub balancers: BTreeSet<String>,
-    /// What its Services, Ingresses and Gateways have stood for, as in `Front::keys`.
-    pub front_keys: BTreeSet<String>,
+    /// What its Services, Ingresses and Gateways have stood for, as in `BalancerSource::keys`.
+    pub source_keys: BTreeSet<String>,
     /// By id, what a living stranger has been seen to use, and that user. It stays for the rest of the run.
     pub users: BTreeMap<String, String>,
     /// The instances behind its Nodes, once an instance without a cluster's tag has made that matter.

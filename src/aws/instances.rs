@@ -50,12 +50,12 @@ pub struct Instance {
 
 /// The attributes of an instance that refuse its termination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protection {
+pub enum InstanceProtection {
     Termination,
     Stop,
 }
 
-impl Protection {
+impl InstanceProtection {
     /// Why the instance stays, and the command that changes that.
     pub fn words(self, id: &str, region: &Region) -> String {
         let name = if self == Self::Stop { "stop" } else { "termination" };
@@ -158,18 +158,18 @@ impl Aws {
     }
 
     /// No listing shows this, so it takes two calls for each instance.
-    pub async fn protection_of(&self, id: &str) -> Result<Option<Protection>, Fault> {
-        let has = async |protection: Protection| {
-            let read = self.gate.read(DESCRIBE_ATTRIBUTE, async || {
+    pub async fn protection_of(&self, id: &str) -> Result<Option<InstanceProtection>, Fault> {
+        let has = async |protection: InstanceProtection| {
+            let read = self.limiter.read(DESCRIBE_ATTRIBUTE, async || {
                 let request = self.ec2.describe_instance_attribute().instance_id(id);
                 let request = request.attribute(match protection {
-                    Protection::Termination => InstanceAttributeName::DisableApiTermination,
-                    Protection::Stop => InstanceAttributeName::DisableApiStop,
+                    InstanceProtection::Termination => InstanceAttributeName::DisableApiTermination,
+                    InstanceProtection::Stop => InstanceAttributeName::DisableApiStop,
                 });
                 let answer = request.send().await.map_err(classify)?;
                 let found = match protection {
-                    Protection::Termination => answer.disable_api_termination,
-                    Protection::Stop => answer.disable_api_stop,
+                    InstanceProtection::Termination => answer.disable_api_termination,
+                    InstanceProtection::Stop => answer.disable_api_stop,
                 };
                 found
                     .and_then(|it| it.value)
@@ -177,8 +177,10 @@ impl Aws {
             });
             Ok::<_, Fault>((Fault::unless_gone(read.await)? == Some(true)).then_some(protection))
         };
-        let (termination, stop) =
-            futures::try_join!(has(Protection::Termination), has(Protection::Stop))?;
+        let (termination, stop) = futures::try_join!(
+            has(InstanceProtection::Termination),
+            has(InstanceProtection::Stop)
+        )?;
         Ok(termination.or(stop))
     }
 
@@ -240,7 +242,7 @@ impl Instance {
             .with_handle(InstanceId(self.id.clone()))
     }
 
-    pub fn is_going(&self) -> bool {
+    pub fn is_deleting(&self) -> bool {
         matches!(self.state, InstanceState::ShuttingDown | InstanceState::Terminated)
     }
 

@@ -34,5 +34,5 @@ pub use tag::Tags;
 pub use tagging::CREATE_TAGS;
 pub use token::TokenSigner;
 
-pub use self::deleting::Going;
+pub use self::deleting::Deleting;
 pub use self::facts::Registry;

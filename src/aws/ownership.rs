@@ -11,10 +11,10 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::eks::Cluster;
-use super::facts::Known;
+use super::facts::ClusterFacts;
 use super::instances::Instance;
 use super::tag::{
-    AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, KEEP_TAG, RELEASED_TAG, Tags,
+    AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, DELETABLE_TAG, EKS_CLUSTER_TAG, KEEP_TAG, Tags,
     clusters_named,
 };
 use crate::plan::{ClusterName, Region};
@@ -122,7 +122,7 @@ impl Veto {
     }
 
     /// Whether somebody has said or shown that it must stay. Other vetoes only lack proof.
-    pub fn is_a_claim(&self) -> bool {
+    pub fn is_explicit(&self) -> bool {
         matches!(
             self,
             Self::NotOwned { .. } | Self::OtherCluster(_) | Self::Retained { .. } | Self::InUse(_)
@@ -147,7 +147,7 @@ pub struct Scope {
     /// Whether the plan has a `delete-cluster` step.
     pub is_to_be_deleted: bool,
     /// Clones share it.
-    pub known: Rc<RefCell<Known>>,
+    pub facts: Rc<RefCell<ClusterFacts>>,
 }
 
 impl Scope {
@@ -163,22 +163,22 @@ impl Scope {
             // As every shipped plan that has one calls it.
             sweep: "leftovers".to_owned(),
             is_to_be_deleted: false,
-            known: Rc::default(),
+            facts: Rc::default(),
         }
     }
 
     /// Notes what EKS will not say again once the cluster is gone.
     pub fn pin(&mut self, cluster: &Cluster) {
         (self.created, self.vpc) = (Some(cluster.created), cluster.vpc.clone());
-        let known = &mut *self.known.borrow_mut();
-        known.security_group.clone_from(&cluster.security_group);
-        known.issuer.clone_from(&cluster.issuer);
-        known.stack = cluster.tags.get("aws:cloudformation:stack-name").map(str::to_owned);
+        let facts = &mut *self.facts.borrow_mut();
+        facts.security_group.clone_from(&cluster.security_group);
+        facts.issuer.clone_from(&cluster.issuer);
+        facts.stack = cluster.tags.get("aws:cloudformation:stack-name").map(str::to_owned);
     }
 
     /// As EKS last said.
     pub fn is_gone(&self) -> bool {
-        self.created.is_none() || self.known.borrow().has_gone
+        self.created.is_none() || self.facts.borrow().has_gone
     }
 
     /// Whether what awaits the cluster may go now. If somebody else has deleted the cluster during the
@@ -206,7 +206,7 @@ impl Scope {
             || instance.node_group().is_some()
             || instance.is_managed
             || instance.tags.has(AUTO_MODE_TAG);
-        instance.tags.has(&self.cluster_tag()) && !is_explained && !instance.is_going()
+        instance.tags.has(&self.cluster_tag()) && !is_explained && !instance.is_deleting()
     }
 
     /// `None` for a namesake.
@@ -230,7 +230,7 @@ impl Scope {
         self.has_no_rival(tags)?;
         has_no_keep_tag(tags)?;
         // An instance loses its VPC with its interfaces, while it is still shutting down.
-        if instance.vpc.is_some() || !instance.is_going() {
+        if instance.vpc.is_some() || !instance.is_deleting() {
             self.is_in_vpc(instance.vpc.as_deref())?;
         }
         Ok(Owned(instance.clone()))
@@ -258,7 +258,7 @@ impl Scope {
     /// What holds for every kind comes on top of the kind's own proof.
     pub fn own<T: Provable + Clone>(&self, thing: &T) -> Result<Owned<T>, Veto> {
         self.is_unshared(thing.tags())?;
-        if let Some(user) = self.known.borrow().users.get(thing.id()) {
+        if let Some(user) = self.facts.borrow().users.get(thing.id()) {
             return Err(Veto::InUse(user.clone()));
         }
         thing.is_unretained(self)?;
@@ -267,7 +267,7 @@ impl Scope {
             self.is_in_vpc(thing.vpc())?;
         } else if let Some(vpc) = self.alive.keys().next()
             // A released thing was proved while the cluster still existed, so it is no namesake's.
-            && !self.is_named_by(thing.tags(), RELEASED_TAG)
+            && !self.is_named_by(thing.tags(), DELETABLE_TAG)
         {
             return Err(Veto::Namesake(vpc.clone()));
         }
@@ -278,7 +278,7 @@ impl Scope {
     pub fn is_a_stranger(&self, instance: &Instance) -> bool {
         let is_ours =
             self.is_named_alone(&instance.tags) && self.is_in_vpc(instance.vpc.as_deref()).is_ok();
-        !instance.is_going() && !is_ours && !self.known.borrow().nodes.contains(&instance.id)
+        !instance.is_deleting() && !is_ours && !self.facts.borrow().nodes.contains(&instance.id)
     }
 
     /// Whether these tags name this cluster, and no other.

@@ -22,7 +22,7 @@ pub const CSI_CLUSTER_TAG: &str = "ebs.csi.aws.com/cluster-name";
 pub const KEEP_TAG: &str = "lastout.sh/keep";
 /// Its value is a cluster's name. A run that had passed its guards, and was about to delete that
 /// cluster, has found this thing to be the cluster's and due to go after it.
-pub const RELEASED_TAG: &str = "lastout.sh/released";
+pub const DELETABLE_TAG: &str = "lastout.sh/released";
 /// Only AWS can write it, so it shows that the cluster of that name was EKS's.
 pub const EVIDENCE_TAG: &str = "aws:eks:cluster-name";
 
@@ -46,7 +46,7 @@ pub const EKSCTL_TAGS: [&str; 2] =
 
 /// Tags whose value is a cluster's name.
 const NAMING_TAGS: [&str; 11] = [
-    RELEASED_TAG,
+    DELETABLE_TAG,
     KARPENTER_CLUSTER_TAG,
     TEMPLATE_CLUSTER_TAG,
     BALANCER_CLUSTER_TAG,

@@ -7,7 +7,7 @@ use crate::engine::Fault;
 use crate::plan::{Invalid, SourceError};
 
 #[derive(Debug, thiserror::Error, Diagnostic)]
-pub enum Failure {
+pub enum Error {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Source(#[from] SourceError),
@@ -30,7 +30,7 @@ pub enum Failure {
     Interrupted { name: &'static str, exit_code: u8 },
 }
 
-impl Failure {
+impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Target(TargetError::Unverified { .. }) => 1,
@@ -41,13 +41,13 @@ impl Failure {
     }
 }
 
-impl From<Box<Invalid>> for Failure {
+impl From<Box<Invalid>> for Error {
     fn from(invalid: Box<Invalid>) -> Self {
         Self::Invalid(*invalid)
     }
 }
 
-impl From<Fault> for Failure {
+impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         Self::Target(fault.into())
     }

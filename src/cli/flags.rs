@@ -6,10 +6,10 @@ use std::time::Duration;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 
-use super::failure::Failure;
+use super::failure::Error;
 use crate::actions::Plan;
 use crate::aws::Login;
-use crate::cluster::{Host, Route, TargetError, Wanted, guards, region_in_use};
+use crate::cluster::{ClusterSelector, Host, Route, TargetError, guards, region_in_use};
 use crate::plan::{Account, ClusterRef, ClusterSpec, Region, Source, Vpc, compile};
 use crate::report::{Format, Report};
 
@@ -65,8 +65,8 @@ pub struct NotFoundFlag {
 }
 
 impl NotFoundFlag {
-    pub fn apply(&self, wanted: Wanted) -> Wanted {
-        Wanted { may_be_unknown: self.ignore_not_found, ..wanted }
+    pub fn apply(&self, selector: ClusterSelector) -> ClusterSelector {
+        ClusterSelector { may_be_unknown: self.ignore_not_found, ..selector }
     }
 }
 
@@ -165,7 +165,7 @@ pub struct AllFlag {
 }
 
 impl PlanArg {
-    pub fn load(&self, report: &mut Report) -> Result<Plan, Failure> {
+    pub fn load(&self, report: &mut Report) -> Result<Plan, Error> {
         let plan =
             compile(&Source::find(self.plan.as_deref().unwrap_or_default())?, &self.set.set)?;
         report.set_plan(&plan);
@@ -174,20 +174,16 @@ impl PlanArg {
 }
 
 impl GuardedPlan {
-    pub fn load(&self, report: &mut Report) -> Result<Plan, Failure> {
+    pub fn load(&self, report: &mut Report) -> Result<Plan, Error> {
         self.guard(self.plan.load(report)?)
     }
 
-    pub fn guard(&self, plan: Plan) -> Result<Plan, Failure> {
+    pub fn guard(&self, plan: Plan) -> Result<Plan, Error> {
         require_tags(plan, "--require-tag", &self.require_tag)
     }
 }
 
-pub fn require_tags(
-    mut plan: Plan,
-    flag: &str,
-    tags: &[(String, String)],
-) -> Result<Plan, Failure> {
+pub fn require_tags(mut plan: Plan, flag: &str, tags: &[(String, String)]) -> Result<Plan, Error> {
     for (key, value) in tags {
         let other = plan.cluster.require_tags.insert(key.clone(), value.clone());
         if let Some(other) = other.filter(|other| other != value) {
@@ -205,7 +201,7 @@ impl RegionFlags {
         &self,
         host: &Host,
         login: &Login,
-    ) -> Result<(Account, Vec<Region>), Failure> {
+    ) -> Result<(Account, Vec<Region>), Error> {
         let aws = host.aws(self.region.first(), login).await;
         let home = region_in_use(&aws, login)?;
         let account = aws.account().await?;
@@ -230,8 +226,8 @@ impl PinFlags {
 }
 
 impl ClusterFlags {
-    pub fn wanted(&self, plan: &ClusterSpec) -> Result<Wanted, TargetError> {
-        Wanted::from(&self.pin.spec(), plan, self.login.login())
+    pub fn selector(&self, plan: &ClusterSpec) -> Result<ClusterSelector, TargetError> {
+        ClusterSelector::from(&self.pin.spec(), plan, self.login.login())
     }
 }
 
@@ -257,8 +253,8 @@ impl RouteFlags {
     pub fn route(&self, plan: &Plan) -> Result<Route, TargetError> {
         match (self.aws_only, plan.kind) {
             (false, _) => Ok(self.kubeconfig.route()),
-            (true, crate::plan::Kind::Teardown) => Ok(Route::AwsOnly),
-            (true, crate::plan::Kind::Live) => Err(TargetError::usage(
+            (true, crate::plan::PlanKind::Teardown) => Ok(Route::AwsOnly),
+            (true, crate::plan::PlanKind::Live) => Err(TargetError::usage(
                 "--aws-only would make every working node look like an orphan, and this is a live plan",
                 "drop the flag, or use a teardown plan such as `terraform`",
             )),

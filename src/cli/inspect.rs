@@ -2,14 +2,14 @@
 
 use std::process::ExitCode;
 
-use super::failure::Failure;
+use super::failure::Error;
 use super::flags::ClusterFlags;
 use super::output::finish;
 use super::terminal;
 use crate::cluster::{Host, Route, Target};
 use crate::engine::{Policy, Unread};
 use crate::leftovers::vpc;
-use crate::plan::{ClusterSpec, Kind};
+use crate::plan::{ClusterSpec, PlanKind};
 use crate::report::{Command, Format, Report};
 
 /// Lets `reads` fill the command's report, and prints that. `name` stands before lines of progress.
@@ -17,12 +17,12 @@ pub fn inspect(
     command: Command,
     name: &str,
     format: Format,
-    reads: impl AsyncFnOnce(&mut Report, &Host) -> Result<(), Failure>,
+    reads: impl AsyncFnOnce(&mut Report, &Host) -> Result<(), Error>,
 ) -> ExitCode {
     let mut report = Report::new(command);
     let ended = terminal::run(None, async |session| {
         let ended = session
-            .look(name, Policy::default(), Box::pin(reads(&mut report, &session.host)))
+            .read(name, Policy::default(), Box::pin(reads(&mut report, &session.host)))
             .await;
         report.now = session.host.clock.now();
         ended
@@ -36,9 +36,10 @@ pub async fn resolve(
     route: &Route,
     host: &Host,
     report: &mut Report,
-) -> Result<Target, Failure> {
+) -> Result<Target, Error> {
     let spec = ClusterSpec::default();
-    let target = Target::resolve(flags.wanted(&spec)?, &spec, Kind::Live, route, host).await?;
+    let target =
+        Target::resolve(flags.selector(&spec)?, &spec, PlanKind::Live, route, host).await?;
     report.set_target(&target);
 
     Ok(target)

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use crate::cluster::{Route, Target, Wanted};
+use crate::cluster::{ClusterSelector, Route, Target};
 use crate::words::command_line;
 
 /// This process's own command line. Variables become flags, since a hook's are not set in the user's shell.
@@ -22,10 +22,16 @@ pub fn rerun<Flags: clap::Args>() -> Vec<String> {
 }
 
 /// Gives a command the cluster's ARN and VPC, which EKS will not tell a rerun once the cluster is gone.
-pub fn pin(words: &mut Vec<String>, Target { identity, scope, .. }: &Target, wanted: &Wanted) {
+pub fn pin(
+    words: &mut Vec<String>,
+    Target { identity, scope, .. }: &Target,
+    selector: &ClusterSelector,
+) {
     // Together the two vouch that the cluster was EKS's, and only EKS or the user may say that.
-    let may_vouch =
-        scope.created.is_some() || wanted.has_arn || wanted.pin.is_some() || scope.vpc.is_none();
+    let may_vouch = scope.created.is_some()
+        || selector.has_arn
+        || selector.pin.is_some()
+        || scope.vpc.is_none();
     if may_vouch {
         set(words, "--cluster", &identity.arn());
     }

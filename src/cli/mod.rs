@@ -21,11 +21,11 @@ mod watcher;
 #[cfg(test)]
 pub mod hatch {
     pub use super::apply::apply;
-    pub use super::failure::Failure;
+    pub use super::failure::Error;
     pub use super::flags::{AccountFlag, RegionFlags};
     pub use super::plan::{Request, review};
     pub use super::reaper::{Clusters, Reaper};
-    pub use super::saved::Saved;
+    pub use super::saved::SavedPlan;
     pub use super::session::{FrontEnd, Session};
     pub use super::signals::Signals;
     pub use super::watcher::Watcher;

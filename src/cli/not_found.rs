@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::timeout;
 
-use crate::cluster::{Host, Identity, Target, TargetError, Wanted, is_near};
-use crate::engine::{Class, Patience, Unread};
+use crate::cluster::{ClusterSelector, Host, Identity, Target, TargetError, is_near};
+use crate::engine::{Class, RetryLimit, Unread};
 use crate::leftovers;
 use crate::plan::Region;
 use crate::words::some_of;
@@ -17,15 +17,19 @@ const SEARCH_WITHIN: Duration = Duration::from_secs(10);
 /// Refuses such a name, and says where it, or one like it, does live.
 pub async fn refuse_a_slip(
     target: &Target,
-    wanted: &Wanted,
+    selector: &ClusterSelector,
     host: &Host,
 ) -> Result<(), TargetError> {
     let Target { aws, scope, identity: Identity { cluster, region, account }, .. } = target;
-    if scope.created.is_some() || wanted.has_arn || wanted.pin.is_some() || wanted.may_be_unknown {
+    if scope.created.is_some()
+        || selector.has_arn
+        || selector.pin.is_some()
+        || selector.may_be_unknown
+    {
         return Ok(());
     }
     let unread = Unread::default();
-    match Patience::Bounded.over(leftovers::has_trace(aws, scope, &unread)).await {
+    match RetryLimit::Bounded.over(leftovers::has_trace(aws, scope, &unread)).await {
         Ok(false) => {}
         Err(fault) if fault.class == Class::Fatal => return Err(fault.into()),
         // If a listing fails, the run meets that too, and names it.
@@ -55,13 +59,13 @@ pub async fn refuse_a_slip(
 }
 
 async fn clusters_elsewhere(target: &Target, host: &Host) -> Vec<(Region, String)> {
-    let regions = Patience::Brief.over(target.aws.enabled_regions()).await.unwrap_or_default();
-    let look = async |region: Region| {
+    let regions = RetryLimit::Brief.over(target.aws.enabled_regions()).await.unwrap_or_default();
+    let read = async |region: Region| {
         let names = async { host.aws(Some(&region), &target.login).await.cluster_names().await };
-        let names = timeout(SEARCH_WITHIN, Patience::Brief.over(names)).await;
+        let names = timeout(SEARCH_WITHIN, RetryLimit::Brief.over(names)).await;
         names.into_iter().flatten().flatten().map(|name| (region.clone(), name)).collect::<Vec<_>>()
     };
-    join_all(regions.into_iter().filter(|it| *it != target.identity.region).map(look))
+    join_all(regions.into_iter().filter(|it| *it != target.identity.region).map(read))
         .await
         .concat()
 }

@@ -8,21 +8,21 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-use super::failure::Failure;
+use super::failure::Error;
 use crate::cluster::TargetError;
 use crate::report::{Command, Format, Problem, Report, escape, github};
 use crate::sink::STDERR;
 
 pub fn start_logging(verbose: u8) {
     let level = ["warn", "info"].get(usize::from(verbose)).unwrap_or(&"debug");
-    let wanted = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
+    let selector = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
     // The libraries' own logs can hold tokens, and the bodies of Secrets.
     let only_ours = filter_fn(|event| event.target().starts_with("lastout"));
     let lines = tracing_subscriber::fmt::layer()
         .with_ansi(false)
         .with_target(false)
         .with_writer(|| LogLine);
-    let _ = tracing_subscriber::registry().with(wanted).with(only_ours).with(lines).try_init();
+    let _ = tracing_subscriber::registry().with(selector).with(only_ours).with(lines).try_init();
 }
 
 struct LogLine;
@@ -58,7 +58,7 @@ pub fn print(text: &str, exit_code: u8) -> ExitCode {
 }
 
 /// Ends a command whose result is plain text.
-pub fn print_or_explain(result: Result<String, Failure>) -> ExitCode {
+pub fn print_or_explain(result: Result<String, Error>) -> ExitCode {
     result.map_or_else(
         |failure| {
             explain(&failure);
@@ -79,7 +79,7 @@ pub fn usage(error: &clap::Error) -> ExitCode {
     }
     let text = error.to_string();
     note(&escape::lines(&text));
-    let failure = Failure::from(TargetError::usage(
+    let failure = Error::from(TargetError::usage(
         text.lines().next().unwrap_or_default(),
         "see `lastout --help`",
     ));
@@ -88,7 +88,7 @@ pub fn usage(error: &clap::Error) -> ExitCode {
 }
 
 /// Ends a command with its report, in whatever way it has ended.
-pub fn finish(mut report: Report, ended: Result<(), Failure>, format: Format) -> ExitCode {
+pub fn finish(mut report: Report, ended: Result<(), Error>, format: Format) -> ExitCode {
     let failure = ended.err();
     conclude(&mut report, failure.as_ref());
     // The advice says more, and must come last.
@@ -101,7 +101,7 @@ pub fn finish(mut report: Report, ended: Result<(), Failure>, format: Format) ->
     exit_code
 }
 
-fn conclude(report: &mut Report, failure: Option<&Failure>) {
+fn conclude(report: &mut Report, failure: Option<&Error>) {
     report.conclude(failure.map(|failure| (Problem::new(failure), failure.exit_code())));
     if github::is_running() {
         if let Err(error) = github::publish(report) {
@@ -111,7 +111,7 @@ fn conclude(report: &mut Report, failure: Option<&Failure>) {
     }
 }
 
-pub fn explain(failure: &Failure) {
+pub fn explain(failure: &Error) {
     let is_terminal = io::stderr().is_terminal();
     let theme =
         if is_terminal { GraphicalTheme::unicode_nocolor() } else { GraphicalTheme::none() };

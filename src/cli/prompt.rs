@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::failure::Failure;
+use super::failure::Error;
 use super::output::note;
 use crate::cluster::{Identity, TargetError};
 
@@ -14,7 +14,7 @@ use crate::cluster::{Identity, TargetError};
 const PIPE_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_ANSWER: u64 = 1024;
 
-pub async fn confirm(Identity { cluster, region, account }: &Identity) -> Result<(), Failure> {
+pub async fn confirm(Identity { cluster, region, account }: &Identity) -> Result<(), Error> {
     let is_terminal = io::stdin().is_terminal();
     if is_terminal {
         note(&format!(

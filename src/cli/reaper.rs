@@ -8,14 +8,14 @@ use jiff::Timestamp;
 
 use super::commands::apply::apply;
 use super::commands::plan::Request;
-use super::failure::Failure;
+use super::failure::Error;
 use super::flags::RegionFlags;
-use super::regions::{InRegions, look_in};
+use super::regions::{InRegions, read_regions};
 use super::session::Session;
 use crate::actions::Plan;
 use crate::aws::{Aws, Cluster, ClusterState, Login, flattened};
 use crate::clock::has_lasted;
-use crate::cluster::{Host, Pin, Route, TargetError, Wanted, evidence};
+use crate::cluster::{ClusterSelector, Host, Pin, Route, TargetError, evidence};
 use crate::engine::{Fault, Status, Unread};
 use crate::leftovers::{self, Survey};
 use crate::plan::{Account, ClusterName, ClusterRef, ClusterSpec, Region, Vpc};
@@ -57,9 +57,9 @@ impl Reaper<'_> {
         session: &Session,
         beside: impl Fn(String) -> Session,
         report: &mut Report,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         let finding = Box::pin(self.find(&session.host, report));
-        let (account, found, unread) = session.look("reap", self.plan.defaults, finding).await?;
+        let (account, found, unread) = session.read("reap", self.plan.defaults, finding).await?;
         report.now = session.host.clock.now();
         report.reaped = found.iter().map(Found::listed).collect();
         report.has_skipped_leftovers = self.acts && found.iter().any(|it| it.has_leftovers);
@@ -108,17 +108,17 @@ impl Reaper<'_> {
         &self,
         host: &Host,
         report: &mut Report,
-    ) -> Result<(Account, Vec<Found>, Vec<String>), Failure> {
+    ) -> Result<(Account, Vec<Found>, Vec<String>), Error> {
         let (account, regions) = self.regions.resolve(host, &self.login).await?;
         report.set_scanned(&account, &regions);
-        let look = async |aws: &Aws, region: &Region, unread: &Unread| match &self.clusters {
+        let read = async |aws: &Aws, region: &Region, unread: &Unread| match &self.clusters {
             Clusters::Tagged { tags, older_than } => {
                 tagged(aws, region, tags, *older_than, host).await
             }
             Clusters::Deleted => deleted(aws, region, (&account, &self.login), unread).await,
         };
         let InRegions { found, unread, failures } =
-            look_in(&regions, host, &self.login, look).await;
+            read_regions(&regions, host, &self.login, read).await;
         report.add_unread(&unread);
         Ok((account, found, failures))
     }
@@ -143,10 +143,12 @@ impl Reaper<'_> {
         let run = async {
             // One that has taken its name since the listing would be young, or alive.
             let pin = Some(Pin { created: it.created, was_reviewed: false });
-            let wanted =
-                Wanted { pin, ..Wanted::from(&spec, &self.plan.cluster, self.login.clone())? };
+            let selector = ClusterSelector {
+                pin,
+                ..ClusterSelector::from(&spec, &self.plan.cluster, self.login.clone())?
+            };
             let request =
-                Request { is_confirmed: true, ..Request::new(self.plan, wanted, &Route::Direct) };
+                Request { is_confirmed: true, ..Request::new(self.plan, selector, &Route::Direct) };
             apply(&session, &request, &mut report).await
         };
         let ended = run.await;

@@ -16,15 +16,15 @@ pub struct InRegions<T> {
     pub failures: Vec<String>,
 }
 
-pub async fn look_in<T>(
+pub async fn read_regions<T>(
     regions: &[Region],
     host: &Host,
     login: &Login,
-    look: impl AsyncFn(&Aws, &Region, &Unread) -> Result<Vec<T>, Fault>,
+    read: impl AsyncFn(&Aws, &Region, &Unread) -> Result<Vec<T>, Fault>,
 ) -> InRegions<T> {
     let looks = regions.iter().map(async |region| {
         let (aws, unread) = (host.aws(Some(region), login).await, Unread::default());
-        (region, Box::pin(look(&aws, region, &unread)).await, unread)
+        (region, Box::pin(read(&aws, region, &unread)).await, unread)
     });
     let mut all = InRegions { found: Vec::new(), unread: Unread::default(), failures: Vec::new() };
     for (region, found, unread) in stream::iter(looks).buffered(AT_ONCE).collect::<Vec<_>>().await {

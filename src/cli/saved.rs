@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::failure::Failure;
+use super::failure::Error;
 use crate::actions::Plan;
-use crate::cluster::{Pin, Route, Target, TargetError, Wanted};
+use crate::cluster::{ClusterSelector, Pin, Route, Target, TargetError};
 use crate::plan::{Account, ClusterName, ClusterRef, ClusterSpec, Region, Source, Vpc, compile};
 use crate::report::escape;
-use crate::run::{Ceiling, Reviewed};
+use crate::run::{ApprovedItem, ApprovedSet};
 
 const FORMAT: &str = "lastout saved plan";
 const VERSION: u64 = 1;
@@ -23,15 +23,15 @@ const LARGEST: u64 = 64;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Saved {
-    plan: SavedPlan,
+pub struct SavedPlan {
+    plan: PlanText,
     cluster: SavedCluster,
     aws_only: bool,
     /// By AWS's clock.
     reviewed_at: Option<Timestamp>,
     /// The volumes and snapshots that were under the user's own `Retain`.
     retained: BTreeSet<String>,
-    items: Vec<Reviewed>,
+    items: Vec<ApprovedItem>,
 }
 
 /// The fields that say what a file is.
@@ -45,7 +45,7 @@ struct Head {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct SavedPlan {
+struct PlanText {
     name: String,
     text: String,
 }
@@ -63,29 +63,29 @@ struct SavedCluster {
     require_tags: BTreeMap<String, String>,
 }
 
-impl Saved {
+impl SavedPlan {
     pub fn new(
         plan: &Plan,
-        wanted: &Wanted,
+        selector: &ClusterSelector,
         route: &Route,
         target: &Target,
-        items: Vec<Reviewed>,
+        items: Vec<ApprovedItem>,
     ) -> Self {
-        let (Target { identity, scope, .. }, known) = (target, target.scope.known.borrow());
+        let (Target { identity, scope, .. }, facts) = (target, target.scope.facts.borrow());
         Self {
-            plan: SavedPlan { name: plan.name.clone(), text: plan.text.clone() },
+            plan: PlanText { name: plan.name.clone(), text: plan.text.clone() },
             cluster: SavedCluster {
                 name: identity.cluster.clone(),
                 region: identity.region.clone(),
                 account: identity.account.clone(),
                 vpc: scope.vpc.as_ref().and_then(|id| id.parse().ok()),
                 created: scope.created,
-                is_eks: scope.created.is_some() || wanted.has_arn,
+                is_eks: scope.created.is_some() || selector.has_arn,
                 require_tags: plan.cluster.require_tags.clone(),
             },
             aws_only: matches!(route, Route::AwsOnly),
-            reviewed_at: known.run_began,
-            retained: known.retained.clone(),
+            reviewed_at: facts.run_began,
+            retained: facts.retained.clone(),
             items,
         }
     }
@@ -159,8 +159,8 @@ impl Saved {
     }
 
     /// Pinned to its cluster, so that a flag which says otherwise is an error.
-    pub fn plan(&self) -> Result<Plan, Failure> {
-        let SavedPlan { name, text } = self.plan.clone();
+    pub fn plan(&self) -> Result<Plan, Error> {
+        let PlanText { name, text } = self.plan.clone();
         let SavedCluster { name: cluster, region, account, vpc, require_tags, .. } =
             self.cluster.clone();
         let plan: Plan = compile(&Source { name, text }, &[])?;
@@ -172,9 +172,9 @@ impl Saved {
         })
     }
 
-    pub fn pin(&self, wanted: Wanted) -> Wanted {
+    pub fn pin(&self, selector: ClusterSelector) -> ClusterSelector {
         let pin = Some(Pin { created: self.cluster.created, was_reviewed: true });
-        Wanted { has_arn: self.cluster.is_eks, pin, ..wanted }
+        ClusterSelector { has_arn: self.cluster.is_eks, pin, ..selector }
     }
 
     /// `asked` is what the flags say.
@@ -190,13 +190,13 @@ impl Saved {
     }
 
     /// Tells a run what the review knew. For a saved plan, the run began with that.
-    pub fn ceiling_for(&self, target: &Target) -> Ceiling {
-        let known = &mut *target.scope.known.borrow_mut();
-        known.run_began = self.reviewed_at.or(known.run_began);
+    pub fn approved_set(&self, target: &Target) -> ApprovedSet {
+        let facts = &mut *target.scope.facts.borrow_mut();
+        facts.run_began = self.reviewed_at.or(facts.run_began);
         if target.api().is_none() {
-            known.retained.clone_from(&self.retained);
+            facts.retained.clone_from(&self.retained);
         }
-        Ceiling::new(&self.items, self.reviewed_at)
+        ApprovedSet::new(&self.items, self.reviewed_at)
     }
 }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use futures::future::LocalBoxFuture;
 
-use super::failure::Failure;
+use super::failure::Error;
 use super::signals::Signals;
 use crate::cluster::{Host, Identity, TargetError};
 use crate::engine::{self, Event, Events, Policy, StepReport};
@@ -27,7 +27,7 @@ pub trait FrontEnd {
     /// What could not be shown or recorded.
     fn gaps(&self) -> Vec<String>;
 
-    fn confirm<'a>(&'a self, cluster: &'a Identity) -> LocalBoxFuture<'a, Result<(), Failure>>;
+    fn confirm<'a>(&'a self, cluster: &'a Identity) -> LocalBoxFuture<'a, Result<(), Error>>;
 }
 
 pub struct Session {
@@ -55,18 +55,18 @@ impl Session {
     }
 
     /// A signal overrides how the command has ended.
-    pub fn end(self, ended: Result<(), Failure>) -> Result<(), Failure> {
+    pub fn end(self, ended: Result<(), Error>) -> Result<(), Error> {
         self.front_end.flush();
         self.signals.failure().map_or(ended, Err)
     }
 
     /// For reads outside any step: retried by `policy`, within its deadline.
-    pub async fn look<T>(
+    pub async fn read<T>(
         &self,
         name: &str,
         policy: Policy,
-        reads: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+        reads: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let seen = self.unless_interrupted(engine::within(name, policy, &self.events, reads)).await;
         self.front_end.flush();
         seen
@@ -74,8 +74,8 @@ impl Session {
 
     pub async fn unless_interrupted<T>(
         &self,
-        work: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let ended = self.signals.interrupt.run_until_cancelled(work).await;
         ended.unwrap_or_else(|| Err(TargetError::unverified("interrupted", "run again").into()))
     }

@@ -7,7 +7,7 @@ use std::{io, process, thread};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::failure::Failure;
+use super::failure::Error;
 use crate::sink::STDERR;
 
 /// To wind up and print the report. Only a reader that has stopped makes that take longer.
@@ -52,7 +52,7 @@ impl Signals {
         self.interrupt.cancel();
     }
 
-    pub fn failure(&self) -> Option<Failure> {
-        self.heard.get().map(|&(name, exit_code)| Failure::Interrupted { name, exit_code })
+    pub fn failure(&self) -> Option<Error> {
+        self.heard.get().map(|&(name, exit_code)| Error::Interrupted { name, exit_code })
     }
 }

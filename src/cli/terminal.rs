@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use futures::future::LocalBoxFuture;
 
-use super::failure::Failure;
+use super::failure::Error;
 use super::output::note;
 use super::prompt::confirm;
 use super::session::{FrontEnd, Session};
@@ -23,8 +23,8 @@ use crate::words::counted;
 /// up at once, and the signal is the result.
 pub fn run(
     journal: Option<&Path>,
-    work: impl AsyncFnOnce(&Session) -> Result<(), Failure>,
-) -> Result<(), Failure> {
+    work: impl AsyncFnOnce(&Session) -> Result<(), Error>,
+) -> Result<(), Error> {
     crate::cluster::check_sdk_files()?;
     let (signals, host) = (Signals::listen().map_err(cannot_start)?, Host::detect());
     let progress = Progress::start().map_err(cannot_start)?;
@@ -81,7 +81,7 @@ impl FrontEnd for Stdio {
         self.journal.as_ref().and_then(Journal::gap).into_iter().chain(unread).collect()
     }
 
-    fn confirm<'a>(&'a self, cluster: &'a Identity) -> LocalBoxFuture<'a, Result<(), Failure>> {
+    fn confirm<'a>(&'a self, cluster: &'a Identity) -> LocalBoxFuture<'a, Result<(), Error>> {
         Box::pin(confirm(cluster))
     }
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::failure::Failure;
+use super::failure::Error;
 use super::session::Session;
 use crate::actions::{Context, Plan};
 use crate::aws::ClusterState;
-use crate::cluster::{Route, Target, TargetError, Wanted};
+use crate::cluster::{ClusterSelector, Route, Target, TargetError};
 use crate::engine::{Class, Policy};
 use crate::k8s::karpenter::{self, Installed};
 use crate::report::{Command, Fate, Problem, Report};
@@ -20,7 +20,7 @@ const LONGEST_LOOK: Duration = Duration::from_mins(2);
 pub struct Watcher<'a> {
     pub session: &'a Session,
     pub plan: &'a Plan,
-    pub wanted: Wanted,
+    pub selector: ClusterSelector,
     pub route: Route,
     pub interval: Duration,
     /// Or it only reports.
@@ -28,10 +28,10 @@ pub struct Watcher<'a> {
 }
 
 /// One that has ended.
-pub struct Pass {
+pub struct WatchPass {
     pub report: Report,
     pub terminated: u64,
-    pub failure: Option<Failure>,
+    pub failure: Option<Error>,
 }
 
 impl Watcher<'_> {
@@ -41,20 +41,20 @@ impl Watcher<'_> {
         self.interval + LONGEST_LOOK * 2 + longest_step.unwrap_or_default()
     }
 
-    pub async fn run(&self, publish: impl Fn(Pass)) -> Result<(), Failure> {
+    pub async fn run(&self, publish: impl Fn(WatchPass)) -> Result<(), Error> {
         let session = self.session;
-        let mut context = self.look("watch", self.connect()).await?;
+        let mut context = self.read("watch", self.connect()).await?;
         let mode = if self.acts { "" } else { ", and only reporting, since --yes is not given" };
-        let (cluster, interval) = (&self.wanted.cluster, span(self.interval));
+        let (cluster, interval) = (&self.selector.cluster, span(self.interval));
         session.front_end.note(&format!("Watching cluster {cluster} every {interval}{mode}.\n"));
         loop {
             let (next_pass, mut report) =
                 (Instant::now() + self.interval, Report::new(Command::Watch));
             report.set_plan(self.plan);
             report.set_target(&context.run().target);
-            let ended = match self.look("watch", outlook(&context.run().target)).await {
+            let ended = match self.read("watch", outlook(&context.run().target)).await {
                 Ok(Outlook::Same) => self.pass(&context, &mut report).await,
-                Ok(Outlook::Changed) => self.look("watch", self.reconnect(&mut context)).await,
+                Ok(Outlook::Changed) => self.read("watch", self.reconnect(&mut context)).await,
                 Ok(Outlook::Over(cause)) => return Err(over(cause).into()),
                 Err(failure) => Err(failure),
             };
@@ -64,7 +64,7 @@ impl Watcher<'_> {
             );
             report.now = session.host.clock.now();
             let failure = ended.err().filter(|_| !session.is_interrupted());
-            publish(Pass { report, terminated: context.drains.terminated.take(), failure });
+            publish(WatchPass { report, terminated: context.drains.terminated.take(), failure });
             context.tidy();
             let rest = async {
                 sleep_until(next_pass).await;
@@ -74,32 +74,33 @@ impl Watcher<'_> {
         }
     }
 
-    async fn look<T>(
+    async fn read<T>(
         &self,
         name: &str,
-        reads: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+        reads: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let defaults = self.plan.defaults;
         let policy = Policy { timeout: defaults.timeout.min(LONGEST_LOOK), ..defaults };
-        self.session.look(name, policy, Box::pin(reads)).await
+        self.session.read(name, policy, Box::pin(reads)).await
     }
 
-    async fn connect(&self) -> Result<Context, Failure> {
-        let Self { session, plan, wanted, route, .. } = self;
+    async fn connect(&self) -> Result<Context, Error> {
+        let Self { session, plan, selector, route, .. } = self;
         let target =
-            Target::resolve(wanted.clone(), &plan.cluster, plan.kind, route, &session.host).await?;
+            Target::resolve(selector.clone(), &plan.cluster, plan.kind, route, &session.host)
+                .await?;
         if target.api().is_none() {
             return Err(over(format!(
                 "cluster {} is {}",
-                wanted.cluster,
-                target.standing().name()
+                selector.cluster,
+                target.cluster_access().name()
             ))
             .into());
         }
         Ok(Context::new(target, plan, None, Some(self.interval)))
     }
 
-    async fn reconnect(&self, context: &mut Context) -> Result<(), Failure> {
+    async fn reconnect(&self, context: &mut Context) -> Result<(), Error> {
         let renewed = self.connect().await?;
         // A namesake is left for the next pass to meet, which ends the watch.
         if renewed.run().target.scope.created == context.run().target.scope.created {
@@ -109,14 +110,14 @@ impl Watcher<'_> {
     }
 
     /// An idle pass ends with its preview.
-    async fn pass(&self, context: &Context, report: &mut Report) -> Result<(), Failure> {
+    async fn pass(&self, context: &Context, report: &mut Report) -> Result<(), Error> {
         let mut steps = context.steps(self.plan);
         let preview = async {
             report.set_preview(context.run().preview(&mut steps.dag).await?);
-            context.run().check_reach()?;
+            context.run().check_blast_radius()?;
             Ok(report.items().any(|item| item.status != Fate::Kept))
         };
-        if self.look("preview", preview).await? && self.acts {
+        if self.read("preview", preview).await? && self.acts {
             let execution = self.session.execute(context.run(), steps).await;
             report.set_results(self.session.results(execution).await);
         }
@@ -132,7 +133,7 @@ enum Outlook {
     Over(String),
 }
 
-async fn outlook(target: &Target) -> Result<Outlook, Failure> {
+async fn outlook(target: &Target) -> Result<Outlook, Error> {
     let name = &target.identity.cluster;
     match target.cluster_now().await {
         Ok(Some(cluster)) if cluster.state != ClusterState::Deleting => {}

@@ -18,12 +18,12 @@ pub(super) const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 /// Each signal gets two seconds to work, in so many looks.
 const LOOKS: u32 = 100;
 
-pub(super) struct Family {
+pub(super) struct ProcessTree {
     leader: Pid,
     status: Option<i32>,
 }
 
-impl Family {
+impl ProcessTree {
     /// The calling process must have no other child, since this reaps and ends them all.
     pub fn start(command: &mut Command) -> io::Result<Self> {
         // Orphans then come to this process, where they can still be found. A sandbox may refuse.
@@ -79,9 +79,9 @@ impl Family {
 
 /// Those of this process. There are none to be found without `/proc`.
 fn descendants() -> Vec<Pid> {
-    let myself = process::id();
+    let runner = process::id();
     // The `/proc` of another PID namespace would give the numbers of strangers.
-    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*myself.to_string()) {
+    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*runner.to_string()) {
         return Vec::new();
     }
     let mut children = BTreeMap::<u32, Vec<u32>>::new();
@@ -91,7 +91,7 @@ fn descendants() -> Vec<Pid> {
             children.entry(parent).or_default().push(id);
         }
     }
-    let (mut found, mut parents) = (Vec::new(), vec![myself]);
+    let (mut found, mut parents) = (Vec::new(), vec![runner]);
     while let Some(parent) = parents.pop() {
         let ids = children.remove(&parent).unwrap_or_default();
         found.extend(ids.iter().filter_map(|id| Pid::from_raw((*id).try_into().ok()?)));

@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use crate::aws::{Cluster, ClusterState, Instance, Scope};
 use crate::cause::Cause;
 use crate::engine::{Class, Fault};
-use crate::plan::{Account, ClusterSpec, Kind};
+use crate::plan::{Account, ClusterSpec, PlanKind};
 
 /// What the steps have so far shown that the run would do.
 #[derive(Default)]
-pub struct Reach {
+pub struct BlastRadius {
     pub changes_anything: bool,
     pub has_unchecked_tags: bool,
     /// By id.
@@ -55,7 +55,7 @@ pub fn no_namesake(cluster: &Cluster, pinned: Option<Timestamp>) -> Result<(), F
     ))
 }
 
-pub fn cluster(cluster: &Cluster, spec: &ClusterSpec, kind: Kind) -> Result<(), Fault> {
+pub fn cluster(cluster: &Cluster, spec: &ClusterSpec, kind: PlanKind) -> Result<(), Fault> {
     let name = &cluster.name;
     if let Some(vpc) = spec.vpc.as_ref().filter(|vpc| cluster.vpc.as_deref() != Some(vpc.as_str()))
     {
@@ -76,7 +76,8 @@ pub fn cluster(cluster: &Cluster, spec: &ClusterSpec, kind: Kind) -> Result<(), 
         }
     }
     // Also when Terraform is to delete the cluster: it would find it gutted, and protected.
-    if kind == Kind::Teardown && cluster.is_protected && cluster.state != ClusterState::Deleting {
+    if kind == PlanKind::Teardown && cluster.is_protected && cluster.state != ClusterState::Deleting
+    {
         let advice = if cluster.state == ClusterState::Failed {
             format!(
                 "EKS can neither lift that on a failed cluster nor enforces it there. If it is to go, \
@@ -114,7 +115,7 @@ fn is_control_plane(instance: &Instance) -> bool {
         matches!(key, "k8s.io/role/master" | "k8s.io/role/control-plane")
             || (key == "sigs.k8s.io/cluster-api-provider-aws/role" && value == "control-plane")
     });
-    has_role && !instance.is_going()
+    has_role && !instance.is_deleting()
 }
 
 pub fn alive(vpc: &str, sign: &str) -> Fault {
@@ -127,27 +128,29 @@ pub fn alive(vpc: &str, sign: &str) -> Fault {
     )
 }
 
-pub fn reach(reach: &Reach, spec: &ClusterSpec) -> Result<(), Fault> {
-    if reach.has_unchecked_tags && reach.changes_anything {
+pub fn blast_radius(blast_radius: &BlastRadius, spec: &ClusterSpec) -> Result<(), Fault> {
+    if blast_radius.has_unchecked_tags && blast_radius.changes_anything {
         let help = "review the preview, then run a plan without `require_tags`, such as `orphans`";
         return Err(trip(
             "the plan has `require_tags`, and EKS has no cluster to read them from",
             help,
         ));
     }
-    if let Some((vpc, sign)) = &reach.alive {
+    if let Some((vpc, sign)) = &blast_radius.alive {
         return Err(alive(vpc, sign));
     }
-    if let Some(most) = spec.max_instances.filter(|most| reach.instances.len() > *most as usize) {
+    if let Some(most) =
+        spec.max_instances.filter(|most| blast_radius.instances.len() > *most as usize)
+    {
         return Err(trip(
             format!(
                 "the run would terminate {} instances, and `max_instances` is {most}",
-                reach.instances.len()
+                blast_radius.instances.len()
             ),
             "check that this is the cluster you meant, then raise `max_instances` in the plan's file: `--set` cannot",
         ));
     }
-    reach.own_machine.as_deref().map_or(Ok(()), |machine| Err(own_machine(machine)))
+    blast_radius.own_machine.as_deref().map_or(Ok(()), |machine| Err(own_machine(machine)))
 }
 
 pub fn beyond_review(things: &str) -> Fault {
@@ -188,7 +191,7 @@ mod tests {
             let spec =
                 ClusterSpec { require_tags: tags(&[required]).to_map(), ..ClusterSpec::default() };
             assert_eq!(
-                cluster(&testing::cluster(), &spec, Kind::Live).is_ok(),
+                cluster(&testing::cluster(), &spec, PlanKind::Live).is_ok(),
                 passes,
                 "{required:?}"
             );
@@ -199,7 +202,7 @@ mod tests {
     fn a_pinned_vpc_must_be_the_clusters() {
         let passes = ["vpc-1", "vpc-2"].map(|vpc| {
             let spec = ClusterSpec { vpc: vpc.parse().ok(), ..ClusterSpec::default() };
-            cluster(&testing::cluster(), &spec, Kind::Live).is_ok()
+            cluster(&testing::cluster(), &spec, PlanKind::Live).is_ok()
         });
         assert_eq!(passes, [true, false]);
     }
@@ -207,11 +210,11 @@ mod tests {
     #[test]
     fn protection_stops_a_teardown_until_the_cluster_is_going_anyway() {
         for (kind, is_protected, state, passes) in [
-            (Kind::Teardown, true, ClusterState::Active, false),
-            (Kind::Teardown, true, ClusterState::Failed, false),
-            (Kind::Teardown, true, ClusterState::Deleting, true),
-            (Kind::Teardown, false, ClusterState::Active, true),
-            (Kind::Live, true, ClusterState::Active, true),
+            (PlanKind::Teardown, true, ClusterState::Active, false),
+            (PlanKind::Teardown, true, ClusterState::Failed, false),
+            (PlanKind::Teardown, true, ClusterState::Deleting, true),
+            (PlanKind::Teardown, false, ClusterState::Active, true),
+            (PlanKind::Live, true, ClusterState::Active, true),
         ] {
             let found = Cluster { state, is_protected, ..testing::cluster() };
             assert_eq!(
@@ -226,7 +229,7 @@ mod tests {
     fn nobody_is_told_to_lift_the_protection_of_a_failed_cluster() {
         let lifts = [ClusterState::Active, ClusterState::Failed].map(|state| {
             let found = Cluster { state, is_protected: true, ..testing::cluster() };
-            let refusal = cluster(&found, &ClusterSpec::default(), Kind::Teardown).unwrap_err();
+            let refusal = cluster(&found, &ClusterSpec::default(), PlanKind::Teardown).unwrap_err();
             format!("{:?}", refusal.cause).contains("--no-deletion-protection")
         });
         assert_eq!(lifts, [true, false]);
@@ -254,13 +257,18 @@ mod tests {
     fn a_run_may_reach_as_far_as_the_plan_allows_and_no_further() {
         let spec = ClusterSpec { max_instances: Some(2), ..ClusterSpec::default() };
         let ids = |count: u8| (0..count).map(|at| format!("i-{at}")).collect();
-        let modest = || Reach { changes_anything: true, instances: ids(2), ..Reach::default() };
-        let passes = |it: Reach| reach(&it, &spec).is_ok();
-        assert!(passes(modest()) && passes(Reach { instances: ids(1), ..modest() }));
-        assert!(passes(Reach { changes_anything: false, has_unchecked_tags: true, ..modest() }));
-        assert!(!passes(Reach { has_unchecked_tags: true, ..modest() }));
-        assert!(!passes(Reach { instances: ids(3), ..modest() }));
-        assert!(!passes(Reach { alive: Some(("vpc-1".into(), "i-1".into())), ..modest() }));
-        assert!(!passes(Reach { own_machine: Some("i-1".into()), ..modest() }));
+        let modest =
+            || BlastRadius { changes_anything: true, instances: ids(2), ..BlastRadius::default() };
+        let passes = |it: BlastRadius| blast_radius(&it, &spec).is_ok();
+        assert!(passes(modest()) && passes(BlastRadius { instances: ids(1), ..modest() }));
+        assert!(passes(BlastRadius {
+            changes_anything: false,
+            has_unchecked_tags: true,
+            ..modest()
+        }));
+        assert!(!passes(BlastRadius { has_unchecked_tags: true, ..modest() }));
+        assert!(!passes(BlastRadius { instances: ids(3), ..modest() }));
+        assert!(!passes(BlastRadius { alive: Some(("vpc-1".into(), "i-1".into())), ..modest() }));
+        assert!(!passes(BlastRadius { own_machine: Some("i-1".into()), ..modest() }));
     }
 }

@@ -12,10 +12,10 @@ use tokio::time::timeout;
 
 use super::launch::Launcher;
 use super::process::Processes;
-use super::runner::Myself;
+use super::runner::RunnerIdentity;
 use crate::aws::{Aws, Login};
 use crate::clock::Clock;
-use crate::engine::Gate;
+use crate::engine::Limiter;
 use crate::k8s;
 use crate::plan::Region;
 
@@ -25,11 +25,11 @@ const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Host {
     pub clock: Clock,
-    pub myself: Myself,
+    pub runner: RunnerIdentity,
     pub network: Rc<dyn Network>,
     pub launcher: Rc<dyn Launcher>,
     /// By region, as AWS counts calls. Clones share them, so runs side by side do too.
-    pub gates: Rc<RefCell<BTreeMap<Option<String>, Rc<Gate>>>>,
+    pub limiters: Rc<RefCell<BTreeMap<Option<String>, Rc<Limiter>>>>,
 }
 
 /// Makes the two HTTP clients, through which every call passes.
@@ -51,18 +51,18 @@ impl Host {
     pub fn detect() -> Self {
         Self {
             clock: Clock::start(),
-            myself: Myself::detect(),
+            runner: RunnerIdentity::detect(),
             network: Rc::new(Sockets::default()),
             launcher: Rc::new(Processes::default()),
-            gates: Rc::default(),
+            limiters: Rc::default(),
         }
     }
 
     pub async fn aws(&self, region: Option<&Region>, login: &Login) -> Aws {
         let config = self.network.aws(region, login).await;
         let region = config.region().map(ToString::to_string);
-        let gate = Rc::clone(self.gates.borrow_mut().entry(region).or_default());
-        Aws::new(config, login.profile.clone(), &self.clock, gate)
+        let limiter = Rc::clone(self.limiters.borrow_mut().entry(region).or_default());
+        Aws::new(config, login.profile.clone(), &self.clock, limiter)
     }
 }
 

@@ -32,8 +32,8 @@ pub use launch::Launch;
 #[cfg(test)]
 pub use launch::Launcher;
 pub use life::{evidence, look_for_life};
-pub use target::{Identity, Standing, Target};
+pub use target::{ClusterAccess, Identity, Target};
 pub use watchdog::watchdog;
 
-pub use self::runner::Myself;
-pub use self::selector::{Pin, Wanted, region_in_use};
+pub use self::runner::RunnerIdentity;
+pub use self::selector::{ClusterSelector, Pin, region_in_use};

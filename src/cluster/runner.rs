@@ -12,7 +12,7 @@ use crate::k8s::{Kube, Meta, Object, kind};
 const LONGEST_NAME: u64 = 4096;
 
 #[derive(Clone, Debug, Default)]
-pub struct Myself {
+pub struct RunnerIdentity {
     /// Host, node and instance names.
     pub names: Vec<String>,
     pub namespace: Option<String>,
@@ -20,7 +20,7 @@ pub struct Myself {
     pub is_in_a_pod: bool,
 }
 
-impl Myself {
+impl RunnerIdentity {
     pub fn detect() -> Self {
         let variables = ["HOSTNAME", "NODE_NAME", "POD_NAME"].map(|name| env::var(name).ok());
         // On EC2's Nitro hosts, the asset tag is the instance id, and containers can read it.

@@ -10,7 +10,7 @@ use crate::aws::{Aws, Login};
 use crate::plan::{Account, ClusterName, ClusterSpec, Region, Vpc};
 
 #[derive(Clone, Debug)]
-pub struct Wanted {
+pub struct ClusterSelector {
     pub cluster: ClusterName,
     pub region: Option<Region>,
     pub account: Option<Account>,
@@ -32,7 +32,7 @@ pub struct Pin {
     pub was_reviewed: bool,
 }
 
-impl Wanted {
+impl ClusterSelector {
     /// Neither side overrides the other: a plan that names a cluster is a guard.
     pub fn from(
         flags: &ClusterSpec,

@@ -9,14 +9,14 @@ use super::error::TargetError;
 use super::host::Host;
 use super::launch::Launcher;
 use super::life::look_for_life;
-use super::runner::Myself;
-use super::selector::Wanted;
+use super::runner::RunnerIdentity;
+use super::selector::ClusterSelector;
 use super::{guards, hint, selector};
 use crate::aws::{Aws, Cluster, ClusterState, Instance, Login, Owned, Scope};
 use crate::clock::Clock;
 use crate::engine::Fault;
 use crate::k8s::Kube;
-use crate::plan::{Account, ClusterName, ClusterSpec, Kind, Region};
+use crate::plan::{Account, ClusterName, ClusterSpec, PlanKind, Region};
 use crate::words::command_line;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +52,8 @@ impl Identity {
 /// What there is to work with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Standing {
+#[schemars(rename = "Standing")]
+pub enum ClusterAccess {
     Active,
     // Active, but `--aws-only` keeps Kubernetes out of it.
     Bypassed,
@@ -67,7 +68,7 @@ pub struct Target {
     pub login: Login,
     pub clock: Clock,
     pub scope: Scope,
-    pub myself: Myself,
+    pub runner: RunnerIdentity,
     pub launcher: Rc<dyn Launcher>,
     /// If EKS does not know the cluster, the names that it may be a slip for.
     pub similar_names: Vec<String>,
@@ -76,48 +77,48 @@ pub struct Target {
     /// The VPCs in which a sign of life is known to be what an EKS cluster has left.
     explained: BTreeSet<String>,
 
-    standing: Cell<Standing>,
+    cluster_access: Cell<ClusterAccess>,
     /// As EKS last said.
-    is_going: Cell<bool>,
+    is_deleting: Cell<bool>,
     api: Option<Api>,
 }
 
 impl Target {
     /// Pins the cluster, applies the guards that need no preview, and connects. It writes nothing.
     pub async fn resolve(
-        wanted: Wanted,
+        selector: ClusterSelector,
         spec: &ClusterSpec,
-        kind: Kind,
+        kind: PlanKind,
         route: &Route,
         host: &Host,
     ) -> Result<Self, TargetError> {
-        let aws = host.aws(wanted.region.as_ref(), &wanted.login).await;
-        let region = selector::region_in_use(&aws, &wanted.login)?;
+        let aws = host.aws(selector.region.as_ref(), &selector.login).await;
+        let region = selector::region_in_use(&aws, &selector.login)?;
         let account = aws.account().await?;
-        guards::account(wanted.account.as_ref(), &account)?;
+        guards::account(selector.account.as_ref(), &account)?;
         // AWS has just set the clock.
         let began = host.clock.now().aws;
-        let identity = Identity { cluster: wanted.cluster, region, account };
+        let identity = Identity { cluster: selector.cluster, region, account };
 
         let cluster = aws.cluster(&identity.cluster).await?;
-        let pinned = wanted.vpc.as_ref().map(ToString::to_string);
+        let pinned = selector.vpc.as_ref().map(ToString::to_string);
         let mut scope = Scope {
             vpc: pinned.clone(),
             ..Scope::named(identity.cluster.clone(), identity.region.clone())
         };
-        scope.known.borrow_mut().run_began = Some(began);
-        let standing = standing(cluster.as_ref(), route)?;
+        scope.facts.borrow_mut().run_began = Some(began);
+        let cluster_access = cluster_access(cluster.as_ref(), route)?;
         let (mut api, mut similar_names) = (None, Vec::new());
-        let mut explained: BTreeSet<_> = pinned.into_iter().filter(|_| wanted.has_arn).collect();
+        let mut explained: BTreeSet<_> = pinned.into_iter().filter(|_| selector.has_arn).collect();
         if let Some(cluster) = &cluster {
-            wanted.pin.map_or(Ok(()), |pin| guards::no_namesake(cluster, pin.created))?;
+            selector.pin.map_or(Ok(()), |pin| guards::no_namesake(cluster, pin.created))?;
             scope.pin(cluster);
-            guards::cluster(cluster, &ClusterSpec { vpc: wanted.vpc, ..spec.clone() }, kind)?;
+            guards::cluster(cluster, &ClusterSpec { vpc: selector.vpc, ..spec.clone() }, kind)?;
             // Without the API, every working machine would look like an orphan to a live plan.
-            let is_live_and_failed = standing == Standing::Failed
-                && kind == Kind::Live
+            let is_live_and_failed = cluster_access == ClusterAccess::Failed
+                && kind == PlanKind::Live
                 && !matches!(route, Route::AwsOnly);
-            if standing == Standing::Active || is_live_and_failed {
+            if cluster_access == ClusterAccess::Active || is_live_and_failed {
                 api = Some(connect::connect(&aws, cluster, route, host).await?);
             }
         } else {
@@ -130,34 +131,39 @@ impl Target {
         Ok(Self {
             identity,
             aws,
-            login: wanted.login,
+            login: selector.login,
             clock: host.clock.clone(),
             scope,
-            myself: host.myself.clone(),
+            runner: host.runner.clone(),
             launcher: Rc::clone(&host.launcher),
             similar_names,
             has_unchecked_tags: cluster.is_none()
                 && !spec.require_tags.is_empty()
-                && !wanted.pin.is_some_and(|it| it.was_reviewed && it.created.is_some()),
+                && !selector.pin.is_some_and(|it| it.was_reviewed && it.created.is_some()),
             explained,
-            standing: Cell::new(standing),
-            is_going: Cell::new(matches!(standing, Standing::Deleting | Standing::Gone)),
+            cluster_access: Cell::new(cluster_access),
+            is_deleting: Cell::new(matches!(
+                cluster_access,
+                ClusterAccess::Deleting | ClusterAccess::Gone
+            )),
             api,
         })
     }
 
     /// Whether EKS had the cluster as deleting or gone when it was last asked.
-    pub fn is_going(&self) -> bool {
-        self.is_going.get()
+    pub fn is_deleting(&self) -> bool {
+        self.is_deleting.get()
     }
 
-    pub fn standing(&self) -> Standing {
-        self.standing.get()
+    pub fn cluster_access(&self) -> ClusterAccess {
+        self.cluster_access.get()
     }
 
     /// `None` when the run goes by AWS alone.
     pub fn api(&self) -> Option<&Api> {
-        self.api.as_ref().filter(|_| matches!(self.standing(), Standing::Active | Standing::Failed))
+        self.api.as_ref().filter(|_| {
+            matches!(self.cluster_access(), ClusterAccess::Active | ClusterAccess::Failed)
+        })
     }
 
     /// For writes, which only follow a read through the same API.
@@ -183,8 +189,8 @@ impl Target {
 
     /// A namesake shares every tag with the pinned cluster, so it stops the run.
     fn recognise(&self, cluster: Option<Cluster>) -> Result<Option<Owned<Cluster>>, Fault> {
-        self.is_going.set(cluster.as_ref().is_none_or(|it| it.state == ClusterState::Deleting));
-        self.scope.known.borrow_mut().has_gone = cluster.is_none();
+        self.is_deleting.set(cluster.as_ref().is_none_or(|it| it.state == ClusterState::Deleting));
+        self.scope.facts.borrow_mut().has_gone = cluster.is_none();
         let Some(cluster) = cluster else { return Ok(None) };
         let message = format!(
             "a new cluster named {} was created at {}, during this run",
@@ -215,23 +221,23 @@ impl Target {
 
     /// Whether the cluster has begun to go since the run started, taking its API with it.
     pub async fn api_has_gone(&self) -> Result<bool, Fault> {
-        let standing = match self.cluster_now().await? {
-            None => Standing::Gone,
-            Some(cluster) if cluster.state == ClusterState::Deleting => Standing::Deleting,
+        let cluster_access = match self.cluster_now().await? {
+            None => ClusterAccess::Gone,
+            Some(cluster) if cluster.state == ClusterState::Deleting => ClusterAccess::Deleting,
             Some(_) => return Ok(false),
         };
-        self.standing.set(standing);
+        self.cluster_access.set(cluster_access);
         Ok(true)
     }
 }
 
-fn standing(cluster: Option<&Cluster>, route: &Route) -> Result<Standing, TargetError> {
-    let Some(cluster) = cluster else { return Ok(Standing::Gone) };
+fn cluster_access(cluster: Option<&Cluster>, route: &Route) -> Result<ClusterAccess, TargetError> {
+    let Some(cluster) = cluster else { return Ok(ClusterAccess::Gone) };
     match &cluster.state {
-        ClusterState::Active if matches!(route, Route::AwsOnly) => Ok(Standing::Bypassed),
-        ClusterState::Active => Ok(Standing::Active),
-        ClusterState::Deleting => Ok(Standing::Deleting),
-        ClusterState::Failed => Ok(Standing::Failed),
+        ClusterState::Active if matches!(route, Route::AwsOnly) => Ok(ClusterAccess::Bypassed),
+        ClusterState::Active => Ok(ClusterAccess::Active),
+        ClusterState::Deleting => Ok(ClusterAccess::Deleting),
+        ClusterState::Failed => Ok(ClusterAccess::Failed),
         ClusterState::Other(status) => Err(TargetError::unverified(
             format!("EKS reports cluster {} as {status}", cluster.name),
             "run again once it is ACTIVE or FAILED",
@@ -239,7 +245,7 @@ fn standing(cluster: Option<&Cluster>, route: &Route) -> Result<Standing, Target
     }
 }
 
-impl Standing {
+impl ClusterAccess {
     pub fn name(self) -> &'static str {
         match self {
             Self::Active => "active",

@@ -15,7 +15,7 @@ use std::{env, fs, thread};
 
 use serde::{Deserialize, Serialize};
 
-use super::family::{BETWEEN_LOOKS, Family};
+use super::family::{BETWEEN_LOOKS, ProcessTree};
 
 const FLAG: &str = "--as-watchdog";
 
@@ -82,7 +82,7 @@ fn guard(
     hang_up: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
     let listener = thread::Builder::new().spawn(hang_up)?;
-    let mut family = Family::start(command)?;
+    let mut family = ProcessTree::start(command)?;
     tell(socket, &News::Started(family.id()));
     while !listener.is_finished() {
         let is_gone = family.is_gone();

@@ -12,9 +12,9 @@ use super::select::{Select, Selection};
 use super::snapshot::{Rules, Snapshot};
 use super::symptoms::{JOINING_TAKES, symptoms};
 use crate::clock::has_lasted;
-use crate::cluster::Standing;
+use crate::cluster::ClusterAccess;
 use crate::k8s::Maker;
-use crate::plan::Kind;
+use crate::plan::PlanKind;
 use crate::words::span;
 
 /// Claims made before the freeze still launch, so a few rounds of new machines are normal.
@@ -189,7 +189,7 @@ impl Case<'_> {
     fn unselected(&self) -> Choice {
         let Self { machine, rules, .. } = *self;
         // In a teardown, the full drain marks without a selection, and takes every machine.
-        let may_be_adopted = rules.kind == Kind::Teardown
+        let may_be_adopted = rules.kind == PlanKind::Teardown
             || self.marked_by().is_some()
             || rules
                 .selects
@@ -215,8 +215,11 @@ impl Case<'_> {
 
     fn as_orphan(&self, min_age: Option<Duration>) -> Choice {
         let (kind, now) = (self.rules.kind, self.snapshot.parts.taken_at.aws);
-        let may_be_joining = kind == Kind::Live
-            && !matches!(self.snapshot.standing, Standing::Gone | Standing::Deleting);
+        let may_be_joining = kind == PlanKind::Live
+            && !matches!(
+                self.snapshot.cluster_access,
+                ClusterAccess::Gone | ClusterAccess::Deleting
+            );
         let min_age =
             min_age.unwrap_or(if may_be_joining { JOINING_TAKES } else { Duration::ZERO });
         let launched = self.machine.instance.seen().and_then(|instance| instance.launched);
@@ -226,7 +229,7 @@ impl Case<'_> {
         } else {
             self.machine.has_records() || self.machine.had_node
         };
-        if kind == Kind::Teardown && is_the_drains {
+        if kind == PlanKind::Teardown && is_the_drains {
             Choice::Pass
         } else if self.machine.has_records() {
             Choice::Keep("it has a Node or a claim".to_owned())

@@ -16,13 +16,13 @@ use super::memory::{Memory, PassMemory, StepMemory};
 use super::moves::{Forceable, Next};
 use super::next::{LATE_BINDINGS, Move, next, next_for_all};
 use super::pools::{self, SCANS_TO_BELIEVE};
-use super::select::{Owner, Selection};
+use super::select::{MachineOwner, Selection};
 use super::snapshot::{ExtraReads, Rules, Snapshot};
 use crate::clock::Now;
 use crate::engine::{Findings, Pass, Reason, Subject};
 use crate::k8s::{Node, kind};
 use crate::leftovers::scaling_group;
-use crate::plan::{Kind, setting};
+use crate::plan::{PlanKind, setting};
 use crate::run::{Act, Presence, Retirement, Write};
 
 /// How long a fresh list vouches that a machine has no Node.
@@ -70,7 +70,7 @@ pub fn decide(snapshot: &Snapshot<'_>, rules: &Rules, memory: &mut Memory, now: 
 
     // On a live cluster a budget may hold for days, and the controllers' replacements can start.
     let given_up =
-        if rules.kind == Kind::Live { &refusing | &pass.blocked } else { pass.blocked.clone() };
+        if rules.kind == PlanKind::Live { &refusing | &pass.blocked } else { pass.blocked.clone() };
     let (next, mut moves) = (
         next_for_all(&going, &rules.policy, &given_up, snapshot.parts.taken_at.kubernetes),
         Vec::new(),
@@ -89,7 +89,8 @@ pub fn decide(snapshot: &Snapshot<'_>, rules: &Rules, memory: &mut Memory, now: 
         }
     }
     for (machine, next) in moves {
-        if rules.is_watching && matches!(next, Next::Do(Act::Terminate(_) | Act::Release(_))) {
+        if rules.is_watching && matches!(next, Next::Do(Act::Terminate(_) | Act::RemoveRecords(_)))
+        {
             memory.pass.ending.insert(machine.id.clone(), machine.clone());
         }
         decision.list(&machine, advised(next, &rules.step), pass, now.kubernetes);
@@ -101,7 +102,7 @@ pub fn decide(snapshot: &Snapshot<'_>, rules: &Rules, memory: &mut Memory, now: 
         let are_frozen = decision.findings.is_settled();
         decision.findings.then(drain, "drain and terminate, once its pool can launch no more");
         // That a pool is empty rests on an absence too.
-        if finalizers.writes().any(|it| matches!(it, Write::Release(..))) {
+        if finalizers.writes().any(|it| matches!(it, Write::RemoveFinalizers(..))) {
             decision.needs_look_since =
                 decision.needs_look_since.max(Some(now.kubernetes - LOOK_LASTS));
         }
@@ -126,7 +127,7 @@ impl Decision {
             }
         }
         let has_the_last_word = match rules.selection {
-            Selection::Orphans { .. } => rules.kind == Kind::Live,
+            Selection::Orphans { .. } => rules.kind == PlanKind::Live,
             Selection::Latecomers => true,
             Selection::Recorded | Selection::Selected(_) => false,
         };
@@ -140,7 +141,7 @@ impl Decision {
     fn prove_members(&mut self, snapshot: &Snapshot<'_>, rules: &Rules, machines: &mut [Machine]) {
         for machine in machines
             .iter_mut()
-            .filter(|it| rules.owner() == Owner::Any && (it.node.is_some() || it.had_node))
+            .filter(|it| rules.owner() == MachineOwner::Any && (it.node.is_some() || it.had_node))
         {
             let Presence::Foreign(instance, _) = &machine.instance else { continue };
             if instance.scaling_group().is_some() {
@@ -228,7 +229,9 @@ impl Decision {
             if coverage.refuses_eviction(machine) {
                 refusing.insert(machine.id.clone());
                 stalled.extend(
-                    machine.pool_id().filter(|_| rules.kind == Kind::Live && machine.has_lost_pods),
+                    machine
+                        .pool_id()
+                        .filter(|_| rules.kind == PlanKind::Live && machine.has_lost_pods),
                 );
             }
         }
@@ -324,8 +327,8 @@ fn look_needed(machine: &Machine, next: &Next, now: Timestamp) -> Option<Timesta
     match (next, machine.mark()) {
         (Next::Do(Act::Terminate(_)), Some(mark)) => Some((mark.at + LATE_BINDINGS).min(now)),
         (Next::Do(Act::Terminate(_) | Act::Stop(_)), None) => Some(now - LOOK_LASTS),
-        (Next::Do(Act::Release(release)), _)
-            if machine.node.is_none() && !release.pods.is_empty() =>
+        (Next::Do(Act::RemoveRecords(stale)), _)
+            if machine.node.is_none() && !stale.pods.is_empty() =>
         {
             Some(now - LOOK_LASTS)
         }

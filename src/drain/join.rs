@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::machine::{BoundPod, Machine, Tier};
-use super::select::Owner;
+use super::select::MachineOwner;
 use super::snapshot::{Parts, Records};
-use crate::cluster::Myself;
+use crate::cluster::RunnerIdentity;
 use crate::k8s::provider_id::instance_id;
 use crate::k8s::{Node, Pod, karpenter, kind};
 use crate::run::{InstanceStates, Presence};
@@ -16,13 +16,13 @@ use crate::run::{InstanceStates, Presence};
 pub type NodeNames = BTreeMap<String, String>;
 
 /// By id.
-pub fn join(parts: &Parts<'_>, owner: Owner, node_names: &mut NodeNames) -> Vec<Machine> {
+pub fn join(parts: &Parts<'_>, owner: MachineOwner, node_names: &mut NodeNames) -> Vec<Machine> {
     let Parts { records, instances, .. } = parts;
     let mut joined = Joined { machines: BTreeMap::new(), states: instances };
-    for (kind, claim) in &records.claims {
-        let id = instance_id(claim.provider_id())
-            .map_or_else(|| kind.of(&claim.meta).to_string(), str::to_owned);
-        joined.machine(&id).claims.push((Rc::clone(kind), Arc::clone(claim)));
+    for (kind, node_claim) in &records.node_claims {
+        let id = instance_id(node_claim.provider_id())
+            .map_or_else(|| kind.of(&node_claim.meta).to_string(), str::to_owned);
+        joined.machine(&id).node_claims.push((Rc::clone(kind), Arc::clone(node_claim)));
     }
     let ours = instances.unfinished().filter(|(_, it)| !matches!(it, Presence::Foreign(..)));
     let unfinished: BTreeSet<_> = ours.map(|(id, _)| id).collect();
@@ -44,7 +44,7 @@ pub fn join(parts: &Parts<'_>, owner: Owner, node_names: &mut NodeNames) -> Vec<
         it.has_records()
             || unfinished.contains(&it.id)
             // A group's member is not among the unfinished, and its Node may go before it does.
-            || (it.had_node && it.instance.seen().is_some_and(|it| it.is_going() || it.scaling_group().is_some()))
+            || (it.had_node && it.instance.seen().is_some_and(|it| it.is_deleting() || it.scaling_group().is_some()))
             || (it.instance == Presence::Terminated && !it.pods.is_empty())
     });
     node_names.extend(
@@ -54,10 +54,15 @@ pub fn join(parts: &Parts<'_>, owner: Owner, node_names: &mut NodeNames) -> Vec<
 }
 
 /// The instances that the claims and this owner's Nodes name.
-pub fn instance_ids(records: &Records, owner: Owner) -> BTreeSet<&str> {
-    let nodes = records.nodes.iter().filter(|node| owner == Owner::Any || is_karpenters(node));
-    let claims = records.claims.iter().map(|(_, claim)| claim.provider_id());
-    nodes.map(|node| node.spec.provider_id.as_str()).chain(claims).filter_map(instance_id).collect()
+pub fn instance_ids(records: &Records, owner: MachineOwner) -> BTreeSet<&str> {
+    let nodes =
+        records.nodes.iter().filter(|node| owner == MachineOwner::Any || is_karpenters(node));
+    let node_claims = records.node_claims.iter().map(|(_, node_claim)| node_claim.provider_id());
+    nodes
+        .map(|node| node.spec.provider_id.as_str())
+        .chain(node_claims)
+        .filter_map(instance_id)
+        .collect()
 }
 
 fn add_contents(machines: &mut [Machine], parts: &Parts<'_>, node_names: &NodeNames) {
@@ -73,7 +78,8 @@ fn add_contents(machines: &mut [Machine], parts: &Parts<'_>, node_names: &NodeNa
     };
     for machine in machines {
         // Names follow addresses, which get reused: a former name counts only while no Node has it.
-        let claimed = machine.claims.iter().map(|(_, claim)| &claim.status.node_name);
+        let claimed =
+            machine.node_claims.iter().map(|(_, node_claim)| &node_claim.status.node_name);
         let former = claimed
             .chain(node_names.get(&machine.id))
             .find(|it| !it.is_empty() && !taken.contains(it));
@@ -83,7 +89,7 @@ fn add_contents(machines: &mut [Machine], parts: &Parts<'_>, node_names: &NodeNa
             machine.pods = pods.remove(name).into_iter().flatten().map(bound).collect();
             machine.attachments = attachments.remove(name).unwrap_or_default();
         }
-        machine.is_own_host = is_own_host(machine, parts.myself);
+        machine.is_own_host = is_own_host(machine, parts.runner);
     }
 }
 
@@ -102,7 +108,7 @@ impl Joined<'_> {
         self.machines.entry(id.to_owned()).or_insert_with(|| Machine::new(id, presence()))
     }
 
-    fn add_node(&mut self, node: &Arc<Node>, owner: Owner) {
+    fn add_node(&mut self, node: &Arc<Node>, owner: MachineOwner) {
         let id = instance_id(&node.spec.provider_id)
             .map(str::to_owned)
             .or_else(|| self.instance_named_like(node));
@@ -113,7 +119,7 @@ impl Joined<'_> {
             .presence(&id)
             .and_then(Presence::seen)
             .is_some_and(|it| it.scaling_group().is_some());
-        let is_member = owner == Owner::Any && (in_group || node.has_trace_of_mark());
+        let is_member = owner == MachineOwner::Any && (in_group || node.has_trace_of_mark());
         if !is_karpenters(node) && !is_member && !self.machines.contains_key(&id) {
             return;
         }
@@ -133,8 +139,10 @@ impl Joined<'_> {
         let name = host(&node.meta.name).filter(|_| node.spec.provider_id.is_empty())?;
         let fits = |machine: &&Machine| {
             let dns = machine.instance.seen().and_then(|it| host(it.private_dns.as_ref()?));
-            let is_claimed =
-                machine.claims.iter().any(|(_, claim)| claim.status.node_name == node.meta.name);
+            let is_claimed = machine
+                .node_claims
+                .iter()
+                .any(|(_, node_claim)| node_claim.status.node_name == node.meta.name);
             machine.node.is_none()
                 && (machine.id == name || dns.as_ref() == Some(&name) || is_claimed)
         };
@@ -153,12 +161,12 @@ fn by_node<'a, T>(
     grouped
 }
 
-fn is_own_host(machine: &Machine, myself: &Myself) -> bool {
+fn is_own_host(machine: &Machine, runner: &RunnerIdentity) -> bool {
     let dns = machine.instance.seen().and_then(|instance| instance.private_dns.as_ref());
     let mut names = machine.node.iter().map(|node| &node.meta.name).chain(dns).chain([&machine.id]);
     let is_mine = |BoundPod { pod, .. }: &BoundPod| {
-        myself.is_pod(pod.namespace(), pod.name()) && !pod.has_finished()
+        runner.is_pod(pod.namespace(), pod.name()) && !pod.has_finished()
     };
     machine.instance.seen().is_some()
-        && (names.any(|name| myself.is_host(name)) || machine.pods.iter().any(is_mine))
+        && (names.any(|name| runner.is_host(name)) || machine.pods.iter().any(is_mine))
 }

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::aws::tag::POOL_TAGS;
 use crate::aws::{Instance, InstanceState};
 use crate::engine::Subject;
-use crate::k8s::karpenter::{self, Claim, PoolId};
+use crate::k8s::karpenter::{self, NodeClaim, PoolId};
 use crate::k8s::storage::Attachment;
 use crate::k8s::{Controllers, Kind, Maker, Mark, Meta, Node, Pod};
 use crate::labels::Labels;
@@ -27,7 +27,7 @@ pub struct Machine {
     /// It had a Node earlier in this run.
     pub had_node: bool,
     /// More than one only while a cluster changes API generation.
-    pub claims: Vec<(Rc<Kind>, Arc<Claim>)>,
+    pub node_claims: Vec<(Rc<Kind>, Arc<NodeClaim>)>,
     pub pods: Vec<BoundPod>,
     pub attachments: Vec<Arc<Attachment>>,
     /// This very process runs on it.
@@ -58,7 +58,7 @@ impl Machine {
             instance,
             node: None,
             had_node: false,
-            claims: Vec::new(),
+            node_claims: Vec::new(),
             pods: Vec::new(),
             attachments: Vec::new(),
             is_own_host: false,
@@ -73,7 +73,7 @@ impl Machine {
         self.node
             .iter()
             .map(|node| &node.meta)
-            .chain(self.claims.iter().map(|(_, claim)| &claim.meta))
+            .chain(self.node_claims.iter().map(|(_, node_claim)| &node_claim.meta))
     }
 
     pub fn has_records(&self) -> bool {
@@ -86,7 +86,7 @@ impl Machine {
 
     /// Its instance runs, or could again.
     pub fn is_alive(&self) -> bool {
-        self.instance.seen().is_some_and(|instance| !instance.is_going())
+        self.instance.seen().is_some_and(|instance| !instance.is_deleting())
     }
 
     /// For a group's member, the group.
@@ -104,22 +104,22 @@ impl Machine {
 
     /// Its claim names a Node that is gone, though its instance runs and nothing is deleting it.
     pub fn has_lost_its_node(&self) -> bool {
-        let was_registered = |(_, claim): &(_, Arc<Claim>)| {
-            !claim.status.node_name.is_empty() && !claim.meta.is_deleting()
+        let was_registered = |(_, node_claim): &(_, Arc<NodeClaim>)| {
+            !node_claim.status.node_name.is_empty() && !node_claim.meta.is_deleting()
         };
-        self.node.is_none() && self.claims.iter().any(was_registered)
+        self.node.is_none() && self.node_claims.iter().any(was_registered)
     }
 
     /// Karpenter may yet launch for its claim, or EC2 may yet list what it has launched.
     pub fn awaits_its_instance(&self) -> bool {
         // Those that stay, as Auto Mode's or on a stranger's finalizer, would put off the end for ever.
-        let is_karpenters = |(_, claim): &(_, Arc<Claim>)| {
-            !claim.is_auto_mode()
-                && (!claim.meta.is_deleting()
-                    || claim.meta.has_finalizer(karpenter::TERMINATION_FINALIZER))
+        let is_karpenters = |(_, node_claim): &(_, Arc<NodeClaim>)| {
+            !node_claim.is_auto_mode()
+                && (!node_claim.meta.is_deleting()
+                    || node_claim.meta.has_finalizer(karpenter::TERMINATION_FINALIZER))
         };
         matches!(self.instance, Presence::Unlaunched | Presence::Missing { .. })
-            && self.claims.iter().any(is_karpenters)
+            && self.node_claims.iter().any(is_karpenters)
     }
 
     /// No pod on it takes traffic, so retiring it takes no working capacity away.
@@ -157,7 +157,11 @@ impl Machine {
         about
             .extend(self.pool().filter(|pool| !pool.is_empty()).map(|pool| format!("pool {pool}")));
         about.extend(self.node.iter().map(|node| format!("node {}", node.meta.name)));
-        about.extend(self.claims.iter().map(|(_, claim)| format!("claim {}", claim.meta.name)));
+        about.extend(
+            self.node_claims
+                .iter()
+                .map(|(_, node_claim)| format!("claim {}", node_claim.meta.name)),
+        );
         about.extend((!self.pods.is_empty()).then(|| counted(self.pods.len(), "pod")));
         about.extend(self.symptom.clone());
         let pool = self.pool_id().map(|it| words::pool(&it.name));

@@ -12,7 +12,7 @@ use crate::k8s::Mark;
 pub struct Candidate<'a> {
     pub id: &'a str,
     pub stage: Stage,
-    pub role: Role,
+    pub role: MachineRole,
     /// A budget or an opt-out holds it, or would at once.
     pub refuses_eviction: bool,
 }
@@ -32,7 +32,7 @@ pub enum Stage {
 
 /// In the order of going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
+pub enum MachineRole {
     ServesNothing,
     Worker,
     ControllerHost,
@@ -85,13 +85,13 @@ fn stage(machine: &Machine, next: &Next, is_refused: bool) -> Stage {
     }
 }
 
-fn role(machine: &Machine) -> Role {
+fn role(machine: &Machine) -> MachineRole {
     if machine.serves_nothing() {
-        Role::ServesNothing
+        MachineRole::ServesNothing
     } else if machine.pods.iter().any(|bound| bound.tier == Tier::Controller) {
-        Role::ControllerHost
+        MachineRole::ControllerHost
     } else {
-        Role::Worker
+        MachineRole::Worker
     }
 }
 
@@ -112,7 +112,7 @@ impl MaxParallel {
         let begun = || candidates.iter().filter(|it| is_begun(it));
         let mut moving = begun().filter(|it| is_moving(it)).count();
         let mut taken =
-            begun().filter(|it| is_moving(it) || it.role != Role::ServesNothing).count();
+            begun().filter(|it| is_moving(it) || it.role != MachineRole::ServesNothing).count();
 
         let mut queue: Vec<_> =
             candidates.iter().filter(|it| it.stage == Stage::Untouched && !is_begun(it)).collect();
@@ -121,14 +121,17 @@ impl MaxParallel {
             begun().filter(|it| it.stage == Stage::Untouched).map(|it| it.id).collect();
         let mut waiting_to_go = 0;
         for it in queue {
-            let ahead =
-                if it.role == Role::ServesNothing && !it.refuses_eviction { moving } else { taken };
+            let ahead = if it.role == MachineRole::ServesNothing && !it.refuses_eviction {
+                moving
+            } else {
+                taken
+            };
             if ahead < most {
                 started.insert(it.id);
                 (moving, taken) = (moving + usize::from(!it.refuses_eviction), taken + 1);
             } else {
                 waiting_to_go +=
-                    usize::from(!it.refuses_eviction && it.role != Role::ServesNothing);
+                    usize::from(!it.refuses_eviction && it.role != MachineRole::ServesNothing);
             }
         }
 
@@ -136,7 +139,7 @@ impl MaxParallel {
             Stage::Untouched if !started.contains(it.id) => Turn::Wait,
             Stage::OnlyMarked
                 if it.refuses_eviction
-                    && it.role != Role::ServesNothing
+                    && it.role != MachineRole::ServesNothing
                     && waiting_to_go > 0
                     && moving == 0 =>
             {
@@ -157,16 +160,16 @@ mod tests {
     use proptest::prelude::*;
     use proptest::sample::select;
 
-    use super::Role::{ControllerHost, ServesNothing, Worker};
+    use super::MachineRole::{ControllerHost, ServesNothing, Worker};
     use super::Stage::{Aside, Moving, OnlyMarked, Stuck, Untouched};
     use super::Turn::{GiveWay, Go, Wait};
     use super::*;
     use crate::testing::seeded;
 
     const STAGES: &[Stage] = &[Untouched, OnlyMarked, Moving, Stuck, Aside];
-    const ROLES: &[Role] = &[ServesNothing, Worker, ControllerHost];
+    const ROLES: &[MachineRole] = &[ServesNothing, Worker, ControllerHost];
 
-    fn turns(most: u32, machines: &[(Stage, Role, bool)]) -> Vec<Turn> {
+    fn turns(most: u32, machines: &[(Stage, MachineRole, bool)]) -> Vec<Turn> {
         let candidate = |(&(stage, role, refuses_eviction), id)| Candidate {
             id,
             stage,
@@ -245,7 +248,7 @@ mod tests {
             machines in vec((select(STAGES), select(ROLES), any::<bool>()), 0..=4),
         ) {
             let turns = turns(most, &machines);
-            let count = |test: &dyn Fn(Stage, Role, Turn) -> bool| {
+            let count = |test: &dyn Fn(Stage, MachineRole, Turn) -> bool| {
                 machines.iter().zip(&turns).filter(|((stage, role, _), turn)| test(*stage, *role, **turn)).count()
             };
             let begun = count(&|stage, role, turn| stage == Untouched && role != ServesNothing && turn == Go);

@@ -11,7 +11,7 @@ use super::join::NodeNames;
 use super::machine::Machine;
 use super::max_parallel::MaxParallel;
 use super::pod_history::PodHistory;
-use super::select::Owner;
+use super::select::MachineOwner;
 use super::snapshot::Rules;
 use crate::clock::Now;
 use crate::engine::Class;
@@ -20,7 +20,7 @@ use crate::run::{InstanceStates, Receipt};
 #[derive(Default)]
 pub struct Memory {
     /// By owner, so that a group's member is no machine to a step that has not asked for those.
-    pub node_names: BTreeMap<Owner, NodeNames>,
+    pub node_names: BTreeMap<MachineOwner, NodeNames>,
     pub terminations: Terminations,
     /// By name.
     pub steps: BTreeMap<String, StepMemory>,
@@ -72,7 +72,7 @@ impl Memory {
         let accepted = receipt
             .terminating
             .iter()
-            .chain(&receipt.releasing)
+            .chain(&receipt.removing_records)
             .filter(|id| !failed.contains_key(id));
         let ended: Vec<_> = accepted.filter_map(|id| step.pass.ending.remove(id)).collect();
         let is_for_a_stall = rules.select().is_some_and(|it| it.uninitialized_for.is_some());

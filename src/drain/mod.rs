@@ -41,6 +41,6 @@ mod watches;
 
 pub use machine::Machine;
 pub use policy::{Budgets, DrainPolicy};
-pub use select::{Condition, Owner, Select, Selection, Share};
+pub use select::{Condition, MachineOwner, Select, Selection, Share};
 pub use stall::Stall;
 pub use step::{Drain, Drains, machines};

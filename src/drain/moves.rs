@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::aws::Going;
+use crate::aws::Deleting;
 use crate::engine::Reason;
 use crate::run::Act;
 use crate::words::some_of;
@@ -46,7 +46,7 @@ impl fmt::Display for Wait {
             Self::Volumes(volumes) => write!(f, "waiting for {} to detach", some_of(volumes)),
             Self::Turn => f.write_str("hosts a controller that others need, so it goes last"),
             Self::Batch => f.write_str("waiting to be terminated with the next batch"),
-            Self::Shutdown => Going::Instance.fmt(f),
+            Self::Shutdown => Deleting::Instance.fmt(f),
             Self::Launch => f.write_str("waiting for a launch that may be in flight"),
             Self::Evidence => {
                 f.write_str("EC2 does not list its instance, which does not yet prove it gone")

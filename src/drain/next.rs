@@ -15,7 +15,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::machine::{BoundPod, Machine, Tier};
 use super::moves::{Forceable, Next, Wait};
 use super::policy::{Budgets, DrainPolicy};
-use super::records::{await_launch, release};
+use super::records::{await_launch, remove_records};
 use super::stop::PodMove;
 use crate::aws::{InstanceState, Veto};
 use crate::clock::has_lasted;
@@ -77,7 +77,7 @@ fn needs_controllers(next: &Next) -> bool {
             | Wait::Pods(_)
             | Wait::Volumes(_),
         ) => true,
-        Next::Do(Act::Release(_) | Act::Unmark(_))
+        Next::Do(Act::RemoveRecords(_) | Act::Unmark(_))
         | Next::Wait(Wait::Turn | Wait::Shutdown | Wait::Evidence | Wait::Launch)
         | Next::Blocked(_)
         | Next::Kept(_)
@@ -109,7 +109,7 @@ pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timest
                 .unwrap_or_else(|| Next::Do(Act::Terminate(Rc::clone(instance))))
         }
         Presence::Unlaunched
-            if machine.claims.iter().any(|(_, it)| !it.provider_id().is_empty()) =>
+            if machine.node_claims.iter().any(|(_, it)| !it.provider_id().is_empty()) =>
         {
             blocked("its claim is for a machine outside EC2, which is not lastout's to retire")
         }
@@ -125,9 +125,9 @@ pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timest
             Next::Wait(Wait::Evidence)
         }
         Presence::Unlaunched => {
-            await_launch(machine, now).unwrap_or_else(|| release(machine, &mut warnings))
+            await_launch(machine, now).unwrap_or_else(|| remove_records(machine, &mut warnings))
         }
-        Presence::Terminated | Presence::Missing { .. } => release(machine, &mut warnings),
+        Presence::Terminated | Presence::Missing { .. } => remove_records(machine, &mut warnings),
     };
     Move { next, warnings }
 }
@@ -135,7 +135,7 @@ pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timest
 fn is_auto_mode(machine: &Machine) -> bool {
     matches!(machine.instance, Presence::Foreign(_, Veto::Managed))
         || machine.node.as_ref().is_some_and(|node| karpenter::is_auto_mode_node(&node.meta))
-        || machine.claims.iter().any(|(_, claim)| claim.is_auto_mode())
+        || machine.node_claims.iter().any(|(_, node_claim)| node_claim.is_auto_mode())
 }
 
 fn may_be_launching(machine: &Machine, now: Timestamp) -> bool {
@@ -144,7 +144,7 @@ fn may_be_launching(machine: &Machine, now: Timestamp) -> bool {
     // A Node that this run has just released was not Ready, and that settled it.
     machine.node.is_none()
         && !machine.had_node
-        && machine.records().any(|claim| is_young(claim.creation_timestamp))
+        && machine.records().any(|node_claim| is_young(node_claim.creation_timestamp))
 }
 
 /// All that must happen before a live instance may be terminated. `Continue` means "terminate".

@@ -19,18 +19,18 @@ const MEMORY: SignedDuration = SignedDuration::from_hours(1);
 const MOST_GENERATIONS: u32 = 3;
 
 /// The UID of a pod's controller.
-type Owner = ArcIntern<String>;
+type OwnerUid = ArcIntern<String>;
 
 #[derive(Default)]
 pub struct PodHistory {
     /// By UID.
     nodes: BTreeMap<String, NodeHistory>,
     /// The controllers that have a pod to lose anywhere in this drain, and when the last turned up.
-    losing: BTreeMap<Owner, Timestamp>,
+    losing: BTreeMap<OwnerUid, Timestamp>,
     /// By UID, the pods whose stop has just been accepted.
     asked: BTreeMap<Arc<str>, Timestamp>,
     /// By Node name, the controller of each pod stopped there, until its history takes them over.
-    stopped: BTreeMap<String, Vec<Owner>>,
+    stopped: BTreeMap<String, Vec<OwnerUid>>,
     /// By machine.
     nodeless: BTreeMap<String, NodelessPods>,
 }
@@ -42,14 +42,14 @@ struct NodeHistory {
     pods: BTreeMap<Arc<str>, bool>,
     has_lost_pods: bool,
     /// By controller, how many more pods were stopped here than have come back.
-    unreplaced: BTreeMap<Owner, usize>,
+    unreplaced: BTreeMap<OwnerUid, usize>,
     /// Controllers that have got a pod past the mark without tolerating it.
-    persistent: BTreeSet<Owner>,
+    persistent: BTreeSet<OwnerUid>,
 }
 
 impl NodeHistory {
     /// Whether a new pod can stand for one that was stopped here. Each of those excuses one.
-    fn takes_as_replacement(&mut self, owner: &Owner) -> bool {
+    fn takes_as_replacement(&mut self, owner: &OwnerUid) -> bool {
         let left = self.unreplaced.get_mut(owner).filter(|left| **left > 0);
         left.map(|left| *left -= 1).is_some()
     }
@@ -148,7 +148,7 @@ struct NodelessPods {
     /// By UID, whether each counts as put back.
     seen: BTreeMap<Arc<str>, bool>,
     /// By controller, how many looks have found new pods of it.
-    generations: BTreeMap<Owner, u32>,
+    generations: BTreeMap<OwnerUid, u32>,
 }
 
 impl NodelessPods {

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use crate::plan::Kind;
+use crate::plan::PlanKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Budgets {
@@ -29,14 +29,14 @@ pub struct DrainPolicy {
 }
 
 impl DrainPolicy {
-    pub fn default_for(kind: Kind) -> Self {
+    pub fn default_for(kind: PlanKind) -> Self {
         let (budgets, max_grace, detach_timeout) = match kind {
-            Kind::Live => (Budgets::Respect, None, Duration::from_mins(10)),
-            Kind::Teardown => {
+            PlanKind::Live => (Budgets::Respect, None, Duration::from_mins(10)),
+            PlanKind::Teardown => {
                 (Budgets::Ignore, Some(Duration::from_mins(2)), Duration::from_mins(2))
             }
         };
-        let outwaits_volumes = kind == Kind::Teardown;
+        let outwaits_volumes = kind == PlanKind::Teardown;
         Self {
             budgets,
             force_after: None,

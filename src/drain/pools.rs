@@ -61,7 +61,11 @@ pub fn finalizers(
             }
             empty_since.insert(pool.uid.clone(), since);
             if scans + 1 >= since + SCANS_TO_BELIEVE {
-                findings.ready(subject, "release: its last instance is gone", release(kind, pool));
+                findings.ready(
+                    subject,
+                    "release: its last instance is gone",
+                    remove_finalizer(kind, pool),
+                );
             } else {
                 findings
                     .waiting(subject, "release, once EC2 has shown again that it has no instance");
@@ -107,8 +111,8 @@ fn may_have_instance(machine: &Machine) -> bool {
         )
 }
 
-fn release(kind: &Kind, pool: &Meta) -> Write {
-    Write::Release(kind.of(pool), Box::new(pool.clone()), vec![FINALIZER.to_owned()])
+fn remove_finalizer(kind: &Kind, pool: &Meta) -> Write {
+    Write::RemoveFinalizers(kind.of(pool), Box::new(pool.clone()), vec![FINALIZER.to_owned()])
 }
 
 /// Makes the finalizer and the labels follow the annotation.
@@ -152,7 +156,11 @@ fn list_marks(
         }
         // The labels go first: without the pool, they would condemn its nodes.
         (false, true) => {
-            finalizer.ready(subject, "remove the finalizer: it has opted out", release(kind, pool));
+            finalizer.ready(
+                subject,
+                "remove the finalizer: it has opted out",
+                remove_finalizer(kind, pool),
+            );
         }
         _ => {}
     }

@@ -28,14 +28,14 @@ pub struct Select {
     pub uninitialized_for: Option<Duration>,
     pub deleting_for: Option<Duration>,
     pub pool_deleted: bool,
-    pub owner: Owner,
+    pub owner: MachineOwner,
     /// A key of the step, which only a health selector may have.
     pub max_unhealthy: Share,
 }
 
 /// Whose nodes count as machines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Owner {
+pub enum MachineOwner {
     #[default]
     Karpenter,
     /// Members of the cluster's Auto Scaling and managed node groups too.
@@ -93,7 +93,7 @@ impl Select {
             ("uninitialized_for", seconds(self.uninitialized_for)),
             ("deleting_for", seconds(self.deleting_for)),
             ("pool_deleted", self.pool_deleted.then(|| "true".to_owned())),
-            ("owner", (self.owner == Owner::Any).then(|| "any".to_owned())),
+            ("owner", (self.owner == MachineOwner::Any).then(|| "any".to_owned())),
         ];
         let set = keys.into_iter().filter_map(|(key, value)| {
             value.filter(|value| !value.is_empty()).map(|value| format!("{key}: {value}"))

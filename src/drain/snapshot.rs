@@ -4,16 +4,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::policy::DrainPolicy;
-use super::select::{Owner, Select, Selection};
+use super::select::{MachineOwner, Select, Selection};
 use crate::aws::Scope;
 use crate::clock::Now;
-use crate::cluster::{Myself, Standing};
+use crate::cluster::{ClusterAccess, RunnerIdentity};
 use crate::engine::Pass;
-use crate::k8s::karpenter::{Claim, ListedPool};
+use crate::k8s::karpenter::{ListedPool, NodeClaim};
 use crate::k8s::storage::Attachment;
 use crate::k8s::{self, Budget, Controllers, Maker, Node, Pod};
 use crate::leftovers::Resource;
-use crate::plan::Kind;
+use crate::plan::PlanKind;
 use crate::run::InstanceStates;
 
 /// What a step has been asked to do.
@@ -23,7 +23,7 @@ pub struct Rules {
     pub policy: DrainPolicy,
     /// Of every step of the plan, this one too.
     pub selects: Rc<[(Maker, Select)]>,
-    pub kind: Kind,
+    pub kind: PlanKind,
     pub is_watching: bool,
 }
 
@@ -35,14 +35,14 @@ pub struct Parts<'a> {
     pub records: Records,
     /// Known once the pods have been read.
     pub controllers: Option<&'a Controllers>,
-    pub myself: &'a Myself,
+    pub runner: &'a RunnerIdentity,
 }
 
 #[derive(Default)]
 pub struct Records {
     /// All that are registered, whoever has made them.
     pub nodes: Vec<Arc<Node>>,
-    pub claims: Vec<(Rc<k8s::Kind>, Arc<Claim>)>,
+    pub node_claims: Vec<(Rc<k8s::Kind>, Arc<NodeClaim>)>,
     /// `None` if they have not been read.
     pub pods: Option<Vec<Arc<Pod>>>,
     pub attachments: Vec<Arc<Attachment>>,
@@ -52,7 +52,7 @@ pub struct Snapshot<'a> {
     pub parts: Parts<'a>,
     pub pass: &'a Pass,
     pub scope: &'a Scope,
-    pub standing: Standing,
+    pub cluster_access: ClusterAccess,
     /// Which of the dearer reads it holds.
     pub has: ExtraReads,
     pub budgets: &'a [Budget],
@@ -80,7 +80,7 @@ impl Rules {
         self.selects.iter().map(|(maker, _)| maker).find(|maker| maker.step == self.step)
     }
 
-    pub fn owner(&self) -> Owner {
+    pub fn owner(&self) -> MachineOwner {
         self.select().map(|select| select.owner).unwrap_or_default()
     }
 

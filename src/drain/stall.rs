@@ -20,10 +20,9 @@ pub enum Stall {
 impl Machine {
     pub fn is_initialized(&self) -> bool {
         self.records().any(|record| record.label(INITIALIZED_LABEL) == Some("true"))
-            || self
-                .claims
-                .iter()
-                .any(|(_, claim)| claim.initialization().is_some_and(|it| *it.status == "True"))
+            || self.node_claims.iter().any(|(_, node_claim)| {
+                node_claim.initialization().is_some_and(|it| *it.status == "True")
+            })
     }
 
     /// When its Node registered, or failing that, when it was claimed.
@@ -44,7 +43,7 @@ impl Machine {
     }
 
     pub fn stall(&self) -> Option<Stall> {
-        let mut claims = self.claims.iter().map(|(_, claim)| claim);
+        let mut node_claims = self.node_claims.iter().map(|(_, node_claim)| node_claim);
         let is_member =
             self.instance.seen().is_some_and(|instance| instance.scaling_group().is_some());
         if self.is_initialized() || is_member || !self.has_records() {
@@ -53,16 +52,17 @@ impl Machine {
         let Some(node) = &self.node else {
             // Also once its instance is gone, or nothing would remove the claim after a restart.
             let was_launched = self.instance != Presence::Unlaunched;
-            return (was_launched && claims.all(|claim| claim.status.node_name.is_empty()))
-                .then_some(Stall::NoNode);
+            return (was_launched
+                && node_claims.all(|node_claim| node_claim.status.node_name.is_empty()))
+            .then_some(Stall::NoNode);
         };
         // The condition alone would not do: while Karpenter is down, nothing brings it up to date.
-        let lacks_a_device = claims.clone().any(|claim| {
-            claim.initialization().is_some_and(|it| *it.reason == "ResourceNotRegistered")
-                && claim.misses_a_device_on(node)
+        let lacks_a_device = node_claims.clone().any(|node_claim| {
+            node_claim.initialization().is_some_and(|it| *it.reason == "ResourceNotRegistered")
+                && node_claim.misses_a_device_on(node)
         });
         let is_startup = |key: &&str| {
-            claims.clone().any(|claim| claim.has_startup_taint(key))
+            node_claims.clone().any(|node_claim| node_claim.has_startup_taint(key))
                 || (!key.starts_with("node.kubernetes.io/")
                     && (key.ends_with("not-ready") || key.ends_with("/uninitialized")))
         };

@@ -13,15 +13,15 @@ use super::join::{NodeNames, join};
 use super::machine::Machine;
 use super::memory::Memory;
 use super::policy::{Budgets, DrainPolicy};
-use super::select::{Owner, Select, Selection};
+use super::select::{MachineOwner, Select, Selection};
 use super::snapshot::{ExtraReads, Rules, Snapshot};
 use super::watches::Watches;
 use crate::engine::{Class, Fault, Findings};
 use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::{Budget, Maker, Object, kind};
 use crate::leftovers::{Resource, scaling_group};
-use crate::plan::Kind;
-use crate::run::{Look, Observed, Observer, Receipt, Run};
+use crate::plan::PlanKind;
+use crate::run::{Observed, Observer, PassContext, Receipt, Run};
 
 /// Respected budgets decide the order of a drain, and they change as it goes.
 const BUDGETS_LAST: Duration = Duration::from_secs(2);
@@ -78,8 +78,8 @@ impl Drains {
 /// Every machine, of Karpenter's or of a group, with its pods and volumes.
 pub async fn machines(run: &Run) -> Result<Vec<Machine>, Fault> {
     let instances = &mut *run.instances.lock().await;
-    let parts = Watches::new(run).read(run, instances, Owner::Any, true).await?;
-    Ok(join(&parts, Owner::Any, &mut NodeNames::new()))
+    let parts = Watches::new(run).read(run, instances, MachineOwner::Any, true).await?;
+    Ok(join(&parts, MachineOwner::Any, &mut NodeNames::new()))
 }
 
 pub struct Drain {
@@ -104,26 +104,26 @@ impl Observer for Drain {
         true
     }
 
-    async fn observe(&mut self, look: &Look<'_>) -> Observed {
-        self.changes_seen = look.run.changes.count();
-        let Decision { mut findings, needs_look_since, .. } = self.decide(look, Vec::new()).await?;
-        if look.pass.preview {
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
+        self.changes_seen = ctx.run.changes.count();
+        let Decision { mut findings, needs_look_since, .. } = self.decide(ctx, Vec::new()).await?;
+        if ctx.pass.preview {
             return Ok(findings);
         }
         // A watch can lag without saying so. That must neither cost a pod nor end the step.
         let would_end = !findings.has_outstanding() && !self.is_confirmed;
         if would_end {
-            let mut instances = look.run.instances.lock().await;
-            if self.rules.kind == Kind::Teardown && !self.rules.drains() {
+            let mut instances = ctx.run.instances.lock().await;
+            if self.rules.kind == PlanKind::Teardown && !self.rules.drains() {
                 instances.scan_again_after(SCAN_LASTS_FOR_ORPHANS);
             } else {
                 instances.scan_next_time();
             }
         }
         if would_end || needs_look_since > self.looked_at {
-            self.looked_at = Some(look.target.clock.now().kubernetes);
-            self.shared.watches.lock().await.doubt(look.run, self.rules.drains()).await;
-            findings = self.decide(look, findings.into_warnings()).await?.findings;
+            self.looked_at = Some(ctx.target.clock.now().kubernetes);
+            self.shared.watches.lock().await.invalidate(ctx.run, self.rules.drains()).await;
+            findings = self.decide(ctx, findings.into_warnings()).await?.findings;
             // What this look has found gone, it may not have asked EC2 about.
             self.is_confirmed = would_end;
         }
@@ -136,7 +136,7 @@ impl Observer for Drain {
     }
 
     /// The closing check retires what turns up late.
-    async fn observe_again(&mut self, _: &Look<'_>) -> Observed {
+    async fn observe_again(&mut self, _: &PassContext<'_>) -> Observed {
         Ok(Findings::default())
     }
 
@@ -149,7 +149,7 @@ impl Observer for Drain {
         }
         // A conflict may mean that the watch has fallen behind, and a refusal that the scan has.
         if receipt.failures.iter().any(|(_, fault)| fault.class == Class::Transient) {
-            watches.lock().await.doubt(run, self.rules.drains()).await;
+            watches.lock().await.invalidate(run, self.rules.drains()).await;
         }
         if receipt
             .failures
@@ -209,27 +209,27 @@ impl Drain {
     }
 
     /// Makes the next "nothing is left" rest on a fresh look.
-    pub fn doubt(&mut self) {
+    pub fn invalidate(&mut self) {
         self.is_confirmed = false;
     }
 
     /// Reads more for as long as the decision asks for more.
     async fn decide(
         &mut self,
-        look: &Look<'_>,
+        ctx: &PassContext<'_>,
         mut warnings: Vec<String>,
     ) -> Result<Decision, Fault> {
         loop {
-            self.read_beside_the_machines(look).await?;
+            self.read_beside_the_machines(ctx).await?;
             let (mut watches, mut instances) =
-                (self.shared.watches.lock().await, look.run.instances.lock().await);
+                (self.shared.watches.lock().await, ctx.run.instances.lock().await);
             let snapshot = Snapshot {
                 parts: watches
-                    .read(look.run, &mut instances, self.rules.owner(), self.reads.contents)
+                    .read(ctx.run, &mut instances, self.rules.owner(), self.reads.contents)
                     .await?,
-                pass: look.pass,
-                scope: &look.target.scope,
-                standing: look.target.standing(),
+                pass: ctx.pass,
+                scope: &ctx.target.scope,
+                cluster_access: ctx.target.cluster_access(),
                 has: self.reads,
                 budgets: self.budgets.as_ref().map_or(&[], |(all, _)| all),
                 scaling_groups: self.scaling_groups.as_deref().unwrap_or_default(),
@@ -240,14 +240,14 @@ impl Drain {
                 &snapshot,
                 &self.rules,
                 &mut self.shared.memory.borrow_mut(),
-                look.target.clock.now(),
+                ctx.target.clock.now(),
             );
             decision.findings.warn_all(warnings);
-            if decision.awaits_scans && !look.pass.preview {
+            if decision.awaits_scans && !ctx.pass.preview {
                 instances.scan_soon();
             }
             if decision.may_be_launching {
-                look.run.quiet.note_launch(look.target.clock.now().steady);
+                ctx.run.settle_timer.note_launch(ctx.target.clock.now().steady);
             }
             if std::mem::replace(&mut self.reads, decision.needs) == decision.needs {
                 return Ok(decision);
@@ -256,8 +256,8 @@ impl Drain {
         }
     }
 
-    async fn read_beside_the_machines(&mut self, look: &Look<'_>) -> Result<(), Fault> {
-        let Some(api) = look.target.api() else { return Ok(()) };
+    async fn read_beside_the_machines(&mut self, ctx: &PassContext<'_>) -> Result<(), Fault> {
+        let Some(api) = ctx.target.api() else { return Ok(()) };
         let is_stale = |(_, at): &(_, Instant)| {
             self.rules.policy.budgets == Budgets::Respect && at.elapsed() >= BUDGETS_LAST
         };
@@ -265,7 +265,7 @@ impl Drain {
             self.budgets = Some((api.kube.list(&kind::BUDGET).await?, Instant::now()));
         }
         if self.reads.scaling_groups && self.scaling_groups.is_none() {
-            self.scaling_groups = Some(scaling_group::list(&look.target.aws).await?);
+            self.scaling_groups = Some(scaling_group::list(&ctx.target.aws).await?);
         }
         let pools = karpenter::pools(&api.kube, &api.karpenter);
         if self.rules.ties_nodes_to_pools() {
@@ -283,16 +283,16 @@ impl Drain {
                 );
             }
         } else if self.reads.pools && self.pools.is_none() {
-            self.pools = Some(look.unread.attempt("pools", pools).await?.unwrap_or_default());
+            self.pools = Some(ctx.unread.attempt("pools", pools).await?.unwrap_or_default());
         }
         Ok(())
     }
 
     async fn announce(&self, machine: &Machine) {
-        let Machine { id, node, claims, maker, symptom, .. } = machine;
+        let Machine { id, node, node_claims, maker, symptom, .. } = machine;
         self.shared.terminated.update(|count| count + u64::from(machine.is_alive()));
-        let claim = claims.first().map(|(kind, claim)| kind.of(&claim.meta));
-        let record = node.as_ref().map(|node| kind::NODE.of(&node.meta)).or(claim);
+        let node_claim = node_claims.first().map(|(kind, node_claim)| kind.of(&node_claim.meta));
+        let record = node.as_ref().map(|node| kind::NODE.of(&node.meta)).or(node_claim);
         let otherwise =
             if maker.is_some() { "it was selected" } else { "it had neither a Node nor a claim" };
         let message = format!("lastout retired {id}: {}", symptom.as_deref().unwrap_or(otherwise));

@@ -77,17 +77,21 @@ fn abandonment(machine: &Machine, snapshot: &Snapshot<'_>) -> Option<&'static st
     let launched = machine.instance.seen().and_then(|instance| instance.launched);
     let has_no_live_node = match &machine.node {
         Some(node) => node.meta.is_deleting(),
-        None if machine.has_records() => {
-            machine.claims.iter().any(|(_, claim)| !claim.status.node_name.is_empty())
-        }
+        None if machine.has_records() => machine
+            .node_claims
+            .iter()
+            .any(|(_, node_claim)| !node_claim.status.node_name.is_empty()),
         None => {
             machine.had_node || launched.is_some_and(|at| has_lasted(at, JOINING_TAKES, now.aws))
         }
     };
     // Expiry, drift and consolidation delete the claim, and Karpenter then deletes the Node.
     let node_deleted = machine.node.as_ref().and_then(|node| node.meta.deletion_timestamp);
-    let is_routine =
-        machine.claims.iter().filter_map(|(_, claim)| claim.meta.deletion_timestamp).any(|at| {
+    let is_routine = machine
+        .node_claims
+        .iter()
+        .filter_map(|(_, node_claim)| node_claim.meta.deletion_timestamp)
+        .any(|at| {
             node_deleted.is_none_or(|node| at <= node)
                 && !has_lasted(at, KARPENTERS_TURN, now.kubernetes)
         });

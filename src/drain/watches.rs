@@ -5,29 +5,29 @@ use std::rc::Rc;
 use futures::future::{try_join_all, try_join3, try_join4};
 
 use super::join::instance_ids;
-use super::select::Owner;
+use super::select::MachineOwner;
 use super::snapshot::{Parts, Records};
 use crate::engine::Fault;
-use crate::k8s::karpenter::Claim;
+use crate::k8s::karpenter::NodeClaim;
 use crate::k8s::storage::Attachment;
-use crate::k8s::{Kube, Mirror, Node, kind};
+use crate::k8s::{Kube, Node, Reflector, kind};
 use crate::run::{InstancePoller, Run};
 
 pub struct Watches {
-    nodes: Mirror<Node>,
-    claims: Vec<Mirror<Claim>>,
-    attachments: Mirror<Attachment>,
+    nodes: Reflector<Node>,
+    node_claims: Vec<Reflector<NodeClaim>>,
+    attachments: Reflector<Attachment>,
 }
 
 impl Watches {
     pub fn new(Run { target, changes, .. }: &Run) -> Self {
         let installed = target.api().into_iter().flat_map(|api| &api.karpenter);
         Self {
-            nodes: Mirror::new(kind::NODE, changes),
-            claims: installed
-                .filter_map(|it| Some(Mirror::new(it.claims.as_ref()?.kind(), changes)))
+            nodes: Reflector::new(kind::NODE, changes),
+            node_claims: installed
+                .filter_map(|it| Some(Reflector::new(it.node_claims.as_ref()?.kind(), changes)))
                 .collect(),
-            attachments: Mirror::new(kind::ATTACHMENT, changes),
+            attachments: Reflector::new(kind::ATTACHMENT, changes),
         }
     }
 
@@ -35,7 +35,7 @@ impl Watches {
         &mut self,
         run: &'a Run,
         instances: &'a mut InstancePoller,
-        owner: Owner,
+        owner: MachineOwner,
         with_contents: bool,
     ) -> Result<Parts<'a>, Fault> {
         let (target, taken_at) = (&run.target, run.target.clock.now());
@@ -53,17 +53,17 @@ impl Watches {
             instances: &instances.states,
             records,
             controllers,
-            myself: &target.myself,
+            runner: &target.runner,
         })
     }
 
     /// Makes the next read as current as fresh lists would be.
-    pub async fn doubt(&mut self, run: &Run, with_contents: bool) {
-        self.nodes.doubt();
-        self.claims.iter_mut().for_each(Mirror::doubt);
+    pub async fn invalidate(&mut self, run: &Run, with_contents: bool) {
+        self.nodes.invalidate();
+        self.node_claims.iter_mut().for_each(Reflector::invalidate);
         if with_contents {
-            self.attachments.doubt();
-            run.pods.doubt().await;
+            self.attachments.invalidate();
+            run.pods.invalidate().await;
         }
     }
 
@@ -79,9 +79,9 @@ impl Watches {
         with_contents: bool,
     ) -> Result<Records, Fault> {
         let Some(kube) = kube else { return Ok(Records::default()) };
-        let claims = try_join_all(self.claims.iter_mut().map(async |mirror| {
-            let kind = Rc::new(mirror.kind().clone());
-            Ok(mirror
+        let node_claims = try_join_all(self.node_claims.iter_mut().map(async |reflector| {
+            let kind = Rc::new(reflector.kind().clone());
+            Ok(reflector
                 .read(kube)
                 .await?
                 .into_iter()
@@ -92,8 +92,8 @@ impl Watches {
         let attachments = async {
             if with_contents { self.attachments.read(kube).await } else { Ok(Vec::new()) }
         };
-        let (nodes, claims, pods, attachments) =
-            try_join4(self.nodes.read(kube), claims, pods, attachments).await?;
-        Ok(Records { nodes, claims: claims.concat(), pods, attachments })
+        let (nodes, node_claims, pods, attachments) =
+            try_join4(self.nodes.read(kube), node_claims, pods, attachments).await?;
+        Ok(Records { nodes, node_claims: node_claims.concat(), pods, attachments })
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::event::{Event, Events};
 use super::fault::{Class, Fault};
-use super::limiter::Gate;
+use super::limiter::Limiter;
 use super::operation::Call;
 use crate::cause::Cause;
 use crate::words::span;
@@ -18,7 +18,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
 /// How long a read goes on trying a service that does not answer. Throttling is an answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Patience {
+pub enum RetryLimit {
     /// As the step's policy says.
     #[default]
     Full,
@@ -28,15 +28,15 @@ pub enum Patience {
     Brief,
 }
 
-impl Patience {
+impl RetryLimit {
     /// The patience that the nearest enclosing [`over`](Self::over) has set, or else the default.
     pub fn current() -> Self {
-        PATIENCE.try_with(|it| *it).unwrap_or_default()
+        RETRY_LIMIT.try_with(|it| *it).unwrap_or_default()
     }
 
     /// Applies to every read that `work` makes.
     pub async fn over<T>(self, work: impl Future<Output = T>) -> T {
-        PATIENCE.scope(self, Box::pin(work)).await
+        RETRY_LIMIT.scope(self, Box::pin(work)).await
     }
 
     fn has_run_out(self, failures: u32, spent: Duration, policy: Policy) -> bool {
@@ -85,7 +85,7 @@ impl Policy {
 }
 
 /// Whose time a call is spending.
-struct Scope {
+struct CallScope {
     step: String,
     policy: Policy,
     events: Events,
@@ -93,7 +93,7 @@ struct Scope {
     last_words: RefCell<Option<String>>,
 }
 
-impl Scope {
+impl CallScope {
     /// Tells why a call is put off, or that none is.
     fn note(&self, fault: Option<Fault>) {
         let cause = fault.map(|fault| fault.to_string());
@@ -105,8 +105,8 @@ impl Scope {
 }
 
 tokio::task_local! {
-    static SCOPE: Rc<Scope>;
-    static PATIENCE: Patience;
+    static SCOPE: Rc<CallScope>;
+    static RETRY_LIMIT: RetryLimit;
 }
 
 /// Runs `work` under the policy's deadline. Reads inside it retry by that policy, and report as
@@ -118,7 +118,7 @@ pub async fn within<T, E: From<Fault>>(
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, E> {
     let (step, events) = (step.to_owned(), events.clone());
-    let scope = Rc::new(Scope { step, policy, events, last_words: RefCell::default() });
+    let scope = Rc::new(CallScope { step, policy, events, last_words: RefCell::default() });
     timeout(policy.timeout, SCOPE.scope(Rc::clone(&scope), work)).await.unwrap_or_else(|_| {
         let last = scope.last_words.take().map(|words| format!("; {words}"));
         let message =
@@ -127,7 +127,7 @@ pub async fn within<T, E: From<Fault>>(
     })
 }
 
-impl Gate {
+impl Limiter {
     /// Makes a call that changes nothing, until it is answered or hopeless.
     pub async fn read<T>(
         &self,
@@ -136,11 +136,11 @@ impl Gate {
     ) -> Result<T, Fault> {
         let (call, scope) = (call.into(), SCOPE.try_with(Rc::clone).ok());
         let policy = scope.as_ref().map(|scope| scope.policy).unwrap_or_default();
-        let patience = Patience::current();
+        let retry_limit = RetryLimit::current();
         let (mut failures, mut transient, mut unanswered) = (0, 0, 0);
         let mut answered_at = Instant::now();
         let result = loop {
-            let attempt = once(&call, patience.call_timeout(), Box::pin(send()));
+            let attempt = once(&call, retry_limit.call_timeout(), Box::pin(send()));
             let fault = match self.admit(&call, attempt).await {
                 Err(fault) if matches!(fault.class, Class::Waiting | Class::Transient) => fault,
                 answered => break answered,
@@ -153,7 +153,7 @@ impl Gate {
                 unanswered += 1;
             }
             if transient > policy.retries
-                || patience.has_run_out(unanswered, answered_at.elapsed(), policy)
+                || retry_limit.has_run_out(unanswered, answered_at.elapsed(), policy)
             {
                 let message = format!("{fault} (tried {failures} times)");
                 break Err(Fault::permanent(message).because(Cause::Unreachable));

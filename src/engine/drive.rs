@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::event::Outcome;
 use super::fault::Fault;
 use super::step::Step;
-use super::tracker::{Next, Tracker};
+use super::tracker::{Directive, Tracker};
 
 /// The pause after a pass that wrote something. It then grows to the step's pace.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -29,21 +29,21 @@ pub(super) async fn drive<S: Step>(step: &mut S, tracker: &mut Tracker) -> Resul
         };
         let (next, effort) = with_effort(look).await;
         match next? {
-            Next::Done => return Ok(Outcome::Done),
-            Next::Incomplete(cause) => return Ok(Outcome::Incomplete { cause }),
-            Next::Stuck(cause) => return Err(Fault::permanent(cause)),
-            Next::Wait
+            Directive::Done => return Ok(Outcome::Done),
+            Directive::Incomplete(cause) => return Ok(Outcome::Incomplete { cause }),
+            Directive::Stuck(cause) => return Err(Fault::permanent(cause)),
+            Directive::Wait
                 if accepted_at.elapsed() >= QUIET_BEFORE_YIELDING && tracker.has_had_its_turn() =>
             {
                 return Ok(Outcome::Waiting);
             }
-            Next::Wait => {
+            Directive::Wait => {
                 pause = (pause * 2).min(step.pace());
                 let earned = (effort * REST_PER_EFFORT).clamp(SHORTEST_PAUSE, LONGEST_EARNED_REST);
                 sleep(earned).await;
                 step.rest(pause.saturating_sub(earned)).await;
             }
-            Next::Act(tasks) => {
+            Directive::Act(tasks) => {
                 let ids: Vec<_> = tasks.iter().map(|task| task.id.clone()).collect();
                 let failures = step.act(tasks).await;
                 if failures.len() < ids.len() {

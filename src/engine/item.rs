@@ -111,7 +111,7 @@ impl Status {
         !matches!(self, Self::Kept | Self::Unread)
     }
 
-    pub fn goes(self) -> bool {
+    pub fn is_planned(self) -> bool {
         matches!(self, Self::Ready | Self::Waiting | Self::Queued)
     }
 }

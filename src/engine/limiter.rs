@@ -11,21 +11,21 @@ use tokio::time::{Instant, sleep_until};
 use super::fault::Fault;
 use super::operation::{Call, Quota};
 
-pub(super) const MOST_SEATS: usize = 32;
+pub(super) const MOST_SLOTS: usize = 32;
 /// More than one, so that a call that hangs does not hold up all others.
-const FEWEST_SEATS: usize = 2;
+const FEWEST_SLOTS: usize = 2;
 /// Slow, since finding the limit again costs every caller a pause.
-const ANSWERS_FOR_A_SEAT: u32 = 50;
+const ANSWERS_FOR_A_SLOT: u32 = 50;
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
-/// Every call to one API goes through its gate.
-pub struct Gate {
-    seats: Semaphore,
+/// Every call to one API goes through its limiter.
+pub struct Limiter {
+    slots: Semaphore,
     state: Mutex<State>,
 }
 
 struct State {
-    seats: usize,
+    slots: usize,
     /// Since the number of seats last changed.
     answers: u32,
     closed_until: Instant,
@@ -33,19 +33,19 @@ struct State {
     buckets: BTreeMap<&'static str, Arc<RateLimiter>>,
 }
 
-impl Default for Gate {
+impl Default for Limiter {
     fn default() -> Self {
         let state = State {
-            seats: MOST_SEATS,
+            slots: MOST_SLOTS,
             answers: 0,
             closed_until: Instant::now(),
             buckets: BTreeMap::new(),
         };
-        Self { seats: Semaphore::new(MOST_SEATS), state: Mutex::new(state) }
+        Self { slots: Semaphore::new(MOST_SLOTS), state: Mutex::new(state) }
     }
 }
 
-impl Gate {
+impl Limiter {
     /// Starts a call when its turn has come, and learns from how it ends.
     pub(super) async fn admit<T>(
         &self,
@@ -55,7 +55,7 @@ impl Gate {
         if let Some((name, quota)) = call.operation.quota {
             self.bucket(name, quota).acquire_one().await;
         }
-        let seat = self.seats.acquire().await.map_err(|it| Fault::permanent(it.to_string()))?;
+        let slot = self.slots.acquire().await.map_err(|it| Fault::permanent(it.to_string()))?;
         while let Some(opening) = self.opens_at() {
             sleep_until(opening).await;
         }
@@ -65,15 +65,15 @@ impl Gate {
         if let Some(pause) = result.as_ref().err().and_then(|fault| fault.slow_down) {
             state.closed_until = state.closed_until.max(Instant::now() + pause.min(LONGEST_PAUSE));
             state.answers = 0;
-            if state.seats > FEWEST_SEATS {
-                state.seats -= 1;
-                seat.forget();
+            if state.slots > FEWEST_SLOTS {
+                state.slots -= 1;
+                slot.forget();
             }
-        } else if state.seats < MOST_SEATS {
-            state.answers = (state.answers + 1) % ANSWERS_FOR_A_SEAT;
+        } else if state.slots < MOST_SLOTS {
+            state.answers = (state.answers + 1) % ANSWERS_FOR_A_SLOT;
             if state.answers == 0 {
-                state.seats += 1;
-                self.seats.add_permits(1);
+                state.slots += 1;
+                self.slots.add_permits(1);
             }
         }
         result
@@ -108,7 +108,7 @@ mod tests {
 
     /// Sends calls all at once, each of which takes 10 ms. Returns the most that overlapped.
     async fn flood(
-        gate: &Gate,
+        limiter: &Limiter,
         what: impl Into<Call>,
         calls: usize,
         answer: Result<(), Fault>,
@@ -122,29 +122,29 @@ mod tests {
             answer.clone()
         };
         let what = what.into();
-        join_all((0..calls).map(|_| gate.admit(&what, call()))).await;
+        join_all((0..calls).map(|_| limiter.admit(&what, call()))).await;
         most.get()
     }
 
     #[tokio::test(start_paused = true)]
-    async fn throttling_closes_the_gate_and_narrows_it_until_answers_widen_it_again() {
-        let (gate, pause) = (Gate::default(), Duration::from_secs(3));
-        assert_eq!(flood(&gate, "a", 100, Err(Fault::waiting("in use"))).await, MOST_SEATS);
-        flood(&gate, "a", 40, Err(Fault::throttled("too many", Some(pause)))).await;
+    async fn throttling_closes_the_limiter_and_narrows_it_until_answers_widen_it_again() {
+        let (limiter, pause) = (Limiter::default(), Duration::from_secs(3));
+        assert_eq!(flood(&limiter, "a", 100, Err(Fault::waiting("in use"))).await, MOST_SLOTS);
+        flood(&limiter, "a", 40, Err(Fault::throttled("too many", Some(pause)))).await;
         let refused_at = Instant::now();
-        assert_eq!(flood(&gate, "b", 40, Ok(())).await, FEWEST_SEATS);
+        assert_eq!(flood(&limiter, "b", 40, Ok(())).await, FEWEST_SLOTS);
         assert!(refused_at.elapsed() >= pause);
-        assert_eq!(flood(&gate, "b", 5000, Ok(())).await, MOST_SEATS);
+        assert_eq!(flood(&limiter, "b", 5000, Ok(())).await, MOST_SLOTS);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_quota_lets_its_burst_through_and_then_keeps_under_its_rate() {
-        let limited = crate::engine::Operation::limited("a", Quota { burst: 10, per_second: 5 });
-        let (gate, start) = (Gate::default(), Instant::now());
-        flood(&gate, limited, 10, Ok(())).await;
-        flood(&gate, "other", 30, Ok(())).await;
+        let capped = crate::engine::Operation::limited("a", Quota { burst: 10, per_second: 5 });
+        let (limiter, start) = (Limiter::default(), Instant::now());
+        flood(&limiter, capped, 10, Ok(())).await;
+        flood(&limiter, "other", 30, Ok(())).await;
         assert_eq!(start.elapsed().as_millis(), 20);
-        flood(&gate, limited, 50, Ok(())).await;
+        flood(&limiter, capped, 50, Ok(())).await;
         assert_eq!(start.elapsed().as_secs(), 11);
     }
 }

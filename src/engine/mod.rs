@@ -1,6 +1,6 @@
 //! Runs a DAG of steps: observe, act, repeat. It knows neither Kubernetes nor AWS.
 //!
-//! All retrying happens here. A read is retried where it stands ([`Gate::read`]). A write is sent
+//! All retrying happens here. A read is retried where it stands ([`Limiter::read`]). A write is sent
 //! once, and sent again only if a fresh observation still asks for it.
 
 mod call;
@@ -20,7 +20,7 @@ mod tracker;
 mod unread;
 mod walk;
 
-pub use call::{Patience, Policy, announced, relay, within};
+pub use call::{Policy, RetryLimit, announced, relay, within};
 pub use event::{Event, Events, Outcome, StepReport};
 pub use fault::{Class, Fault};
 pub use item::{Effect, Findings, Item, LISTING, Status, Subject};
@@ -32,7 +32,7 @@ pub use step::{Failures, Pass, Step, Task, concurrently, each};
 pub use tracker::Setback;
 pub use unread::Unread;
 
-pub use self::limiter::Gate;
+pub use self::limiter::Limiter;
 #[cfg(test)]
 pub use self::walk::run;
 pub use self::walk::{Dag, Job, OnFailure, Walk, order};

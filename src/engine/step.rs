@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::fault::Fault;
 use super::item::Findings;
-use super::limiter::MOST_SEATS;
+use super::limiter::MOST_SLOTS;
 
 pub trait Step {
     /// One write, decided by `observe` and carried out by `act`.
@@ -57,7 +57,7 @@ pub type Failures = Vec<(String, Fault)>;
 /// Awaits a batch of calls and keeps their order. It starts no more at once than a gate lets through.
 pub async fn concurrently<T>(calls: impl IntoIterator<Item: Future<Output = T>>) -> Vec<T> {
     let numbered = calls.into_iter().enumerate().map(|(at, call)| call.map(move |done| (at, done)));
-    let mut done: Vec<_> = stream::iter(numbered).buffer_unordered(MOST_SEATS).collect().await;
+    let mut done: Vec<_> = stream::iter(numbered).buffer_unordered(MOST_SLOTS).collect().await;
     done.sort_unstable_by_key(|(at, _)| *at);
     done.into_iter().map(|(_, result)| result).collect()
 }

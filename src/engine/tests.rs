@@ -293,7 +293,7 @@ async fn read_that(answer: impl AsyncFn(u32) -> Result<(), Fault>) -> (Result<()
     let call = async || answer(calls.replace(calls.get() + 1)).await;
     let policy = Policy { timeout: secs(600), retries: 2, ..Policy::default() };
     (
-        within("step", policy, &Events::new(drop), Gate::default().read("list", call)).await,
+        within("step", policy, &Events::new(drop), Limiter::default().read("list", call)).await,
         calls.get(),
     )
 }

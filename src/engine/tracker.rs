@@ -15,14 +15,14 @@ use super::step::{Failures, Pass, Task};
 use crate::words::counted;
 
 /// Reads lag writes, so an accepted write is not repeated sooner than this, doubling each time.
-const FIRST_ECHO: Duration = Duration::from_secs(1);
-const LONGEST_ECHO: Duration = Duration::from_secs(30);
+const FIRST_RESEND: Duration = Duration::from_secs(1);
+const LATEST_RESEND: Duration = Duration::from_secs(30);
 /// A write accepted this often to no effect never will have one.
-const MOST_ECHOES: u32 = 8;
+const MOST_SENDS: u32 = 8;
 /// After this many final refusals in a row, a changed write no longer counts as progress.
 const MOST_REFUSALS: u32 = 3;
 
-pub(super) enum Next<W> {
+pub(super) enum Directive<W> {
     Done,
     Stuck(String),
     Incomplete(String),
@@ -39,7 +39,7 @@ pub enum Setback {
     GivenUp { fault: Fault, tries: u32 },
     #[error("{0}: accepted, but not seen to take effect")]
     Unconfirmed(Reason),
-    #[error("{0}: accepted {MOST_ECHOES} times, to no effect")]
+    #[error("{0}: accepted {MOST_SENDS} times, to no effect")]
     Futile(Reason),
 }
 
@@ -73,7 +73,7 @@ impl Attempts {
     /// would be sent for ever.
     fn change_to(&mut self, intent: u64, retries: u32, now: Instant) {
         let is_hopeless = self.refusals >= MOST_REFUSALS || self.transient > retries;
-        if !is_hopeless || now >= self.not_before + LONGEST_ECHO {
+        if !is_hopeless || now >= self.not_before + LATEST_RESEND {
             *self = Self {
                 refusals: self.refusals,
                 transient: self.transient,
@@ -124,7 +124,7 @@ impl Tracker {
         let is_refused = |it: &Attempts| {
             it.last_fault.as_ref().is_some_and(|fault| fault.class == Class::Permanent)
                 || it.transient > self.policy.retries
-                || it.accepted >= MOST_ECHOES
+                || it.accepted >= MOST_SENDS
         };
         let refused: BTreeSet<_> = self
             .attempts
@@ -142,7 +142,7 @@ impl Tracker {
     }
 
     /// Sets an observation against earlier attempts, and says what follows from it.
-    pub fn weigh<W: Hash>(&mut self, findings: Findings<W>) -> Next<W> {
+    pub fn weigh<W: Hash>(&mut self, findings: Findings<W>) -> Directive<W> {
         for text in findings.warnings {
             if self.warnings.insert(text.clone()) {
                 self.events.emit(Event::Warning { step: self.step.clone(), text });
@@ -179,23 +179,23 @@ impl Tracker {
 
         let count = |status| self.items.iter().filter(|item| item.status == status).count();
         if !tasks.is_empty() {
-            Next::Act(tasks)
+            Directive::Act(tasks)
         } else if count(Status::Waiting) > 0 {
-            Next::Wait
+            Directive::Wait
         } else if count(Status::Blocked) > 0 {
-            Next::Stuck(format!("{} blocked", count(Status::Blocked)))
+            Directive::Stuck(format!("{} blocked", count(Status::Blocked)))
         } else if count(Status::Overdue) > 0 {
-            Next::Stuck(format!("{} overdue", count(Status::Overdue)))
+            Directive::Stuck(format!("{} overdue", count(Status::Overdue)))
         } else if self.awaited.is_some() {
-            Next::Wait
+            Directive::Wait
         } else if let Some(Item { subject, reason, .. }) =
             self.items.iter().find(|item| item.status == Status::Unread)
         {
-            Next::Incomplete(format!("{}: {reason}", subject.id))
+            Directive::Incomplete(format!("{}: {reason}", subject.id))
         } else if count(Status::Queued) > 0 {
-            Next::Wait
+            Directive::Wait
         } else {
-            Next::Done
+            Directive::Done
         }
     }
 
@@ -229,7 +229,7 @@ impl Tracker {
                 self.events.emit(Event::Acting { step: self.step.clone(), item: item.clone() });
                 return true;
             }
-            None if due && attempts.accepted >= MOST_ECHOES => {
+            None if due && attempts.accepted >= MOST_SENDS => {
                 (Status::Blocked, Setback::Futile(item.reason.clone()))
             }
             None => (Status::Waiting, Setback::Unconfirmed(item.reason.clone())),
@@ -266,7 +266,7 @@ impl Tracker {
                 }
                 None => {
                     attempts.accepted += 1;
-                    (FIRST_ECHO * 2_u32.pow(attempts.accepted - 1)).min(LONGEST_ECHO)
+                    (FIRST_RESEND * 2_u32.pow(attempts.accepted - 1)).min(LATEST_RESEND)
                 }
             };
             attempts.last_fault = fault;

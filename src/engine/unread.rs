@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use super::call::Patience;
+use super::call::RetryLimit;
 use super::fault::{Class, Fault};
 
 /// By what was to be read, why the last try has failed. `None` once a try has succeeded.
@@ -19,7 +19,7 @@ impl Unread {
         what: &str,
         read: impl Future<Output = Result<T, Fault>>,
     ) -> Result<Option<T>, Fault> {
-        match Patience::Brief.over(read).await {
+        match RetryLimit::Brief.over(read).await {
             Ok(found) => {
                 self.0.borrow_mut().insert(what.to_owned(), None);
                 Ok(Some(found))

@@ -8,7 +8,7 @@ use aws_sdk_ec2::types::{ServiceConfiguration, ServiceState};
 use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerTypeEnum};
 use futures::TryFutureExt;
 
-use super::kind::{Calls, Detail, Kind, Order, Resource, Surroundings, Verdict};
+use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
 use super::target_group::TargetGroup;
 use super::{balancing, targets};
 use crate::aws::{Aws, Scope, Tags, Veto, classify, quotas, timestamp, whole};
@@ -22,7 +22,7 @@ const DESCRIBE_SERVICES: Operation =
     Operation::limited("ec2:DescribeVpcEndpointServiceConfigurations", quotas::EC2_READ);
 const DELETE: Operation = Operation::new("elasticloadbalancing:DeleteLoadBalancer");
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
     uses: Some(|inquiry| {
         Box::pin(targets::uses_through(inquiry, move |it| target_groups_of(&it.id, inquiry.listed)))
@@ -30,7 +30,7 @@ pub static KIND: Kind = Kind {
     reads: &[DESCRIBE, DESCRIBE_ATTRIBUTES, DESCRIBE_SERVICES, balancing::DESCRIBE_TAGS],
     writes: &[DELETE],
     removed_by: balancing::REMOVED_BY,
-    ..Kind::new("load balancer", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
+    ..ResourceKind::new("load balancer", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
 #[derive(Clone, Debug, Default)]
@@ -47,7 +47,7 @@ pub struct Balancer {
 }
 
 impl Detail for Balancer {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
@@ -59,18 +59,18 @@ impl Detail for Balancer {
         balancing::is_auto_modes(it)
     }
 
-    fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
+    fn readiness(&self, _: &Resource, _: Surroundings<'_>) -> Readiness {
         let advice =
             "it has deletion protection; if it is to go, set deletion_protection.enabled to false";
         match &self.endpoint_service {
-            _ if self.is_protected => Verdict::stays(Status::Blocked, advice),
-            Some(id) => Verdict::stays(
+            _ if self.is_protected => Readiness::stays(Status::Blocked, advice),
+            Some(id) => Readiness::stays(
                 Status::Blocked,
                 format!(
                     "it is behind the endpoint service {id}; if that is to go: `aws ec2 delete-vpc-endpoint-service-configurations --service-ids {id}`"
                 ),
             ),
-            None => self.unread.as_ref().map_or(Verdict::FREE, Verdict::unread),
+            None => self.unread.as_ref().map_or(Readiness::FREE, Readiness::unread),
         }
     }
 
@@ -137,9 +137,9 @@ async fn endpoint_services(aws: &Aws) -> Result<BTreeMap<String, String>, Fault>
         Ok((page.service_configurations, page.next_token))
     });
     let behind = |it: ServiceConfiguration| {
-        let is_going =
+        let is_deleting =
             matches!(it.service_state, Some(ServiceState::Deleting | ServiceState::Deleted));
-        let id = it.service_id.filter(|_| !is_going);
+        let id = it.service_id.filter(|_| !is_deleting);
         it.network_load_balancer_arns
             .into_iter()
             .flatten()
@@ -149,7 +149,7 @@ async fn endpoint_services(aws: &Aws) -> Result<BTreeMap<String, String>, Fault>
 }
 
 async fn has_deletion_protection(aws: &Aws, balancer: &str) -> Result<bool, Fault> {
-    let attributes = aws.gate.read(DESCRIBE_ATTRIBUTES, async || {
+    let attributes = aws.limiter.read(DESCRIBE_ATTRIBUTES, async || {
         let request =
             balancing::client(aws).describe_load_balancer_attributes().load_balancer_arn(balancer);
         let attributes = request.send().await.map_err(classify)?.attributes;

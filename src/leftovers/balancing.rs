@@ -96,7 +96,7 @@ pub async fn add_tags(
             }
             found => Ok(found),
         };
-        Fault::unless_gone(aws.gate.read(operation, complete).await)
+        Fault::unless_gone(aws.limiter.read(operation, complete).await)
     };
     let keys: Vec<_> = listed.iter().map(|it| key(it).clone()).collect();
     let batches = keys.chunks(20).map(async |keys| match batch(keys).await? {

@@ -6,8 +6,8 @@ use aws_sdk_elasticloadbalancing::Client;
 use aws_sdk_elasticloadbalancing::types::{LoadBalancerDescription, TagDescription};
 
 use super::balancing;
-use super::kind::{Calls, Detail, Kind, Order, Resource};
-use super::targets::{self, Target};
+use super::kind::{Calls, Detail, Order, Resource, ResourceKind};
+use super::targets::{self, RegisteredTarget};
 use crate::aws::{Aws, Scope, Tags, Veto, classify, timestamp, whole};
 use crate::engine::{Fault, Operation};
 
@@ -15,18 +15,18 @@ const DESCRIBE: Operation = balancing::classic_read("elasticloadbalancing:Descri
 const DESCRIBE_TAGS: Operation = balancing::classic_read("elasticloadbalancing:DescribeTags");
 const DELETE: Operation = Operation::new("elasticloadbalancing:DeleteLoadBalancer");
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     uses: Some(|inquiry| {
         let targets = inquiry.about.iter().flat_map(|it| {
             let instances = it.detail().into_iter().flat_map(|it: &ClassicBalancer| &it.instances);
-            instances.map(move |id| (it, Target { id: id.clone(), is_healthy: false }))
+            instances.map(move |id| (it, RegisteredTarget { id: id.clone(), is_healthy: false }))
         });
         Box::pin(targets::uses(inquiry, targets.collect()))
     }),
     reads: &[DESCRIBE, DESCRIBE_TAGS],
     writes: &[DELETE],
     removed_by: balancing::REMOVED_BY,
-    ..Kind::new("load balancer", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
+    ..ResourceKind::new("load balancer", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub struct ClassicBalancer {
 }
 
 impl Detail for ClassicBalancer {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 

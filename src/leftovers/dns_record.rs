@@ -12,7 +12,7 @@ use aws_sdk_route53::types::{
 };
 use serde_json::{Value, json};
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
+use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
 use super::sources;
 use crate::aws::{Aws, Registry, Scope, Veto, classify, flattened};
 use crate::engine::{Fault, Operation, Quota, Status};
@@ -24,10 +24,10 @@ const LIST_ZONES: Operation = Operation::sharing("route53:ListHostedZones", "rou
 const LIST: Operation = Operation::sharing("route53:ListResourceRecordSets", "route53", QUOTA);
 const CHANGE: Operation = Operation::sharing("route53:ChangeResourceRecordSets", "route53", QUOTA);
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     reads: &[LIST_ZONES, LIST],
     writes: &[CHANGE],
-    ..Kind::on_request("dns-records", "DNS record", Family("DNS records"), |aws, scope| {
+    ..ResourceKind::on_request("dns-records", "DNS record", Family("DNS records"), |aws, scope| {
         Box::pin(list(aws, scope))
     })
 };
@@ -75,21 +75,21 @@ fn as_json(set: &ResourceRecordSet) -> Value {
 }
 
 impl Detail for DnsRecord {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
     fn prove(&self, _: &Resource, scope: &Scope) -> Result<(), Veto> {
-        let known = scope.known.borrow();
+        let facts = scope.facts.borrow();
         let command = self.command();
         let spared =
             |why: &str| Err(Veto::Spared { why: why.to_owned(), command: command.clone() });
         // With no external-dns left to ask, the target alone decides.
         let own: BTreeSet<_> =
-            known.registries.iter().flatten().map(|it| it.owner.clone()).collect();
+            facts.registries.iter().flatten().map(|it| it.owner.clone()).collect();
         if self.owners.len() > 1 || !(own.is_empty() || self.owners.is_subset(&own)) {
             spared("another external-dns than the cluster's owns it")
-        } else if self.targets.is_empty() || !self.targets.is_subset(&known.addresses) {
+        } else if self.targets.is_empty() || !self.targets.is_subset(&facts.addresses) {
             spared(
                 "external-dns has made it, and this run has not seen its target to be the cluster's",
             )
@@ -107,14 +107,14 @@ impl Detail for DnsRecord {
     }
 
     /// A balancer that stays must stay reachable.
-    fn verdict(&self, _: &Resource, around: Surroundings<'_>) -> Verdict {
+    fn readiness(&self, _: &Resource, around: Surroundings<'_>) -> Readiness {
         match around.listed.iter().find(|it| self.points_at(it)) {
-            None => Verdict::FREE,
+            None => Readiness::FREE,
             Some(it) if around.is_owned(&it.id) => {
-                Verdict::stays(Status::Queued, format!("delete, just before {}", it.id))
+                Readiness::stays(Status::Queued, format!("delete, just before {}", it.id))
             }
             Some(it) => {
-                Verdict::stays(Status::Kept, format!("it points at {}, which stays", it.id))
+                Readiness::stays(Status::Kept, format!("it points at {}, which stays", it.id))
             }
         }
     }
@@ -142,14 +142,14 @@ impl Detail for DnsRecord {
     }
 
     fn concerns(&self, _: &Resource, scope: &Scope) -> bool {
-        let known = scope.known.borrow();
-        let ids = known
+        let facts = scope.facts.borrow();
+        let ids = facts
             .registries
             .iter()
             .flatten()
             .map(|it| it.owner.as_str())
             .chain([scope.name.as_str()]);
-        !self.targets.is_disjoint(&known.addresses)
+        !self.targets.is_disjoint(&facts.addresses)
             || ids.filter(|id| *id != "default").any(|id| self.owners.contains(id))
     }
 
@@ -162,7 +162,7 @@ impl Detail for DnsRecord {
 /// It reads every zone whole, so it spares that where it could find nothing of the cluster's.
 pub async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
     let Some(scope) = scope else { return Ok(Vec::new()) };
-    let seen = scope.known.borrow().registries.clone();
+    let seen = scope.facts.borrow().registries.clone();
     if seen.as_ref().is_some_and(BTreeSet::is_empty) && !KIND.is_requested(&scope.also) {
         return Ok(Vec::new());
     }

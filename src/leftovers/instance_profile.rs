@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use aws_sdk_iam::{Client, types};
 
-use super::kind::{Calls, Detail, Family, Inquiry, Kind, Order, Resource, Use, User};
+use super::kind::{Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Use, User};
 use crate::aws::tag::{CLASS_TAG, REGION_TAG};
 use crate::aws::{Aws, Instance, Scope, Veto, classify, flattened, timestamp};
 use crate::engine::{Fault, Operation};
@@ -16,12 +16,12 @@ const GET: Operation = Operation::new("iam:GetInstanceProfile");
 const REMOVE_ROLE: Operation = Operation::new("iam:RemoveRoleFromInstanceProfile");
 const DELETE: Operation = Operation::new("iam:DeleteInstanceProfile");
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     uses: Some(|inquiry| Box::pin(uses(inquiry))),
     reads: &[LIST, GET],
     writes: &[REMOVE_ROLE, DELETE],
     removed_by: "remove-provisioners",
-    ..Kind::new("instance profile", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
+    ..ResourceKind::new("instance profile", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
 };
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ pub struct InstanceProfile {
 }
 
 impl Detail for InstanceProfile {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
@@ -102,7 +102,7 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
     });
     // The listing leaves the tags out.
     flattened(listed.iter().map(async |it| {
-        let described = aws.gate.read(GET, async || {
+        let described = aws.limiter.read(GET, async || {
             let request =
                 iam.get_instance_profile().instance_profile_name(&it.instance_profile_name);
             let found = request.send().await.map_err(classify)?.instance_profile;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus};
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Origin, Resource, Surroundings, Verdict};
+use super::kind::{
+    Calls, Detail, Family, Order, Origin, Readiness, Resource, ResourceKind, Surroundings,
+};
 use crate::aws::tag::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG, POOL_TAGS, clusters_named};
 use crate::aws::{
     Aws, DESCRIBE_INTERFACES, INSTANCE, Instance, Owned, Scope, Veto, by_values, classify,
@@ -21,11 +23,11 @@ const DELETE: Operation =
     Operation::limited("ec2:DeleteNetworkInterface", quotas::EC2_FREQUENT_WRITE);
 const CILIUM_DESCRIPTION: &str = "Cilium-CNI (";
 const CILIUM_CLUSTER_TAG: &str = "io.cilium/cluster-name";
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     find: Some(|aws, ids| Box::pin(list_by(aws, "network-interface-id", ids))),
     reads: &[DESCRIBE_INTERFACES],
     writes: &[DELETE],
-    ..Kind::new("network interface", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
+    ..ResourceKind::new("network interface", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
 };
 
 #[derive(Clone, Debug, Default)]
@@ -42,7 +44,7 @@ pub struct Interface {
 }
 
 impl Detail for Interface {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
@@ -69,17 +71,20 @@ impl Detail for Interface {
         )
     }
 
-    fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
+    fn readiness(&self, _: &Resource, _: Surroundings<'_>) -> Readiness {
         match &self.host {
             // The CNI makes an interface first, and attaches it afterwards.
-            Some(host) if !host.is_going() => Verdict::stays(
+            Some(host) if !host.is_deleting() => Readiness::stays(
                 Status::Kept,
                 format!("it was made for {}, which still runs", host.id),
             ),
-            _ if self.is_available => Verdict::FREE,
+            _ if self.is_available => Readiness::FREE,
             _ => {
                 let user = self.attached_to.as_deref().unwrap_or("its user");
-                Verdict::stays(Status::Waiting, format!("waiting for AWS to detach it from {user}"))
+                Readiness::stays(
+                    Status::Waiting,
+                    format!("waiting for AWS to detach it from {user}"),
+                )
             }
         }
     }
@@ -113,7 +118,7 @@ impl Detail for Interface {
     }
 
     fn goes_with_its_host(&self, _: &Resource) -> bool {
-        !self.is_available && self.host.as_ref().is_some_and(|host| !host.is_going())
+        !self.is_available && self.host.as_ref().is_some_and(|host| !host.is_deleting())
     }
 }
 
@@ -163,7 +168,7 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
     let may_matter = |it: &Resource| {
         it.detail().is_some_and(|it: &Interface| it.is_available)
             || scope.is_some_and(|scope| {
-                it.names(scope) || scope.known.borrow().interfaces.contains(&it.id)
+                it.names(scope) || scope.facts.borrow().interfaces.contains(&it.id)
             })
     };
     with_hosts(
@@ -210,7 +215,7 @@ impl Unnamed {
 
     /// An hour after an instance has died, nothing else would show whose its interfaces were.
     pub async fn name(self, aws: &Aws, permit: &Permit, scope: &Scope) -> Result<(), Fault> {
-        scope.known.borrow_mut().interfaces.extend(self.0.keys().cloned());
+        scope.facts.borrow_mut().interfaces.extend(self.0.keys().cloned());
         let ids: Vec<_> = self.0.into_keys().collect();
         aws.create_tags(permit, &ids, CNI_CLUSTER_TAG, scope.name.as_str()).await
     }

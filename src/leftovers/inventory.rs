@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use futures::future::try_join_all;
 
-use super::kind::{Family, Resource, Surroundings, Verdict};
+use super::kind::{Family, Readiness, Resource, Surroundings};
 use super::users::{self, Examiner};
 use super::{KINDS, security_group, sources};
 use crate::aws::{Owned, Scope, Veto};
@@ -21,7 +21,7 @@ pub struct Inventory {
     pub unknown: Vec<(Family, Fault)>,
     listed: Rc<[Rc<Resource>]>,
     /// By id, what its examination has shown to be in the way of each.
-    held: BTreeMap<String, Verdict>,
+    held: BTreeMap<String, Readiness>,
 }
 
 impl Inventory {
@@ -47,9 +47,9 @@ impl Inventory {
         // First, since they are the proof of DNS records, which outlast them.
         let balancers = listed.iter().filter_map(|it| Some((it.as_ref(), sources::address(it)?)));
         for (it, address) in balancers.filter(|(it, _)| scope.own(*it).is_ok()) {
-            let known = &mut *scope.known.borrow_mut();
-            known.addresses.insert(address.to_lowercase());
-            known.balancers.insert(it.name.clone());
+            let facts = &mut *scope.facts.borrow_mut();
+            facts.addresses.insert(address.to_lowercase());
+            facts.balancers.insert(it.name.clone());
         }
         let mut inventory = Self {
             owned: Vec::new(),
@@ -107,11 +107,11 @@ impl Inventory {
         users::parts_of(id, &self.listed)
     }
 
-    pub fn verdict(&self, resource: &Resource) -> Verdict {
+    pub fn readiness(&self, resource: &Resource) -> Readiness {
         let around = Surroundings { listed: &self.listed, owned: &self.owned };
-        match (resource.detail.verdict(resource, around), self.held.get(&resource.id)) {
-            (blocked @ Verdict::Stays(Status::Blocked, _), _) => blocked,
-            (verdict, held) => held.cloned().unwrap_or(verdict),
+        match (resource.detail.readiness(resource, around), self.held.get(&resource.id)) {
+            (blocked @ Readiness::Stays(Status::Blocked, _), _) => blocked,
+            (readiness, held) => held.cloned().unwrap_or(readiness),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::future::LocalBoxFuture;
 use jiff::Timestamp;
 
-use crate::aws::tag::{KEEP_TAG, RELEASED_TAG, clusters_named};
+use crate::aws::tag::{DELETABLE_TAG, KEEP_TAG, clusters_named};
 use crate::aws::{Aws, Instance, Owned, Provable, Scope, Tags, Veto, has_no_keep_tag};
 use crate::engine::{Fault, Operation, Reason, Status, Subject, Why};
 use crate::plan::setting;
@@ -33,17 +33,17 @@ type FindUses = for<'a> fn(Inquiry<'a>) -> Calls<'a, Vec<Use>>;
 pub const RETAINED: &str = "retained";
 
 #[derive(Debug)]
-pub struct Kind {
+pub struct ResourceKind {
     /// Singular, for reports.
     pub noun: &'static str,
     pub family: Family,
     pub list: List,
     /// By id, whatever the tags. It is needed only if `list` narrows by tags.
     pub find: Option<Find>,
-    /// Adds to the cluster's own what a listing does not show, for [`Detail::verdict`].
+    /// Adds to the cluster's own what a listing does not show, for [`Detail::readiness`].
     pub examine: Option<Examine>,
     /// Finds out who uses the cluster's own. A kind without it has no use that AWS shows and
-    /// that its [`Detail::verdict`] does not.
+    /// that its [`Detail::readiness`] does not.
     pub uses: Option<FindUses>,
     /// Every call that the file makes. `iam-policy` prints these.
     pub reads: &'static [Operation],
@@ -64,7 +64,7 @@ pub struct Kind {
     pub recall: fn(&Scope) -> Vec<Resource>,
 }
 
-impl Kind {
+impl ResourceKind {
     /// One that only `sweep-leftovers` deletes.
     pub const fn new(noun: &'static str, family: Family, list: List) -> Self {
         Self {
@@ -127,7 +127,7 @@ impl Kind {
         command: String,
     ) -> Result<(), Veto> {
         let is_in_time =
-            !scope.known.borrow().is_under_way && (scope.is_to_be_deleted || scope.is_gone());
+            !scope.facts.borrow().is_under_way && (scope.is_to_be_deleted || scope.is_gone());
         self.if_requested(scope, why, command).map_err(|veto| match veto {
             Veto::Unrequested { why, set, command, .. } if is_in_time => {
                 let now = "only this run can prove whose it is, so `also` must ask for it now";
@@ -140,7 +140,7 @@ impl Kind {
 
     /// For a kind that Kubernetes can put under `Retain`. `command` would remove it.
     pub fn unless_retained(&self, it: &Resource, scope: &Scope, command: &str) -> Result<(), Veto> {
-        let has_the_policy = scope.known.borrow().retained.contains(&it.id);
+        let has_the_policy = scope.facts.borrow().retained.contains(&it.id);
         if scope.also.contains(RETAINED) || !(has_the_policy || it.tags.has(KEEP_TAG)) {
             return Ok(());
         }
@@ -181,7 +181,7 @@ pub struct Resource {
 
 /// What is particular to a resource of one kind. In each method, `it` is that resource.
 pub trait Detail: Any + Debug + Send + Sync {
-    fn kind(&self) -> &'static Kind;
+    fn kind(&self) -> &'static ResourceKind;
 
     /// That a controller of this cluster has made it. [`Scope::own`] checks rival claims and the VPC.
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto>;
@@ -209,8 +209,8 @@ pub trait Detail: Any + Debug + Send + Sync {
     }
 
     /// Whether it can be deleted now, and if not, exactly what stands in the way.
-    fn verdict(&self, _it: &Resource, _around: Surroundings<'_>) -> Verdict {
-        Verdict::FREE
+    fn readiness(&self, _it: &Resource, _around: Surroundings<'_>) -> Readiness {
+        Readiness::FREE
     }
 
     /// Whether it may go only once the cluster has.
@@ -317,14 +317,14 @@ pub struct Surroundings<'a> {
 }
 
 #[derive(Clone, Debug)]
-pub enum Verdict {
+pub enum Readiness {
     /// Once the rules that name it are revoked in these security groups.
     Free { named_in: Vec<Resource> },
     /// With any status but ready.
     Stays(Status, Reason),
 }
 
-impl Verdict {
+impl Readiness {
     /// For a thing whose delete rests on a read that has failed.
     pub fn unread(fault: &Fault) -> Self {
         Self::stays(Status::Unread, format!("nothing shows whether it may go: {fault}"))
@@ -337,14 +337,14 @@ impl Verdict {
     }
 
     /// Blocked before queued, and queued before waiting.
-    pub fn worst(verdicts: impl Iterator<Item = Self>) -> Self {
-        let rank = |verdict: &Self| match verdict {
+    pub fn worst(all: impl Iterator<Item = Self>) -> Self {
+        let rank = |readiness: &Self| match readiness {
             Self::Free { .. } => 0,
             Self::Stays(Status::Waiting, _) => 1,
             Self::Stays(Status::Queued, _) => 2,
             Self::Stays(..) => 3,
         };
-        verdicts.max_by_key(rank).unwrap_or(Self::FREE)
+        all.max_by_key(rank).unwrap_or(Self::FREE)
     }
 }
 
@@ -354,16 +354,16 @@ impl Surroundings<'_> {
     }
 
     /// For what `user` uses. A user that has just gone holds nothing; if AWS has yet to let go, it says so.
-    pub fn used_by(self, user: &str) -> Verdict {
+    pub fn used_by(self, user: &str) -> Readiness {
         if self.is_owned(user) {
-            Verdict::stays(Status::Queued, format!("it is used by {user}, which goes first"))
+            Readiness::stays(Status::Queued, format!("it is used by {user}, which goes first"))
         } else if self.listed.iter().any(|it| it.id == user) {
-            Verdict::stays(
+            Readiness::stays(
                 Status::Blocked,
                 format!("it is used by {user}, which is not this cluster's"),
             )
         } else {
-            Verdict::FREE
+            Readiness::FREE
         }
     }
 }
@@ -374,7 +374,7 @@ impl Resource {
         Self { id, name, tags: Tags::default(), vpc: None, created: None, detail: Arc::new(detail) }
     }
 
-    pub fn kind(&self) -> &'static Kind {
+    pub fn kind(&self) -> &'static ResourceKind {
         self.detail.kind()
     }
 
@@ -412,8 +412,8 @@ impl Resource {
     }
 
     /// Whether a run that was about to delete the cluster has found it due to go afterwards.
-    pub fn is_released(&self, scope: &Scope) -> bool {
-        scope.is_named_by(&self.tags, RELEASED_TAG)
+    pub fn is_tagged_deletable(&self, scope: &Scope) -> bool {
+        scope.is_named_by(&self.tags, DELETABLE_TAG)
     }
 
     pub fn concerns(&self, scope: &Scope) -> bool {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::kind::{Calls, Detail, Family, Inquiry, Kind, Order, Origin, Resource, Use, User};
+use super::kind::{
+    Calls, Detail, Family, Inquiry, Order, Origin, Resource, ResourceKind, Use, User,
+};
 use super::scaling_group::{self, ScalingGroup};
 use crate::aws::tag::{
     CLASS_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS, TEMPLATE_CLUSTER_TAG,
@@ -14,12 +16,12 @@ pub const FAMILY: Family = Family("launch templates");
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeLaunchTemplates", quotas::EC2_READ);
 const DELETE: Operation = Operation::limited("ec2:DeleteLaunchTemplate", quotas::EC2_WRITE);
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     uses: Some(|inquiry| Box::pin(uses(inquiry))),
     reads: &[DESCRIBE, scaling_group::DESCRIBE],
     writes: &[DELETE],
     removed_by: "remove-provisioners",
-    ..Kind::new("launch template", FAMILY, |aws, _| Box::pin(list(aws)))
+    ..ResourceKind::new("launch template", FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
 #[derive(Debug)]
@@ -28,7 +30,7 @@ pub struct LaunchTemplate {
 }
 
 impl Detail for LaunchTemplate {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
 use super::KINDS;
-use super::kind::{Family, Kind, Resource};
+use super::kind::{Family, Resource, ResourceKind};
 use crate::aws::{Aws, Scope};
 use crate::engine::Fault;
 
@@ -24,7 +24,7 @@ pub fn named_families(also: &BTreeSet<&str>) -> Vec<Family> {
 }
 
 /// In the order of the table.
-fn families_of(test: impl Fn(&Kind) -> bool) -> Vec<Family> {
+fn families_of(test: impl Fn(&ResourceKind) -> bool) -> Vec<Family> {
     let mut all = Vec::new();
     for kind in KINDS.iter().filter(|kind| test(kind)) {
         all.extend(Some(kind.family).filter(|it| !all.contains(it)));
@@ -41,7 +41,7 @@ impl Listing {
     /// Those of `wanted` that still exist, whatever has become of their tags.
     pub async fn find(
         &self,
-        kind: &Kind,
+        kind: &ResourceKind,
         wanted: &[String],
         aws: &Aws,
         scope: &Scope,

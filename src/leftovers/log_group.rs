@@ -3,7 +3,9 @@
 use aws_sdk_cloudwatchlogs::{Client, types};
 use jiff::Timestamp;
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Tagging, Verdict};
+use super::kind::{
+    Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings, Tagging,
+};
 use crate::aws::{Aws, Scope, Veto, classify, flattened, whole};
 use crate::engine::{Fault, Operation, Quota, Status};
 
@@ -15,13 +17,13 @@ const TAG: Operation = Operation::limited("logs:TagResource", QUOTA);
 const OF_EKS: &str = "/aws/eks/";
 const OF_INSIGHTS: &str = "/aws/containerinsights/";
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
     reads: &[DESCRIBE, LIST_TAGS],
     writes: &[DELETE],
     tagged_by: Some(TAG),
     holds_data: true,
-    ..Kind::on_request("log-groups", "log group", Family("log groups"), |aws, scope| {
+    ..ResourceKind::on_request("log-groups", "log group", Family("log groups"), |aws, scope| {
         Box::pin(list(aws, scope))
     })
 };
@@ -34,7 +36,7 @@ pub struct LogGroup {
 }
 
 impl Detail for LogGroup {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
@@ -48,9 +50,9 @@ impl Detail for LogGroup {
         KIND.if_requested(scope, &format!("it holds what {writer} has logged"), command)
     }
 
-    fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
+    fn readiness(&self, _: &Resource, _: Surroundings<'_>) -> Readiness {
         let advice = "it has deletion protection; if it is to go, switch that off";
-        if self.is_protected { Verdict::stays(Status::Blocked, advice) } else { Verdict::FREE }
+        if self.is_protected { Readiness::stays(Status::Blocked, advice) } else { Readiness::FREE }
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
@@ -107,7 +109,7 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
 async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
     for it in owned {
         let arn = it.detail().map(|group: &LogGroup| group.arn.clone());
-        let tags = aws.gate.read(LIST_TAGS, async || {
+        let tags = aws.limiter.read(LIST_TAGS, async || {
             let request =
                 aws.client(Client::new).list_tags_for_resource().set_resource_arn(arn.clone());
             Ok(request.send().await.map_err(classify)?.tags)

@@ -32,13 +32,14 @@ pub mod vpc;
 
 pub use inventory::Inventory;
 pub use kind::{
-    Family, Kind, Order, Origin, RETAINED, Resource, SWEEP, Surroundings, Tagging, Verdict,
+    Family, Order, Origin, RETAINED, Readiness, Resource, ResourceKind, SWEEP, Surroundings,
+    Tagging,
 };
 pub use listing::{Listing, families, named_families};
 pub use survey::{AwaitsCluster, Leftover, Survey, has_trace, leftovers, scan, verify};
 pub use users::{Examiner, Serving};
 
-pub static KINDS: &[&Kind] = &[
+pub static KINDS: &[&ResourceKind] = &[
     &balancer::KIND,
     &classic_balancer::KIND,
     &target_group::KIND,

@@ -3,8 +3,10 @@
 use aws_sdk_iam::Client;
 use aws_sdk_iam::types::Tag;
 
-use super::kind::{Calls, Detail, Family, Inquiry, Kind, Order, Resource, Tagging, Use, User};
-use crate::aws::tag::{EKSCTL_TAGS, RELEASED_TAG};
+use super::kind::{
+    Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Tagging, Use, User,
+};
+use crate::aws::tag::{DELETABLE_TAG, EKSCTL_TAGS};
 use crate::aws::{Aws, Scope, Veto, classify, flattened, timestamp, whole};
 use crate::engine::{Fault, Operation, Quota};
 
@@ -14,21 +16,24 @@ const GET: Operation =
 const TAG: Operation = Operation::new("iam:TagOpenIDConnectProvider");
 const DELETE: Operation = Operation::new("iam:DeleteOpenIDConnectProvider");
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     reads: &[LIST, GET],
     writes: &[DELETE],
     tagged_by: Some(TAG),
     uses: Some(|inquiry| Box::pin(uses(inquiry))),
-    ..Kind::on_request("oidc-provider", "OIDC provider", Family("OIDC providers"), |aws, scope| {
-        Box::pin(list(aws, scope))
-    })
+    ..ResourceKind::on_request(
+        "oidc-provider",
+        "OIDC provider",
+        Family("OIDC providers"),
+        |aws, scope| Box::pin(list(aws, scope)),
+    )
 };
 
 #[derive(Debug)]
 pub struct OidcProvider;
 
 impl Detail for OidcProvider {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
@@ -83,12 +88,12 @@ impl Detail for OidcProvider {
     }
 
     fn clusters<'a>(&self, it: &'a Resource) -> Vec<&'a str> {
-        EKSCTL_TAGS.iter().chain(&[RELEASED_TAG]).filter_map(|key| it.tag(key)).collect()
+        EKSCTL_TAGS.iter().chain(&[DELETABLE_TAG]).filter_map(|key| it.tag(key)).collect()
     }
 
     /// IAM is global, and clusters' names repeat from region to region.
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
-        match &scope.known.borrow().issuer {
+        match &scope.facts.borrow().issuer {
             Some(issuer) => it.name == *issuer,
             None => it.names(scope) && is_in(&it.name, scope.region.as_str()),
         }
@@ -97,7 +102,8 @@ impl Detail for OidcProvider {
 
 /// A copied tag can name a deleted cluster on the provider of one that lives.
 async fn uses(Inquiry { aws, scope, about, .. }: Inquiry<'_>) -> Result<Vec<Use>, Fault> {
-    if scope.known.borrow().issuer.is_some() || about.iter().all(|it| it.is_released(scope)) {
+    if scope.facts.borrow().issuer.is_some() || about.iter().all(|it| it.is_tagged_deletable(scope))
+    {
         return Ok(Vec::new());
     }
     let names: Vec<_> =
@@ -123,7 +129,7 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
             Ok((whole(answer.open_id_connect_provider_list, |it| it.arn)?, None))
         })
         .await?;
-    let wanted = scope.and_then(|it| it.known.borrow().issuer.clone());
+    let wanted = scope.and_then(|it| it.facts.borrow().issuer.clone());
     let may_matter = |issuer: &str| {
         wanted
             .as_ref()
@@ -132,7 +138,7 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
     let listed = arns.iter().filter_map(|arn| Some((arn, arn.split_once(":oidc-provider/")?.1)));
     // The listing leaves the tags out.
     flattened(listed.filter(|(_, issuer)| may_matter(issuer)).map(async |(arn, issuer)| {
-        let described = aws.gate.read(GET, async || {
+        let described = aws.limiter.read(GET, async || {
             let request = iam.get_open_id_connect_provider().open_id_connect_provider_arn(arn);
             let it = request.send().await.map_err(classify)?;
             Ok(Resource {

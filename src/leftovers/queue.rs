@@ -4,22 +4,22 @@
 
 use std::future::ready;
 
-use super::kind::{Detail, Family, Kind, Resource};
+use super::kind::{Detail, Family, Resource, ResourceKind};
 use crate::aws::{Scope, Veto};
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     recall: |scope| {
         let queue = |name: &String| Resource::new(format!("queue/{name}"), name.clone(), Queue);
-        scope.known.borrow().queues.iter().map(queue).collect()
+        scope.facts.borrow().queues.iter().map(queue).collect()
     },
-    ..Kind::only_named("queue", Family("queues"), |_, _| Box::pin(ready(Ok(Vec::new()))))
+    ..ResourceKind::only_named("queue", Family("queues"), |_, _| Box::pin(ready(Ok(Vec::new()))))
 };
 
 #[derive(Debug)]
 pub struct Queue;
 
 impl Detail for Queue {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 

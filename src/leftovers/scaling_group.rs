@@ -6,10 +6,10 @@ use std::sync::Arc;
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Verdict};
+use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
 use crate::aws::tag::{EKS_CLUSTER_TAG, NODE_GROUP_TAG, clusters_named};
 use crate::aws::{
-    Aws, Going, Instance, Owned, Scope, Veto, by_values, classify, quotas, timestamp, whole,
+    Aws, Deleting, Instance, Owned, Scope, Veto, by_values, classify, quotas, timestamp, whole,
 };
 use crate::engine::{Fault, Operation, Status};
 use crate::words;
@@ -19,12 +19,12 @@ pub(super) const DESCRIBE: Operation = Operation::new("autoscaling:DescribeAutoS
 const DESCRIBE_SUBNETS: Operation = Operation::limited("ec2:DescribeSubnets", quotas::EC2_READ);
 const DELETE: Operation = Operation::new("autoscaling:DeleteAutoScalingGroup");
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     reads: &[DESCRIBE, DESCRIBE_SUBNETS],
     writes: &[DELETE],
     removed_by: "delete-node-groups",
     is_swept: false,
-    ..Kind::new("Auto Scaling group", FAMILY, |aws, _| Box::pin(list(aws)))
+    ..ResourceKind::new("Auto Scaling group", FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
 #[derive(Debug, Default)]
@@ -36,7 +36,7 @@ pub struct ScalingGroup {
 }
 
 impl Detail for ScalingGroup {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
@@ -47,16 +47,16 @@ impl Detail for ScalingGroup {
         }
     }
 
-    fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
+    fn readiness(&self, _: &Resource, _: Surroundings<'_>) -> Readiness {
         if self.is_deleting {
-            Verdict::stays(Status::Waiting, Going::Resource)
+            Readiness::stays(Status::Waiting, Deleting::Resource)
         } else if self.is_protected {
-            Verdict::stays(
+            Readiness::stays(
                 Status::Blocked,
                 "it has deletion protection; if it is to go, set that to none",
             )
         } else {
-            Verdict::FREE
+            Readiness::FREE
         }
     }
 

@@ -8,7 +8,7 @@ use super::balancer::Balancer;
 use super::balancing;
 use super::classic_balancer::ClassicBalancer;
 use super::interface::{self, Interface};
-use super::kind::{Calls, Detail, Kind, Order, Resource, Surroundings, Verdict};
+use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
 use crate::aws::tag::EVIDENCE_TAG;
 use crate::aws::{
     Aws, DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS, Instance, Scope, Veto, classify, ec2_tags,
@@ -22,13 +22,13 @@ const REVOKE_EGRESS: Operation =
     Operation::limited("ec2:RevokeSecurityGroupEgress", quotas::EC2_WRITE);
 const DELETE: Operation = Operation::limited("ec2:DeleteSecurityGroup", quotas::EC2_WRITE);
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
     reads: &[DESCRIBE_SECURITY_GROUPS, DESCRIBE_INTERFACES],
     writes: &[REVOKE_INGRESS, REVOKE_EGRESS, DELETE],
 
     removed_by: balancing::REMOVED_BY,
-    ..Kind::new("security group", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
+    ..ResourceKind::new("security group", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
 #[derive(Clone, Debug, Default)]
@@ -40,7 +40,7 @@ pub struct SecurityGroup {
 }
 
 impl Detail for SecurityGroup {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
@@ -49,7 +49,7 @@ impl Detail for SecurityGroup {
             return balancing::prove(it, scope, it.name.starts_with("k8s-elb-"));
         }
         // That of an earlier cluster of this name has the same tags.
-        let is_pinned = scope.known.borrow().security_group.as_ref().is_none_or(|id| *id == it.id);
+        let is_pinned = scope.facts.borrow().security_group.as_ref().is_none_or(|id| *id == it.id);
         Veto::unless(
             is_pinned && scope.is_named_by(&it.tags, EVIDENCE_TAG),
             "EKS, for this very cluster,",
@@ -65,17 +65,17 @@ impl Detail for SecurityGroup {
         hosts.collect::<Option<_>>().unwrap_or_default()
     }
 
-    fn verdict(&self, it: &Resource, around: Surroundings<'_>) -> Verdict {
+    fn readiness(&self, it: &Resource, around: Surroundings<'_>) -> Readiness {
         let balancers =
             around.listed.iter().filter(|other| groups_of_balancer(other).contains(&it.id));
         let interfaces = self.users.iter().map(|user| used_by_interface(user, around));
-        match Verdict::worst(balancers.map(|user| around.used_by(&user.id)).chain(interfaces)) {
-            Verdict::Free { .. } => {
+        match Readiness::worst(balancers.map(|user| around.used_by(&user.id)).chain(interfaces)) {
+            Readiness::Free { .. } => {
                 let names_it = |other: &&Resource| {
                     other.id != it.id
                         && rules_naming(other, &it.id).iter().any(|rules| !rules.is_empty())
                 };
-                Verdict::Free {
+                Readiness::Free {
                     named_in: around
                         .listed
                         .iter()
@@ -85,7 +85,7 @@ impl Detail for SecurityGroup {
                         .collect(),
                 }
             }
-            stays @ Verdict::Stays(..) => stays,
+            stays @ Readiness::Stays(..) => stays,
         }
     }
 
@@ -169,16 +169,17 @@ pub(super) fn groups_of_balancer(it: &Resource) -> &[String] {
     classic.or(it.detail().map(|it: &Balancer| &it.security_groups)).map_or(&[], Vec::as_slice)
 }
 
-fn used_by_interface(user: &Resource, around: Surroundings<'_>) -> Verdict {
+fn used_by_interface(user: &Resource, around: Surroundings<'_>) -> Readiness {
     let Resource { id, name, .. } = user;
     // These outlive their balancer, control plane or instance by a minute or so.
-    let is_dying =
-        |it: &Interface| !it.is_available && it.host.as_ref().is_some_and(|host| host.is_going());
+    let is_dying = |it: &Interface| {
+        !it.is_available && it.host.as_ref().is_some_and(|host| host.is_deleting())
+    };
     if name.starts_with("ELB ")
         || name.starts_with("Amazon EKS ")
         || user.detail().is_some_and(is_dying)
     {
-        return Verdict::stays(
+        return Readiness::stays(
             Status::Waiting,
             format!("waiting for AWS to release {id} ({name})"),
         );
@@ -189,7 +190,7 @@ fn used_by_interface(user: &Resource, around: Surroundings<'_>) -> Verdict {
     let about = if name.is_empty() { String::new() } else { format!(" ({name})") };
     let host = user.detail().and_then(|it: &Interface| it.attached_to.as_ref());
     let host = host.map(|host| format!(", attached to {host}")).unwrap_or_default();
-    Verdict::stays(Status::Blocked, format!("it is used by {id}{about}{host}"))
+    Readiness::stays(Status::Blocked, format!("it is used by {id}{about}{host}"))
 }
 
 /// Inbound, then outbound.

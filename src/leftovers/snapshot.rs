@@ -2,7 +2,7 @@
 
 use aws_sdk_ec2::types::{self, Filter};
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource};
+use super::kind::{Calls, Detail, Family, Order, Resource, ResourceKind};
 use super::volume::has_drivers_tags;
 use crate::aws::tag::KEEP_TAG;
 use crate::aws::{
@@ -18,24 +18,24 @@ const DRIVERS_MARK: &str = "CSIVolumeSnapshotName";
 /// The value of [`KEEP_TAG`] on a snapshot that was made during a teardown.
 pub const BACKUP: &str = "backup";
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     find: Some(|aws, ids| Box::pin(find(aws, ids))),
     tagged_by: Some(CREATE_TAGS),
     reads: &[DESCRIBE],
     writes: &[DELETE],
     holds_data: true,
-    ..Kind::on_request("snapshots", "snapshot", Family("snapshots"), |aws, scope| {
+    ..ResourceKind::on_request("snapshots", "snapshot", Family("snapshots"), |aws, scope| {
         Box::pin(list(aws, scope))
     })
 };
 
 #[derive(Debug)]
-pub struct Snapshot {
+pub struct EbsSnapshot {
     pub gib: i32,
 }
 
-impl Detail for Snapshot {
-    fn kind(&self) -> &'static Kind {
+impl Detail for EbsSnapshot {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
@@ -75,11 +75,11 @@ fn command(id: &str, scope: &Scope) -> String {
 
 /// Whether the CSI driver has made it for the cluster since the teardown began.
 pub fn is_new(it: &Resource, scope: &Scope) -> bool {
-    let known = scope.known.borrow();
+    let facts = scope.facts.borrow();
     // Times are too coarse to go by alone, and the first listing comes too late.
     has_drivers_tags(it, scope, DRIVERS_MARK)
-        && (known.snapshots.as_ref().is_some_and(|first| !first.contains(&it.id))
-            || known.run_began.is_some_and(|began| it.created.is_none_or(|at| at > began)))
+        && (facts.snapshots.as_ref().is_some_and(|first| !first.contains(&it.id))
+            || facts.run_began.is_some_and(|began| it.created.is_none_or(|at| at > began)))
 }
 
 pub async fn find(aws: &Aws, ids: &[String]) -> Result<Vec<Resource>, Fault> {
@@ -91,7 +91,7 @@ pub async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fau
     let listed = describe(aws, vec![filter("tag-key", &[DRIVERS_MARK])]).await?;
     if let Some(scope) = scope {
         scope
-            .known
+            .facts
             .borrow_mut()
             .snapshots
             .get_or_insert_with(|| listed.iter().map(|it| it.id.clone()).collect());
@@ -111,7 +111,7 @@ async fn describe(aws: &Aws, filters: Vec<Filter>) -> Result<Vec<Resource>, Faul
 }
 
 fn resource(it: types::Snapshot) -> Option<Resource> {
-    let (id, detail) = (it.snapshot_id?, Snapshot { gib: it.volume_size.unwrap_or_default() });
+    let (id, detail) = (it.snapshot_id?, EbsSnapshot { gib: it.volume_size.unwrap_or_default() });
     Some(Resource {
         tags: ec2_tags(it.tags),
         created: it.start_time.and_then(timestamp),

@@ -7,7 +7,7 @@ use super::kind::Resource;
 use crate::aws::Scope;
 use crate::aws::tag::{AUTO_MODE_STACK_TAGS, STACK_TAGS};
 use crate::k8s::Kind;
-use crate::k8s::balancers::Front;
+use crate::k8s::balancers::BalancerSource;
 
 /// The DNS name of a balancer of either kind.
 pub fn address(resource: &Resource) -> Option<&String> {
@@ -15,7 +15,7 @@ pub fn address(resource: &Resource) -> Option<&String> {
     classic.or(resource.detail().map(|it: &Balancer| &it.dns))
 }
 
-impl Front {
+impl BalancerSource {
     /// Whether its status shows the address of this balancer.
     pub fn is_served_by(&self, resource: &Resource) -> bool {
         address(resource).is_some_and(|dns| self.keys.contains(dns))
@@ -29,7 +29,7 @@ impl Front {
 
 /// Whether this run has seen an object of the cluster that stands for it.
 pub fn has_had_an_object(resource: &Resource, scope: &Scope) -> bool {
-    keys_of(resource).any(|key| scope.known.borrow().front_keys.contains(&key))
+    keys_of(resource).any(|key| scope.facts.borrow().source_keys.contains(&key))
 }
 
 /// The kind of object, in lower case, for which its tags say that a controller has made it.

@@ -2,7 +2,7 @@
 
 use aws_sdk_cloudformation::{Client, types};
 
-use super::kind::{Detail, Family, Kind, Resource};
+use super::kind::{Detail, Family, Resource, ResourceKind};
 use crate::aws::tag::EKSCTL_TAGS;
 use crate::aws::{Aws, Scope, Veto, classify, timestamp, whole};
 use crate::engine::{Fault, Operation, Quota};
@@ -12,18 +12,20 @@ const DESCRIBE: Operation =
 /// IAM asks for this too, when no stack is named.
 const LIST: Operation = Operation::new("cloudformation:ListStacks");
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     reads: &[DESCRIBE, LIST],
     recall: |scope| {
         scope
-            .known
+            .facts
             .borrow()
             .stack
             .iter()
             .map(|name| named(name.clone(), Stack::default()))
             .collect()
     },
-    ..Kind::only_named("stack", Family("CloudFormation stacks"), |aws, _| Box::pin(list(aws)))
+    ..ResourceKind::only_named("stack", Family("CloudFormation stacks"), |aws, _| {
+        Box::pin(list(aws))
+    })
 };
 
 #[derive(Debug, Default)]
@@ -32,7 +34,7 @@ pub struct Stack {
 }
 
 impl Detail for Stack {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
@@ -71,7 +73,7 @@ impl Detail for Stack {
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
         it.names(scope)
             || is_karpenters(it, scope)
-            || scope.known.borrow().stack.as_ref() == Some(&it.name)
+            || scope.facts.borrow().stack.as_ref() == Some(&it.name)
     }
 
     fn about(&self, _: &Resource) -> String {

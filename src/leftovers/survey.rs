@@ -7,12 +7,12 @@ use std::rc::Rc;
 use futures::future::try_join;
 
 use super::inventory::Inventory;
-use super::kind::{Family, Verdict};
+use super::kind::{Family, Readiness};
 use super::listing::{Listing, families, named_families};
 use super::users::Examiner;
-use super::volume::Volume;
+use super::volume::EbsVolume;
 use crate::aws::tag::{POOL_TAGS, clusters_named};
-use crate::aws::{Aws, Going, Instance, Login, Scope, Veto, flattened};
+use crate::aws::{Aws, Deleting, Instance, Login, Scope, Veto, flattened};
 use crate::cluster::guards::no_other_control_plane;
 use crate::cluster::{Identity, look_for_life};
 use crate::engine::{Fault, Item, Reason, Status, Subject, Unread};
@@ -31,7 +31,7 @@ pub struct Survey {
 /// Something that carries the cluster's name. Unless its verdict is "kept", the cluster is not clean.
 pub struct Leftover {
     pub subject: Subject,
-    pub verdict: Verdict,
+    pub readiness: Readiness,
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -49,31 +49,33 @@ pub fn leftovers(
         // It may well be a leftover, so it must not pass for clean.
         let status =
             if matches!(veto, Veto::Alive { .. }) { Status::Blocked } else { Status::Kept };
-        Verdict::stays(status, veto.clone())
+        Readiness::stays(status, veto.clone())
     };
     let instances = instances.iter().map(|instance| Leftover {
         subject: instance.subject(),
-        verdict: match scope.own_instance(instance) {
-            Ok(_) if instance.is_going() => Verdict::stays(Status::Waiting, Going::Instance),
-            Ok(_) => Verdict::FREE,
+        readiness: match scope.own_instance(instance) {
+            Ok(_) if instance.is_deleting() => {
+                Readiness::stays(Status::Waiting, Deleting::Instance)
+            }
+            Ok(_) => Readiness::FREE,
             Err(veto) => vetoed(&veto),
         },
     });
     let owned = inventory.owned.iter().map(|resource| Leftover {
         subject: resource.subject(),
-        verdict: if has_cluster && !resource.is_swept(scope) {
-            Verdict::stays(Status::Kept, "no controller made it, and its cluster still exists")
+        readiness: if has_cluster && !resource.is_swept(scope) {
+            Readiness::stays(Status::Kept, "no controller made it, and its cluster still exists")
         } else {
-            inventory.verdict(resource)
+            inventory.readiness(resource)
         },
     });
     let near_misses = inventory
         .near_misses
         .iter()
-        .map(|(resource, veto)| Leftover { subject: resource.subject(), verdict: vetoed(veto) });
+        .map(|(resource, veto)| Leftover { subject: resource.subject(), readiness: vetoed(veto) });
     let later = inventory.later.iter().map(|resource| Leftover {
         subject: resource.subject(),
-        verdict: Verdict::stays(Status::Kept, AwaitsCluster),
+        readiness: Readiness::stays(Status::Kept, AwaitsCluster),
     });
     instances.chain(owned).chain(later).chain(near_misses).collect()
 }
@@ -139,7 +141,7 @@ pub async fn scan(aws: &Aws, region: &Region, unread: &Unread) -> Result<Vec<Sur
         let has_data = inventory
             .near_misses
             .iter()
-            .any(|(it, veto)| veto.has_advice() || it.detail::<Volume>().is_some());
+            .any(|(it, veto)| veto.has_advice() || it.detail::<EbsVolume>().is_some());
         if inventory.owned.is_empty()
             && !has_data
             && !instances.iter().any(|it| scope.own_instance(it).is_ok())
@@ -179,10 +181,11 @@ impl Survey {
     }
 
     fn new(scope: Scope, instances: &[Instance], inventory: &Inventory) -> Self {
-        let item = |Leftover { subject, verdict }| match verdict {
-            Verdict::Stays(status @ (Status::Kept | Status::Blocked | Status::Unread), reason) => {
-                Item { subject, status, reason }
-            }
+        let item = |Leftover { subject, readiness }| match readiness {
+            Readiness::Stays(
+                status @ (Status::Kept | Status::Blocked | Status::Unread),
+                reason,
+            ) => Item { subject, status, reason },
             _ => Item { subject, status: Status::Ready, reason: Reason::new("") },
         };
         let found = leftovers(&scope, scope.created.is_some(), instances, inventory);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aws_sdk_elasticloadbalancingv2::types;
 
-use super::kind::{Calls, Detail, Kind, Order, Resource, Surroundings, Verdict};
+use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
 use super::{balancing, targets};
 use crate::aws::{Aws, Scope, Tags, Veto, classify, whole};
 use crate::engine::{Fault, Operation};
@@ -12,12 +12,12 @@ use crate::engine::{Fault, Operation};
 const DESCRIBE: Operation = balancing::read("elasticloadbalancing:DescribeTargetGroups");
 const DELETE: Operation = Operation::new("elasticloadbalancing:DeleteTargetGroup");
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     uses: Some(|inquiry| Box::pin(targets::uses_through(inquiry, |it| vec![&it.id]))),
     reads: &[DESCRIBE, balancing::DESCRIBE_TAGS, targets::DESCRIBE_HEALTH],
     writes: &[DELETE],
     removed_by: balancing::REMOVED_BY,
-    ..Kind::new("target group", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
+    ..ResourceKind::new("target group", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
 #[derive(Debug)]
@@ -26,7 +26,7 @@ pub struct TargetGroup {
 }
 
 impl Detail for TargetGroup {
-    fn kind(&self) -> &'static Kind {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
@@ -38,8 +38,8 @@ impl Detail for TargetGroup {
         balancing::is_auto_modes(it)
     }
 
-    fn verdict(&self, _: &Resource, around: Surroundings<'_>) -> Verdict {
-        Verdict::worst(self.balancers.iter().map(|id| around.used_by(id)))
+    fn readiness(&self, _: &Resource, around: Surroundings<'_>) -> Readiness {
+        Readiness::worst(self.balancers.iter().map(|id| around.used_by(id)))
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {

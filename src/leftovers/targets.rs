@@ -13,14 +13,14 @@ use crate::engine::{Fault, Operation};
 pub const DESCRIBE_HEALTH: Operation = balancing::read("elasticloadbalancing:DescribeTargetHealth");
 
 /// An instance id, an address, or the ARN of a function or of another balancer.
-pub struct Target {
+pub struct RegisteredTarget {
     pub id: String,
     pub is_healthy: bool,
 }
 
 /// Those that are being taken out of the group are left out.
-pub async fn of_group(aws: &Aws, group: &str) -> Result<Vec<Target>, Fault> {
-    let described = aws.gate.read(DESCRIBE_HEALTH, async || {
+pub async fn of_group(aws: &Aws, group: &str) -> Result<Vec<RegisteredTarget>, Fault> {
+    let described = aws.limiter.read(DESCRIBE_HEALTH, async || {
         let request = balancing::client(aws).describe_target_health().target_group_arn(group);
         Ok(request.send().await.map_err(classify)?.target_health_descriptions)
     });
@@ -28,7 +28,8 @@ pub async fn of_group(aws: &Aws, group: &str) -> Result<Vec<Target>, Fault> {
     let targets = described.filter_map(|it| {
         let (id, state) = (it.target?.id?, it.target_health.and_then(|health| health.state));
         let is_healthy = state == Some(TargetHealthStateEnum::Healthy);
-        (state != Some(TargetHealthStateEnum::Draining)).then_some(Target { id, is_healthy })
+        (state != Some(TargetHealthStateEnum::Draining))
+            .then_some(RegisteredTarget { id, is_healthy })
     });
     Ok(targets.collect())
 }
@@ -49,16 +50,17 @@ pub async fn uses_through<'a>(
 /// Finds the instance behind each target.
 pub async fn uses(
     inquiry: Inquiry<'_>,
-    targets: Vec<(&Resource, Target)>,
+    targets: Vec<(&Resource, RegisteredTarget)>,
 ) -> Result<Vec<Use>, Fault> {
     let Inquiry { aws, scope, listed, .. } = inquiry;
-    let place =
-        |it: &Resource, target: &Target| (it.vpc.clone().unwrap_or_default(), target.id.clone());
+    let place = |it: &Resource, target: &RegisteredTarget| {
+        (it.vpc.clone().unwrap_or_default(), target.id.clone())
+    };
     let mut unplaced = BTreeMap::<_, BTreeSet<_>>::new();
     for (it, target) in &targets {
         let (place, address) = (place(it, target), target.id.parse::<IpAddr>());
         if let (Ok(address), false) =
-            (address, scope.known.borrow().address_holders.contains_key(&place))
+            (address, scope.facts.borrow().address_holders.contains_key(&place))
         {
             unplaced.entry(place.0).or_default().insert(address);
         }
@@ -67,13 +69,13 @@ pub async fn uses(
         let holders = interface::holders_of(aws, &vpc, &addresses).await?;
         let placed =
             addresses.iter().map(|it| ((vpc.clone(), it.to_string()), holders.get(it).cloned()));
-        scope.known.borrow_mut().address_holders.extend(placed);
+        scope.facts.borrow_mut().address_holders.extend(placed);
     }
-    let instance_of = |it: &Resource, target: &Target| {
+    let instance_of = |it: &Resource, target: &RegisteredTarget| {
         // An address passes from pod to pod, so one that does not answer may be long out of date.
         let holder = || {
             scope
-                .known
+                .facts
                 .borrow()
                 .address_holders
                 .get(&place(it, target))
@@ -84,7 +86,7 @@ pub async fn uses(
     };
     let instances =
         aws.hosts(targets.iter().filter_map(|(it, target)| instance_of(it, target))).await?;
-    let user = |it, target: &Target| match (
+    let user = |it, target: &RegisteredTarget| match (
         instance_of(it, target),
         listed.iter().find(|other| other.id == target.id),
     ) {

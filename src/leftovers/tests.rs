@@ -16,7 +16,7 @@ use super::oidc_provider::OidcProvider;
 use super::scaling_group::{self, ScalingGroup};
 use super::security_group::SecurityGroup;
 use super::target_group::TargetGroup;
-use super::volume::{self, Volume};
+use super::volume::{self, EbsVolume};
 use crate::aws::tag::*;
 use crate::aws::{Cluster, Instance, InstanceState, Registry, Scope, Veto};
 use crate::testing::{at, cluster, instance, scope, tags};
@@ -210,7 +210,7 @@ fn the_right_tags_do_not_outweigh_the_wrong_name_host_or_manager() {
         resource(managed, "eni-1", &[(CNI_CLUSTER_TAG, "c1")]),
         resource(LaunchTemplate { is_managed: true }, "l", &[OWNED, POOL]),
         group("g", &[OWNED, (NODE_GROUP_TAG, "system")]),
-        resource(Volume::default(), "vol-1", &[OWNED, POOL]),
+        resource(EbsVolume::default(), "vol-1", &[OWNED, POOL]),
     ] {
         assert!(scope().own(&stranger).is_err(), "{stranger:?}");
     }
@@ -218,8 +218,9 @@ fn the_right_tags_do_not_outweigh_the_wrong_name_host_or_manager() {
 
 #[test]
 fn a_volume_is_owned_by_its_handle_and_never_by_its_tags() {
-    let volume =
-        |is_managed, id, pairs| resource(Volume { is_managed, ..Volume::default() }, id, pairs);
+    let volume = |is_managed, id, pairs| {
+        resource(EbsVolume { is_managed, ..EbsVolume::default() }, id, pairs)
+    };
     let is_owned = |resource| volume::own(&scope(), &resource, &BTreeSet::from(["vol-1"])).is_ok();
     assert!(is_owned(volume(false, "vol-1", &[])));
     assert!(!is_owned(volume(false, "vol-2", &[OWNED])));
@@ -285,7 +286,7 @@ fn ekss_group_is_the_one_that_eks_has_named() {
         resource(SecurityGroup::default(), "eks-cluster-sg-c1-12", &[(EVIDENCE_TAG, "c1")]),
         scope(),
     );
-    scope.known.borrow_mut().security_group = Some("sg-of-a-namesake".into());
+    scope.facts.borrow_mut().security_group = Some("sg-of-a-namesake".into());
     assert!(scope.own(&group).is_err());
 }
 
@@ -315,7 +316,7 @@ fn an_oidc_provider_is_known_by_the_issuer_or_else_by_eksctls_tag_and_its_region
     let (here, there, tagged) =
         ("oidc.eks.eu-west-1.test/id/A", "oidc.eks.us-east-1.test/id/B", [(EKSCTL_TAGS[0], "c1")]);
     assert!(is_owned(here, &tagged) && !is_owned(there, &tagged) && !is_owned(here, &[]));
-    scope.known.borrow_mut().issuer = Some(there.into());
+    scope.facts.borrow_mut().issuer = Some(there.into());
     assert!(is_owned(there, &[]) && !is_owned(here, &tagged));
 }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::kind::{Inquiry, Resource, Use, User, Verdict};
+use super::kind::{Inquiry, Readiness, Resource, Use, User};
 use super::{balancer, security_group, sources};
 use crate::aws::tag::clusters_named;
 use crate::aws::{Aws, Instance, Scope};
@@ -36,12 +36,12 @@ impl Examiner<'_> {
         self,
         own: &mut [Resource],
         listed: &[Rc<Resource>],
-    ) -> Result<BTreeMap<String, Verdict>, Fault> {
+    ) -> Result<BTreeMap<String, Readiness>, Fault> {
         match self.uses(own, listed).await {
             Ok(uses) => Ok(self.judge(uses, own, listed)),
             Err(fault) if fault.class == Class::Fatal => Err(fault),
             Err(fault) => {
-                Ok(own.iter().map(|it| (it.id.clone(), Verdict::unread(&fault))).collect())
+                Ok(own.iter().map(|it| (it.id.clone(), Readiness::unread(&fault))).collect())
             }
         }
     }
@@ -64,7 +64,7 @@ impl Examiner<'_> {
             let nodes = kube.list::<Node>(&kind::NODE).await?;
             let instances =
                 nodes.iter().filter_map(|it| provider_id::instance_id(&it.spec.provider_id));
-            scope.known.borrow_mut().nodes.extend(instances.map(str::to_owned));
+            scope.facts.borrow_mut().nodes.extend(instances.map(str::to_owned));
         }
         Ok(uses)
     }
@@ -74,7 +74,7 @@ impl Examiner<'_> {
         uses: Vec<Use>,
         own: &[Resource],
         listed: &[Rc<Resource>],
-    ) -> BTreeMap<String, Verdict> {
+    ) -> BTreeMap<String, Readiness> {
         let (scope, mut waiting) = (self.scope, BTreeMap::new());
         for Use { of, by } in uses {
             let stranger = match by {
@@ -84,16 +84,16 @@ impl Examiner<'_> {
                 User::Unknown(target) => {
                     // Pods on Fargate look like this too, and the cluster's own object vouches for them.
                     if own.iter().any(|it| it.id == of && !sources::has_had_an_object(it, scope)) {
-                        waiting.insert(of, Verdict::stays(Status::Waiting, Serving(target)));
+                        waiting.insert(of, Readiness::stays(Status::Waiting, Serving(target)));
                     }
                     continue;
                 }
             };
-            let known = &mut *scope.known.borrow_mut();
+            let facts = &mut *scope.facts.borrow_mut();
             for part in parts_of(&of, listed) {
-                known.users.entry(part).or_insert_with(|| format!("{of}, for {stranger}"));
+                facts.users.entry(part).or_insert_with(|| format!("{of}, for {stranger}"));
             }
-            known.users.insert(of, stranger);
+            facts.users.insert(of, stranger);
         }
         waiting
     }

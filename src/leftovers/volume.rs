@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState as SdkState};
 
-use super::kind::{Calls, Detail, Family, Kind, Order, Resource, Surroundings, Use, User, Verdict};
-use crate::aws::tag::{CSI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, KEEP_TAG, RELEASED_TAG};
+use super::kind::{
+    Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings, Use, User,
+};
+use crate::aws::tag::{CSI_CLUSTER_TAG, DELETABLE_TAG, KARPENTER_CLUSTER_TAG, KEEP_TAG};
 use crate::aws::{
-    Aws, CREATE_TAGS, Going, Instance, MOST_FILTER_VALUES, Owned, Scope, Veto, by_values, classify,
-    ec2_tags, filter, flattened, quotas, timestamp, whole,
+    Aws, CREATE_TAGS, Deleting, Instance, MOST_FILTER_VALUES, Owned, Scope, Veto, by_values,
+    classify, ec2_tags, filter, flattened, quotas, timestamp, whole,
 };
 use crate::engine::{Fault, Operation, Status};
 
@@ -20,7 +22,7 @@ pub const IN_USE: &str = "in-use";
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeVolumes", quotas::EC2_READ);
 const DELETE: Operation = Operation::limited("ec2:DeleteVolume", quotas::EC2_FREQUENT_WRITE);
 
-pub static KIND: Kind = Kind {
+pub static KIND: ResourceKind = ResourceKind {
     find: Some(|aws, ids| Box::pin(list_by(aws, "volume-id", ids))),
     reads: &[DESCRIBE],
     writes: &[DELETE],
@@ -31,11 +33,11 @@ pub static KIND: Kind = Kind {
     examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
     uses: Some(|inquiry| Box::pin(ready(Ok(inquiry.about.iter().flat_map(uses).collect())))),
     tagged_by: Some(CREATE_TAGS),
-    ..Kind::new("volume", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
+    ..ResourceKind::new("volume", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
 };
 
 #[derive(Clone, Debug, Default)]
-pub struct Volume {
+pub struct EbsVolume {
     pub gib: i32,
     pub is_managed: bool,
     pub state: VolumeState,
@@ -45,7 +47,7 @@ pub struct Volume {
     /// It goes with its instance, as a root volume does.
     pub deletes_on_termination: bool,
     /// A PersistentVolume says that its data may go.
-    pub(super) is_released: bool,
+    pub(super) has_delete_policy: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,14 +59,14 @@ pub enum VolumeState {
     Deleting,
 }
 
-impl Detail for Volume {
-    fn kind(&self) -> &'static Kind {
+impl Detail for EbsVolume {
+    fn kind(&self) -> &'static ResourceKind {
         &KIND
     }
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
         const WHY: &str = "it may hold data, and only `delete-volumes` or `also` deletes that";
-        if self.is_released {
+        if self.has_delete_policy {
         } else if self.has_lasting_proof(it, scope) {
             KIND.if_requested(scope, WHY, command(&it.id, scope))?;
         } else if has_had_a_record(&it.id, scope) {
@@ -77,7 +79,7 @@ impl Detail for Volume {
 
     fn has_lasting_proof(&self, it: &Resource, scope: &Scope) -> bool {
         let marks = ["CSIVolumeName", "kubernetes.io/created-for/pv/name"];
-        it.is_released(scope) || marks.iter().any(|mark| has_drivers_tags(it, scope, mark))
+        it.is_tagged_deletable(scope) || marks.iter().any(|mark| has_drivers_tags(it, scope, mark))
     }
 
     fn is_unretained(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
@@ -88,18 +90,21 @@ impl Detail for Volume {
         KIND.unless_retained(it, scope, &command(&it.id, scope))
     }
 
-    fn verdict(&self, _: &Resource, _: Surroundings<'_>) -> Verdict {
-        let is_going = |id: &String| self.hosts.iter().any(|it| it.id == *id && it.is_going());
+    fn readiness(&self, _: &Resource, _: Surroundings<'_>) -> Readiness {
+        let is_deleting =
+            |id: &String| self.hosts.iter().any(|it| it.id == *id && it.is_deleting());
         let hosts = self.attached_to.join(", ");
         match self.state {
-            VolumeState::Available => Verdict::FREE,
-            VolumeState::Deleting => Verdict::stays(Status::Waiting, Going::Resource),
-            VolumeState::InUse if hosts.is_empty() => Verdict::stays(Status::Kept, "it is in use"),
-            VolumeState::InUse if self.attached_to.iter().all(is_going) => {
-                Verdict::stays(Status::Waiting, format!("waiting for it to detach from {hosts}"))
+            VolumeState::Available => Readiness::FREE,
+            VolumeState::Deleting => Readiness::stays(Status::Waiting, Deleting::Resource),
+            VolumeState::InUse if hosts.is_empty() => {
+                Readiness::stays(Status::Kept, "it is in use")
+            }
+            VolumeState::InUse if self.attached_to.iter().all(is_deleting) => {
+                Readiness::stays(Status::Waiting, format!("waiting for it to detach from {hosts}"))
             }
             VolumeState::InUse => {
-                Verdict::stays(Status::Kept, format!("it is attached to {hosts}"))
+                Readiness::stays(Status::Kept, format!("it is attached to {hosts}"))
             }
         }
     }
@@ -109,10 +114,10 @@ impl Detail for Volume {
     }
 
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
-        let known = scope.known.borrow();
+        let facts = scope.facts.borrow();
         // While the driver lives, it must not be called kept.
-        let is_going = known.reclaimed.contains(&it.id) && !scope.is_gone();
-        !is_going && (it.names(scope) || has_had_a_record(&it.id, scope))
+        let is_deleting = facts.reclaimed.contains(&it.id) && !scope.is_gone();
+        !is_deleting && (it.names(scope) || has_had_a_record(&it.id, scope))
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
@@ -134,12 +139,12 @@ impl Detail for Volume {
 
 /// Whether this run has seen a PersistentVolume that names it.
 fn has_had_a_record(id: &str, scope: &Scope) -> bool {
-    let known = scope.known.borrow();
-    known.disposable.contains(id) || known.retained.contains(id)
+    let facts = scope.facts.borrow();
+    facts.disposable.contains(id) || facts.retained.contains(id)
 }
 
 fn uses(it: &Resource) -> impl Iterator<Item = Use> {
-    let hosts = it.detail().into_iter().flat_map(|volume: &Volume| &volume.hosts);
+    let hosts = it.detail().into_iter().flat_map(|volume: &EbsVolume| &volume.hosts);
     hosts.map(|host| Use { of: it.id.clone(), by: User::Instance(Arc::clone(host)) })
 }
 
@@ -154,21 +159,21 @@ pub fn has_drivers_tags(it: &Resource, scope: &Scope, mark: &str) -> bool {
 pub fn claim_of(it: &Resource, scope: &Scope) -> Option<String> {
     let part = |name| it.tag(&format!("kubernetes.io/created-for/pvc/{name}"));
     let tagged = || Some(format!("{}/{}", part("namespace")?, part("name")?));
-    scope.known.borrow().claims.get(&it.id).cloned().or_else(tagged)
+    scope.facts.borrow().claims.get(&it.id).cloned().or_else(tagged)
 }
 
 pub fn command(id: &str, scope: &Scope) -> String {
     format!("aws ec2 delete-volume --volume-id {id} --region {}", scope.region)
 }
 
-/// `released` are the handles of the PersistentVolumes whose reclaim policy is `Delete`.
+/// `deletable` are the handles of the PersistentVolumes whose reclaim policy is `Delete`.
 pub fn own(
     scope: &Scope,
     it: &Resource,
-    released: &BTreeSet<&str>,
+    deletable: &BTreeSet<&str>,
 ) -> Result<Owned<Resource>, Veto> {
-    let volume = Volume {
-        is_released: released.contains(it.id.as_str()),
+    let volume = EbsVolume {
+        has_delete_policy: deletable.contains(it.id.as_str()),
         ..it.detail().cloned().ok_or(Veto::Data)?
     };
     scope.own(&Resource { detail: Arc::new(volume), ..it.clone() })
@@ -184,29 +189,30 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
             filter(format!("tag:{CSI_CLUSTER_TAG}"), &[scope.name.as_str()]),
             // Auto Mode's.
             filter(format!("tag:{KARPENTER_CLUSTER_TAG}"), &[scope.name.as_str()]),
-            filter(format!("tag:{RELEASED_TAG}"), &[scope.name.as_str()]),
+            filter(format!("tag:{DELETABLE_TAG}"), &[scope.name.as_str()]),
         ],
     };
     // Without an option, the driver tags none for its cluster.
     let requested = scope.filter(|it| KIND.is_requested(&it.also));
     let recorded = requested.map(|it| {
-        let known = it.known.borrow();
-        &known.disposable | &known.retained
+        let facts = it.facts.borrow();
+        &facts.disposable | &facts.retained
     });
     let ids: Vec<_> = recorded.into_iter().flatten().filter(|id| id.starts_with("vol-")).collect();
     queries.extend(ids.chunks(MOST_FILTER_VALUES).map(|ids| filter("volume-id", ids)));
-    let lasts =
-        |it: &Resource| it.detail().is_some_and(|volume: &Volume| !volume.deletes_on_termination);
+    let lasts = |it: &Resource| {
+        it.detail().is_some_and(|volume: &EbsVolume| !volume.deletes_on_termination)
+    };
     flattened(queries.into_iter().map(|filter| describe(aws, vec![filter], lasts))).await
 }
 
 async fn examine(aws: &Aws, volumes: &mut [Resource]) -> Result<(), Fault> {
     let details = volumes.iter().filter_map(Resource::detail);
-    let all = aws.hosts(details.flat_map(|it: &Volume| it.attached_to.clone())).await?;
+    let all = aws.hosts(details.flat_map(|it: &EbsVolume| it.attached_to.clone())).await?;
     for it in volumes {
-        let volume: Volume = it.detail().cloned().unwrap_or_default();
+        let volume: EbsVolume = it.detail().cloned().unwrap_or_default();
         let hosts = volume.attached_to.iter().filter_map(|id| all.get(id).cloned()).collect();
-        it.detail = Arc::new(Volume { hosts, ..volume });
+        it.detail = Arc::new(EbsVolume { hosts, ..volume });
     }
     Ok(())
 }
@@ -241,8 +247,8 @@ fn resource(it: aws_sdk_ec2::types::Volume) -> Option<Resource> {
     let (id, state) = (it.volume_id?, it.state?);
     let mut attachments = it.attachments.unwrap_or_default();
     attachments.retain(|it| it.state != Some(VolumeAttachmentState::Detached));
-    let detail = Arc::new(Volume {
-        is_released: false,
+    let detail = Arc::new(EbsVolume {
+        has_delete_policy: false,
         hosts: Vec::new(),
         gib: it.size.unwrap_or_default(),
         state: match state {

@@ -98,7 +98,7 @@ fn is_the_clusters(it: &Resource, scope: &Scope) -> bool {
     let is_attached = interface.is_some_and(|it| !it.is_available);
     match interface.and_then(|it| it.host.as_deref()) {
         Some(host) if scope.own_instance(host).is_ok() => true,
-        Some(host) if !host.is_going() => {
+        Some(host) if !host.is_deleting() => {
             is_attached && (scope.has_member(host) || host.is_managed) && !scope.is_a_stranger(host)
         }
         _ if it.name == format!("Amazon EKS {}", scope.name) => !scope.is_gone(),

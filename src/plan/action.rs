@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::kind::Kind;
+use super::kind::PlanKind;
 use super::problem::{Code, Problem};
 use super::table::Table;
 use super::value::{Raw, Value, choice};
@@ -27,9 +27,10 @@ pub trait Catalogue: Clone + 'static {
 
     fn closing(settle: Duration) -> Self;
 
-    fn common_default(kind: Kind) -> Self::Common;
+    fn common_default(kind: PlanKind) -> Self::Common;
 
-    fn read_common(inherited: &Self::Common, table: &mut Table<'_>, kind: Kind) -> Self::Common;
+    fn read_common(inherited: &Self::Common, table: &mut Table<'_>, kind: PlanKind)
+    -> Self::Common;
 
     fn with_common(self, common: &Self::Common) -> Self;
 }
@@ -38,7 +39,7 @@ pub struct Definition<A> {
     pub name: &'static str,
     pub stage: Stage,
     /// Reads a step's own keys.
-    pub read: fn(&mut Table<'_>, Kind) -> A,
+    pub read: fn(&mut Table<'_>, PlanKind) -> A,
     /// The JSON Schema of those keys.
     pub keys: fn() -> serde_json::Value,
     /// Whether a step with these keys leaves the cluster working.
@@ -71,7 +72,7 @@ impl<A> Definition<A> {
     pub const fn new(
         name: &'static str,
         stage: Stage,
-        read: fn(&mut Table<'_>, Kind) -> A,
+        read: fn(&mut Table<'_>, PlanKind) -> A,
     ) -> Self {
         Self {
             name,

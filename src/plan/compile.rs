@@ -11,7 +11,7 @@ use toml::de::Deserializer;
 
 use super::action::{Catalogue, Definition};
 use super::graph::{ClusterSpec, Plan, PlanStep};
-use super::kind::Kind;
+use super::kind::PlanKind;
 use super::layers;
 use super::names::nearest;
 use super::order::{self, Draft};
@@ -48,7 +48,7 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
     }
     // The layers have dealt with it. This makes it a key that a slip can be near to.
     root.get::<String>("extends");
-    let stated = root.get::<Spanned<Kind>>("kind");
+    let stated = root.get::<Spanned<PlanKind>>("kind");
     let cluster = root.table("cluster").map(read_cluster).unwrap_or_default();
     let (defaults, steps) = (root.table("defaults"), root.table("step"));
     if steps.as_ref().map_or(!root.has("step"), Table::is_empty) {
@@ -70,13 +70,13 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
     let live = |(_, action, table): &(_, Option<&Definition<A>>, _)| {
         action.is_some_and(|it| (it.is_live)(table))
     };
-    let kind = if written.iter().all(live) { Kind::Live } else { Kind::Teardown };
+    let kind = if written.iter().all(live) { PlanKind::Live } else { PlanKind::Teardown };
 
     if let Some(stated) = stated.filter(|stated| *stated.get_ref() != kind) {
         let culprit = written.iter().find(|step| step.1.is_some() && !live(step));
         let culprit = culprit.map(|(name, _, table)| (*name, table.span.clone()));
         // An unknown action is reported already, and says nothing of the kind.
-        if kind == Kind::Live || culprit.is_some() {
+        if kind == PlanKind::Live || culprit.is_some() {
             problems.add(wrong_kind::<A>(stated.span(), culprit));
             return None;
         }
@@ -99,14 +99,14 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
     // The order rules would only echo a mistake that is already reported.
     let drafts: Vec<_> = steps.into_iter().map(|step| step.draft).collect::<Option<_>>()?;
     let drafts = edges.filter_map(|at, ()| drafts.get(at.index()).cloned(), |_, ()| Some(()));
-    if kind == Kind::Teardown {
+    if kind == PlanKind::Teardown {
         order::check_steps(&drafts, problems);
         if is_sound {
             order::check_order(&drafts, problems);
         }
     }
     let mut graph = drafts.map(|_, draft| draft.step.clone(), |_, ()| ());
-    if kind == Kind::Teardown && problems.count() == 0 {
+    if kind == PlanKind::Teardown && problems.count() == 0 {
         order::complete(
             &mut graph,
             shared.policy,
@@ -186,11 +186,11 @@ struct Shared<A: Catalogue> {
 }
 
 impl<A: Catalogue> Shared<A> {
-    fn default_for(kind: Kind) -> Self {
+    fn default_for(kind: PlanKind) -> Self {
         Self { policy: Policy::default(), settle: None, common: A::common_default(kind) }
     }
 
-    fn overridden(&self, table: &mut Table<'_>, kind: Kind) -> Self {
+    fn overridden(&self, table: &mut Table<'_>, kind: PlanKind) -> Self {
         let policy = Policy {
             timeout: table.get("timeout").map_or(self.policy.timeout, |Positive(it)| it),
             retries: table.get("retries").unwrap_or(self.policy.retries),
@@ -217,7 +217,7 @@ fn read_step<'a, A: Catalogue>(
     definition: Option<&Definition<A>>,
     mut table: Table<'_>,
     shared: &Shared<A>,
-    kind: Kind,
+    kind: PlanKind,
 ) -> Written<'a, A> {
     let span = table.span.clone();
     if name.trim().is_empty() || name.contains(char::is_control) {

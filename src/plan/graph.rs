@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use petgraph::graph::DiGraph;
 
 use super::action::Stage;
-use super::kind::Kind;
+use super::kind::PlanKind;
 use super::names::{Account, ClusterRef, Region, Vpc};
 use crate::engine::{OnFailure, Policy, order};
 
@@ -16,7 +16,7 @@ pub struct Plan<A> {
     pub name: String,
     /// Its layers as one text, without their comments. That compiles to the same plan.
     pub text: String,
-    pub kind: Kind,
+    pub kind: PlanKind,
     pub cluster: ClusterSpec,
     /// For the reads before the first step.
     pub defaults: Policy,
@@ -56,7 +56,7 @@ impl<A> Plan<A> {
         Self {
             name: name.to_owned(),
             text: String::new(),
-            kind: Kind::Live,
+            kind: PlanKind::Live,
             cluster: ClusterSpec::default(),
             defaults,
             graph,

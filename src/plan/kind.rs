@@ -6,12 +6,13 @@ use super::value::{Raw, Value, choice};
 /// After a live plan, the cluster goes on working.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+#[schemars(rename = "Kind")]
+pub enum PlanKind {
     Live,
     Teardown,
 }
 
-impl Kind {
+impl PlanKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Live => "live",
@@ -20,7 +21,7 @@ impl Kind {
     }
 }
 
-impl Value for Kind {
+impl Value for PlanKind {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         choice(raw, "kind of plan", &[Self::Live, Self::Teardown].map(|it| (it.name(), it)))
     }

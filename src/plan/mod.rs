@@ -21,7 +21,7 @@ mod value;
 pub use action::{Catalogue, Definition, Requirement, Stage};
 pub use compile::compile;
 pub use graph::{ClusterSpec, Plan, PlanStep};
-pub use kind::Kind;
+pub use kind::PlanKind;
 pub use names::{Account, ClusterName, ClusterRef, Region, Vpc, nearest};
 pub use problem::{Code, Invalid, Problem};
 pub use schema::{key, schema};

@@ -18,7 +18,7 @@ impl Report {
         causes.extend(causes.is_empty().then(|| "it was interrupted".to_owned()));
 
         let name = &target.identity.cluster;
-        let (cluster, traces) = match (target.scope.is_gone(), target.is_going()) {
+        let (cluster, traces) = match (target.scope.is_gone(), target.is_deleting()) {
             (true, _) => (format!("cluster {name} is gone"), None),
             (_, true) => (format!("EKS is deleting cluster {name}"), None),
             _ => (format!("cluster {name} still exists"), target.api().and(self.traces())),

@@ -72,7 +72,7 @@ impl Report {
             cluster: identity.cluster.to_string(),
             region: identity.region.to_string(),
             account: identity.account.to_string(),
-            state: target.standing(),
+            state: target.cluster_access(),
             near_misses: similar_names.clone(),
         });
     }

@@ -116,10 +116,10 @@ pub fn diagnose(
     }
 
     let nodes = machine.node.iter().map(|node| kind::NODE.of(&node.meta));
-    let claims = machine.claims.iter().map(|(kind, claim)| kind.of(&claim.meta));
+    let node_claims = machine.node_claims.iter().map(|(kind, claim)| kind.of(&claim.meta));
     let named_pods = obstacles.iter().flat_map(|it| it.pods.clone());
     let objects: Vec<_> =
-        nodes.chain(claims).chain(named_pods).map(|object| object.to_string()).collect();
+        nodes.chain(node_claims).chain(named_pods).map(|object| object.to_string()).collect();
     let mut events: Vec<_> = events
         .iter()
         .rev()

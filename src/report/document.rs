@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::diagnosis::Diagnosis;
 use crate::clock::Now;
-use crate::cluster::Standing;
-use crate::plan::Kind;
+use crate::cluster::ClusterAccess;
+use crate::plan::PlanKind;
 
 pub const VERSION: u32 = 1;
 
@@ -89,7 +89,7 @@ pub struct Target {
     pub region: String,
     pub account: String,
     /// At the start. Bypassed is active, with Kubernetes left out.
-    pub state: Standing,
+    pub state: ClusterAccess,
     /// If EKS does not know the cluster, the names that it may be a slip for.
     pub near_misses: Vec<String>,
 }
@@ -103,7 +103,7 @@ pub struct Scanned {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Plan {
     pub name: String,
-    pub kind: Kind,
+    pub kind: PlanKind,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]

@@ -25,7 +25,7 @@ impl LogGroups {
     pub fn start(&mut self, step: &str, title: &str) -> String {
         let held = format!("::group::{}\n", workflow(title));
         self.0.push_back(Group { step: step.to_owned(), held, dropped_lines: 0, has_ended: false });
-        self.release()
+        self.flush()
     }
 
     /// `line` is escaped already, and has its line break.
@@ -38,7 +38,7 @@ impl LogGroups {
             Some(group) => group.dropped_lines += 1,
             None => return line,
         }
-        self.release()
+        self.flush()
     }
 
     /// Its last line stands outside its group, where it shows.
@@ -47,21 +47,21 @@ impl LogGroups {
             let held =
                 Group { step: step.to_owned(), held: line, dropped_lines: 0, has_ended: true };
             self.0.push_back(held);
-            return self.release();
+            return self.flush();
         };
         if group.dropped_lines > 0 {
             let _ = writeln!(group.held, "lines dropped: {}", group.dropped_lines);
         }
         let _ = write!(group.held, "::endgroup::\n{line}");
         group.has_ended = true;
-        self.release()
+        self.flush()
     }
 
     fn running(&mut self, step: &str) -> Option<&mut Group> {
         self.0.iter_mut().find(|it| it.step == step && !it.has_ended)
     }
 
-    fn release(&mut self) -> String {
+    fn flush(&mut self) -> String {
         let mut text = String::new();
         while let Some(group) = self.0.pop_front_if(|it| it.has_ended) {
             text += &group.held;

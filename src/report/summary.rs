@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::document::{Command, Fate, Item, Reaped, Report};
-use crate::cluster::Standing;
+use crate::cluster::ClusterAccess;
 use crate::words::{counted, some_of};
 
 impl Report {
@@ -120,7 +120,7 @@ impl Report {
 
     fn of_a_clean_survey(&self, place: &str, kept: Option<String>, clean: &str) -> String {
         let and_kept = |first: String| clauses(&[Some(first), kept]);
-        if self.target.as_ref().is_some_and(|it| it.state != Standing::Gone) {
+        if self.target.as_ref().is_some_and(|it| it.state != ClusterAccess::Gone) {
             let found =
                 format!("{place} still exists, and its controllers have left nothing in AWS");
             format!("{clean}: {}.", and_kept(found))
@@ -165,7 +165,7 @@ impl Report {
 
     /// Once EKS has forgotten the cluster, nothing checks the VPC's id, and a wrong one keeps everything.
     fn rests_on_a_given_vpc(&self) -> bool {
-        self.target.as_ref().is_some_and(|it| it.state == Standing::Gone)
+        self.target.as_ref().is_some_and(|it| it.state == ClusterAccess::Gone)
             && self.items().any(|item| item.is_in_other_vpc)
     }
 

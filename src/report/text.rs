@@ -10,7 +10,7 @@ use super::document::{
 use super::escape::line;
 use super::fold::{HOW_TO_UNFOLD, Row, Sheet};
 use super::summary::by_kind;
-use crate::cluster::Standing;
+use crate::cluster::ClusterAccess;
 use crate::k8s::Event;
 use crate::words::{age, command_line};
 
@@ -39,7 +39,7 @@ pub fn render(report: &Report, has_colour: bool) -> String {
     }
     match report.command {
         Command::Reap => report.reaped.iter().for_each(|it| page.reaped(it, report)),
-        Command::Validate => page.outline(report),
+        Command::Validate => page.plan(report),
         _ if report.has_run() => page.results(report),
         _ => page.preview(report),
     }
@@ -81,9 +81,9 @@ pub(super) fn heading(report: &Report) -> Option<String> {
     }
     let target = report.target.as_ref()?;
     let state = match target.state {
-        Standing::Bypassed if report.command == Command::Verify => "it still exists",
-        Standing::Bypassed => "active, but with --aws-only nothing is drained",
-        Standing::Gone => "not found in EKS",
+        ClusterAccess::Bypassed if report.command == Command::Verify => "it still exists",
+        ClusterAccess::Bypassed => "active, but with --aws-only nothing is drained",
+        ClusterAccess::Gone => "not found in EKS",
         other => other.name(),
     };
     let plan = report
@@ -143,7 +143,7 @@ pub(super) fn happening(event: &Event, now: Timestamp) -> String {
 }
 
 impl Page {
-    fn outline(&mut self, report: &Report) {
+    fn plan(&mut self, report: &Report) {
         for (at, step) in report.steps.iter().enumerate() {
             self.plain(&title(at, step));
             programs(step).for_each(|program| self.plain(&format!("   {program}")));

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use futures::future::{join, pending};
 use tokio_util::sync::CancellationToken;
 
-use super::finished_steps::Roster;
+use super::finished_steps::FinishedSteps;
 use super::programs::Place;
 use super::state::Run;
 use crate::engine::{self, Dag, Events, Job, Policy, StepReport, Walk};
@@ -13,14 +13,14 @@ use crate::engine::{self, Dag, Events, Job, Policy, StepReport, Walk};
 /// A plan's steps, built for one preview and one execution.
 pub struct Steps {
     pub dag: Dag,
-    pub roster: Rc<Roster>,
+    pub finished: Rc<FinishedSteps>,
 }
 
 /// Steps that have run as far as `finish`.
 pub struct Execution<'a> {
     pub(super) run: &'a Rc<Run>,
     pub(super) walk: Walk,
-    pub(super) roster: Rc<Roster>,
+    pub(super) finished: Rc<FinishedSteps>,
     pub(super) events: &'a Events,
     pub(super) interrupt: &'a CancellationToken,
 }
@@ -29,11 +29,11 @@ impl<'a> Execution<'a> {
     /// Runs every step but the programs that come after `delete-cluster`.
     pub async fn start(
         run: &'a Rc<Run>,
-        Steps { dag, roster }: Steps,
+        Steps { dag, finished }: Steps,
         events: &'a Events,
         interrupt: &'a CancellationToken,
     ) -> Self {
-        run.target.scope.known.borrow_mut().is_under_way = true;
+        run.target.scope.facts.borrow_mut().is_under_way = true;
         // Beside the first steps. If it fails, the step that needs the pods tries again, and says so.
         let read_ahead = async {
             if let Some(api) = run.target.api().filter(|_| run.owes_pods.take()) {
@@ -49,7 +49,7 @@ impl<'a> Execution<'a> {
             () = walk.advance(events, is_due) => {}
             ((), never) = join(Box::pin(read_ahead), pending()) => never,
         }
-        Self { run, walk, roster, events, interrupt }
+        Self { run, walk, finished, events, interrupt }
     }
 
     /// Runs the remaining programs, and returns a report for each step, in order.

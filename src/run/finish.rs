@@ -11,17 +11,17 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use self::last_pass::{LastLook, Notes, Revisit};
+use self::last_pass::{LastPass, Notes, Revisit};
 use self::named_leftovers::named;
 use super::check::cascade::has_an_operator;
 use super::execution::Execution;
-use super::read::context::Look;
+use super::read::context::PassContext;
 use crate::engine::{
     self, Effect, Fault, Findings, Item, Job, LISTING, OnFailure, Outcome, Pass, Policy, Runnable,
     Status, StepReport,
 };
 use crate::k8s::Ref;
-use crate::plan::Kind;
+use crate::plan::PlanKind;
 
 /// What stands before its lines of progress and its entries in the journal.
 const NAME: &str = "finish";
@@ -36,9 +36,9 @@ impl Execution<'_> {
         if self.walk.is_stopped() {
             return;
         }
-        let is_going =
-            match self.read(self.run.outline.policy, self.run.target.api_has_gone()).await {
-                Ok(is_going) => is_going,
+        let is_deleting =
+            match self.read(self.run.plan.policy, self.run.target.api_has_gone()).await {
+                Ok(is_deleting) => is_deleting,
                 Err(fault) => {
                     return self.fail(&format!(
                         "nothing shows whether the cluster is still there: {fault}"
@@ -46,20 +46,20 @@ impl Execution<'_> {
                 }
             };
         // A live plan answers only for what it selects, and its steps have looked at that.
-        if self.run.kind == Kind::Live && !is_going {
+        if self.run.kind == PlanKind::Live && !is_deleting {
             return;
         }
-        let (mut last, notes) = self.look_again(is_going).await;
+        let (mut last, notes) = self.look_again(is_deleting).await;
         self.name_what_stays(&mut last).await;
         self.record(last, &notes);
     }
 
-    /// Drives [`LastLook`] as if it were a step, so that its writes pass the same rules.
-    async fn look_again(&mut self, is_going: bool) -> (StepReport, Notes) {
-        let (run, roster) = (self.run, &self.roster);
+    /// Drives [`LastPass`] as if it were a step, so that its writes pass the same rules.
+    async fn look_again(&mut self, is_deleting: bool) -> (StepReport, Notes) {
+        let (run, finished) = (self.run, &self.finished);
         let (mut revisits, mut has_run_through) = (Vec::new(), true);
         for report in self.walk.reports() {
-            let Some(member) = roster.member(&report.step) else { continue };
+            let Some(member) = finished.member(&report.step) else { continue };
             let has_held_up = match report.outcome {
                 Outcome::Done | Outcome::Incomplete { .. } => false,
                 Outcome::Failed { .. } => member.role.on_failure == OnFailure::Block,
@@ -68,17 +68,17 @@ impl Execution<'_> {
             has_run_through &= !has_held_up;
             // On a cluster that stays, the steps that never ran fail the run whatever a look would show.
             let is_program = run.programs.place_of(&report.step).is_some();
-            if report.has_started && !is_program && (is_going || !has_held_up) {
+            if report.has_started && !is_program && (is_deleting || !has_held_up) {
                 revisits.push(Revisit::new(member, report));
             }
         }
         let notes = Rc::<RefCell<Notes>>::default();
-        let look = LastLook::new(run, roster, revisits, has_run_through, Rc::clone(&notes));
+        let step = LastPass::new(run, finished, revisits, has_run_through, Rc::clone(&notes));
         let job = Job {
             name: NAME.to_owned(),
-            policy: run.outline.policy,
+            policy: run.plan.policy,
             on_failure: OnFailure::Block,
-            step: Runnable::new(look),
+            step: Runnable::new(step),
         };
         (self.walk.run_beside(job, self.events).await, notes.take())
     }
@@ -89,16 +89,16 @@ impl Execution<'_> {
             return;
         }
         let pass = Pass::default();
-        let look = Look::new(self.run, &pass);
-        let policy = Policy { timeout: NAMING_WITHIN, ..self.run.outline.policy };
-        let found = self.read(policy, named(&look)).await.unwrap_or_else(|fault| {
-            look.unread.note("what else the cluster leaves", &fault);
+        let ctx = PassContext::new(self.run, &pass);
+        let policy = Policy { timeout: NAMING_WITHIN, ..self.run.plan.policy };
+        let found = self.read(policy, named(&ctx)).await.unwrap_or_else(|fault| {
+            ctx.unread.note("what else the cluster leaves", &fault);
             Findings::default()
         });
         let listed: BTreeSet<_> = last.left.iter().map(|item| item.subject.id.clone()).collect();
         last.left.extend(found.items().filter(|item| !listed.contains(&item.subject.id)).cloned());
-        last.warnings.extend(look.unread.warnings());
-        self.run.unread.update(&look.unread);
+        last.warnings.extend(ctx.unread.warnings());
+        self.run.unread.update(&ctx.unread);
     }
 
     /// Brings the steps' reports up to date with the last look.
@@ -122,7 +122,7 @@ impl Execution<'_> {
                     .filter(|it| has_an_operator(it));
                 run.outside
                     .borrow_mut()
-                    .extend(unfinalized.filter(|_| run.target.is_going()).map(Ref::to_string));
+                    .extend(unfinalized.filter(|_| run.target.is_deleting()).map(Ref::to_string));
                 report.done.extend(gone.into_iter().filter(|it| {
                     it.subject.effect == Effect::Remove && it.subject.kind != LISTING
                 }));

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::check::dead_webhooks::DeadWebhooks;
-use super::read::context::Look;
+use super::read::context::PassContext;
 use super::step::{AnyObserver, Observed};
 use super::write::Write;
 use crate::engine::{Findings, OnFailure, Status};
@@ -23,7 +23,7 @@ pub(super) type Shared = Rc<Mutex<dyn AnyObserver>>;
 
 /// A step's place in the plan.
 #[derive(Clone)]
-pub struct Role {
+pub struct StepOptions {
     pub step: String,
     pub on_failure: OnFailure,
     pub dead_webhooks: DeadWebhooks,
@@ -31,12 +31,12 @@ pub struct Role {
 
 #[derive(Clone)]
 pub(super) struct Member {
-    pub role: Role,
+    pub role: StepOptions,
     pub observer: Shared,
 }
 
 #[derive(Default)]
-pub struct Roster {
+pub struct FinishedSteps {
     members: RefCell<Vec<Member>>,
     /// Those that have ended well, in that order.
     ended: RefCell<Vec<Shared>>,
@@ -44,7 +44,7 @@ pub struct Roster {
     warnings: RefCell<BTreeSet<String>>,
 }
 
-impl Roster {
+impl FinishedSteps {
     pub(super) fn join(&self, member: Member) {
         self.members.borrow_mut().push(member);
     }
@@ -68,10 +68,10 @@ impl Roster {
     }
 
     /// What has come back, of all that the ended steps have dealt with.
-    pub(super) async fn observe_again(&self, look: &Look<'_>) -> Observed {
+    pub(super) async fn observe_again(&self, ctx: &PassContext<'_>) -> Observed {
         let (mut findings, ended) = (Findings::default(), self.ended.borrow().clone());
         for observer in ended {
-            findings.merge(observer.lock().await.observe_again(look).await?);
+            findings.merge(observer.lock().await.observe_again(ctx).await?);
         }
         // The step that could not read it has said so.
         findings.retain(|item| item.status != Status::Unread);
@@ -81,17 +81,17 @@ impl Roster {
 
     /// About once a second, adds the writes that redo what must not stay undone, such as the freeze.
     /// It may miss something, which the closing check and `finish` then find.
-    pub(super) async fn keep_up(&self, look: &Look<'_>, findings: &mut Findings<Write>) {
+    pub(super) async fn keep_up(&self, ctx: &PassContext<'_>, findings: &mut Findings<Write>) {
         let is_failing = findings.has(Status::Blocked)
             && !findings.has(Status::Ready)
             && !findings.has(Status::Waiting);
         let is_due = self.keeps_up_at.get().is_some_and(|at| at <= Instant::now());
-        if look.target.is_going() || !(is_failing || is_due) {
+        if ctx.target.is_deleting() || !(is_failing || is_due) {
             return;
         }
         let (mut undone, ended) = (Findings::default(), self.ended.borrow().clone());
         for observer in ended {
-            let kept_up = async { observer.lock().await.keep_up(look).await };
+            let kept_up = async { observer.lock().await.keep_up(ctx).await };
             if let Ok(Ok(found)) = timeout(KEEP_UP_WITHIN, kept_up).await {
                 undone.merge(found);
             }

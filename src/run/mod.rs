@@ -1,6 +1,6 @@
 //! What holds for a whole run, whichever steps it has.
 //!
-//! An action is an [`Observer`]: it reads through a [`Look`], and returns the [`Write`]s that it
+//! An action is an [`Observer`]: it reads through a [`PassContext`], and returns the [`Write`]s that it
 //! wants. It cannot send them, since that takes a [`Permit`]. An [`Execution`] drives the steps, and
 //! then `finish`. Each pass of either goes through `checks`:
 //!
@@ -26,24 +26,24 @@ mod step;
 mod step_loop;
 mod write;
 
-pub use self::check::approved::{Ceiling, Reviewed, STALE_RECORD};
+pub use self::check::approved::{ApprovedItem, ApprovedSet, STALE_RECORD};
 pub use self::check::blast_radius::RunningHere;
 pub use self::check::dead_webhooks::DeadWebhooks;
 pub use self::check::rerun_tags;
 pub use self::execution::{Execution, Steps};
 pub use self::finish::named_leftovers::named;
 pub use self::finish::verdict::{LAUNCHED_LATE, NoStep};
-pub use self::finished_steps::{Role, Roster};
-pub use self::plan_summary::{Outline, Selects};
-pub use self::programs::{Place, Progress};
-pub use self::read::context::Look;
+pub use self::finished_steps::{FinishedSteps, StepOptions};
+pub use self::plan_summary::{PlanSummary, Selects};
+pub use self::programs::{Place, ProgramState};
+pub use self::read::context::PassContext;
 pub use self::read::instance_poller::InstancePoller;
 pub use self::read::instance_states::{InstanceStates, Presence};
-pub use self::read::recreation::Returns;
+pub use self::read::recreation::RecreationWindow;
 pub use self::state::Run;
 pub use self::step::{Observed, Observer};
 pub use self::step_loop::Supervised;
 pub use self::write::permit::Permit;
 pub use self::write::program::Program;
-pub use self::write::retirement::{Act, Record, Release, Retirement, Stop};
+pub use self::write::retirement::{Act, Record, Retirement, StaleRecords, Stop};
 pub use self::write::{Group, Receipt, Write};

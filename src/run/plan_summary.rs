@@ -9,7 +9,7 @@ use crate::k8s::{Kind, Meta};
 pub type Selects = Rc<dyn Fn(&Kind, &Meta) -> bool>;
 
 #[derive(Default)]
-pub struct Outline {
+pub struct PlanSummary {
     pub actions: BTreeSet<&'static str>,
     /// One for each step that deletes custom resources.
     pub removals: Vec<Selects>,
@@ -19,7 +19,7 @@ pub struct Outline {
     pub policy: Policy,
 }
 
-impl Outline {
+impl PlanSummary {
     pub fn has(&self, action: &str) -> bool {
         self.actions.contains(action)
     }

@@ -19,7 +19,7 @@ pub enum Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum ProgramState {
     /// It has yet to run, or has failed.
     Due,
     Succeeded,
@@ -33,12 +33,12 @@ pub struct Programs(RefCell<BTreeMap<String, Entry>>);
 
 struct Entry {
     place: Place,
-    progress: Progress,
+    progress: ProgramState,
 }
 
 impl Programs {
     pub fn add(&self, step: &str, place: Place) {
-        self.0.borrow_mut().insert(step.to_owned(), Entry { place, progress: Progress::Due });
+        self.0.borrow_mut().insert(step.to_owned(), Entry { place, progress: ProgramState::Due });
     }
 
     /// `None` for a step that is no program.
@@ -46,12 +46,12 @@ impl Programs {
         self.0.borrow().get(step).map(|it| it.place)
     }
 
-    pub fn note(&self, step: &str, progress: Progress) {
+    pub fn note(&self, step: &str, progress: ProgramState) {
         self.0.borrow_mut().get_mut(step).into_iter().for_each(|it| it.progress = progress);
     }
 
     /// Of those that must precede the cluster's deletion.
-    pub(super) fn before_deletion(&self) -> Vec<Progress> {
+    pub(super) fn before_deletion(&self) -> Vec<ProgramState> {
         self.0
             .borrow()
             .values()
@@ -68,10 +68,10 @@ impl Programs {
             let data = subject.handle::<Resource>().filter(|_| subject.holds_data)?;
             let mut earlier = programs.iter().filter(|(_, it)| it.place != Place::AfterFinish);
             let why = earlier.find_map(|(step, it)| match it.progress {
-                Progress::Due if !is_preview => {
+                ProgramState::Due if !is_preview => {
                     Some(format!("step {step} has not succeeded, and may be what backs it up"))
                 }
-                Progress::Skipped if !data.is_released(scope) => Some(format!(
+                ProgramState::Skipped if !data.is_tagged_deletable(scope) => Some(format!(
                     "nothing shows that step {step} succeeded before the cluster went. \
                      A plan without that step would remove it"
                 )),
@@ -80,6 +80,8 @@ impl Programs {
             Some((Status::Kept, Reason::new(why)))
         };
         findings.overrule(|subject, _| withheld(subject));
-        findings.amend(|Item { subject, status, .. }| withheld(subject).filter(|_| status.goes()));
+        findings.amend(|Item { subject, status, .. }| {
+            withheld(subject).filter(|_| status.is_planned())
+        });
     }
 }

@@ -8,27 +8,27 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
-use super::check::approved::Ceiling;
+use super::check::approved::ApprovedSet;
 use super::check::blast_radius::Guards;
 use super::finish::stopping_pods::StoppingPods;
-use super::plan_summary::Outline;
+use super::plan_summary::PlanSummary;
 use super::programs::Programs;
 use super::read::cache::Reads;
 use super::read::instance_poller::InstancePoller;
 use super::read::pods;
 use super::read::pods::Pods;
-use super::read::recreation::Returns;
-use super::read::settle::Quiet;
+use super::read::recreation::RecreationWindow;
+use super::read::settle::SettleTimer;
 use crate::cluster::Target;
 use crate::engine::{self, Dag, Fault, Findings, Reason, StepPreview, Unread};
 use crate::k8s::{Changes, Controllers, Kube};
 use crate::leftovers::{Family, volume};
-use crate::plan::{ClusterSpec, Kind};
+use crate::plan::{ClusterSpec, PlanKind};
 
 pub struct Run {
     pub target: Target,
-    pub kind: Kind,
-    pub outline: Outline,
+    pub kind: PlanKind,
+    pub plan: PlanSummary,
     pub programs: Programs,
     /// The informational reads of all passes.
     pub unread: Unread,
@@ -37,13 +37,13 @@ pub struct Run {
     /// Whether somebody reads the preview before anything is written.
     pub is_attended: Cell<bool>,
     /// Under `apply --saved`.
-    pub ceiling: Option<Ceiling>,
+    pub approved: Option<ApprovedSet>,
     /// By id. `delete-volumes` would take these, but they can go only after a node group.
     pub deferred_volumes: RefCell<BTreeSet<String>>,
     /// When a Service, Ingress or Gateway was last found gone.
-    pub front_went_at: Cell<Option<Instant>>,
+    pub source_went_at: Cell<Option<Instant>>,
     /// The UIDs of those in the last read.
-    pub(super) fronts: RefCell<BTreeSet<String>>,
+    pub(super) sources: RefCell<BTreeSet<String>>,
     /// Under `watch`, all passes share one run.
     pub is_watching: bool,
     /// What EC2 has said of each instance.
@@ -53,9 +53,9 @@ pub struct Run {
     pub pods: Pods,
     /// The preview has left them out.
     pub(super) owes_pods: Cell<bool>,
-    pub quiet: Quiet,
+    pub settle_timer: SettleTimer,
     /// Of all objects, whichever step has deleted them.
-    pub(super) returns: Returns,
+    pub(super) recreation: RecreationWindow,
     controllers: OnceCell<Controllers>,
     pub(super) guards: Guards,
     /// By UID, the objects whose deletion was not admitted, and why.
@@ -71,25 +71,25 @@ impl Run {
     pub fn new(
         target: Target,
         spec: ClusterSpec,
-        kind: Kind,
-        outline: Outline,
+        kind: PlanKind,
+        plan: PlanSummary,
         is_watching: bool,
     ) -> Self {
         let changes = Changes::default();
         Self {
             target,
             kind,
-            outline,
-            ceiling: None,
+            plan,
+            approved: None,
             deferred_volumes: RefCell::default(),
-            front_went_at: Cell::default(),
-            fronts: RefCell::default(),
+            source_went_at: Cell::default(),
+            sources: RefCell::default(),
             is_watching,
             instances: Mutex::default(),
             pods: Pods::new(&changes),
             owes_pods: Cell::new(false),
-            quiet: Quiet::default(),
-            returns: Returns::default(),
+            settle_timer: SettleTimer::default(),
+            recreation: RecreationWindow::default(),
             changes,
             controllers: OnceCell::new(),
             guards: Guards::new(spec),
@@ -113,7 +113,7 @@ impl Run {
         for item in previews.iter_mut().flatten().flat_map(|it| &mut it.items) {
             let claim =
                 item.subject.handle().and_then(|it| volume::claim_of(it, &self.target.scope));
-            if let Some(claim) = claim.filter(|_| item.status.goes()) {
+            if let Some(claim) = claim.filter(|_| item.status.is_planned()) {
                 item.subject.about = format!("{}, claim {claim}", item.subject.about);
             }
         }
@@ -124,7 +124,8 @@ impl Run {
     pub async fn preview_briefly(&self, dag: &mut Dag) -> Result<Vec<StepPreview>, Fault> {
         self.is_attended.set(false);
         // Pods show what a live drain would destroy, what a review has missed, and where lastout runs.
-        if self.kind == Kind::Live || self.ceiling.is_some() || self.target.myself.is_in_a_pod {
+        if self.kind == PlanKind::Live || self.approved.is_some() || self.target.runner.is_in_a_pod
+        {
             return self.preview(dag).await;
         }
         let (previews, owes_pods) = self.pods.if_few(self.preview(dag)).await;
@@ -138,10 +139,10 @@ impl Run {
 
     /// In a cluster that outlives its teardown, a pool or a Service that came back just after the
     /// closing check or the verdict would make them false. So those wait a moment for that.
-    pub(super) fn await_returns<W>(&self, look_began: Instant, findings: &mut Findings<W>) {
+    pub(super) fn await_recreation<W>(&self, pass_began: Instant, findings: &mut Findings<W>) {
         let outlives_it = self.target.api().is_some() && !self.target.scope.is_to_be_deleted;
         if outlives_it && findings.is_settled() {
-            self.returns.wait(findings, look_began);
+            self.recreation.wait(findings, pass_began);
         }
     }
 
@@ -153,7 +154,7 @@ impl Run {
     pub async fn has_settled(&self, settle: Duration) -> bool {
         let (instances, Target { clock, .. }) = (self.instances.lock().await, &self.target);
         let has_frozen = self.target.api().is_some();
-        self.quiet.has_lasted(settle, &instances.states, has_frozen, clock.now().steady)
+        self.settle_timer.has_lasted(settle, &instances.states, has_frozen, clock.now().steady)
     }
 
     /// Between two passes of `watch`: forgets what is over, and stops following pods.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use tokio::time::sleep;
 
-use super::read::context::Look;
+use super::read::context::PassContext;
 use super::state::Run;
 use super::write::{Receipt, Write};
 use crate::engine::{Fault, Findings};
@@ -22,15 +22,15 @@ pub trait Observer {
     }
 
     /// Lists every item that is not done yet, and the write that each needs.
-    async fn observe(&mut self, look: &Look<'_>) -> Observed;
+    async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed;
 
     /// Once its step has ended well: what has come back, or has turned up late.
-    async fn observe_again(&mut self, look: &Look<'_>) -> Observed {
-        self.observe(look).await
+    async fn observe_again(&mut self, ctx: &PassContext<'_>) -> Observed {
+        self.observe(ctx).await
     }
 
     /// Once its step has ended well, about once a second: what must not stay undone for longer.
-    async fn keep_up(&mut self, _: &Look<'_>) -> Observed {
+    async fn keep_up(&mut self, _: &PassContext<'_>) -> Observed {
         Ok(Findings::default())
     }
 
@@ -50,9 +50,9 @@ pub trait Observer {
 
 /// An [`Observer`] with its type erased.
 pub(super) trait AnyObserver {
-    fn observe<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed>;
-    fn observe_again<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed>;
-    fn keep_up<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed>;
+    fn observe<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed>;
+    fn observe_again<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed>;
+    fn keep_up<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed>;
     fn note_sent<'a>(&'a mut self, receipt: &'a Receipt) -> LocalBoxFuture<'a, ()>;
     fn rest(&mut self, longest: Duration) -> LocalBoxFuture<'_, ()>;
     fn looks_back(&self) -> bool;
@@ -60,16 +60,16 @@ pub(super) trait AnyObserver {
 }
 
 impl<O: Observer> AnyObserver for O {
-    fn observe<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed> {
-        Box::pin(Observer::observe(self, look))
+    fn observe<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed> {
+        Box::pin(Observer::observe(self, ctx))
     }
 
-    fn observe_again<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed> {
-        Box::pin(Observer::observe_again(self, look))
+    fn observe_again<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed> {
+        Box::pin(Observer::observe_again(self, ctx))
     }
 
-    fn keep_up<'a>(&'a mut self, look: &'a Look<'a>) -> LocalBoxFuture<'a, Observed> {
-        Box::pin(Observer::keep_up(self, look))
+    fn keep_up<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed> {
+        Box::pin(Observer::keep_up(self, ctx))
     }
 
     fn note_sent<'a>(&'a mut self, receipt: &'a Receipt) -> LocalBoxFuture<'a, ()> {

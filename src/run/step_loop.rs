@@ -6,17 +6,17 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use super::check::Checks;
-use super::finished_steps::{Member, Role, Roster, Shared};
-use super::read::context::Look;
+use super::finished_steps::{FinishedSteps, Member, Shared, StepOptions};
+use super::read::context::PassContext;
 use super::state::Run;
 use super::step::{Observed, Observer};
 use super::write::Write;
 use crate::engine::{Class, Failures, Findings, Pass, Step, Task};
-use crate::plan::Kind;
+use crate::plan::PlanKind;
 
 pub struct Supervised {
     run: Rc<Run>,
-    roster: Rc<Roster>,
+    finished: Rc<FinishedSteps>,
     step: String,
     observer: Shared,
     pace: Duration,
@@ -31,28 +31,28 @@ impl Step for Supervised {
     }
 
     async fn observe(&mut self, pass: &Pass) -> Observed {
-        let Self { run, roster, step, observer, checks, .. } = self;
-        let look = async |checks: &mut Checks, look: &Look<'_>| {
+        let Self { run, finished, step, observer, checks, .. } = self;
+        let observe = async |checks: &mut Checks, ctx: &PassContext<'_>| {
             let (mut findings, looks_back) = {
                 let mut observer = observer.lock().await;
-                (observer.observe(look).await?, observer.looks_back())
+                (observer.observe(ctx).await?, observer.looks_back())
             };
             if looks_back {
-                findings.merge(roster.observe_again(look).await?);
+                findings.merge(finished.observe_again(ctx).await?);
             }
-            checks.vet(look, &mut findings).await?;
+            checks.check(ctx, &mut findings).await?;
             if looks_back {
-                run.await_returns(look.began, &mut findings);
+                run.await_recreation(ctx.began, &mut findings);
             }
-            if run.kind == Kind::Teardown && !pass.preview {
-                roster.keep_up(look, &mut findings).await;
+            if run.kind == PlanKind::Teardown && !pass.preview {
+                finished.keep_up(ctx, &mut findings).await;
             }
             Ok(findings)
         };
-        match checks.pass(run, pass, look).await {
+        match checks.pass(run, pass, observe).await {
             Ok(findings) => {
                 if !pass.preview {
-                    roster.note(observer, &findings);
+                    finished.note(observer, &findings);
                 }
                 Ok(findings)
             }
@@ -82,16 +82,16 @@ impl Step for Supervised {
 impl Supervised {
     pub fn new<O: Observer + 'static>(
         run: &Rc<Run>,
-        roster: &Rc<Roster>,
-        role: Role,
+        finished: &Rc<FinishedSteps>,
+        role: StepOptions,
         observer: O,
     ) -> Self {
         let observer: Shared = Rc::new(Mutex::new(observer));
         let (step, checks) = (role.step.clone(), Checks::new(role.dead_webhooks.clone()));
-        roster.join(Member { role, observer: Rc::clone(&observer) });
+        finished.join(Member { role, observer: Rc::clone(&observer) });
         Self {
             run: Rc::clone(run),
-            roster: Rc::clone(roster),
+            finished: Rc::clone(finished),
             step,
             observer,
             pace: O::PACE,

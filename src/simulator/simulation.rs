@@ -23,11 +23,11 @@ use crate::actions::permissions::Permissions;
 use crate::actions::{self, Plan};
 use crate::aws::Login;
 use crate::cli::hatch::{
-    AccountFlag, Clusters, Failure, FrontEnd, Reaper, RegionFlags, Request, Saved, Session,
+    AccountFlag, Clusters, Error, FrontEnd, Reaper, RegionFlags, Request, SavedPlan, Session,
     Signals, Watcher, apply, review,
 };
 use crate::clock::Clock;
-use crate::cluster::{Host, Identity, Myself, Route, Wanted};
+use crate::cluster::{ClusterSelector, Host, Identity, Route, RunnerIdentity};
 use crate::engine::Event;
 use crate::plan::{ClusterSpec, Source, compile};
 use crate::report::{self, Fate, Journal, Problem, Report};
@@ -329,17 +329,18 @@ impl Process {
             world.time() + world.settings.runner_skew
         };
         let names = command.own_node.iter().chain(&command.asset_tag).cloned().collect();
-        let myself = Myself { names, ..Myself::default() };
+        let runner = RunnerIdentity { names, ..RunnerIdentity::default() };
         let (network, launcher) = (Rc::new(wire.clone()), Rc::new(wire.clone()));
         let host = Host {
             clock: Clock::starting_at(guess),
-            myself,
+            runner,
             network,
             launcher,
-            gates: Rc::default(),
+            limiters: Rc::default(),
         };
         let session = Session::new(host, Rc::clone(&self) as _, signals);
-        let saved = command.saved.as_ref().map(|it| Saved::read("saved", it.0.as_bytes()).unwrap());
+        let saved =
+            command.saved.as_ref().map(|it| SavedPlan::read("saved", it.0.as_bytes()).unwrap());
         let reviewed = saved.as_ref().map(|it| it.plan().unwrap());
         let plan = reviewed.as_ref().unwrap_or(plan);
         let flags = if command.is_pinned {
@@ -348,8 +349,8 @@ impl Process {
         } else {
             ClusterSpec { name: "c1".parse().ok(), ..ClusterSpec::default() }
         };
-        let wanted = Wanted::from(&flags, &plan.cluster, Login::default()).unwrap();
-        let wanted = saved.iter().fold(wanted, |wanted, saved| saved.pin(wanted));
+        let selector = ClusterSelector::from(&flags, &plan.cluster, Login::default()).unwrap();
+        let selector = saved.iter().fold(selector, |selector, saved| saved.pin(selector));
         let route = if command.is_aws_only { Route::AwsOnly } else { Route::Direct };
         report.set_plan(plan);
 
@@ -357,7 +358,7 @@ impl Process {
             Verb::Apply | Verb::Thaw => {
                 let request = Request {
                     plan,
-                    wanted,
+                    selector,
                     route: &route,
                     saved: saved.as_ref(),
                     is_confirmed: !command.asks,
@@ -365,7 +366,8 @@ impl Process {
                 apply(&session, &request, &mut report).await
             }
             Verb::Plan => {
-                let saved = review(&session, Request::new(plan, wanted, &route), &mut report).await;
+                let saved =
+                    review(&session, Request::new(plan, selector, &route), &mut report).await;
                 saved.map(|it| *self.saved.borrow_mut() = it.to_text())
             }
             Verb::Reap => Box::pin(self.reap(&session, &mut report)).await,
@@ -373,7 +375,7 @@ impl Process {
                 let watcher = Watcher {
                     session: &session,
                     plan,
-                    wanted,
+                    selector,
                     route,
                     interval: INTERVAL,
                     acts: !command.asks,
@@ -391,7 +393,7 @@ impl Process {
         report
     }
 
-    async fn reap(&self, session: &Session, report: &mut Report) -> Result<(), Failure> {
+    async fn reap(&self, session: &Session, report: &mut Report) -> Result<(), Error> {
         let tags = vec![("env".to_owned(), "ci".to_owned())];
         let is_by_tag = self.wire.world.lock().judge.runs[self.wire.run].terms.is_picked_by_tag;
         let reaper = Reaper {
@@ -475,7 +477,7 @@ impl FrontEnd for Process {
         Vec::new()
     }
 
-    fn confirm<'a>(&'a self, _: &'a Identity) -> LocalBoxFuture<'a, Result<(), Failure>> {
+    fn confirm<'a>(&'a self, _: &'a Identity) -> LocalBoxFuture<'a, Result<(), Error>> {
         Box::pin(async {
             {
                 let world = &mut *self.wire.world.lock();

@@ -41,7 +41,7 @@ def imports():
 
     def definer(path):
         for end in range(2, len(path) + 1):
-            if path[:end] in exported:
+            if path[:end] in exported and path[:end] not in code:
                 return definer(exported[path[:end]] + path[end:])
         return next(path[:end] for end in range(len(path), -1, -1) if path[:end] in code)
 

@@ -8,12 +8,14 @@ use crate::drain::{DrainPolicy, Drains, Select};
 use crate::engine::Runnable;
 use crate::leftovers::Family;
 use crate::plan;
-use crate::run::{DeadWebhooks, Observer, Program, Role, Roster, Selects, Supervised};
+use crate::run::{
+    DeadWebhooks, FinishedSteps, Observer, Program, Selects, StepOptions, Supervised,
+};
 
 pub type Definition = plan::Definition<Action>;
 pub type Plan = plan::Plan<Action>;
 
-type Build = dyn Fn(&Rc<Drains>, &Rc<Roster>, Role) -> Runnable;
+type Build = dyn Fn(&Rc<Drains>, &Rc<FinishedSteps>, StepOptions) -> Runnable;
 
 #[derive(Clone)]
 pub struct Action {
@@ -33,8 +35,8 @@ pub struct Action {
 impl Action {
     /// `observer` is called once for each run, and for each pass of `watch`.
     pub fn new<O: Observer + 'static>(observer: impl Fn(&Rc<Drains>) -> O + 'static) -> Self {
-        let build = move |drains: &Rc<Drains>, roster: &Rc<Roster>, role| {
-            Runnable::new(Supervised::new(&drains.run, roster, role, observer(drains)))
+        let build = move |drains: &Rc<Drains>, finished: &Rc<FinishedSteps>, role| {
+            Runnable::new(Supervised::new(&drains.run, finished, role, observer(drains)))
         };
         Self {
             build: Rc::new(build),

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::engine::Fault;
 use crate::k8s::ExternalDns;
 use crate::leftovers::dns_record::{self, DnsRecord};
-use crate::run::Look;
+use crate::run::PassContext;
 use crate::words::span;
 
 /// For the look itself, and its calls.
@@ -37,19 +37,19 @@ impl DnsHandover {
     /// `None` once it may go.
     pub async fn delay(
         &mut self,
-        look: &Look<'_>,
+        ctx: &PassContext<'_>,
         dns: &ExternalDns,
     ) -> Result<Option<Delay>, Fault> {
-        let fronts = &look.fronts().await?.items;
-        let front = fronts
+        let sources = &ctx.sources().await?.items;
+        let source = sources
             .iter()
             .find(|it| it.kind.name != "TargetGroupBinding")
             .map(|it| it.kind.of(&it.meta));
-        let has_records = self.has_records(look, &dns.registry.owner).await?;
+        let has_records = self.has_records(ctx, &dns.registry.owner).await?;
         let (was_seen, interval) = (self.seen.contains(&dns.registry.owner), span(dns.interval));
-        let went_at = look.run.front_went_at.get();
+        let went_at = ctx.run.source_went_at.get();
         // Its zones may be another account's, or not Route 53's, so only those that were seen can be seen gone.
-        if front.is_none() && if was_seen { has_records == Some(false) } else { went_at.is_none() }
+        if source.is_none() && if was_seen { has_records == Some(false) } else { went_at.is_none() }
         {
             return Ok(None);
         }
@@ -61,24 +61,28 @@ impl DnsHandover {
         // An earlier run may have deleted the last of them a moment ago.
         let mut since = || went_at.unwrap_or(*self.began.get_or_insert_with(Instant::now));
         // A preview starts no wait: the time at the prompt must not count towards it.
-        Ok(if look.pass.preview || since().elapsed() < dns.interval + ITS_LOOK_TAKES {
+        Ok(if ctx.pass.preview || since().elapsed() < dns.interval + ITS_LOOK_TAKES {
             Some(Delay::Awaits(format!(
                 "external-dns to remove its records; it looks every {interval}"
             )))
         } else {
-            front.map(|front| {
-                Delay::Stays(format!("{front} is left, and its records would outlive it"))
+            source.map(|source| {
+                Delay::Stays(format!("{source} is left, and its records would outlive it"))
             })
         })
     }
 
-    async fn has_records(&mut self, look: &Look<'_>, owner: &str) -> Result<Option<bool>, Fault> {
+    async fn has_records(
+        &mut self,
+        ctx: &PassContext<'_>,
+        owner: &str,
+    ) -> Result<Option<bool>, Fault> {
         if self.present.as_ref().is_none_or(|(_, at)| at.elapsed() >= BETWEEN_LISTINGS) {
-            let listed = look
+            let listed = ctx
                 .unread
                 .attempt(
                     dns_record::KIND.family.0,
-                    dns_record::list(&look.target.aws, Some(&look.target.scope)),
+                    dns_record::list(&ctx.target.aws, Some(&ctx.target.scope)),
                 )
                 .await?;
             let owners: Option<BTreeSet<_>> = listed.map(|all| {

@@ -2,11 +2,11 @@
 
 use toml::Spanned;
 
-use crate::drain::{Budgets, Condition, DrainPolicy, Owner, Select, Share};
-use crate::plan::{Code, Kind, NonEmpty, Positive, Problem, Raw, Table, Value, choice, parsed};
+use crate::drain::{Budgets, Condition, DrainPolicy, MachineOwner, Select, Share};
+use crate::plan::{Code, NonEmpty, PlanKind, Positive, Problem, Raw, Table, Value, choice, parsed};
 
 impl DrainPolicy {
-    pub fn read(table: &mut Table<'_>, kind: Kind) -> Self {
+    pub fn read(table: &mut Table<'_>, kind: PlanKind) -> Self {
         let default = Self::default_for(kind);
         let force_after = table.get("force_after");
         Self {
@@ -83,7 +83,7 @@ impl Value for Condition {
     }
 }
 
-impl Value for Owner {
+impl Value for MachineOwner {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         choice(raw, "owner", &[("karpenter", Self::Karpenter), ("any", Self::Any)])
     }

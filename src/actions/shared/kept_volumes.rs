@@ -7,23 +7,23 @@ use crate::aws::{Scope, Veto};
 use crate::engine::Findings;
 use crate::k8s::kind;
 use crate::leftovers::{Resource, volume};
-use crate::run::{Look, Observed};
+use crate::run::{Observed, PassContext};
 
 /// Every volume that a PersistentVolume or a tag ties to the cluster, with its size.
-pub async fn kept_volumes(look: &Look<'_>) -> Observed {
-    Ok(look.unread.attempt("the volumes that stay", list(look)).await?.unwrap_or_default())
+pub async fn kept_volumes(ctx: &PassContext<'_>) -> Observed {
+    Ok(ctx.unread.attempt("the volumes that stay", list(ctx)).await?.unwrap_or_default())
 }
 
-async fn list(look: &Look<'_>) -> Observed {
-    let (target, mut findings) = (look.target, Findings::default());
+async fn list(ctx: &PassContext<'_>) -> Observed {
+    let (target, mut findings) = (ctx.target, Findings::default());
     let (mut reasons, mut going) = (BTreeMap::new(), BTreeSet::new());
-    let volumes = look.volumes().await?;
+    let volumes = ctx.volumes().await?;
     let has_local = volumes.iter().any(|(it, _)| it.is_local());
     let nodes =
         if has_local { target.kube()?.list_metadata(&kind::NODE).await? } else { Vec::new() };
     for (volume, claim) in volumes {
         if volume.is_local()
-            && (look.run.outline.has(stage::DELETE_NODE_GROUPS)
+            && (ctx.run.plan.has(stage::DELETE_NODE_GROUPS)
                 || !nodes.iter().any(|it| volume.lies_on(it)))
         {
             findings.warn(format!(
@@ -66,14 +66,14 @@ async fn list(look: &Look<'_>) -> Observed {
     let ids: Vec<_> = reasons.keys().cloned().collect();
     let (named, tagged) = futures::try_join!(
         volume::list_by(&target.aws, "volume-id", &ids),
-        look.inventory(&[volume::FAMILY])
+        ctx.inventory(&[volume::FAMILY])
     )?;
     tagged.unknown.first().map_or(Ok(()), |(_, fault)| Err(fault.clone()))?;
     // Unless `also` asks for volumes, each is a near miss.
     let tagged = tagged.near_misses.iter().map(|(volume, _)| volume.as_ref());
     // The sweep answers for these.
     let is_requested =
-        |it: &Resource| look.run.outline.has(stage::DELETE_CLUSTER) && target.scope.own(it).is_ok();
+        |it: &Resource| ctx.run.plan.has(stage::DELETE_CLUSTER) && target.scope.own(it).is_ok();
     let all: BTreeMap<_, _> =
         tagged.chain(&named).map(|volume| (volume.id.clone(), volume)).collect();
     for (id, volume) in all.into_iter().filter(|(id, it)| !going.contains(id) && !is_requested(it))

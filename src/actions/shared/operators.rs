@@ -9,7 +9,7 @@ use crate::k8s::finalized::{self, Finalized};
 use crate::k8s::workloads::Workload;
 use crate::k8s::{Grants, Kube, Meta, Node, karpenter, kind};
 use crate::plan::setting;
-use crate::run::Look;
+use crate::run::PassContext;
 use crate::words::{counted, some_of};
 
 #[derive(Default)]
@@ -25,16 +25,16 @@ pub struct Operators {
 }
 
 impl Operators {
-    pub async fn read(look: &Look<'_>, kube: &Kube) -> Result<Self, Fault> {
-        let (unread, outline) = (Unread::default(), &look.run.outline);
+    pub async fn read(ctx: &PassContext<'_>, kube: &Kube) -> Result<Self, Fault> {
+        let (unread, plan) = (Unread::default(), &ctx.run.plan);
         let mut kinds = finalized::list(kube, &unread).await?;
         let mut going = Vec::new();
         for Finalized { kind, objects } in &mut kinds {
             let removed: Vec<_> = objects
                 .iter_mut()
-                .flat_map(|all| all.extract_if(.., |it| outline.removes(kind, it)))
+                .flat_map(|all| all.extract_if(.., |it| plan.removes(kind, it)))
                 .collect();
-            if !removed.is_empty() && !look.pass.preview {
+            if !removed.is_empty() && !ctx.pass.preview {
                 going.push(Finalized { kind: kind.clone(), objects: Some(removed) });
             }
         }
@@ -44,8 +44,7 @@ impl Operators {
         }
         let (grants, mut lasting) =
             try_join(Grants::read(kube), kube.list::<Node>(&kind::NODE)).await?;
-        let loses_groups =
-            outline.has(stage::DELETE_NODE_GROUPS) && !outline.has(stage::DELETE_CLUSTER);
+        let loses_groups = plan.has(stage::DELETE_NODE_GROUPS) && !plan.has(stage::DELETE_CLUSTER);
         lasting.retain(|it| !loses_groups && karpenter::pool_of(&it.meta.labels).is_none());
         Ok(Self { kinds, going, grants, lasting, unread })
     }

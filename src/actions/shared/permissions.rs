@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::k8s::snapshots;
 use crate::leftovers::{self, Family, vpc};
-use crate::plan::Kind;
+use crate::plan::PlanKind;
 
 /// IAM actions, separated by spaces.
 pub type Iam = &'static str;
@@ -29,12 +29,12 @@ const WEBHOOKS: &str = "mutatingwebhookconfigurations.admissionregistration.k8s.
     validatingwebhookconfigurations.admissionregistration.k8s.io";
 pub const POOLS: &str = "nodepools.karpenter.sh provisioners.karpenter.sh";
 pub const CLASSES: &str = "ec2nodeclasses.karpenter.k8s.aws awsnodetemplates.karpenter.k8s.aws";
-pub const CLAIMS: &str = "nodeclaims.karpenter.sh machines.karpenter.sh";
+pub const NODE_CLAIMS: &str = "nodeclaims.karpenter.sh machines.karpenter.sh";
 pub const GITOPS: &str = "applications.argoproj.io applicationsets.argoproj.io \
     kustomizations.kustomize.toolkit.fluxcd.io helmreleases.helm.toolkit.fluxcd.io";
 pub const STORAGE: &str = "persistentvolumes persistentvolumeclaims";
 pub const WORKLOADS: &str = "deployments.apps statefulsets.apps jobs.batch cronjobs.batch";
-pub const FRONTS: &str = "services ingresses.networking.k8s.io gateways.gateway.networking.k8s.io \
+pub const BALANCER_SOURCES: &str = "services ingresses.networking.k8s.io gateways.gateway.networking.k8s.io \
     targetgroupbindings.elbv2.k8s.aws";
 pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
 /// To see what a delete would bring down, and to save the volumes among that.
@@ -43,7 +43,7 @@ const ADMITTING: &[Rule] = &[
     ("persistentvolumes", "patch"),
     (snapshots::CONTENTS, "list"),
     (WORKLOADS, "list"),
-    (FRONTS, "list"),
+    (BALANCER_SOURCES, "list"),
     (API_SERVICES, "list"),
     ("namespaces replicasets.apps daemonsets.apps", "list"),
 ];
@@ -71,11 +71,11 @@ pub struct Permissions {
 }
 
 impl Permissions {
-    pub fn for_steps<'a>(kind: Kind, steps: impl Iterator<Item = &'a Self>) -> Self {
+    pub fn for_steps<'a>(kind: PlanKind, steps: impl Iterator<Item = &'a Self>) -> Self {
         // `finish` makes the read that `verify` makes, for a live plan too if its cluster has gone.
         let mut all = Self::for_surveys();
         all.add_rbac(LOOKING);
-        if kind == Kind::Teardown {
+        if kind == PlanKind::Teardown {
             all.tags_data = true;
             all.add_rbac(CLEARING);
             all.add_rbac(ADMITTING);
@@ -121,7 +121,7 @@ impl Permissions {
     pub fn add_leftovers(
         &mut self,
         families: &[Family],
-        deletes: impl Fn(&leftovers::Kind) -> bool,
+        deletes: impl Fn(&leftovers::ResourceKind) -> bool,
     ) {
         for kind in leftovers::KINDS.iter().filter(|it| families.contains(&it.family)) {
             let writes = if deletes(kind) { kind.writes } else { &[] };

@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 use crate::engine::{Findings, Subject};
 use crate::k8s::{Kind, Meta, gitops, workloads};
-use crate::run::{Look, Returns, Write};
+use crate::run::{PassContext, RecreationWindow, Write};
 
 /// How long somebody else's finalizer is waited for, where nothing slow stands behind it.
-const PATIENCE: Duration = Duration::from_secs(30);
+const FINALIZER_WAIT: Duration = Duration::from_secs(30);
 /// How long a controller may make no progress before lastout does its work.
 pub const CONTROLLERS_CHANCE: Duration = Duration::from_secs(30);
 const MOST_DELETES: usize = 3;
@@ -22,7 +22,7 @@ pub enum IfLingering {
     /// Until the step's deadline, for this reason.
     Wait(String),
     /// Remove these of its finalizers, whose work is done. If it has none of them, give up.
-    Release(Vec<String>),
+    RemoveFinalizers(Vec<String>),
 }
 
 #[derive(Default)]
@@ -33,14 +33,14 @@ pub struct Removal {
     deleting_since: BTreeMap<String, Instant>,
     /// The UIDs of what something may put back, as listed in this pass, and in the one before.
     reconciled: [BTreeSet<String>; 2],
-    returns: Returns,
+    recreation: RecreationWindow,
     /// What it removes is what the run otherwise guards.
-    dismantles: bool,
+    is_privileged: bool,
 }
 
 impl Removal {
-    pub fn dismantling() -> Self {
-        Self { dismantles: true, ..Self::default() }
+    pub fn privileged() -> Self {
+        Self { is_privileged: true, ..Self::default() }
     }
 
     pub fn list(
@@ -65,9 +65,9 @@ impl Removal {
         // A workload that its operator puts back is left to the drain.
         let has_an_operator = !seen.owner_references.is_empty() && !workloads::KINDS.contains(kind);
         if lives > 1 || has_an_operator || gitops::is_applied(seen) {
-            self.expect_return(&seen.uid);
+            self.expect_recreation(&seen.uid);
         }
-        let delete = if self.dismantles { Write::Dismantle } else { Write::Delete };
+        let delete = if self.is_privileged { Write::DeleteProtected } else { Write::Delete };
         if !seen.is_deleting() {
             return match lives {
                 1 => findings.ready(subject, "delete", delete(object)),
@@ -80,16 +80,16 @@ impl Removal {
         }
         let holders = seen.finalizers.join(", ");
         match if_lingering {
-            IfLingering::Release(names) if !names.is_empty() => {
+            IfLingering::RemoveFinalizers(names) if !names.is_empty() => {
                 let reason = format!("remove the finalizer {}", names.join(", "));
                 findings.ready(
                     subject,
                     reason,
-                    Write::Release(object, Box::new(seen.clone()), names),
+                    Write::RemoveFinalizers(object, Box::new(seen.clone()), names),
                 );
             }
             IfLingering::Wait(reason) => findings.waiting(subject, reason),
-            _ if self.deleting_for(seen) < PATIENCE => {
+            _ if self.deleting_for(seen) < FINALIZER_WAIT => {
                 findings.waiting(subject, format!("waiting for the finalizer {holders}"));
             }
             _ => findings.blocked(
@@ -115,19 +115,19 @@ impl Removal {
     }
 
     /// For an object of this pass that something is known to reconcile.
-    pub fn expect_return(&mut self, uid: &str) {
+    pub fn expect_recreation(&mut self, uid: &str) {
         self.reconciled[0].insert(uid.to_owned());
     }
 
     /// At the end of a pass. Keeps the step open long enough to see such an object come back. For any
     /// other, the closing check and the verdict look.
-    pub fn watch_for_returns(&mut self, look: &Look<'_>, findings: &mut Findings<Write>) {
+    pub fn await_recreation(&mut self, ctx: &PassContext<'_>, findings: &mut Findings<Write>) {
         let [now, before] = &mut self.reconciled;
         if !before.is_subset(now) {
-            self.returns.note_gone();
+            self.recreation.note_gone();
         }
         *before = std::mem::take(now);
-        self.returns.wait(findings, look.began);
+        self.recreation.wait(findings, ctx.began);
     }
 }
 

@@ -4,14 +4,14 @@ use std::rc::Rc;
 
 use crate::aws::Owned;
 use crate::engine::{Findings, Item};
-use crate::leftovers::{Inventory, Resource, Verdict};
+use crate::leftovers::{Inventory, Readiness, Resource};
 use crate::run::Write;
 
 /// Lists an owned resource as the inventory has judged it.
-pub fn list(findings: &mut Findings<Write>, resource: &Rc<Owned<Resource>>, verdict: Verdict) {
+pub fn list(findings: &mut Findings<Write>, resource: &Rc<Owned<Resource>>, readiness: Readiness) {
     let subject = resource.subject();
-    match verdict {
-        Verdict::Free { named_in } => {
+    match readiness {
+        Readiness::Free { named_in } => {
             let holders: Vec<_> = named_in.iter().map(|group| group.id.as_str()).collect();
             let reason = match holders.as_slice() {
                 [] => "delete".to_owned(),
@@ -21,7 +21,7 @@ pub fn list(findings: &mut Findings<Write>, resource: &Rc<Owned<Resource>>, verd
             };
             findings.ready(subject, reason, Write::DeleteResource(Rc::clone(resource), named_in));
         }
-        Verdict::Stays(status, reason) => findings.add(Item { subject, status, reason }),
+        Readiness::Stays(status, reason) => findings.add(Item { subject, status, reason }),
     }
 }
 
@@ -29,7 +29,7 @@ pub fn list(findings: &mut Findings<Write>, resource: &Rc<Owned<Resource>>, verd
 pub fn all(inventory: &Inventory) -> Findings<Write> {
     let mut findings = unowned(inventory);
     for resource in &inventory.owned {
-        list(&mut findings, resource, inventory.verdict(resource));
+        list(&mut findings, resource, inventory.readiness(resource));
     }
     findings
 }

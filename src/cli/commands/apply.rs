@@ -5,15 +5,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::plan::{Previewed, Request, preview};
-use crate::cli::failure::Failure;
+use crate::cli::failure::Error;
 use crate::cli::flags::{ClusterFlags, GuardedPlan, NotFoundFlag, OutputFlags, RouteFlags};
 use crate::cli::inspect::add_holders;
 use crate::cli::output::finish;
-use crate::cli::saved::Saved;
+use crate::cli::saved::SavedPlan;
 use crate::cli::session::Session;
 use crate::cli::{invocation, terminal};
 use crate::engine::{Policy, Unread};
-use crate::plan::Kind;
+use crate::plan::PlanKind;
 use crate::report::{Command, Report};
 
 const HOLDERS_WITHIN: Duration = Duration::from_mins(1);
@@ -57,20 +57,21 @@ impl Args {
         finish(report, ended, self.output.result.format)
     }
 
-    fn apply(&self, report: &mut Report) -> Result<(), Failure> {
-        let saved = self.saved.as_deref().map(Saved::open).transpose()?;
+    fn apply(&self, report: &mut Report) -> Result<(), Error> {
+        let saved = self.saved.as_deref().map(SavedPlan::open).transpose()?;
         let plan = &match &saved {
             Some(saved) => self.plan.guard(saved.plan()?)?,
             None => self.plan.load(report)?,
         };
         report.set_plan(plan);
-        let (mut wanted, mut route) =
-            (self.not_found.apply(self.cluster.wanted(&plan.cluster)?), self.route.route(plan)?);
+        let (mut selector, mut route) =
+            (self.not_found.apply(self.cluster.selector(&plan.cluster)?), self.route.route(plan)?);
         if let Some(saved) = &saved {
-            (wanted, route) = (saved.pin(wanted), saved.route(route)?);
+            (selector, route) = (saved.pin(selector), saved.route(route)?);
         }
         let is_confirmed = self.yes || saved.is_some();
-        let request = Request { plan, wanted, route: &route, saved: saved.as_ref(), is_confirmed };
+        let request =
+            Request { plan, selector, route: &route, saved: saved.as_ref(), is_confirmed };
         terminal::run(self.output.events.as_deref(), async |session| {
             apply(session, &request, report).await
         })
@@ -82,8 +83,8 @@ pub async fn apply(
     session: &Session,
     request: &Request<'_>,
     report: &mut Report,
-) -> Result<(), Failure> {
-    let Request { plan, wanted, route, is_confirmed, .. } = request;
+) -> Result<(), Error> {
+    let Request { plan, selector, route, is_confirmed, .. } = request;
     let Previewed { context, mut steps, .. } = preview(session, request, report).await?;
     let run = context.run();
     report.conclude(None);
@@ -96,9 +97,9 @@ pub async fn apply(
             run.check_identity().await?;
             run.instances.lock().await.scan_next_time();
             run.preview(&mut steps.dag).await?;
-            Ok(run.check_reach()?)
+            Ok(run.check_blast_radius()?)
         };
-        session.look("preview", plan.defaults, Box::pin(recheck)).await?;
+        session.read("preview", plan.defaults, Box::pin(recheck)).await?;
     }
     let mut execution = session.execute(run, steps).await;
     execution.finish().await;
@@ -109,17 +110,17 @@ pub async fn apply(
     report.set_results(results);
     report.set_remarks(run);
     if request.saved.is_none() {
-        invocation::pin(&mut report.invocation, &run.target, wanted);
+        invocation::pin(&mut report.invocation, &run.target, selector);
     }
     report.advise(&run.target, invocation::thaw(&run.target, route));
-    if plan.kind == Kind::Teardown && !session.is_interrupted() {
+    if plan.kind == PlanKind::Teardown && !session.is_interrupted() {
         let listing = async {
             add_holders(&run.target, report).await;
             Ok(())
         };
         // The teardown has ended, and this must not change how.
         if session
-            .look("vpc", Policy { timeout: HOLDERS_WITHIN, ..plan.defaults }, listing)
+            .read("vpc", Policy { timeout: HOLDERS_WITHIN, ..plan.defaults }, listing)
             .await
             .is_err()
         {

@@ -2,16 +2,16 @@
 
 use std::process::ExitCode;
 
-use crate::cli::failure::Failure;
+use crate::cli::failure::Error;
 use crate::cli::flags::{ClusterFlags, FormatFlag, KubeconfigFlags};
 use crate::cli::inspect::{inspect, resolve};
 use crate::cluster::{Host, TargetError};
 use crate::drain;
 use crate::drain::Machine;
 use crate::k8s::kind;
-use crate::plan::{ClusterSpec, Kind, nearest};
+use crate::plan::{ClusterSpec, PlanKind, nearest};
 use crate::report::{Command, Report, diagnose};
-use crate::run::{Outline, Run};
+use crate::run::{PlanSummary, Run};
 
 #[derive(clap::Args)]
 #[command(
@@ -35,9 +35,10 @@ impl Args {
         })
     }
 
-    async fn explain(&self, report: &mut Report, host: &Host) -> Result<(), Failure> {
+    async fn explain(&self, report: &mut Report, host: &Host) -> Result<(), Error> {
         let target = resolve(&self.cluster, &self.access.route(), host, report).await?;
-        let run = Run::new(target, ClusterSpec::default(), Kind::Live, Outline::default(), false);
+        let run =
+            Run::new(target, ClusterSpec::default(), PlanKind::Live, PlanSummary::default(), false);
         let machines = drain::machines(&run).await?;
         let (budgets, events) = match run.target.api() {
             Some(api) => (api.kube.list(&kind::BUDGET).await?, api.kube.events().await?),

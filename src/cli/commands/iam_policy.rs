@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use crate::actions::permissions::{Permissions, is_read};
 use crate::aws::Login;
-use crate::aws::tag::{CNI_CLUSTER_TAG, KEEP_TAG, POOL_TAGS, RELEASED_TAG};
-use crate::cli::failure::Failure;
+use crate::aws::tag::{CNI_CLUSTER_TAG, DELETABLE_TAG, KEEP_TAG, POOL_TAGS};
+use crate::cli::failure::Error;
 use crate::cli::flags::{PinFlags, SetFlag};
 use crate::cli::output::print_or_explain;
-use crate::cluster::Wanted;
+use crate::cluster::ClusterSelector;
 use crate::plan::{ClusterSpec, Source, compile};
 
 const EXAMPLES: &str = "\
@@ -43,7 +43,7 @@ impl Args {
         print_or_explain(self.policy().map(|policy| format!("{policy:#}\n")))
     }
 
-    fn policy(&self) -> Result<Value, Failure> {
+    fn policy(&self) -> Result<Value, Error> {
         let (mut needed, pinned) = match &self.plan {
             None => (Permissions::for_surveys(), ClusterSpec::default()),
             Some(plan) => compile(&Source::find(plan)?, &self.set.set)
@@ -54,17 +54,18 @@ impl Args {
         }
         let flags = self.pin.spec();
         let names_a_cluster = flags.name.is_some() || pinned.name.is_some();
-        let wanted =
-            names_a_cluster.then(|| Wanted::from(&flags, &pinned, Login::default())).transpose()?;
-        Ok(if self.rbac { rbac(&needed) } else { iam(&needed, wanted.as_ref()) })
+        let selector = names_a_cluster
+            .then(|| ClusterSelector::from(&flags, &pinned, Login::default()))
+            .transpose()?;
+        Ok(if self.rbac { rbac(&needed) } else { iam(&needed, selector.as_ref()) })
     }
 }
 
 /// Narrows each action by resource or tag wherever lastout's own proof of ownership allows.
-fn iam(needed: &Permissions, wanted: Option<&Wanted>) -> Value {
-    let cluster = wanted.map_or("*", |it| it.cluster.as_str());
-    let region = wanted.and_then(|it| it.region.as_ref()).map_or("*", |it| it.as_str());
-    let account = wanted.and_then(|it| it.account.as_ref()).map_or("*", |it| it.as_str());
+fn iam(needed: &Permissions, selector: Option<&ClusterSelector>) -> Value {
+    let cluster = selector.map_or("*", |it| it.cluster.as_str());
+    let region = selector.and_then(|it| it.region.as_ref()).map_or("*", |it| it.as_str());
+    let account = selector.and_then(|it| it.account.as_ref()).map_or("*", |it| it.as_str());
     let arn = |service: &str, region: &str, resource: &str| {
         format!("arn:*:{service}:{region}:{account}:{resource}")
     };
@@ -75,7 +76,7 @@ fn iam(needed: &Permissions, wanted: Option<&Wanted>) -> Value {
     };
     let is_owned = |pool_tag| {
         let mut condition = json!({"Null": {format!("aws:ResourceTag/{pool_tag}"): "false"}});
-        if wanted.is_some() {
+        if selector.is_some() {
             let key = format!("aws:ResourceTag/kubernetes.io/cluster/{cluster}");
             json_patch::merge(&mut condition, &json!({"StringEquals": {key: "owned"}}));
         }
@@ -102,8 +103,7 @@ fn iam(needed: &Permissions, wanted: Option<&Wanted>) -> Value {
                 let only_the_name =
                     json!({"ForAllValues:StringEquals": {"aws:TagKeys": [CNI_CLUSTER_TAG]}});
                 conditional.push(only_if(action, "network-interface/*", only_the_name));
-                let only_its_own =
-                    json!({"ForAllValues:StringEquals": {"aws:TagKeys": [KEEP_TAG, RELEASED_TAG]}});
+                let only_its_own = json!({"ForAllValues:StringEquals": {"aws:TagKeys": [KEEP_TAG, DELETABLE_TAG]}});
                 // A snapshot's ARN has no account.
                 let data =
                     [arn("ec2", region, "volume/*"), format!("arn:*:ec2:{region}:*:snapshot/*")];

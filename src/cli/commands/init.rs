@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::aws::Login;
-use crate::cli::failure::Failure;
+use crate::cli::failure::Error;
 use crate::cli::flags::PinFlags;
 use crate::cli::output::print_or_explain;
-use crate::cluster::{TargetError, Wanted};
+use crate::cluster::{ClusterSelector, TargetError};
 use crate::plan::{ClusterSpec, Source};
 use crate::report::escape;
 
@@ -33,7 +33,7 @@ impl Args {
         print_or_explain(self.write())
     }
 
-    fn write(&self) -> Result<String, Failure> {
+    fn write(&self) -> Result<String, Error> {
         let text = pinned(&Source::shipped(&self.from)?.text, self.pin.spec())?;
         if self.file.as_os_str() == "-" {
             return Ok(text);
@@ -62,8 +62,8 @@ impl Args {
 /// Fills in and switches on the commented `[cluster]` table that every shipped plan has.
 fn pinned(plan: &str, mut spec: ClusterSpec) -> Result<String, TargetError> {
     if spec.name.is_some() {
-        let Wanted { region, account, .. } =
-            Wanted::from(&spec, &ClusterSpec::default(), Login::default())?;
+        let ClusterSelector { region, account, .. } =
+            ClusterSelector::from(&spec, &ClusterSpec::default(), Login::default())?;
         (spec.region, spec.account) = (region, account);
     }
     let values = [

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use crate::actions::{Context, Plan};
-use crate::cli::failure::Failure;
+use crate::cli::failure::Error;
 use crate::cli::flags::{AllFlag, ClusterFlags, GuardedPlan, NotFoundFlag, RouteFlags};
 use crate::cli::not_found::refuse_a_slip;
 use crate::cli::output::finish;
-use crate::cli::saved::Saved;
+use crate::cli::saved::SavedPlan;
 use crate::cli::session::Session;
 use crate::cli::terminal;
-use crate::cluster::{Route, Target, TargetError, Wanted};
+use crate::cluster::{ClusterSelector, Route, Target, TargetError};
 use crate::engine::{Fault, Status};
 use crate::report::{Command, Format, Report};
-use crate::run::{Reviewed, Steps};
+use crate::run::{ApprovedItem, Steps};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,7 +52,7 @@ impl Args {
         finish(report, ended, self.format)
     }
 
-    fn plan(&self, report: &mut Report) -> Result<(), Failure> {
+    fn plan(&self, report: &mut Report) -> Result<(), Error> {
         let plan = &self.plan.load(report)?;
         let real = |path: &Path| fs::canonicalize(path).ok();
         if self
@@ -67,10 +67,10 @@ impl Args {
             )
             .into());
         }
-        let (wanted, route) =
-            (self.not_found.apply(self.cluster.wanted(&plan.cluster)?), &self.route.route(plan)?);
+        let (selector, route) =
+            (self.not_found.apply(self.cluster.selector(&plan.cluster)?), &self.route.route(plan)?);
         terminal::run(None, async |session| {
-            let saved = review(session, Request::new(plan, wanted, route), report).await?;
+            let saved = review(session, Request::new(plan, selector, route), report).await?;
             Ok(self.out.as_ref().map_or(Ok(()), |path| saved.write(path))?)
         })
     }
@@ -80,16 +80,16 @@ impl Args {
 #[derive(Clone)]
 pub struct Request<'a> {
     pub plan: &'a Plan,
-    pub wanted: Wanted,
+    pub selector: ClusterSelector,
     pub route: &'a Route,
-    pub saved: Option<&'a Saved>,
+    pub saved: Option<&'a SavedPlan>,
     /// Or somebody has yet to approve it, and the preview looks harder.
     pub is_confirmed: bool,
 }
 
 impl<'a> Request<'a> {
-    pub fn new(plan: &'a Plan, wanted: Wanted, route: &'a Route) -> Self {
-        Self { plan, wanted, route, saved: None, is_confirmed: false }
+    pub fn new(plan: &'a Plan, selector: ClusterSelector, route: &'a Route) -> Self {
+        Self { plan, selector, route, saved: None, is_confirmed: false }
     }
 }
 
@@ -99,7 +99,7 @@ pub struct Previewed {
     /// A read that has failed, so that the preview is not whole.
     unread: Option<String>,
     /// Empty if nobody is to approve them.
-    items: Vec<Reviewed>,
+    items: Vec<ApprovedItem>,
 }
 
 /// A preview that is whole, and so can be saved.
@@ -107,10 +107,10 @@ pub async fn review(
     session: &Session,
     request: Request<'_>,
     report: &mut Report,
-) -> Result<Saved, Failure> {
+) -> Result<SavedPlan, Error> {
     let Previewed { context, items, unread, .. } = preview(session, &request, report).await?;
     unread.map_or(Ok(()), |why| Err(Fault::permanent(why)))?;
-    Ok(Saved::new(request.plan, &request.wanted, request.route, &context.run().target, items))
+    Ok(SavedPlan::new(request.plan, &request.selector, request.route, &context.run().target, items))
 }
 
 /// Pins the target, makes every read that the plan needs, and applies the guards. It writes nothing.
@@ -118,15 +118,16 @@ pub async fn preview(
     session: &Session,
     request: &Request<'_>,
     report: &mut Report,
-) -> Result<Previewed, Failure> {
-    let Request { plan, wanted, route, saved, is_confirmed } = request;
+) -> Result<Previewed, Error> {
+    let Request { plan, selector, route, saved, is_confirmed } = request;
     let reads = async {
         let target =
-            Target::resolve(wanted.clone(), &plan.cluster, plan.kind, route, &session.host).await?;
+            Target::resolve(selector.clone(), &plan.cluster, plan.kind, route, &session.host)
+                .await?;
         report.set_target(&target);
-        Box::pin(refuse_a_slip(&target, wanted, &session.host)).await?;
-        let ceiling = saved.map(|saved| saved.ceiling_for(&target));
-        let context = Context::new(target, plan, ceiling, None);
+        Box::pin(refuse_a_slip(&target, selector, &session.host)).await?;
+        let approved = saved.map(|saved| saved.approved_set(&target));
+        let context = Context::new(target, plan, approved, None);
         let (run, mut steps, mut items) = (context.run(), context.steps(plan), Vec::new());
         let mut previews = if *is_confirmed {
             run.preview_briefly(&mut steps.dag).await?
@@ -135,15 +136,15 @@ pub async fn preview(
         };
         if !is_confirmed {
             run.look_for_protection(&mut previews, |_| true).await?;
-            items.extend(previews.iter().flat_map(|it| &it.items).map(Reviewed::from));
+            items.extend(previews.iter().flat_map(|it| &it.items).map(ApprovedItem::from));
         }
-        let is_covered = run.check_ceiling(&mut previews).await;
+        let is_covered = run.check_saved_plan(&mut previews).await;
         let unread =
             previews.iter().flat_map(|it| &it.items).find(|item| item.status == Status::Unread);
         let unread = unread.map(|item| format!("{}: {}", item.subject.id, item.reason));
         report.set_preview(previews);
-        run.check_reach().and(is_covered)?;
+        run.check_blast_radius().and(is_covered)?;
         Ok(Previewed { context, steps, unread, items })
     };
-    session.look("preview", plan.defaults, Box::pin(reads)).await
+    session.read("preview", plan.defaults, Box::pin(reads)).await
 }

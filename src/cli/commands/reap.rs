@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use crate::actions::Plan;
 use crate::aws::Login;
-use crate::cli::failure::Failure;
+use crate::cli::failure::Error;
 use crate::cli::flags::{AccountFlag, LoginFlags, OutputFlags, PlanArg, RegionFlags, require_tags};
 use crate::cli::output::finish;
 use crate::cli::reaper::{Clusters, Reaper};
 use crate::cli::{flags, terminal};
 use crate::cluster::TargetError;
-use crate::plan::{ClusterSpec, Kind};
+use crate::plan::{ClusterSpec, PlanKind};
 use crate::report::{Command, Report};
 
 const EXAMPLES: &str = "\
@@ -55,7 +55,7 @@ impl Args {
         finish(report, ended, self.output.result.format)
     }
 
-    fn reap(&self, report: &mut Report) -> Result<(), Failure> {
+    fn reap(&self, report: &mut Report) -> Result<(), Error> {
         let plan = &require_tags(self.plan.load(report)?, "--tag", &self.tag)?;
         // Each cluster's own report has them.
         report.steps.clear();
@@ -111,7 +111,7 @@ impl Args {
                 "is pinned to one cluster",
                 "remove `name` and `vpc` from its [cluster], or use `apply`",
             )
-        } else if self.deleted && plan.kind != Kind::Live {
+        } else if self.deleted && plan.kind != PlanKind::Live {
             refuse("is a teardown plan", "--deleted takes a live plan, such as `orphans`")
         } else if self.deleted && plan.graph.node_weights().any(|step| !step.action.also.is_empty())
         {

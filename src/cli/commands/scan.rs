@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use crate::cli::failure::Failure;
+use crate::cli::failure::Error;
 use crate::cli::flags::{FormatFlag, LoginFlags, RegionFlags};
 use crate::cli::inspect::inspect;
-use crate::cli::regions::{InRegions, look_in};
+use crate::cli::regions::{InRegions, read_regions};
 use crate::cluster::{Host, TargetError};
 use crate::leftovers;
 use crate::report::{Command, Report};
@@ -30,13 +30,13 @@ impl Args {
         })
     }
 
-    async fn scan(&self, report: &mut Report, host: &Host) -> Result<(), Failure> {
+    async fn scan(&self, report: &mut Report, host: &Host) -> Result<(), Error> {
         let login = self.login.login();
         let (account, regions) = self.regions.resolve(host, &login).await?;
         report.set_scanned(&account, &regions);
 
         let InRegions { found, unread, failures } =
-            look_in(&regions, host, &login, leftovers::scan).await;
+            read_regions(&regions, host, &login, leftovers::scan).await;
         report.add_unread(&unread);
         for survey in found {
             report.add_survey(survey, &account, &login);

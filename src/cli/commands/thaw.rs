@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use super::plan::{Previewed, Request, preview};
 use crate::actions;
-use crate::cli::failure::Failure;
+use crate::cli::failure::Error;
 use crate::cli::flags::{ClusterFlags, KubeconfigFlags, OutputFlags};
 use crate::cli::output::finish;
 use crate::cli::terminal;
-use crate::cluster::Wanted;
+use crate::cluster::ClusterSelector;
 use crate::report::{Command, Report};
 
 #[derive(clap::Args)]
@@ -32,15 +32,16 @@ impl Args {
         finish(report, ended, self.output.result.format)
     }
 
-    fn thaw(&self, report: &mut Report) -> Result<(), Failure> {
+    fn thaw(&self, report: &mut Report) -> Result<(), Error> {
         let plan = actions::thaw();
         // A cluster that is gone needs no thaw, and a job may call this whatever has happened.
-        let wanted = Wanted { may_be_unknown: true, ..self.cluster.wanted(&plan.cluster)? };
+        let selector =
+            ClusterSelector { may_be_unknown: true, ..self.cluster.selector(&plan.cluster)? };
         report.set_plan(&plan);
         terminal::run(self.output.events.as_deref(), async |session| {
             let route = self.access.route();
             let Previewed { context, steps, .. } =
-                preview(session, &Request::new(&plan, wanted, &route), report).await?;
+                preview(session, &Request::new(&plan, selector, &route), report).await?;
             let execution = session.execute(context.run(), steps).await;
             report.set_results(session.results(execution).await);
             Ok(())

@@ -26,8 +26,8 @@ impl Args {
     pub fn run(self) -> ExitCode {
         inspect(Command::Verify, "verify", self.output.format, async |report, host| {
             let target = resolve(&self.cluster, &Route::AwsOnly, host, report).await?;
-            let wanted = self.not_found.apply(self.cluster.wanted(&ClusterSpec::default())?);
-            Box::pin(refuse_a_slip(&target, &wanted, host)).await?;
+            let selector = self.not_found.apply(self.cluster.selector(&ClusterSpec::default())?);
+            Box::pin(refuse_a_slip(&target, &selector, host)).await?;
             let unread = Unread::default();
             let survey = leftovers::verify(&target.aws, &target.scope, &unread).await?;
             report.add_unread(&unread);

@@ -9,14 +9,14 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 
 use crate::actions::{Action, Plan};
-use crate::cli::failure::Failure;
+use crate::cli::failure::Error;
 use crate::cli::flags::{ClusterFlags, GuardedPlan, KubeconfigFlags, OutputFlags, duration};
 use crate::cli::health::Health;
 use crate::cli::session::Session;
-use crate::cli::watcher::{Pass, Watcher};
+use crate::cli::watcher::{WatchPass, Watcher};
 use crate::cli::{output, terminal};
 use crate::cluster::TargetError;
-use crate::plan::Kind;
+use crate::plan::PlanKind;
 use crate::report::{Command, Format, Problem, Report};
 use crate::sink::Sink;
 use crate::words::counted;
@@ -64,10 +64,10 @@ impl Args {
         failure.exit_code().into()
     }
 
-    async fn watch(&self, session: &Session, plan: &Plan, out: &Sink) -> Result<(), Failure> {
-        let (wanted, route) = (self.cluster.wanted(&plan.cluster)?, self.access.route());
+    async fn watch(&self, session: &Session, plan: &Plan, out: &Sink) -> Result<(), Error> {
+        let (selector, route) = (self.cluster.selector(&plan.cluster)?, self.access.route());
         let watcher =
-            Watcher { session, plan, wanted, route, interval: self.interval, acts: self.yes };
+            Watcher { session, plan, selector, route, interval: self.interval, acts: self.yes };
         let health = Health::new(watcher.longest_gap());
         if let Some(address) = self.listen {
             let refuse = |error| {
@@ -80,7 +80,7 @@ impl Args {
                 Arc::clone(&health).serve(TcpListener::bind(address).await.map_err(refuse)?),
             );
         }
-        let publish = |Pass { mut report, terminated, failure }| {
+        let publish = |WatchPass { mut report, terminated, failure }| {
             report.lists_all = self.output.list.all;
             health.metrics.record(&report, terminated);
             health.beat();
@@ -116,7 +116,7 @@ impl Args {
 }
 
 fn refuse_unless_repeatable(plan: &Plan) -> Result<(), TargetError> {
-    if plan.kind != Kind::Live {
+    if plan.kind != PlanKind::Live {
         return Err(TargetError::usage(
             format!("{} is a teardown plan", plan.name),
             "`watch` takes a live plan, such as `janitor`",

@@ -2,7 +2,7 @@
 
 use super::super::backoff::Backoff;
 use super::super::budgets::Coverage;
-use super::super::max_parallel::{Candidate, Role, Stage};
+use super::super::max_parallel::{Candidate, MachineRole, Stage};
 use super::scene::step;
 use super::*;
 use crate::drain::Select;
@@ -89,5 +89,5 @@ fn only_a_living_machine_that_has_lost_no_pod_to_its_own_mark_can_be_given_back(
 fn a_controllers_host_queues_behind_the_workers() {
     let roles = [Tier::Ordinary, Tier::Controller]
         .map(|tier| Candidate::new(&hosting(tier, json!({})), &Next::Retired, false, false).role);
-    assert_eq!(roles, [Role::Worker, Role::ControllerHost]);
+    assert_eq!(roles, [MachineRole::Worker, MachineRole::ControllerHost]);
 }

@@ -3,9 +3,9 @@
 use super::super::memory::PassMemory;
 use super::scene::{Scene, step};
 use super::*;
-use crate::cluster::Standing;
+use crate::cluster::ClusterAccess;
 use crate::drain::{Select, Selection, Share};
-use crate::plan::Kind::{Live, Teardown};
+use crate::plan::PlanKind::{Live, Teardown};
 
 const UNSELECTED: &str = "keep: not selected";
 
@@ -65,7 +65,7 @@ fn a_live_drain_does_not_take_what_falls_sick_after_its_first_look() {
 
 #[test]
 fn the_next_pass_goes_on_with_a_machine_that_has_lost_its_node() {
-    let claimed = Machine { claims: claim(json!({})), ..running("i-1") };
+    let claimed = Machine { node_claims: node_claim(json!({})), ..running("i-1") };
     for (machine, choice) in [
         (running("i-1"), "take"),
         (Machine { had_node: true, ..claimed.clone() }, "take"),
@@ -121,13 +121,13 @@ fn an_unreadable_node_is_never_called_unselected_nor_is_a_bare_instance() {
 
 #[test]
 fn a_young_orphan_is_kept_only_while_it_could_join() {
-    let is_taken = |kind, standing| {
+    let is_taken = |kind, cluster_access| {
         let mut scene = Scene::new(kind, Selection::Orphans { min_age: None });
-        scene.standing = standing;
+        scene.cluster_access = cluster_access;
         scene.choose_one(&running("i-1")) == "take"
     };
-    assert!(!is_taken(Live, Standing::Active));
-    assert!(is_taken(Live, Standing::Gone) && is_taken(Teardown, Standing::Active));
+    assert!(!is_taken(Live, ClusterAccess::Active));
+    assert!(is_taken(Live, ClusterAccess::Gone) && is_taken(Teardown, ClusterAccess::Active));
 }
 
 #[test]

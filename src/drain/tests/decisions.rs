@@ -3,7 +3,7 @@
 use super::scene::Scene;
 use super::*;
 use crate::drain::Selection;
-use crate::plan::Kind::{Live, Teardown};
+use crate::plan::PlanKind::{Live, Teardown};
 
 const PROVIDER_ID: &str = "aws:///eu-west-1a/i-0123456789abcdef0";
 const ID: &str = "i-0123456789abcdef0";
@@ -18,8 +18,8 @@ fn registered(name: &str, status: &str) -> Arc<Node> {
     object(name, json!({"spec": {"providerID": PROVIDER_ID}, "status": ready(status, at(0))}))
 }
 
-fn naming(node: &str) -> Vec<(Rc<Kind>, Arc<Claim>)> {
-    claim(json!({"status": {"providerID": PROVIDER_ID, "nodeName": node}}))
+fn naming(node: &str) -> Vec<(Rc<Kind>, Arc<NodeClaim>)> {
+    node_claim(json!({"status": {"providerID": PROVIDER_ID, "nodeName": node}}))
 }
 
 fn pod_on(node: &str, phase: &str) -> Arc<crate::k8s::Pod> {
@@ -40,7 +40,7 @@ fn joined(scene: &mut Scene) -> Option<String> {
 fn a_node_without_a_provider_id_finds_its_instance_by_name() {
     for (name, is_its) in [(ID, true), ("ip-1.example", true), ("claimed", true), ("ip-2", false)] {
         let mut scene = draining(InstanceState::Running);
-        (scene.nodes, scene.claims) = (vec![object(name, json!({}))], naming("claimed"));
+        (scene.nodes, scene.node_claims) = (vec![object(name, json!({}))], naming("claimed"));
         assert_eq!(joined(&mut scene).is_some(), is_its, "{name}");
     }
 }
@@ -73,7 +73,7 @@ fn karpenters_node_is_a_machine_even_with_no_instance() {
 #[test]
 fn a_former_name_brings_no_pods_once_another_node_has_it() {
     let mut scene = draining(InstanceState::Running);
-    (scene.claims, scene.pods) = (naming("n"), vec![pod_on("n", "Running")]);
+    (scene.node_claims, scene.pods) = (naming("n"), vec![pod_on("n", "Running")]);
     assert_eq!(scene.join()[0].pods.len(), 1);
     scene.nodes = vec![object("n", json!({"spec": {"providerID": "other://1"}}))];
     assert_eq!(scene.join()[0].pods.len(), 0);
@@ -84,8 +84,8 @@ fn a_finished_namesake_of_lastouts_pod_does_not_make_a_machine_its_host() {
     let is_host = ["Running", "Succeeded"].map(|phase| {
         let mut scene = draining(InstanceState::Running);
         (scene.nodes, scene.pods) = (vec![registered("n", "True")], vec![pod_on("n", phase)]);
-        (scene.myself.names, scene.myself.namespace) = (vec!["p".into()], Some("a".into()));
-        scene.myself.is_in_a_pod = true;
+        (scene.runner.names, scene.runner.namespace) = (vec!["p".into()], Some("a".into()));
+        scene.runner.is_in_a_pod = true;
         scene.join()[0].is_own_host
     });
     assert_eq!(is_host, [true, false]);
@@ -99,14 +99,14 @@ fn a_move_that_rests_on_an_absence_asks_for_a_look_that_is_recent_enough() {
     assert_eq!(empty.decide().needs_look_since, Some(at(-8)));
 
     let mut nodeless = draining(InstanceState::Running);
-    nodeless.claims = naming("n");
+    nodeless.node_claims = naming("n");
     assert_eq!(nodeless.decide().needs_look_since, Some(at(-1)));
 
     let mut gone = draining(InstanceState::Terminated);
-    gone.claims = naming("n");
+    gone.node_claims = naming("n");
     assert_eq!(gone.decide().needs_look_since, None);
     let mut gone = draining(InstanceState::Terminated);
-    (gone.claims, gone.pods) = (naming("n"), vec![pod_on("n", "Running")]);
+    (gone.node_claims, gone.pods) = (naming("n"), vec![pod_on("n", "Running")]);
     assert_eq!(gone.decide().needs_look_since, Some(at(-1)));
 }
 

@@ -31,7 +31,7 @@ fn deleted(second: i64) -> Value {
 }
 
 fn scene(pool: ListedPool) -> Scene {
-    let mut scene = Scene::new(plan::Kind::Live, Selection::Selected(select()));
+    let mut scene = Scene::new(plan::PlanKind::Live, Selection::Selected(select()));
     scene.pools = vec![pool];
     scene
 }
@@ -80,8 +80,11 @@ fn a_limit_is_warned_of_only_where_a_drain_has_stalled() {
 fn a_deleted_node_is_left_to_karpenter_for_a_while_if_its_claim_went_first() {
     let is_taken =
         |machine: Machine| scene(pool("default", &json!({}))).choose_one(&machine) == "take";
-    let both = |claim_at| Machine { claims: claim(deleted(claim_at)), ..with_node(&deleted(-10)) };
+    let both = |claim_at| Machine {
+        node_claims: node_claim(deleted(claim_at)),
+        ..with_node(&deleted(-10))
+    };
     assert_eq!([-5, -899, -900].map(|claim_at| is_taken(both(claim_at))), [true, false, true]);
-    let claims = claim(json!({"status": {"nodeName": "n"}}));
-    assert!(is_taken(Machine { node: None, claims, ..marked() }));
+    let node_claims = node_claim(json!({"status": {"nodeName": "n"}}));
+    assert!(is_taken(Machine { node: None, node_claims, ..marked() }));
 }

@@ -20,7 +20,7 @@ use super::moves::Next;
 use super::next::{self, next_for_all};
 use super::policy::DrainPolicy;
 use crate::aws::{Instance, InstanceState, Veto};
-use crate::k8s::karpenter::{Claim, TERMINATION_FINALIZER};
+use crate::k8s::karpenter::{NodeClaim, TERMINATION_FINALIZER};
 use crate::k8s::storage::Attachment;
 use crate::k8s::{Controllers, Kind, Mark, Node, kind};
 use crate::plan;
@@ -46,13 +46,13 @@ const TURN: &str = "hosts a controller that others need, so it goes last";
 const EVIDENCE: &str = "EC2 does not list its instance, which does not yet prove it gone";
 
 fn teardown() -> DrainPolicy {
-    DrainPolicy::default_for(plan::Kind::Teardown)
+    DrainPolicy::default_for(plan::PlanKind::Teardown)
 }
 
 fn live(force_after: Option<u64>) -> DrainPolicy {
     DrainPolicy {
         force_after: force_after.map(Duration::from_secs),
-        ..DrainPolicy::default_for(plan::Kind::Live)
+        ..DrainPolicy::default_for(plan::PlanKind::Live)
     }
 }
 
@@ -85,7 +85,7 @@ fn stopping(deadline: i64, grace: u64) -> Value {
     json!({"metadata": {"deletionTimestamp": at(deadline), "deletionGracePeriodSeconds": grace}})
 }
 
-fn claim(fields: Value) -> Vec<(Rc<Kind>, Arc<Claim>)> {
+fn node_claim(fields: Value) -> Vec<(Rc<Kind>, Arc<NodeClaim>)> {
     vec![(Rc::new(kind::JOB), object("c", fields))]
 }
 
@@ -181,7 +181,11 @@ fn budgets_and_opt_outs_count_until_force_after() {
     );
     // With no Node there is no mark for `force_after` to count from.
     assert_eq!(
-        move_of(&Machine { node: None, claims: claim(annotated), ..marked() }, live(Some(10)), 99),
+        move_of(
+            &Machine { node: None, node_claims: node_claim(annotated), ..marked() },
+            live(Some(10)),
+            99
+        ),
         "blocked"
     );
 }
@@ -279,7 +283,7 @@ fn an_absent_instance_needs_a_node_that_is_not_ready_or_an_old_claim() {
     );
 
     // The claim was made at second -3600.
-    let claimed = Machine { node: None, claims: claim(json!({})), ..contradicted };
+    let claimed = Machine { node: None, node_claims: node_claim(json!({})), ..contradicted };
     assert_eq!(
         [-3301, -3300].map(|second| move_of(&claimed, teardown(), second)),
         [EVIDENCE, "remove job/c"]
@@ -296,7 +300,9 @@ fn any_sign_of_auto_mode_keeps_a_machine() {
         },
         with_node(&json!({"metadata": {"labels": {"eks.amazonaws.com/compute-type": "auto"}}})),
         Machine {
-            claims: claim(json!({"spec": {"nodeClassRef": {"group": "eks.amazonaws.com"}}})),
+            node_claims: node_claim(
+                json!({"spec": {"nodeClassRef": {"group": "eks.amazonaws.com"}}}),
+            ),
             ..marked()
         },
     ] {
@@ -310,7 +316,7 @@ fn the_claim_goes_last_and_what_others_hold_is_named() {
     let gone = Machine {
         instance: Presence::Terminated,
         node: None,
-        claims: claim(deleted(TERMINATION_FINALIZER)),
+        node_claims: node_claim(deleted(TERMINATION_FINALIZER)),
         ..marked()
     };
     let returned = BoundPod { has_returned: true, ..bound("p", Tier::Daemon, json!({})) };
@@ -336,14 +342,17 @@ fn the_claim_goes_last_and_what_others_hold_is_named() {
             },
             "remove pod/p",
         ),
-        (Machine { claims: Vec::new(), ..gone.clone() }, "retired"),
-        (Machine { claims: claim(deleted("foregroundDeletion")), ..gone.clone() }, "retired"),
+        (Machine { node_claims: Vec::new(), ..gone.clone() }, "retired"),
+        (
+            Machine { node_claims: node_claim(deleted("foregroundDeletion")), ..gone.clone() },
+            "retired",
+        ),
     ] {
         assert_eq!(move_of(&machine, teardown(), 1), expected);
     }
     let pods = vec![bound("p", Tier::Ordinary, deleted("y/hold"))];
     let kept =
-        move_of(&Machine { node: held_node, pods, claims: Vec::new(), ..gone }, teardown(), 1);
+        move_of(&Machine { node: held_node, pods, node_claims: Vec::new(), ..gone }, teardown(), 1);
     assert!(
         kept.contains("node/n is held by the finalizer x/hold")
             && kept.contains("pod/p is held by the finalizer y/hold")
@@ -355,12 +364,14 @@ fn a_claim_without_an_instance_goes_only_if_it_still_has_none() {
     for (instance, must_be_unchanged) in
         [(Presence::Unlaunched, true), (Presence::Terminated, false)]
     {
-        let machine = Machine { instance, node: None, claims: claim(json!({})), ..marked() };
-        let Next::Do(Act::Release(release)) = next::next(&machine, &teardown(), true, at(0)).next
+        let machine =
+            Machine { instance, node: None, node_claims: node_claim(json!({})), ..marked() };
+        let Next::Do(Act::RemoveRecords(stale)) =
+            next::next(&machine, &teardown(), true, at(0)).next
         else {
             panic!()
         };
-        assert_eq!(release.records[0].unchanged_since.is_some(), must_be_unchanged);
+        assert_eq!(stale.records[0].unchanged_since.is_some(), must_be_unchanged);
     }
 }
 
@@ -404,8 +415,8 @@ fn a_mark_of_the_first_release_opens() {
 
 #[test]
 fn a_claim_of_another_provider_is_not_taken_for_one_that_has_yet_to_launch() {
-    let claims = claim(json!({"status": {"providerID": "other://a/1"}}));
-    let machine = Machine { claims, ..Machine::new("c", Presence::Unlaunched) };
+    let node_claims = node_claim(json!({"status": {"providerID": "other://a/1"}}));
+    let machine = Machine { node_claims, ..Machine::new("c", Presence::Unlaunched) };
     assert_eq!(move_of(&machine, teardown(), 0), "blocked");
 }
 
@@ -414,12 +425,12 @@ fn a_device_is_missing_only_if_the_node_itself_lacks_it() {
     let stale =
         json!({"type": "Initialized", "status": "Unknown", "reason": "ResourceNotRegistered"});
     let requests = json!({"cpu": "2", "nvidia.com/gpu": "1"});
-    let claims = claim(
+    let node_claims = node_claim(
         json!({"spec": {"resources": {"requests": requests}}, "status": {"conditions": [stale]}}),
     );
     let is_stalled = |allocatable: Value| {
         let machine = with_node(&json!({"status": {"allocatable": allocatable}}));
-        Machine { claims: claims.clone(), ..machine }.stall().is_some()
+        Machine { node_claims: node_claims.clone(), ..machine }.stall().is_some()
     };
     let offers = [json!({}), json!({"nvidia.com/gpu": "0"}), json!({"nvidia.com/gpu": "1"})];
     assert_eq!(offers.map(is_stalled), [true, true, false]);

@@ -8,7 +8,7 @@ use super::super::snapshot::{ExtraReads, Parts, Records, Rules, Snapshot};
 use super::*;
 use crate::aws::Scope;
 use crate::clock::Now;
-use crate::cluster::{Myself, Standing};
+use crate::cluster::{ClusterAccess, RunnerIdentity};
 use crate::drain::{Select, Selection};
 use crate::engine::Pass;
 use crate::k8s::karpenter::ListedPool;
@@ -17,12 +17,12 @@ use crate::run::InstanceStates;
 
 pub struct Scene {
     pub rules: Rules,
-    pub standing: Standing,
+    pub cluster_access: ClusterAccess,
     pub pass: Pass,
-    pub myself: Myself,
+    pub runner: RunnerIdentity,
     pub instances: InstanceStates,
     pub nodes: Vec<Arc<Node>>,
-    pub claims: Vec<(Rc<Kind>, Arc<Claim>)>,
+    pub node_claims: Vec<(Rc<Kind>, Arc<NodeClaim>)>,
     pub pods: Vec<Arc<Pod>>,
     pub pools: Vec<ListedPool>,
     pub memory: Memory,
@@ -36,7 +36,7 @@ pub fn step(name: &str, select: Select) -> (Maker, Select) {
 
 impl Scene {
     /// The step is called `this`.
-    pub fn new(kind: plan::Kind, selection: Selection) -> Self {
+    pub fn new(kind: plan::PlanKind, selection: Selection) -> Self {
         let selects = match &selection {
             Selection::Selected(select) => vec![step("this", select.clone())].into(),
             _ => Rc::default(),
@@ -44,12 +44,12 @@ impl Scene {
         let (step, policy) = ("this".to_owned(), DrainPolicy::default_for(kind));
         Self {
             rules: Rules { step, selection, policy, selects, kind, is_watching: false },
-            standing: Standing::Active,
+            cluster_access: ClusterAccess::Active,
             pass: Pass::default(),
-            myself: Myself::default(),
+            runner: RunnerIdentity::default(),
             instances: InstanceStates::default(),
             nodes: Vec::new(),
-            claims: Vec::new(),
+            node_claims: Vec::new(),
             pods: Vec::new(),
             pools: Vec::new(),
             memory: Memory::default(),
@@ -102,7 +102,7 @@ impl Scene {
     pub fn look<T>(&mut self, work: impl FnOnce(&Snapshot<'_>, &Rules, &mut Memory) -> T) -> T {
         let records = Records {
             nodes: self.nodes.clone(),
-            claims: self.claims.clone(),
+            node_claims: self.node_claims.clone(),
             pods: Some(self.pods.clone()),
             attachments: Vec::new(),
         };
@@ -112,11 +112,11 @@ impl Scene {
                 instances: &self.instances,
                 records,
                 controllers: None,
-                myself: &self.myself,
+                runner: &self.runner,
             },
             pass: &self.pass,
             scope: &self.scope,
-            standing: self.standing,
+            cluster_access: self.cluster_access,
             has: ExtraReads { contents: true, scaling_groups: true, pools: true },
             budgets: &[],
             scaling_groups: &[],

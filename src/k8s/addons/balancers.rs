@@ -24,7 +24,7 @@ const FINALIZERS: [&str; 6] = [
 
 /// A Service, Ingress, Gateway or TargetGroupBinding.
 #[derive(Clone)]
-pub struct Front {
+pub struct BalancerSource {
     pub kind: Kind,
     pub meta: Meta,
     /// What it stands for in AWS: `KIND/STACK` as the tags spell it, DNS names, a target group's ARN.
@@ -36,23 +36,23 @@ pub fn is_balancer_finalizer(name: &str) -> bool {
     FINALIZERS.contains(&name) || name.starts_with(GROUP_FINALIZER)
 }
 
-pub fn is_front(kind: &Kind) -> bool {
+pub fn is_source(kind: &Kind) -> bool {
     [kind::SERVICE, kind::INGRESS].contains(kind)
         || CUSTOM_KINDS.contains(&kind.resource().as_str())
 }
 
-pub async fn fronts(kube: &Kube) -> Result<Listed<Front>, Fault> {
+pub async fn sources(kube: &Kube) -> Result<Listed<BalancerSource>, Fault> {
     let custom = try_join_all(CUSTOM_KINDS.map(|name| kube.crd(name))).await?;
     let custom = custom.into_iter().flatten().map(|crd| crd.kind());
     let kinds: Vec<_> = [kind::SERVICE, kind::INGRESS].into_iter().chain(custom).collect();
     let list = async |kind| {
         let objects = kube.list::<Object<Value, Value>>(kind).await?;
-        Ok(objects.into_iter().filter_map(|object| Front::new(kind, object)).collect())
+        Ok(objects.into_iter().filter_map(|object| BalancerSource::new(kind, object)).collect())
     };
     Listed::of(&kinds, list).await
 }
 
-impl Front {
+impl BalancerSource {
     pub fn has_a_controllers_finalizer(&self) -> bool {
         self.meta.finalizers.iter().any(|name| is_balancer_finalizer(name))
     }

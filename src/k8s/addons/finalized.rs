@@ -1,7 +1,7 @@
 //! The custom resources that have a finalizer, and so need their operator in order to go.
 
-use super::balancers::is_front;
-use crate::engine::{Class, Fault, Patience, Unread, concurrently};
+use super::balancers::is_source;
+use crate::engine::{Class, Fault, RetryLimit, Unread, concurrently};
 use crate::k8s::client::read::Kube;
 use crate::k8s::objects::kind::Kind;
 use crate::k8s::objects::object::Meta;
@@ -19,9 +19,10 @@ pub struct Finalized {
 
 pub async fn list(kube: &Kube, unread: &Unread) -> Result<Vec<Finalized>, Fault> {
     let mut kinds = kube.custom_kinds().await?;
-    kinds.retain(|kind| !TENDED.contains(&&*kind.group) && !is_front(kind));
+    kinds.retain(|kind| !TENDED.contains(&&*kind.group) && !is_source(kind));
     let lists =
-        concurrently(kinds.iter().map(|kind| Patience::Brief.over(kube.list_metadata(kind)))).await;
+        concurrently(kinds.iter().map(|kind| RetryLimit::Brief.over(kube.list_metadata(kind))))
+            .await;
 
     let (mut all, mut names, mut first_fault) = (Vec::new(), Vec::new(), None);
     for (kind, listed) in kinds.into_iter().zip(lists) {

@@ -104,16 +104,16 @@ fn is_static(spec: &Value) -> bool {
 pub struct Installed {
     pub generation: &'static Generation,
     pub pools: Option<Crd>,
-    pub claims: Option<Crd>,
+    pub node_claims: Option<Crd>,
     pub classes: Option<Crd>,
 }
 
 pub async fn discover(kube: &Kube) -> Result<Vec<Installed>, Fault> {
     try_join_all(GENERATIONS.iter().map(async |generation| {
         let Generation { pool_crd, claim_crd, class_crd, .. } = generation;
-        let (pools, claims, classes) =
+        let (pools, node_claims, classes) =
             futures::try_join!(kube.crd(pool_crd), kube.crd(claim_crd), kube.crd(class_crd))?;
-        Ok(Installed { generation, pools, claims, classes })
+        Ok(Installed { generation, pools, node_claims, classes })
     }))
     .await
 }
@@ -177,7 +177,7 @@ pub type Pool = Object<Value>;
 
 impl Installed {
     pub fn kinds(&self) -> [Option<Kind>; 3] {
-        [&self.pools, &self.claims, &self.classes].map(|crd| crd.as_ref().map(Crd::kind))
+        [&self.pools, &self.node_claims, &self.classes].map(|crd| crd.as_ref().map(Crd::kind))
     }
 
     fn freezing(&self, pool: &Pool) -> Vec<Change> {
@@ -210,7 +210,7 @@ impl Pool {
 }
 
 /// A NodeClaim or Machine.
-pub type Claim = Object<ClaimSpec, ClaimStatus>;
+pub type NodeClaim = Object<ClaimSpec, ClaimStatus>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -247,7 +247,7 @@ pub struct ClaimStatus {
     conditions: Vec<Condition>,
 }
 
-impl Claim {
+impl NodeClaim {
     pub fn has_startup_taint(&self, key: &str) -> bool {
         self.spec.startup_taints.iter().any(|taint| taint.key == key)
     }

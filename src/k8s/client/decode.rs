@@ -18,14 +18,14 @@ pub fn decode_lenient<T: DeserializeOwned>(object: &Value) -> serde_json::Result
         return Err(error);
     }
     let (mut kept, mut lost) = (json!({"metadata": {}}), Vec::new());
-    graft::<T>(object, &mut Vec::new(), &mut kept, &mut lost);
+    merge_readable::<T>(object, &mut Vec::new(), &mut kept, &mut lost);
     let damage = format!("{}: {error}", lost.join(", "));
     json_patch::merge(&mut kept, &json!({"metadata": {FIELD: damage}}));
     T::deserialize(kept)
 }
 
 /// Adds `part`, which stands at `path`, if the result still parses. If not, tries each of its fields.
-fn graft<'a, T: DeserializeOwned>(
+fn merge_readable<'a, T: DeserializeOwned>(
     part: &'a Value,
     path: &mut Vec<&'a str>,
     kept: &mut Value,
@@ -42,7 +42,7 @@ fn graft<'a, T: DeserializeOwned>(
         Some(fields) => {
             for (key, field) in fields {
                 path.push(key);
-                graft::<T>(field, path, kept, lost);
+                merge_readable::<T>(field, path, kept, lost);
                 path.pop();
             }
         }

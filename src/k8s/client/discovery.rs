@@ -16,7 +16,7 @@ impl Kube {
             self.send::<APIResourceList>(request.map_err(kube::core::request::Error::BuildRequest))
                 .await
         };
-        let served = self.gate.read(Call::on("discover", api_version), ask).await?.resources;
+        let served = self.limiter.read(Call::on("discover", api_version), ask).await?.resources;
         let found = served.into_iter().find(|it| it.kind == name && !it.name.contains('/'));
         let found =
             found.ok_or_else(|| Fault::permanent(format!("{api_version} has no {name}")))?;

@@ -18,7 +18,7 @@ use super::decode::decode_lenient;
 use super::error::{classify, refusal};
 use crate::aws::TokenSigner;
 use crate::clock::{Clock, Server};
-use crate::engine::{Call, Class, Fault, Gate, Patience};
+use crate::engine::{Call, Class, Fault, Limiter, RetryLimit};
 use crate::k8s::objects::kind;
 use crate::k8s::objects::kind::Kind;
 use crate::k8s::objects::object::{Meta, Object};
@@ -32,12 +32,12 @@ const MOST_RELISTS: u32 = 3;
 /// An API server that has just restarted forbids everything until it has read its RBAC.
 const WARM_UP: Duration = Duration::from_secs(30);
 
-pub(in crate::k8s) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+pub(in crate::k8s) type HttpRequest = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 #[derive(Clone)]
 pub struct Kube {
     client: kube::Client,
-    pub(super) gate: Arc<Gate>,
+    pub(super) limiter: Arc<Limiter>,
     pub(in crate::k8s) clock: Clock,
     /// `None` if a kubeconfig brings its own credentials.
     signer: Option<Arc<TokenSigner>>,
@@ -92,13 +92,13 @@ pub fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
 
 impl Kube {
     pub fn new(client: kube::Client, signer: Option<TokenSigner>, clock: Clock) -> Self {
-        let (gate, signer) = (Arc::default(), signer.map(Arc::new));
-        Self { client, gate, clock, signer, last_unreachable: Arc::default() }
+        let (limiter, signer) = (Arc::default(), signer.map(Arc::new));
+        Self { client, limiter, clock, signer, last_unreachable: Arc::default() }
     }
 
     /// Finds out in seconds whether the API can be reached and used.
     pub async fn probe(&self) -> Result<(), Fault> {
-        let read = self.gate.read("list nodes", async || {
+        let read = self.limiter.read("list nodes", async || {
             let request = kind::NODE.requests(None).list_metadata(&ListParams::default().limit(1));
             let silent =
                 |_| Err(Fault::transient("the Kubernetes API is unreachable: it does not answer"));
@@ -106,7 +106,7 @@ impl Kube {
                 .await
                 .unwrap_or_else(silent)
         });
-        Patience::Brief.over(read).await.map(drop)
+        RetryLimit::Brief.over(read).await.map(drop)
     }
 
     pub async fn get<T: DeserializeOwned>(
@@ -118,7 +118,7 @@ impl Kube {
         let call =
             async || self.send(kind.requests(namespace).get(name, &GetParams::default())).await;
         Fault::unless_gone(
-            self.gate.read(Call::on("get", format!("{} {name}", kind.resource())), call).await,
+            self.limiter.read(Call::on("get", format!("{} {name}", kind.resource())), call).await,
         )
     }
 
@@ -169,7 +169,7 @@ impl Kube {
         let query = Query { metadata_only: true, ..Query::default() };
         let first =
             async || self.page::<IgnoredAny>(kind, query, &ListParams::default().limit(1)).await;
-        let page = self.gate.read(Call::on("list", kind.resource()), first).await?;
+        let page = self.limiter.read(Call::on("list", kind.resource()), first).await?;
         Ok(page.map(|page| page.metadata.version))
     }
 
@@ -186,7 +186,10 @@ impl Kube {
         let (mut all, mut relists) = (Vec::new(), 0);
         params.limit = query.page.or(Some(PAGE));
         loop {
-            match self.gate.read(what.clone(), async || self.page(kind, query, &params).await).await
+            match self
+                .limiter
+                .read(what.clone(), async || self.page(kind, query, &params).await)
+                .await
             {
                 Ok(None) => return Ok((Vec::new(), None)),
                 Ok(Some(Page { metadata, items })) => {
@@ -254,7 +257,7 @@ impl Kube {
 
     pub(in crate::k8s) async fn send<T: DeserializeOwned>(
         &self,
-        request: Request,
+        request: HttpRequest,
     ) -> Result<T, Fault> {
         let parse = |body: &[u8]| {
             serde_json::from_slice(body).or_else(|_| decode_lenient(&serde_json::from_slice(body)?))
@@ -285,7 +288,7 @@ impl Kube {
         parse(&body).map_err(kube::Error::SerdeError)
     }
 
-    async fn authorize(&self, request: Request) -> Result<http::Request<Vec<u8>>, Fault> {
+    async fn authorize(&self, request: HttpRequest) -> Result<http::Request<Vec<u8>>, Fault> {
         let mut request = request.map_err(|error| Fault::permanent(error.to_string()))?;
         if let Some(signer) = &self.signer {
             let bearer = HeaderValue::try_from(format!("Bearer {}", signer.token().await?));

@@ -29,10 +29,10 @@ const BETWEEN_WATCHES: Duration = Duration::from_millis(100);
 /// Likewise for the lists that stand in for a watch that the server refuses.
 const BETWEEN_LISTS: Duration = Duration::from_secs(1);
 /// For each page that a list would take, a silent watch gets this long to catch up.
-const PATIENCE_PER_PAGE: Duration = Duration::from_millis(20);
+const WAIT_PER_PAGE: Duration = Duration::from_millis(20);
 
 /// What is kept of an object.
-pub trait Mirrored:
+pub trait Reflected:
     From<Object<Self::Spec, Self::Status>> + DeserializeOwned + Send + Sync + 'static
 {
     type Spec: Part;
@@ -46,7 +46,7 @@ pub trait Part: Clone + Default + DeserializeOwned + Send + Sync + 'static {}
 
 impl<T: Clone + Default + DeserializeOwned + Send + Sync + 'static> Part for T {}
 
-impl<Spec: Part, Status: Part> Mirrored for Object<Spec, Status> {
+impl<Spec: Part, Status: Part> Reflected for Object<Spec, Status> {
     type Spec = Spec;
     type Status = Status;
 
@@ -55,13 +55,13 @@ impl<Spec: Part, Status: Part> Mirrored for Object<Spec, Status> {
     }
 }
 
-pub struct Mirror<T> {
+pub struct Reflector<T> {
     kind: Kind,
     changes: Changes,
     store: Option<Arc<Store<T>>>,
     /// At most one task, which ends when this is dropped.
     watch: JoinSet<()>,
-    is_doubted: bool,
+    is_stale: bool,
     listed_at: Instant,
 }
 
@@ -72,7 +72,7 @@ struct Contents<T> {
     version: String,
 }
 
-impl<T: Mirrored> Mirror<T> {
+impl<T: Reflected> Reflector<T> {
     pub fn new(kind: Kind, changes: &Changes) -> Self {
         let changes = changes.clone();
         Self {
@@ -80,7 +80,7 @@ impl<T: Mirrored> Mirror<T> {
             changes,
             store: None,
             watch: JoinSet::new(),
-            is_doubted: false,
+            is_stale: false,
             listed_at: Instant::now(),
         }
     }
@@ -90,8 +90,8 @@ impl<T: Mirrored> Mirror<T> {
     }
 
     /// Makes the next read as current as a list: a watch can lag, and say nothing of it.
-    pub fn doubt(&mut self) {
-        self.is_doubted = true;
+    pub fn invalidate(&mut self) {
+        self.is_stale = true;
     }
 
     /// Until the next read.
@@ -107,10 +107,10 @@ impl<T: Mirrored> Mirror<T> {
         if self.watch.try_join_next().is_some() {
             self.stop();
             sleep_until(self.listed_at + BETWEEN_LISTS).await;
-        } else if self.is_doubted && !self.catches_up(kube).await? {
+        } else if self.is_stale && !self.catches_up(kube).await? {
             self.stop();
         }
-        self.is_doubted = false;
+        self.is_stale = false;
         if self.store.is_none() {
             self.start(kube, Query::default()).await?;
         }
@@ -147,7 +147,7 @@ impl<T: Mirrored> Mirror<T> {
         // Versions that are no numbers cannot be compared, and leave only the list.
         let goal = kube.version(&self.kind).await?.and_then(|version| version.parse::<u64>().ok());
         let (mut last_reached, mut moved_at) = (None, Instant::now());
-        while goal.is_some() && moved_at.elapsed() < PATIENCE_PER_PAGE * (pages + 3) {
+        while goal.is_some() && moved_at.elapsed() < WAIT_PER_PAGE * (pages + 3) {
             let reached = store.lock().version.parse().ok();
             if reached >= goal {
                 return Ok(true);
@@ -155,13 +155,13 @@ impl<T: Mirrored> Mirror<T> {
             if reached != last_reached {
                 (last_reached, moved_at) = (reached, Instant::now());
             }
-            sleep(PATIENCE_PER_PAGE).await;
+            sleep(WAIT_PER_PAGE).await;
         }
         Ok(false)
     }
 }
 
-impl<T: Mirrored> Store<T> {
+impl<T: Reflected> Store<T> {
     /// Ends at the first sign of trouble.
     async fn follow(self: Arc<Self>, kube: Kube, kind: Kind, changes: Changes) {
         loop {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::read::{Kube, Request};
+use super::read::{HttpRequest, Kube};
 use crate::engine::{Call, Fault};
 use crate::k8s::objects::kind::{Kind, Ref};
 use crate::k8s::objects::object::{MANAGER, Meta};
@@ -15,7 +15,7 @@ use crate::run::Permit;
 
 /// How to delete.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Deletion<'a> {
+pub struct DeleteOptions<'a> {
     /// `None` leaves a pod its own grace period.
     pub grace_seconds: Option<u32>,
     /// Refuse if the object has changed at all since this version.
@@ -29,7 +29,7 @@ struct Deleted {
     metadata: Meta,
 }
 
-impl Deletion<'_> {
+impl DeleteOptions<'_> {
     fn params(self, object: &Ref) -> DeleteParams {
         let resource_version = self.unchanged_since.map(str::to_owned);
         DeleteParams {
@@ -48,7 +48,7 @@ impl Kube {
         &self,
         permit: &Permit,
         object: &Ref,
-        how: Deletion<'_>,
+        how: DeleteOptions<'_>,
     ) -> Result<Meta, Fault> {
         let request = object.requests().delete(&object.name, &how.params(object));
         Ok(self.write::<Deleted>(permit, Call::on("delete", object), request).await?.metadata)
@@ -69,7 +69,12 @@ impl Kube {
             .map(drop)
     }
 
-    pub async fn evict(&self, permit: &Permit, pod: &Ref, how: Deletion<'_>) -> Result<(), Fault> {
+    pub async fn evict(
+        &self,
+        permit: &Permit,
+        pod: &Ref,
+        how: DeleteOptions<'_>,
+    ) -> Result<(), Fault> {
         let params =
             EvictParams { delete_options: Some(how.params(pod)), ..EvictParams::default() };
         let request = pod.requests().evict(&pod.name, &params);
@@ -160,10 +165,10 @@ impl Kube {
         &self,
         _: &Permit,
         call: Call,
-        request: Request,
+        request: HttpRequest,
     ) -> Result<T, Fault> {
         // A thousand writes may wait at the gate, and only those that pass need the room to be sent.
-        self.gate.write(call, async { Box::pin(self.send(request)).await }).await
+        self.limiter.write(call, async { Box::pin(self.send(request)).await }).await
     }
 
     async fn patch(

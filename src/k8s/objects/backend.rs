@@ -9,7 +9,7 @@ use crate::engine::Fault;
 use crate::k8s::client::read::{Kube, Query};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq)]
-pub(super) struct ClientConfig {
+pub(in crate::k8s) struct ClientConfig {
     service: Option<ServiceRef>,
 }
 

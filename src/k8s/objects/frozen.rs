@@ -18,7 +18,7 @@ pub type Change = (&'static str, Value);
 
 /// The value of the annotation. Released versions have written it, so fields are only ever added.
 #[derive(Debug, Deserialize, Serialize)]
-struct Saved {
+struct Originals {
     version: u32,
     /// By JSON pointer. Null stands for a field that was absent.
     fields: BTreeMap<String, Value>,
@@ -41,7 +41,7 @@ impl Object<Value> {
         if needed.is_empty() {
             return Ok(None);
         }
-        let fresh = Saved { version: VERSION, fields: BTreeMap::new(), added: BTreeSet::new() };
+        let fresh = Originals { version: VERSION, fields: BTreeMap::new(), added: BTreeSet::new() };
         let (mut saved, mut patch) = (self.saved()?.unwrap_or(fresh), json!({}));
         for (pointer, value) in needed {
             // Saved once: what a later run finds there may be an earlier run's doing.
@@ -100,9 +100,9 @@ impl Object<Value> {
             .unwrap_or(&Value::Null)
     }
 
-    fn saved(&self) -> Result<Option<Saved>, Unreadable> {
+    fn saved(&self) -> Result<Option<Originals>, Unreadable> {
         let Some(text) = self.meta.annotation(ANNOTATION) else { return Ok(None) };
-        let is_sound = |saved: &Saved| {
+        let is_sound = |saved: &Originals| {
             saved.version == VERSION
                 && saved.fields.keys().chain(&saved.added).all(|it| it.starts_with("/spec/"))
         };

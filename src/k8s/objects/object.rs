@@ -45,7 +45,7 @@ pub struct Meta {
     pub labels: Labels,
     pub annotations: Labels,
     pub finalizers: ArcIntern<Vec<String>>,
-    pub owner_references: Box<[Owner]>,
+    pub owner_references: Box<[OwnerReference]>,
     pub managed_fields: ArcIntern<Vec<FieldManager>>,
     #[serde(deserialize_with = "crate::clock::saturating")]
     pub creation_timestamp: Option<Timestamp>,
@@ -59,7 +59,7 @@ pub struct Meta {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Owner {
+pub struct OwnerReference {
     pub api_version: String,
     pub kind: String,
     pub name: String,

@@ -14,7 +14,7 @@ use super::pod_spec::PodSpec;
 use crate::k8s::addons::controller::Controller;
 use crate::k8s::addons::gitops;
 use crate::k8s::addons::karpenter::GENERATIONS;
-use crate::k8s::client::reflector::Mirrored;
+use crate::k8s::client::reflector::Reflected;
 use crate::labels::Labels;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -120,7 +120,7 @@ fn end_of_opt_out(value: &str, started: Option<Timestamp>) -> Option<Timestamp> 
     Some(started.and_then(|at| at.checked_add(lasts).ok()).unwrap_or(Timestamp::MAX))
 }
 
-impl Mirrored for Pod {
+impl Reflected for Pod {
     type Spec = PodSpec;
     type Status = PodStatus;
 

@@ -21,7 +21,7 @@ pub struct PodSpec {
     node_selector: Labels,
     tolerations: Vec<Toleration>,
     pub containers: Vec<Container>,
-    volumes: Vec<Volume>,
+    volumes: Vec<PodVolume>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -77,7 +77,7 @@ impl Toleration {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Volume {
+struct PodVolume {
     host_path: Option<HostPath>,
     persistent_volume_claim: Option<IgnoredAny>,
     ephemeral: Option<IgnoredAny>,

@@ -45,7 +45,7 @@ impl Attachment {
     }
 }
 
-pub type Volume = Object<VolumeSpec>;
+pub type PersistentVolume = Object<VolumeSpec>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -88,20 +88,22 @@ struct InTreeSource {
 }
 
 /// The PersistentVolumes, each with the claim that is bound to it.
-pub async fn volumes(kube: &Kube) -> Result<Vec<(Volume, Option<Meta>)>, Fault> {
-    let (volumes, claims) =
-        try_join(kube.list::<Volume>(&kind::VOLUME), kube.list_metadata(&kind::VOLUME_CLAIM))
-            .await?;
+pub async fn volumes(kube: &Kube) -> Result<Vec<(PersistentVolume, Option<Meta>)>, Fault> {
+    let (volumes, claims) = try_join(
+        kube.list::<PersistentVolume>(&kind::VOLUME),
+        kube.list_metadata(&kind::VOLUME_CLAIM),
+    )
+    .await?;
     let mut claims: BTreeMap<_, _> =
         claims.into_iter().map(|claim| (claim.uid.clone(), claim)).collect();
-    let with_claim = |volume: Volume| {
+    let with_claim = |volume: PersistentVolume| {
         let claim = volume.spec.claim_ref.as_ref().and_then(|it| claims.remove(&it.uid));
         (volume, claim)
     };
     Ok(volumes.into_iter().map(with_claim).collect())
 }
 
-impl Volume {
+impl PersistentVolume {
     /// The id of its EBS volume, if it has one.
     pub fn ebs_id(&self) -> Option<&str> {
         let csi = self
@@ -177,13 +179,13 @@ impl Volume {
         self.ebs_id().map_or_else(|| kind::VOLUME.of(&self.meta).to_string(), str::to_owned)
     }
 
-    pub fn is_saved(&self) -> bool {
+    pub fn is_retained_by_lastout(&self) -> bool {
         self.meta.annotation(SAVED) == Some(DELETE)
     }
 
     /// Whether its owner gave it the policy `Delete`, though lastout may have changed that since.
     pub fn is_disposable(&self) -> bool {
-        self.goes_with_claim() || self.is_saved()
+        self.goes_with_claim() || self.is_retained_by_lastout()
     }
 }
 
@@ -194,11 +196,11 @@ fn names_a_node(label: &str) -> bool {
 
 impl Kube {
     /// Lets a volume outlive its claim, and notes the policy that it had.
-    pub async fn save_volume(&self, permit: &Permit, volume: &Meta) -> Result<(), Fault> {
+    pub async fn retain_volume(&self, permit: &Permit, volume: &Meta) -> Result<(), Fault> {
         self.set_policy(permit, volume, "Retain", Some(DELETE)).await
     }
 
-    pub async fn unsave_volume(&self, permit: &Permit, volume: &Meta) -> Result<(), Fault> {
+    pub async fn unretain_volume(&self, permit: &Permit, volume: &Meta) -> Result<(), Fault> {
         self.set_policy(permit, volume, DELETE, None).await
     }
 

@@ -14,7 +14,7 @@ use super::object::{Meta, Object};
 use crate::cause::Webhook;
 use crate::engine::{Fault, Subject};
 use crate::k8s::client::read::Kube;
-use crate::k8s::client::write::Deletion;
+use crate::k8s::client::write::DeleteOptions;
 use crate::run::Permit;
 
 /// Where a webhook is configured.
@@ -118,7 +118,7 @@ impl Hook {
                 .delete(
                     permit,
                     holder,
-                    Deletion { unchanged_since: Some(version), ..Deletion::default() },
+                    DeleteOptions { unchanged_since: Some(version), ..DeleteOptions::default() },
                 )
                 .await
                 .map(drop),

@@ -15,11 +15,11 @@ use crate::leftovers::{Origin, Resource};
 /// An item of a saved plan. This is stored data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Reviewed {
+pub struct ApprovedItem {
     id: String,
     kind: String,
     about: String,
-    fate: Fate,
+    fate: ReviewedAs,
     uid: Option<String>,
     /// It tells a thing that has only a name from its namesakes.
     created: Option<Timestamp>,
@@ -28,7 +28,7 @@ pub struct Reviewed {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Fate {
+enum ReviewedAs {
     Removed,
     Changed,
     Blocked,
@@ -36,7 +36,7 @@ enum Fate {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unreviewed {
+pub enum Unapproved {
     #[error("it is not in the saved plan")]
     New,
     #[error("the saved plan has an earlier one of that name")]
@@ -52,11 +52,11 @@ pub enum Unreviewed {
 /// The kind of a machine's subject once its instance is gone.
 pub const STALE_RECORD: &str = "stale record";
 
-pub struct Ceiling {
+pub struct ApprovedSet {
     /// When the review began, by AWS's clock.
     pub(super) reviewed_at: Option<Timestamp>,
     /// By id.
-    items: BTreeMap<String, Reviewed>,
+    items: BTreeMap<String, ApprovedItem>,
     /// The UIDs of the objects that are to go, and of those that are to stay.
     uids: BTreeSet<String>,
     staying: BTreeSet<String>,
@@ -66,37 +66,37 @@ pub struct Ceiling {
     pub(super) spared: RefCell<BTreeMap<String, String>>,
 }
 
-impl From<&Item> for Reviewed {
+impl From<&Item> for ApprovedItem {
     fn from(Item { subject, status, .. }: &Item) -> Self {
         Self {
             id: subject.id.clone(),
             kind: subject.kind.to_string(),
             about: subject.about.clone(),
             fate: match (status, subject.effect) {
-                (_, Effect::Change) => Fate::Changed,
-                (Status::Kept, _) => Fate::Kept,
-                (Status::Blocked, _) => Fate::Blocked,
-                _ => Fate::Removed,
+                (_, Effect::Change) => ReviewedAs::Changed,
+                (Status::Kept, _) => ReviewedAs::Kept,
+                (Status::Blocked, _) => ReviewedAs::Blocked,
+                _ => ReviewedAs::Removed,
             },
             uid: subject.handle().map(|it: &Ref| it.uid.clone()),
             // An instance's is that of its last start, and its id is never used again.
             created: subject.created.filter(|_| subject.handle::<InstanceId>().is_none()),
             // A pool that is left as it is brings no machines that are to go.
-            pool: subject.pool.clone().filter(|_| status.goes()),
+            pool: subject.pool.clone().filter(|_| status.is_planned()),
         }
     }
 }
 
-impl Ceiling {
-    pub fn new(reviewed: &[Reviewed], reviewed_at: Option<Timestamp>) -> Self {
-        let removals = reviewed.iter().filter(|it| it.fate != Fate::Changed);
-        let going = reviewed.iter().filter(|it| it.fate == Fate::Removed);
+impl ApprovedSet {
+    pub fn new(reviewed: &[ApprovedItem], reviewed_at: Option<Timestamp>) -> Self {
+        let removals = reviewed.iter().filter(|it| it.fate != ReviewedAs::Changed);
+        let going = reviewed.iter().filter(|it| it.fate == ReviewedAs::Removed);
         Self {
             items: removals.map(|it| (it.id.clone(), it.clone())).collect(),
             uids: going.filter_map(|it| it.uid.clone()).collect(),
             staying: reviewed
                 .iter()
-                .filter(|it| matches!(it.fate, Fate::Kept | Fate::Blocked))
+                .filter(|it| matches!(it.fate, ReviewedAs::Kept | ReviewedAs::Blocked))
                 .filter_map(|it| it.uid.clone())
                 .collect(),
             pools: reviewed.iter().filter_map(|it| it.pool.clone()).collect(),
@@ -113,20 +113,20 @@ impl Ceiling {
     }
 
     /// `None` if it may be removed. `is_a_covered_job` as [`Self::covers_jobs_of`] says.
-    pub fn objection(&self, subject: &Subject, is_a_covered_job: bool) -> Option<Unreviewed> {
-        let is_namesake = |it: &Reviewed| {
+    pub fn objection(&self, subject: &Subject, is_a_covered_job: bool) -> Option<Unapproved> {
+        let is_namesake = |it: &ApprovedItem| {
             it.uid.as_ref() != subject.handle().map(|it: &Ref| &it.uid)
                 || it.created.zip(subject.created).is_some_and(|(then, now)| then != now)
         };
         match self.items.get(&subject.id) {
             Some(it) if !is_namesake(it) => match it.fate {
-                Fate::Removed => None,
-                Fate::Blocked => Some(Unreviewed::Blocked),
-                Fate::Kept | Fate::Changed => Some(Unreviewed::Kept),
+                ReviewedAs::Removed => None,
+                ReviewedAs::Blocked => Some(Unapproved::Blocked),
+                ReviewedAs::Kept | ReviewedAs::Changed => Some(Unapproved::Kept),
             },
             _ if is_a_covered_job => None,
-            Some(_) => Some(Unreviewed::Namesake),
-            None => (!self.is_churn(subject)).then_some(Unreviewed::New),
+            Some(_) => Some(Unapproved::Namesake),
+            None => (!self.is_churn(subject)).then_some(Unapproved::New),
         }
     }
 

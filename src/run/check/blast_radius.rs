@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use tokio::time::Instant;
 
 use crate::aws::{InstanceId, Scope, Veto};
-use crate::cluster::guards::Reach;
+use crate::cluster::guards::BlastRadius;
 use crate::engine::{Fault, Findings};
 use crate::leftovers::Resource;
 use crate::plan::ClusterSpec;
@@ -18,7 +18,7 @@ pub struct RunningHere;
 
 pub(in crate::run) struct Guards {
     pub spec: ClusterSpec,
-    pub reach: RefCell<Reach>,
+    pub blast_radius: RefCell<BlastRadius>,
     pub read_at: Cell<Option<Instant>>,
     pub has_written: Cell<bool>,
     /// A guard that has tripped before the first write.
@@ -29,7 +29,7 @@ impl Guards {
     pub fn new(spec: ClusterSpec) -> Self {
         Self {
             spec,
-            reach: RefCell::default(),
+            blast_radius: RefCell::default(),
             read_at: Cell::default(),
             has_written: Cell::default(),
             refusal: RefCell::default(),
@@ -37,14 +37,14 @@ impl Guards {
     }
 
     pub fn start_anew(&self) {
-        self.reach.take();
+        self.blast_radius.take();
         self.refusal.take();
         self.has_written.set(false);
         self.read_at.take();
     }
 
     pub fn count(&self, instances: impl Iterator<Item = String>) {
-        self.reach.borrow_mut().instances.extend(instances);
+        self.blast_radius.borrow_mut().instances.extend(instances);
     }
 
     /// It fails if another step has meanwhile been refused, on the word that nothing was changed.
@@ -56,27 +56,27 @@ impl Guards {
 
     /// Adds what a pass has found to all that the run would do.
     pub fn note(&self, findings: &Findings<Write>, scope: &Scope) {
-        let mut reach = self.reach.borrow_mut();
+        let mut blast_radius = self.blast_radius.borrow_mut();
         for item in findings.items() {
             let id = &item.subject.id;
             // An earlier run has checked the tags for it, or EKS would have taken it along with the cluster.
             let is_cleared = |it: &Resource| {
-                it.is_released(scope)
+                it.is_tagged_deletable(scope)
                     || (it.kind().request.is_none() && it.detail.awaits_cluster(it))
             };
-            reach.changes_anything |=
+            blast_radius.changes_anything |=
                 item.status.is_outstanding() && !item.subject.handle().is_some_and(is_cleared);
-            if item.status.goes()
+            if item.status.is_planned()
                 && item.subject.handle::<InstanceId>().is_some()
-                && !reach.instances.contains(id)
+                && !blast_radius.instances.contains(id)
             {
-                reach.instances.insert(id.clone());
+                blast_radius.instances.insert(id.clone());
             }
             if item.reason.get::<RunningHere>().is_some() {
-                reach.own_machine = Some(id.clone());
+                blast_radius.own_machine = Some(id.clone());
             }
             if let Some(Veto::Alive { vpc, sign }) = item.reason.get() {
-                reach.alive = Some((vpc.clone(), sign.clone()));
+                blast_radius.alive = Some((vpc.clone(), sign.clone()));
             }
         }
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::protected::{Gap, Stake, Stakes, Worth};
+use super::protected::{Gap, ProtectedObject, ProtectedObjects, Protection};
 use crate::engine::{Fault, Findings, Reason, Status};
 use crate::k8s::{Controller, Ref, balancers, kind, workloads};
 use crate::run::write::Write;
@@ -31,7 +31,7 @@ pub enum Harm {
     #[error("it is {}, which the teardown still needs", .0.name())]
     Needed(Controller),
     #[error("lastout itself runs in it")]
-    Myself,
+    Runner,
     #[error("it is a pool, which may go only after its machines")]
     Pool,
 }
@@ -69,12 +69,12 @@ impl fmt::Display for Refusal {
 
 /// Whether its deletion sets off code that lastout knows nothing about.
 pub fn has_an_operator(Ref { kind, .. }: &Ref) -> bool {
-    kind.is_custom && !balancers::is_front(kind) && !kind.group.starts_with("karpenter.")
+    kind.is_custom && !balancers::is_source(kind) && !kind.group.starts_with("karpenter.")
 }
 
 /// `balancers` and `kept` are by UID. What is kept now is added to the latter.
-pub fn rule(
-    stakes: &Stakes,
+pub fn check_cascade(
+    protected: &ProtectedObjects,
     balancers: &BTreeMap<String, Harm>,
     kept: &mut BTreeMap<String, Reason>,
     findings: &mut Findings<Write>,
@@ -82,12 +82,12 @@ pub fn rule(
     let (mut saves, mut has_kept) = (BTreeMap::new(), false);
     findings.overrule(|_, write| {
         // A later step may remove what was in its way. It has been called kept all the same.
-        let uid = write.deleted_object().filter(|_| !write.is_dismantling()).map(|it| &it.uid);
+        let uid = write.deleted_object().filter(|_| !write.is_privileged()).map(|it| &it.uid);
         if let Some(reason) = uid.and_then(|uid| kept.get(uid)) {
             has_kept = true;
             return Some((Status::Kept, reason.clone()));
         }
-        if let Some(refusal) = refusal(write, stakes, balancers) {
+        if let Some(refusal) = refusal(write, protected, balancers) {
             // A machine that stays is never clean, nor is a balancer that may be the cluster's.
             let fails = write.deleted_object().is_none() || refusal.harm.is_a_doubt();
             has_kept |= !fails;
@@ -96,9 +96,9 @@ pub fn rule(
             return Some((if fails { Status::Blocked } else { Status::Kept }, reason));
         }
         let mut is_safe = true;
-        for stake in claims_at_risk(write, stakes) {
-            if let Worth::Data(volume) = &stake.worth {
-                saves.insert(&volume.uid, (volume, &stake.object));
+        for guarded in claims_at_risk(write, protected) {
+            if let Protection::Data(volume) = &guarded.protection {
+                saves.insert(&volume.uid, (volume, &guarded.object));
                 is_safe = false;
             }
         }
@@ -115,7 +115,7 @@ pub fn rule(
         first.ready(
             kind::VOLUME.of(volume).subject().changing(),
             reason,
-            Write::SaveVolume(volume.clone()),
+            Write::RetainVolume(volume.clone()),
         );
     }
     first.include(std::mem::take(findings));
@@ -132,58 +132,65 @@ pub fn rule(
     }
 }
 
-fn refusal(write: &Write, stakes: &Stakes, balancers: &BTreeMap<String, Harm>) -> Option<Refusal> {
-    let is_meant =
-        |stake: &Stake| write.deleted_object().is_some_and(|it| it.uid == stake.object.uid);
-    let refusal = |stake: &Stake| {
-        let harm = match &stake.worth {
-            Worth::Data(_) => None,
-            Worth::Balancer(_) => balancers.get(&stake.object.uid).cloned(),
-            Worth::Remote(place) => Some(Harm::Remote(place.clone())),
-            Worth::Controller(_) | Worth::Myself | Worth::Pool
+fn refusal(
+    write: &Write,
+    protected: &ProtectedObjects,
+    balancers: &BTreeMap<String, Harm>,
+) -> Option<Refusal> {
+    let is_meant = |guarded: &ProtectedObject| {
+        write.deleted_object().is_some_and(|it| it.uid == guarded.object.uid)
+    };
+    let refusal = |guarded: &ProtectedObject| {
+        let harm = match &guarded.protection {
+            Protection::Data(_) => None,
+            Protection::Balancer(_) => balancers.get(&guarded.object.uid).cloned(),
+            Protection::Remote(place) => Some(Harm::Remote(place.clone())),
+            Protection::Controller(_) | Protection::Runner | Protection::Pool
                 if write.deleted_object().is_none() =>
             {
                 None
             }
-            Worth::Controller(Controller::Karpenter) | Worth::Pool if write.is_dismantling() => {
+            Protection::Controller(Controller::Karpenter) | Protection::Pool
+                if write.is_privileged() =>
+            {
                 None
             }
-            Worth::Controller(_) if write.is_dismantling() && is_meant(stake) => None,
-            Worth::Controller(controller) => Some(Harm::Needed(*controller)),
-            Worth::Myself => Some(Harm::Myself),
-            Worth::Pool => Some(Harm::Pool),
+            Protection::Controller(_) if write.is_privileged() && is_meant(guarded) => None,
+            Protection::Controller(controller) => Some(Harm::Needed(*controller)),
+            Protection::Runner => Some(Harm::Runner),
+            Protection::Pool => Some(Harm::Pool),
         };
-        Some(Refusal { harm: harm?, through: (!is_meant(stake)).then(|| stake.object.clone()) })
+        Some(Refusal { harm: harm?, through: (!is_meant(guarded)).then(|| guarded.object.clone()) })
     };
-    let untraced = |stake: &Stake| {
-        let owner = stake.lineage.unknown.clone().filter(|_| may_be_above(write, stake))?;
-        let Refusal { through, harm } = refusal(stake)?;
+    let untraced = |guarded: &ProtectedObject| {
+        let owner = guarded.lineage.unknown.clone().filter(|_| may_be_above(write, guarded))?;
+        let Refusal { through, harm } = refusal(guarded)?;
         Some(Refusal { through, harm: Harm::Untraced(owner, Box::new(harm)) })
     };
     let unread = || {
-        let (_, fault) = stakes.gaps.iter().find(|(gap, _)| rests_on(write, *gap))?;
+        let (_, fault) = protected.gaps.iter().find(|(gap, _)| rests_on(write, *gap))?;
         Some(Refusal { through: None, harm: Harm::Unread(fault.clone()) })
     };
-    let mut reached = write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid));
+    let mut reached = write.deleted_uids().flat_map(|uid| protected.at_or_below(uid));
     reached
         .find_map(refusal)
-        .or_else(|| write.deleted_object().and_then(|_| stakes.all.iter().find_map(untraced)))
+        .or_else(|| write.deleted_object().and_then(|_| protected.all.iter().find_map(untraced)))
         .or_else(unread)
 }
 
 /// Whether the object to be deleted may own, unseen, a stake whose owners could not all be read.
-fn may_be_above(write: &Write, stake: &Stake) -> bool {
+fn may_be_above(write: &Write, guarded: &ProtectedObject) -> bool {
     write.deleted_object().is_some_and(|object| {
-        let is_near = object.namespace.is_none() || object.namespace == stake.object.namespace;
+        let is_near = object.namespace.is_none() || object.namespace == guarded.object.namespace;
         // A workload that owns a custom resource is rare, and worth a doubt only if AWS would lose something.
         let may_own = has_an_operator(object)
-            || (workloads::KINDS.contains(&object.kind) && stake.front().is_some());
+            || (workloads::KINDS.contains(&object.kind) && guarded.source().is_some());
         is_near && may_own
     })
 }
 
 fn rests_on(write: &Write, gap: Gap) -> bool {
-    let object = write.deleted_object().filter(|_| !write.is_dismantling());
+    let object = write.deleted_object().filter(|_| !write.is_privileged());
     match (gap, write) {
         (Gap::Data, Write::Retire(it)) => it.has_claims && !write.is_reversible(),
         (Gap::Data, Write::DeleteGroup { .. }) => true,
@@ -193,25 +200,25 @@ fn rests_on(write: &Write, gap: Gap) -> bool {
 }
 
 /// Generous, since `Retain` costs little, and `thaw` or `delete-volumes` undoes it.
-fn claims_at_risk<'a>(write: &Write, stakes: &'a Stakes) -> Vec<&'a Stake> {
-    let all = stakes.all.iter();
+fn claims_at_risk<'a>(write: &Write, protected: &'a ProtectedObjects) -> Vec<&'a ProtectedObject> {
+    let all = protected.all.iter();
     let Some(object) = write.deleted_object() else {
         return match write {
             // Its pods go with it, and nobody has looked which those are.
             Write::DeleteGroup { .. } => all.filter(|it| it.lineage.has_pod).collect(),
-            _ => write.deleted_uids().flat_map(|uid| stakes.at_or_below(uid)).collect(),
+            _ => write.deleted_uids().flat_map(|uid| protected.at_or_below(uid)).collect(),
         };
     };
     let is_workload = object.kind == kind::POD || workloads::KINDS.contains(&object.kind);
-    let is_at_risk = |stake: &&Stake| {
+    let is_at_risk = |guarded: &&ProtectedObject| {
         let may_be_below =
-            stake.lineage.unknown.is_some() && stake.object.namespace == object.namespace;
+            guarded.lineage.unknown.is_some() && guarded.object.namespace == object.namespace;
         // An operator may delete any claim, whether it owns that or not.
         has_an_operator(object)
-            || (is_workload && stake.has_owner)
+            || (is_workload && guarded.has_owner)
             || may_be_below
-            || stake.lineage.above.contains(&object.uid)
-            || (stake.object.uid == object.uid && !write.is_dismantling())
+            || guarded.lineage.above.contains(&object.uid)
+            || (guarded.object.uid == object.uid && !write.is_privileged())
     };
     all.filter(is_at_risk).collect()
 }
@@ -234,35 +241,44 @@ mod tests {
         }
     }
 
-    fn stake(kind: &Kind, name: &str, worth: Worth, above: &[&str]) -> Stake {
+    fn guarded(kind: &Kind, name: &str, protection: Protection, above: &[&str]) -> ProtectedObject {
         let above: std::collections::BTreeSet<_> =
             above.iter().map(|uid| (*uid).to_owned()).collect();
         let has_owner = !above.is_empty();
-        Stake {
+        ProtectedObject {
             object: kind.of(&meta(name)),
-            worth,
+            protection,
             has_owner,
             lineage: Lineage { above, ..Lineage::default() },
         }
     }
 
-    fn claim(name: &str, above: &[&str]) -> Stake {
-        stake(&kind::VOLUME_CLAIM, name, Worth::Data(meta(&format!("pv-{name}"))), above)
+    fn claim(name: &str, above: &[&str]) -> ProtectedObject {
+        guarded(&kind::VOLUME_CLAIM, name, Protection::Data(meta(&format!("pv-{name}"))), above)
     }
 
     /// The name and status of each item, once `write` of the object "it" has been judged.
-    fn ruled(stakes: Vec<Stake>, kind: &Kind, write: fn(Ref) -> Write) -> Vec<(String, Status)> {
+    fn ruled(
+        protected: Vec<ProtectedObject>,
+        kind: &Kind,
+        write: fn(Ref) -> Write,
+    ) -> Vec<(String, Status)> {
         let (object, mut findings) = (kind.of(&meta("it")), Findings::default());
         findings.ready(object.subject(), "delete", write(object));
-        rule(&Stakes::of(stakes), &BTreeMap::new(), &mut BTreeMap::new(), &mut findings);
+        check_cascade(
+            &ProtectedObjects::of(protected),
+            &BTreeMap::new(),
+            &mut BTreeMap::new(),
+            &mut findings,
+        );
         findings
             .items()
             .map(|it| (it.subject.handle::<Ref>().unwrap().name.clone(), it.status))
             .collect()
     }
 
-    fn saved(stakes: Vec<Stake>, kind: &Kind, write: fn(Ref) -> Write) -> Vec<String> {
-        let mut items = ruled(stakes, kind, write);
+    fn saved(protected: Vec<ProtectedObject>, kind: &Kind, write: fn(Ref) -> Write) -> Vec<String> {
+        let mut items = ruled(protected, kind, write);
         let (_, status) = items.pop().unwrap();
         assert_eq!(status, if items.is_empty() { Status::Ready } else { Status::Queued });
         items.into_iter().map(|(name, _)| name).collect()
@@ -289,30 +305,43 @@ mod tests {
     #[test]
     fn a_claim_takes_its_volume_along_only_when_that_is_meant() {
         assert_eq!(saved(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::Delete), ["pv-it"]);
-        assert_eq!(saved(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::Dismantle), [""; 0]);
+        assert_eq!(
+            saved(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::DeleteProtected),
+            [""; 0]
+        );
     }
 
     #[test]
     fn dismantling_takes_the_controller_that_it_names_and_no_other() {
         let status = |name, above: &[&str], write| {
-            let backend =
-                stake(&kind::DEPLOYMENT, name, Worth::Controller(Controller::Webhook), above);
+            let backend = guarded(
+                &kind::DEPLOYMENT,
+                name,
+                Protection::Controller(Controller::Webhook),
+                above,
+            );
             ruled(vec![backend], &kind::DEPLOYMENT, write)[0].1
         };
         assert_eq!(status("it", &[], Write::Delete), Status::Kept);
-        assert_eq!(status("it", &[], Write::Dismantle), Status::Ready);
-        assert_eq!(status("below", &["it"], Write::Dismantle), Status::Kept);
+        assert_eq!(status("it", &[], Write::DeleteProtected), Status::Ready);
+        assert_eq!(status("below", &["it"], Write::DeleteProtected), Status::Kept);
     }
 
     #[test]
     fn a_balancer_that_may_be_the_clusters_fails_the_run_and_a_protected_one_does_not() {
-        let front = balancers::Front { kind: kind::SERVICE, meta: meta("it"), keys: Vec::new() };
-        let stakes = Stakes::of(vec![stake(&kind::SERVICE, "it", Worth::Balancer(front), &[])]);
+        let source =
+            balancers::BalancerSource { kind: kind::SERVICE, meta: meta("it"), keys: Vec::new() };
+        let protected = ProtectedObjects::of(vec![guarded(
+            &kind::SERVICE,
+            "it",
+            Protection::Balancer(source),
+            &[],
+        )]);
         let statuses = [Harm::Unproven, Harm::Protected].map(|harm| {
             let (object, mut findings) = (kind::SERVICE.of(&meta("it")), Findings::default());
             findings.ready(object.subject(), "delete", Write::Delete(object));
             let harms = [("it".to_owned(), harm("lb".to_owned()))].into();
-            rule(&stakes, &harms, &mut BTreeMap::new(), &mut findings);
+            check_cascade(&protected, &harms, &mut BTreeMap::new(), &mut findings);
             findings.items().next().unwrap().status
         });
         assert_eq!(statuses, [Status::Blocked, Status::Kept]);
@@ -320,15 +349,16 @@ mod tests {
 
     #[test]
     fn what_is_queued_behind_a_kept_object_is_blocked_once_nothing_else_moves() {
-        let remote = stake(&kind::CONFIG_MAP, "child", Worth::Remote("prod".into()), &["it"]);
-        let stakes = Stakes::of(vec![remote]);
+        let remote =
+            guarded(&kind::CONFIG_MAP, "child", Protection::Remote("prod".into()), &["it"]);
+        let protected = ProtectedObjects::of(vec![remote]);
         let statuses = [&["it"][..], &["it", "other"], &[]].map(|names| {
             let mut findings = Findings::default();
             for object in names.iter().map(|name| kind::CONFIG_MAP.of(&meta(name))) {
                 findings.ready(object.subject(), "delete", Write::Delete(object));
             }
             findings.queued(kind::JOB.of(&meta("later")).subject(), "delete");
-            rule(&stakes, &BTreeMap::new(), &mut BTreeMap::new(), &mut findings);
+            check_cascade(&protected, &BTreeMap::new(), &mut BTreeMap::new(), &mut findings);
             for kept in findings.items().filter(|it| it.status == Status::Kept) {
                 assert!(kept.reason.to_string().contains("child would go with it"));
             }
@@ -339,7 +369,7 @@ mod tests {
 
     #[test]
     fn a_drain_is_not_held_by_a_controller_that_it_takes_along() {
-        let backend = stake(&kind::POD, "it", Worth::Controller(Controller::Webhook), &[]);
+        let backend = guarded(&kind::POD, "it", Protection::Controller(Controller::Webhook), &[]);
         let drain = |pod: Ref| {
             let (act, takes_along) = (Act::Stop(Vec::new()), vec![pod.uid.into()]);
             Write::Retire(Retirement { act, takes_along, has_claims: false })
@@ -368,9 +398,10 @@ mod tests {
 
     #[test]
     fn nothing_is_saved_for_an_object_that_stays() {
-        let remote = stake(&kind::CONFIG_MAP, "child", Worth::Remote("prod".into()), &["it"]);
+        let remote =
+            guarded(&kind::CONFIG_MAP, "child", Protection::Remote("prod".into()), &["it"]);
         let items =
-            ruled(vec![claim("data", &["it"]), remote], &kind::CONFIG_MAP, Write::Dismantle);
+            ruled(vec![claim("data", &["it"]), remote], &kind::CONFIG_MAP, Write::DeleteProtected);
         assert_eq!(items, [("it".to_owned(), Status::Kept)]);
     }
 }

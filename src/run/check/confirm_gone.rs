@@ -12,18 +12,18 @@ use crate::engine::{Class, Effect, Fault, Findings, Item, Reason, Status, Subjec
 use crate::k8s::{Ref, kind};
 use crate::leftovers;
 use crate::leftovers::Resource;
-use crate::leftovers::volume::Volume;
-use crate::run::read::context::Look;
+use crate::leftovers::volume::EbsVolume;
+use crate::run::read::context::PassContext;
 use crate::run::read::instance_states::Presence;
 use crate::run::write::Write;
 
 /// What has been learnt of one thing that has not been seen gone.
 enum Sighting {
     /// It is on its way, or the system has yet to make up its mind.
-    Going,
+    Deleting,
     Exists(Option<Veto>),
     /// It exists, and is nobody's leftover.
-    Released,
+    Deselected,
     Unreadable(Fault),
 }
 
@@ -40,7 +40,7 @@ struct Taken {
 impl Followed {
     pub async fn follow(
         &mut self,
-        look: &Look<'_>,
+        ctx: &PassContext<'_>,
         findings: &mut Findings<Write>,
     ) -> Result<(), Fault> {
         findings.amend(|item| self.unproven(item));
@@ -52,9 +52,9 @@ impl Followed {
         let unlisted = self.0.iter().filter(|(id, _)| !listed.contains(id.as_str()));
         let unlisted: Vec<_> = unlisted.map(|(_, taken)| taken.subject.clone()).collect();
         let (instances, objects, resources) = futures::try_join!(
-            instances(look, &unlisted),
-            objects(look, &unlisted),
-            resources(look, &unlisted)
+            instances(ctx, &unlisted),
+            objects(ctx, &unlisted),
+            resources(ctx, &unlisted)
         )?;
         let mut sightings: BTreeMap<_, _> =
             instances.into_iter().chain(objects).chain(resources).collect();
@@ -65,7 +65,7 @@ impl Followed {
             let Some((status, reason)) = standing else {
                 self.0.remove(&subject.id);
                 if subject.handle::<Ref>().is_some() {
-                    look.run.returns.note_gone();
+                    ctx.run.recreation.note_gone();
                 }
                 continue;
             };
@@ -82,7 +82,7 @@ impl Followed {
         let veto = item
             .reason
             .get::<Veto>()
-            .filter(|veto| item.status == Status::Kept && !veto.is_a_claim())?;
+            .filter(|veto| item.status == Status::Kept && !veto.is_explicit())?;
         self.0.get(&item.subject.id).filter(|taken| taken.was_to_go)?;
         Some((Status::Blocked, Reason::new(NotGone::Unproven(veto.clone()))))
     }
@@ -94,7 +94,10 @@ impl Followed {
 
     /// Goes on where another look has left off, also with what that one listed only because it followed it.
     pub fn resume(&mut self, item: &Item) {
-        self.take(&item.subject, item.status.goes() || item.reason.get::<NotGone>().is_some());
+        self.take(
+            &item.subject,
+            item.status.is_planned() || item.reason.get::<NotGone>().is_some(),
+        );
     }
 
     pub fn note(&mut self, Item { subject, status, reason }: &Item) {
@@ -103,7 +106,7 @@ impl Followed {
         } else if reason.get::<NotGone>().is_none() {
             self.take(
                 subject,
-                status.goes() || self.0.get(&subject.id).is_some_and(|it| it.was_to_go),
+                status.is_planned() || self.0.get(&subject.id).is_some_and(|it| it.was_to_go),
             );
         }
     }
@@ -123,14 +126,14 @@ impl Taken {
     fn standing(&mut self, sighting: Sighting) -> (Status, NotGone) {
         let may_lag = self.unlisted_since.get_or_insert_with(Instant::now).elapsed() < LAG;
         match sighting {
-            Sighting::Going => (Status::Waiting, NotGone::Unconfirmed),
+            Sighting::Deleting => (Status::Waiting, NotGone::Unconfirmed),
             Sighting::Unreadable(fault) => (Status::Unread, NotGone::Unreadable(fault)),
             // A lagging replica may still show what has just been deleted.
-            Sighting::Released if self.was_to_go && may_lag => {
+            Sighting::Deselected if self.was_to_go && may_lag => {
                 (Status::Waiting, NotGone::Unconfirmed)
             }
-            Sighting::Released => (Status::Kept, NotGone::Deselected),
-            Sighting::Exists(Some(veto)) if veto.is_a_claim() => {
+            Sighting::Deselected => (Status::Kept, NotGone::Deselected),
+            Sighting::Exists(Some(veto)) if veto.is_explicit() => {
                 (Status::Kept, NotGone::Unproven(veto))
             }
             Sighting::Exists(_) if !self.was_to_go => (Status::Kept, NotGone::Deselected),
@@ -145,43 +148,43 @@ impl Taken {
 /// By id. What has been seen gone is not among them.
 type Sightings = Result<Vec<(String, Sighting)>, Fault>;
 
-async fn instances(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
+async fn instances(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
     let ids: Vec<_> =
         subjects.iter().filter_map(Subject::handle).map(|InstanceId(id)| id.clone()).collect();
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let mut instances = look.run.instances.lock().await;
-    instances.follow(look.target, &ids).await?;
+    let mut instances = ctx.run.instances.lock().await;
+    instances.follow(ctx.target, &ids).await?;
     let sighting = |id: &str| match instances.states.presence(id)? {
         Presence::Terminated
         | Presence::Unlaunched
         | Presence::Missing { is_settled: true, .. } => None,
-        presence if presence.seen().is_none_or(Instance::is_going) => Some(Sighting::Going),
+        presence if presence.seen().is_none_or(Instance::is_deleting) => Some(Sighting::Deleting),
         Presence::Foreign(_, veto) => Some(Sighting::Exists(Some(veto.clone()))),
         _ => Some(Sighting::Exists(None)),
     };
     Ok(ids.into_iter().filter_map(|id| sighting(&id).map(|it| (id, it))).collect())
 }
 
-async fn objects(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
+async fn objects(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
     // Objects go with their cluster.
-    let Some(api) = look.target.api() else { return Ok(Vec::new()) };
+    let Some(api) = ctx.target.api() else { return Ok(Vec::new()) };
     let objects: Vec<&Ref> = subjects.iter().filter_map(Subject::handle).collect();
     let mut sightings = Vec::new();
     for (object, found) in find(&api.kube, &objects).await? {
         match (found.is_deleting(), object.kind == kind::POD) {
-            (true, true) => look.run.stopping.0.borrow_mut().push(object.clone()),
+            (true, true) => ctx.run.stopping.0.borrow_mut().push(object.clone()),
             (true, false) => sightings.push((object.to_string(), Sighting::Exists(None))),
-            (false, _) => sightings.push((object.to_string(), Sighting::Released)),
+            (false, _) => sightings.push((object.to_string(), Sighting::Deselected)),
         }
     }
     Ok(sightings)
 }
 
-async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
-    let (Target { aws, scope, .. }, mut sightings) = (look.target, Vec::new());
-    for kind @ leftovers::Kind { family, .. } in leftovers::KINDS {
+async fn resources(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
+    let (Target { aws, scope, .. }, mut sightings) = (ctx.target, Vec::new());
+    for kind @ leftovers::ResourceKind { family, .. } in leftovers::KINDS {
         let resources = subjects.iter().filter_map(Subject::handle::<Resource>);
         let ids: Vec<_> =
             resources.filter(|it| std::ptr::eq(it.kind(), *kind)).map(|it| it.id.clone()).collect();
@@ -189,21 +192,21 @@ async fn resources(look: &Look<'_>, subjects: &[Subject]) -> Sightings {
             continue;
         }
         let found = async {
-            if kind.find.is_none() || look.run.silent.borrow().contains_key(family) {
-                look.list(*family).await?;
+            if kind.find.is_none() || ctx.run.silent.borrow().contains_key(family) {
+                ctx.list(*family).await?;
             }
-            look.listing().find(kind, &ids, aws, scope).await
+            ctx.listing().find(kind, &ids, aws, scope).await
         };
         // Only a preview has listed it. The sweep takes it on once the cluster has gone.
         let is_for_later = |it: &Resource| {
             !scope.has_gone_as_previewed() && it.detail.awaits_cluster(it) && scope.own(it).is_ok()
         };
-        let sighting = |it: Resource| match it.detail::<Volume>() {
-            Some(_) if it.goes_with_its_host() => (it.id, Sighting::Going),
+        let sighting = |it: Resource| match it.detail::<EbsVolume>() {
+            Some(_) if it.goes_with_its_host() => (it.id, Sighting::Deleting),
             Some(_) => {
-                (it.id.clone(), Sighting::Exists(scope.own(&it).err().filter(Veto::is_a_claim)))
+                (it.id.clone(), Sighting::Exists(scope.own(&it).err().filter(Veto::is_explicit)))
             }
-            None if it.goes_with_its_host() => (it.id, Sighting::Released),
+            None if it.goes_with_its_host() => (it.id, Sighting::Deselected),
             None => (it.id.clone(), Sighting::Exists(scope.own(&it).err())),
         };
         match found.await {

@@ -32,12 +32,12 @@ impl Run {
     ) -> Result<Option<String>, Fault> {
         let Target { aws, scope, .. } = &self.target;
         let disks = volume::list_by(aws, "volume-id", &instance.disks).await?;
-        let known = scope.known.borrow();
+        let facts = scope.facts.borrow();
         let is_to_stay = |it: &&Resource| {
-            let is_recorded = known.disposable.contains(&it.id);
-            let may_go = is_recorded && self.outline.has(volume::KIND.removed_by);
+            let is_recorded = facts.disposable.contains(&it.id);
+            let may_go = is_recorded && self.plan.has(volume::KIND.removed_by);
             it.tags.has(KEEP_TAG)
-                || known.retained.contains(&it.id)
+                || facts.retained.contains(&it.id)
                 || (!may_go && (is_recorded || it.tags.has("CSIVolumeName")))
         };
         let advice = "Detach the volume, or switch its DeleteOnTermination off";

@@ -1,23 +1,23 @@
 //! Kept means kept. A delete is admitted together with all that it brings down.
 //!
-//! Here are the reads that this takes. The decision is in `ruling`.
+//! Here are the reads that this takes. The decision is in `diagnosis`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::cascade::{Harm, has_an_operator, rule};
+use super::cascade::{Harm, check_cascade, has_an_operator};
 use super::dns_first::DnsFirst;
-use super::protected::{Range, Stake, Stakes};
+use super::protected::{CascadeScope, ProtectedObject, ProtectedObjects};
 use super::{lost_data, rerun_tags};
 use crate::engine::{Failures, Fault, Findings, Reason, Status, Task};
-use crate::k8s::balancers::Front;
+use crate::k8s::balancers::BalancerSource;
 use crate::leftovers::balancer::Balancer;
 use crate::leftovers::target_group::TargetGroup;
-use crate::leftovers::{Inventory, Resource, Verdict, balancing};
-use crate::plan::Kind;
-use crate::run::read::context::Look;
+use crate::leftovers::{Inventory, Readiness, Resource, balancing};
+use crate::plan::PlanKind;
+use crate::run::read::context::PassContext;
 use crate::run::write::Write;
 
 /// A drain passes several times a second, so it goes by one reading for this long, or for ten
@@ -25,52 +25,54 @@ use crate::run::write::Write;
 const DRAIN_READING_LASTS: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub struct Admission {
+pub struct DeleteChecks {
     /// With the end of its use.
-    for_drains: Option<(Stakes, Instant)>,
+    for_drains: Option<(ProtectedObjects, Instant)>,
     dns: DnsFirst,
 }
 
-impl Admission {
-    pub async fn judge(
+impl DeleteChecks {
+    pub async fn check(
         &mut self,
-        look: &Look<'_>,
+        ctx: &PassContext<'_>,
         findings: &mut Findings<Write>,
     ) -> Result<(), Fault> {
         findings.overrule(|_, write| {
             let cause = write.deleted_object()?.unreadable.as_ref()?;
             Some((Status::Blocked, Reason::new(format!("lastout cannot read it: {cause}"))))
         });
-        let range = findings.writes().filter_map(range).max();
-        let traces = look.run.kind == Kind::Teardown && look.target.api().is_some();
+        let scope = findings.writes().filter_map(scope).max();
+        let traces = ctx.run.kind == PlanKind::Teardown && ctx.target.api().is_some();
         let (started, mut until) = (Instant::now(), None);
-        let stakes = match (range.filter(|_| traces), self.for_drains.take()) {
+        let protected = match (scope.filter(|_| traces), self.for_drains.take()) {
             (None, kept) => {
                 self.for_drains = kept;
                 None
             }
-            (Some(Range::Machines), Some((stakes, end))) if started < end => {
+            (Some(CascadeScope::Machines), Some((protected, end))) if started < end => {
                 until = Some(end);
-                Some(stakes)
+                Some(protected)
             }
-            (Some(range), _) => Some(Stakes::read(look, range).await?),
+            (Some(scope), _) => Some(ProtectedObjects::read(ctx, scope).await?),
         };
         let until =
             until.unwrap_or(Instant::now() + DRAIN_READING_LASTS.max(started.elapsed() * 10));
-        if let Some(stakes) = &stakes {
-            let balancers = balancer_harms(look, stakes, findings).await?;
-            rule(stakes, &balancers, &mut look.run.kept.borrow_mut(), findings);
+        if let Some(protected) = &protected {
+            let balancers = balancer_harms(ctx, protected, findings).await?;
+            check_cascade(protected, &balancers, &mut ctx.run.kept.borrow_mut(), findings);
         }
-        rerun_tags::secure(look, findings).await?;
-        self.dns.order(look, stakes.as_ref().unwrap_or(&Stakes::default()), findings).await?;
-        if let Some(stakes) = stakes.filter(|_| !look.pass.preview) {
-            self.for_drains = Some((stakes, until));
+        rerun_tags::secure(ctx, findings).await?;
+        self.dns
+            .order(ctx, protected.as_ref().unwrap_or(&ProtectedObjects::default()), findings)
+            .await?;
+        if let Some(protected) = protected.filter(|_| !ctx.pass.preview) {
+            self.for_drains = Some((protected, until));
         }
-        lost_data::list(look, findings).await
+        lost_data::list(ctx, findings).await
     }
 
     pub fn note_sending(&mut self, tasks: &[Task<Write>]) {
-        if tasks.iter().any(|task| matches!(task.work, Write::SaveVolume(_))) {
+        if tasks.iter().any(|task| matches!(task.work, Write::RetainVolume(_))) {
             self.for_drains = None;
         }
         self.dns.note_sending(tasks);
@@ -82,56 +84,59 @@ impl Admission {
 }
 
 /// `None` for a write that takes no object along.
-fn range(write: &Write) -> Option<Range> {
+fn scope(write: &Write) -> Option<CascadeScope> {
     match (write, write.deleted_object()) {
         (_, Some(object)) if object.namespace.is_none() || has_an_operator(object) => {
-            Some(Range::Anything)
+            Some(CascadeScope::Anything)
         }
-        (_, Some(_)) => Some(Range::Namespaced),
-        (Write::DeleteGroup { .. }, _) => Some(Range::Machines),
-        _ => write.deleted_uids().next().map(|_| Range::Machines),
+        (_, Some(_)) => Some(CascadeScope::Namespaced),
+        (Write::DeleteGroup { .. }, _) => Some(CascadeScope::Machines),
+        _ => write.deleted_uids().next().map(|_| CascadeScope::Machines),
     }
 }
 
 /// By UID, the fronts in the way of these writes whose controllers would delete too much.
 async fn balancer_harms(
-    look: &Look<'_>,
-    stakes: &Stakes,
+    ctx: &PassContext<'_>,
+    protected: &ProtectedObjects,
     findings: &Findings<Write>,
 ) -> Result<BTreeMap<String, Harm>, Fault> {
-    let reached = findings.writes().flat_map(|write| stakes.fronts_reached_by(write));
-    let untraced =
-        stakes.all.iter().filter(|it| it.lineage.unknown.is_some()).filter_map(Stake::front);
-    let fronts: Vec<_> = reached.chain(untraced).collect();
-    if fronts.is_empty() {
+    let reached = findings.writes().flat_map(|write| protected.sources_reached_by(write));
+    let untraced = protected
+        .all
+        .iter()
+        .filter(|it| it.lineage.unknown.is_some())
+        .filter_map(ProtectedObject::source);
+    let sources: Vec<_> = reached.chain(untraced).collect();
+    if sources.is_empty() {
         return Ok(BTreeMap::new());
     }
-    let inventory = look.inventory(&[balancing::FAMILY]).await?;
-    let harm = |front: &Front| {
+    let inventory = ctx.inventory(&[balancing::FAMILY]).await?;
+    let harm = |source: &BalancerSource| {
         let unknown = inventory.unknown.first().map(|(_, fault)| Harm::Unknown(fault.to_string()));
-        let harm = unknown.or_else(|| balancer_harm(front, &inventory))?;
+        let harm = unknown.or_else(|| balancer_harm(source, &inventory))?;
         // An object of a kind that cannot be listed may stand for the same balancer.
         Some(
-            stakes
-                .unlisted_fronts
+            protected
+                .unlisted_sources
                 .as_ref()
                 .map_or(harm.clone(), |fault| Harm::Partly(Box::new(harm), fault.clone())),
         )
     };
-    Ok(fronts
+    Ok(sources
         .into_iter()
-        .filter_map(|front| Some((front.meta.uid.clone(), harm(front)?)))
+        .filter_map(|source| Some((source.meta.uid.clone(), harm(source)?)))
         .collect())
 }
 
-fn balancer_harm(front: &Front, inventory: &Inventory) -> Option<Harm> {
-    let made = inventory.proven().filter(|it| front.stands_for(it));
+fn balancer_harm(source: &BalancerSource, inventory: &Inventory) -> Option<Harm> {
+    let made = inventory.proven().filter(|it| source.stands_for(it));
     let balancers = made.flat_map(|it| {
         it.detail().map_or(std::slice::from_ref(&it.id), |group: &TargetGroup| &group.balancers)
     });
     for id in balancers {
-        if let Some(Verdict::Stays(Status::Unread, why)) =
-            inventory.find_proven(id).map(|it| inventory.verdict(it))
+        if let Some(Readiness::Stays(Status::Unread, why)) =
+            inventory.find_proven(id).map(|it| inventory.readiness(it))
         {
             return Some(Harm::Unknown(why.to_string()));
         }
@@ -148,16 +153,16 @@ fn balancer_harm(front: &Front, inventory: &Inventory) -> Option<Harm> {
         }
     }
     // Deleting a binding only takes targets out of a group.
-    let is_binding = front.kind.name == "TargetGroupBinding";
+    let is_binding = source.kind.name == "TargetGroupBinding";
     let shared = inventory
         .near_misses
         .iter()
-        .find(|(it, veto)| veto.is_a_claim() && front.stands_for(it) && !is_binding);
+        .find(|(it, veto)| veto.is_explicit() && source.stands_for(it) && !is_binding);
     if let Some((resource, veto)) = shared {
         return Some(Harm::Shared(resource.id.clone(), veto.to_string()));
     }
     let unproven = inventory
         .all()
-        .find(|it| front.is_served_by(it) && inventory.find_proven(&it.id).is_none());
+        .find(|it| source.is_served_by(it) && inventory.find_proven(&it.id).is_none());
     unproven.map(|balancer| Harm::Unproven(balancer.id.clone()))
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::protected::Stakes;
+use super::protected::ProtectedObjects;
 use crate::engine::{Failures, Fault, Findings, Reason, Status, Task};
 use crate::leftovers::dns_record::DnsRecord;
-use crate::leftovers::{Inventory, Resource, Verdict, balancing, dns_record, sources};
-use crate::run::read::context::Look;
+use crate::leftovers::{Inventory, Readiness, Resource, balancing, dns_record, sources};
+use crate::run::read::context::PassContext;
 use crate::run::write::Write;
 
 #[derive(Default)]
@@ -20,23 +20,23 @@ impl DnsFirst {
     /// Holds back each write that would end a balancer, and adds the deletes of its records.
     pub async fn order(
         &self,
-        look: &Look<'_>,
-        stakes: &Stakes,
+        ctx: &PassContext<'_>,
+        protected: &ProtectedObjects,
         findings: &mut Findings<Write>,
     ) -> Result<(), Fault> {
         let may_end_one = |write: &Write| match write {
             Write::DeleteResource(it, _) => sources::address(it).is_some(),
-            _ => write.ends_the_cluster() || stakes.fronts_reached_by(write).next().is_some(),
+            _ => write.ends_the_cluster() || protected.sources_reached_by(write).next().is_some(),
         };
-        if look.pass.preview
-            || !dns_record::KIND.is_requested(&look.target.scope.also)
+        if ctx.pass.preview
+            || !dns_record::KIND.is_requested(&ctx.target.scope.also)
             || !findings.writes().any(may_end_one)
         {
             return Ok(());
         }
         // They say how external-dns names and signs its records.
-        look.workloads().await?;
-        let inventory = look.inventory(&[balancing::FAMILY, dns_record::KIND.family]).await?;
+        ctx.workloads().await?;
+        let inventory = ctx.inventory(&[balancing::FAMILY, dns_record::KIND.family]).await?;
         let mut first = Findings::default();
         findings.overrule(|_, write| {
             if let Some((_, fault)) = inventory
@@ -54,7 +54,7 @@ impl DnsFirst {
             let ends = |balancer: &Resource| match write {
                 Write::DeleteResource(it, _) => it.id == balancer.id,
                 _ if write.ends_the_cluster() => balancer.detail.awaits_cluster(balancer),
-                _ => stakes.fronts_reached_by(write).any(|front| front.stands_for(balancer)),
+                _ => protected.sources_reached_by(write).any(|source| source.stands_for(balancer)),
             };
             let mut must_wait = false;
             for it in &inventory.owned {
@@ -98,7 +98,7 @@ impl DnsFirst {
 fn has_no_lasting_target(record: &DnsRecord, inventory: &Inventory) -> bool {
     let goes = |it: &Resource| {
         let proven = inventory.find_proven(&it.id);
-        proven.is_some_and(|it| matches!(inventory.verdict(it), Verdict::Free { .. }))
+        proven.is_some_and(|it| matches!(inventory.readiness(it), Readiness::Free { .. }))
     };
     inventory.all().filter(|it| record.points_at(it)).all(goes)
 }

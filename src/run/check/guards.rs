@@ -19,14 +19,14 @@ const READING_LASTS_FOR_MARKS: Duration = Duration::from_secs(2);
 
 impl Run {
     /// The guards that go by what the steps have found. It reads nothing.
-    pub fn check_reach(&self) -> Result<(), Fault> {
-        let mut reach = self.guards.reach.borrow_mut();
-        reach.has_unchecked_tags = self.target.has_unchecked_tags;
+    pub fn check_blast_radius(&self) -> Result<(), Fault> {
+        let mut blast_radius = self.guards.blast_radius.borrow_mut();
+        blast_radius.has_unchecked_tags = self.target.has_unchecked_tags;
         // A watcher leaves its own machine blocked, and goes on with the others.
         if self.is_watching {
-            reach.own_machine = None;
+            blast_radius.own_machine = None;
         }
-        guards::reach(&reach, &self.guards.spec)
+        guards::blast_radius(&blast_radius, &self.guards.spec)
     }
 
     /// Reads again who the caller is, as after a prompt, and then the cluster.
@@ -53,10 +53,10 @@ impl Run {
     ) -> Result<(), Fault> {
         let check = async {
             self.guards.count(losing.iter().map(|it| it.id.clone()));
-            if let Some(own) = losing.iter().find(|it| self.target.myself.is_instance(it)) {
+            if let Some(own) = losing.iter().find(|it| self.target.runner.is_instance(it)) {
                 return Err(guards::own_machine(&own.id));
             }
-            self.check_reach()?;
+            self.check_blast_radius()?;
             let is_newer_than =
                 |age| self.guards.read_at.get().is_some_and(|at| at.elapsed() < age);
             let can_skip = |task: &Task<Write>| match &task.work {

@@ -4,40 +4,42 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::aws::InstanceId;
 use crate::engine::{Fault, Findings, Subject};
-use crate::k8s::storage::Volume;
+use crate::k8s::storage::PersistentVolume;
 use crate::k8s::{Meta, Node, kind, provider_id};
-use crate::plan::Kind;
-use crate::run::read::context::Look;
+use crate::plan::PlanKind;
+use crate::run::read::context::PassContext;
 use crate::run::write::Write;
 
 /// Outside a preview it only warns, and only in a live plan: a teardown's closing check does the rest.
 pub(in crate::run) async fn list(
-    look: &Look<'_>,
+    ctx: &PassContext<'_>,
     findings: &mut Findings<Write>,
 ) -> Result<(), Fault> {
-    let going =
-        findings.items().filter(|item| item.status.goes()).filter_map(|item| item.subject.handle());
+    let going = findings
+        .items()
+        .filter(|item| item.status.is_planned())
+        .filter_map(|item| item.subject.handle());
     let instances: BTreeSet<_> = going.map(|InstanceId(id)| id.clone()).collect();
-    let is_live = look.run.kind == Kind::Live;
+    let is_live = ctx.run.kind == PlanKind::Live;
     let stops_a_user =
         || findings.writes().any(|write| matches!(write, Write::Retire(it) if it.has_claims));
     if instances.is_empty()
-        || look.target.api().is_none()
-        || !(look.pass.preview || (is_live && stops_a_user()))
+        || ctx.target.api().is_none()
+        || !(ctx.pass.preview || (is_live && stops_a_user()))
     {
         return Ok(());
     }
     let read = async {
-        let volumes = look.volumes().await?;
+        let volumes = ctx.volumes().await?;
         let has_local = volumes.iter().any(|(it, _)| it.is_local());
         let nodes = if has_local {
-            look.target.kube()?.list::<Node>(&kind::NODE).await?
+            ctx.target.kube()?.list::<Node>(&kind::NODE).await?
         } else {
             Vec::new()
         };
         Ok((volumes, nodes))
     };
-    let Some((volumes, mut nodes)) = look.unread.attempt("the data on the machines", read).await?
+    let Some((volumes, mut nodes)) = ctx.unread.attempt("the data on the machines", read).await?
     else {
         return Ok(());
     };
@@ -59,7 +61,7 @@ pub(in crate::run) async fn list(
     }
     for (data, (volume, claim, cause)) in lost {
         findings.warn(format!("{data} goes with {cause}"));
-        if look.pass.preview {
+        if ctx.pass.preview {
             let claim =
                 claim.as_ref().map(|it| format!(", claim {}", it.path())).unwrap_or_default();
             let subject = Subject::new("volume", data).about(format!("{}{claim}", volume.size()));
@@ -71,7 +73,11 @@ pub(in crate::run) async fn list(
 
 /// On a live cluster, a claim that a pod owns goes with that pod, as on any eviction. Keeping each
 /// such volume would leak them for ever.
-fn with_its_pod(volume: &Volume, claim: &Meta, going: &BTreeSet<String>) -> Option<String> {
+fn with_its_pod(
+    volume: &PersistentVolume,
+    claim: &Meta,
+    going: &BTreeSet<String>,
+) -> Option<String> {
     let owner = claim
         .owner_references
         .iter()

@@ -19,20 +19,20 @@ pub mod webhooks;
 
 use self::confirm_gone::Followed;
 use self::dead_webhooks::DeadWebhooks;
-use self::deletes::Admission;
+use self::deletes::DeleteChecks;
 use self::webhooks::Webhooks;
 use super::finished_steps::Shared;
-use super::read::context::Look;
+use super::read::context::PassContext;
 use super::state::Run;
 use super::step::Observed;
 use super::write::Write;
 use crate::cause::Cause;
 use crate::engine::{Class, Failures, Fault, Findings, Pass, Task};
-use crate::plan::Kind;
+use crate::plan::PlanKind;
 
 /// What the rules remember of one step, from pass to pass.
 pub(super) struct Checks {
-    admission: Admission,
+    deletes: DeleteChecks,
     pub followed: Followed,
     webhooks: Webhooks,
 }
@@ -40,24 +40,24 @@ pub(super) struct Checks {
 impl Checks {
     pub fn new(dead_webhooks: DeadWebhooks) -> Self {
         Self {
-            admission: Admission::default(),
+            deletes: DeleteChecks::default(),
             followed: Followed::default(),
             webhooks: Webhooks::new(dead_webhooks),
         }
     }
 
-    /// Makes one pass with `look`, which must [`vet`](Self::vet) what it finds.
+    /// Makes one pass with `ctx`, which must [`check`](Self::vet) what it finds.
     ///
     /// A look that fails is no failure if a webhook is dead, or if somebody else has deleted the cluster.
     pub async fn pass(
         &mut self,
         run: &Run,
         pass: &Pass,
-        mut look: impl AsyncFnMut(&mut Self, &Look<'_>) -> Observed,
+        mut observe: impl AsyncFnMut(&mut Self, &PassContext<'_>) -> Observed,
     ) -> Observed {
         let mut attempt = async |checks: &mut Self| {
-            let reads = Look::new(run, pass);
-            let mut findings = Box::pin(look(checks, &reads)).await?;
+            let reads = PassContext::new(run, pass);
+            let mut findings = Box::pin(observe(checks, &reads)).await?;
             findings.warn_all(reads.unread.warnings());
             run.unread.update(&reads.unread);
             checks.webhooks.note_clear_look();
@@ -88,14 +88,14 @@ impl Checks {
     }
 
     /// Takes out the writes that may not be sent, and puts in what is not yet seen gone.
-    pub async fn vet(
+    pub async fn check(
         &mut self,
-        look: &Look<'_>,
+        ctx: &PassContext<'_>,
         findings: &mut Findings<Write>,
     ) -> Result<(), Fault> {
-        self.admission.judge(look, findings).await?;
-        saved_plan::enforce(look, findings).await?;
-        self.followed.follow(look, findings).await
+        self.deletes.check(ctx, findings).await?;
+        saved_plan::enforce(ctx, findings).await?;
+        self.followed.follow(ctx, findings).await
     }
 
     /// Sends one round of writes, and tells `observers` how it has fared.
@@ -105,9 +105,9 @@ impl Checks {
         tasks: Vec<Task<Write>>,
         observers: &[Shared],
     ) -> Failures {
-        self.admission.note_sending(&tasks);
+        self.deletes.note_sending(&tasks);
         let receipt = run.send(tasks).await;
-        self.admission.note_failures(&receipt.failures);
+        self.deletes.note_failures(&receipt.failures);
         for observer in observers {
             observer.lock().await.note_sent(&receipt).await;
         }
@@ -116,7 +116,7 @@ impl Checks {
 }
 
 async fn has_lost_its_api(Run { target, kind, .. }: &Run) -> bool {
-    *kind == Kind::Teardown
+    *kind == PlanKind::Teardown
         && target.api().is_some()
         && target.api_has_gone().await.is_ok_and(|has_gone| has_gone)
 }

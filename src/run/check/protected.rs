@@ -7,42 +7,42 @@ use futures::future::try_join_all;
 
 use crate::cause::Cause;
 use crate::engine::Fault;
-use crate::k8s::balancers::Front;
+use crate::k8s::balancers::BalancerSource;
 use crate::k8s::{Controller, Kind, Listed, Meta, Ref, karpenter, kind};
-use crate::leftovers::{Resource, Verdict, balancing, sources};
-use crate::run::read::context::Look;
+use crate::leftovers::{Readiness, Resource, balancing, sources};
+use crate::run::read::context::PassContext;
 use crate::run::read::owners::{Lineage, Parents};
 use crate::run::write::Write;
 
 /// Why an object matters.
 #[derive(Clone)]
-pub enum Worth {
+pub enum Protection {
     /// A claim. The data of this PersistentVolume goes with it.
     Data(Meta),
     /// Its controller deletes its balancer with it, whoever else may need that.
-    Balancer(Front),
+    Balancer(BalancerSource),
     /// A GitOps object that applies to this other cluster.
     Remote(String),
     Controller(Controller),
-    Myself,
+    Runner,
     /// Deleting it would hand its machines to Karpenter's own, laxer termination.
     Pool,
 }
 
-pub struct Stake {
+pub struct ProtectedObject {
     pub object: Ref,
-    pub worth: Worth,
+    pub protection: Protection,
     pub has_owner: bool,
     pub lineage: Lineage,
 }
 
 #[derive(Default)]
-pub struct Stakes {
-    pub all: Vec<Stake>,
+pub struct ProtectedObjects {
+    pub all: Vec<ProtectedObject>,
     /// What could not be read, so that nothing shows what a delete would take along.
     pub gaps: Vec<(Gap, Fault)>,
     /// A kind of the objects that stand for balancers could not be listed.
-    pub unlisted_fronts: Option<Fault>,
+    pub unlisted_sources: Option<Fault>,
     /// By the UID of an object, the places in `all` of itself and of what it would take along.
     below: BTreeMap<String, Vec<usize>>,
 }
@@ -57,15 +57,15 @@ pub enum Gap {
     Needed,
 }
 
-impl Stake {
-    pub fn front(&self) -> Option<&Front> {
-        if let Worth::Balancer(front) = &self.worth { Some(front) } else { None }
+impl ProtectedObject {
+    pub fn source(&self) -> Option<&BalancerSource> {
+        if let Protection::Balancer(source) = &self.protection { Some(source) } else { None }
     }
 }
 
 /// How far the deletes of one pass can reach.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Range {
+pub enum CascadeScope {
     /// Pods and the records of machines, which a drain must remove whatever runs in them.
     Machines,
     Namespaced,
@@ -73,33 +73,33 @@ pub enum Range {
     Anything,
 }
 
-impl Stakes {
-    pub async fn read(look: &Look<'_>, range: Range) -> Result<Self, Fault> {
+impl ProtectedObjects {
+    pub async fn read(ctx: &PassContext<'_>, scope: CascadeScope) -> Result<Self, Fault> {
         let gaps = RefCell::new(Vec::new());
         let needed = async {
-            if range > Range::Machines { needed(look, &gaps).await } else { Ok(Vec::new()) }
+            if scope > CascadeScope::Machines { needed(ctx, &gaps).await } else { Ok(Vec::new()) }
         };
-        let (volumes, fronts, reconcilers, mut objects) = futures::try_join!(
-            async { or_gap(look.volumes().await, Gap::Data, &gaps) },
-            look.fronts(),
-            look.reconcilers(),
+        let (volumes, sources, reconcilers, mut objects) = futures::try_join!(
+            async { or_gap(ctx.volumes().await, Gap::Data, &gaps) },
+            ctx.sources(),
+            ctx.reconcilers(),
             needed,
         )?;
-        if let Some(fault) = guarded_but_unlisted(look, fronts).await? {
+        if let Some(fault) = guarded_but_unlisted(ctx, sources).await? {
             gaps.borrow_mut().push((Gap::Balancers, fault));
         }
         for (volume, claim) in volumes.iter().filter(|(it, _)| it.goes_with_claim()) {
             // A claim that is already being deleted is somebody's own decision.
             let claim = claim.as_ref().filter(|claim| !claim.is_deleting());
             objects.extend(claim.map(|it| {
-                (kind::VOLUME_CLAIM.of(it), it.clone(), Worth::Data(volume.meta.clone()))
+                (kind::VOLUME_CLAIM.of(it), it.clone(), Protection::Data(volume.meta.clone()))
             }));
         }
-        for front in &fronts.items {
+        for source in &sources.items {
             objects.push((
-                front.kind.of(&front.meta),
-                front.meta.clone(),
-                Worth::Balancer(front.clone()),
+                source.kind.of(&source.meta),
+                source.meta.clone(),
+                Protection::Balancer(source.clone()),
             ));
         }
         for it in reconcilers {
@@ -107,7 +107,7 @@ impl Stakes {
             objects.extend(
                 it.elsewhere
                     .clone()
-                    .map(|place| (it.kind.of(meta), meta.clone(), Worth::Remote(place))),
+                    .map(|place| (it.kind.of(meta), meta.clone(), Protection::Remote(place))),
             );
         }
 
@@ -115,28 +115,28 @@ impl Stakes {
             pruning: reconcilers.iter().filter(|it| it.prunes()).collect(),
             ..Parents::default()
         };
-        if range == Range::Anything && !objects.is_empty() {
-            let namespaces = look.target.kube()?.list_metadata(&kind::NAMESPACE).await;
+        if scope == CascadeScope::Anything && !objects.is_empty() {
+            let namespaces = ctx.target.kube()?.list_metadata(&kind::NAMESPACE).await;
             parents.namespaces = or_gap(namespaces, Gap::Needed, &gaps)?;
         }
-        let stakes = objects.into_iter().map(async |(object, meta, worth)| {
-            let lineage = look.lineage_among(&meta, &parents).await?;
-            Ok::<_, Fault>(Stake {
+        let protected = objects.into_iter().map(async |(object, meta, protection)| {
+            let lineage = ctx.lineage_among(&meta, &parents).await?;
+            Ok::<_, Fault>(ProtectedObject {
                 object,
-                worth,
+                protection,
                 has_owner: !meta.owner_references.is_empty(),
                 lineage,
             })
         });
-        let unlisted_fronts = fronts.denied.first().map(|(_, fault)| fault.clone());
-        let all = try_join_all(stakes).await?;
-        Ok(Self { gaps: gaps.into_inner(), unlisted_fronts, ..Self::of(all) })
+        let unlisted_sources = sources.denied.first().map(|(_, fault)| fault.clone());
+        let all = try_join_all(protected).await?;
+        Ok(Self { gaps: gaps.into_inner(), unlisted_sources, ..Self::of(all) })
     }
 
-    pub fn of(all: Vec<Stake>) -> Self {
+    pub fn of(all: Vec<ProtectedObject>) -> Self {
         let mut below = BTreeMap::<_, Vec<_>>::new();
-        for (at, stake) in all.iter().enumerate() {
-            for uid in stake.lineage.above.iter().chain([&stake.object.uid]) {
+        for (at, guarded) in all.iter().enumerate() {
+            for uid in guarded.lineage.above.iter().chain([&guarded.object.uid]) {
                 below.entry(uid.clone()).or_default().push(at);
             }
         }
@@ -144,12 +144,21 @@ impl Stakes {
     }
 
     /// The objects that stand for a balancer, and that would go with this write.
-    pub fn fronts_reached_by<'a>(&'a self, write: &'a Write) -> impl Iterator<Item = &'a Front> {
-        write.deleted_uids().flat_map(|uid| self.at_or_below(uid)).filter_map(Stake::front)
+    pub fn sources_reached_by<'a>(
+        &'a self,
+        write: &'a Write,
+    ) -> impl Iterator<Item = &'a BalancerSource> {
+        write
+            .deleted_uids()
+            .flat_map(|uid| self.at_or_below(uid))
+            .filter_map(ProtectedObject::source)
     }
 
     /// The object with this UID, and all that would go with it.
-    pub fn at_or_below<'a>(&'a self, uid: &str) -> impl Iterator<Item = &'a Stake> + use<'a> {
+    pub fn at_or_below<'a>(
+        &'a self,
+        uid: &str,
+    ) -> impl Iterator<Item = &'a ProtectedObject> + use<'a> {
         self.below.get(uid).into_iter().flatten().filter_map(|at| self.all.get(*at))
     }
 }
@@ -169,16 +178,16 @@ fn or_gap<T: Default>(read: Result<T, Fault>, gap: Gap, gaps: &Gaps) -> Result<T
 
 /// The fault of an unlisted kind, if an object of it may stand for a balancer that has to stay.
 async fn guarded_but_unlisted(
-    look: &Look<'_>,
-    objects: &Listed<Front>,
+    ctx: &PassContext<'_>,
+    objects: &Listed<BalancerSource>,
 ) -> Result<Option<Fault>, Fault> {
     if objects.denied.is_empty() {
         return Ok(None);
     }
-    let inventory = look.inventory(&[balancing::FAMILY]).await?;
+    let inventory = ctx.inventory(&[balancing::FAMILY]).await?;
     let stays = |it: &&Resource| match inventory.find_proven(&it.id) {
-        Some(it) => !matches!(inventory.verdict(it), Verdict::Free { .. }),
-        None => it.vpc == look.target.scope.vpc,
+        Some(it) => !matches!(inventory.readiness(it), Readiness::Free { .. }),
+        None => it.vpc == ctx.target.scope.vpc,
     };
     let guarded = inventory.all().filter(|it| sources::address(it).is_some()).filter(stays);
     let kinds: Vec<_> = guarded.filter_map(sources::made_for).collect();
@@ -189,21 +198,22 @@ async fn guarded_but_unlisted(
 }
 
 /// What the teardown itself still leans on.
-async fn needed(look: &Look<'_>, gaps: &Gaps) -> Result<Vec<(Ref, Meta, Worth)>, Fault> {
-    let Some(api) = look.target.api() else { return Ok(Vec::new()) };
+async fn needed(ctx: &PassContext<'_>, gaps: &Gaps) -> Result<Vec<(Ref, Meta, Protection)>, Fault> {
+    let Some(api) = ctx.target.api() else { return Ok(Vec::new()) };
     let pools =
         async { or_gap(karpenter::pools(&api.kube, &api.karpenter).await, Gap::Needed, gaps) };
-    let (workloads, pools) = futures::try_join!(look.workloads(), pools)?;
+    let (workloads, pools) = futures::try_join!(ctx.workloads(), pools)?;
     gaps.borrow_mut()
         .extend(workloads.denied.iter().map(|(_, fault)| (Gap::Needed, fault.clone())));
     let workloads = workloads.items.iter().filter_map(|it| {
-        let myself = look.target.myself.may_belong_to(&it.meta).then_some(Worth::Myself);
+        let runner = ctx.target.runner.may_belong_to(&it.meta).then_some(Protection::Runner);
         Some((
             it.kind.of(&it.meta),
             it.meta.clone(),
-            myself.or(it.controller.map(Worth::Controller))?,
+            runner.or(it.controller.map(Protection::Controller))?,
         ))
     });
-    let pools = pools.into_iter().map(|it| (it.kind.of(&it.pool.meta), it.pool.meta, Worth::Pool));
+    let pools =
+        pools.into_iter().map(|it| (it.kind.of(&it.pool.meta), it.pool.meta, Protection::Pool));
     Ok(workloads.chain(pools).collect())
 }

@@ -6,15 +6,15 @@
 use std::rc::Rc;
 
 use super::cascade::has_an_operator;
-use crate::aws::tag::{KEEP_TAG, RELEASED_TAG};
+use crate::aws::tag::{DELETABLE_TAG, KEEP_TAG};
 use crate::cause::Cause;
 use crate::cluster::Target;
 use crate::engine::{Fault, Findings, Reason, Status, Subject};
 use crate::k8s::Kind;
 use crate::leftovers;
 use crate::leftovers::{Resource, oidc_provider, snapshot, sources, volume};
-use crate::run::programs::Progress;
-use crate::run::read::context::Look;
+use crate::run::programs::ProgramState;
+use crate::run::read::context::PassContext;
 use crate::run::step::Observed;
 use crate::run::write::{Tag, Write};
 
@@ -22,16 +22,19 @@ use crate::run::write::{Tag, Write};
 const RETAIN: &str = "retain";
 
 /// Holds back each delete in `findings` that would destroy a fact, and adds the writes that save those.
-pub(super) async fn secure(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(), Fault> {
+pub(super) async fn secure(
+    ctx: &PassContext<'_>,
+    findings: &mut Findings<Write>,
+) -> Result<(), Fault> {
     let ends_the_cluster = findings.writes().any(Write::ends_the_cluster);
-    if ends_the_cluster && let Some(link) = only_link(look).await? {
+    if ends_the_cluster && let Some(link) = only_link(ctx).await? {
         findings.overrule(|_, write| {
             write.ends_the_cluster().then(|| (Status::Blocked, Reason::new(link.clone())))
         });
         return Ok(());
     }
     // An operator's resource may take any record along, and a pool's freeze tells which snapshots are new.
-    let wants_snapshots = snapshot::KIND.is_requested(&look.target.scope.also);
+    let wants_snapshots = snapshot::KIND.is_requested(&ctx.target.scope.also);
     let destroys_facts = |write: &Write| {
         let object = write.deleted_object();
         write.ends_the_cluster()
@@ -39,12 +42,12 @@ pub(super) async fn secure(look: &Look<'_>, findings: &mut Findings<Write>) -> R
                 has_an_operator(it) || (wants_snapshots && it.kind.group == "karpenter.sh")
             })
     };
-    if look.pass.preview || !findings.writes().any(destroys_facts) {
+    if ctx.pass.preview || !findings.writes().any(destroys_facts) {
         return Ok(());
     }
-    let mut first = unwritten(look).await?;
+    let mut first = unwritten(ctx).await?;
     if ends_the_cluster {
-        first.include(releases(look).await?);
+        first.include(deletable_tags(ctx).await?);
     }
     let held = match first.items().find(|item| item.status == Status::Unread) {
         Some(unread) => (
@@ -68,9 +71,9 @@ pub(super) async fn secure(look: &Look<'_>, findings: &mut Findings<Write>) -> R
 
 /// The tags that say "keep": for what is under `Retain`, for a backup that this teardown has made,
 /// and for a volume that a stranger has had attached.
-pub async fn unwritten(look: &Look<'_>) -> Observed {
-    let (scope, mut findings) = (&look.target.scope, Findings::default());
-    match to_keep(look).await {
+pub async fn unwritten(ctx: &PassContext<'_>) -> Observed {
+    let (scope, mut findings) = (&ctx.target.scope, Findings::default());
+    match to_keep(ctx).await {
         Ok(found) => {
             let is_due =
                 |it: &Resource| !it.tags.has(KEEP_TAG) && scope.is_unshared(&it.tags).is_ok();
@@ -88,10 +91,10 @@ pub async fn unwritten(look: &Look<'_>) -> Observed {
 }
 
 /// Each with the value for its tag. Those under `Retain` come last, since the other values hold more firmly.
-async fn to_keep(look: &Look<'_>) -> Result<Vec<(Resource, &'static str)>, Fault> {
-    let Target { aws, scope, .. } = look.target;
-    look.read_policies().await?;
-    let retained = scope.known.borrow().retained.clone();
+async fn to_keep(ctx: &PassContext<'_>) -> Result<Vec<(Resource, &'static str)>, Fault> {
+    let Target { aws, scope, .. } = ctx.target;
+    ctx.read_policies().await?;
+    let retained = scope.facts.borrow().retained.clone();
     let (volumes, snapshots): (Vec<_>, Vec<_>) =
         retained.into_iter().partition(|id| id.starts_with("vol-"));
     let backups = async {
@@ -100,9 +103,9 @@ async fn to_keep(look: &Look<'_>) -> Result<Vec<(Resource, &'static str)>, Fault
     };
     // Once it has detached, nothing else shows that it was in use.
     let may_delete_volumes =
-        look.run.outline.has(volume::KIND.removed_by) || volume::KIND.is_requested(&scope.also);
+        ctx.run.plan.has(volume::KIND.removed_by) || volume::KIND.is_requested(&scope.also);
     let is_at_risk = |id: &&String| may_delete_volumes && id.starts_with("vol-");
-    let used: Vec<_> = scope.known.borrow().users.keys().filter(is_at_risk).cloned().collect();
+    let used: Vec<_> = scope.facts.borrow().users.keys().filter(is_at_risk).cloned().collect();
     let (backups, used, volumes, snapshots) = futures::try_join!(
         backups,
         volume::list_by(aws, "volume-id", &used),
@@ -120,11 +123,11 @@ async fn to_keep(look: &Look<'_>) -> Result<Vec<(Resource, &'static str)>, Fault
 
 /// The tags for what `also` is to take after the cluster, where a rerun could not tell that by itself:
 /// its proof goes with the cluster, or a guard or a program had to pass first.
-async fn releases(look: &Look<'_>) -> Observed {
-    let (scope, mut findings) = (&look.target.scope, Findings::default());
-    let programs = look.run.programs.before_deletion();
-    let has_passed_more = !look.run.guards.spec.require_tags.is_empty() || !programs.is_empty();
-    let may_need_it = |kind: &&&leftovers::Kind| {
+async fn deletable_tags(ctx: &PassContext<'_>) -> Observed {
+    let (scope, mut findings) = (&ctx.target.scope, Findings::default());
+    let programs = ctx.run.programs.before_deletion();
+    let has_passed_more = !ctx.run.guards.spec.require_tags.is_empty() || !programs.is_empty();
+    let may_need_it = |kind: &&&leftovers::ResourceKind| {
         let may_lose_its_proof =
             [volume::FAMILY, oidc_provider::KIND.family].contains(&kind.family);
         kind.is_requested(&scope.also)
@@ -133,19 +136,19 @@ async fn releases(look: &Look<'_>) -> Observed {
     };
     let families: Vec<_> =
         leftovers::KINDS.iter().filter(may_need_it).map(|kind| kind.family).collect();
-    let inventory = look.inventory(&families).await?;
+    let inventory = ctx.inventory(&families).await?;
     for (family, fault) in &inventory.unknown {
         findings.unlisted(family.0, fault);
     }
-    let are_done = programs.iter().all(|it| *it == Progress::Succeeded);
-    for it in inventory.later.iter().filter(|it| !it.is_released(scope)) {
+    let are_done = programs.iter().all(|it| *it == ProgramState::Succeeded);
+    for it in inventory.later.iter().filter(|it| !it.is_tagged_deletable(scope)) {
         if (has_passed_more || !it.detail.has_lasting_proof(it, scope))
             && (are_done || !it.kind().holds_data)
         {
             list(
                 &mut findings,
                 it.clone(),
-                RELEASED_TAG,
+                DELETABLE_TAG,
                 scope.name.as_str(),
                 "so that a rerun still takes it",
             );
@@ -161,54 +164,54 @@ fn list(findings: &mut Findings<Write>, on: Resource, key: &'static str, value: 
 }
 
 /// Something in AWS that this plan should remove, and to which only a record in Kubernetes leads.
-async fn only_link(look: &Look<'_>) -> Result<Option<String>, Fault> {
-    if look.target.api().is_none() {
+async fn only_link(ctx: &PassContext<'_>) -> Result<Option<String>, Fault> {
+    if ctx.target.api().is_none() {
         return Ok(None);
     }
-    let balancer = unproven_balancer(look).await?;
-    if balancer.is_some() || look.pass.preview || !look.run.outline.has(volume::KIND.removed_by) {
+    let balancer = unproven_balancer(ctx).await?;
+    if balancer.is_some() || ctx.pass.preview || !ctx.run.plan.has(volume::KIND.removed_by) {
         return Ok(balancer);
     }
-    let Target { aws, scope, .. } = look.target;
-    let records = look.volumes().await?.iter().filter(|(it, _)| it.is_disposable());
+    let Target { aws, scope, .. } = ctx.target;
+    let records = ctx.volumes().await?.iter().filter(|(it, _)| it.is_disposable());
     let ids: Vec<_> = records.filter_map(|(it, _)| it.ebs_id()).map(str::to_owned).collect();
-    let released = ids.iter().map(String::as_str).collect();
+    let deletable = ids.iter().map(String::as_str).collect();
     let volumes = volume::list_by(aws, "volume-id", &ids).await?;
     let is_due = |it: &&Resource| {
         !it.goes_with_its_host()
-            && !scope.known.borrow().retained.contains(&it.id)
-            && volume::own(scope, it, &released).is_ok()
+            && !scope.facts.borrow().retained.contains(&it.id)
+            && volume::own(scope, it, &deletable).is_ok()
     };
     Ok(volumes.iter().find(is_due).map(|it| {
         format!("only a PersistentVolume shows that {} may go, and that is still there", it.id)
     }))
 }
 
-async fn unproven_balancer(look: &Look<'_>) -> Result<Option<String>, Fault> {
-    let objects = look.fronts().await?;
+async fn unproven_balancer(ctx: &PassContext<'_>) -> Result<Option<String>, Fault> {
+    let objects = ctx.sources().await?;
     if objects.items.is_empty() && objects.denied.is_empty() {
         return Ok(None);
     }
-    let inventory = look.inventory(&[leftovers::balancing::FAMILY]).await?;
+    let inventory = ctx.inventory(&[leftovers::balancing::FAMILY]).await?;
     if let Some((_, fault)) = inventory.unknown.first() {
         return Ok(Some(format!(
             "nothing shows whether its Services and Ingresses have left a load balancer: {fault}"
         )));
     }
-    let scope = &look.target.scope;
+    let scope = &ctx.target.scope;
     let is_unproven = |it: &&Resource| {
         inventory.find_proven(&it.id).is_none()
-            && !scope.own(*it).is_err_and(|veto| veto.is_a_claim() && it.names(scope))
+            && !scope.own(*it).is_err_and(|veto| veto.is_explicit() && it.names(scope))
     };
     for balancer in inventory.all().filter(|it| sources::address(it).is_some()).filter(is_unproven)
     {
         let made_for = sources::made_for(balancer);
         // ingress-nginx shows the address of a balancer that is not its own, and has no finalizer.
         let mut linked = objects.items.iter().filter(|it| it.is_served_by(balancer));
-        if let Some(front) =
+        if let Some(source) =
             linked.find(|it| made_for.is_some() || it.has_a_controllers_finalizer())
         {
-            let object = front.kind.of(&front.meta);
+            let object = source.kind.of(&source.meta);
             return Ok(Some(format!(
                 "only {object} ties {} to this cluster. Delete that balancer and the object, and run again",
                 balancer.id

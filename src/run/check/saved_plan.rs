@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::approved::{Ceiling, Unreviewed};
+use super::approved::{ApprovedSet, Unapproved};
 use crate::cluster::guards;
 use crate::engine::{Effect, Fault, Findings, Item, Pass, Reason, Status, StepPreview, Subject};
 use crate::k8s::{Ref, kind};
-use crate::run::read::context::Look;
+use crate::run::read::context::PassContext;
 use crate::run::read::owners::Lineage;
 use crate::run::state::Run;
 use crate::run::write::Write;
@@ -16,29 +16,29 @@ use crate::run::write::Write;
 const NAMED_IN_A_REFUSAL: usize = 20;
 
 /// Blocks each write that would remove what the saved plan does not cover.
-pub async fn enforce(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<(), Fault> {
-    let Some(ceiling) = look.run.ceiling.as_ref().filter(|_| !look.pass.preview) else {
+pub async fn enforce(ctx: &PassContext<'_>, findings: &mut Findings<Write>) -> Result<(), Fault> {
+    let Some(approved) = ctx.run.approved.as_ref().filter(|_| !ctx.pass.preview) else {
         return Ok(());
     };
     let ready = findings.items().filter(|item| item.status == Status::Ready);
-    let mut objections = objections(look, ceiling, ready).await?;
+    let mut objections = objections(ctx, approved, ready).await?;
     findings.overrule(|subject, write| {
         // No preview can show which webhook is dead. The reviewed plan says which may go.
         let is_exempt =
             subject.effect == Effect::Change || matches!(write, Write::RemoveWebhook(_));
         let objection = objections.remove(&subject.id).filter(|_| !is_exempt)?;
         let object = write.deleted_object().map(|it| (it.uid.clone(), it.to_string()));
-        ceiling.spared.borrow_mut().extend(object);
+        approved.spared.borrow_mut().extend(object);
         Some((Status::Blocked, Reason::new(objection)))
     });
 
     // A step may be allowed to fail, and the steps after it must not take what it has left.
-    let spared = ceiling.spared.borrow().clone();
-    let (Some(any), Some(api)) = (spared.values().next(), look.target.api()) else { return Ok(()) };
+    let spared = approved.spared.borrow().clone();
+    let (Some(any), Some(api)) = (spared.values().next(), ctx.target.api()) else { return Ok(()) };
     let mut by_pod = BTreeMap::new();
     if findings.writes().any(|write| matches!(write, Write::Retire(_))) {
-        for pod in look.run.pods.read(&api.kube).await?.unwrap_or_default() {
-            let above = look.lineage(&pod.meta()).await?.above;
+        for pod in ctx.run.pods.read(&api.kube).await?.unwrap_or_default() {
+            let above = ctx.lineage(&pod.meta()).await?.above;
             let owner =
                 above.iter().map(String::as_str).chain([&*pod.uid]).find_map(|uid| spared.get(uid));
             by_pod.extend(owner.map(|owner| (pod.uid.to_string(), owner)));
@@ -50,24 +50,24 @@ pub async fn enforce(look: &Look<'_>, findings: &mut Findings<Write>) -> Result<
             Write::Retire(_) => *write.deleted_uids().find_map(|uid| by_pod.get(uid))?,
             _ => return None,
         };
-        Some((Status::Blocked, Reason::new(Unreviewed::TakesAlong(object.clone()))))
+        Some((Status::Blocked, Reason::new(Unapproved::TakesAlong(object.clone()))))
     });
     Ok(())
 }
 
 /// By id, for those of `items` that are to be removed.
 async fn objections(
-    look: &Look<'_>,
-    ceiling: &Ceiling,
+    ctx: &PassContext<'_>,
+    approved: &ApprovedSet,
     items: impl Iterator<Item = &Item>,
-) -> Result<BTreeMap<String, Unreviewed>, Fault> {
+) -> Result<BTreeMap<String, Unapproved>, Fault> {
     let mut found = BTreeMap::new();
     for Item { subject, .. } in
-        items.filter(|it| it.status.goes() && it.subject.effect == Effect::Remove)
+        items.filter(|it| it.status.is_planned() && it.subject.effect == Effect::Remove)
     {
-        if ceiling.objection(subject, false).is_some() {
+        if approved.objection(subject, false).is_some() {
             let objection =
-                ceiling.objection(subject, is_a_covered_job(look, ceiling, subject).await?);
+                approved.objection(subject, is_a_covered_job(ctx, approved, subject).await?);
             found.extend(objection.map(|it| (subject.id.clone(), it)));
         }
     }
@@ -76,37 +76,37 @@ async fn objections(
 
 /// A pod that has an owner is no item: it goes with that, or with its machine.
 async fn is_a_covered_job(
-    look: &Look<'_>,
-    ceiling: &Ceiling,
+    ctx: &PassContext<'_>,
+    approved: &ApprovedSet,
     subject: &Subject,
 ) -> Result<bool, Fault> {
     let Some(job) = subject.handle().filter(|it: &&Ref| it.kind == kind::JOB) else {
         return Ok(false);
     };
-    let Some(job) = look.workloads().await?.items.iter().find(|it| it.meta.uid == job.uid) else {
+    let Some(job) = ctx.workloads().await?.items.iter().find(|it| it.meta.uid == job.uid) else {
         return Ok(false);
     };
-    let Lineage { above, top_created, .. } = look.lineage(&job.meta).await?;
-    let now = look.target.clock.now();
+    let Lineage { above, top_created, .. } = ctx.lineage(&job.meta).await?;
+    let now = ctx.target.clock.now();
     let age = |then: Option<Timestamp>, now: Timestamp| then.map(|then| now.duration_since(then));
-    let ages = age(top_created, now.kubernetes).zip(age(ceiling.reviewed_at, now.aws));
-    Ok(ceiling.covers_jobs_of(&above, ages.is_some_and(|(owner, review)| owner >= review)))
+    let ages = age(top_created, now.kubernetes).zip(age(approved.reviewed_at, now.aws));
+    Ok(approved.covers_jobs_of(&above, ages.is_some_and(|(owner, review)| owner >= review)))
 }
 
 impl Run {
     /// Refuses a preview that goes beyond the saved plan, if there is one.
-    pub async fn check_ceiling(&self, previews: &mut [StepPreview]) -> Result<(), Fault> {
-        let Some(ceiling) = &self.ceiling else { return Ok(()) };
+    pub async fn check_saved_plan(&self, previews: &mut [StepPreview]) -> Result<(), Fault> {
+        let Some(approved) = &self.approved else { return Ok(()) };
         let pass = Pass { preview: true, ..Pass::default() };
-        let look = Look::new(self, &pass);
+        let ctx = PassContext::new(self, &pass);
         let mut found =
-            objections(&look, ceiling, previews.iter().flat_map(|it| &it.items)).await?;
+            objections(&ctx, approved, previews.iter().flat_map(|it| &it.items)).await?;
         // What is protected, as it was at the review, would not be removed now either.
-        self.look_for_protection(previews, |id| found.get(id) == Some(&Unreviewed::Blocked))
+        self.look_for_protection(previews, |id| found.get(id) == Some(&Unapproved::Blocked))
             .await?;
         let mut named = Vec::new();
         for item in previews.iter_mut().flat_map(|it| &mut it.items) {
-            let is_removal = item.status.goes() && item.subject.effect == Effect::Remove;
+            let is_removal = item.status.is_planned() && item.subject.effect == Effect::Remove;
             if let Some(objection) = is_removal.then(|| found.remove(&item.subject.id)).flatten() {
                 named.push(format!("{} ({objection})", item.subject.id));
                 (item.status, item.reason) = (Status::Blocked, Reason::new(objection));

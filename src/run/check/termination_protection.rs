@@ -27,7 +27,8 @@ impl Run {
         let mut asked = BTreeMap::new();
         {
             let states = &self.instances.lock().await.states;
-            let going = previews.iter().flat_map(|it| &it.items).filter(|it| it.status.goes());
+            let going =
+                previews.iter().flat_map(|it| &it.items).filter(|it| it.status.is_planned());
             for InstanceId(id) in
                 going.filter_map(|it| it.subject.handle()).filter(|InstanceId(id)| wanted(id))
             {
@@ -36,7 +37,7 @@ impl Run {
                 let instance = states
                     .presence(id)
                     .map_or_else(|| Some(unscanned()), |it| Presence::seen(it).cloned());
-                asked.extend(instance.filter(|it| !it.is_going()).map(|it| (id.clone(), it)));
+                asked.extend(instance.filter(|it| !it.is_deleting()).map(|it| (id.clone(), it)));
             }
         }
         let (mut answers, unread) = (BTreeMap::new(), Unread::default());
@@ -87,7 +88,7 @@ fn block(items: &mut [Item], objection: impl Fn(&String) -> Option<String>) {
         }
     }
     for item in
-        items.iter_mut().filter(|it| it.status.goes() && it.subject.kind.ends_with(" group"))
+        items.iter_mut().filter(|it| it.status.is_planned() && it.subject.kind.ends_with(" group"))
     {
         if let Some(why) = item.subject.pool.as_ref().and_then(|pool| groups.get(pool)) {
             (item.status, item.reason) = (Status::Blocked, Reason::new(why.clone()));

@@ -25,12 +25,12 @@ pub struct Webhooks {
 }
 
 /// What follows from a call that a webhook has failed.
-struct Ruling {
+struct WebhookDiagnosis {
     class: Class,
     advice: String,
 }
 
-impl Ruling {
+impl WebhookDiagnosis {
     fn amend(&self, fault: Fault) -> Fault {
         fault.with_class(self.class).worded(|fault| format!("{fault}{}", self.advice))
     }
@@ -64,14 +64,14 @@ impl Webhooks {
 
     /// Gives each write that a webhook has failed its true class, and advice.
     pub async fn amend(&mut self, run: &Run, failures: Failures) -> Failures {
-        let (mut rulings, mut amended) = (BTreeMap::new(), Failures::new());
+        let (mut by_webhook, mut amended) = (BTreeMap::new(), Failures::new());
         for (id, mut fault) in failures {
             if let Cause::Webhook(webhook) = fault.cause.clone() {
-                let ruling = match rulings.entry(webhook.clone()) {
+                let diagnosis = match by_webhook.entry(webhook.clone()) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(self.rule_on(run, &webhook).await),
+                    Entry::Vacant(new) => new.insert(self.diagnose(run, &webhook).await),
                 };
-                fault = ruling.amend(fault);
+                fault = diagnosis.amend(fault);
             }
             amended.push((id, fault));
         }
@@ -86,13 +86,13 @@ impl Webhooks {
         fault: Fault,
         pass: &Pass,
     ) -> Observed {
-        let ruling = self.rule_on(run, webhook).await;
-        self.spoilt_passes += u32::from(ruling.class == Class::Transient);
-        let is_worth_a_retry = ruling.class == Class::Transient
+        let diagnosis = self.diagnose(run, webhook).await;
+        self.spoilt_passes += u32::from(diagnosis.class == Class::Transient);
+        let is_worth_a_retry = diagnosis.class == Class::Transient
             && !pass.preview
             && self.spoilt_passes <= MOST_SPOILT_PASSES;
-        if ruling.class != Class::Waiting && !is_worth_a_retry {
-            return Err(ruling.amend(fault));
+        if diagnosis.class != Class::Waiting && !is_worth_a_retry {
+            return Err(diagnosis.amend(fault));
         }
         let mut findings = Findings::default();
         findings.go_blind();
@@ -107,12 +107,12 @@ impl Webhooks {
         Ok(findings)
     }
 
-    async fn rule_on(&mut self, run: &Run, webhook: &Webhook) -> Ruling {
+    async fn diagnose(&mut self, run: &Run, webhook: &Webhook) -> WebhookDiagnosis {
         let located = async { webhook.locate(run.target.kube()?).await };
         let hooks = match located.await {
             Ok(hooks) => hooks,
             Err(fault) => {
-                return Ruling {
+                return WebhookDiagnosis {
                     class: fault.class.max(Class::Transient),
                     advice: format!("; {fault}"),
                 };
@@ -132,13 +132,15 @@ impl Webhooks {
                 };
                 let advice =
                     format!("; its Service {service} has no backend: restore that, or {next}");
-                Ruling { class: Class::Permanent, advice }
+                WebhookDiagnosis { class: Class::Permanent, advice }
             }
             // It has a backend, or has just been removed: the next try may get through.
-            None if dead.is_empty() => Ruling { class: Class::Transient, advice: String::new() },
+            None if dead.is_empty() => {
+                WebhookDiagnosis { class: Class::Transient, advice: String::new() }
+            }
             None => {
                 self.dead.insert(webhook.clone());
-                Ruling {
+                WebhookDiagnosis {
                     class: Class::Waiting,
                     advice: "; that webhook is dead, and is being removed".to_owned(),
                 }

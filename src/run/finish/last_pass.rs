@@ -8,14 +8,14 @@ use std::time::Duration;
 use super::verdict;
 use crate::cause::Cause;
 use crate::engine::{
-    Failures, Findings, Item, Outcome, Pass, Patience, Reason, Setback, Status, Step, StepReport,
+    Failures, Findings, Item, Outcome, Pass, Reason, RetryLimit, Setback, Status, Step, StepReport,
     Task,
 };
-use crate::plan::Kind;
+use crate::plan::PlanKind;
 use crate::run::check::dead_webhooks::DeadWebhooks;
 use crate::run::check::{Checks, rerun_tags};
-use crate::run::finished_steps::{Member, Roster};
-use crate::run::read::context::Look;
+use crate::run::finished_steps::{FinishedSteps, Member};
+use crate::run::read::context::PassContext;
 use crate::run::state::Run;
 use crate::run::step::Observed;
 use crate::run::write::Write;
@@ -39,9 +39,9 @@ pub(super) struct Notes {
     pub owners: BTreeMap<String, String>,
 }
 
-pub(super) struct LastLook {
+pub(super) struct LastPass {
     run: Rc<Run>,
-    roster: Rc<Roster>,
+    finished: Rc<FinishedSteps>,
     revisits: Vec<Revisit>,
     /// No failure has kept a step from starting.
     has_run_through: bool,
@@ -55,8 +55,8 @@ impl Revisit {
         Self { member, has_failed: report.outcome != Outcome::Done, left }
     }
 
-    async fn observe(&self, look: &Look<'_>) -> Observed {
-        let mut findings = match self.member.observer.lock().await.observe_again(look).await {
+    async fn observe(&self, ctx: &PassContext<'_>) -> Observed {
+        let mut findings = match self.member.observer.lock().await.observe_again(ctx).await {
             Err(fault) if fault.cause == Cause::Denied => {
                 let mut findings = Findings::default();
                 findings.unlisted(format!("what step {} removes", self.member.role.step), &fault);
@@ -73,7 +73,10 @@ impl Revisit {
             self.left.iter().filter(is_spent).map(|item| (&item.subject.id, item)).collect();
         let as_it_was = |id: &String| {
             let Item { status, reason, .. } = spent.get(id)?;
-            Some((if status.goes() { Status::Overdue } else { *status }, Reason::clone(reason)))
+            Some((
+                if status.is_planned() { Status::Overdue } else { *status },
+                Reason::clone(reason),
+            ))
         };
         findings.overrule(|subject, _| as_it_was(&subject.id));
         findings
@@ -82,10 +85,10 @@ impl Revisit {
     }
 }
 
-impl LastLook {
+impl LastPass {
     pub fn new(
         run: &Rc<Run>,
-        roster: &Rc<Roster>,
+        finished: &Rc<FinishedSteps>,
         revisits: Vec<Revisit>,
         has_run_through: bool,
         notes: Rc<RefCell<Notes>>,
@@ -103,7 +106,7 @@ impl LastLook {
         }
         Self {
             run: Rc::clone(run),
-            roster: Rc::clone(roster),
+            finished: Rc::clone(finished),
             revisits,
             has_run_through,
             checks,
@@ -112,7 +115,7 @@ impl LastLook {
     }
 }
 
-impl Step for LastLook {
+impl Step for LastPass {
     type Work = Write;
 
     fn pace(&self) -> Duration {
@@ -120,32 +123,32 @@ impl Step for LastLook {
     }
 
     async fn observe(&mut self, pass: &Pass) -> Observed {
-        let Self { run, roster, revisits, has_run_through, checks, notes } = self;
-        let look = async |checks: &mut Checks, look: &Look<'_>| {
-            let is_going = look.target.api_has_gone().await?;
+        let Self { run, finished, revisits, has_run_through, checks, notes } = self;
+        let observe = async |checks: &mut Checks, ctx: &PassContext<'_>| {
+            let is_deleting = ctx.target.api_has_gone().await?;
             let mut findings = Findings::default();
             for revisit in &*revisits {
-                let found = revisit.observe(look).await?;
+                let found = revisit.observe(ctx).await?;
                 notes.borrow_mut().note_owner(&revisit.member.role.step, &findings, &found);
                 findings.merge(found);
             }
-            if run.kind == Kind::Teardown {
-                findings.merge(rerun_tags::unwritten(look).await?);
+            if run.kind == PlanKind::Teardown {
+                findings.merge(rerun_tags::unwritten(ctx).await?);
             }
-            if is_going || *has_run_through {
-                findings.merge(verdict::unanswered(look, &findings).await?);
+            if is_deleting || *has_run_through {
+                findings.merge(verdict::unanswered(ctx, &findings).await?);
             }
             run.programs.withhold_data(&run.target.scope, false, &mut findings);
-            checks.vet(look, &mut findings).await?;
-            run.await_returns(look.began, &mut findings);
+            checks.check(ctx, &mut findings).await?;
+            run.await_recreation(ctx.began, &mut findings);
             notes.borrow_mut().has_looked = true;
             Ok(findings)
         };
         // An outage that has failed a step is not waited out a second time.
         let has_failed = !*has_run_through || revisits.iter().any(|it| it.has_failed);
-        let patience = if has_failed { Patience::Bounded } else { Patience::Full };
-        let mut findings = patience.over(checks.pass(run, pass, look)).await?;
-        roster.drop_old_warnings(&mut findings);
+        let retry_limit = if has_failed { RetryLimit::Bounded } else { RetryLimit::Full };
+        let mut findings = retry_limit.over(checks.pass(run, pass, observe)).await?;
+        finished.drop_old_warnings(&mut findings);
         Ok(findings)
     }
 

@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 
 use crate::aws::InstanceId;
 use crate::cluster::Target;
-use crate::engine::{Fault, Findings, Item, Patience, Status, Subject};
+use crate::engine::{Fault, Findings, Item, RetryLimit, Status, Subject};
 use crate::leftovers;
 use crate::leftovers::{
-    Inventory, Leftover, Resource, Verdict, balancing, interface, leftovers, sources,
+    Inventory, Leftover, Readiness, Resource, balancing, interface, leftovers, sources,
 };
-use crate::run::read::context::Look;
+use crate::run::read::context::PassContext;
 use crate::run::step::Observed;
 use crate::run::write::Write;
 use crate::words::some_of;
@@ -25,54 +25,57 @@ pub const LAUNCHED_LATE: &str = "it was launched after the closing check; run ag
 pub struct NoStep(&'static str);
 
 /// What is left, and is not among the `answered` items that the steps have listed.
-pub(in crate::run) async fn unanswered(look: &Look<'_>, answered: &Findings<Write>) -> Observed {
-    let (Target { aws, scope, .. }, is_going) = (look.target, look.target.is_going());
+pub(in crate::run) async fn unanswered(
+    ctx: &PassContext<'_>,
+    answered: &Findings<Write>,
+) -> Observed {
+    let (Target { aws, scope, .. }, is_deleting) = (ctx.target, ctx.target.is_deleting());
     let (families, mut findings) = (leftovers::families(&scope.also), Findings::default());
     // While the cluster stays, a step has insisted already on each listing that matters.
     let inventory = async {
-        if is_going {
-            look.inventory(&families).await
+        if is_deleting {
+            ctx.inventory(&families).await
         } else {
-            Patience::Brief.over(look.inventory(&families)).await
+            RetryLimit::Brief.over(ctx.inventory(&families)).await
         }
     };
     let (instances, inventory) = futures::try_join!(aws.instances_of(&scope.name), inventory)?;
     for (family, fault) in &inventory.unknown {
-        if is_going {
+        if is_deleting {
             findings.unlisted(family.0, fault);
         } else {
-            look.unread.note(family.0, fault);
+            ctx.unread.note(family.0, fault);
         }
     }
     let [taken, kept] = [false, true].map(|is_kept| {
         let items = answered.items().filter(|item| (item.status == Status::Kept) == is_kept);
         items.map(|item| &item.subject.id).collect::<BTreeSet<_>>()
     });
-    let found = leftovers(scope, !is_going, &instances, &inventory);
-    for Leftover { subject, verdict } in
+    let found = leftovers(scope, !is_deleting, &instances, &inventory);
+    for Leftover { subject, readiness } in
         found.into_iter().filter(|it| !taken.contains(&it.subject.id))
     {
         let resource = subject.handle::<Resource>().cloned();
-        match (verdict, resource) {
+        match (readiness, resource) {
             // Somebody else has deleted the cluster, after the preview had called this kept.
             (_, Some(it))
                 if scope.is_gone()
                     && it.kind().request.is_none()
                     && inventory.later.iter().any(|other| other.id == it.id) =>
             {
-                findings.blocked(subject, left_behind(look, &it));
+                findings.blocked(subject, left_behind(ctx, &it));
             }
-            (Verdict::Stays(Status::Kept, _), _) => {}
+            (Readiness::Stays(Status::Kept, _), _) => {}
             // `verify` does not fail on what goes only on request, and a step has said why this stays.
             (_, Some(it)) if it.kind().request.is_some() && kept.contains(&it.id) => {}
-            (Verdict::Free { .. }, None) => note_latecomer(look, subject, &mut findings).await,
-            (Verdict::Stays(status, reason), None) => {
+            (Readiness::Free { .. }, None) => note_latecomer(ctx, subject, &mut findings).await,
+            (Readiness::Stays(status, reason), None) => {
                 findings.add(Item { subject, status, reason });
             }
-            (Verdict::Stays(Status::Blocked, reason), Some(_)) if is_going => {
+            (Readiness::Stays(Status::Blocked, reason), Some(_)) if is_deleting => {
                 findings.blocked(subject, reason);
             }
-            (_, Some(it)) if is_going => findings.blocked(subject, left_behind(look, &it)),
+            (_, Some(it)) if is_deleting => findings.blocked(subject, left_behind(ctx, &it)),
             (_, Some(it)) if kept.contains(&it.id) || inventory.find_proven(&it.id).is_none() => {}
             (_, Some(it)) => {
                 let why = NoStep(it.removed_by());
@@ -81,12 +84,12 @@ pub(in crate::run) async fn unanswered(look: &Look<'_>, answered: &Findings<Writ
             }
         }
     }
-    await_balancers_interfaces(look, &inventory, &mut findings).await?;
+    await_balancers_interfaces(ctx, &inventory, &mut findings).await?;
     Ok(findings)
 }
 
-fn left_behind(look: &Look<'_>, it: &Resource) -> String {
-    let Target { identity, scope, login, .. } = look.target;
+fn left_behind(ctx: &PassContext<'_>, it: &Resource) -> String {
+    let Target { identity, scope, login, .. } = ctx.target;
     let verb = if it.kind().is_swept { "apply orphans" } else { "apply full" };
     let command = match it.kind().request {
         Some(_) => "run this again".to_owned(),
@@ -98,12 +101,12 @@ fn left_behind(look: &Look<'_>, it: &Resource) -> String {
 }
 
 /// The closing check retires it, unless a later step has begun to take the cluster apart.
-async fn note_latecomer(look: &Look<'_>, subject: Subject, findings: &mut Findings<Write>) {
+async fn note_latecomer(ctx: &PassContext<'_>, subject: Subject, findings: &mut Findings<Write>) {
     // It may have been launched between the closing check's own scan and this read.
-    let mut poller = look.run.instances.lock().await;
+    let mut poller = ctx.run.instances.lock().await;
     let is_new =
         subject.handle().is_some_and(|InstanceId(id)| poller.states.presence(id).is_none());
-    if look.run.outline.ends_in_the_closing_check && is_new {
+    if ctx.run.plan.ends_in_the_closing_check && is_new {
         poller.scan_next_time();
         findings.wait_for(format!("a look at {}, which is new", subject.id));
     } else {
@@ -113,20 +116,20 @@ async fn note_latecomer(look: &Look<'_>, subject: Subject, findings: &mut Findin
 
 /// AWS releases a balancer's interfaces some time after the balancer, and they hold its subnets until then.
 async fn await_balancers_interfaces(
-    look: &Look<'_>,
+    ctx: &PassContext<'_>,
     inventory: &Inventory,
     findings: &mut Findings<Write>,
 ) -> Result<(), Fault> {
-    let (Target { aws, scope, .. }, outline) = (look.target, &look.run.outline);
+    let (Target { aws, scope, .. }, plan) = (ctx.target, &ctx.run.plan);
     let is_unknown =
         inventory.unknown.iter().any(|(it, _)| [balancing::FAMILY, interface::FAMILY].contains(it));
-    if is_unknown || !(outline.has(balancing::REMOVED_BY) || outline.has(leftovers::SWEEP)) {
+    if is_unknown || !(plan.has(balancing::REMOVED_BY) || plan.has(leftovers::SWEEP)) {
         return Ok(());
     }
     let mut lingering = interface::of_balancers(aws, scope.vpc.as_deref()).await?;
     lingering.retain(|(_, name)| {
         // An earlier run may have deleted it, and then only the form of its name is left to go by.
-        let may_be_ours = scope.known.borrow().balancers.contains(name)
+        let may_be_ours = scope.facts.borrow().balancers.contains(name)
             || (scope.vpc.is_some() && balancing::is_a_controllers_name(name));
         may_be_ours && !inventory.all().any(|it| it.name == *name && sources::address(it).is_some())
     });

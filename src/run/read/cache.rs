@@ -7,9 +7,9 @@ use std::rc::Rc;
 use tokio::sync::OnceCell;
 
 use crate::engine::Fault;
-use crate::k8s::balancers::Front;
+use crate::k8s::balancers::BalancerSource;
 use crate::k8s::gitops::Reconciler;
-use crate::k8s::storage::Volume;
+use crate::k8s::storage::PersistentVolume;
 use crate::k8s::workloads::Workload;
 use crate::k8s::{Kind, Listed, Meta};
 use crate::leftovers::{Family, Listing};
@@ -23,11 +23,11 @@ pub type Read<T> = OnceCell<Result<T, Fault>>;
 pub struct Reads {
     pub listing: Listing,
     pub families: Memo<Family, ()>,
-    pub volumes: Read<Vec<(Volume, Option<Meta>)>>,
+    pub volumes: Read<Vec<(PersistentVolume, Option<Meta>)>>,
     /// What it finds is noted among the known facts.
     pub snapshots: Read<()>,
     pub workloads: Read<Listed<Workload>>,
-    pub fronts: Read<Listed<Front>>,
+    pub sources: Read<Listed<BalancerSource>>,
     pub reconcilers: Read<Vec<Reconciler>>,
     pub kinds: Memo<(String, String), (Kind, bool)>,
     pub objects: Memo<(Kind, Option<String>), Owners>,

@@ -12,10 +12,10 @@ use tokio::time::Instant;
 use super::cache::{Owners, Read, Reads};
 use crate::cause::Cause;
 use crate::cluster::{Api, Target};
-use crate::engine::{Class, Fault, Pass, Patience, Unread};
-use crate::k8s::balancers::Front;
+use crate::engine::{Class, Fault, Pass, RetryLimit, Unread};
+use crate::k8s::balancers::BalancerSource;
 use crate::k8s::gitops::Reconciler;
-use crate::k8s::storage::Volume;
+use crate::k8s::storage::PersistentVolume;
 use crate::k8s::workloads::Workload;
 use crate::k8s::{
     ExternalDns, Listed, Meta, balancers, frozen, gitops, karpenter, snapshots, storage, workloads,
@@ -26,7 +26,7 @@ use crate::run::state::Run;
 /// AWS gives its clock and a snapshot's start in whole seconds, so a backup can seem older than its run.
 const CLOCK_STEPS: SignedDuration = SignedDuration::from_secs(2);
 
-pub struct Look<'a> {
+pub struct PassContext<'a> {
     pub run: &'a Run,
     pub target: &'a Target,
     pub pass: &'a Pass,
@@ -37,7 +37,7 @@ pub struct Look<'a> {
     reads: Rc<Reads>,
 }
 
-impl<'a> Look<'a> {
+impl<'a> PassContext<'a> {
     pub(in crate::run) fn new(run: &'a Run, pass: &'a Pass) -> Self {
         let reads = run.shared_reads.borrow().clone().unwrap_or_default();
         Self {
@@ -51,23 +51,23 @@ impl<'a> Look<'a> {
     }
 
     /// The PersistentVolumes, each with its claim.
-    pub async fn volumes(&self) -> Result<&[(Volume, Option<Meta>)], Fault> {
+    pub async fn volumes(&self) -> Result<&[(PersistentVolume, Option<Meta>)], Fault> {
         let read = async |api: &Api| {
-            let (volumes, known) = (storage::volumes(&api.kube).await?, &self.target.scope.known);
+            let (volumes, facts) = (storage::volumes(&api.kube).await?, &self.target.scope.facts);
             for (volume, claim) in &volumes {
-                let (Some(id), known) = (volume.ebs_id(), &mut *known.borrow_mut()) else {
+                let (Some(id), facts) = (volume.ebs_id(), &mut *facts.borrow_mut()) else {
                     continue;
                 };
-                known.claims.extend(claim.as_ref().map(|it| (id.to_owned(), it.path())));
+                facts.claims.extend(claim.as_ref().map(|it| (id.to_owned(), it.path())));
                 let seen = if volume.is_disposable() {
-                    &mut known.disposable
+                    &mut facts.disposable
                 } else {
-                    &mut known.retained
+                    &mut facts.retained
                 };
                 seen.insert(id.to_owned());
             }
             let going = volumes.iter().filter(|(it, claim)| it.is_being_reclaimed(claim.as_ref()));
-            known.borrow_mut().reclaimed = going.map(|(it, _)| it.data_id()).collect();
+            facts.borrow_mut().reclaimed = going.map(|(it, _)| it.data_id()).collect();
             Ok(volumes)
         };
         self.once(&self.reads.volumes, read).await.map(Vec::as_slice)
@@ -78,15 +78,15 @@ impl<'a> Look<'a> {
         let scope = &self.target.scope;
         let snapshots = async |api: &Api| {
             let retained = snapshots::retained(&api.kube).await?;
-            scope.known.borrow_mut().retained.extend(retained);
+            scope.facts.borrow_mut().retained.extend(retained);
             if snapshot::KIND.is_requested(&scope.also) {
                 let pools = karpenter::pools(&api.kube, &api.karpenter).await?;
                 let marks = pools
                     .iter()
                     .filter_map(|it| it.pool.meta.annotation(frozen::SINCE)?.parse().ok())
                     .filter_map(|since: Timestamp| since.checked_sub(CLOCK_STEPS).ok());
-                let known = &mut *scope.known.borrow_mut();
-                known.run_began = marks.chain(known.run_began).min();
+                let facts = &mut *scope.facts.borrow_mut();
+                facts.run_began = marks.chain(facts.run_began).min();
             }
             Ok(())
         };
@@ -96,11 +96,11 @@ impl<'a> Look<'a> {
     pub async fn workloads(&self) -> Result<&Listed<Workload>, Fault> {
         let read = async |api: &Api| {
             let all = workloads::list(&api.kube, self.run.controllers(&api.kube).await?).await?;
-            let known = &mut *self.target.scope.known.borrow_mut();
-            known.queues.extend(
+            let facts = &mut *self.target.scope.facts.borrow_mut();
+            facts.queues.extend(
                 all.items.iter().filter_map(Workload::interruption_queue).map(str::to_owned),
             );
-            known
+            facts
                 .registries
                 .get_or_insert_default()
                 .extend(all.items.iter().filter_map(ExternalDns::of).map(|it| it.registry));
@@ -110,21 +110,21 @@ impl<'a> Look<'a> {
     }
 
     /// The objects that stand for a balancer.
-    pub async fn fronts(&self) -> Result<&Listed<Front>, Fault> {
+    pub async fn sources(&self) -> Result<&Listed<BalancerSource>, Fault> {
         let read = async |api: &Api| {
-            let fronts = balancers::fronts(&api.kube).await?;
-            let keys = fronts.items.iter().flat_map(|it| it.keys.clone());
-            self.target.scope.known.borrow_mut().front_keys.extend(keys);
+            let sources = balancers::sources(&api.kube).await?;
+            let keys = sources.items.iter().flat_map(|it| it.keys.clone());
+            self.target.scope.facts.borrow_mut().source_keys.extend(keys);
             let before = self
                 .run
-                .fronts
-                .replace(fronts.items.iter().map(|it| it.meta.uid.clone()).collect());
-            if !before.is_subset(&self.run.fronts.borrow()) {
-                self.run.front_went_at.set(Some(Instant::now()));
+                .sources
+                .replace(sources.items.iter().map(|it| it.meta.uid.clone()).collect());
+            if !before.is_subset(&self.run.sources.borrow()) {
+                self.run.source_went_at.set(Some(Instant::now()));
             }
-            Ok(fronts)
+            Ok(sources)
         };
-        self.once(&self.reads.fronts, read).await
+        self.once(&self.reads.sources, read).await
     }
 
     /// Argo CD's and Flux's objects.
@@ -137,21 +137,21 @@ impl<'a> Look<'a> {
     pub async fn inventory(&self, families: &[Family]) -> Result<Inventory, Fault> {
         let Target { aws, scope, .. } = self.target;
         // Objects first: a balancer made after the second read would otherwise seem to have none.
-        if families.contains(&balancing::FAMILY) && !self.target.is_going() {
-            self.fronts().await?;
+        if families.contains(&balancing::FAMILY) && !self.target.is_deleting() {
+            self.sources().await?;
         }
         let listed = join_all(families.iter().map(|family| self.list(*family))).await;
-        let (mut known, mut unknown) = (Vec::new(), Vec::new());
+        let (mut facts, mut unknown) = (Vec::new(), Vec::new());
         for (family, listed) in families.iter().zip(listed) {
             match listed {
-                Ok(()) => known.push(*family),
+                Ok(()) => facts.push(*family),
                 Err(fault) if fault.class == Class::Fatal => return Err(fault),
                 Err(fault) => unknown.push((*family, fault)),
             }
         }
-        let listed = self.listing().of(&known, aws, Some(scope)).await?;
+        let listed = self.listing().of(&facts, aws, Some(scope)).await?;
         let mut inventory =
-            self.patience(false).over(Inventory::read(listed, self.examiner())).await?;
+            self.retry_limit(false).over(Inventory::read(listed, self.examiner())).await?;
         inventory.unknown = unknown;
         Ok(inventory)
     }
@@ -161,7 +161,7 @@ impl<'a> Look<'a> {
         Examiner {
             aws,
             scope,
-            kube: self.target.api().filter(|_| !self.target.is_going()).map(|api| &api.kube),
+            kube: self.target.api().filter(|_| !self.target.is_deleting()).map(|api| &api.kube),
         }
     }
 
@@ -172,9 +172,9 @@ impl<'a> Look<'a> {
     /// Fills [`Self::listing`] with one family.
     pub(in crate::run) async fn list(&self, family: Family) -> Result<(), Fault> {
         let (Target { aws, scope, .. }, silent) = (self.target, &self.run.silent);
-        let patience = self.patience(silent.borrow().contains_key(&family));
+        let retry_limit = self.retry_limit(silent.borrow().contains_key(&family));
         let list = async {
-            let listed = patience.over(self.listing().of(&[family], aws, Some(scope))).await;
+            let listed = retry_limit.over(self.listing().of(&[family], aws, Some(scope))).await;
             match &listed {
                 Err(fault) if fault.cause == Cause::Unreachable => {
                     silent.borrow_mut().insert(family, fault.clone())
@@ -187,11 +187,11 @@ impl<'a> Look<'a> {
     }
 
     /// One service must not hold up a whole preview, nor be waited for in full a second time.
-    fn patience(&self, was_silent: bool) -> Patience {
-        match Patience::current() {
-            _ if was_silent => Patience::Brief,
-            Patience::Full if self.pass.preview => Patience::Bounded,
-            patience => patience,
+    fn retry_limit(&self, was_silent: bool) -> RetryLimit {
+        match RetryLimit::current() {
+            _ if was_silent => RetryLimit::Brief,
+            RetryLimit::Full if self.pass.preview => RetryLimit::Bounded,
+            retry_limit => retry_limit,
         }
     }
 
@@ -208,7 +208,7 @@ impl<'a> Look<'a> {
             self.unread.note(&format!("what owns a {name}"), &fault);
             if fault.class == Class::Fatal { Err(fault) } else { Ok(None) }
         };
-        let discover = Patience::Bounded.over(kube.discover(api_version, name));
+        let discover = RetryLimit::Bounded.over(kube.discover(api_version, name));
         let (kind, is_namespaced) =
             match self.reads.kinds.get((api_version.to_owned(), name.to_owned()), discover).await {
                 Ok(served) => served,

@@ -122,7 +122,8 @@ impl InstanceStates {
     }
 
     pub fn shutting_down(&self) -> Vec<String> {
-        let going = self.unfinished().filter(|(_, it)| it.seen().is_some_and(Instance::is_going));
+        let going =
+            self.unfinished().filter(|(_, it)| it.seen().is_some_and(Instance::is_deleting));
         going.map(|(id, _)| id.clone()).collect()
     }
 
@@ -146,7 +147,7 @@ impl InstanceStates {
     pub fn record(&mut self, found: &[Instance], asked: &[String], scope: &Scope, now: Timestamp) {
         for instance in found {
             let presence = Presence::of(instance, scope);
-            let expected_for = if instance.is_going() { LAG } else { EC2_MEMORY };
+            let expected_for = if instance.is_deleting() { LAG } else { EC2_MEMORY };
             let expected_until = matches!(presence, Presence::Owned(_)).then(|| now + expected_for);
             let was_owned =
                 self.entries.get(&instance.id).is_some_and(|it| it.expected_until.is_some());

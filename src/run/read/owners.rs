@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::context::Look;
+use super::context::PassContext;
 use crate::engine::Fault;
 use crate::k8s::Meta;
 use crate::k8s::gitops::Reconciler;
@@ -33,7 +33,7 @@ pub struct Parents<'a> {
     pub namespaces: Vec<Meta>,
 }
 
-impl Look<'_> {
+impl PassContext<'_> {
     /// By owner references alone.
     pub async fn lineage(&self, object: &Meta) -> Result<Lineage, Fault> {
         self.lineage_among(object, &Parents::default()).await

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 
 use crate::engine::Fault;
-use crate::k8s::{Changes, Kube, Mirror, Pod, kind};
+use crate::k8s::{Changes, Kube, Pod, Reflector, kind};
 
 const MOST_IN_A_BRIEF_PREVIEW: usize = 10_000;
 pub const LEFT_OUT: &str = "this preview leaves out the pods, since there are more than 10,000 and nobody is to approve it; \
     each step reads them before it acts, and `lastout plan` shows them";
 
 pub struct Pods {
-    mirror: Mutex<Mirror<Pod>>,
+    reflector: Mutex<Reflector<Pod>>,
     reading: Cell<Reading>,
 }
 
@@ -29,21 +29,21 @@ enum Reading {
 
 impl Pods {
     pub(in crate::run) fn new(changes: &Changes) -> Self {
-        let mirror = Mutex::new(Mirror::new(kind::POD, changes));
-        Self { mirror, reading: Cell::new(Reading::All) }
+        let reflector = Mutex::new(Reflector::new(kind::POD, changes));
+        Self { reflector, reading: Cell::new(Reading::All) }
     }
 
     /// `None` only within [`Self::if_few`].
     pub async fn read(&self, kube: &Kube) -> Result<Option<Vec<Arc<Pod>>>, Fault> {
-        let mut mirror = self.mirror.lock().await;
+        let mut reflector = self.reflector.lock().await;
         if self.reading.get() == Reading::UnlessTooMany {
-            let are_few = mirror.start_within(kube, MOST_IN_A_BRIEF_PREVIEW).await?;
+            let are_few = reflector.start_within(kube, MOST_IN_A_BRIEF_PREVIEW).await?;
             self.reading.set(if are_few { Reading::All } else { Reading::Nothing });
         }
         if self.reading.get() == Reading::Nothing {
             return Ok(None);
         }
-        mirror.read(kube).await.map(Some)
+        reflector.read(kube).await.map(Some)
     }
 
     /// Lets `preview` have the pods only if they are few. Also returns whether it went without.
@@ -54,12 +54,12 @@ impl Pods {
     }
 
     /// Makes the next read as current as a fresh list would be.
-    pub async fn doubt(&self) {
-        self.mirror.lock().await.doubt();
+    pub async fn invalidate(&self) {
+        self.reflector.lock().await.invalidate();
     }
 
     /// Until the next read.
     pub(in crate::run) fn stop(&mut self) {
-        self.mirror.get_mut().stop();
+        self.reflector.get_mut().stop();
     }
 }

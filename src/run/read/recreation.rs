@@ -13,20 +13,20 @@ const WINDOW: Duration = Duration::from_secs(3);
 const MOST_WINDOWS: u32 = 8;
 
 #[derive(Default)]
-pub struct Returns {
+pub struct RecreationWindow {
     last_went: Cell<Option<Instant>>,
     /// The last departure that has been waited on, and how many have.
     awaited: Cell<(Option<Instant>, u32)>,
 }
 
-impl Returns {
+impl RecreationWindow {
     pub fn note_gone(&self) {
         self.last_went.set(Some(Instant::now()));
     }
 
     /// Keeps a step from ending on a look that began too soon after the last object went.
-    pub fn wait<W>(&self, findings: &mut Findings<W>, look_began: Instant) {
-        let went = self.last_went.get().filter(|at| look_began < *at + WINDOW);
+    pub fn wait<W>(&self, findings: &mut Findings<W>, pass_began: Instant) {
+        let went = self.last_went.get().filter(|at| pass_began < *at + WINDOW);
         let Some(went) = went.filter(|_| !findings.has_outstanding()) else {
             return;
         };

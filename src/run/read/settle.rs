@@ -10,13 +10,13 @@ use crate::clock::has_lasted;
 
 /// The timestamps are steady ones.
 #[derive(Default)]
-pub struct Quiet {
+pub struct SettleTimer {
     /// `None` while a pool can launch.
     frozen_since: Cell<Option<Timestamp>>,
     launch_seen_at: Cell<Timestamp>,
 }
 
-impl Quiet {
+impl SettleTimer {
     pub fn note_pools(&self, are_frozen: bool, now: Timestamp) {
         self.frozen_since.update(|since| are_frozen.then(|| since.unwrap_or(now)));
     }

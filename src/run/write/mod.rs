@@ -24,13 +24,13 @@ pub enum Write {
     Delete(Ref),
     /// Deletes a pool, a part of Karpenter, or the records of a volume that is gone. The run
     /// guards those against any other delete.
-    Dismantle(Ref),
+    DeleteProtected(Ref),
     /// Removes these finalizers.
-    Release(Ref, Box<Meta>, Vec<String>),
+    RemoveFinalizers(Ref, Box<Meta>, Vec<String>),
     /// A merge patch, for the object at this version.
     Patch(Ref, String, Value),
-    SaveVolume(Meta),
-    UnsaveVolume(Meta),
+    RetainVolume(Meta),
+    UnretainVolume(Meta),
     /// Gives up lastout's place among the field managers of the object, as it was seen.
     DisownFields(Ref, Box<Meta>),
     Tag(Tag),
@@ -66,8 +66,8 @@ impl Write {
     /// The object that it deletes, or lets go of.
     pub(super) fn deleted_object(&self) -> Option<&Ref> {
         match self {
-            Self::Delete(object) | Self::Dismantle(object) => Some(object),
-            Self::Release(object, seen, _) if seen.is_deleting() => Some(object),
+            Self::Delete(object) | Self::DeleteProtected(object) => Some(object),
+            Self::RemoveFinalizers(object, seen, _) if seen.is_deleting() => Some(object),
             _ => None,
         }
     }
@@ -86,22 +86,22 @@ impl Write {
         matches!(self, Self::DeleteCluster(_) | Self::DeleteCapability(..))
     }
 
-    pub(super) fn is_dismantling(&self) -> bool {
-        matches!(self, Self::Dismantle(_) | Self::Release(..))
+    pub(super) fn is_privileged(&self) -> bool {
+        matches!(self, Self::DeleteProtected(_) | Self::RemoveFinalizers(..))
     }
 
     /// Whether it destroys nothing.
     pub(super) fn is_reversible(&self) -> bool {
         match self {
             Self::Patch(..)
-            | Self::SaveVolume(_)
-            | Self::UnsaveVolume(_)
+            | Self::RetainVolume(_)
+            | Self::UnretainVolume(_)
             | Self::DisownFields(..)
             | Self::Tag(_) => true,
-            Self::Release(_, seen, _) => !seen.is_deleting(),
+            Self::RemoveFinalizers(_, seen, _) => !seen.is_deleting(),
             Self::Retire(it) => matches!(it.act, Act::Mark(..) | Act::Unmark(_)),
             Self::Delete(_)
-            | Self::Dismantle(_)
+            | Self::DeleteProtected(_)
             | Self::RemoveWebhook(_)
             | Self::DeleteResource(..)
             | Self::DeleteGroup { .. }
@@ -117,14 +117,14 @@ impl Hash for Write {
     fn hash<H: Hasher>(&self, state: &mut H) {
         std::mem::discriminant(self).hash(state);
         match self {
-            Self::Delete(object) | Self::Dismantle(object) => object.uid.hash(state),
-            Self::Release(object, _, names) => (&object.uid, names).hash(state),
+            Self::Delete(object) | Self::DeleteProtected(object) => object.uid.hash(state),
+            Self::RemoveFinalizers(object, _, names) => (&object.uid, names).hash(state),
             Self::Patch(object, _, patch) => (&object.uid, patch).hash(state),
             Self::Retire(it) => it.act.hash(state),
             Self::DeleteResource(_, named_in) => named_in.len().hash(state),
             Self::Tag(tag) => tag.key.hash(state),
-            Self::SaveVolume(_)
-            | Self::UnsaveVolume(_)
+            Self::RetainVolume(_)
+            | Self::UnretainVolume(_)
             | Self::DisownFields(..)
             | Self::RemoveWebhook(_)
             | Self::DeleteGroup { .. }
@@ -144,7 +144,7 @@ pub struct Receipt {
     /// The machines for which a termination was due, whether it failed or not.
     pub terminating: Vec<String>,
     /// Likewise, a release.
-    pub releasing: Vec<String>,
+    pub removing_records: Vec<String>,
     pub has_marked: bool,
     /// The ids of the programs that were started.
     pub programs: Vec<String>,

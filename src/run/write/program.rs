@@ -58,7 +58,7 @@ async fn failure_of(words: &[String], target: &Target) -> Result<Option<String>,
         arguments,
         aws: &target.aws,
         cluster: &target.identity.cluster,
-        access: target.api().filter(|_| !target.is_going()).map(|api| &api.access),
+        access: target.api().filter(|_| !target.is_deleting()).map(|api| &api.access),
         on_line: &mut on_line,
     };
     let status = target.launcher.run(launch).await?;

@@ -25,7 +25,7 @@ pub enum Act {
     Unmark(Arc<Node>),
     Stop(Vec<Stop>),
     Terminate(Rc<Owned<Instance>>),
-    Release(Release),
+    RemoveRecords(StaleRecords),
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +41,7 @@ pub struct Stop {
 
 /// The Node and claim are what lead a later run to the rest, so they go last.
 #[derive(Clone, Debug, Default)]
-pub struct Release {
+pub struct StaleRecords {
     pub pods: Vec<Ref>,
     /// Released only once EC2 confirms that nothing is attached to the instance.
     pub attachments: Vec<Record>,
@@ -57,7 +57,7 @@ pub struct Record {
     pub unchanged_since: Option<String>,
 }
 
-impl Release {
+impl StaleRecords {
     pub fn is_empty(&self) -> bool {
         self.objects().next().is_none()
     }
@@ -79,9 +79,9 @@ impl Hash for Act {
                     (&stop.pod.uid, stop.evict).hash(state);
                 }
             }
-            Self::Release(release) => {
-                release.objects().for_each(|object| object.uid.hash(state));
-                release.records.iter().for_each(|record| record.finalizer.hash(state));
+            Self::RemoveRecords(removed) => {
+                removed.objects().for_each(|object| object.uid.hash(state));
+                removed.records.iter().for_each(|record| record.finalizer.hash(state));
             }
             Self::Unmark(_) | Self::Terminate(_) => {}
         }
@@ -105,11 +105,11 @@ impl fmt::Display for Act {
                 write!(f, "{verb} {}", some_of(&pods))
             }
             Self::Terminate(_) => f.write_str("terminate"),
-            Self::Release(release) => {
+            Self::RemoveRecords(removed) => {
                 write!(
                     f,
                     "remove {}",
-                    some_of(&release.objects().map(Ref::to_string).collect::<Vec<_>>())
+                    some_of(&removed.objects().map(Ref::to_string).collect::<Vec<_>>())
                 )
             }
         }

@@ -10,7 +10,7 @@ use super::{Group, Receipt, Tag, Write};
 use crate::aws::{Instance, Owned};
 use crate::cluster::Target;
 use crate::engine::{Class, Failures, Fault, Task, concurrently, each};
-use crate::k8s::{Deletion, Ref};
+use crate::k8s::{DeleteOptions, Ref};
 use crate::leftovers::interface::Unnamed;
 use crate::leftovers::{Order, Tagging};
 use crate::run::check::cascade::has_an_operator;
@@ -30,7 +30,7 @@ impl Run {
         };
         let mut receipt = Receipt {
             terminating: ids(|act| matches!(act, Act::Terminate(_))),
-            releasing: ids(|act| matches!(act, Act::Release(_))),
+            removing_records: ids(|act| matches!(act, Act::RemoveRecords(_))),
             has_marked: !ids(|act| matches!(act, Act::Mark(..))).is_empty(),
             programs: tasks
                 .iter()
@@ -139,11 +139,11 @@ impl Run {
         confirmed.retain(|it| {
             // A group's member is proven by more than its tags, so for one, any change counts.
             proven.get(&it.id).is_some_and(|tags| {
-                **tags == it.tags || it.is_going() || scope.own_instance(it).is_ok()
+                **tags == it.tags || it.is_deleting() || scope.own_instance(it).is_ok()
             })
         });
         let reads = confirmed.iter().map(async |it| {
-            if it.is_going() { Ok(None) } else { self.objection_to_ending(it).await }
+            if it.is_deleting() { Ok(None) } else { self.objection_to_ending(it).await }
         });
         for (it, objection) in confirmed.iter().zip(concurrently(reads).await) {
             match objection {
@@ -177,7 +177,9 @@ impl Run {
     async fn send_one(&self, write: Write) -> Result<(), Fault> {
         // lastout has done no operator's work, so what the resource stood for may still be there.
         let forced = match &write {
-            Write::Release(object, ..) if has_an_operator(object) => Some(object.to_string()),
+            Write::RemoveFinalizers(object, ..) if has_an_operator(object) => {
+                Some(object.to_string())
+            }
             _ => None,
         };
         self.outside.borrow_mut().extend(forced);
@@ -199,17 +201,17 @@ fn instances_lost_by(write: &Write) -> &[Owned<Instance>] {
 async fn send_one(write: Write, target: &Target) -> Result<(), Fault> {
     let (aws, permit) = (&target.aws, Permit::GRANTED);
     match write {
-        Write::Delete(object) | Write::Dismantle(object) => {
-            target.kube()?.delete(permit, &object, Deletion::default()).await.map(drop)
+        Write::Delete(object) | Write::DeleteProtected(object) => {
+            target.kube()?.delete(permit, &object, DeleteOptions::default()).await.map(drop)
         }
-        Write::Release(object, seen, names) => {
+        Write::RemoveFinalizers(object, seen, names) => {
             target.kube()?.remove_finalizers(permit, &object, &seen, &names).await
         }
         Write::Patch(object, version, patch) => {
             target.kube()?.update(permit, &object, &version, patch).await
         }
-        Write::SaveVolume(volume) => target.kube()?.save_volume(permit, &volume).await,
-        Write::UnsaveVolume(volume) => target.kube()?.unsave_volume(permit, &volume).await,
+        Write::RetainVolume(volume) => target.kube()?.retain_volume(permit, &volume).await,
+        Write::UnretainVolume(volume) => target.kube()?.unretain_volume(permit, &volume).await,
         Write::DisownFields(object, seen) => {
             target.kube()?.disown_fields(permit, &object, &seen).await
         }

@@ -8,12 +8,12 @@ use futures::future::join;
 use jiff::Timestamp;
 
 use super::permit::Permit;
-use super::retirement::{Act, Record, Release, Stop};
+use super::retirement::{Act, Record, StaleRecords, Stop};
 use crate::cause::Cause;
 use crate::cluster::Target;
 use crate::engine::{Class, Failures, Fault, Task, concurrently, each};
-use crate::k8s::{Deletion, Kube, Node, Pod, kind};
-use crate::leftovers::volume::Volume;
+use crate::k8s::{DeleteOptions, Kube, Node, Pod, kind};
+use crate::leftovers::volume::EbsVolume;
 use crate::leftovers::{Resource, volume};
 use crate::run::state::Run;
 
@@ -70,13 +70,12 @@ impl Run {
 type Attached = Result<BTreeMap<String, String>, Fault>;
 
 async fn attached_volumes(tasks: &[Task<Act>], target: &Target) -> Attached {
-    let has_attachments =
-        |task: &&Task<Act>| matches!(&task.work, Act::Release(it) if !it.attachments.is_empty());
+    let has_attachments = |task: &&Task<Act>| matches!(&task.work, Act::RemoveRecords(it) if !it.attachments.is_empty());
     let instances: Vec<_> =
         tasks.iter().filter(has_attachments).map(|task| task.id.clone()).collect();
     let volumes = volume::list_by(&target.aws, "attachment.instance-id", &instances).await?;
     let hosts = |volume: &Resource| {
-        volume.detail::<Volume>().map(|it| it.attached_to.clone()).unwrap_or_default()
+        volume.detail::<EbsVolume>().map(|it| it.attached_to.clone()).unwrap_or_default()
     };
     Ok(volumes
         .iter()
@@ -102,7 +101,7 @@ impl Writer<'_> {
             Act::Stop(stops) => {
                 Fault::gravest(concurrently(stops.iter().map(|stop| self.stop(stop))).await)
             }
-            Act::Release(release) => self.release(machine, &release).await,
+            Act::RemoveRecords(stale) => self.remove_records(machine, &stale).await,
             Act::Terminate(_) => Err(Fault::permanent("terminations go to EC2 in a batch")),
         }
     }
@@ -118,7 +117,7 @@ impl Writer<'_> {
     async fn stop(&self, stop: &Stop) -> Result<(), Fault> {
         let pod = stop.pod.reference();
         let grace_seconds = stop.grace.map(|grace| grace.as_secs().try_into().unwrap_or(u32::MAX));
-        let how = Deletion { grace_seconds, ..Deletion::default() };
+        let how = DeleteOptions { grace_seconds, ..DeleteOptions::default() };
         let sent = if stop.evict {
             self.kube.evict(Permit::GRANTED, &pod, how).await
         } else {
@@ -136,20 +135,20 @@ impl Writer<'_> {
         }
     }
 
-    async fn release(&self, machine: &str, release: &Release) -> Result<(), Fault> {
+    async fn remove_records(&self, machine: &str, stale: &StaleRecords) -> Result<(), Fault> {
         // No kubelet is left to confirm these.
-        let at_once = Deletion { grace_seconds: Some(0), ..Deletion::default() };
-        let pods = release
+        let at_once = DeleteOptions { grace_seconds: Some(0), ..DeleteOptions::default() };
+        let pods = stale
             .pods
             .iter()
             .map(async |pod| self.kube.delete(Permit::GRANTED, pod, at_once).await.map(drop));
         Fault::gravest(concurrently(pods).await)?;
-        if !release.attachments.is_empty()
+        if !stale.attachments.is_empty()
             && let Some(volume) = self.attached.as_ref().map_err(Fault::clone)?.get(machine)
         {
             return Err(Fault::waiting(format!("EC2 still has {volume} attached to it")));
         }
-        for record in release.attachments.iter().chain(&release.records) {
+        for record in stale.attachments.iter().chain(&stale.records) {
             Fault::unless_gone(self.remove(record).await)?;
         }
         Ok(())
@@ -161,7 +160,10 @@ impl Writer<'_> {
         &self,
         Record { object, finalizer, unchanged_since }: &Record,
     ) -> Result<(), Fault> {
-        let how = Deletion { unchanged_since: unchanged_since.as_deref(), ..Deletion::default() };
+        let how = DeleteOptions {
+            unchanged_since: unchanged_since.as_deref(),
+            ..DeleteOptions::default()
+        };
         let left = self.kube.delete(Permit::GRANTED, object, how).await?;
         let Some(finalizer) = finalizer else { return Ok(()) };
         self.kube
