@@ -29,6 +29,7 @@ mod clock;
 mod cluster;
 mod drain;
 mod engine;
+mod item;
 mod k8s;
 mod labels;
 mod leftovers;

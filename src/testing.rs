@@ -17,8 +17,10 @@ pub fn seeded(cases: u32) -> Config {
 }
 
 pub fn scope() -> Scope {
-    let named = Scope::named("c1".parse().unwrap(), "eu-west-1".parse().unwrap());
-    Scope { created: Some(Timestamp::UNIX_EPOCH), vpc: Some("vpc-1".into()), ..named }
+    let mut scope = Scope::named("c1".parse().unwrap(), "eu-west-1".parse().unwrap());
+    scope.cluster.created = Some(Timestamp::UNIX_EPOCH);
+    scope.cluster.vpc = Some("vpc-1".into());
+    scope
 }
 
 /// A running instance that [`scope`] owns.
@@ -39,13 +41,13 @@ pub fn tags(pairs: &[(&str, &str)]) -> Tags {
 /// The cluster that [`scope`] pins.
 pub fn cluster() -> Cluster {
     Cluster {
-        name: scope().name,
+        name: scope().cluster.name,
         created: Timestamp::UNIX_EPOCH,
         state: ClusterState::Active,
         arn: None,
         endpoint: None,
         certificate_authority: None,
-        vpc: scope().vpc,
+        vpc: scope().cluster.vpc,
         security_group: None,
         issuer: None,
         tags: tags(&[("env", "ci")]),

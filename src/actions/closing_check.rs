@@ -4,6 +4,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
+
 use super::freeze::Freeze;
 use super::shared::action::Action;
 use super::shared::kept_volumes::kept_volumes;
@@ -11,7 +13,7 @@ use super::shared::permissions::STORAGE;
 use crate::drain::{Drain, Drains};
 use crate::engine::Findings;
 use crate::leftovers::volume;
-use crate::run::{Observed, Observer, PassContext, Receipt, Run};
+use crate::run::{Observed, PassContext, Receipt, Run, Step};
 use crate::words::span;
 
 pub fn action(settle: Duration) -> Action {
@@ -25,13 +27,16 @@ struct ClosingCheck {
     freeze: Freeze,
     latecomers: Drain,
     /// Once it has begun, it must go on, or what it has found would seem to be gone.
-    looks_back: bool,
+    is_closing: bool,
     /// `finish` has found a machine, whose records outlast its instance.
     is_retiring: bool,
 }
 
-impl Observer for ClosingCheck {
-    const PACE: Duration = Duration::from_millis(500);
+#[async_trait(?Send)]
+impl Step for ClosingCheck {
+    fn pace(&self) -> Duration {
+        Duration::from_millis(500)
+    }
 
     fn is_prerequisite(&self, _: &Run) -> bool {
         true
@@ -48,7 +53,7 @@ impl Observer for ClosingCheck {
         let has_settled = was_quiet && ctx.run.has_settled(self.settle).await;
         if ctx.pass.preview || (has_settled && !findings.has_outstanding()) {
             findings.include(kept_volumes(ctx).await?);
-            self.looks_back = !ctx.pass.preview;
+            self.is_closing = !ctx.pass.preview;
         } else if !findings.has_outstanding() {
             findings.wait_for(format!("{} without a new instance", span(self.settle)));
         }
@@ -56,8 +61,8 @@ impl Observer for ClosingCheck {
     }
 
     /// Now, while the controllers that must clean up after a Service or a resource may still run.
-    fn looks_back(&self) -> bool {
-        self.looks_back
+    fn is_closing(&self) -> bool {
+        self.is_closing
     }
 
     /// `finish` reads the instances itself. One that it has found is retired here, while that still can be.
@@ -69,8 +74,8 @@ impl Observer for ClosingCheck {
         if self.is_retiring { self.latecomers.observe(ctx).await } else { Ok(Findings::default()) }
     }
 
-    async fn note_sent(&mut self, receipt: &Receipt) {
-        self.latecomers.note_sent(receipt).await;
+    async fn note_sent(&mut self, run: &Run, receipt: &Receipt) {
+        self.latecomers.note_sent(run, receipt).await;
     }
 }
 
@@ -81,7 +86,7 @@ impl ClosingCheck {
             freeze: Freeze::default(),
             // No step of a plan can have a blank name.
             latecomers: Drain::latecomers(drains, ""),
-            looks_back: false,
+            is_closing: false,
             is_retiring: false,
         }
     }

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
+
 use super::shared::action::{Action, Definition};
 use super::shared::permissions::CHILDREN;
 use super::shared::stage;
-use crate::aws::{ClusterState, Deleting};
-use crate::engine::{Findings, Subject};
-use crate::run::{LAUNCHED_LATE, Observed, Observer, PassContext, Write};
+use crate::aws::{ClusterState, deleting};
+use crate::engine::Findings;
+use crate::item::Subject;
+use crate::run::{LAUNCHED_LATE, Observed, PassContext, Step, Write};
 
 pub const DEFINITION: Definition = Definition::new(stage::DELETE_CLUSTER, stage::FINAL, |_, _| {
     Action::new(|_| DeleteCluster)
@@ -16,22 +19,25 @@ pub const DEFINITION: Definition = Definition::new(stage::DELETE_CLUSTER, stage:
 
 struct DeleteCluster;
 
-impl Observer for DeleteCluster {
-    const PACE: Duration = Duration::from_secs(2);
+#[async_trait(?Send)]
+impl Step for DeleteCluster {
+    fn pace(&self) -> Duration {
+        Duration::from_secs(2)
+    }
 
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let (target, mut findings) = (ctx.target, Findings::default());
-        let subject = Subject::new("cluster", format!("cluster/{}", target.scope.name));
+        let subject = Subject::new("cluster", format!("cluster/{}", target.scope.cluster.name));
         let cluster = target.cluster_now().await?;
         if cluster.as_ref().is_some_and(|cluster| cluster.state == ClusterState::Deleting) {
-            findings.waiting(subject, Deleting::InEks);
+            findings.waiting(subject, deleting::IN_EKS);
             return Ok(findings);
         }
         // Also once the cluster has gone: a launch may have been under way.
         for instance in if ctx.pass.preview { Vec::new() } else { target.owned_instances().await? }
         {
             if instance.is_deleting() {
-                findings.waiting(instance.subject(), Deleting::Instance);
+                findings.waiting(instance.subject(), deleting::INSTANCE);
             } else {
                 findings.blocked(instance.subject(), LAUNCHED_LATE);
             }
@@ -39,7 +45,7 @@ impl Observer for DeleteCluster {
         let Some(cluster) = cluster else { return Ok(findings) };
         for child in target.aws.children(&cluster).await? {
             if child.is_deleting {
-                findings.waiting(child.subject(), Deleting::InEks);
+                findings.waiting(child.subject(), deleting::IN_EKS);
             } else {
                 findings.blocked(
                     child.subject(),
@@ -56,7 +62,7 @@ impl Observer for DeleteCluster {
             .flatten()
         {
             if it.is_deleting {
-                capabilities.waiting(it.subject(), Deleting::InEks);
+                capabilities.waiting(it.subject(), deleting::IN_EKS);
             } else {
                 capabilities.ready(
                     it.subject(),

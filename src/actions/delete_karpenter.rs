@@ -3,16 +3,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use async_trait::async_trait;
 use futures::future::try_join;
 use serde_json::Value;
 
 use super::shared::action::{Action, Definition};
 use super::shared::removal::{IfLingering, Removal};
 use super::shared::stage;
-use crate::engine::{Fault, Findings, Status};
+use crate::engine::{Fault, Findings};
+use crate::item::Status;
 use crate::k8s::helm::{self, Release};
 use crate::k8s::{Kind, Kube, Listed, Meta, Object, Secret, kind};
-use crate::run::{Observed, Observer, PassContext};
+use crate::run::{Observed, PassContext, Step};
 
 const CHART: &str = "karpenter";
 const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
@@ -48,7 +50,8 @@ struct DeleteKarpenter {
     charts: BTreeMap<Release, Option<String>>,
 }
 
-impl Observer for DeleteKarpenter {
+#[async_trait(?Send)]
+impl Step for DeleteKarpenter {
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let Some(api) = ctx.target.api() else { return Ok(Findings::default()) };
         let kinds = [kind::DEPLOYMENT];
@@ -68,7 +71,7 @@ impl Observer for DeleteKarpenter {
             labelled.chain(controllers.iter().map(|it| &it.meta)).filter_map(Release::of).collect();
         self.read_charts(&api.kube, &others, &hosts).await?;
 
-        let cluster = ctx.target.scope.name.as_str();
+        let cluster = ctx.target.scope.cluster.name.as_str();
         let mut foreign = Vec::new();
         for it in &controllers {
             let other = served_cluster(&api.kube, it)

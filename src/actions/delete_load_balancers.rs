@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -11,11 +12,12 @@ use super::shared::action::{Action, Definition};
 use super::shared::permissions::BALANCER_SOURCES;
 use super::shared::removal::{CONTROLLERS_CHANCE, IfLingering, Removal, finalizers};
 use super::shared::{resources, stage};
-use crate::engine::{Findings, Status};
+use crate::engine::Findings;
+use crate::item::{Reason, Status};
 use crate::k8s::balancers::{BalancerSource, is_balancer_finalizer};
-use crate::leftovers::{Inventory, Readiness, Resource, SWEEP, Serving, balancing, sources};
+use crate::leftovers::{Inventory, Readiness, Resource, SWEEP, balancing, sources};
 use crate::plan::key;
-use crate::run::{Observed, Observer, PassContext, Write};
+use crate::run::{Observed, PassContext, Step, Write};
 
 pub const DEFINITION: Definition =
     Definition::new("delete-load-balancers", stage::OPEN, |keys, _| {
@@ -38,8 +40,11 @@ struct DeleteLoadBalancers {
     has_taken_over: bool,
 }
 
-impl Observer for DeleteLoadBalancers {
-    const PACE: Duration = Duration::from_secs(2);
+#[async_trait(?Send)]
+impl Step for DeleteLoadBalancers {
+    fn pace(&self) -> Duration {
+        Duration::from_secs(2)
+    }
 
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let objects = ctx.sources().await?;
@@ -66,9 +71,7 @@ impl Observer for DeleteLoadBalancers {
                 standing().next(),
             ) {
                 // It may serve the cluster's own pods, and those stop before the sweep.
-                (Readiness::Stays(_, reason), ..)
-                    if reason.get::<Serving>().is_some() && ctx.run.plan.has(SWEEP) =>
-                {
+                (Readiness::Stays(_, Reason::Serving(_)), ..) if ctx.run.plan.has(SWEEP) => {
                     serving.push(&resource.id);
                     continue;
                 }

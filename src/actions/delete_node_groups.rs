@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
@@ -11,11 +12,12 @@ use super::shared::action::{Action, Definition};
 use super::shared::permissions::{CHILDREN, NAMING_INTERFACES};
 use super::shared::{resources, stage};
 use crate::aws::tag::{EKS_CLUSTER_TAG, SCALING_GROUP_TAG};
-use crate::aws::{Child, ChildKind, Deleting, Instance};
+use crate::aws::{Child, ChildKind, Instance, deleting};
 use crate::cluster::Target;
-use crate::engine::{Fault, Findings, Pass, Status, Subject};
+use crate::engine::{Fault, Findings, Pass};
+use crate::item::{Reason, Status, Subject};
 use crate::leftovers::{Readiness, Surroundings, interface, scaling_group, volume};
-use crate::run::{Group, Observed, Observer, PassContext, Run, RunningHere, Write};
+use crate::run::{Group, Observed, PassContext, Run, Step, Write};
 
 /// A deletion that failed before this run is tried once more. EKS gets this long to show that.
 const RETRY_SHOWS_WITHIN: Duration = Duration::from_secs(5);
@@ -38,8 +40,11 @@ struct DeleteNodeGroups {
     fails_from: BTreeMap<String, Instant>,
 }
 
-impl Observer for DeleteNodeGroups {
-    const PACE: Duration = Duration::from_secs(2);
+#[async_trait(?Send)]
+impl Step for DeleteNodeGroups {
+    fn pace(&self) -> Duration {
+        Duration::from_secs(2)
+    }
 
     /// `max_instances` counts its members, and only its preview looks whether lastout runs on one.
     fn is_prerequisite(&self, run: &Run) -> bool {
@@ -116,18 +121,18 @@ impl Observer for DeleteNodeGroups {
         if let Some(api) = target.api().filter(|_| ctx.pass.preview && has_groups)
             && target.runner.is_inside(&api.kube).await?
         {
-            findings.blocked(Subject::new("node", "a node of this cluster"), RunningHere);
+            findings.blocked(Subject::new("node", "a node of this cluster"), Reason::RunningHere);
         }
         for member in members {
             let subject = member.subject();
             if let Some(veto) = member.scaling_group().and_then(|group| handed_back.get(group)) {
                 findings.kept(subject, format!("its group stays: {veto}"));
             } else if target.runner.is_instance(&member) {
-                findings.blocked(subject, RunningHere);
+                findings.blocked(subject, Reason::RunningHere);
             } else if has_groups && !member.is_deleting() {
                 findings.queued(subject, "goes with its group");
             } else {
-                findings.waiting(subject, Deleting::Instance);
+                findings.waiting(subject, deleting::INSTANCE);
             }
         }
         list_deferred_volumes(ctx, &mut findings).await?;
@@ -217,7 +222,7 @@ impl DeleteNodeGroups {
                 self.fails_from.get(&subject.id).is_some_and(|from| *from <= Instant::now());
             if child.is_deleting {
                 self.fails_from.insert(subject.id.clone(), Instant::now());
-                findings.waiting(subject, Deleting::InEks);
+                findings.waiting(subject, deleting::IN_EKS);
             } else if let Some(cause) = child.failure.as_ref().filter(|_| has_had_its_try) {
                 findings.blocked(subject, format!("EKS failed to delete it: {cause}"));
             } else if is_profile(&child) && std::mem::replace(&mut is_fargate_busy, true) {
@@ -236,7 +241,7 @@ impl DeleteNodeGroups {
     /// Warm pools' instances too. They are only watched here: their groups terminate them.
     async fn members(&self, target: &Target) -> Result<Vec<Instance>, Fault> {
         let (aws, cluster, tag) =
-            (&target.aws, target.scope.name.as_str(), target.scope.cluster_tag());
+            (&target.aws, target.scope.cluster.name.as_str(), target.scope.cluster_tag());
         let (tagged, managed, scaled) = futures::try_join!(
             aws.members_tagged(&tag, "owned"),
             aws.members_tagged(EKS_CLUSTER_TAG, cluster),

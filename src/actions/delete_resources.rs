@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::str::FromStr;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use serde_json::json;
 
 use super::shared::action::{Action, Definition};
@@ -12,7 +13,7 @@ use super::shared::stage;
 use crate::engine::{Fault, Findings};
 use crate::k8s::{Crd, Kind, Kube, Meta};
 use crate::plan::{LabelSelector, NonEmpty, Problem, Raw, Table, Value, key, parsed, setting};
-use crate::run::{Observed, Observer, PassContext, Write};
+use crate::run::{Observed, PassContext, Step, Write};
 
 /// Operators whose objects stand for things in a cloud: ACK, Crossplane, Config Connector and others.
 const CLOUD_GROUPS: [&str; 7] = [
@@ -62,7 +63,8 @@ struct DeleteResources {
     removal: Removal,
 }
 
-impl Observer for DeleteResources {
+#[async_trait(?Send)]
+impl Step for DeleteResources {
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let Some(api) = ctx.target.api() else { return Ok(Findings::default()) };
         let mut findings = Findings::default();

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -13,15 +14,16 @@ use super::shared::action::{Action, Definition};
 use super::shared::permissions::STORAGE;
 use super::shared::removal::{IfLingering, Removal, finalizers};
 use super::shared::{resources, stage};
-use crate::aws::{Deleting, Owned};
+use crate::aws::{Owned, deleting};
 use crate::drain::DrainPolicy;
-use crate::engine::{Findings, Pass, Status, Subject};
+use crate::engine::{Findings, Pass};
+use crate::item::{Status, Subject};
 use crate::k8s::storage::EBS_ATTACHER_FINALIZER;
 use crate::k8s::{Meta, kind};
 use crate::leftovers::volume::{self, EbsVolume, VolumeState};
 use crate::leftovers::{Readiness, Resource};
 use crate::plan::key;
-use crate::run::{Observed, Observer, PassContext, Write};
+use crate::run::{Observed, PassContext, Step, Write};
 
 /// How long EC2 must go on leaving a volume out before that is believed.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(2);
@@ -55,7 +57,8 @@ struct DeleteVolumes {
     taken: BTreeMap<String, Subject>,
 }
 
-impl Observer for DeleteVolumes {
+#[async_trait(?Send)]
+impl Step for DeleteVolumes {
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let (target, pass, mut findings) = (ctx.target, ctx.pass, Findings::default());
         if target.api().is_none() {
@@ -159,7 +162,7 @@ impl DeleteVolumes {
     ) {
         let readiness = match volume.detail() {
             Some(EbsVolume { state: VolumeState::Deleting, .. }) => {
-                Readiness::stays(Status::Waiting, Deleting::Resource)
+                Readiness::stays(Status::Waiting, deleting::RESOURCE)
             }
             Some(EbsVolume { state: VolumeState::InUse, attached_to, .. }) if !pass.preview => {
                 let hosts = if attached_to.is_empty() {

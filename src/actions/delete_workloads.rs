@@ -2,8 +2,7 @@
 //!
 //! It spares the operators that still have something to finalize, and gives external-dns a last look.
 
-use std::collections::BTreeMap;
-
+use async_trait::async_trait;
 use serde_json::json;
 
 use super::shared::action::{Action, Definition};
@@ -17,7 +16,7 @@ use crate::k8s::workloads::Workload;
 use crate::k8s::{ExternalDns, Kind, Meta, Pod, kind};
 use crate::leftovers::dns_record;
 use crate::plan::key;
-use crate::run::{Observed, Observer, PassContext, Write};
+use crate::run::{Observed, PassContext, Step, Write};
 
 pub const DEFINITION: Definition = Definition::new("delete-workloads", stage::OPEN, |keys, _| {
     let kept: Vec<_> =
@@ -46,13 +45,12 @@ struct DeleteWorkloads {
     /// As read at the step's first pass.
     operators: Option<Operators>,
     dns: DnsHandover,
-    /// By UID, with the reason. What has been called kept stays, even if that reason goes.
-    spared: BTreeMap<String, String>,
     /// Its step has ended, so whatever an operator has made since is that operator's answer.
     has_ended: bool,
 }
 
-impl Observer for DeleteWorkloads {
+#[async_trait(?Send)]
+impl Step for DeleteWorkloads {
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let mut findings = Findings::default();
         let Some(api) = ctx.target.api() else { return Ok(findings) };
@@ -69,7 +67,7 @@ impl Observer for DeleteWorkloads {
         };
         findings.warn_all(operators.warnings());
         ctx.unread.update(operators.unread());
-        if ctx.target.scope.is_to_be_deleted && !ctx.pass.preview {
+        if ctx.target.scope.options.deletes_cluster && !ctx.pass.preview {
             ctx.run.outside.borrow_mut().extend(operators.unfinalized());
         }
         // A CronJob's Jobs go with it.
@@ -79,7 +77,7 @@ impl Observer for DeleteWorkloads {
             if let Some(need) =
                 operators.need_for(it).filter(|_| !self.keeps(it.meta.namespace.as_deref()))
             {
-                self.spared.entry(it.meta.uid.clone()).or_insert(need);
+                ctx.run.kept.keep(&it.kind.of(&it.meta).subject(), need);
                 if !operators.has_a_node_for(it) {
                     findings.warn(format!("{} is kept, but will have no node to run on, so nothing will clear those finalizers", it.kind.of(&it.meta)));
                 }
@@ -88,7 +86,7 @@ impl Observer for DeleteWorkloads {
         for it in workloads {
             let is_free = it.controller.is_none()
                 && !self.keeps(it.meta.namespace.as_deref())
-                && !self.spared.contains_key(&it.meta.uid);
+                && !ctx.run.kept.has(&it.meta.uid);
             // The closing check deletes it, once its resources have gone.
             if let Some(need) = operators.passing_need_for(it).filter(|_| is_free) {
                 findings.kept(it.kind.of(&it.meta).subject(), need);
@@ -101,7 +99,6 @@ impl Observer for DeleteWorkloads {
             |pod: &Pod| pod.traits.owner.is_none() && !pod.traits.is_static && !pod.is_deleting();
         for pod in pods
             .iter()
-            .flatten()
             .filter(|pod| is_bare(pod) && !self.keeps(pod.namespace()))
             .collect::<Vec<_>>()
         {
@@ -127,7 +124,7 @@ impl Observer for DeleteWorkloads {
 
     async fn observe_again(&mut self, ctx: &PassContext<'_>) -> Observed {
         self.has_ended = true;
-        Box::pin(self.observe(ctx)).await
+        self.observe(ctx).await
     }
 }
 
@@ -150,7 +147,7 @@ impl DeleteWorkloads {
             .filter(|_| !it.is_scaled_to_zero && !it.meta.is_deleting() && !self.has_ended)
         {
             Some(dns) if dns.policy == "sync" => delay = self.dns.delay(ctx, &dns).await?,
-            Some(_) if dns_record::KIND.is_requested(&ctx.target.scope.also) => {}
+            Some(_) if dns_record::KIND.is_requested(&ctx.target.scope.options.also) => {}
             Some(dns) => findings.warn(format!(
                 "{} has `--policy={}`, so its records will outlive the cluster",
                 subject.id, dns.policy
@@ -160,14 +157,12 @@ impl DeleteWorkloads {
         match &delay {
             // Also where it stays: the drain would take its node.
             Some(Delay::Awaits(what)) if !ctx.pass.preview => findings.wait_for(what),
-            Some(Delay::Stays(reason)) => {
-                self.spared.insert(it.meta.uid.clone(), reason.clone());
-            }
+            Some(Delay::Stays(reason)) if !stays => ctx.run.kept.keep(&subject, reason.clone()),
             _ => {}
         }
-        match (self.spared.get(&it.meta.uid), delay) {
+        match (ctx.run.kept.recall(&subject), delay) {
             _ if stays => {}
-            (Some(reason), _) => findings.kept(subject, reason.clone()),
+            (Some(kept), _) => findings.add(kept),
             (None, Some(Delay::Awaits(what))) => {
                 findings.waiting(subject, format!("waiting for {what}"));
             }

@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::shared::action::{Action, Definition};
 use super::shared::permissions::{CLASSES, GITOPS, NODE_CLAIMS, POOLS, SEEING_GITOPS};
 use super::shared::stage;
-use crate::engine::{Class, Findings, Reason, RetryLimit, Status};
+use crate::engine::{Class, Findings, RetryLimit};
+use crate::item::{Reason, Status};
 use crate::k8s::frozen::Change;
 use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::{Kind, Object, gitops};
 use crate::leftovers::snapshot;
-use crate::run::{Observed, Observer, PassContext, Run, Write, rerun_tags};
+use crate::run::{Observed, PassContext, Run, Step, Write, rerun_tags};
 
 const MOST_REVERTS: u32 = 3;
 pub const AUTO_MODE: &str = "it belongs to EKS Auto Mode, and AWS removes it with the cluster";
@@ -35,7 +37,8 @@ pub struct Freeze {
     reverts: BTreeMap<String, u32>,
 }
 
-impl Observer for Freeze {
+#[async_trait(?Send)]
+impl Step for Freeze {
     fn is_prerequisite(&self, _: &Run) -> bool {
         true
     }
@@ -62,8 +65,8 @@ impl Observer for Freeze {
         self.pools(ctx).await
     }
 
-    async fn keep_up(&mut self, ctx: &PassContext<'_>) -> Observed {
-        self.pools(ctx).await
+    fn must_stay_done(&self) -> bool {
+        true
     }
 }
 
@@ -77,7 +80,9 @@ impl Freeze {
         };
         tags.retain(|item| item.status != Status::Unread);
         if !ctx.pass.preview && std::mem::replace(&mut self.has_tried_tags, true) {
-            tags.overrule(|_, _| Some((Status::Kept, Reason::new("it is tried again at the end"))));
+            tags.overrule(|_, _| {
+                Some((Status::Kept, Reason::from("it is tried again at the end")))
+            });
         }
         Ok(tags)
     }
@@ -115,8 +120,11 @@ impl Freeze {
         let mut findings = Findings::default();
         let Some(api) = ctx.target.api() else { return Ok(findings) };
         let scope = &ctx.target.scope;
-        let since =
-            scope.facts.borrow().run_began.filter(|_| snapshot::KIND.is_requested(&scope.also));
+        let since = scope
+            .facts
+            .borrow()
+            .run_began
+            .filter(|_| snapshot::KIND.is_requested(&scope.options.also));
         for ListedPool { kind, pool, freezing, .. } in
             karpenter::pools(&api.kube, &api.karpenter).await?
         {

@@ -1,21 +1,23 @@
 //! `remove-provisioners`: pools, then node classes, with what Karpenter made in AWS for those.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
+
+use async_trait::async_trait;
 
 use super::freeze::AUTO_MODE;
 use super::shared::action::{Action, Definition};
 use super::shared::permissions::{CLASSES, POOLS};
 use super::shared::removal::{IfLingering, Removal, finalizers};
 use super::shared::{resources, stage};
+use crate::aws::Scope;
 use crate::aws::tag::CLASS_TAG;
-use crate::aws::{Scope, Veto};
 use crate::drain::Drain;
 use crate::engine::Findings;
+use crate::item::Veto;
 use crate::k8s::karpenter::{CLASS_FINALIZER, Pool};
 use crate::k8s::{Crd, Meta, opt_in};
 use crate::leftovers::{Family, Inventory, instance_profile, launch_template};
-use crate::run::{Observed, Observer, PassContext, Receipt};
+use crate::run::{Observed, PassContext, Receipt, Run, Step};
 
 const MADE_FOR_CLASSES: &[Family] = &[launch_template::FAMILY, instance_profile::FAMILY];
 
@@ -25,7 +27,6 @@ pub const DEFINITION: Definition =
         let new = move |drains: &_| RemoveProvisioners {
             latecomers: Drain::latecomers(drains, &step),
             removal: Removal::privileged(),
-            kept: BTreeMap::new(),
         };
         Action::new(new)
             .removing(MADE_FOR_CLASSES)
@@ -36,12 +37,13 @@ struct RemoveProvisioners {
     /// Deleting a pool would hand its machines to Karpenter's own, laxer termination.
     latecomers: Drain,
     removal: Removal,
-    /// By UID, why a node class stays. A later listing may fail, and then shows no reason.
-    kept: BTreeMap<String, String>,
 }
 
-impl Observer for RemoveProvisioners {
-    const PACE: Duration = Duration::from_millis(500);
+#[async_trait(?Send)]
+impl Step for RemoveProvisioners {
+    fn pace(&self) -> Duration {
+        Duration::from_millis(500)
+    }
 
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let mut findings = self.latecomers.observe(ctx).await?;
@@ -51,8 +53,8 @@ impl Observer for RemoveProvisioners {
         Ok(findings)
     }
 
-    async fn note_sent(&mut self, receipt: &Receipt) {
-        self.latecomers.note_sent(receipt).await;
+    async fn note_sent(&mut self, run: &Run, receipt: &Receipt) {
+        self.latecomers.note_sent(run, receipt).await;
     }
 
     /// Only while no instance is alive, which the verdict then sees for itself.
@@ -92,10 +94,13 @@ impl RemoveProvisioners {
         }
         let made = ctx.inventory(MADE_FOR_CLASSES).await?;
         for (kind, class) in &node_classes {
-            let why = would_take_along(class, &made, &target.scope);
-            self.kept.extend(why.map(|why| (class.uid.clone(), why)));
-            if let Some(why) = self.kept.get(&class.uid).filter(|_| !class.is_deleting()) {
-                findings.kept(kind.of(class).subject(), why.clone());
+            // It is recorded, since a later listing may fail, and would then show no reason.
+            let subject = kind.of(class).subject();
+            if let Some(why) = would_take_along(class, &made, &target.scope) {
+                ctx.run.kept.keep(&subject, why);
+            }
+            if let Some(kept) = ctx.run.kept.recall(&subject).filter(|_| !class.is_deleting()) {
+                findings.add(kept);
                 continue;
             }
             let stage = if class.is_deleting() { &mut finalizing } else { &mut classes };

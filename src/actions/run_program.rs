@@ -2,12 +2,14 @@
 
 use std::rc::Rc;
 
+use async_trait::async_trait;
 use serde_json::json;
 
 use super::shared::action::{Action, Definition};
-use crate::engine::{Class, Findings, Subject};
+use crate::engine::{Class, Findings};
+use crate::item::Subject;
 use crate::plan::{Code, Problem, Raw, Stage, Value, text};
-use crate::run::{Observed, Observer, PassContext, Place, Program, ProgramState, Receipt, Write};
+use crate::run::{Observed, PassContext, Place, Program, ProgramState, Receipt, Run, Step, Write};
 use crate::words::command_line;
 
 /// It may stand anywhere, even after the cluster has gone.
@@ -53,7 +55,8 @@ enum State {
     Done,
 }
 
-impl Observer for RunProgram {
+#[async_trait(?Send)]
+impl Step for RunProgram {
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let (mut findings, programs) = (Findings::default(), &ctx.run.programs);
         let is_too_late = !self.has_tried
@@ -90,8 +93,8 @@ impl Observer for RunProgram {
         Ok(findings)
     }
 
-    async fn note_sent(&mut self, receipt: &Receipt) {
-        if receipt.programs.contains(&self.subject.id) {
+    async fn note_sent(&mut self, _: &Run, receipt: &Receipt) {
+        if receipt.ids.contains(&self.subject.id) {
             let has_failed = receipt.failures.iter().any(|(id, _)| *id == self.subject.id);
             (self.state, self.has_tried) =
                 (if has_failed { State::Unchecked } else { State::Done }, true);

@@ -6,18 +6,20 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use serde_json::json;
 
 use super::shared::action::{Action, Definition};
 use super::shared::{resources, stage};
-use crate::aws::{Instance, Veto};
-use crate::engine::{Findings, Item, Reason, Status};
+use crate::aws::Instance;
+use crate::engine::Findings;
+use crate::item::{Item, Reason, Status, Veto};
 use crate::leftovers::{
-    self, AwaitsCluster, Family, Inventory, KINDS, RETAINED, Readiness, Resource, security_group,
+    self, AWAITS_CLUSTER, Family, Inventory, KINDS, RETAINED, Readiness, Resource, security_group,
     volume,
 };
 use crate::plan::{PlanKind, Problem, Raw, Value, choice};
-use crate::run::{Observed, Observer, PassContext, named};
+use crate::run::{Observed, PassContext, Step, named};
 use crate::words::some_of;
 
 const NO_TAG_SHOWS_RETAIN: &str = "`also` takes every unattached volume that the CSI driver has tagged for the cluster, \
@@ -59,14 +61,15 @@ impl Value for AlsoWord {
 
 #[derive(Default)]
 struct SweepLeftovers {
-    /// By id, what a preview has kept, of the kinds that await the cluster. What held it may let go meanwhile.
-    promised: BTreeSet<String>,
     /// A live plan has found the cluster alive, so its preview has shown nothing to sweep.
     is_idle: bool,
 }
 
-impl Observer for SweepLeftovers {
-    const PACE: Duration = Duration::from_secs(2);
+#[async_trait(?Send)]
+impl Step for SweepLeftovers {
+    fn pace(&self) -> Duration {
+        Duration::from_secs(2)
+    }
 
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         let (target, scope, kind) = (ctx.target, &ctx.target.scope, ctx.run.kind);
@@ -77,20 +80,23 @@ impl Observer for SweepLeftovers {
             return Ok(findings);
         }
         // What may go, and what may be called kept, rests on these two. Only the cluster can tell.
-        if !scope.also.is_empty() && !target.is_deleting() {
+        if !scope.options.also.is_empty() && !target.is_deleting() {
             futures::try_join!(ctx.read_policies(), ctx.workloads())?;
         } else if ctx.pass.preview && !target.is_deleting() {
             ctx.unread.attempt("reclaim policies", ctx.read_policies()).await?;
         }
-        if ctx.pass.preview && target.api().is_none() && volume::KIND.is_requested(&scope.also) {
+        if ctx.pass.preview
+            && target.api().is_none()
+            && volume::KIND.is_requested(&scope.options.also)
+        {
             findings.warn(NO_TAG_SHOWS_RETAIN);
         }
-        let mut inventory = ctx.inventory(&leftovers::families(&scope.also)).await?;
+        let mut inventory = ctx.inventory(&leftovers::families(&scope.options.also)).await?;
         // It lists the others only to name them.
         let is_removed = |family: Family| {
-            KINDS
-                .iter()
-                .any(|it| it.family == family && (it.is_swept || it.is_requested(&scope.also)))
+            KINDS.iter().any(|it| {
+                it.family == family && (it.is_swept || it.is_requested(&scope.options.also))
+            })
         };
         for (family, fault) in inventory.unknown.extract_if(.., |(family, _)| !is_removed(*family))
         {
@@ -99,20 +105,22 @@ impl Observer for SweepLeftovers {
         findings.include(resources::unowned(&inventory));
         // A sign of life beside what it would not delete is no reason to refuse the run.
         findings.amend(|item| {
-            let is_spared = item.subject.handle::<Resource>().is_some_and(|it| !it.is_swept(scope));
-            let is_alive = matches!(item.reason.get(), Some(Veto::Alive { .. }));
-            (is_spared && is_alive).then(|| (item.status, Reason::new(item.reason.to_string())))
+            let veto @ Veto::Alive { .. } = item.reason.veto()? else { return None };
+            let (resource, _) =
+                inventory.near_misses.iter().find(|(it, _)| it.id == item.subject.id)?;
+            (!resource.is_swept(scope))
+                .then(|| (item.status, Reason::NotSwept(Box::new(veto.clone()))))
         });
+
         let mut last = Findings::default();
         for resource in &inventory.owned {
             let readiness = if !resource.is_swept(scope) {
                 let leftovers::ResourceKind { removed_by, family, .. } = resource.kind();
                 Readiness::stays(Status::Kept, format!("only `{removed_by}` deletes {}", family.0))
-            } else if self.promised.contains(&resource.id) {
-                Readiness::stays(
-                    Status::Kept,
-                    "the preview has called it kept; another run would remove it",
-                )
+            } else if let Some(Item { status, reason, .. }) =
+                ctx.run.kept.recall(&resource.subject())
+            {
+                Readiness::Stays(status, reason)
             } else {
                 readiness(ctx, &inventory, resource)
             };
@@ -129,18 +137,21 @@ impl Observer for SweepLeftovers {
         if target.is_deleting() {
             ctx.run.programs.withhold_data(scope, ctx.pass.preview, &mut findings);
         }
-        let is_promise = |item: &&Item| {
-            let awaits =
-                item.subject.handle().is_some_and(|it: &Resource| it.detail.awaits_cluster(it));
-            ctx.pass.preview
-                && item.status == Status::Kept
-                && awaits
-                && inventory.find_proven(&item.subject.id).is_some()
+        // What holds such a thing may let go before the cluster has gone.
+        let is_promised = |Item { subject, status, .. }: &&Item| {
+            *status == Status::Kept
+                && subject.resource().is_some_and(|it| it.awaits_cluster)
+                && inventory.find_proven(&subject.id).is_some()
         };
-        self.promised
-            .extend(findings.items().filter(is_promise).map(|item| item.subject.id.clone()));
+        if ctx.pass.preview {
+            for Item { subject, .. } in findings.items().filter(is_promised) {
+                ctx.run
+                    .kept
+                    .keep(subject, "the preview has called it kept; another run would remove it");
+            }
+        }
         // `finish` names them too, and nobody would read them here before the first write.
-        if ctx.pass.preview && ctx.run.is_attended.get() {
+        if ctx.pass.preview && ctx.run.is_attended {
             findings.merge(named(ctx).await?);
         }
         Ok(findings)
@@ -173,9 +184,9 @@ fn until_the_cluster_goes(
     resource: &Resource,
 ) -> Option<(Status, Reason)> {
     if !ctx.run.plan.has(stage::DELETE_CLUSTER) {
-        return Some((Status::Kept, Reason::new(AwaitsCluster)));
+        return Some((Status::Kept, Reason::from(AWAITS_CLUSTER)));
     }
-    let queued = |words: &'static str| (Status::Queued, Reason::new(words));
+    let queued = |words: &'static str| (Status::Queued, Reason::from(words));
     ctx.pass.preview.then(|| match readiness(ctx, inventory, resource) {
         _ if resource.kind().request.is_none() => {
             queued("delete, if the cluster does not take it along")

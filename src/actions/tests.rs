@@ -325,8 +325,11 @@ fn files_from_windows_read_the_same() {
     let marked = format!("\u{feff}{crlf}");
     let little: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let big: Vec<_> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
-    for bytes in [marked.as_bytes(), &little, &big, &little[2..], &big[2..]] {
+    for bytes in [marked.as_bytes(), &little, &big] {
         assert_eq!(outline(&Source::read("plan", Ok(bytes)).unwrap().text), outline(SIX_STEPS));
+    }
+    for unmarked in [&little[2..], &big[2..]] {
+        assert!(matches!(Source::read("plan", Ok(unmarked)), Err(SourceError::Encoding { .. })));
     }
 }
 

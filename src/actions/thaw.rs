@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use async_trait::async_trait;
 use serde_json::Value;
 
 use super::shared::action::{Action, Plan};
 use crate::engine::{Fault, Findings, RetryLimit};
 use crate::k8s::karpenter::Pool;
 use crate::k8s::{Crd, Kind, Kube, Meta, Node, Object, balancers, gitops, kind, opt_in};
-use crate::run::{Observed, Observer, PassContext, Run, Write};
+use crate::run::{Observed, PassContext, Run, Step, Write};
 
 pub fn plan() -> Plan {
     Plan::single("thaw", Action::new(|_| Thaw))
@@ -16,7 +17,8 @@ pub fn plan() -> Plan {
 
 struct Thaw;
 
-impl Observer for Thaw {
+#[async_trait(?Send)]
+impl Step for Thaw {
     fn is_prerequisite(&self, _: &Run) -> bool {
         true
     }

@@ -7,7 +7,8 @@ use super::client::Aws;
 use super::eks::Cluster;
 use super::error::classify;
 use super::ownership::Owned;
-use crate::engine::{Call, Fault, Subject};
+use crate::engine::{Call, Fault};
+use crate::item::Subject;
 use crate::run::Permit;
 
 pub struct Capability {

@@ -1,8 +1,6 @@
 //! The SDK's clients for one account and region, behind one gate.
 
-use std::any::{Any, TypeId};
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
 use std::rc::Rc;
 
 use aws_config::SdkConfig;
@@ -24,7 +22,13 @@ pub struct Aws {
     pub(super) clock: Clock,
     /// For messages.
     pub(super) profile: Option<String>,
-    others: RefCell<BTreeMap<TypeId, Box<dyn Any>>>,
+    pub iam: OnDemand<aws_sdk_iam::Client>,
+    pub autoscaling: OnDemand<aws_sdk_autoscaling::Client>,
+    pub elb: OnDemand<aws_sdk_elasticloadbalancing::Client>,
+    pub elbv2: OnDemand<aws_sdk_elasticloadbalancingv2::Client>,
+    pub logs: OnDemand<aws_sdk_cloudwatchlogs::Client>,
+    pub route53: OnDemand<aws_sdk_route53::Client>,
+    pub cloudformation: OnDemand<aws_sdk_cloudformation::Client>,
 }
 
 impl Aws {
@@ -44,22 +48,17 @@ impl Aws {
             ec2: aws_sdk_ec2::Client::from_conf(ec2.build()),
             eks: aws_sdk_eks::Client::new(&config),
             sts: aws_sdk_sts::Client::from_conf(sts.build()),
+            iam: on_demand(&config, aws_sdk_iam::Client::new),
+            autoscaling: on_demand(&config, aws_sdk_autoscaling::Client::new),
+            elb: on_demand(&config, aws_sdk_elasticloadbalancing::Client::new),
+            elbv2: on_demand(&config, aws_sdk_elasticloadbalancingv2::Client::new),
+            logs: on_demand(&config, aws_sdk_cloudwatchlogs::Client::new),
+            route53: on_demand(&config, aws_sdk_route53::Client::new),
+            cloudformation: on_demand(&config, aws_sdk_cloudformation::Client::new),
             config,
             clock: clock.clone(),
             profile,
-            others: RefCell::default(),
         }
-    }
-
-    /// That of any other service, as in `aws.client(aws_sdk_iam::Client::new)`. It is made once.
-    pub fn client<C: Any + Clone>(&self, new: fn(&SdkConfig) -> C) -> C {
-        let mut others = self.others.borrow_mut();
-        let facts = others.get(&TypeId::of::<C>()).and_then(|it| it.downcast_ref().cloned());
-        facts.unwrap_or_else(|| {
-            let client = new(&self.config);
-            others.insert(TypeId::of::<C>(), Box::new(client.clone()));
-            client
-        })
     }
 
     /// Fresh ones, for a program that is to act as this run does.
@@ -70,6 +69,14 @@ impl Aws {
     pub fn region(&self) -> Option<&str> {
         self.config.region().map(AsRef::as_ref)
     }
+}
+
+/// A client that is made at its first use, since many commands never call its service.
+pub type OnDemand<C> = LazyCell<C, Box<dyn FnOnce() -> C>>;
+
+fn on_demand<C: 'static>(config: &SdkConfig, new: fn(&SdkConfig) -> C) -> OnDemand<C> {
+    let config = config.clone();
+    LazyCell::new(Box::new(move || new(&config)))
 }
 
 pub(super) async fn credentials(config: &SdkConfig) -> Result<Credentials, Fault> {

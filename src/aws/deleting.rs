@@ -1,11 +1,5 @@
 //! What is said of a thing that is on its way out, and needs no write.
 
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Deleting {
-    #[error("waiting for EC2 to report it terminated")]
-    Instance,
-    #[error("EKS is deleting it")]
-    InEks,
-    #[error("AWS is deleting it")]
-    Resource,
-}
+pub const INSTANCE: &str = "waiting for EC2 to report it terminated";
+pub const IN_EKS: &str = "EKS is deleting it";
+pub const RESOURCE: &str = "AWS is deleting it";

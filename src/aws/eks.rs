@@ -11,7 +11,8 @@ use super::calls::{flattened, timestamp};
 use super::client::Aws;
 use super::error::classify;
 use super::tag::Tags;
-use crate::engine::{Fault, Subject};
+use crate::engine::Fault;
+use crate::item::Subject;
 use crate::plan::ClusterName;
 use crate::words;
 

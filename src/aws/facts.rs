@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 #[derive(Debug, Default)]
 pub struct ClusterFacts {
@@ -12,12 +13,8 @@ pub struct ClusterFacts {
     pub run_began: Option<Timestamp>,
     /// EKS had the cluster at the start, and has since stopped knowing it.
     pub has_gone: bool,
-    /// The one that EKS made for the cluster.
-    pub security_group: Option<String>,
-    /// Of its service accounts' tokens, without `https://`.
-    pub issuer: Option<String>,
-    /// The CloudFormation stack that made it.
-    pub stack: Option<String>,
+    /// By VPC, a sign of life that no evidence of EKS explains. Empty while EKS knows the cluster.
+    pub alive: BTreeMap<String, String>,
     /// Those that Karpenter reads for interruptions.
     pub queues: BTreeSet<String>,
     /// The EBS volumes that have been seen under the user's own reclaim policy `Delete`.
@@ -38,6 +35,9 @@ pub struct ClusterFacts {
     pub balancers: BTreeSet<String>,
     /// What its Services, Ingresses and Gateways have stood for, as in `BalancerSource::keys`.
     pub source_keys: BTreeSet<String>,
+    /// The UIDs of those objects at the last read, and when one of them was last found gone.
+    pub sources: BTreeSet<String>,
+    pub source_went_at: Option<Instant>,
     /// By id, what a living stranger has been seen to use, and that user. It stays for the rest of the run.
     pub users: BTreeMap<String, String>,
     /// The instances behind its Nodes, once an instance without a cluster's tag has made that matter.

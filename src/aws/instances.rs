@@ -15,7 +15,8 @@ use super::tag::{
     CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS,
     SCALING_GROUP_TAG, Tags, clusters_named,
 };
-use crate::engine::{Fault, Operation, Subject};
+use crate::engine::{Fault, Operation};
+use crate::item::{Handle, Subject};
 use crate::plan::{ClusterName, Region};
 use crate::words;
 
@@ -26,9 +27,6 @@ const NOT_TERMINATED: [&str; 5] = ["pending", "running", "stopping", "stopped", 
 
 /// The kind of every subject whose removal terminates an instance.
 pub const INSTANCE: &str = "instance";
-
-/// The handle of such a subject.
-pub struct InstanceId(pub String);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
@@ -239,7 +237,7 @@ impl Instance {
             .in_pool(group.or(self.pool().map(words::pool)))
             .about(about.trim_end())
             .created(self.launched)
-            .with_handle(InstanceId(self.id.clone()))
+            .with_handle(Handle::Instance)
     }
 
     pub fn is_deleting(&self) -> bool {

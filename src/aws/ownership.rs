@@ -3,21 +3,16 @@
 //! Only this module can make an [`Owned`]. EC2's filters are patterns, so they merely narrow a
 //! listing: every comparison that counts is made here, exactly.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
-use std::rc::Rc;
-
-use jiff::Timestamp;
 
 use super::eks::Cluster;
-use super::facts::ClusterFacts;
 use super::instances::Instance;
+use super::scope::Scope;
 use super::tag::{
     AUTO_MODE_TAG, CLUSTER_TAG_PREFIX, DELETABLE_TAG, EKS_CLUSTER_TAG, KEEP_TAG, Tags,
     clusters_named,
 };
-use crate::plan::{ClusterName, Region};
+use crate::item::Veto;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owned<T>(T);
@@ -47,53 +42,6 @@ pub trait Provable {
     }
 }
 
-/// Why a resource that looks like the cluster's is left alone.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Veto {
-    #[error("it lacks the tag {0}=owned")]
-    NoClusterTag(String),
-    #[error("it is tagged {key}={value}, not owned")]
-    NotOwned { key: String, value: String },
-    #[error("its tags do not show that {0} made it")]
-    OtherMaker(&'static str),
-    #[error("it is not tagged for the region {0}")]
-    OtherRegion(Region),
-    #[error("it may hold data, and no PersistentVolume says that this may go")]
-    Data,
-    #[error("its group {0} is not this cluster's")]
-    OtherGroup(String),
-    #[error("it has no Karpenter pool tag")]
-    NoPoolTag,
-    #[error("it belongs to the group {0}")]
-    GroupMember(String),
-    #[error("AWS manages it, as it does for EKS Auto Mode")]
-    Managed,
-    #[error("the cluster {0} claims it too")]
-    OtherCluster(String),
-    #[error("it is in {found}, and the cluster is in {expected}")]
-    OtherVpc { found: String, expected: String },
-    #[error(
-        "{sign} runs in {vpc} under the cluster's name, and nothing there shows that this cluster was EKS's"
-    )]
-    Alive { vpc: String, sign: String },
-    #[error("it is in no VPC, so it may belong to a cluster of the same name that runs in {0}")]
-    Namesake(String),
-    #[error(
-        "{why}. To remove it: `also = [\"{word}\"]` once the cluster is gone ({set}), or `{command}`"
-    )]
-    Unrequested { why: String, word: &'static str, set: Box<str>, command: String },
-    #[error("{why}. To remove it: `{command}`")]
-    Spared { why: String, command: String },
-    #[error("{why}. To remove it: {advice}")]
-    Retained { why: String, advice: String },
-    #[error(
-        "it was made since the teardown began, perhaps as a last backup. To remove it: `{command}`"
-    )]
-    NewBackup { command: String },
-    #[error("it is used by {0}, which is not this cluster's")]
-    InUse(String),
-}
-
 pub fn has_no_keep_tag(tags: &Tags) -> Result<(), Veto> {
     if !tags.has(KEEP_TAG) {
         return Ok(());
@@ -104,89 +52,7 @@ pub fn has_no_keep_tag(tags: &Tags) -> Result<(), Veto> {
     })
 }
 
-impl Veto {
-    /// For a proof that comes down to one test.
-    pub fn unless(is_proven: bool, maker: &'static str) -> Result<(), Self> {
-        is_proven.then_some(()).ok_or(Self::OtherMaker(maker))
-    }
-
-    /// Whether it is the cluster's, and stays only because lastout was not asked, or never would.
-    pub fn has_advice(&self) -> bool {
-        matches!(
-            self,
-            Self::Unrequested { .. }
-                | Self::Spared { .. }
-                | Self::Retained { .. }
-                | Self::NewBackup { .. }
-        )
-    }
-
-    /// Whether somebody has said or shown that it must stay. Other vetoes only lack proof.
-    pub fn is_explicit(&self) -> bool {
-        matches!(
-            self,
-            Self::NotOwned { .. } | Self::OtherCluster(_) | Self::Retained { .. } | Self::InUse(_)
-        )
-    }
-}
-
-/// The cluster as pinned at the start of a run.
-#[derive(Clone, Debug)]
-pub struct Scope {
-    pub name: ClusterName,
-    pub region: Region,
-    /// `None` if EKS did not know the cluster.
-    pub created: Option<Timestamp>,
-    pub vpc: Option<String>,
-    /// By VPC, a sign of life that no evidence of EKS explains. Empty while EKS knows the cluster.
-    pub alive: BTreeMap<String, String>,
-    /// The words of the plan's `also`.
-    pub also: BTreeSet<&'static str>,
-    /// The step that takes that key, for advice.
-    pub sweep: String,
-    /// Whether the plan has a `delete-cluster` step.
-    pub is_to_be_deleted: bool,
-    /// Clones share it.
-    pub facts: Rc<RefCell<ClusterFacts>>,
-}
-
 impl Scope {
-    /// Of a cluster that EKS does not know.
-    pub fn named(name: ClusterName, region: Region) -> Self {
-        Self {
-            name,
-            region,
-            created: None,
-            vpc: None,
-            alive: BTreeMap::new(),
-            also: BTreeSet::new(),
-            // As every shipped plan that has one calls it.
-            sweep: "leftovers".to_owned(),
-            is_to_be_deleted: false,
-            facts: Rc::default(),
-        }
-    }
-
-    /// Notes what EKS will not say again once the cluster is gone.
-    pub fn pin(&mut self, cluster: &Cluster) {
-        (self.created, self.vpc) = (Some(cluster.created), cluster.vpc.clone());
-        let facts = &mut *self.facts.borrow_mut();
-        facts.security_group.clone_from(&cluster.security_group);
-        facts.issuer.clone_from(&cluster.issuer);
-        facts.stack = cluster.tags.get("aws:cloudformation:stack-name").map(str::to_owned);
-    }
-
-    /// As EKS last said.
-    pub fn is_gone(&self) -> bool {
-        self.created.is_none() || self.facts.borrow().has_gone
-    }
-
-    /// Whether what awaits the cluster may go now. If somebody else has deleted the cluster during the
-    /// run, it may not: the preview has called it kept.
-    pub fn has_gone_as_previewed(&self) -> bool {
-        self.created.is_none() || (self.is_to_be_deleted && self.is_gone())
-    }
-
     /// Whether its tags put it in one of the cluster's groups. Terminating it takes [`Self::own_member`].
     pub fn has_member(&self, instance: &Instance) -> bool {
         let tags = &instance.tags;
@@ -196,7 +62,7 @@ impl Scope {
     }
 
     pub fn cluster_tag(&self) -> String {
-        format!("{CLUSTER_TAG_PREFIX}{}", self.name)
+        format!("{CLUSTER_TAG_PREFIX}{}", self.cluster.name)
     }
 
     /// An instance of the cluster's that neither Karpenter nor EKS has made: a control plane or a
@@ -211,7 +77,7 @@ impl Scope {
 
     /// `None` for a namesake.
     pub fn own_cluster(&self, cluster: Cluster) -> Option<Owned<Cluster>> {
-        (cluster.name == self.name && Some(cluster.created) == self.created)
+        (cluster.name == self.cluster.name && Some(cluster.created) == self.cluster.created)
             .then_some(Owned(cluster))
     }
 
@@ -265,9 +131,9 @@ impl Scope {
         thing.prove(self)?;
         if thing.vpc().is_some() {
             self.is_in_vpc(thing.vpc())?;
-        } else if let Some(vpc) = self.alive.keys().next()
+        } else if let Some(vpc) = self.facts.borrow().alive.keys().next()
             // A released thing was proved while the cluster still existed, so it is no namesake's.
-            && !self.is_named_by(thing.tags(), DELETABLE_TAG)
+            && !self.is_tagged_deletable(thing.tags())
         {
             return Err(Veto::Namesake(vpc.clone()));
         }
@@ -288,7 +154,12 @@ impl Scope {
 
     /// Whether this tag's value is the cluster's name.
     pub fn is_named_by(&self, tags: &Tags, key: &str) -> bool {
-        tags.get(key) == Some(self.name.as_str())
+        tags.get(key) == Some(self.cluster.name.as_str())
+    }
+
+    /// Whether a run that was about to delete the cluster has tagged this as due to go afterwards.
+    pub fn is_tagged_deletable(&self, tags: &Tags) -> bool {
+        self.is_named_by(tags, DELETABLE_TAG)
     }
 
     /// With `kubernetes.io/cluster/NAME=owned`.
@@ -314,18 +185,20 @@ impl Scope {
     }
 
     fn has_no_rival(&self, tags: &Tags) -> Result<(), Veto> {
-        let rival = clusters_named(tags).find(|name| *name != self.name.as_str());
+        let rival = clusters_named(tags).find(|name| *name != self.cluster.name.as_str());
         rival.map_or(Ok(()), |name| Err(Veto::OtherCluster(name.to_owned())))
     }
 
     fn is_in_vpc(&self, found: Option<&str>) -> Result<(), Veto> {
-        match &self.vpc {
+        match &self.cluster.vpc {
             Some(expected) if found != Some(expected) => Err(Veto::OtherVpc {
                 found: found.unwrap_or("no known VPC").to_owned(),
                 expected: expected.clone(),
             }),
-            _ => match found.and_then(|vpc| self.alive.get_key_value(vpc)) {
-                Some((vpc, sign)) => Err(Veto::Alive { vpc: vpc.clone(), sign: sign.clone() }),
+            _ => match found
+                .and_then(|vpc| Some((vpc, self.facts.borrow().alive.get(vpc)?.clone())))
+            {
+                Some((vpc, sign)) => Err(Veto::Alive { vpc: vpc.to_owned(), sign }),
                 None => Ok(()),
             },
         }

@@ -76,10 +76,8 @@ impl Aws {
         permit: &Permit,
         member: &Owned<Instance>,
     ) -> Result<(), Fault> {
-        let request = self
-            .client(aws_sdk_autoscaling::Client::new)
-            .terminate_instance_in_auto_scaling_group()
-            .instance_id(&member.id);
+        let request =
+            self.autoscaling.terminate_instance_in_auto_scaling_group().instance_id(&member.id);
         let what = Call::on("autoscaling:TerminateInstanceInAutoScalingGroup", &member.id);
         self.send(permit, what, request.should_decrement_desired_capacity(false).send()).await
     }

@@ -28,14 +28,14 @@ pub fn pin(
     selector: &ClusterSelector,
 ) {
     // Together the two vouch that the cluster was EKS's, and only EKS or the user may say that.
-    let may_vouch = scope.created.is_some()
+    let may_vouch = scope.cluster.created.is_some()
         || selector.has_arn
         || selector.pin.is_some()
-        || scope.vpc.is_none();
+        || scope.cluster.vpc.is_none();
     if may_vouch {
         set(words, "--cluster", &identity.arn());
     }
-    if let Some(vpc) = &scope.vpc {
+    if let Some(vpc) = &scope.cluster.vpc {
         set(words, "--vpc", vpc);
     }
 }

@@ -21,7 +21,7 @@ pub async fn refuse_a_slip(
     host: &Host,
 ) -> Result<(), TargetError> {
     let Target { aws, scope, identity: Identity { cluster, region, account }, .. } = target;
-    if scope.created.is_some()
+    if scope.cluster.created.is_some()
         || selector.has_arn
         || selector.pin.is_some()
         || selector.may_be_unknown

@@ -16,7 +16,8 @@ use crate::actions::Plan;
 use crate::aws::{Aws, Cluster, ClusterState, Login, flattened};
 use crate::clock::has_lasted;
 use crate::cluster::{ClusterSelector, Host, Pin, Route, TargetError, evidence};
-use crate::engine::{Fault, Status, Unread};
+use crate::engine::{Fault, Unread};
+use crate::item::Status;
 use crate::leftovers::{self, Survey};
 use crate::plan::{Account, ClusterName, ClusterRef, ClusterSpec, Region, Vpc};
 use crate::report::{Command, Problem, Reaped, Report};
@@ -203,7 +204,7 @@ async fn deleted(
         let Survey { scope, vpcs, .. } = survey;
         let proven = evidence(aws, scope).await?;
         let found = |vpc, skipped| Found {
-            name: scope.name.clone(),
+            name: scope.cluster.name.clone(),
             region: region.clone(),
             created: None,
             vpc,
@@ -214,7 +215,7 @@ async fn deleted(
             proven.iter().filter_map(|vpc| Some(found(Some(vpc.parse().ok()?), None))).collect();
         let unproven: Vec<_> = vpcs
             .iter()
-            .chain(scope.alive.keys())
+            .chain(scope.facts.borrow().alive.keys())
             .filter(|vpc| !proven.contains(*vpc))
             .cloned()
             .collect();

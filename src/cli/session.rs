@@ -85,7 +85,7 @@ impl Session {
     }
 
     /// Runs the steps, as far as `finish`.
-    pub async fn execute<'a>(&'a self, run: &'a Rc<Run>, steps: Steps) -> Execution<'a> {
+    pub async fn execute<'a>(&'a self, run: &'a Run, steps: Steps) -> Execution<'a> {
         Execution::start(run, steps, &self.events, &self.signals.interrupt).await
     }
 

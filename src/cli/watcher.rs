@@ -51,8 +51,8 @@ impl Watcher<'_> {
             let (next_pass, mut report) =
                 (Instant::now() + self.interval, Report::new(Command::Watch));
             report.set_plan(self.plan);
-            report.set_target(&context.run().target);
-            let ended = match self.read("watch", outlook(&context.run().target)).await {
+            report.set_target(&context.run.target);
+            let ended = match self.read("watch", outlook(&context.run.target)).await {
                 Ok(Outlook::Same) => self.pass(&context, &mut report).await,
                 Ok(Outlook::Changed) => self.read("watch", self.reconnect(&mut context)).await,
                 Ok(Outlook::Over(cause)) => return Err(over(cause).into()),
@@ -97,13 +97,13 @@ impl Watcher<'_> {
             ))
             .into());
         }
-        Ok(Context::new(target, plan, None, Some(self.interval)))
+        Ok(Context::new(target, plan, Some(self.interval)))
     }
 
     async fn reconnect(&self, context: &mut Context) -> Result<(), Error> {
         let renewed = self.connect().await?;
         // A namesake is left for the next pass to meet, which ends the watch.
-        if renewed.run().target.scope.created == context.run().target.scope.created {
+        if renewed.run.target.scope.cluster.created == context.run.target.scope.cluster.created {
             *context = renewed;
         }
         Ok(())
@@ -113,12 +113,12 @@ impl Watcher<'_> {
     async fn pass(&self, context: &Context, report: &mut Report) -> Result<(), Error> {
         let mut steps = context.steps(self.plan);
         let preview = async {
-            report.set_preview(context.run().preview(&mut steps.dag).await?);
-            context.run().check_blast_radius()?;
+            report.set_preview(steps.preview(&context.run).await?);
+            context.run.check_blast_radius()?;
             Ok(report.items().any(|item| item.status != Fate::Kept))
         };
         if self.read("preview", preview).await? && self.acts {
-            let execution = self.session.execute(context.run(), steps).await;
+            let execution = self.session.execute(&context.run, steps).await;
             report.set_results(self.session.results(execution).await);
         }
         Ok(())

@@ -97,13 +97,13 @@ pub fn cluster(cluster: &Cluster, spec: &ClusterSpec, kind: PlanKind) -> Result<
 pub fn no_other_control_plane(instances: &[Instance], scope: &Scope) -> Result<(), Fault> {
     let tag = scope.cluster_tag();
     // One outside the VPC that the user has given is a neighbour, which the check for signs of life protects.
-    let is_near = |it: &Instance| scope.vpc.is_none() || it.vpc == scope.vpc;
+    let is_near = |it: &Instance| scope.cluster.vpc.is_none() || it.vpc == scope.cluster.vpc;
     match instances.iter().find(|it| it.tags.has(&tag) && is_control_plane(it) && is_near(it)) {
         None => Ok(()),
         Some(instance) => Err(trip(
             format!(
                 "EKS has no cluster {}, but {} is the control plane of one by that name",
-                scope.name, instance.id
+                scope.cluster.name, instance.id
             ),
             "that cluster is not EKS's; take it down with the tool that made it, such as kOps",
         )),

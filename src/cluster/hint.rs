@@ -8,8 +8,8 @@ use crate::aws::{Aws, Scope};
 /// point the next teardown at a neighbour.
 pub async fn names_near(aws: &Aws, scope: &Scope) -> Vec<String> {
     let mut names = aws.cluster_names().await.unwrap_or_default();
-    names.retain(|name| is_near(scope.name.as_str(), name));
-    if names.is_empty() || aws.remembers(&scope.name).await.unwrap_or(true) {
+    names.retain(|name| is_near(scope.cluster.name.as_str(), name));
+    if names.is_empty() || aws.remembers(&scope.cluster.name).await.unwrap_or(true) {
         return Vec::new();
     }
     names.sort();

@@ -36,8 +36,8 @@ pub async fn look_for_life(
 pub async fn evidence(aws: &Aws, scope: &Scope) -> Result<BTreeSet<String>, Fault> {
     let (instances, groups, interfaces) = futures::try_join!(
         aws.instances_with_tag_key(&[EVIDENCE_TAG]),
-        aws.security_groups_of_eks(&scope.name),
-        aws.interfaces_of_eks(&scope.name),
+        aws.security_groups_of_eks(&scope.cluster.name),
+        aws.interfaces_of_eks(&scope.cluster.name),
     )?;
     let resources = groups.iter().chain(&interfaces).map(|(tags, vpc)| (tags, vpc));
     Ok(vpcs_with_evidence(scope, instances.iter().map(|it| (&it.tags, &it.vpc)).chain(resources)))

@@ -102,17 +102,15 @@ impl Target {
 
         let cluster = aws.cluster(&identity.cluster).await?;
         let pinned = selector.vpc.as_ref().map(ToString::to_string);
-        let mut scope = Scope {
-            vpc: pinned.clone(),
-            ..Scope::named(identity.cluster.clone(), identity.region.clone())
-        };
+        let mut scope = Scope::named(identity.cluster.clone(), identity.region.clone());
+        scope.cluster.vpc.clone_from(&pinned);
         scope.facts.borrow_mut().run_began = Some(began);
         let cluster_access = cluster_access(cluster.as_ref(), route)?;
         let (mut api, mut similar_names) = (None, Vec::new());
         let mut explained: BTreeSet<_> = pinned.into_iter().filter(|_| selector.has_arn).collect();
         if let Some(cluster) = &cluster {
             selector.pin.map_or(Ok(()), |pin| guards::no_namesake(cluster, pin.created))?;
-            scope.pin(cluster);
+            scope.cluster.pin(cluster);
             guards::cluster(cluster, &ClusterSpec { vpc: selector.vpc, ..spec.clone() }, kind)?;
             // Without the API, every working machine would look like an orphan to a live plan.
             let is_live_and_failed = cluster_access == ClusterAccess::Failed
@@ -122,10 +120,11 @@ impl Target {
                 api = Some(connect::connect(&aws, cluster, route, host).await?);
             }
         } else {
-            let tagged = aws.instances_of(&scope.name).await?;
+            let tagged = aws.instances_of(&scope.cluster.name).await?;
             guards::no_other_control_plane(&tagged, &scope)?;
             let life = look_for_life(&aws, &scope, &tagged, explained).await?;
-            (scope.alive, explained) = (life.unexplained, life.explained);
+            scope.facts.borrow_mut().alive = life.unexplained;
+            explained = life.explained;
             similar_names = hint::names_near(&aws, &scope).await;
         }
         Ok(Self {
@@ -176,7 +175,7 @@ impl Target {
     /// Asks EKS again. Once the cluster is known to be gone, one "not found" will do.
     pub async fn cluster_now(&self) -> Result<Option<Owned<Cluster>>, Fault> {
         if self.scope.is_gone() {
-            self.recognise(self.aws.describe_cluster(&self.scope.name).await?)
+            self.recognise(self.aws.describe_cluster(&self.scope.cluster.name).await?)
         } else {
             self.cluster_for_certain().await
         }
@@ -184,7 +183,7 @@ impl Target {
 
     /// Before a delete, where one false "not found" could hide a namesake.
     pub async fn cluster_for_certain(&self) -> Result<Option<Owned<Cluster>>, Fault> {
-        self.recognise(self.aws.cluster(&self.scope.name).await?)
+        self.recognise(self.aws.cluster(&self.scope.cluster.name).await?)
     }
 
     /// A namesake shares every tag with the pinned cluster, so it stops the run.
@@ -203,19 +202,21 @@ impl Target {
     /// For a cluster that was gone at the start: another of its name may have come to life since.
     pub async fn check_for_life(&self) -> Result<(), Fault> {
         let Self { aws, scope, .. } = self;
-        let tagged = aws.instances_of(&scope.name).await?;
+        let tagged = aws.instances_of(&scope.cluster.name).await?;
         guards::no_other_control_plane(&tagged, scope)?;
         // The run may have deleted the evidence by now, so what was judged at the start stands.
-        let judged = self.explained.iter().chain(scope.alive.keys()).cloned().collect();
+        let judged =
+            self.explained.iter().chain(scope.facts.borrow().alive.keys()).cloned().collect();
         let life = look_for_life(aws, scope, &tagged, judged).await?;
-        let is_in_reach = |vpc: &String| scope.vpc.as_ref().is_none_or(|pinned| pinned == vpc);
+        let is_in_reach =
+            |vpc: &String| scope.cluster.vpc.as_ref().is_none_or(|pinned| pinned == vpc);
         let new = life.unexplained.iter().find(|(vpc, _)| is_in_reach(vpc));
         new.map_or(Ok(()), |(vpc, sign)| Err(guards::alive(vpc, sign)))
     }
 
     /// Every owned instance that is not terminated, by one read of EC2 alone.
     pub async fn owned_instances(&self) -> Result<Vec<Owned<Instance>>, Fault> {
-        let tagged = self.aws.instances_of(&self.scope.name).await?;
+        let tagged = self.aws.instances_of(&self.scope.cluster.name).await?;
         Ok(tagged.iter().filter_map(|instance| self.scope.own_instance(instance).ok()).collect())
     }
 

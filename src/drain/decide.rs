@@ -13,13 +13,14 @@ use super::join::join;
 use super::machine::Machine;
 use super::max_parallel::{Candidate, Turn};
 use super::memory::{Memory, PassMemory, StepMemory};
-use super::moves::{Forceable, Next};
+use super::moves::Next;
 use super::next::{LATE_BINDINGS, Move, next, next_for_all};
 use super::pools::{self, SCANS_TO_BELIEVE};
 use super::select::{MachineOwner, Selection};
 use super::snapshot::{ExtraReads, Rules, Snapshot};
 use crate::clock::Now;
-use crate::engine::{Findings, Pass, Reason, Subject};
+use crate::engine::{Findings, Pass};
+use crate::item::{Reason, Subject};
 use crate::k8s::{Node, kind};
 use crate::leftovers::scaling_group;
 use crate::plan::{PlanKind, setting};
@@ -293,7 +294,7 @@ impl Decision {
                 findings.ready(subject, "drain and terminate", retire(machine, act));
             }
             Next::Do(act) => findings.ready(subject, act.to_string(), retire(machine, act)),
-            Next::Wait(wait) => findings.waiting(subject, wait),
+            Next::Wait(wait) => findings.waiting(subject, wait.to_string()),
             Next::Blocked(reason) => findings.blocked(subject, reason),
             // Under an id of its own, because the instance counts as done.
             Next::Kept(reason)
@@ -314,9 +315,9 @@ impl Decision {
 /// Only here is it known which step's key would help.
 fn advised(next: Next, step: &str) -> Next {
     match next {
-        Next::Blocked(reason) if reason.get::<Forceable>().is_some() && !step.is_empty() => {
+        Next::Blocked(reason @ Reason::Forceable(_)) if !step.is_empty() => {
             let set = setting(&["step", step, "force_after"], "10m");
-            Next::Blocked(Reason::new(format!("{reason} ({set})")))
+            Next::Blocked(Reason::from(format!("{reason} ({set})")))
         }
         next => next,
     }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::aws::tag::POOL_TAGS;
 use crate::aws::{Instance, InstanceState};
-use crate::engine::Subject;
+use crate::item::Subject;
 use crate::k8s::karpenter::{self, NodeClaim, PoolId};
 use crate::k8s::storage::Attachment;
 use crate::k8s::{Controllers, Kind, Maker, Mark, Meta, Node, Pod};

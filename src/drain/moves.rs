@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::aws::Deleting;
-use crate::engine::Reason;
+use crate::aws::deleting;
+use crate::item::Reason;
 use crate::run::Act;
 use crate::words::some_of;
 
@@ -46,7 +46,7 @@ impl fmt::Display for Wait {
             Self::Volumes(volumes) => write!(f, "waiting for {} to detach", some_of(volumes)),
             Self::Turn => f.write_str("hosts a controller that others need, so it goes last"),
             Self::Batch => f.write_str("waiting to be terminated with the next batch"),
-            Self::Shutdown => Deleting::Instance.fmt(f),
+            Self::Shutdown => f.write_str(deleting::INSTANCE),
             Self::Launch => f.write_str("waiting for a launch that may be in flight"),
             Self::Evidence => {
                 f.write_str("EC2 does not list its instance, which does not yet prove it gone")
@@ -54,8 +54,3 @@ impl fmt::Display for Wait {
         }
     }
 }
-
-/// A blocker that `force_after` would get past.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}, or set `force_after`")]
-pub struct Forceable(pub String);

@@ -13,15 +13,15 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use super::machine::{BoundPod, Machine, Tier};
-use super::moves::{Forceable, Next, Wait};
+use super::moves::{Next, Wait};
 use super::policy::{Budgets, DrainPolicy};
 use super::records::{await_launch, remove_records};
 use super::stop::PodMove;
-use crate::aws::{InstanceState, Veto};
+use crate::aws::InstanceState;
 use crate::clock::has_lasted;
-use crate::engine::{Reason, Why};
+use crate::item::{Reason, Veto};
 use crate::k8s::{Mark, Node, karpenter};
-use crate::run::{Act, Presence, RunningHere};
+use crate::run::{Act, Presence};
 use crate::words::some_of;
 
 /// A node that has not been Ready for this long will hardly detach a volume in time.
@@ -35,8 +35,8 @@ const CLAIM_TOO_YOUNG: SignedDuration = SignedDuration::from_mins(5);
 /// How long a Ready Node and a silent EC2 get to agree.
 const CONTRADICTION_LASTS: Duration = Duration::from_mins(1);
 
-fn blocked(why: impl Why) -> Next {
-    Next::Blocked(Reason::new(why))
+fn blocked(why: impl Into<Reason>) -> Next {
+    Next::Blocked(why.into())
 }
 
 #[derive(Clone, Debug)]
@@ -98,7 +98,7 @@ pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timest
         Presence::Foreign(_, veto) => {
             blocked(format!("its instance is not this cluster's to terminate: {veto}"))
         }
-        Presence::Owned(_) if machine.is_own_host => blocked(RunningHere),
+        Presence::Owned(_) if machine.is_own_host => blocked(Reason::RunningHere),
         _ if unreadable.is_some() => blocked(unreadable.unwrap_or_default()),
         Presence::Owned(instance) => {
             let mut drain =
@@ -165,7 +165,9 @@ impl Emptying<'_> {
             .filter(|_| self.policy.budgets == Budgets::Respect);
         let can_escalate = self.policy.force_after.is_some() && self.machine.node.is_some();
         if let Some(key) = opt_out.filter(|_| !can_escalate) {
-            return Break(blocked(Forceable(format!("it is annotated {key}; remove that"))));
+            return Break(blocked(Reason::Forceable(format!(
+                "it is annotated {key}; remove that"
+            ))));
         }
 
         let Some(node) = &self.machine.node else {
@@ -287,7 +289,9 @@ impl Emptying<'_> {
                 let problem =
                     format!("{} did not detach within `detach_timeout`", some_of(&volumes));
                 if !self.policy.outwaits_volumes && !has_failed {
-                    return Break(blocked(Forceable(format!("{problem}; check the CSI driver"))));
+                    return Break(blocked(Reason::Forceable(format!(
+                        "{problem}; check the CSI driver"
+                    ))));
                 }
                 self.warnings
                     .push(format!("{problem}; {} is terminated all the same", self.machine.id));

@@ -30,7 +30,7 @@ pub fn freezes(pools: &[ListedPool], select: &Select) -> Findings<Write> {
                 Write::Patch(target, meta.resource_version.clone(), patch),
             ),
             Ok(None) => {}
-            Err(unreadable) => findings.blocked(subject, unreadable),
+            Err(unreadable) => findings.blocked(subject, unreadable.to_string()),
         }
     }
     findings

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
@@ -21,7 +22,7 @@ use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::{Budget, Maker, Object, kind};
 use crate::leftovers::{Resource, scaling_group};
 use crate::plan::PlanKind;
-use crate::run::{Observed, Observer, PassContext, Receipt, Run};
+use crate::run::{Observed, PassContext, Receipt, Run, Step};
 
 /// Respected budgets decide the order of a drain, and they change as it goes.
 const BUDGETS_LAST: Duration = Duration::from_secs(2);
@@ -32,11 +33,12 @@ const BETWEEN_LISTS_OF_POOLS: Duration = Duration::from_millis(500);
 
 /// What all the drains of a run share.
 pub struct Drains {
-    pub run: Rc<Run>,
     /// For machines that are retired outside a `drain-nodes` step.
     pub policy: DrainPolicy,
     /// Under `watch`, the instances terminated since this was last taken.
     pub terminated: Cell<u64>,
+    kind: PlanKind,
+    is_watching: bool,
     selects: Rc<[(Maker, Select)]>,
     watches: Mutex<Watches>,
     memory: RefCell<Memory>,
@@ -45,7 +47,7 @@ pub struct Drains {
 impl Drains {
     /// `selects` are those of the plan, by step.
     pub fn new<'a>(
-        run: Run,
+        run: &Run,
         policy: DrainPolicy,
         selects: impl Iterator<Item = (&'a String, &'a Select)>,
     ) -> Self {
@@ -54,9 +56,10 @@ impl Drains {
                 (Maker { step: step.clone(), selection: it.fingerprint() }, it.clone())
             })
             .collect();
-        let watches = Mutex::new(Watches::new(&run));
+        let watches = Mutex::new(Watches::new(run));
         Self {
-            run: Rc::new(run),
+            kind: run.kind,
+            is_watching: run.is_watching,
             policy,
             terminated: Cell::new(0),
             selects,
@@ -65,13 +68,10 @@ impl Drains {
         }
     }
 
-    /// Between two passes of `watch`, when no step is left to share the run.
-    pub fn tidy(&mut self) {
-        if let Some(run) = Rc::get_mut(&mut self.run) {
-            run.tidy();
-            self.memory.get_mut().tidy(&run.instances.get_mut().states, run.target.clock.now());
-            self.watches.get_mut().tidy();
-        }
+    /// Between two passes of `watch`: forgets the machines that are gone.
+    pub fn tidy(&mut self, run: &mut Run) {
+        self.memory.get_mut().tidy(&run.instances.get_mut().states, run.target.clock.now());
+        self.watches.get_mut().tidy();
     }
 }
 
@@ -97,8 +97,11 @@ pub struct Drain {
     is_confirmed: bool,
 }
 
-impl Observer for Drain {
-    const PACE: Duration = Duration::from_millis(250);
+#[async_trait(?Send)]
+impl Step for Drain {
+    fn pace(&self) -> Duration {
+        Duration::from_millis(250)
+    }
 
     fn is_prerequisite(&self, _: &Run) -> bool {
         true
@@ -140,8 +143,8 @@ impl Observer for Drain {
         Ok(Findings::default())
     }
 
-    async fn note_sent(&mut self, receipt: &Receipt) {
-        let Drains { run, watches, memory, .. } = &*self.shared;
+    async fn note_sent(&mut self, run: &Run, receipt: &Receipt) {
+        let Drains { watches, memory, .. } = &*self.shared;
         let ended = memory.borrow_mut().note_sent(&self.rules, receipt, run.target.clock.now());
         // A mark may land long after the time on it, and pods can be bound until it does.
         if receipt.has_marked {
@@ -159,22 +162,22 @@ impl Observer for Drain {
             run.instances.lock().await.scan_next_time();
         }
         for machine in ended.iter().filter(|_| run.target.api().is_some()) {
-            self.announce(machine).await;
+            self.announce(run, machine).await;
         }
     }
 
-    async fn rest(&mut self, longest: Duration) {
+    async fn rest(&mut self, run: &Run, longest: Duration) {
         if self.rules.ties_nodes_to_pools() {
             return sleep(BETWEEN_LISTS_OF_POOLS).await;
         }
-        let _ = timeout(longest, self.shared.run.changes.after(self.changes_seen)).await;
+        let _ = timeout(longest, run.changes.after(self.changes_seen)).await;
     }
 }
 
 impl Drain {
     /// `step` tells it from the plan's other drains.
     pub fn new(shared: &Rc<Drains>, step: &str, selection: Selection, policy: DrainPolicy) -> Self {
-        let Run { kind, is_watching, .. } = *shared.run;
+        let Drains { kind, is_watching, .. } = **shared;
         let contents = matches!(selection, Selection::Recorded);
         let rules = Rules {
             step: step.to_owned(),
@@ -288,7 +291,7 @@ impl Drain {
         Ok(())
     }
 
-    async fn announce(&self, machine: &Machine) {
+    async fn announce(&self, run: &Run, machine: &Machine) {
         let Machine { id, node, node_claims, maker, symptom, .. } = machine;
         self.shared.terminated.update(|count| count + u64::from(machine.is_alive()));
         let node_claim = node_claims.first().map(|(kind, node_claim)| kind.of(&node_claim.meta));
@@ -296,7 +299,7 @@ impl Drain {
         let otherwise =
             if maker.is_some() { "it was selected" } else { "it had neither a Node nor a claim" };
         let message = format!("lastout retired {id}: {}", symptom.as_deref().unwrap_or(otherwise));
-        if let Err(fault) = self.shared.run.announce(id, record.as_ref(), &message).await {
+        if let Err(fault) = run.announce(id, record.as_ref(), &message).await {
             tracing::warn!("no Event was written for {id}: {fault}");
         }
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::fault::Fault;
-use super::item::Item;
+use crate::item::Item;
 
 #[derive(Clone, Debug)]
 pub enum Event {

@@ -4,16 +4,15 @@
 //! once, and sent again only if a fresh observation still asks for it.
 
 mod call;
-mod drive;
 mod event;
 mod fault;
-mod item;
+mod findings;
 mod limiter;
+mod memo;
 mod operation;
+mod pass;
 mod preview;
-mod reason;
-mod runnable;
-mod step;
+mod supervisor;
 #[cfg(test)]
 mod tests;
 mod tracker;
@@ -23,16 +22,13 @@ mod walk;
 pub use call::{Policy, RetryLimit, announced, relay, within};
 pub use event::{Event, Events, Outcome, StepReport};
 pub use fault::{Class, Fault};
-pub use item::{Effect, Findings, Item, LISTING, Status, Subject};
+pub use findings::Findings;
+pub use limiter::Limiter;
+pub use memo::Memo;
 pub use operation::{Call, Operation, Quota};
+pub use pass::{Failures, Pass, Task, concurrently, each};
 pub use preview::{StepPreview, preview};
-pub use reason::{Reason, Why};
-pub use runnable::Runnable;
-pub use step::{Failures, Pass, Step, Task, concurrently, each};
-pub use tracker::Setback;
+pub use supervisor::Supervisor;
+pub use tracker::Directive;
 pub use unread::Unread;
-
-pub use self::limiter::Limiter;
-#[cfg(test)]
-pub use self::walk::run;
-pub use self::walk::{Dag, Job, OnFailure, Walk, order};
+pub use walk::{Dag, Job, OnFailure, Walk, order};

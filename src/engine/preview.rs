@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::try_join_all;
 
 use super::fault::Fault;
-use super::item::{Item, Status};
+use super::findings::Findings;
+use super::pass::Pass;
 use super::walk::{Dag, order};
+use crate::item::{Item, Status};
 
 #[derive(Clone, Debug)]
 pub struct StepPreview {
@@ -19,28 +21,27 @@ pub struct StepPreview {
 ///
 /// An item belongs to the first step that would move it or be blocked by it, so a blocker that an
 /// earlier step removes is hidden. It counts as kept only if no step does either.
-pub async fn preview(dag: &mut Dag) -> Result<Vec<StepPreview>, Fault> {
-    let order = order(dag);
-    let looks = dag
-        .node_indices()
-        .zip(dag.node_weights_mut())
-        .map(async |(at, job)| Ok::<_, Fault>((at, (job.name.clone(), job.step.0.look().await?))));
-    let mut looks: BTreeMap<_, _> = try_join_all(looks).await?.into_iter().collect();
+pub async fn preview<S, W>(
+    dag: &mut Dag<S>,
+    observe: impl AsyncFn(&mut S, &Pass) -> Result<Findings<W>, Fault>,
+) -> Result<Vec<StepPreview>, Fault> {
+    let (order, pass) = (order(dag), Pass { preview: true, ..Pass::default() });
+    let passes = dag.node_indices().zip(dag.node_weights_mut()).map(async |(at, job)| {
+        let Findings { entries, warnings, .. } = Box::pin(observe(&mut job.step, &pass)).await?;
+        let items = entries.into_iter().map(|(item, _)| item).collect();
+        Ok::<_, Fault>((at, StepPreview { step: job.name.clone(), items, warnings }))
+    });
+    let mut passes: BTreeMap<_, _> = try_join_all(passes).await?.into_iter().collect();
+    let mut previews: Vec<_> = order.iter().filter_map(|at| passes.remove(at)).collect();
 
-    let items = looks.values().flat_map(|(_, (items, _))| items);
-    let claimed: BTreeSet<_> =
+    let items = previews.iter().flat_map(|preview| &preview.items);
+    let acted_on: BTreeSet<_> =
         items.filter(|item| item.status != Status::Kept).map(|item| item.subject.key()).collect();
     let (mut listed, mut warned) = (BTreeSet::new(), BTreeSet::new());
-    let previews =
-        order.iter().filter_map(|at| looks.remove(at)).map(|(step, (items, warnings))| {
-            let items = items
-                .into_iter()
-                .filter(|item| {
-                    item.status != Status::Kept || !claimed.contains(&item.subject.key())
-                })
-                .filter(|item| listed.insert(item.subject.key()));
-            let warnings = warnings.into_iter().filter(|text| warned.insert(text.clone()));
-            StepPreview { step, items: items.collect(), warnings: warnings.collect() }
-        });
-    Ok(previews.collect())
+    for StepPreview { items, warnings, .. } in &mut previews {
+        items.retain(|item| item.status != Status::Kept || !acted_on.contains(&item.subject.key()));
+        items.retain(|item| listed.insert(item.subject.key()));
+        warnings.retain(|text| warned.insert(text.clone()));
+    }
+    Ok(previews)
 }

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::*;
+use crate::item::{Status, Subject};
 
 const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -38,10 +39,18 @@ const ROOM: usize = 8;
 
 struct Scripted(Vec<Thing>, Writes);
 
-impl Step for Scripted {
-    type Work = usize;
+impl Scripted {
+    async fn drive(mut self, supervisor: &mut Supervisor) -> Result<Outcome, Fault> {
+        loop {
+            match supervisor.next(async |_| Ok(self.observe())).await? {
+                Directive::End(outcome) => return Ok(outcome),
+                Directive::Rest => sleep(supervisor.rest(secs(1))).await,
+                Directive::Send(tasks) => supervisor.record(self.act(tasks).await).await?,
+            }
+        }
+    }
 
-    async fn observe(&mut self, _: &Pass) -> Result<Findings<usize>, Fault> {
+    fn observe(&self) -> Findings<usize> {
         let mut findings = Findings::default();
         findings.act_on_at_most(ROOM);
         for (at, thing) in self.0.iter().enumerate() {
@@ -57,7 +66,7 @@ impl Step for Scripted {
                 (None, Some(_)) => {}
             }
         }
-        Ok(findings)
+        findings
     }
 
     async fn act(&mut self, tasks: Vec<Task<usize>>) -> Failures {
@@ -78,14 +87,14 @@ impl Step for Scripted {
 
 #[derive(Default)]
 struct Rig {
-    dag: Dag,
+    dag: Dag<Scripted>,
     writes: Writes,
     interrupt: CancellationToken,
 }
 
 impl Rig {
     fn step(mut self, name: &str, after: &[&str], things: &[Thing]) -> Self {
-        let step = Runnable::new(Scripted(things.to_vec(), Rc::clone(&self.writes)));
+        let step = Scripted(things.to_vec(), Rc::clone(&self.writes));
         let policy = Policy { timeout: secs(600), retries: 3, ..Policy::default() };
         let job = Job { name: name.into(), policy, on_failure: OnFailure::Block, step };
         let at = self.dag.add_node(job);
@@ -106,7 +115,9 @@ impl Rig {
         let (sender, stream) = std::sync::mpsc::channel();
         let events = Events::new(move |event| sender.send(event).unwrap());
         let started = Instant::now();
-        let reports = run(self.dag, &events, &self.interrupt).await;
+        let mut walk = Walk::new(self.dag, &self.interrupt);
+        walk.advance(&events, |_| true, Scripted::drive).await;
+        let reports = walk.into_reports();
         let events = std::iter::from_fn(|| stream.try_recv().ok()).collect();
         let batches = self.writes.take();
         Ran { reports, events, writes: batches.concat(), batches, took: started.elapsed() }
@@ -279,7 +290,7 @@ async fn a_preview_lists_each_item_once_and_writes_nothing() {
     let first = [thing("x"), fixed("y", Status::Kept), fixed("z", Status::Kept)];
     let second = [fixed("x", Status::Blocked), thing("y"), fixed("z", Status::Kept)];
     let mut rig = Rig::default().step("a", &[], &first).step("b", &["a"], &second);
-    let previews = preview(&mut rig.dag).await.unwrap();
+    let previews = preview(&mut rig.dag, async |step, _| Ok(step.observe())).await.unwrap();
     let listed = |at: usize| -> Vec<_> {
         previews[at].items.iter().map(|item| (item.subject.id.as_str(), item.status)).collect()
     };

@@ -9,9 +9,9 @@ use tokio::time::Instant;
 use super::call::Policy;
 use super::event::{Event, Events, Outcome, StepReport};
 use super::fault::{Class, Fault};
-use super::item::{Findings, Item, LISTING, Status};
-use super::reason::Reason;
-use super::step::{Failures, Pass, Task};
+use super::findings::Findings;
+use super::pass::{Failures, Pass, Task};
+use crate::item::{Item, LISTING, Reason, Status};
 use crate::words::counted;
 
 /// Reads lag writes, so an accepted write is not repeated sooner than this, doubling each time.
@@ -22,25 +22,14 @@ const MOST_SENDS: u32 = 8;
 /// After this many final refusals in a row, a changed write no longer counts as progress.
 const MOST_REFUSALS: u32 = 3;
 
-pub(super) enum Directive<W> {
-    Done,
-    Stuck(String),
-    Incomplete(String),
-    Wait,
-    Act(Vec<Task<W>>),
-}
-
-/// Why a write that a step has asked for is not sent now.
-#[derive(Debug, thiserror::Error)]
-pub enum Setback {
-    #[error("{0}")]
-    Failed(Fault),
-    #[error("{fault} (tried {})", counted(*.tries as usize, "time"))]
-    GivenUp { fault: Fault, tries: u32 },
-    #[error("{0}: accepted, but not seen to take effect")]
-    Unconfirmed(Reason),
-    #[error("{0}: accepted {MOST_SENDS} times, to no effect")]
-    Futile(Reason),
+/// What a step is to do after a pass.
+pub enum Directive<W> {
+    /// It has ended without a failure.
+    End(Outcome),
+    /// Nothing can be written now, so it is to rest and observe again.
+    Rest,
+    /// These writes are due.
+    Send(Vec<Task<W>>),
 }
 
 /// How one write for one item has fared.
@@ -142,7 +131,7 @@ impl Tracker {
     }
 
     /// Sets an observation against earlier attempts, and says what follows from it.
-    pub fn weigh<W: Hash>(&mut self, findings: Findings<W>) -> Directive<W> {
+    pub fn weigh<W: Hash>(&mut self, findings: Findings<W>) -> Result<Directive<W>, Fault> {
         for text in findings.warnings {
             if self.warnings.insert(text.clone()) {
                 self.events.emit(Event::Warning { step: self.step.clone(), text });
@@ -167,7 +156,7 @@ impl Tracker {
                 Status::Kept => item,
                 _ => Item {
                     status: Status::Queued,
-                    reason: Reason::new("it cannot be read"),
+                    reason: Reason::from("it cannot be read"),
                     ..item
                 },
             }));
@@ -178,24 +167,24 @@ impl Tracker {
         self.publish(items, findings.awaited);
 
         let count = |status| self.items.iter().filter(|item| item.status == status).count();
+        let stuck = |status, word| Err(Fault::permanent(format!("{} {word}", count(status))));
+        let unread = self.items.iter().find(|item| item.status == Status::Unread);
         if !tasks.is_empty() {
-            Directive::Act(tasks)
+            Ok(Directive::Send(tasks))
         } else if count(Status::Waiting) > 0 {
-            Directive::Wait
+            Ok(Directive::Rest)
         } else if count(Status::Blocked) > 0 {
-            Directive::Stuck(format!("{} blocked", count(Status::Blocked)))
+            stuck(Status::Blocked, "blocked")
         } else if count(Status::Overdue) > 0 {
-            Directive::Stuck(format!("{} overdue", count(Status::Overdue)))
+            stuck(Status::Overdue, "overdue")
         } else if self.awaited.is_some() {
-            Directive::Wait
-        } else if let Some(Item { subject, reason, .. }) =
-            self.items.iter().find(|item| item.status == Status::Unread)
-        {
-            Directive::Incomplete(format!("{}: {reason}", subject.id))
+            Ok(Directive::Rest)
+        } else if let Some(Item { subject, reason, .. }) = unread {
+            Ok(Directive::End(Outcome::Incomplete { cause: format!("{}: {reason}", subject.id) }))
         } else if count(Status::Queued) > 0 {
-            Directive::Wait
+            Ok(Directive::Rest)
         } else {
-            Directive::Done
+            Ok(Directive::End(Outcome::Done))
         }
     }
 
@@ -214,27 +203,28 @@ impl Tracker {
         let due = now >= attempts.not_before;
 
         let (status, reason) = match &attempts.last_fault {
-            Some(fault) if fault.class == Class::Permanent => {
-                (Status::Blocked, Setback::Failed(fault.clone()))
-            }
+            Some(fault) if fault.class == Class::Permanent => (Status::Blocked, fault.to_string()),
             Some(fault) if attempts.transient > self.policy.retries => (
                 Status::Blocked,
-                Setback::GivenUp { fault: fault.clone(), tries: attempts.failures },
+                format!("{fault} (tried {})", counted(attempts.failures as usize, "time")),
             ),
             // The cause stays on show during the retry too: the deadline may fall at any moment.
-            Some(fault) => (Status::Waiting, Setback::Failed(fault.clone())),
+            Some(fault) => (Status::Waiting, fault.to_string()),
             None if attempts.accepted == 0 && *room == 0 => return false,
             None if attempts.accepted == 0 => {
                 *room -= 1;
                 self.events.emit(Event::Acting { step: self.step.clone(), item: item.clone() });
                 return true;
             }
-            None if due && attempts.accepted >= MOST_SENDS => {
-                (Status::Blocked, Setback::Futile(item.reason.clone()))
+            None if due && attempts.accepted >= MOST_SENDS => (
+                Status::Blocked,
+                format!("{}: accepted {MOST_SENDS} times, to no effect", item.reason),
+            ),
+            None => {
+                (Status::Waiting, format!("{}: accepted, but not seen to take effect", item.reason))
             }
-            None => (Status::Waiting, Setback::Unconfirmed(item.reason.clone())),
         };
-        (item.status, item.reason) = (status, Reason::new(reason));
+        (item.status, item.reason) = (status, Reason::Setback(reason));
         due && status == Status::Waiting
     }
 

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::call::{Policy, within};
 use super::event::{Events, Outcome, StepReport};
-use super::fault::Class;
-use super::runnable::Runnable;
+use super::fault::{Class, Fault};
+use super::supervisor::Supervisor;
 use super::tracker::Tracker;
 
 /// What a step's failure means for the steps after it.
@@ -23,15 +23,16 @@ pub enum OnFailure {
     Continue,
 }
 
-pub struct Job {
+/// A step of the graph. The engine only carries `step`, and hands it back when its turn has come.
+pub struct Job<S> {
     pub name: String,
     pub policy: Policy,
     pub on_failure: OnFailure,
-    pub step: Runnable,
+    pub step: S,
 }
 
 /// An edge points from a step to one that comes after it.
-pub type Dag = DiGraph<Job, ()>;
+pub type Dag<S> = DiGraph<Job<S>, ()>;
 
 /// A topological order that keeps the order of insertion wherever the edges leave a choice.
 pub fn order<N>(graph: &DiGraph<N, ()>) -> Vec<NodeIndex> {
@@ -51,18 +52,18 @@ pub fn order<N>(graph: &DiGraph<N, ()>) -> Vec<NodeIndex> {
 }
 
 /// A graph that is being run. It can be run in parts, with other work in between.
-pub struct Walk {
+pub struct Walk<S> {
     order: Vec<NodeIndex>,
     edges: DiGraph<(), ()>,
-    unstarted: BTreeMap<NodeIndex, Job>,
+    unstarted: BTreeMap<NodeIndex, Job<S>>,
     /// For each ended step, what becomes of its dependents, if they are not to run.
     fates: BTreeMap<NodeIndex, Option<Outcome>>,
     reports: BTreeMap<NodeIndex, StepReport>,
     stop: CancellationToken,
 }
 
-impl Walk {
-    pub fn new(dag: Dag, interrupt: &CancellationToken) -> Self {
+impl<S> Walk<S> {
+    pub fn new(dag: Dag<S>, interrupt: &CancellationToken) -> Self {
         let (order, edges) = (order(&dag), dag.map(|_, _| (), |_, ()| ()));
         let jobs = dag.into_nodes_edges().0.into_iter().map(|node| node.weight);
         Self {
@@ -76,26 +77,27 @@ impl Walk {
     }
 
     /// Runs the steps that are `due`, each as soon as all before it have ended.
-    pub async fn advance(&mut self, events: &Events, is_due: impl Fn(&Job) -> bool) {
+    pub async fn advance(
+        &mut self,
+        events: &Events,
+        is_due: impl Fn(&Job<S>) -> bool,
+        drive: impl AsyncFn(S, &mut Supervisor) -> Result<Outcome, Fault>,
+    ) {
         let Self { order, edges, unstarted, fates, reports, stop } = self;
         let mut running = FuturesUnordered::new();
         loop {
             for (number, &at) in (1..).zip(&*order) {
                 let before = edges.neighbors_directed(at, Incoming).map(|at| fates.get(&at));
                 let Some(before) = before.collect::<Option<Vec<_>>>() else { continue };
-                let Some(job) = unstarted
-                    .get(&at)
-                    .is_some_and(&is_due)
-                    .then(|| unstarted.remove(&at))
-                    .flatten()
+                let Some((_, job)) = unstarted.extract_if(at..=at, |_, job| is_due(job)).next()
                 else {
                     continue;
                 };
                 let fate = before.into_iter().flatten().next().cloned();
-                let (on_failure, stop, place) =
-                    (job.on_failure, &*stop, Some((number, order.len())));
+                let (stop, drive) = (&*stop, &drive);
+                let place = Some((number, order.len()));
                 running.push(async move {
-                    (at, on_failure, work(job, place, fate, events, stop).await)
+                    (at, job.on_failure, work(job, drive, place, fate, events, stop).await)
                 });
             }
             let Some((at, on_failure, report)) = running.next().await else { break };
@@ -115,8 +117,13 @@ impl Walk {
     }
 
     /// Runs a step that is not in the graph. A fatal fault in it stops the graph too.
-    pub async fn run_beside(&self, job: Job, events: &Events) -> StepReport {
-        work(job, None, None, events, &self.stop).await
+    pub async fn run_beside<T>(
+        &self,
+        job: Job<T>,
+        events: &Events,
+        drive: impl AsyncFn(T, &mut Supervisor) -> Result<Outcome, Fault>,
+    ) -> StepReport {
+        work(job, &drive, None, None, events, &self.stop).await
     }
 
     /// Whether a signal or a fatal fault has stopped it.
@@ -142,16 +149,9 @@ impl Walk {
     }
 }
 
-/// Runs every step, and returns a report for each, in order.
-#[cfg(test)]
-pub async fn run(dag: Dag, events: &Events, interrupt: &CancellationToken) -> Vec<StepReport> {
-    let mut walk = Walk::new(dag, interrupt);
-    walk.advance(events, |_| true).await;
-    walk.into_reports()
-}
-
-async fn work(
-    mut job: Job,
+async fn work<S>(
+    job: Job<S>,
+    drive: &impl AsyncFn(S, &mut Supervisor) -> Result<Outcome, Fault>,
     place: Option<(usize, usize)>,
     fate: Option<Outcome>,
     events: &Events,
@@ -165,13 +165,14 @@ async fn work(
         return tracker.close(Outcome::Stopped);
     }
     tracker.start(place);
-    let driven = within(&job.name, job.policy, events, job.step.0.drive(&mut tracker));
+    let mut supervisor = Supervisor::new(tracker);
+    let driven = within(&job.name, job.policy, events, Box::pin(drive(job.step, &mut supervisor)));
     let ended = tokio::select! {
         biased;
         () = stop.cancelled() => None,
         ended = driven => Some(ended),
     };
-    tracker.close(match ended {
+    supervisor.tracker.close(match ended {
         None => Outcome::Stopped,
         Some(Ok(outcome)) => outcome,
         Some(Err(fault)) => {

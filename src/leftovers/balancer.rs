@@ -11,9 +11,10 @@ use futures::TryFutureExt;
 use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
 use super::target_group::TargetGroup;
 use super::{balancing, targets};
-use crate::aws::{Aws, Scope, Tags, Veto, classify, quotas, timestamp, whole};
+use crate::aws::{Aws, Scope, Tags, classify, quotas, timestamp, whole};
 use crate::cause::Cause;
-use crate::engine::{Class, Fault, Operation, Status, concurrently};
+use crate::engine::{Class, Fault, Operation, concurrently};
+use crate::item::{Status, Veto};
 
 const DESCRIBE: Operation = balancing::read("elasticloadbalancing:DescribeLoadBalancers");
 const DESCRIBE_ATTRIBUTES: Operation =
@@ -75,7 +76,7 @@ impl Detail for Balancer {
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
-        let request = balancing::client(aws).delete_load_balancer().load_balancer_arn(&it.id);
+        let request = aws.elbv2.delete_load_balancer().load_balancer_arn(&it.id);
         let advice = "look for an endpoint service, a VPC link or a target group that names it";
         // Whatever uses a balancer was set up by somebody, and never lets go by itself.
         let for_good = move |fault: Fault| match fault.cause {
@@ -90,7 +91,8 @@ impl Detail for Balancer {
 
 async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     let listed = aws.pages(DESCRIBE, async |marker| {
-        let page = balancing::client(aws)
+        let page = aws
+            .elbv2
             .describe_load_balancers()
             .set_marker(marker)
             .send()
@@ -150,8 +152,7 @@ async fn endpoint_services(aws: &Aws) -> Result<BTreeMap<String, String>, Fault>
 
 async fn has_deletion_protection(aws: &Aws, balancer: &str) -> Result<bool, Fault> {
     let attributes = aws.limiter.read(DESCRIBE_ATTRIBUTES, async || {
-        let request =
-            balancing::client(aws).describe_load_balancer_attributes().load_balancer_arn(balancer);
+        let request = aws.elbv2.describe_load_balancer_attributes().load_balancer_arn(balancer);
         let attributes = request.send().await.map_err(classify)?.attributes;
         attributes.ok_or_else(|| Fault::transient("the answer holds no attributes"))
     });

@@ -8,8 +8,9 @@ use super::kind::{Family, Resource};
 use crate::aws::tag::{
     AUTO_MODE_STACK_TAGS, BALANCER_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, STACK_TAGS,
 };
-use crate::aws::{Aws, Scope, Tags, Veto, classify, flattened};
+use crate::aws::{Aws, Scope, Tags, classify, flattened};
 use crate::engine::{Fault, Operation, Quota};
+use crate::item::Veto;
 
 pub const FAMILY: Family = Family("load balancers, target groups and security groups");
 pub const REMOVED_BY: &str = "delete-load-balancers";
@@ -58,14 +59,10 @@ pub fn is_a_controllers_name(name: &str) -> bool {
 
 pub const SERVICE_TAG: &str = "kubernetes.io/service-name";
 
-pub fn client(aws: &Aws) -> aws_sdk_elasticloadbalancingv2::Client {
-    aws.client(aws_sdk_elasticloadbalancingv2::Client::new)
-}
-
 /// For the second version of the API. What has gone meanwhile is left out.
 pub async fn with_tags(aws: &Aws, listed: Vec<Resource>) -> Result<Vec<Resource>, Fault> {
     let describe = async |arns: &[String]| {
-        let request = client(aws).describe_tags().set_resource_arns(Some(arns.to_vec()));
+        let request = aws.elbv2.describe_tags().set_resource_arns(Some(arns.to_vec()));
         let described = request.send().await.map_err(classify)?.tag_descriptions;
         Ok(described.into_iter().flatten().filter_map(tags).collect())
     };

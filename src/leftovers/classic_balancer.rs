@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use aws_sdk_elasticloadbalancing::Client;
 use aws_sdk_elasticloadbalancing::types::{LoadBalancerDescription, TagDescription};
 
 use super::balancing;
 use super::kind::{Calls, Detail, Order, Resource, ResourceKind};
 use super::targets::{self, RegisteredTarget};
-use crate::aws::{Aws, Scope, Tags, Veto, classify, timestamp, whole};
+use crate::aws::{Aws, Scope, Tags, classify, timestamp, whole};
 use crate::engine::{Fault, Operation};
+use crate::item::Veto;
 
 const DESCRIBE: Operation = balancing::classic_read("elasticloadbalancing:DescribeLoadBalancers");
 const DESCRIBE_TAGS: Operation = balancing::classic_read("elasticloadbalancing:DescribeTags");
@@ -46,13 +46,13 @@ impl Detail for ClassicBalancer {
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
-        let request = aws.client(Client::new).delete_load_balancer().load_balancer_name(&it.name);
+        let request = aws.elb.delete_load_balancer().load_balancer_name(&it.name);
         Box::pin(aws.send(permit, DELETE.on(&it.name), request.send()))
     }
 }
 
 async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
-    let client = aws.client(Client::new);
+    let client = &aws.elb;
     let listed = aws.pages(DESCRIBE, async |marker| {
         let page =
             client.describe_load_balancers().set_marker(marker).send().await.map_err(classify)?;

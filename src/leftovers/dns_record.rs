@@ -6,7 +6,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aws_sdk_route53::Client;
 use aws_sdk_route53::types::{
     AliasTarget, Change, ChangeAction, ChangeBatch, GeoLocation, ResourceRecordSet, RrType,
 };
@@ -14,8 +13,9 @@ use serde_json::{Value, json};
 
 use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
 use super::sources;
-use crate::aws::{Aws, Registry, Scope, Veto, classify, flattened};
-use crate::engine::{Fault, Operation, Quota, Status};
+use crate::aws::{Aws, Registry, Scope, classify, flattened};
+use crate::engine::{Fault, Operation, Quota};
+use crate::item::{Status, Veto};
 use crate::words::command_line;
 
 /// An account gets five calls a second, and external-dns needs some of them.
@@ -135,8 +135,7 @@ impl Detail for DnsRecord {
                 .collect::<Result<_, _>>()
                 .and_then(|changes| ChangeBatch::builder().set_changes(Some(changes)).build())
                 .map_err(|error| Fault::permanent(error.to_string()))?;
-            let request =
-                aws.client(Client::new).change_resource_record_sets().hosted_zone_id(&self.zone);
+            let request = aws.route53.change_resource_record_sets().hosted_zone_id(&self.zone);
             aws.send(permit, CHANGE.on(&it.name), request.change_batch(batch).send()).await
         })
     }
@@ -148,7 +147,7 @@ impl Detail for DnsRecord {
             .iter()
             .flatten()
             .map(|it| it.owner.as_str())
-            .chain([scope.name.as_str()]);
+            .chain([scope.cluster.name.as_str()]);
         !self.targets.is_disjoint(&facts.addresses)
             || ids.filter(|id| *id != "default").any(|id| self.owners.contains(id))
     }
@@ -163,14 +162,14 @@ impl Detail for DnsRecord {
 pub async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
     let Some(scope) = scope else { return Ok(Vec::new()) };
     let seen = scope.facts.borrow().registries.clone();
-    if seen.as_ref().is_some_and(BTreeSet::is_empty) && !KIND.is_requested(&scope.also) {
+    if seen.as_ref().is_some_and(BTreeSet::is_empty) && !KIND.is_requested(&scope.options.also) {
         return Ok(Vec::new());
     }
     let registries: Vec<_> = seen.into_iter().flatten().chain([Registry::default()]).collect();
     let zones = aws
         .pages(LIST_ZONES, async |marker| {
             let page = aws
-                .client(Client::new)
+                .route53
                 .list_hosted_zones()
                 .set_marker(marker)
                 .send()
@@ -192,7 +191,7 @@ async fn sets_in(aws: &Aws, zone: &str) -> Result<Vec<ResourceRecordSet>, Fault>
         // A page starts at a name, a type and a set's identifier. Only the last can hold a space.
         let mut start = token.iter().flat_map(|it| it.splitn(3, ' ')).map(str::to_owned);
         let request = aws
-            .client(Client::new)
+            .route53
             .list_resource_record_sets()
             .hosted_zone_id(zone)
             .set_start_record_name(start.next())

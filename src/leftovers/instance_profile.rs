@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use aws_sdk_iam::{Client, types};
+use aws_sdk_iam::types;
 
 use super::kind::{Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Use, User};
 use crate::aws::tag::{CLASS_TAG, REGION_TAG};
-use crate::aws::{Aws, Instance, Scope, Veto, classify, flattened, timestamp};
+use crate::aws::{Aws, Instance, Scope, classify, flattened, timestamp};
 use crate::engine::{Fault, Operation};
+use crate::item::Veto;
 
 pub const FAMILY: Family = Family("instance profiles");
 const LIST: Operation = Operation::new("iam:ListInstanceProfiles");
@@ -38,21 +39,22 @@ impl Detail for InstanceProfile {
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
         // IAM is global, and clusters' names repeat from region to region.
-        if it.tag(REGION_TAG) != Some(scope.region.as_str()) {
-            return Err(Veto::OtherRegion(scope.region.clone()));
+        if it.tag(REGION_TAG) != Some(scope.cluster.region.as_str()) {
+            return Err(Veto::OtherRegion(scope.cluster.region.to_string()));
         }
-        let named_for = cluster_in_profile_name(&self.path, &it.name, scope.region.as_str());
+        let named_for =
+            cluster_in_profile_name(&self.path, &it.name, scope.cluster.region.as_str());
         Veto::unless(
             scope.has_tagged(&it.tags)
                 && it.tags.has(CLASS_TAG)
-                && named_for == Some(scope.name.as_str()),
+                && named_for == Some(scope.cluster.name.as_str()),
             "Karpenter",
         )
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         Box::pin(async move {
-            let (iam, name) = (aws.client(Client::new), &it.name);
+            let (iam, name) = (&aws.iam, &it.name);
             for role in &self.roles {
                 let request = iam
                     .remove_role_from_instance_profile()
@@ -87,7 +89,7 @@ async fn uses(Inquiry { aws, about, .. }: Inquiry<'_>) -> Result<Vec<Use>, Fault
 
 /// Those named as Karpenter names them for this cluster, or without one, for any.
 async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
-    let iam = aws.client(Client::new);
+    let iam = &aws.iam;
     let mut listed = aws
         .pages(LIST, async |marker| {
             let request = iam.list_instance_profiles().max_items(1000);
@@ -98,7 +100,8 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
     let region = aws.region().unwrap_or_default();
     listed.retain(|it| {
         let cluster = cluster_in_profile_name(&it.path, &it.instance_profile_name, region);
-        cluster.is_some_and(|cluster| scope.is_none_or(|scope| scope.name.as_str() == cluster))
+        cluster
+            .is_some_and(|cluster| scope.is_none_or(|scope| scope.cluster.name.as_str() == cluster))
     });
     // The listing leaves the tags out.
     flattened(listed.iter().map(async |it| {

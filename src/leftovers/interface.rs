@@ -6,15 +6,14 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus};
 
-use super::kind::{
-    Calls, Detail, Family, Order, Origin, Readiness, Resource, ResourceKind, Surroundings,
-};
+use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
 use crate::aws::tag::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG, POOL_TAGS, clusters_named};
 use crate::aws::{
-    Aws, DESCRIBE_INTERFACES, INSTANCE, Instance, Owned, Scope, Veto, by_values, classify,
-    ec2_tags, filter, flattened, quotas, whole,
+    Aws, DESCRIBE_INTERFACES, INSTANCE, Instance, Owned, Scope, by_values, classify, ec2_tags,
+    filter, flattened, quotas, whole,
 };
-use crate::engine::{Fault, Operation, Status, Subject};
+use crate::engine::{Fault, Operation};
+use crate::item::{Origin, Status, Subject, Veto};
 use crate::run::Permit;
 use crate::words;
 
@@ -60,7 +59,7 @@ impl Detail for Interface {
                 Some(host) if clusters_named(&host.tags).next().is_some() => {
                     self.has_owned_host(it, scope)
                 }
-                _ => named_by_cilium(it) == Some(scope.name.as_str()),
+                _ => named_by_cilium(it) == Some(scope.cluster.name.as_str()),
             };
         let from_a_pool = POOL_TAGS.iter().any(|key| it.tags.has(key));
         Veto::unless(
@@ -217,7 +216,7 @@ impl Unnamed {
     pub async fn name(self, aws: &Aws, permit: &Permit, scope: &Scope) -> Result<(), Fault> {
         scope.facts.borrow_mut().interfaces.extend(self.0.keys().cloned());
         let ids: Vec<_> = self.0.into_keys().collect();
-        aws.create_tags(permit, &ids, CNI_CLUSTER_TAG, scope.name.as_str()).await
+        aws.create_tags(permit, &ids, CNI_CLUSTER_TAG, scope.cluster.name.as_str()).await
     }
 }
 

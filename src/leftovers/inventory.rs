@@ -8,8 +8,9 @@ use futures::future::try_join_all;
 use super::kind::{Family, Readiness, Resource, Surroundings};
 use super::users::{self, Examiner};
 use super::{KINDS, security_group, sources};
-use crate::aws::{Owned, Scope, Veto};
-use crate::engine::{Fault, Status};
+use crate::aws::{Owned, Scope};
+use crate::engine::Fault;
+use crate::item::{Status, Veto};
 
 pub struct Inventory {
     pub owned: Vec<Rc<Owned<Resource>>>,

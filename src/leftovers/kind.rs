@@ -9,9 +9,10 @@ use std::sync::Arc;
 use futures::future::LocalBoxFuture;
 use jiff::Timestamp;
 
-use crate::aws::tag::{DELETABLE_TAG, KEEP_TAG, clusters_named};
-use crate::aws::{Aws, Instance, Owned, Provable, Scope, Tags, Veto, has_no_keep_tag};
-use crate::engine::{Fault, Operation, Reason, Status, Subject, Why};
+use crate::aws::tag::{KEEP_TAG, clusters_named};
+use crate::aws::{Aws, Instance, Owned, Provable, Scope, Tags, has_no_keep_tag};
+use crate::engine::{Fault, Operation};
+use crate::item::{Handle, Origin, Reason, ResourceHandle, Status, Subject, Veto};
 use crate::plan::setting;
 use crate::run::Permit;
 
@@ -108,7 +109,7 @@ impl ResourceKind {
     pub fn if_requested(&self, scope: &Scope, why: &str, command: String) -> Result<(), Veto> {
         let why = why.to_owned();
         match self.request {
-            Some(word) if scope.also.contains(word) => Ok(()),
+            Some(word) if scope.options.also.contains(word) => Ok(()),
             Some(word) => Err(Veto::Unrequested {
                 why,
                 word,
@@ -126,8 +127,8 @@ impl ResourceKind {
         why: &str,
         command: String,
     ) -> Result<(), Veto> {
-        let is_in_time =
-            !scope.facts.borrow().is_under_way && (scope.is_to_be_deleted || scope.is_gone());
+        let is_in_time = !scope.facts.borrow().is_under_way
+            && (scope.options.deletes_cluster || scope.is_gone());
         self.if_requested(scope, why, command).map_err(|veto| match veto {
             Veto::Unrequested { why, set, command, .. } if is_in_time => {
                 let now = "only this run can prove whose it is, so `also` must ask for it now";
@@ -141,7 +142,7 @@ impl ResourceKind {
     /// For a kind that Kubernetes can put under `Retain`. `command` would remove it.
     pub fn unless_retained(&self, it: &Resource, scope: &Scope, command: &str) -> Result<(), Veto> {
         let has_the_policy = scope.facts.borrow().retained.contains(&it.id);
-        if scope.also.contains(RETAINED) || !(has_the_policy || it.tags.has(KEEP_TAG)) {
+        if scope.options.also.contains(RETAINED) || !(has_the_policy || it.tags.has(KEEP_TAG)) {
             return Ok(());
         }
         let why = if has_the_policy {
@@ -161,10 +162,10 @@ impl ResourceKind {
 
 /// The `--set` that adds these words to the plan's `also`.
 fn asking_for(scope: &Scope, words: &[&str]) -> String {
-    let new = words.iter().copied().filter(|word| !scope.also.contains(word));
+    let new = words.iter().copied().filter(|word| !scope.options.also.contains(word));
     setting(
-        &["step", &scope.sweep, "also"],
-        scope.also.iter().copied().chain(new).collect::<Vec<_>>(),
+        &["step", &scope.options.sweep, "also"],
+        scope.options.also.iter().copied().chain(new).collect::<Vec<_>>(),
     )
 }
 
@@ -254,14 +255,6 @@ pub trait Detail: Any + Debug + Send + Sync {
     }
 }
 
-pub enum Origin {
-    /// It is no part of any machine.
-    Itself,
-    Machine(Subject),
-    /// Machines bring such things, and nothing shows which one has.
-    AnyMachine,
-}
-
 /// A delete that the run has admitted.
 #[derive(Clone, Copy)]
 pub struct Order<'a> {
@@ -332,8 +325,8 @@ impl Readiness {
 
     pub const FREE: Self = Self::Free { named_in: Vec::new() };
 
-    pub fn stays(status: Status, reason: impl Why) -> Self {
-        Self::Stays(status, Reason::new(reason))
+    pub fn stays(status: Status, reason: impl Into<Reason>) -> Self {
+        Self::Stays(status, reason.into())
     }
 
     /// Blocked before queued, and queued before waiting.
@@ -390,7 +383,12 @@ impl Resource {
             .created(self.created)
             .holding_data(self.kind().holds_data)
             .in_pool(self.detail.pool(self))
-            .with_handle(self.clone())
+            .with_handle(Handle::Resource(ResourceHandle {
+                tags: self.tags.clone(),
+                awaits_cluster: self.detail.awaits_cluster(self),
+                is_on_request: self.kind().request.is_some(),
+                origin: self.detail.origin(self),
+            }))
     }
 
     pub fn tag(&self, key: &str) -> Option<&str> {
@@ -398,22 +396,17 @@ impl Resource {
     }
 
     pub fn names(&self, scope: &Scope) -> bool {
-        self.detail.clusters(self).contains(&scope.name.as_str())
+        self.detail.clusters(self).contains(&scope.cluster.name.as_str())
     }
 
     /// Whether this run's `sweep-leftovers` deletes it, if it is the cluster's.
     pub fn is_swept(&self, scope: &Scope) -> bool {
-        self.kind().is_swept || self.kind().is_requested(&scope.also)
+        self.kind().is_swept || self.kind().is_requested(&scope.options.also)
     }
 
     /// The action that a warning names.
     pub fn removed_by(&self) -> &'static str {
         if self.detail.awaits_cluster(self) { SWEEP } else { self.kind().removed_by }
-    }
-
-    /// Whether a run that was about to delete the cluster has found it due to go afterwards.
-    pub fn is_tagged_deletable(&self, scope: &Scope) -> bool {
-        scope.is_named_by(&self.tags, DELETABLE_TAG)
     }
 
     pub fn concerns(&self, scope: &Scope) -> bool {

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::kind::{
-    Calls, Detail, Family, Inquiry, Order, Origin, Resource, ResourceKind, Use, User,
-};
+use super::kind::{Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Use, User};
 use super::scaling_group::{self, ScalingGroup};
 use crate::aws::tag::{
     CLASS_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS, TEMPLATE_CLUSTER_TAG,
 };
-use crate::aws::{Aws, Scope, Veto, classify, ec2_tags, quotas, timestamp, whole};
+use crate::aws::{Aws, Scope, classify, ec2_tags, quotas, timestamp, whole};
 use crate::engine::{Fault, Operation};
+use crate::item::{Origin, Veto};
 
 pub const FAMILY: Family = Family("launch templates");
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeLaunchTemplates", quotas::EC2_READ);

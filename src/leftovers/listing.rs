@@ -1,16 +1,14 @@
 //! Lists resources by family, and asks AWS for each family once, however many readers share it.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use futures::future::try_join_all;
-use tokio::sync::OnceCell;
 
 use super::KINDS;
 use super::kind::{Family, Resource, ResourceKind};
 use crate::aws::{Aws, Scope};
-use crate::engine::Fault;
+use crate::engine::{Fault, Memo};
 
 /// Those that a sweep and a verdict read.
 pub fn families(also: &BTreeSet<&str>) -> Vec<Family> {
@@ -32,10 +30,9 @@ fn families_of(test: impl Fn(&ResourceKind) -> bool) -> Vec<Family> {
     all
 }
 
-type Listed = Vec<Rc<Resource>>;
-
+/// What has been listed of each family so far.
 #[derive(Default)]
-pub struct Listing(RefCell<BTreeMap<Family, Rc<OnceCell<Listed>>>>);
+pub struct Listing(Memo<Family, Vec<Rc<Resource>>>);
 
 impl Listing {
     /// Those of `wanted` that still exist, whatever has become of their tags.
@@ -64,14 +61,12 @@ impl Listing {
         aws: &Aws,
         scope: Option<&Scope>,
     ) -> Result<Rc<[Rc<Resource>]>, Fault> {
-        let lists = families.iter().map(async |family| {
-            let cell = Rc::clone(self.0.borrow_mut().entry(*family).or_default());
-            let list = async || {
-                let lists =
-                    KINDS.iter().filter(|it| it.family == *family).map(|it| (it.list)(aws, scope));
-                Ok(try_join_all(lists).await?.into_iter().flatten().map(Rc::new).collect())
-            };
-            cell.get_or_try_init::<Fault, _, _>(list).await.cloned()
+        let lists = families.iter().map(|family| {
+            self.0.get(*family, async {
+                let kinds = KINDS.iter().filter(|kind| kind.family == *family);
+                let lists = try_join_all(kinds.map(|kind| (kind.list)(aws, scope))).await?;
+                Ok(lists.into_iter().flatten().map(Rc::new).collect())
+            })
         });
         let all = try_join_all(lists).await?.into_iter().flatten();
         let sorted: BTreeMap<_, _> = all.map(|it| ((it.kind().noun, it.id.clone()), it)).collect();

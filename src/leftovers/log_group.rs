@@ -1,13 +1,14 @@
 //! The log groups of the control plane and of Container Insights. Only their names tie them to a cluster.
 
-use aws_sdk_cloudwatchlogs::{Client, types};
+use aws_sdk_cloudwatchlogs::types;
 use jiff::Timestamp;
 
 use super::kind::{
     Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings, Tagging,
 };
-use crate::aws::{Aws, Scope, Veto, classify, flattened, whole};
-use crate::engine::{Fault, Operation, Quota, Status};
+use crate::aws::{Aws, Scope, classify, flattened, whole};
+use crate::engine::{Fault, Operation, Quota};
+use crate::item::{Status, Veto};
 
 const QUOTA: Quota = Quota { burst: 5, per_second: 5 };
 const DESCRIBE: Operation = Operation::limited("logs:DescribeLogGroups", QUOTA);
@@ -45,7 +46,7 @@ impl Detail for LogGroup {
         let writer = if it.name.starts_with(OF_EKS) { "EKS" } else { "Container Insights" };
         let command = format!(
             "aws logs delete-log-group --log-group-name {} --region {}",
-            it.name, scope.region
+            it.name, scope.cluster.region
         );
         KIND.if_requested(scope, &format!("it holds what {writer} has logged"), command)
     }
@@ -56,7 +57,7 @@ impl Detail for LogGroup {
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
-        let request = aws.client(Client::new).delete_log_group().log_group_name(&it.name);
+        let request = aws.logs.delete_log_group().log_group_name(&it.name);
         Box::pin(aws.send(permit, DELETE.on(&it.name), request.send()))
     }
 
@@ -64,8 +65,7 @@ impl Detail for LogGroup {
         &'a self,
         Tagging { aws, permit, it, key, value }: Tagging<'a>,
     ) -> Option<Calls<'a, ()>> {
-        let request =
-            aws.client(Client::new).tag_resource().resource_arn(&self.arn).tags(key, value);
+        let request = aws.logs.tag_resource().resource_arn(&self.arn).tags(key, value);
         Some(Box::pin(aws.send(permit, TAG.on(&it.name), request.send())))
     }
 
@@ -76,7 +76,8 @@ impl Detail for LogGroup {
 
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
         let streams = ["application", "dataplane", "host", "performance"];
-        it.names(scope) || cluster_in(&it.name, OF_INSIGHTS, &streams) == Some(scope.name.as_str())
+        it.names(scope)
+            || cluster_in(&it.name, OF_INSIGHTS, &streams) == Some(scope.cluster.name.as_str())
     }
 
     fn about(&self, _: &Resource) -> String {
@@ -90,13 +91,11 @@ fn cluster_in<'a>(name: &'a str, start: &str, ends: &[&str]) -> Option<&'a str> 
 }
 
 async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
-    let cluster = scope.map(|it| format!("{}/", it.name)).unwrap_or_default();
+    let cluster = scope.map(|it| format!("{}/", it.cluster.name)).unwrap_or_default();
     flattened([OF_EKS, OF_INSIGHTS].map(async |start| {
         aws.pages(DESCRIBE, async |token| {
-            let request = aws
-                .client(Client::new)
-                .describe_log_groups()
-                .log_group_name_prefix(format!("{start}{cluster}"));
+            let request =
+                aws.logs.describe_log_groups().log_group_name_prefix(format!("{start}{cluster}"));
             let page = request.set_next_token(token).send().await.map_err(classify)?;
             Ok((whole(page.log_groups, resource)?, page.next_token))
         })
@@ -110,8 +109,7 @@ async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
     for it in owned {
         let arn = it.detail().map(|group: &LogGroup| group.arn.clone());
         let tags = aws.limiter.read(LIST_TAGS, async || {
-            let request =
-                aws.client(Client::new).list_tags_for_resource().set_resource_arn(arn.clone());
+            let request = aws.logs.list_tags_for_resource().set_resource_arn(arn.clone());
             Ok(request.send().await.map_err(classify)?.tags)
         });
         it.tags = Fault::unless_gone(tags.await)?.into_iter().flatten().flatten().collect();

@@ -32,12 +32,11 @@ pub mod vpc;
 
 pub use inventory::Inventory;
 pub use kind::{
-    Family, Order, Origin, RETAINED, Readiness, Resource, ResourceKind, SWEEP, Surroundings,
-    Tagging,
+    Family, Order, RETAINED, Readiness, Resource, ResourceKind, SWEEP, Surroundings, Tagging,
 };
 pub use listing::{Listing, families, named_families};
-pub use survey::{AwaitsCluster, Leftover, Survey, has_trace, leftovers, scan, verify};
-pub use users::{Examiner, Serving};
+pub use survey::{AWAITS_CLUSTER, Leftover, Survey, has_trace, leftovers, scan, verify};
+pub use users::Examiner;
 
 pub static KINDS: &[&ResourceKind] = &[
     &balancer::KIND,

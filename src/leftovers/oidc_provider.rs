@@ -1,14 +1,14 @@
 //! The IAM OIDC provider through which the cluster's service accounts assume roles. The roles stay.
 
-use aws_sdk_iam::Client;
 use aws_sdk_iam::types::Tag;
 
 use super::kind::{
     Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Tagging, Use, User,
 };
 use crate::aws::tag::{DELETABLE_TAG, EKSCTL_TAGS};
-use crate::aws::{Aws, Scope, Veto, classify, flattened, timestamp, whole};
+use crate::aws::{Aws, Scope, classify, flattened, timestamp, whole};
 use crate::engine::{Fault, Operation, Quota};
+use crate::item::Veto;
 
 const LIST: Operation = Operation::new("iam:ListOpenIDConnectProviders");
 const GET: Operation =
@@ -70,16 +70,14 @@ impl Detail for OidcProvider {
                 .value(value)
                 .build()
                 .map_err(|error| Fault::permanent(error.to_string()))?;
-            let request = aws
-                .client(Client::new)
-                .tag_open_id_connect_provider()
-                .open_id_connect_provider_arn(&it.id);
+            let request =
+                aws.iam.tag_open_id_connect_provider().open_id_connect_provider_arn(&it.id);
             aws.send(permit, TAG.on(&it.id), request.tags(tag).send()).await
         }))
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
-        let request = aws.client(Client::new).delete_open_id_connect_provider();
+        let request = aws.iam.delete_open_id_connect_provider();
         Box::pin(aws.send(
             permit,
             DELETE.on(&it.id),
@@ -93,16 +91,16 @@ impl Detail for OidcProvider {
 
     /// IAM is global, and clusters' names repeat from region to region.
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
-        match &scope.facts.borrow().issuer {
+        match &scope.cluster.issuer {
             Some(issuer) => it.name == *issuer,
-            None => it.names(scope) && is_in(&it.name, scope.region.as_str()),
+            None => it.names(scope) && is_in(&it.name, scope.cluster.region.as_str()),
         }
     }
 }
 
 /// A copied tag can name a deleted cluster on the provider of one that lives.
 async fn uses(Inquiry { aws, scope, about, .. }: Inquiry<'_>) -> Result<Vec<Use>, Fault> {
-    if scope.facts.borrow().issuer.is_some() || about.iter().all(|it| it.is_tagged_deletable(scope))
+    if scope.cluster.issuer.is_some() || about.iter().all(|it| scope.is_tagged_deletable(&it.tags))
     {
         return Ok(Vec::new());
     }
@@ -122,14 +120,14 @@ fn is_in(issuer: &str, region: &str) -> bool {
 
 /// The cluster's, if its issuer is known, and else all of the region's.
 async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
-    let iam = aws.client(Client::new);
+    let iam = &aws.iam;
     let arns = aws
         .pages(LIST, async |_| {
             let answer = iam.list_open_id_connect_providers().send().await.map_err(classify)?;
             Ok((whole(answer.open_id_connect_provider_list, |it| it.arn)?, None))
         })
         .await?;
-    let wanted = scope.and_then(|it| it.facts.borrow().issuer.clone());
+    let wanted = scope.and_then(|it| it.cluster.issuer.clone());
     let may_matter = |issuer: &str| {
         wanted
             .as_ref()

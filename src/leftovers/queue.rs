@@ -5,7 +5,8 @@
 use std::future::ready;
 
 use super::kind::{Detail, Family, Resource, ResourceKind};
-use crate::aws::{Scope, Veto};
+use crate::aws::Scope;
+use crate::item::Veto;
 
 pub static KIND: ResourceKind = ResourceKind {
     recall: |scope| {
@@ -24,7 +25,7 @@ impl Detail for Queue {
     }
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
-        let region = format!("--region {}", scope.region);
+        let region = format!("--region {}", scope.cluster.region);
         let url = format!("aws sqs get-queue-url --queue-name {} {region} --output text", it.name);
         let why = "Karpenter's settings name it; the stack or the Terraform state that made it also holds its EventBridge rules";
         KIND.if_requested(scope, why, format!("aws sqs delete-queue --queue-url $({url}) {region}"))

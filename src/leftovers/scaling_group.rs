@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 
 use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
 use crate::aws::tag::{EKS_CLUSTER_TAG, NODE_GROUP_TAG, clusters_named};
 use crate::aws::{
-    Aws, Deleting, Instance, Owned, Scope, Veto, by_values, classify, quotas, timestamp, whole,
+    Aws, Instance, Owned, Scope, by_values, classify, deleting, quotas, timestamp, whole,
 };
-use crate::engine::{Fault, Operation, Status};
+use crate::engine::{Fault, Operation};
+use crate::item::{Status, Veto};
 use crate::words;
 
 pub const FAMILY: Family = Family("Auto Scaling groups");
@@ -49,7 +49,7 @@ impl Detail for ScalingGroup {
 
     fn readiness(&self, _: &Resource, _: Surroundings<'_>) -> Readiness {
         if self.is_deleting {
-            Readiness::stays(Status::Waiting, Deleting::Resource)
+            Readiness::stays(Status::Waiting, deleting::RESOURCE)
         } else if self.is_protected {
             Readiness::stays(
                 Status::Blocked,
@@ -62,8 +62,7 @@ impl Detail for ScalingGroup {
 
     /// It terminates its members and its warm pool too, and does not wait for them.
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
-        let request =
-            aws.client(Client::new).delete_auto_scaling_group().auto_scaling_group_name(&it.name);
+        let request = aws.autoscaling.delete_auto_scaling_group().auto_scaling_group_name(&it.name);
         Box::pin(aws.send(permit, DELETE.on(&it.name), request.force_delete(true).send()))
     }
 
@@ -107,7 +106,7 @@ pub async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
 /// Each with one of its subnets, and without its VPC.
 pub(super) async fn describe(aws: &Aws) -> Result<Vec<(Resource, Option<String>)>, Fault> {
     aws.pages(DESCRIBE, async |token| {
-        let request = aws.client(Client::new).describe_auto_scaling_groups().max_records(100);
+        let request = aws.autoscaling.describe_auto_scaling_groups().max_records(100);
         let page = request.set_next_token(token).send().await.map_err(classify)?;
         Ok((whole(page.auto_scaling_groups, group)?, page.next_token))
     })

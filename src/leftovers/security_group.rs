@@ -11,10 +11,11 @@ use super::interface::{self, Interface};
 use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
 use crate::aws::tag::EVIDENCE_TAG;
 use crate::aws::{
-    Aws, DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS, Instance, Scope, Veto, classify, ec2_tags,
+    Aws, DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS, Instance, Scope, classify, ec2_tags,
     filter, quotas, whole,
 };
-use crate::engine::{Fault, Operation, Status};
+use crate::engine::{Fault, Operation};
+use crate::item::{Status, Veto};
 
 const REVOKE_INGRESS: Operation =
     Operation::limited("ec2:RevokeSecurityGroupIngress", quotas::EC2_WRITE);
@@ -49,7 +50,7 @@ impl Detail for SecurityGroup {
             return balancing::prove(it, scope, it.name.starts_with("k8s-elb-"));
         }
         // That of an earlier cluster of this name has the same tags.
-        let is_pinned = scope.facts.borrow().security_group.as_ref().is_none_or(|id| *id == it.id);
+        let is_pinned = scope.cluster.security_group.as_ref().is_none_or(|id| *id == it.id);
         Veto::unless(
             is_pinned && scope.is_named_by(&it.tags, EVIDENCE_TAG),
             "EKS, for this very cluster,",

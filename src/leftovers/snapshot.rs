@@ -6,9 +6,10 @@ use super::kind::{Calls, Detail, Family, Order, Resource, ResourceKind};
 use super::volume::has_drivers_tags;
 use crate::aws::tag::KEEP_TAG;
 use crate::aws::{
-    Aws, CREATE_TAGS, Scope, Veto, by_values, classify, ec2_tags, filter, quotas, timestamp, whole,
+    Aws, CREATE_TAGS, Scope, by_values, classify, ec2_tags, filter, quotas, timestamp, whole,
 };
 use crate::engine::{Fault, Operation};
+use crate::item::Veto;
 
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeSnapshots", quotas::EC2_READ);
 const DELETE: Operation = Operation::limited("ec2:DeleteSnapshot", quotas::EC2_FREQUENT_WRITE);
@@ -42,7 +43,7 @@ impl Detail for EbsSnapshot {
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
         Veto::unless(has_drivers_tags(it, scope, DRIVERS_MARK), "the EBS CSI driver")?;
         let command = command(&it.id, scope);
-        if KIND.is_requested(&scope.also) && is_new(it, scope) {
+        if KIND.is_requested(&scope.options.also) && is_new(it, scope) {
             return Err(Veto::NewBackup { command });
         }
         KIND.if_requested(scope, "it is a backup that the EBS CSI driver has made", command)
@@ -70,7 +71,7 @@ impl Detail for EbsSnapshot {
 }
 
 fn command(id: &str, scope: &Scope) -> String {
-    format!("aws ec2 delete-snapshot --snapshot-id {id} --region {}", scope.region)
+    format!("aws ec2 delete-snapshot --snapshot-id {id} --region {}", scope.cluster.region)
 }
 
 /// Whether the CSI driver has made it for the cluster since the teardown began.

@@ -1,11 +1,12 @@
 //! CloudFormation stacks. One may hold much besides the cluster, so it is only ever named.
 
-use aws_sdk_cloudformation::{Client, types};
+use aws_sdk_cloudformation::types;
 
 use super::kind::{Detail, Family, Resource, ResourceKind};
 use crate::aws::tag::EKSCTL_TAGS;
-use crate::aws::{Aws, Scope, Veto, classify, timestamp, whole};
+use crate::aws::{Aws, Scope, classify, timestamp, whole};
 use crate::engine::{Fault, Operation, Quota};
+use crate::item::Veto;
 
 const DESCRIBE: Operation =
     Operation::limited("cloudformation:DescribeStacks", Quota { burst: 5, per_second: 5 });
@@ -15,13 +16,7 @@ const LIST: Operation = Operation::new("cloudformation:ListStacks");
 pub static KIND: ResourceKind = ResourceKind {
     reads: &[DESCRIBE, LIST],
     recall: |scope| {
-        scope
-            .facts
-            .borrow()
-            .stack
-            .iter()
-            .map(|name| named(name.clone(), Stack::default()))
-            .collect()
+        scope.cluster.stack.iter().map(|name| named(name.clone(), Stack::default())).collect()
     },
     ..ResourceKind::only_named("stack", Family("CloudFormation stacks"), |aws, _| {
         Box::pin(list(aws))
@@ -39,9 +34,9 @@ impl Detail for Stack {
     }
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
-        let place = format!("--stack-name {} --region {}", it.name, scope.region);
+        let place = format!("--stack-name {} --region {}", it.name, scope.cluster.region);
         let delete = format!("aws cloudformation delete-stack {place}");
-        if it.names(scope) || it.name == format!("eksctl-{}-cluster", scope.name) {
+        if it.names(scope) || it.name == format!("eksctl-{}-cluster", scope.cluster.name) {
             let unprotect = format!(
                 "aws cloudformation update-termination-protection --no-enable-termination-protection {place}"
             );
@@ -73,7 +68,7 @@ impl Detail for Stack {
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
         it.names(scope)
             || is_karpenters(it, scope)
-            || scope.facts.borrow().stack.as_ref() == Some(&it.name)
+            || scope.cluster.stack.as_ref() == Some(&it.name)
     }
 
     fn about(&self, _: &Resource) -> String {
@@ -82,7 +77,7 @@ impl Detail for Stack {
 }
 
 fn is_karpenters(it: &Resource, scope: &Scope) -> bool {
-    it.name.strip_prefix("Karpenter-") == Some(scope.name.as_str())
+    it.name.strip_prefix("Karpenter-") == Some(scope.cluster.name.as_str())
 }
 
 fn named(name: String, detail: Stack) -> Resource {
@@ -93,7 +88,7 @@ async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     let exists =
         |it: &Resource| it.detail().is_some_and(|it: &Stack| it.status != "DELETE_COMPLETE");
     aws.pages_keeping(DESCRIBE, exists, async |token| {
-        let request = aws.client(Client::new).describe_stacks();
+        let request = aws.cloudformation.describe_stacks();
         let page = request.set_next_token(token).send().await.map_err(classify)?;
         Ok((whole(page.stacks, resource)?, page.next_token))
     })

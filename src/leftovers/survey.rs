@@ -7,15 +7,16 @@ use std::rc::Rc;
 use futures::future::try_join;
 
 use super::inventory::Inventory;
-use super::kind::{Family, Readiness};
+use super::kind::{Family, Readiness, Resource};
 use super::listing::{Listing, families, named_families};
 use super::users::Examiner;
 use super::volume::EbsVolume;
 use crate::aws::tag::{POOL_TAGS, clusters_named};
-use crate::aws::{Aws, Deleting, Instance, Login, Scope, Veto, flattened};
+use crate::aws::{Aws, Instance, Login, Scope, deleting, flattened};
 use crate::cluster::guards::no_other_control_plane;
 use crate::cluster::{Identity, look_for_life};
-use crate::engine::{Fault, Item, Reason, Status, Subject, Unread};
+use crate::engine::{Fault, Unread};
+use crate::item::{Item, Reason, Status, Subject, Veto};
 use crate::plan::{Account, ClusterName, Region};
 
 pub struct Survey {
@@ -29,22 +30,23 @@ pub struct Survey {
 }
 
 /// Something that carries the cluster's name. Unless its verdict is "kept", the cluster is not clean.
-pub struct Leftover {
+pub struct Leftover<'a> {
     pub subject: Subject,
+    /// `None` for an instance.
+    pub resource: Option<&'a Resource>,
     pub readiness: Readiness,
 }
 
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("it can go only once the cluster has; if it is left then, `sweep-leftovers` removes it")]
-pub struct AwaitsCluster;
+pub const AWAITS_CLUSTER: &str =
+    "it can go only once the cluster has; if it is left then, `sweep-leftovers` removes it";
 
 /// The one judgement behind `verify`, `scan` and the end of a teardown.
-pub fn leftovers(
+pub fn leftovers<'a>(
     scope: &Scope,
     has_cluster: bool,
     instances: &[Instance],
-    inventory: &Inventory,
-) -> Vec<Leftover> {
+    inventory: &'a Inventory,
+) -> Vec<Leftover<'a>> {
     let vetoed = |veto: &Veto| {
         // It may well be a leftover, so it must not pass for clean.
         let status =
@@ -53,38 +55,41 @@ pub fn leftovers(
     };
     let instances = instances.iter().map(|instance| Leftover {
         subject: instance.subject(),
+        resource: None,
         readiness: match scope.own_instance(instance) {
             Ok(_) if instance.is_deleting() => {
-                Readiness::stays(Status::Waiting, Deleting::Instance)
+                Readiness::stays(Status::Waiting, deleting::INSTANCE)
             }
             Ok(_) => Readiness::FREE,
             Err(veto) => vetoed(&veto),
         },
     });
-    let owned = inventory.owned.iter().map(|resource| Leftover {
-        subject: resource.subject(),
-        readiness: if has_cluster && !resource.is_swept(scope) {
+    let owned = inventory.owned.iter().map(|resource| {
+        let readiness = if has_cluster && !resource.is_swept(scope) {
             Readiness::stays(Status::Kept, "no controller made it, and its cluster still exists")
         } else {
             inventory.readiness(resource)
-        },
+        };
+        (&***resource, readiness)
     });
-    let near_misses = inventory
-        .near_misses
-        .iter()
-        .map(|(resource, veto)| Leftover { subject: resource.subject(), readiness: vetoed(veto) });
-    let later = inventory.later.iter().map(|resource| Leftover {
+    let later =
+        inventory.later.iter().map(|it| (it, Readiness::stays(Status::Kept, AWAITS_CLUSTER)));
+    let near_misses = inventory.near_misses.iter().map(|(it, veto)| (&**it, vetoed(veto)));
+    let resources = owned.chain(later).chain(near_misses).map(|(resource, readiness)| Leftover {
         subject: resource.subject(),
-        readiness: Readiness::stays(Status::Kept, AwaitsCluster),
+        resource: Some(resource),
+        readiness,
     });
-    instances.chain(owned).chain(later).chain(near_misses).collect()
+    instances.chain(resources).collect()
 }
 
 pub async fn verify(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<Survey, Fault> {
     let listing = Listing::default();
-    let (instances, families) =
-        try_join(aws.instances_of(&scope.name), list_all(&listing, aws, Some(scope), unread))
-            .await?;
+    let (instances, families) = try_join(
+        aws.instances_of(&scope.cluster.name),
+        list_all(&listing, aws, Some(scope), unread),
+    )
+    .await?;
     let listed = listing.of(&families, aws, Some(scope)).await?;
     let inventory = Inventory::read(listed, Examiner { aws, scope, kube: None }).await?;
     Ok(Survey::new(scope.clone(), &instances, &inventory.recalling(scope)))
@@ -109,7 +114,7 @@ async fn list_all(
 
 /// Whether anything in AWS names the cluster as its own. An instance that is terminated counts too.
 pub async fn has_trace(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<bool, Fault> {
-    if aws.remembers(&scope.name).await? {
+    if aws.remembers(&scope.cluster.name).await? {
         return Ok(true);
     }
     let listing = Listing::default();
@@ -136,7 +141,7 @@ pub async fn scan(aws: &Aws, region: &Region, unread: &Unread) -> Result<Vec<Sur
         .collect();
 
     flattened(names.into_iter().map(async |name| {
-        let mut scope = Scope::named(name, region.clone());
+        let scope = Scope::named(name, region.clone());
         let inventory = Inventory::sort(Rc::clone(&listed), &scope);
         let has_data = inventory
             .near_misses
@@ -149,11 +154,13 @@ pub async fn scan(aws: &Aws, region: &Region, unread: &Unread) -> Result<Vec<Sur
             return Ok(None);
         }
         let (cluster, tagged) =
-            try_join(aws.cluster(&scope.name), aws.instances_of(&scope.name)).await?;
+            try_join(aws.cluster(&scope.cluster.name), aws.instances_of(&scope.cluster.name))
+                .await?;
         if cluster.is_some() || no_other_control_plane(&tagged, &scope).is_err() {
             return Ok(None);
         }
-        scope.alive = look_for_life(aws, &scope, &tagged, BTreeSet::new()).await?.unexplained;
+        let life = look_for_life(aws, &scope, &tagged, BTreeSet::new()).await?;
+        scope.facts.borrow_mut().alive = life.unexplained;
         let inventory =
             Inventory::read(Rc::clone(&listed), Examiner { aws, scope: &scope, kube: None })
                 .await?;
@@ -166,14 +173,18 @@ impl Survey {
     /// The command that removes what a deleted cluster has left, if there is any such thing.
     pub fn command(&self, account: &Account, login: &Login) -> Option<String> {
         let Self { scope, items, needs_a_teardown, vpcs } = self;
-        let can_be_cleaned = scope.created.is_none()
+        let can_be_cleaned = scope.cluster.created.is_none()
             && items.iter().any(|item| item.status != Status::Kept)
-            && (scope.alive.is_empty() || !vpcs.is_empty());
+            && (scope.facts.borrow().alive.is_empty() || !vpcs.is_empty());
         // Beside a sign of life, a run is let through only if it is pinned to another VPC.
-        let vpc = scope.vpc.as_ref().or(vpcs.first().filter(|_| !scope.alive.is_empty()));
+        let vpc = scope
+            .cluster
+            .vpc
+            .as_ref()
+            .or(vpcs.first().filter(|_| !scope.facts.borrow().alive.is_empty()));
         let identity = Identity {
-            cluster: scope.name.clone(),
-            region: scope.region.clone(),
+            cluster: scope.cluster.name.clone(),
+            region: scope.cluster.region.clone(),
             account: account.clone(),
         };
         let verb = if *needs_a_teardown { "apply full" } else { "apply orphans" };
@@ -181,14 +192,14 @@ impl Survey {
     }
 
     fn new(scope: Scope, instances: &[Instance], inventory: &Inventory) -> Self {
-        let item = |Leftover { subject, readiness }| match readiness {
+        let item = |Leftover { subject, readiness, .. }| match readiness {
             Readiness::Stays(
                 status @ (Status::Kept | Status::Blocked | Status::Unread),
                 reason,
             ) => Item { subject, status, reason },
-            _ => Item { subject, status: Status::Ready, reason: Reason::new("") },
+            _ => Item { subject, status: Status::Ready, reason: Reason::from("") },
         };
-        let found = leftovers(&scope, scope.created.is_some(), instances, inventory);
+        let found = leftovers(&scope, scope.cluster.created.is_some(), instances, inventory);
         let owned = instances.iter().filter(|it| scope.own_instance(it).is_ok());
         let vpcs = owned.map(|it| &it.vpc).chain(inventory.owned.iter().map(|it| &it.vpc));
         Self {

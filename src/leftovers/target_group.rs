@@ -6,8 +6,9 @@ use aws_sdk_elasticloadbalancingv2::types;
 
 use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
 use super::{balancing, targets};
-use crate::aws::{Aws, Scope, Tags, Veto, classify, whole};
+use crate::aws::{Aws, Scope, Tags, classify, whole};
 use crate::engine::{Fault, Operation};
+use crate::item::Veto;
 
 const DESCRIBE: Operation = balancing::read("elasticloadbalancing:DescribeTargetGroups");
 const DELETE: Operation = Operation::new("elasticloadbalancing:DeleteTargetGroup");
@@ -43,19 +44,15 @@ impl Detail for TargetGroup {
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
-        let request = balancing::client(aws).delete_target_group().target_group_arn(&it.id);
+        let request = aws.elbv2.delete_target_group().target_group_arn(&it.id);
         Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()))
     }
 }
 
 async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     let listed = aws.pages(DESCRIBE, async |marker| {
-        let page = balancing::client(aws)
-            .describe_target_groups()
-            .set_marker(marker)
-            .send()
-            .await
-            .map_err(classify)?;
+        let page =
+            aws.elbv2.describe_target_groups().set_marker(marker).send().await.map_err(classify)?;
         Ok((whole(page.target_groups, resource)?, page.next_marker))
     });
     balancing::with_tags(aws, listed.await?).await

@@ -21,7 +21,7 @@ pub struct RegisteredTarget {
 /// Those that are being taken out of the group are left out.
 pub async fn of_group(aws: &Aws, group: &str) -> Result<Vec<RegisteredTarget>, Fault> {
     let described = aws.limiter.read(DESCRIBE_HEALTH, async || {
-        let request = balancing::client(aws).describe_target_health().target_group_arn(group);
+        let request = aws.elbv2.describe_target_health().target_group_arn(group);
         Ok(request.send().await.map_err(classify)?.target_health_descriptions)
     });
     let described = Fault::unless_gone(described.await)?.into_iter().flatten().flatten();

@@ -18,7 +18,8 @@ use super::security_group::SecurityGroup;
 use super::target_group::TargetGroup;
 use super::volume::{self, EbsVolume};
 use crate::aws::tag::*;
-use crate::aws::{Cluster, Instance, InstanceState, Registry, Scope, Veto};
+use crate::aws::{Cluster, Instance, InstanceState, Registry, Scope};
+use crate::item::Veto;
 use crate::testing::{at, cluster, instance, scope, tags};
 
 fn plus(old: &Tags, key: &str, value: &str) -> Tags {
@@ -80,10 +81,14 @@ fn each_gap_in_the_proof_is_a_veto() {
     }
 }
 
+fn gone() -> Scope {
+    Scope::named(scope().cluster.name, scope().cluster.region)
+}
+
 #[test]
 fn any_vpc_will_do_once_the_clusters_is_unknown() {
     let elsewhere = Instance { vpc: Some("vpc-2".into()), ..instance("i-1") };
-    assert!(Scope { vpc: None, ..scope() }.own_instance(&elsewhere).is_ok());
+    assert!(gone().own_instance(&elsewhere).is_ok());
 }
 
 const OWNED: (&str, &str) = ("kubernetes.io/cluster/c1", "owned");
@@ -184,7 +189,8 @@ fn each_proof_holds_whole_and_fails_with_any_part_missing_or_contradicted() {
         }
         let in_vpc = |vpc: &str| Resource { vpc: Some(vpc.into()), ..whole.clone() };
         assert!(is_owned(&in_vpc("vpc-1")) && !is_owned(&in_vpc("vpc-2")));
-        let other = Scope { name: "c10".parse().unwrap(), ..scope() };
+        let mut other = scope();
+        other.cluster.name = "c10".parse().unwrap();
         assert!(other.own(&whole).is_err() && !whole.concerns(&other), "{whole:?}");
     }
 }
@@ -272,7 +278,8 @@ fn the_cnis_tags_prove_nothing_without_its_description() {
 #[test]
 fn a_sign_of_life_vetoes_its_own_vpc_and_what_is_in_none() {
     let alive = [("vpc-1".to_owned(), "i-9".to_owned())].into();
-    let scope = Scope { created: None, vpc: None, alive, ..scope() };
+    let scope = gone();
+    scope.facts.borrow_mut().alive = alive;
     let veto = Veto::Alive { vpc: "vpc-1".into(), sign: "i-9".into() };
     assert_eq!(scope.own_instance(&instance("i-1")), Err(veto));
     assert!(scope.own_instance(&Instance { vpc: Some("vpc-2".into()), ..instance("i-1") }).is_ok());
@@ -282,17 +289,18 @@ fn a_sign_of_life_vetoes_its_own_vpc_and_what_is_in_none() {
 
 #[test]
 fn ekss_group_is_the_one_that_eks_has_named() {
-    let (group, scope) = (
+    let (group, mut scope) = (
         resource(SecurityGroup::default(), "eks-cluster-sg-c1-12", &[(EVIDENCE_TAG, "c1")]),
         scope(),
     );
-    scope.facts.borrow_mut().security_group = Some("sg-of-a-namesake".into());
+    scope.cluster.security_group = Some("sg-of-a-namesake".into());
     assert!(scope.own(&group).is_err());
 }
 
 #[test]
 fn only_the_exact_names_are_a_clusters_log_groups() {
-    let scope = Scope { also: ["log-groups"].into(), ..scope() };
+    let mut scope = scope();
+    scope.options.also = ["log-groups"].into();
     for (name, is_owned) in [
         ("/aws/eks/c1/cluster", true),
         ("/aws/containerinsights/c1/host", true),
@@ -311,13 +319,19 @@ fn only_the_exact_names_are_a_clusters_log_groups() {
 
 #[test]
 fn an_oidc_provider_is_known_by_the_issuer_or_else_by_eksctls_tag_and_its_region() {
-    let scope = Scope { also: ["oidc-provider"].into(), ..scope() };
-    let is_owned = |issuer, pairs| scope.own(&resource(OidcProvider, issuer, pairs)).is_ok();
+    let mut scope = scope();
+    scope.options.also = ["oidc-provider"].into();
+    let is_owned =
+        |scope: &Scope, issuer, pairs| scope.own(&resource(OidcProvider, issuer, pairs)).is_ok();
     let (here, there, tagged) =
         ("oidc.eks.eu-west-1.test/id/A", "oidc.eks.us-east-1.test/id/B", [(EKSCTL_TAGS[0], "c1")]);
-    assert!(is_owned(here, &tagged) && !is_owned(there, &tagged) && !is_owned(here, &[]));
-    scope.facts.borrow_mut().issuer = Some(there.into());
-    assert!(is_owned(there, &[]) && !is_owned(here, &tagged));
+    assert!(
+        is_owned(&scope, here, &tagged)
+            && !is_owned(&scope, there, &tagged)
+            && !is_owned(&scope, here, &[])
+    );
+    scope.cluster.issuer = Some(there.into());
+    assert!(is_owned(&scope, there, &[]) && !is_owned(&scope, here, &tagged));
 }
 
 #[test]

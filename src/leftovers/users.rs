@@ -10,7 +10,8 @@ use super::kind::{Inquiry, Readiness, Resource, Use, User};
 use super::{balancer, security_group, sources};
 use crate::aws::tag::clusters_named;
 use crate::aws::{Aws, Instance, Scope};
-use crate::engine::{Class, Fault, Status};
+use crate::engine::{Class, Fault};
+use crate::item::{Reason, Status};
 use crate::k8s::{Kube, Node, kind, provider_id};
 
 /// Makes the reads that show what stands in the way of a delete.
@@ -21,13 +22,6 @@ pub struct Examiner<'a> {
     /// If there is one, a Node can vouch for an instance that has no cluster's tag.
     pub kube: Option<&'a Kube>,
 }
-
-/// Why a thing waits that serves somebody unknown.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error(
-    "it still has a healthy target, {0}. If that lasts, it serves something else under this name"
-)]
-pub struct Serving(String);
 
 impl Examiner<'_> {
     /// Completes the cluster's own resources of one kind, and notes which of them strangers use.
@@ -84,7 +78,8 @@ impl Examiner<'_> {
                 User::Unknown(target) => {
                     // Pods on Fargate look like this too, and the cluster's own object vouches for them.
                     if own.iter().any(|it| it.id == of && !sources::has_had_an_object(it, scope)) {
-                        waiting.insert(of, Readiness::stays(Status::Waiting, Serving(target)));
+                        waiting
+                            .insert(of, Readiness::stays(Status::Waiting, Reason::Serving(target)));
                     }
                     continue;
                 }

@@ -11,10 +11,11 @@ use super::kind::{
 };
 use crate::aws::tag::{CSI_CLUSTER_TAG, DELETABLE_TAG, KARPENTER_CLUSTER_TAG, KEEP_TAG};
 use crate::aws::{
-    Aws, CREATE_TAGS, Deleting, Instance, MOST_FILTER_VALUES, Owned, Scope, Veto, by_values,
-    classify, ec2_tags, filter, flattened, quotas, timestamp, whole,
+    Aws, CREATE_TAGS, Instance, MOST_FILTER_VALUES, Owned, Scope, by_values, classify, deleting,
+    ec2_tags, filter, flattened, quotas, timestamp, whole,
 };
-use crate::engine::{Fault, Operation, Status};
+use crate::engine::{Fault, Operation};
+use crate::item::{Status, Subject, Veto};
 
 pub const FAMILY: Family = Family("volumes");
 /// The value of [`KEEP_TAG`] on a volume that a stranger has had attached. No word of `also` takes it.
@@ -79,7 +80,8 @@ impl Detail for EbsVolume {
 
     fn has_lasting_proof(&self, it: &Resource, scope: &Scope) -> bool {
         let marks = ["CSIVolumeName", "kubernetes.io/created-for/pv/name"];
-        it.is_tagged_deletable(scope) || marks.iter().any(|mark| has_drivers_tags(it, scope, mark))
+        scope.is_tagged_deletable(&it.tags)
+            || marks.iter().any(|mark| has_drivers_tags(it, scope, mark))
     }
 
     fn is_unretained(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
@@ -96,7 +98,7 @@ impl Detail for EbsVolume {
         let hosts = self.attached_to.join(", ");
         match self.state {
             VolumeState::Available => Readiness::FREE,
-            VolumeState::Deleting => Readiness::stays(Status::Waiting, Deleting::Resource),
+            VolumeState::Deleting => Readiness::stays(Status::Waiting, deleting::RESOURCE),
             VolumeState::InUse if hosts.is_empty() => {
                 Readiness::stays(Status::Kept, "it is in use")
             }
@@ -156,14 +158,15 @@ pub fn has_drivers_tags(it: &Resource, scope: &Scope, mark: &str) -> bool {
 }
 
 /// As `namespace/name`, by its PersistentVolume or else by the driver's tags.
-pub fn claim_of(it: &Resource, scope: &Scope) -> Option<String> {
-    let part = |name| it.tag(&format!("kubernetes.io/created-for/pvc/{name}"));
+pub fn claim_of(subject: &Subject, scope: &Scope) -> Option<String> {
+    let tags = &subject.resource()?.tags;
+    let part = |name| tags.get(&format!("kubernetes.io/created-for/pvc/{name}"));
     let tagged = || Some(format!("{}/{}", part("namespace")?, part("name")?));
-    scope.facts.borrow().claims.get(&it.id).cloned().or_else(tagged)
+    scope.facts.borrow().claims.get(&subject.id).cloned().or_else(tagged)
 }
 
 pub fn command(id: &str, scope: &Scope) -> String {
-    format!("aws ec2 delete-volume --volume-id {id} --region {}", scope.region)
+    format!("aws ec2 delete-volume --volume-id {id} --region {}", scope.cluster.region)
 }
 
 /// `deletable` are the handles of the PersistentVolumes whose reclaim policy is `Delete`.
@@ -186,14 +189,14 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
         None => vec![filter("status", &["available"])],
         Some(scope) => vec![
             filter("tag-key", &[scope.cluster_tag()]),
-            filter(format!("tag:{CSI_CLUSTER_TAG}"), &[scope.name.as_str()]),
+            filter(format!("tag:{CSI_CLUSTER_TAG}"), &[scope.cluster.name.as_str()]),
             // Auto Mode's.
-            filter(format!("tag:{KARPENTER_CLUSTER_TAG}"), &[scope.name.as_str()]),
-            filter(format!("tag:{DELETABLE_TAG}"), &[scope.name.as_str()]),
+            filter(format!("tag:{KARPENTER_CLUSTER_TAG}"), &[scope.cluster.name.as_str()]),
+            filter(format!("tag:{DELETABLE_TAG}"), &[scope.cluster.name.as_str()]),
         ],
     };
     // Without an option, the driver tags none for its cluster.
-    let requested = scope.filter(|it| KIND.is_requested(&it.also));
+    let requested = scope.filter(|it| KIND.is_requested(&it.options.also));
     let recorded = requested.map(|it| {
         let facts = it.facts.borrow();
         &facts.disposable | &facts.retained

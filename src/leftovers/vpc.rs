@@ -10,7 +10,8 @@ use super::kind::Resource;
 use super::security_group;
 use crate::aws::tag::clusters_named;
 use crate::aws::{Aws, Scope, Tags, classify, ec2_tags, filter, quotas};
-use crate::engine::{Fault, Operation, Subject, Unread};
+use crate::engine::{Fault, Operation, Unread};
+use crate::item::Subject;
 
 pub const DESCRIBE_ENDPOINTS: Operation =
     Operation::limited("ec2:DescribeVpcEndpoints", quotas::EC2_READ);
@@ -40,7 +41,7 @@ pub struct Holders {
 
 /// `None` if no VPC is known, or if nothing of it could be read.
 pub async fn holders(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<Option<Holders>, Fault> {
-    let Some(vpc) = scope.vpc.clone() else { return Ok(None) };
+    let Some(vpc) = scope.cluster.vpc.clone() else { return Ok(None) };
     let interfaces = async {
         interface::with_hosts(
             aws,
@@ -101,7 +102,7 @@ fn is_the_clusters(it: &Resource, scope: &Scope) -> bool {
         Some(host) if !host.is_deleting() => {
             is_attached && (scope.has_member(host) || host.is_managed) && !scope.is_a_stranger(host)
         }
-        _ if it.name == format!("Amazon EKS {}", scope.name) => !scope.is_gone(),
+        _ if it.name == format!("Amazon EKS {}", scope.cluster.name) => !scope.is_gone(),
         _ => scope.own(it).is_ok(),
     }
 }

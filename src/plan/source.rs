@@ -43,7 +43,7 @@ pub enum SourceError {
     #[diagnostic(code(lastout::plan::too_large), help("check that this is the file you meant"))]
     TooLarge { name: String },
 
-    #[error("plan {name} is neither UTF-8 nor UTF-16 text")]
+    #[error("plan {name} is neither UTF-8, nor UTF-16 with a byte-order mark")]
     #[diagnostic(code(lastout::plan::encoding), help("save it as UTF-8"))]
     Encoding { name: String },
 }
@@ -84,26 +84,11 @@ impl Source {
         if bytes.len() > LARGEST {
             return Err(SourceError::TooLarge { name });
         }
-        match decode(&bytes) {
-            Some(text) => Ok(Self { name, text }),
-            None => Err(SourceError::Encoding { name }),
+        // Windows editors and PowerShell write UTF-16, which this reads by its byte-order mark.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed || text.contains('\0') {
+            return Err(SourceError::Encoding { name });
         }
-    }
-}
-
-/// Windows editors and PowerShell write byte-order marks and UTF-16.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => {
-            char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
-        }
-        _ => None,
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+        Ok(Self { name, text: text.into_owned() })
     }
 }

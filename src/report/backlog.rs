@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::engine::{Event, Item};
+use crate::engine::Event;
+use crate::item::Item;
 
 /// In bytes, for each lane. An event is let in while there is any room, however large it is.
 const MOST: usize = 4 << 20;

@@ -6,15 +6,15 @@ use super::document::{
     Cluster, Command, Fate, Holder, Item, Outcome, Plan, Problem, Report, Scanned, Step, Target,
     Totals, VERSION, Vpc,
 };
-use crate::aws::{INSTANCE, Login, Veto};
+use crate::aws::{INSTANCE, Login};
 use crate::clock::Now;
-use crate::cluster;
-use crate::engine::{self, Effect, Reason, Status, StepPreview, StepReport, Unread};
-use crate::k8s::Ref;
+use crate::engine::{StepPreview, StepReport, Unread};
+use crate::item::{Effect, Reason, Status, Veto};
 use crate::leftovers::Survey;
 use crate::leftovers::vpc::Holders;
 use crate::plan::{Account, Region};
-use crate::run::{NoStep, Run};
+use crate::run::Run;
+use crate::{cluster, engine, item};
 
 impl Report {
     pub fn new(command: Command) -> Self {
@@ -174,8 +174,8 @@ impl Report {
         let command = survey.command(account, login);
         let Survey { scope, items, .. } = survey;
         self.clusters.push(Cluster {
-            name: scope.name.to_string(),
-            region: scope.region.to_string(),
+            name: scope.cluster.name.to_string(),
+            region: scope.cluster.region.to_string(),
             items: items.into_iter().map(Item::from).collect(),
             command,
         });
@@ -194,9 +194,8 @@ impl Report {
     }
 
     pub fn set_holders(&mut self, Holders { vpc, by_maker }: Holders) {
-        let item = |subject| {
-            engine::Item { subject, status: Status::Kept, reason: Reason::new("") }.into()
-        };
+        let item =
+            |subject| item::Item { subject, status: Status::Kept, reason: Reason::from("") }.into();
         let holder = |(maker, subjects): (_, Vec<_>)| Holder {
             maker,
             items: subjects.into_iter().map(item).collect(),
@@ -246,16 +245,16 @@ impl Report {
     }
 }
 
-impl From<engine::Item> for Item {
-    fn from(engine::Item { subject, status, reason }: engine::Item) -> Self {
-        let namespace = subject.handle().and_then(|it: &Ref| it.namespace.as_ref());
-        let veto = reason.get::<Veto>();
+impl From<item::Item> for Item {
+    fn from(item::Item { subject, status, reason }: item::Item) -> Self {
+        let namespace = subject.object().and_then(|it| it.namespace.as_ref());
+        let veto = reason.veto();
         let is_the_clusters = veto.map_or(subject.holds_data, |it| {
             it.has_advice() || matches!(it, Veto::Data | Veto::InUse(_))
         });
         Self {
             is_left_on_purpose: status == Status::Kept
-                && (is_the_clusters || reason.get::<NoStep>().is_some()),
+                && (is_the_clusters || matches!(reason, Reason::NoStep(_))),
             group: namespace.map(|it| format!("namespace {it}")).or(subject.pool),
             data: subject.holds_data,
             id: subject.id,
@@ -271,7 +270,7 @@ impl From<engine::Item> for Item {
                 }
             },
             reason: reason.to_string(),
-            is_in_other_vpc: matches!(reason.get(), Some(Veto::OtherVpc { .. })),
+            is_in_other_vpc: matches!(veto, Some(Veto::OtherVpc { .. })),
         }
     }
 }

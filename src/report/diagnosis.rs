@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::aws::{InstanceState, Veto};
+use crate::aws::InstanceState;
 use crate::drain::{Machine, Stall};
+use crate::item::Veto;
 use crate::k8s::karpenter::{self, TERMINATION_FINALIZER};
 use crate::k8s::{Budget, Event, Node, Pod, Ref, kind};
 use crate::plan::setting;

@@ -17,7 +17,8 @@ use super::backlog::Backlog;
 use super::escape::line;
 use super::github;
 use super::log_groups::LogGroups;
-use crate::engine::{Event, Item, Outcome, Status};
+use crate::engine::{Event, Outcome};
+use crate::item::{Item, Status};
 use crate::sink::STDERR;
 use crate::words::counted;
 

@@ -1,25 +1,50 @@
-//! A plan's steps on their way: first those before `finish`, and then the programs that wait for it.
+//! A plan's steps on their way: the preview, the steps before `finish`, and the programs that wait for it.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use futures::future::{join, pending};
 use tokio_util::sync::CancellationToken;
 
+use super::check::dead_webhooks::DeadWebhooks;
 use super::finished_steps::FinishedSteps;
 use super::programs::Place;
 use super::state::Run;
-use crate::engine::{self, Dag, Events, Job, Policy, StepReport, Walk};
+use super::step::SharedStep;
+use super::step_loop::StepLoop;
+use crate::engine::{self, Dag, Events, Fault, Job, OnFailure, StepPreview, StepReport, Walk};
+use crate::item::Item;
+use crate::leftovers::volume;
 
 /// A plan's steps, built for one preview and one execution.
 pub struct Steps {
-    pub dag: Dag,
+    pub dag: Dag<StepLoop>,
     pub finished: Rc<FinishedSteps>,
+}
+
+impl Steps {
+    /// What each step would do. It writes nothing, and the guards count anew from what it finds.
+    pub async fn preview(&mut self, run: &Run) -> Result<Vec<StepPreview>, Fault> {
+        run.guards.start_anew();
+        run.shared_reads.replace(Some(Rc::default()));
+        let mut previews =
+            engine::preview(&mut self.dag, async |step, pass| step.preview(run, pass).await).await;
+        run.shared_reads.take();
+        let items = previews.iter_mut().flatten().flat_map(|preview| &mut preview.items);
+        for Item { subject, .. } in items.filter(|item| item.status.is_planned()) {
+            if let Some(claim) = volume::claim_of(subject, &run.target.scope) {
+                subject.about = format!("{}, claim {claim}", subject.about);
+            }
+        }
+        previews
+    }
 }
 
 /// Steps that have run as far as `finish`.
 pub struct Execution<'a> {
-    pub(super) run: &'a Rc<Run>,
-    pub(super) walk: Walk,
+    pub(super) run: &'a Run,
+    pub(super) walk: Walk<StepLoop>,
+    /// By name, for `finish` to have them observe again.
+    pub(super) steps: BTreeMap<String, (SharedStep, OnFailure, DeadWebhooks)>,
     pub(super) finished: Rc<FinishedSteps>,
     pub(super) events: &'a Events,
     pub(super) interrupt: &'a CancellationToken,
@@ -28,36 +53,36 @@ pub struct Execution<'a> {
 impl<'a> Execution<'a> {
     /// Runs every step but the programs that come after `delete-cluster`.
     pub async fn start(
-        run: &'a Rc<Run>,
+        run: &'a Run,
         Steps { dag, finished }: Steps,
         events: &'a Events,
         interrupt: &'a CancellationToken,
     ) -> Self {
         run.target.scope.facts.borrow_mut().is_under_way = true;
-        // Beside the first steps. If it fails, the step that needs the pods tries again, and says so.
-        let read_ahead = async {
-            if let Some(api) = run.target.api().filter(|_| run.owes_pods.take()) {
-                let _ =
-                    engine::within("preview", Policy::default(), events, run.pods.read(&api.kube))
-                        .await;
-            }
+        let entry = |Job { name, step, on_failure, .. }: &Job<StepLoop>| {
+            (
+                name.clone(),
+                (Rc::clone(&step.step), *on_failure, step.checks.webhooks.allowed.clone()),
+            )
         };
-        let is_due = |job: &Job| run.programs.place_of(&job.name) != Some(Place::AfterFinish);
-        let mut walk = Walk::new(dag, interrupt);
-        tokio::select! {
-            biased;
-            () = walk.advance(events, is_due) => {}
-            ((), never) = join(Box::pin(read_ahead), pending()) => never,
-        }
-        Self { run, walk, finished, events, interrupt }
+        let steps = dag.node_weights().map(entry).collect();
+        let mut execution =
+            Self { run, walk: Walk::new(dag, interrupt), steps, finished, events, interrupt };
+        execution.advance(|job| run.programs.place_of(&job.name) != Some(Place::AfterFinish)).await;
+        execution
     }
 
     /// Runs the remaining programs, and returns a report for each step, in order.
-    pub async fn end(self) -> Vec<StepReport> {
-        let Self { run, mut walk, events, interrupt, .. } = self;
-        walk.advance(events, |_| true).await;
-        let mut reports = walk.into_reports();
-        run.stopping.confirm(&run.target, &mut reports, interrupt).await;
+    pub async fn end(mut self) -> Vec<StepReport> {
+        self.advance(|_| true).await;
+        let mut reports = self.walk.into_reports();
+        self.run.stopping.confirm(&self.run.target, &mut reports, self.interrupt).await;
         reports
+    }
+
+    async fn advance(&mut self, is_due: impl Fn(&Job<StepLoop>) -> bool) {
+        let drive =
+            async |mut step: StepLoop, supervisor: &mut _| step.drive(self.run, supervisor).await;
+        self.walk.advance(self.events, is_due, drive).await;
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use super::write::Write;
 use crate::aws::Scope;
-use crate::engine::{Findings, Item, Reason, Status, Subject};
-use crate::leftovers::Resource;
+use crate::engine::Findings;
+use crate::item::{Item, Reason, Status, Subject};
 
 /// Where a `run` step stands in its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,19 +65,19 @@ impl Programs {
     pub fn withhold_data(&self, scope: &Scope, is_preview: bool, findings: &mut Findings<Write>) {
         let programs = self.0.borrow();
         let withheld = |subject: &Subject| {
-            let data = subject.handle::<Resource>().filter(|_| subject.holds_data)?;
+            let data = subject.resource().filter(|_| subject.holds_data)?;
             let mut earlier = programs.iter().filter(|(_, it)| it.place != Place::AfterFinish);
             let why = earlier.find_map(|(step, it)| match it.progress {
                 ProgramState::Due if !is_preview => {
                     Some(format!("step {step} has not succeeded, and may be what backs it up"))
                 }
-                ProgramState::Skipped if !data.is_tagged_deletable(scope) => Some(format!(
+                ProgramState::Skipped if !scope.is_tagged_deletable(&data.tags) => Some(format!(
                     "nothing shows that step {step} succeeded before the cluster went. \
                      A plan without that step would remove it"
                 )),
                 _ => None,
             })?;
-            Some((Status::Kept, Reason::new(why)))
+            Some((Status::Kept, Reason::from(why)))
         };
         findings.overrule(|subject, _| withheld(subject));
         findings.amend(|Item { subject, status, .. }| {

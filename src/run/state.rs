@@ -1,6 +1,6 @@
 //! What a run knows for as long as it lasts.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,18 +11,18 @@ use tokio::time::Instant;
 use super::check::approved::ApprovedSet;
 use super::check::blast_radius::Guards;
 use super::finish::stopping_pods::StoppingPods;
+use super::kept::Kept;
 use super::plan_summary::PlanSummary;
 use super::programs::Programs;
 use super::read::cache::Reads;
 use super::read::instance_poller::InstancePoller;
-use super::read::pods;
 use super::read::pods::Pods;
 use super::read::recreation::RecreationWindow;
 use super::read::settle::SettleTimer;
 use crate::cluster::Target;
-use crate::engine::{self, Dag, Fault, Findings, Reason, StepPreview, Unread};
+use crate::engine::{Fault, Findings, Unread};
 use crate::k8s::{Changes, Controllers, Kube};
-use crate::leftovers::{Family, volume};
+use crate::leftovers::Family;
 use crate::plan::{ClusterSpec, PlanKind};
 
 pub struct Run {
@@ -35,15 +35,11 @@ pub struct Run {
     /// The custom resources that have gone unfinalized. What each stood for may remain.
     pub outside: RefCell<BTreeSet<String>>,
     /// Whether somebody reads the preview before anything is written.
-    pub is_attended: Cell<bool>,
+    pub is_attended: bool,
     /// Under `apply --saved`.
     pub approved: Option<ApprovedSet>,
     /// By id. `delete-volumes` would take these, but they can go only after a node group.
     pub deferred_volumes: RefCell<BTreeSet<String>>,
-    /// When a Service, Ingress or Gateway was last found gone.
-    pub source_went_at: Cell<Option<Instant>>,
-    /// The UIDs of those in the last read.
-    pub(super) sources: RefCell<BTreeSet<String>>,
     /// Under `watch`, all passes share one run.
     pub is_watching: bool,
     /// What EC2 has said of each instance.
@@ -51,15 +47,13 @@ pub struct Run {
     /// Tells of each change that a watch brings.
     pub changes: Changes,
     pub pods: Pods,
-    /// The preview has left them out.
-    pub(super) owes_pods: Cell<bool>,
+
     pub settle_timer: SettleTimer,
     /// Of all objects, whichever step has deleted them.
     pub(super) recreation: RecreationWindow,
     controllers: OnceCell<Controllers>,
     pub(super) guards: Guards,
-    /// By UID, the objects whose deletion was not admitted, and why.
-    pub(super) kept: RefCell<BTreeMap<String, Reason>>,
+    pub kept: Kept,
     pub(super) stopping: StoppingPods,
     /// Set during a preview, whose steps all look at the same moment.
     pub(super) shared_reads: RefCell<Option<Rc<Reads>>>,
@@ -82,65 +76,31 @@ impl Run {
             plan,
             approved: None,
             deferred_volumes: RefCell::default(),
-            source_went_at: Cell::default(),
-            sources: RefCell::default(),
+
             is_watching,
             instances: Mutex::default(),
             pods: Pods::new(&changes),
-            owes_pods: Cell::new(false),
+
             settle_timer: SettleTimer::default(),
             recreation: RecreationWindow::default(),
             changes,
             controllers: OnceCell::new(),
             guards: Guards::new(spec),
-            kept: RefCell::default(),
+            kept: Kept::default(),
             stopping: StoppingPods::default(),
             shared_reads: RefCell::default(),
             programs: Programs::default(),
             unread: Unread::default(),
             outside: RefCell::default(),
-            is_attended: Cell::new(true),
+            is_attended: true,
             silent: RefCell::default(),
         }
-    }
-
-    /// What each step would do. The guards start anew from that.
-    pub async fn preview(&self, dag: &mut Dag) -> Result<Vec<StepPreview>, Fault> {
-        self.guards.start_anew();
-        self.shared_reads.replace(Some(Rc::default()));
-        let mut previews = engine::preview(dag).await;
-        self.shared_reads.take();
-        for item in previews.iter_mut().flatten().flat_map(|it| &mut it.items) {
-            let claim =
-                item.subject.handle().and_then(|it| volume::claim_of(it, &self.target.scope));
-            if let Some(claim) = claim.filter(|_| item.status.is_planned()) {
-                item.subject.about = format!("{}, claim {claim}", item.subject.about);
-            }
-        }
-        previews
-    }
-
-    /// For a run that nobody is to approve: all that the guards need, and the pods only if they are few.
-    pub async fn preview_briefly(&self, dag: &mut Dag) -> Result<Vec<StepPreview>, Fault> {
-        self.is_attended.set(false);
-        // Pods show what a live drain would destroy, what a review has missed, and where lastout runs.
-        if self.kind == PlanKind::Live || self.approved.is_some() || self.target.runner.is_in_a_pod
-        {
-            return self.preview(dag).await;
-        }
-        let (previews, owes_pods) = self.pods.if_few(self.preview(dag)).await;
-        self.owes_pods.set(owes_pods);
-        let mut previews = previews?;
-        if let Some(first) = previews.first_mut().filter(|_| owes_pods) {
-            first.warnings.insert(0, pods::LEFT_OUT.to_owned());
-        }
-        Ok(previews)
     }
 
     /// In a cluster that outlives its teardown, a pool or a Service that came back just after the
     /// closing check or the verdict would make them false. So those wait a moment for that.
     pub(super) fn await_recreation<W>(&self, pass_began: Instant, findings: &mut Findings<W>) {
-        let outlives_it = self.target.api().is_some() && !self.target.scope.is_to_be_deleted;
+        let outlives_it = self.target.api().is_some() && !self.target.scope.options.deletes_cluster;
         if outlives_it && findings.is_settled() {
             self.recreation.wait(findings, pass_began);
         }

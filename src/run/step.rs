@@ -1,8 +1,10 @@
-//! The contract between a run and an action.
+//! The contract between a run and its steps.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::LocalBoxFuture;
+use async_trait::async_trait;
+use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::read::context::PassContext;
@@ -10,81 +12,77 @@ use super::state::Run;
 use super::write::{Receipt, Write};
 use crate::engine::{Fault, Findings};
 
+/// What one pass of a step has found, or the read that has failed it.
 pub type Observed = Result<Findings<Write>, Fault>;
 
-pub trait Observer {
-    /// The longest pause between two passes.
-    const PACE: Duration = Duration::from_secs(1);
+/// A step that its own loop, the later steps and `finish` can all ask to observe.
+pub type SharedStep = Rc<Mutex<dyn Step>>;
 
-    /// Whether the guards or the join of machines rest on its preview, so that no run may start without that.
-    fn is_prerequisite(&self, _: &Run) -> bool {
-        false
-    }
-
+/// One step of a plan: it reads the world, and says which writes it wants.
+///
+/// # Expected flow
+///
+/// 1. The preview calls [`observe`](Self::observe) once, and sends nothing.
+/// 2. When the step's turn has come, its loop calls `observe`, checks the writes, sends those that
+///    pass, and calls [`note_sent`](Self::note_sent). It repeats this until no item is outstanding.
+/// 3. The closing check and `finish` call [`observe_again`](Self::observe_again), to find what has
+///    come back.
+///
+/// # Guarantees
+///
+/// - No write is sent unless it has passed the run's checks. A step has no way to send one itself.
+/// - A write that fails, or that has no effect, is sent again only if a later pass still asks for it.
+///   The engine does the waiting and the counting, so a step has no retry loop.
+/// - An item is done only once a later pass no longer lists it, and it has been seen gone.
+///
+/// # Assumptions
+///
+/// - Each pass lists *every* item that is not done, under the same id. One that is left out counts as done.
+/// - A step that has no write to ask for gives the item another status, with a reason.
+/// - A step remembers nothing that a rerun would need. The process can be killed at any point.
+///
+/// # Caveats
+///
+/// - A pass can be dropped at any `await`, by a signal or by the step's deadline.
+/// - The preview observes all steps at once, before any of them has run, and on the same values that
+///   run later. A step must not start a clock there, since the prompt may take hours.
+#[async_trait(?Send)]
+pub trait Step {
     /// Lists every item that is not done yet, and the write that each needs.
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed;
 
-    /// Once its step has ended well: what has come back, or has turned up late.
+    /// Lists what has come back or turned up late, once the step has ended.
     async fn observe_again(&mut self, ctx: &PassContext<'_>) -> Observed {
         self.observe(ctx).await
     }
 
-    /// Once its step has ended well, about once a second: what must not stay undone for longer.
-    async fn keep_up(&mut self, _: &PassContext<'_>) -> Observed {
-        Ok(Findings::default())
+    /// Hears how a round of its writes has fared. An accepted write is not done: the next pass decides that.
+    async fn note_sent(&mut self, _: &Run, _: &Receipt) {}
+
+    /// Waits between two passes. A step that hears of changes can end the wait early.
+    async fn rest(&mut self, _: &Run, longest: Duration) {
+        sleep(longest).await;
     }
 
-    /// Whether its step now answers also for what has come back, of all that earlier steps dealt with.
-    fn looks_back(&self) -> bool {
+    /// The usual pause between two passes that only wait.
+    fn pace(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    /// Whether the guards or the join of machines rest on its preview, so that no run starts without that.
+    fn is_prerequisite(&self, _: &Run) -> bool {
         false
     }
 
-    /// How its writes have fared. "Accepted" is not "done": the next pass decides.
-    async fn note_sent(&mut self, _: &Receipt) {}
-
-    /// Between two passes. One that hears of changes can end this early.
-    async fn rest(&mut self, longest: Duration) {
-        sleep(longest).await;
-    }
-}
-
-/// An [`Observer`] with its type erased.
-pub(super) trait AnyObserver {
-    fn observe<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed>;
-    fn observe_again<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed>;
-    fn keep_up<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed>;
-    fn note_sent<'a>(&'a mut self, receipt: &'a Receipt) -> LocalBoxFuture<'a, ()>;
-    fn rest(&mut self, longest: Duration) -> LocalBoxFuture<'_, ()>;
-    fn looks_back(&self) -> bool;
-    fn is_prerequisite(&self, run: &Run) -> bool;
-}
-
-impl<O: Observer> AnyObserver for O {
-    fn observe<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed> {
-        Box::pin(Observer::observe(self, ctx))
+    /// Whether its work must stay done while later steps run, as the freeze must. Those steps then
+    /// call [`observe_again`](Self::observe_again) about once a second.
+    fn must_stay_done(&self) -> bool {
+        false
     }
 
-    fn observe_again<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed> {
-        Box::pin(Observer::observe_again(self, ctx))
-    }
-
-    fn keep_up<'a>(&'a mut self, ctx: &'a PassContext<'a>) -> LocalBoxFuture<'a, Observed> {
-        Box::pin(Observer::keep_up(self, ctx))
-    }
-
-    fn note_sent<'a>(&'a mut self, receipt: &'a Receipt) -> LocalBoxFuture<'a, ()> {
-        Box::pin(Observer::note_sent(self, receipt))
-    }
-
-    fn rest(&mut self, longest: Duration) -> LocalBoxFuture<'_, ()> {
-        Box::pin(Observer::rest(self, longest))
-    }
-
-    fn looks_back(&self) -> bool {
-        Observer::looks_back(self)
-    }
-
-    fn is_prerequisite(&self, run: &Run) -> bool {
-        Observer::is_prerequisite(self, run)
+    /// Whether its last pass speaks for the whole run. What has come back, of all that the finished
+    /// steps dealt with, is then added to that pass.
+    fn is_closing(&self) -> bool {
+        false
     }
 }

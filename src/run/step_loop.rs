@@ -1,101 +1,150 @@
-//! An action as a step of the engine, with the run's rules around each of its passes.
+//! The loop of one step: observe, check, send, and again.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::time::Duration;
-
-use tokio::sync::Mutex;
 
 use super::check::Checks;
-use super::finished_steps::{FinishedSteps, Member, Shared, StepOptions};
+use super::check::dead_webhooks::DeadWebhooks;
+use super::finished_steps::FinishedSteps;
 use super::read::context::PassContext;
 use super::state::Run;
-use super::step::{Observed, Observer};
+use super::step::{Observed, SharedStep};
 use super::write::Write;
-use crate::engine::{Class, Failures, Findings, Pass, Step, Task};
+use crate::cause::Cause;
+use crate::engine::{
+    Class, Directive, Failures, Fault, Findings, Outcome, Pass, RetryLimit, Supervisor, Task,
+};
 use crate::plan::PlanKind;
 
-pub struct Supervised {
-    run: Rc<Run>,
+/// A step, with the run's checks around each of its passes. `finish` runs in one too.
+pub struct StepLoop {
+    name: String,
+    pub(super) step: SharedStep,
+    pub(super) checks: Checks,
     finished: Rc<FinishedSteps>,
-    step: String,
-    observer: Shared,
-    pace: Duration,
-    checks: Checks,
+    /// How long the reads of a pass go on trying a service that does not answer.
+    pub(super) retry_limit: RetryLimit,
+    /// The warnings that it is not to repeat.
+    pub(super) old_warnings: BTreeSet<String>,
+    /// Whether a pass has made all its reads, so that what the step does not list is gone.
+    pub(super) has_seen_everything: bool,
 }
 
-impl Step for Supervised {
-    type Work = Write;
-
-    fn pace(&self) -> Duration {
-        self.pace
-    }
-
-    async fn observe(&mut self, pass: &Pass) -> Observed {
-        let Self { run, finished, step, observer, checks, .. } = self;
-        let observe = async |checks: &mut Checks, ctx: &PassContext<'_>| {
-            let (mut findings, looks_back) = {
-                let mut observer = observer.lock().await;
-                (observer.observe(ctx).await?, observer.looks_back())
-            };
-            if looks_back {
-                findings.merge(finished.observe_again(ctx).await?);
-            }
-            checks.check(ctx, &mut findings).await?;
-            if looks_back {
-                run.await_recreation(ctx.began, &mut findings);
-            }
-            if run.kind == PlanKind::Teardown && !pass.preview {
-                finished.keep_up(ctx, &mut findings).await;
-            }
-            Ok(findings)
-        };
-        match checks.pass(run, pass, observe).await {
-            Ok(findings) => {
-                if !pass.preview {
-                    finished.note(observer, &findings);
-                }
-                Ok(findings)
-            }
-            // It holds up only this step, and those that the plan puts after it.
-            Err(fault)
-                if pass.preview
-                    && fault.class != Class::Fatal
-                    && !observer.lock().await.is_prerequisite(run) =>
-            {
-                let mut findings = Findings::default();
-                findings.unlisted(format!("what step {step} removes"), &fault);
-                Ok(findings)
-            }
-            Err(fault) => Err(fault),
-        }
-    }
-
-    async fn act(&mut self, tasks: Vec<Task<Write>>) -> Failures {
-        self.checks.send(&self.run, tasks, std::slice::from_ref(&self.observer)).await
-    }
-
-    async fn rest(&mut self, longest: Duration) {
-        self.observer.lock().await.rest(longest).await;
-    }
-}
-
-impl Supervised {
-    pub fn new<O: Observer + 'static>(
-        run: &Rc<Run>,
+impl StepLoop {
+    pub fn new(
+        name: &str,
+        step: SharedStep,
+        dead_webhooks: DeadWebhooks,
         finished: &Rc<FinishedSteps>,
-        role: StepOptions,
-        observer: O,
     ) -> Self {
-        let observer: Shared = Rc::new(Mutex::new(observer));
-        let (step, checks) = (role.step.clone(), Checks::new(role.dead_webhooks.clone()));
-        finished.join(Member { role, observer: Rc::clone(&observer) });
         Self {
-            run: Rc::clone(run),
-            finished: Rc::clone(finished),
+            name: name.to_owned(),
             step,
-            observer,
-            pace: O::PACE,
-            checks,
+            checks: Checks::new(dead_webhooks),
+            finished: Rc::clone(finished),
+            retry_limit: RetryLimit::Full,
+            old_warnings: BTreeSet::new(),
+            has_seen_everything: false,
         }
     }
+
+    /// Runs the step until it has ended or failed.
+    pub(super) async fn drive(
+        &mut self,
+        run: &Run,
+        supervisor: &mut Supervisor,
+    ) -> Result<Outcome, Fault> {
+        loop {
+            let observe = async |pass: &Pass| {
+                let mut findings = self.retry_limit.over(self.pass(run, pass)).await?;
+                findings.retain_warnings(|text| !self.old_warnings.contains(text));
+                self.finished.note(&self.step, &findings);
+                Ok(findings)
+            };
+            match supervisor.next(observe).await? {
+                Directive::End(outcome) => return Ok(outcome),
+                Directive::Send(tasks) => supervisor.record(self.send(run, tasks).await).await?,
+                Directive::Rest => {
+                    let mut step = self.step.lock().await;
+                    let longest = supervisor.rest(step.pace());
+                    step.rest(run, longest).await;
+                }
+            }
+        }
+    }
+
+    /// The step's pass in a preview. A failed read holds up only this step and those after it, unless
+    /// the whole run rests on it.
+    pub(super) async fn preview(&mut self, run: &Run, pass: &Pass) -> Observed {
+        match self.pass(run, pass).await {
+            Err(fault)
+                if fault.class != Class::Fatal && !self.step.lock().await.is_prerequisite(run) =>
+            {
+                Ok(unread(&self.name, &fault))
+            }
+            observed => observed,
+        }
+    }
+
+    async fn pass(&mut self, run: &Run, pass: &Pass) -> Observed {
+        let mut findings = match self.observe_and_check(run, pass).await {
+            Ok(findings) => findings,
+            Err(fault) => self.recover(run, pass, fault).await?,
+        };
+        self.checks.webhooks.list(run, &mut findings).await?;
+        run.guards.note(&findings, &run.target.scope);
+        Ok(findings)
+    }
+
+    async fn observe_and_check(&mut self, run: &Run, pass: &Pass) -> Observed {
+        let ctx = &PassContext::new(run, pass);
+        let mut findings = self.step.lock().await.observe(ctx).await?;
+        let is_closing = self.step.lock().await.is_closing();
+        if is_closing {
+            findings.merge(self.finished.observe_again(ctx).await?);
+        }
+        Box::pin(self.checks.check(ctx, &mut findings)).await?;
+        if is_closing {
+            run.await_recreation(ctx.began, &mut findings);
+        }
+        if run.kind == PlanKind::Teardown && !pass.preview {
+            self.finished.keep_done(ctx, &mut findings).await;
+        }
+        findings.warn_all(ctx.unread.warnings());
+        run.unread.update(&ctx.unread);
+        self.checks.webhooks.note_clear_pass();
+        self.has_seen_everything = true;
+        Ok(findings)
+    }
+
+    /// A failed read is no failure if a webhook is dead, or if somebody else has deleted the cluster.
+    async fn recover(&mut self, run: &Run, pass: &Pass, fault: Fault) -> Observed {
+        if let Cause::Webhook(webhook) = fault.cause.clone() {
+            return self.checks.webhooks.look_past(run, &webhook, fault, pass).await;
+        }
+        let may_go_on =
+            run.kind == PlanKind::Teardown && fault.class != Class::Fatal && !pass.preview;
+        if !(may_go_on && run.target.api().is_some() && run.target.api_has_gone().await == Ok(true))
+        {
+            return Err(fault);
+        }
+        let mut findings = self.observe_and_check(run, pass).await?;
+        findings.warn("somebody else has deleted the cluster meanwhile; going on by AWS alone");
+        Ok(findings)
+    }
+
+    async fn send(&mut self, run: &Run, tasks: Vec<Task<Write>>) -> Failures {
+        self.checks.deletes.note_sending(&tasks);
+        let receipt = run.send(tasks).await;
+        self.checks.deletes.note_failures(&receipt.failures);
+        self.step.lock().await.note_sent(run, &receipt).await;
+        self.checks.webhooks.amend(run, receipt.failures).await
+    }
+}
+
+/// The findings of a step that could not make its reads.
+pub(super) fn unread(step: &str, fault: &Fault) -> Findings<Write> {
+    let mut findings = Findings::default();
+    findings.unlisted(format!("what step {step} removes"), fault);
+    findings
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::actions::Plan;
-use crate::engine::{Event, Status};
+use crate::engine::Event;
+use crate::item::Status;
 use crate::report::Report;
 
 /// Each with the words by which it shows.

@@ -3,19 +3,18 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use tokio::sync::Mutex;
+
 use super::permissions::{Iam, Permissions, Rule};
 use crate::drain::{DrainPolicy, Drains, Select};
-use crate::engine::Runnable;
 use crate::leftovers::Family;
 use crate::plan;
-use crate::run::{
-    DeadWebhooks, FinishedSteps, Observer, Program, Selects, StepOptions, Supervised,
-};
+use crate::run::{DeadWebhooks, Program, Selects, SharedStep, Step};
 
 pub type Definition = plan::Definition<Action>;
 pub type Plan = plan::Plan<Action>;
 
-type Build = dyn Fn(&Rc<Drains>, &Rc<FinishedSteps>, StepOptions) -> Runnable;
+type Build = dyn Fn(&Rc<Drains>) -> SharedStep;
 
 #[derive(Clone)]
 pub struct Action {
@@ -33,13 +32,10 @@ pub struct Action {
 }
 
 impl Action {
-    /// `observer` is called once for each run, and for each pass of `watch`.
-    pub fn new<O: Observer + 'static>(observer: impl Fn(&Rc<Drains>) -> O + 'static) -> Self {
-        let build = move |drains: &Rc<Drains>, finished: &Rc<FinishedSteps>, role| {
-            Runnable::new(Supervised::new(&drains.run, finished, role, observer(drains)))
-        };
+    /// `step` is called once for each run, and for each pass of `watch`.
+    pub fn new<S: Step + 'static>(step: impl Fn(&Rc<Drains>) -> S + 'static) -> Self {
         Self {
-            build: Rc::new(build),
+            build: Rc::new(move |drains| Rc::new(Mutex::new(step(drains)))),
             needs: Permissions::default(),
             dead_webhooks: DeadWebhooks::Report,
             drain: None,

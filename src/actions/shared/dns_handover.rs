@@ -47,7 +47,7 @@ impl DnsHandover {
             .map(|it| it.kind.of(&it.meta));
         let has_records = self.has_records(ctx, &dns.registry.owner).await?;
         let (was_seen, interval) = (self.seen.contains(&dns.registry.owner), span(dns.interval));
-        let went_at = ctx.run.source_went_at.get();
+        let went_at = ctx.target.scope.facts.borrow().source_went_at;
         // Its zones may be another account's, or not Route 53's, so only those that were seen can be seen gone.
         if source.is_none() && if was_seen { has_records == Some(false) } else { went_at.is_none() }
         {

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::stage;
-use crate::aws::{Scope, Veto};
+use crate::aws::Scope;
 use crate::engine::Findings;
+use crate::item::Veto;
 use crate::k8s::kind;
 use crate::leftovers::{Resource, volume};
 use crate::run::{Observed, PassContext};
@@ -98,6 +99,7 @@ fn other_storage(storage: Option<(&str, String)>, scope: &Scope) -> String {
             .or(part("fs-").map(|id| format!("fsx delete-file-system --file-system-id {id}"))),
         _ => None,
     };
-    let advice = command.map(|it| format!(". To remove it: `aws {it} --region {}`", scope.region));
+    let advice =
+        command.map(|it| format!(". To remove it: `aws {it} --region {}`", scope.cluster.region));
     format!("it is no EBS volume: {driver} keeps {handle}{}", advice.unwrap_or_default())
 }

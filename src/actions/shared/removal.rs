@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::engine::{Findings, Subject};
+use crate::engine::Findings;
+use crate::item::Subject;
 use crate::k8s::{Kind, Meta, gitops, workloads};
 use crate::run::{PassContext, RecreationWindow, Write};
 
@@ -123,7 +124,7 @@ impl Removal {
     /// other, the closing check and the verdict look.
     pub fn await_recreation(&mut self, ctx: &PassContext<'_>, findings: &mut Findings<Write>) {
         let [now, before] = &mut self.reconciled;
-        if !before.is_subset(now) {
+        if before.difference(now).any(|uid| !ctx.run.kept.has(uid)) {
             self.recreation.note_gone();
         }
         *before = std::mem::take(now);

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use crate::aws::Owned;
-use crate::engine::{Findings, Item};
+use crate::engine::Findings;
+use crate::item::Item;
 use crate::leftovers::{Inventory, Readiness, Resource};
 use crate::run::Write;
 

@@ -86,7 +86,7 @@ pub async fn apply(
 ) -> Result<(), Error> {
     let Request { plan, selector, route, is_confirmed, .. } = request;
     let Previewed { context, mut steps, .. } = preview(session, request, report).await?;
-    let run = context.run();
+    let run = &context.run;
     report.conclude(None);
     session.front_end.preview(report);
     report.was_shown = true;
@@ -96,7 +96,7 @@ pub async fn apply(
         let recheck = async {
             run.check_identity().await?;
             run.instances.lock().await.scan_next_time();
-            run.preview(&mut steps.dag).await?;
+            steps.preview(run).await?;
             Ok(run.check_blast_radius()?)
         };
         session.read("preview", plan.defaults, Box::pin(recheck)).await?;

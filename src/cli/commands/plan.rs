@@ -13,7 +13,8 @@ use crate::cli::saved::SavedPlan;
 use crate::cli::session::Session;
 use crate::cli::terminal;
 use crate::cluster::{ClusterSelector, Route, Target, TargetError};
-use crate::engine::{Fault, Status};
+use crate::engine::Fault;
+use crate::item::Status;
 use crate::report::{Command, Format, Report};
 use crate::run::{ApprovedItem, Steps};
 
@@ -110,7 +111,7 @@ pub async fn review(
 ) -> Result<SavedPlan, Error> {
     let Previewed { context, items, unread, .. } = preview(session, &request, report).await?;
     unread.map_or(Ok(()), |why| Err(Fault::permanent(why)))?;
-    Ok(SavedPlan::new(request.plan, &request.selector, request.route, &context.run().target, items))
+    Ok(SavedPlan::new(request.plan, &request.selector, request.route, &context.run.target, items))
 }
 
 /// Pins the target, makes every read that the plan needs, and applies the guards. It writes nothing.
@@ -126,14 +127,11 @@ pub async fn preview(
                 .await?;
         report.set_target(&target);
         Box::pin(refuse_a_slip(&target, selector, &session.host)).await?;
-        let approved = saved.map(|saved| saved.approved_set(&target));
-        let context = Context::new(target, plan, approved, None);
-        let (run, mut steps, mut items) = (context.run(), context.steps(plan), Vec::new());
-        let mut previews = if *is_confirmed {
-            run.preview_briefly(&mut steps.dag).await?
-        } else {
-            run.preview(&mut steps.dag).await?
-        };
+        let mut context = Context::new(target, plan, None);
+        context.run.approved = saved.map(|saved| saved.approved_set(&context.run.target));
+        context.run.is_attended = !is_confirmed;
+        let (run, mut steps, mut items) = (&context.run, context.steps(plan), Vec::new());
+        let mut previews = steps.preview(run).await?;
         if !is_confirmed {
             run.look_for_protection(&mut previews, |_| true).await?;
             items.extend(previews.iter().flat_map(|it| &it.items).map(ApprovedItem::from));

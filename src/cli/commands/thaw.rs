@@ -42,7 +42,7 @@ impl Args {
             let route = self.access.route();
             let Previewed { context, steps, .. } =
                 preview(session, &Request::new(&plan, selector, &route), report).await?;
-            let execution = session.execute(context.run(), steps).await;
+            let execution = session.execute(&context.run, steps).await;
             report.set_results(session.results(execution).await);
             Ok(())
         })

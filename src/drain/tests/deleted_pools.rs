@@ -4,7 +4,7 @@ use super::super::pools::{finalizers, freezes, warnings};
 use super::scene::Scene;
 use super::*;
 use crate::drain::{Select, Selection};
-use crate::engine::Status;
+use crate::item::Status;
 use crate::k8s::karpenter::{GENERATIONS, ListedPool};
 use crate::k8s::opt_in::FINALIZER;
 

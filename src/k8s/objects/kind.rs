@@ -1,22 +1,11 @@
 //! Kinds of object, and references to single objects.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::sync::Arc;
 
 use super::object::Meta;
-use crate::engine::Subject;
+use crate::item::{Handle, Subject};
+pub use crate::item::{Kind, Ref};
 use crate::words;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Kind {
-    pub group: Cow<'static, str>,
-    pub version: Cow<'static, str>,
-    pub name: Cow<'static, str>,
-    pub plural: Cow<'static, str>,
-    /// Defined by a CRD, which can be deleted while a run goes on.
-    pub is_custom: bool,
-}
 
 const fn built_in(group: &'static str, name: &'static str, plural: &'static str) -> Kind {
     Kind {
@@ -98,37 +87,16 @@ impl Kind {
     }
 }
 
-/// One object, and never its later namesake: every write carries the UID.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ref {
-    pub kind: Kind,
-    pub namespace: Option<String>,
-    pub name: String,
-    pub uid: String,
-    /// See [`Meta::unreadable`].
-    pub unreadable: Option<Arc<str>>,
-}
-
 impl Ref {
     pub fn subject(&self) -> Subject {
         let Kind { group, name, .. } = &self.kind;
         let is_pool = group == "karpenter.sh" && ["NodePool", "Provisioner"].contains(&&**name);
         Subject::new(name.clone(), self.to_string())
             .in_pool(is_pool.then(|| words::pool(&self.name)))
-            .with_handle(self.clone())
+            .with_handle(Handle::Object(self.clone()))
     }
 
     pub(in crate::k8s) fn requests(&self) -> kube::core::Request {
         self.kind.requests(self.namespace.as_deref())
-    }
-}
-
-impl fmt::Display for Ref {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/", self.kind.name.to_lowercase())?;
-        if let Some(namespace) = &self.namespace {
-            write!(f, "{namespace}/")?;
-        }
-        f.write_str(&self.name)
     }
 }

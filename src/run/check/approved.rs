@@ -1,16 +1,12 @@
 //! A saved plan is a ceiling: the run removes what was reviewed as removed, and what churn has put in
 //! its place.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::aws::InstanceId;
-use crate::engine::{Effect, Item, Status, Subject};
-use crate::k8s::Ref;
-use crate::leftovers::{Origin, Resource};
+use crate::item::{Effect, Item, Origin, Status, Subject};
 
 /// An item of a saved plan. This is stored data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,8 +58,6 @@ pub struct ApprovedSet {
     staying: BTreeSet<String>,
     /// Those whose new machines are covered.
     pools: BTreeSet<String>,
-    /// By UID, the objects that it has kept a step from deleting.
-    pub(super) spared: RefCell<BTreeMap<String, String>>,
 }
 
 impl From<&Item> for ApprovedItem {
@@ -78,9 +72,9 @@ impl From<&Item> for ApprovedItem {
                 (Status::Blocked, _) => ReviewedAs::Blocked,
                 _ => ReviewedAs::Removed,
             },
-            uid: subject.handle().map(|it: &Ref| it.uid.clone()),
+            uid: subject.object().map(|it| it.uid.clone()),
             // An instance's is that of its last start, and its id is never used again.
-            created: subject.created.filter(|_| subject.handle::<InstanceId>().is_none()),
+            created: subject.created.filter(|_| subject.instance_id().is_none()),
             // A pool that is left as it is brings no machines that are to go.
             pool: subject.pool.clone().filter(|_| status.is_planned()),
         }
@@ -100,7 +94,7 @@ impl ApprovedSet {
                 .filter_map(|it| it.uid.clone())
                 .collect(),
             pools: reviewed.iter().filter_map(|it| it.pool.clone()).collect(),
-            spared: RefCell::default(),
+
             reviewed_at,
         }
     }
@@ -115,7 +109,7 @@ impl ApprovedSet {
     /// `None` if it may be removed. `is_a_covered_job` as [`Self::covers_jobs_of`] says.
     pub fn objection(&self, subject: &Subject, is_a_covered_job: bool) -> Option<Unapproved> {
         let is_namesake = |it: &ApprovedItem| {
-            it.uid.as_ref() != subject.handle().map(|it: &Ref| &it.uid)
+            it.uid.as_ref() != subject.object().map(|it| &it.uid)
                 || it.created.zip(subject.created).is_some_and(|(then, now)| then != now)
         };
         match self.items.get(&subject.id) {
@@ -131,12 +125,12 @@ impl ApprovedSet {
     }
 
     fn is_churn(&self, subject: &Subject) -> bool {
-        match subject.handle().map(|it: &Resource| it.detail.origin(it)) {
-            _ if subject.holds_data || subject.handle::<Ref>().is_some() => false,
+        match subject.resource().map(|it| &it.origin) {
+            _ if subject.holds_data || subject.object().is_some() => false,
             // Once its Node and claim have gone too, nothing shows the pool of a machine's last records.
             None if subject.kind == STALE_RECORD && subject.pool.is_none() => true,
             None => subject.pool.as_ref().is_some_and(|pool| self.pools.contains(pool)),
-            Some(Origin::Machine(machine)) => self.objection(&machine, false).is_none(),
+            Some(Origin::Machine(machine)) => self.objection(machine, false).is_none(),
             Some(Origin::AnyMachine) => !self.pools.is_empty(),
             Some(Origin::Itself) => false,
         }

@@ -4,17 +4,12 @@ use std::cell::{Cell, RefCell};
 
 use tokio::time::Instant;
 
-use crate::aws::{InstanceId, Scope, Veto};
+use crate::aws::Scope;
 use crate::cluster::guards::BlastRadius;
 use crate::engine::{Fault, Findings};
-use crate::leftovers::Resource;
+use crate::item::{Reason, ResourceHandle, Veto};
 use crate::plan::ClusterSpec;
 use crate::run::write::Write;
-
-/// The reason for which a step lists the machine that this process runs on.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("lastout is running on it")]
-pub struct RunningHere;
 
 pub(in crate::run) struct Guards {
     pub spec: ClusterSpec,
@@ -60,22 +55,21 @@ impl Guards {
         for item in findings.items() {
             let id = &item.subject.id;
             // An earlier run has checked the tags for it, or EKS would have taken it along with the cluster.
-            let is_cleared = |it: &Resource| {
-                it.is_tagged_deletable(scope)
-                    || (it.kind().request.is_none() && it.detail.awaits_cluster(it))
+            let is_cleared = |it: &ResourceHandle| {
+                scope.is_tagged_deletable(&it.tags) || (it.awaits_cluster && !it.is_on_request)
             };
             blast_radius.changes_anything |=
-                item.status.is_outstanding() && !item.subject.handle().is_some_and(is_cleared);
+                item.status.is_outstanding() && !item.subject.resource().is_some_and(is_cleared);
             if item.status.is_planned()
-                && item.subject.handle::<InstanceId>().is_some()
+                && item.subject.instance_id().is_some()
                 && !blast_radius.instances.contains(id)
             {
                 blast_radius.instances.insert(id.clone());
             }
-            if item.reason.get::<RunningHere>().is_some() {
+            if matches!(item.reason, Reason::RunningHere) {
                 blast_radius.own_machine = Some(id.clone());
             }
-            if let Some(Veto::Alive { vpc, sign }) = item.reason.get() {
+            if let Some(Veto::Alive { vpc, sign }) = item.reason.veto() {
                 blast_radius.alive = Some((vpc.clone(), sign.clone()));
             }
         }

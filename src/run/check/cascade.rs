@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::protected::{Gap, ProtectedObject, ProtectedObjects, Protection};
-use crate::engine::{Fault, Findings, Reason, Status};
+use crate::engine::{Fault, Findings};
+use crate::item::{Item, Reason, Status};
 use crate::k8s::{Controller, Ref, balancers, kind, workloads};
+use crate::run::kept::Kept;
 use crate::run::write::Write;
 
 /// Why deleting an object would do harm.
@@ -72,28 +74,32 @@ pub fn has_an_operator(Ref { kind, .. }: &Ref) -> bool {
     kind.is_custom && !balancers::is_source(kind) && !kind.group.starts_with("karpenter.")
 }
 
-/// `balancers` and `kept` are by UID. What is kept now is added to the latter.
+/// Holds back each write in `findings` that would do harm, and adds what stays to `kept`. `balancers` is by UID.
 pub fn check_cascade(
     protected: &ProtectedObjects,
     balancers: &BTreeMap<String, Harm>,
-    kept: &mut BTreeMap<String, Reason>,
+    kept: &Kept,
     findings: &mut Findings<Write>,
 ) {
     let (mut saves, mut has_kept) = (BTreeMap::new(), false);
-    findings.overrule(|_, write| {
+    findings.overrule(|subject, write| {
         // A later step may remove what was in its way. It has been called kept all the same.
-        let uid = write.deleted_object().filter(|_| !write.is_privileged()).map(|it| &it.uid);
-        if let Some(reason) = uid.and_then(|uid| kept.get(uid)) {
-            has_kept = true;
-            return Some((Status::Kept, reason.clone()));
+        let is_ordinary = write.deleted_object().is_some() && !write.is_privileged();
+        if is_ordinary && let Some(Item { status, reason, .. }) = kept.recall(subject) {
+            has_kept |= status == Status::Kept;
+            return Some((status, reason));
         }
         if let Some(refusal) = refusal(write, protected, balancers) {
+            let reason = Reason::from(refusal.to_string());
             // A machine that stays is never clean, nor is a balancer that may be the cluster's.
-            let fails = write.deleted_object().is_none() || refusal.harm.is_a_doubt();
-            has_kept |= !fails;
-            let reason = Reason::new(refusal);
-            kept.extend(uid.filter(|_| !fails).map(|uid| (uid.clone(), reason.clone())));
-            return Some((if fails { Status::Blocked } else { Status::Kept }, reason));
+            if write.deleted_object().is_none() || refusal.harm.is_a_doubt() {
+                return Some((Status::Blocked, reason));
+            }
+            if is_ordinary {
+                kept.keep(subject, reason.clone());
+            }
+            has_kept = true;
+            return Some((Status::Kept, reason));
         }
         let mut is_safe = true;
         for guarded in claims_at_risk(write, protected) {
@@ -104,7 +110,7 @@ pub fn check_cascade(
         }
         let what = if write.deleted_object().is_some() { "delete" } else { "goes" };
         (!is_safe)
-            .then(|| (Status::Queued, Reason::new(format!("{what}, once the volumes are safe"))))
+            .then(|| (Status::Queued, Reason::from(format!("{what}, once the volumes are safe"))))
     });
 
     let mut first = Findings::default();
@@ -126,7 +132,7 @@ pub fn check_cascade(
         && [Status::Ready, Status::Waiting, Status::Blocked].iter().all(|it| !findings.has(*it))
     {
         findings.amend(|item| {
-            let reason = || Reason::new(format!("{}; but what goes before it stays", item.reason));
+            let reason = || Reason::from(format!("{}; but what goes before it stays", item.reason));
             (item.status == Status::Queued).then(|| (Status::Blocked, reason()))
         });
     }
@@ -268,13 +274,10 @@ mod tests {
         check_cascade(
             &ProtectedObjects::of(protected),
             &BTreeMap::new(),
-            &mut BTreeMap::new(),
+            &Kept::default(),
             &mut findings,
         );
-        findings
-            .items()
-            .map(|it| (it.subject.handle::<Ref>().unwrap().name.clone(), it.status))
-            .collect()
+        findings.items().map(|it| (it.subject.object().unwrap().name.clone(), it.status)).collect()
     }
 
     fn saved(protected: Vec<ProtectedObject>, kind: &Kind, write: fn(Ref) -> Write) -> Vec<String> {
@@ -341,7 +344,7 @@ mod tests {
             let (object, mut findings) = (kind::SERVICE.of(&meta("it")), Findings::default());
             findings.ready(object.subject(), "delete", Write::Delete(object));
             let harms = [("it".to_owned(), harm("lb".to_owned()))].into();
-            check_cascade(&protected, &harms, &mut BTreeMap::new(), &mut findings);
+            check_cascade(&protected, &harms, &Kept::default(), &mut findings);
             findings.items().next().unwrap().status
         });
         assert_eq!(statuses, [Status::Blocked, Status::Kept]);
@@ -358,7 +361,7 @@ mod tests {
                 findings.ready(object.subject(), "delete", Write::Delete(object));
             }
             findings.queued(kind::JOB.of(&meta("later")).subject(), "delete");
-            check_cascade(&protected, &BTreeMap::new(), &mut BTreeMap::new(), &mut findings);
+            check_cascade(&protected, &BTreeMap::new(), &Kept::default(), &mut findings);
             for kept in findings.items().filter(|it| it.status == Status::Kept) {
                 assert!(kept.reason.to_string().contains("child would go with it"));
             }

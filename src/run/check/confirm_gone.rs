@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
 
 use super::not_gone::{LAG, NotGone, find};
-use crate::aws::{Instance, InstanceId, Veto};
+use crate::aws::Instance;
 use crate::cluster::Target;
-use crate::engine::{Class, Effect, Fault, Findings, Item, Reason, Status, Subject};
-use crate::k8s::{Ref, kind};
+use crate::engine::{Class, Fault, Findings};
+use crate::item::{Effect, Item, Reason, Status, Subject, Veto};
+use crate::k8s::kind;
 use crate::leftovers;
 use crate::leftovers::Resource;
 use crate::leftovers::volume::EbsVolume;
@@ -64,7 +65,7 @@ impl Followed {
             let standing = standing.map(|(taken, sighting)| taken.standing(sighting));
             let Some((status, reason)) = standing else {
                 self.0.remove(&subject.id);
-                if subject.handle::<Ref>().is_some() {
+                if subject.object().is_some() {
                     ctx.run.recreation.note_gone();
                 }
                 continue;
@@ -72,19 +73,17 @@ impl Followed {
             if status == Status::Kept {
                 self.hand_back(&subject.id);
             }
-            findings.add(Item { subject, status, reason: Reason::new(reason) });
+            findings.add(Item { subject, status, reason: Reason::from(reason) });
         }
         Ok(())
     }
 
     /// Losing its tags does not hand a thing back. Somebody's claim to it does.
     fn unproven(&self, item: &Item) -> Option<(Status, Reason)> {
-        let veto = item
-            .reason
-            .get::<Veto>()
-            .filter(|veto| item.status == Status::Kept && !veto.is_explicit())?;
+        let veto =
+            item.reason.veto().filter(|veto| item.status == Status::Kept && !veto.is_explicit())?;
         self.0.get(&item.subject.id).filter(|taken| taken.was_to_go)?;
-        Some((Status::Blocked, Reason::new(NotGone::Unproven(veto.clone()))))
+        Some((Status::Blocked, Reason::from(NotGone::Unproven(veto.clone()))))
     }
 
     /// It is still followed: what a step has taken on and no longer lists would count as done.
@@ -96,14 +95,14 @@ impl Followed {
     pub fn resume(&mut self, item: &Item) {
         self.take(
             &item.subject,
-            item.status.is_planned() || item.reason.get::<NotGone>().is_some(),
+            item.status.is_planned() || matches!(item.reason, Reason::NotGone(_)),
         );
     }
 
     pub fn note(&mut self, Item { subject, status, reason }: &Item) {
         if *status == Status::Kept {
             self.hand_back(&subject.id);
-        } else if reason.get::<NotGone>().is_none() {
+        } else if !matches!(reason, Reason::NotGone(_)) {
             self.take(
                 subject,
                 status.is_planned() || self.0.get(&subject.id).is_some_and(|it| it.was_to_go),
@@ -112,10 +111,7 @@ impl Followed {
     }
 
     fn take(&mut self, subject: &Subject, was_to_go: bool) {
-        let can_be_followed = subject.handle::<InstanceId>().is_some()
-            || subject.handle::<Ref>().is_some()
-            || subject.handle::<Resource>().is_some();
-        if can_be_followed {
+        if subject.handle.is_some() {
             let taken = Taken { subject: subject.clone(), was_to_go, unlisted_since: None };
             self.0.insert(subject.id.clone(), taken);
         }
@@ -149,8 +145,7 @@ impl Taken {
 type Sightings = Result<Vec<(String, Sighting)>, Fault>;
 
 async fn instances(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
-    let ids: Vec<_> =
-        subjects.iter().filter_map(Subject::handle).map(|InstanceId(id)| id.clone()).collect();
+    let ids: Vec<_> = subjects.iter().filter_map(Subject::instance_id).cloned().collect();
     if ids.is_empty() {
         return Ok(Vec::new());
     }
@@ -170,7 +165,7 @@ async fn instances(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
 async fn objects(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
     // Objects go with their cluster.
     let Some(api) = ctx.target.api() else { return Ok(Vec::new()) };
-    let objects: Vec<&Ref> = subjects.iter().filter_map(Subject::handle).collect();
+    let objects: Vec<_> = subjects.iter().filter_map(Subject::object).collect();
     let mut sightings = Vec::new();
     for (object, found) in find(&api.kube, &objects).await? {
         match (found.is_deleting(), object.kind == kind::POD) {
@@ -185,9 +180,8 @@ async fn objects(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
 async fn resources(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
     let (Target { aws, scope, .. }, mut sightings) = (ctx.target, Vec::new());
     for kind @ leftovers::ResourceKind { family, .. } in leftovers::KINDS {
-        let resources = subjects.iter().filter_map(Subject::handle::<Resource>);
-        let ids: Vec<_> =
-            resources.filter(|it| std::ptr::eq(it.kind(), *kind)).map(|it| it.id.clone()).collect();
+        let is_of_kind = |it: &&Subject| it.resource().is_some() && it.kind == kind.noun;
+        let ids: Vec<_> = subjects.iter().filter(is_of_kind).map(|it| it.id.clone()).collect();
         if ids.is_empty() {
             continue;
         }

@@ -11,7 +11,8 @@ use super::cascade::{Harm, check_cascade, has_an_operator};
 use super::dns_first::DnsFirst;
 use super::protected::{CascadeScope, ProtectedObject, ProtectedObjects};
 use super::{lost_data, rerun_tags};
-use crate::engine::{Failures, Fault, Findings, Reason, Status, Task};
+use crate::engine::{Failures, Fault, Findings, Task};
+use crate::item::{Reason, Status};
 use crate::k8s::balancers::BalancerSource;
 use crate::leftovers::balancer::Balancer;
 use crate::leftovers::target_group::TargetGroup;
@@ -39,7 +40,7 @@ impl DeleteChecks {
     ) -> Result<(), Fault> {
         findings.overrule(|_, write| {
             let cause = write.deleted_object()?.unreadable.as_ref()?;
-            Some((Status::Blocked, Reason::new(format!("lastout cannot read it: {cause}"))))
+            Some((Status::Blocked, Reason::from(format!("lastout cannot read it: {cause}"))))
         });
         let scope = findings.writes().filter_map(scope).max();
         let traces = ctx.run.kind == PlanKind::Teardown && ctx.target.api().is_some();
@@ -59,7 +60,7 @@ impl DeleteChecks {
             until.unwrap_or(Instant::now() + DRAIN_READING_LASTS.max(started.elapsed() * 10));
         if let Some(protected) = &protected {
             let balancers = balancer_harms(ctx, protected, findings).await?;
-            check_cascade(protected, &balancers, &mut ctx.run.kept.borrow_mut(), findings);
+            check_cascade(protected, &balancers, &ctx.run.kept, findings);
         }
         rerun_tags::secure(ctx, findings).await?;
         self.dns

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::protected::ProtectedObjects;
-use crate::engine::{Failures, Fault, Findings, Reason, Status, Task};
+use crate::engine::{Failures, Fault, Findings, Task};
+use crate::item::{Reason, Status};
 use crate::leftovers::dns_record::DnsRecord;
 use crate::leftovers::{Inventory, Readiness, Resource, balancing, dns_record, sources};
 use crate::run::read::context::PassContext;
@@ -29,7 +30,7 @@ impl DnsFirst {
             _ => write.ends_the_cluster() || protected.sources_reached_by(write).next().is_some(),
         };
         if ctx.pass.preview
-            || !dns_record::KIND.is_requested(&ctx.target.scope.also)
+            || !dns_record::KIND.is_requested(&ctx.target.scope.options.also)
             || !findings.writes().any(may_end_one)
         {
             return Ok(());
@@ -46,7 +47,7 @@ impl DnsFirst {
             {
                 return Some((
                     Status::Blocked,
-                    Reason::new(format!(
+                    Reason::from(format!(
                         "its DNS records would lose their proof, and are unknown: {fault}"
                     )),
                 ));
@@ -72,7 +73,7 @@ impl DnsFirst {
                     first.merge(delete);
                 }
             }
-            must_wait.then(|| (Status::Queued, Reason::new("delete, after its DNS records")))
+            must_wait.then(|| (Status::Queued, Reason::from("delete, after its DNS records")))
         });
         first.merge(std::mem::take(findings));
         *findings = first;

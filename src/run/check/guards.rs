@@ -80,7 +80,9 @@ impl Run {
     async fn check_cluster(&self) -> Result<(), Fault> {
         let asked_at = Instant::now();
         match self.target.cluster_for_certain().await? {
-            None if self.target.scope.created.is_none() => self.target.check_for_life().await?,
+            None if self.target.scope.cluster.created.is_none() => {
+                self.target.check_for_life().await?;
+            }
             // Once it is deleting or gone, its tags and VPC stand as they were last read.
             Some(cluster) if cluster.state != ClusterState::Deleting => {
                 guards::cluster(&cluster, &self.guards.spec, self.kind)?;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::aws::InstanceId;
-use crate::engine::{Fault, Findings, Subject};
+use crate::engine::{Fault, Findings};
+use crate::item::Subject;
 use crate::k8s::storage::PersistentVolume;
 use crate::k8s::{Meta, Node, kind, provider_id};
 use crate::plan::PlanKind;
@@ -18,8 +18,8 @@ pub(in crate::run) async fn list(
     let going = findings
         .items()
         .filter(|item| item.status.is_planned())
-        .filter_map(|item| item.subject.handle());
-    let instances: BTreeSet<_> = going.map(|InstanceId(id)| id.clone()).collect();
+        .filter_map(|item| item.subject.instance_id());
+    let instances: BTreeSet<_> = going.cloned().collect();
     let is_live = ctx.run.kind == PlanKind::Live;
     let stops_a_user =
         || findings.writes().any(|write| matches!(write, Write::Retire(it) if it.has_claims));

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use crate::aws::Veto;
 use crate::engine::Fault;
+use crate::item::{Reason, Veto};
 use crate::k8s::{Kind, Kube, Meta, Ref};
 
 /// A listing and a read by id get this long to agree.
@@ -27,6 +27,12 @@ pub enum NotGone {
     Unreadable(Fault),
     #[error("it was deleted, and has not been seen gone yet")]
     Stopping,
+}
+
+impl From<NotGone> for Reason {
+    fn from(why: NotGone) -> Self {
+        Self::NotGone(why.to_string())
+    }
 }
 
 /// Those that still exist.

@@ -187,7 +187,7 @@ async fn guarded_but_unlisted(
     let inventory = ctx.inventory(&[balancing::FAMILY]).await?;
     let stays = |it: &&Resource| match inventory.find_proven(&it.id) {
         Some(it) => !matches!(inventory.readiness(it), Readiness::Free { .. }),
-        None => it.vpc == ctx.target.scope.vpc,
+        None => it.vpc == ctx.target.scope.cluster.vpc,
     };
     let guarded = inventory.all().filter(|it| sources::address(it).is_some()).filter(stays);
     let kinds: Vec<_> = guarded.filter_map(sources::made_for).collect();

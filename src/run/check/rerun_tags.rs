@@ -9,7 +9,8 @@ use super::cascade::has_an_operator;
 use crate::aws::tag::{DELETABLE_TAG, KEEP_TAG};
 use crate::cause::Cause;
 use crate::cluster::Target;
-use crate::engine::{Fault, Findings, Reason, Status, Subject};
+use crate::engine::{Fault, Findings};
+use crate::item::{Reason, Status, Subject};
 use crate::k8s::Kind;
 use crate::leftovers;
 use crate::leftovers::{Resource, oidc_provider, snapshot, sources, volume};
@@ -29,12 +30,12 @@ pub(super) async fn secure(
     let ends_the_cluster = findings.writes().any(Write::ends_the_cluster);
     if ends_the_cluster && let Some(link) = only_link(ctx).await? {
         findings.overrule(|_, write| {
-            write.ends_the_cluster().then(|| (Status::Blocked, Reason::new(link.clone())))
+            write.ends_the_cluster().then(|| (Status::Blocked, Reason::from(link.clone())))
         });
         return Ok(());
     }
     // An operator's resource may take any record along, and a pool's freeze tells which snapshots are new.
-    let wants_snapshots = snapshot::KIND.is_requested(&ctx.target.scope.also);
+    let wants_snapshots = snapshot::KIND.is_requested(&ctx.target.scope.options.also);
     let destroys_facts = |write: &Write| {
         let object = write.deleted_object();
         write.ends_the_cluster()
@@ -63,7 +64,7 @@ pub(super) async fn secure(
         None => return Ok(()),
     };
     findings
-        .overrule(|_, write| destroys_facts(write).then(|| (held.0, Reason::new(held.1.clone()))));
+        .overrule(|_, write| destroys_facts(write).then(|| (held.0, Reason::from(held.1.clone()))));
     first.retain(|item| item.status != Status::Unread);
     findings.merge(first);
     Ok(())
@@ -98,12 +99,12 @@ async fn to_keep(ctx: &PassContext<'_>) -> Result<Vec<(Resource, &'static str)>,
     let (volumes, snapshots): (Vec<_>, Vec<_>) =
         retained.into_iter().partition(|id| id.starts_with("vol-"));
     let backups = async {
-        let is_requested = snapshot::KIND.is_requested(&scope.also);
+        let is_requested = snapshot::KIND.is_requested(&scope.options.also);
         if is_requested { snapshot::list(aws, Some(scope)).await } else { Ok(Vec::new()) }
     };
     // Once it has detached, nothing else shows that it was in use.
     let may_delete_volumes =
-        ctx.run.plan.has(volume::KIND.removed_by) || volume::KIND.is_requested(&scope.also);
+        ctx.run.plan.has(volume::KIND.removed_by) || volume::KIND.is_requested(&scope.options.also);
     let is_at_risk = |id: &&String| may_delete_volumes && id.starts_with("vol-");
     let used: Vec<_> = scope.facts.borrow().users.keys().filter(is_at_risk).cloned().collect();
     let (backups, used, volumes, snapshots) = futures::try_join!(
@@ -130,7 +131,7 @@ async fn deletable_tags(ctx: &PassContext<'_>) -> Observed {
     let may_need_it = |kind: &&&leftovers::ResourceKind| {
         let may_lose_its_proof =
             [volume::FAMILY, oidc_provider::KIND.family].contains(&kind.family);
-        kind.is_requested(&scope.also)
+        kind.is_requested(&scope.options.also)
             && kind.tagged_by.is_some()
             && (has_passed_more || may_lose_its_proof)
     };
@@ -141,7 +142,7 @@ async fn deletable_tags(ctx: &PassContext<'_>) -> Observed {
         findings.unlisted(family.0, fault);
     }
     let are_done = programs.iter().all(|it| *it == ProgramState::Succeeded);
-    for it in inventory.later.iter().filter(|it| !it.is_tagged_deletable(scope)) {
+    for it in inventory.later.iter().filter(|it| !scope.is_tagged_deletable(&it.tags)) {
         if (has_passed_more || !it.detail.has_lasting_proof(it, scope))
             && (are_done || !it.kind().holds_data)
         {
@@ -149,7 +150,7 @@ async fn deletable_tags(ctx: &PassContext<'_>) -> Observed {
                 &mut findings,
                 it.clone(),
                 DELETABLE_TAG,
-                scope.name.as_str(),
+                scope.cluster.name.as_str(),
                 "so that a rerun still takes it",
             );
         }
@@ -218,7 +219,7 @@ async fn unproven_balancer(ctx: &PassContext<'_>) -> Result<Option<String>, Faul
             )));
         }
         let may_link =
-            |kind: &Kind| balancer.vpc == scope.vpc && sources::is_made_for(balancer, kind);
+            |kind: &Kind| balancer.vpc == scope.cluster.vpc && sources::is_made_for(balancer, kind);
         if let Some((_, fault)) = objects.denied.iter().find(|(kind, _)| may_link(kind)) {
             return Ok(Some(format!(
                 "nothing shows whether {} is this cluster's: {fault}",

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 
 use super::approved::{ApprovedSet, Unapproved};
 use crate::cluster::guards;
-use crate::engine::{Effect, Fault, Findings, Item, Pass, Reason, Status, StepPreview, Subject};
-use crate::k8s::{Ref, kind};
+use crate::engine::{Fault, Findings, Pass, StepPreview};
+use crate::item::{Effect, Item, Reason, Status, Subject};
+use crate::k8s::kind;
 use crate::run::read::context::PassContext;
 use crate::run::read::owners::Lineage;
 use crate::run::state::Run;
@@ -27,20 +28,27 @@ pub async fn enforce(ctx: &PassContext<'_>, findings: &mut Findings<Write>) -> R
         let is_exempt =
             subject.effect == Effect::Change || matches!(write, Write::RemoveWebhook(_));
         let objection = objections.remove(&subject.id).filter(|_| !is_exempt)?;
-        let object = write.deleted_object().map(|it| (it.uid.clone(), it.to_string()));
-        approved.spared.borrow_mut().extend(object);
-        Some((Status::Blocked, Reason::new(objection)))
+        let reason = Reason::from(objection.to_string());
+        if write.deleted_object().is_some() {
+            ctx.run.kept.withhold(subject, reason.clone());
+        }
+        Some((Status::Blocked, reason))
     });
 
     // A step may be allowed to fail, and the steps after it must not take what it has left.
-    let spared = approved.spared.borrow().clone();
-    let (Some(any), Some(api)) = (spared.values().next(), ctx.target.api()) else { return Ok(()) };
+    let withheld = ctx.run.kept.withheld();
+    let (Some(any), Some(api)) = (withheld.values().next(), ctx.target.api()) else {
+        return Ok(());
+    };
     let mut by_pod = BTreeMap::new();
     if findings.writes().any(|write| matches!(write, Write::Retire(_))) {
-        for pod in ctx.run.pods.read(&api.kube).await?.unwrap_or_default() {
+        for pod in ctx.run.pods.read(&api.kube).await? {
             let above = ctx.lineage(&pod.meta()).await?.above;
-            let owner =
-                above.iter().map(String::as_str).chain([&*pod.uid]).find_map(|uid| spared.get(uid));
+            let owner = above
+                .iter()
+                .map(String::as_str)
+                .chain([&*pod.uid])
+                .find_map(|uid| withheld.get(uid));
             by_pod.extend(owner.map(|owner| (pod.uid.to_string(), owner)));
         }
     }
@@ -50,7 +58,7 @@ pub async fn enforce(ctx: &PassContext<'_>, findings: &mut Findings<Write>) -> R
             Write::Retire(_) => *write.deleted_uids().find_map(|uid| by_pod.get(uid))?,
             _ => return None,
         };
-        Some((Status::Blocked, Reason::new(Unapproved::TakesAlong(object.clone()))))
+        Some((Status::Blocked, Unapproved::TakesAlong(object.clone()).to_string().into()))
     });
     Ok(())
 }
@@ -80,7 +88,7 @@ async fn is_a_covered_job(
     approved: &ApprovedSet,
     subject: &Subject,
 ) -> Result<bool, Fault> {
-    let Some(job) = subject.handle().filter(|it: &&Ref| it.kind == kind::JOB) else {
+    let Some(job) = subject.object().filter(|it| it.kind == kind::JOB) else {
         return Ok(false);
     };
     let Some(job) = ctx.workloads().await?.items.iter().find(|it| it.meta.uid == job.uid) else {
@@ -109,7 +117,7 @@ impl Run {
             let is_removal = item.status.is_planned() && item.subject.effect == Effect::Remove;
             if let Some(objection) = is_removal.then(|| found.remove(&item.subject.id)).flatten() {
                 named.push(format!("{} ({objection})", item.subject.id));
-                (item.status, item.reason) = (Status::Blocked, Reason::new(objection));
+                (item.status, item.reason) = (Status::Blocked, objection.to_string().into());
             }
         }
         if named.is_empty() {

@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
-use crate::aws::{Instance, InstanceId};
-use crate::engine::{Fault, Item, Reason, Status, StepPreview, Unread};
+use crate::aws::Instance;
+use crate::engine::{Fault, StepPreview, Unread};
+use crate::item::{Item, Reason, Status};
 use crate::run::read::instance_states::Presence;
 use crate::run::state::Run;
 use crate::words::counted;
@@ -29,9 +30,7 @@ impl Run {
             let states = &self.instances.lock().await.states;
             let going =
                 previews.iter().flat_map(|it| &it.items).filter(|it| it.status.is_planned());
-            for InstanceId(id) in
-                going.filter_map(|it| it.subject.handle()).filter(|InstanceId(id)| wanted(id))
-            {
+            for id in going.filter_map(|it| it.subject.instance_id()).filter(|id| wanted(id)) {
                 // The drain's scan leaves out a group's member that lacks the cluster's tag.
                 let unscanned = || Instance { id: id.clone(), ..Instance::default() };
                 let instance = states
@@ -84,14 +83,14 @@ fn block(items: &mut [Item], objection: impl Fn(&String) -> Option<String>) {
                     .clone()
                     .map(|pool| (pool, format!("member {}: {why}", item.subject.id))),
             );
-            (item.status, item.reason) = (Status::Blocked, Reason::new(why));
+            (item.status, item.reason) = (Status::Blocked, Reason::from(why));
         }
     }
     for item in
         items.iter_mut().filter(|it| it.status.is_planned() && it.subject.kind.ends_with(" group"))
     {
         if let Some(why) = item.subject.pool.as_ref().and_then(|pool| groups.get(pool)) {
-            (item.status, item.reason) = (Status::Blocked, Reason::new(why.clone()));
+            (item.status, item.reason) = (Status::Blocked, Reason::from(why.clone()));
         }
     }
 }

@@ -18,7 +18,7 @@ const KNOWN_DOMAINS: [&str; 3] = [".karpenter.sh", ".karpenter.k8s.aws", ".elbv2
 const MOST_SPOILT_PASSES: u32 = 10;
 
 pub struct Webhooks {
-    allowed: DeadWebhooks,
+    pub allowed: DeadWebhooks,
     /// Those that have blocked this step, and may be removed.
     dead: BTreeSet<Webhook>,
     spoilt_passes: u32,
@@ -41,7 +41,7 @@ impl Webhooks {
         Self { allowed, dead: BTreeSet::new(), spoilt_passes: 0 }
     }
 
-    pub fn note_clear_look(&mut self) {
+    pub fn note_clear_pass(&mut self) {
         self.spoilt_passes = 0;
     }
 

@@ -24,7 +24,7 @@ pub async fn named(ctx: &PassContext<'_>) -> Observed {
         Ok::<_, Fault>(ctx.unread.attempt(family.0, read).await?.map(|()| family))
     };
     let readable =
-        try_join_all(leftovers::named_families(&scope.also).into_iter().map(list)).await?;
+        try_join_all(leftovers::named_families(&scope.options.also).into_iter().map(list)).await?;
     let readable: Vec<_> = readable.into_iter().flatten().collect();
     let listed = ctx.listing().of(&readable, aws, Some(scope)).await?;
     for (resource, veto) in Inventory::sort(listed, scope).recalling(scope).near_misses {

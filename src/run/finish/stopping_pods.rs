@@ -7,7 +7,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Target;
-use crate::engine::{Item, Reason, Status, StepReport};
+use crate::engine::StepReport;
+use crate::item::{Item, Reason, Status};
 use crate::k8s::Ref;
 use crate::run::check::not_gone::{LAG, NotGone, find};
 
@@ -34,7 +35,7 @@ impl StoppingPods {
             let unconfirmed = done.extract_if(.., |item| left.contains(&item.subject.id));
             stays.extend(unconfirmed.map(|item| Item {
                 status: Status::Kept,
-                reason: Reason::new(NotGone::Stopping),
+                reason: Reason::from(NotGone::Stopping),
                 ..item
             }));
         }

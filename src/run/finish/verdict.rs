@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::aws::InstanceId;
 use crate::cluster::Target;
-use crate::engine::{Fault, Findings, Item, RetryLimit, Status, Subject};
+use crate::engine::{Fault, Findings, RetryLimit};
+use crate::item::{Item, Reason, Status, Subject};
 use crate::leftovers;
 use crate::leftovers::{
     Inventory, Leftover, Readiness, Resource, balancing, interface, leftovers, sources,
@@ -19,18 +19,13 @@ use crate::words::some_of;
 
 pub const LAUNCHED_LATE: &str = "it was launched after the closing check; run again to retire it";
 
-/// Why a leftover stays that some other plan would remove.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("this plan has no step for it; a `{0}` step would remove it")]
-pub struct NoStep(&'static str);
-
 /// What is left, and is not among the `answered` items that the steps have listed.
 pub(in crate::run) async fn unanswered(
     ctx: &PassContext<'_>,
     answered: &Findings<Write>,
 ) -> Observed {
     let (Target { aws, scope, .. }, is_deleting) = (ctx.target, ctx.target.is_deleting());
-    let (families, mut findings) = (leftovers::families(&scope.also), Findings::default());
+    let (families, mut findings) = (leftovers::families(&scope.options.also), Findings::default());
     // While the cluster stays, a step has insisted already on each listing that matters.
     let inventory = async {
         if is_deleting {
@@ -39,7 +34,8 @@ pub(in crate::run) async fn unanswered(
             RetryLimit::Brief.over(ctx.inventory(&families)).await
         }
     };
-    let (instances, inventory) = futures::try_join!(aws.instances_of(&scope.name), inventory)?;
+    let (instances, inventory) =
+        futures::try_join!(aws.instances_of(&scope.cluster.name), inventory)?;
     for (family, fault) in &inventory.unknown {
         if is_deleting {
             findings.unlisted(family.0, fault);
@@ -52,10 +48,9 @@ pub(in crate::run) async fn unanswered(
         items.map(|item| &item.subject.id).collect::<BTreeSet<_>>()
     });
     let found = leftovers(scope, !is_deleting, &instances, &inventory);
-    for Leftover { subject, readiness } in
+    for Leftover { subject, resource, readiness } in
         found.into_iter().filter(|it| !taken.contains(&it.subject.id))
     {
-        let resource = subject.handle::<Resource>().cloned();
         match (readiness, resource) {
             // Somebody else has deleted the cluster, after the preview had called this kept.
             (_, Some(it))
@@ -63,7 +58,7 @@ pub(in crate::run) async fn unanswered(
                     && it.kind().request.is_none()
                     && inventory.later.iter().any(|other| other.id == it.id) =>
             {
-                findings.blocked(subject, left_behind(ctx, &it));
+                findings.blocked(subject, left_behind(ctx, it));
             }
             (Readiness::Stays(Status::Kept, _), _) => {}
             // `verify` does not fail on what goes only on request, and a step has said why this stays.
@@ -75,10 +70,10 @@ pub(in crate::run) async fn unanswered(
             (Readiness::Stays(Status::Blocked, reason), Some(_)) if is_deleting => {
                 findings.blocked(subject, reason);
             }
-            (_, Some(it)) if is_deleting => findings.blocked(subject, left_behind(ctx, &it)),
+            (_, Some(it)) if is_deleting => findings.blocked(subject, left_behind(ctx, it)),
             (_, Some(it)) if kept.contains(&it.id) || inventory.find_proven(&it.id).is_none() => {}
             (_, Some(it)) => {
-                let why = NoStep(it.removed_by());
+                let why = Reason::NoStep(it.removed_by());
                 findings.warn(format!("{} {} is left, and {why}", subject.kind, subject.id));
                 findings.kept(subject, why);
             }
@@ -93,7 +88,7 @@ fn left_behind(ctx: &PassContext<'_>, it: &Resource) -> String {
     let verb = if it.kind().is_swept { "apply orphans" } else { "apply full" };
     let command = match it.kind().request {
         Some(_) => "run this again".to_owned(),
-        None => format!("`{}`", identity.command(verb, scope.vpc.as_deref(), login)),
+        None => format!("`{}`", identity.command(verb, scope.cluster.vpc.as_deref(), login)),
     };
     format!(
         "it outlives the cluster, and no step of this run has removed it. To remove it: {command}"
@@ -104,8 +99,7 @@ fn left_behind(ctx: &PassContext<'_>, it: &Resource) -> String {
 async fn note_latecomer(ctx: &PassContext<'_>, subject: Subject, findings: &mut Findings<Write>) {
     // It may have been launched between the closing check's own scan and this read.
     let mut poller = ctx.run.instances.lock().await;
-    let is_new =
-        subject.handle().is_some_and(|InstanceId(id)| poller.states.presence(id).is_none());
+    let is_new = poller.states.presence(&subject.id).is_none();
     if ctx.run.plan.ends_in_the_closing_check && is_new {
         poller.scan_next_time();
         findings.wait_for(format!("a look at {}, which is new", subject.id));
@@ -126,11 +120,11 @@ async fn await_balancers_interfaces(
     if is_unknown || !(plan.has(balancing::REMOVED_BY) || plan.has(leftovers::SWEEP)) {
         return Ok(());
     }
-    let mut lingering = interface::of_balancers(aws, scope.vpc.as_deref()).await?;
+    let mut lingering = interface::of_balancers(aws, scope.cluster.vpc.as_deref()).await?;
     lingering.retain(|(_, name)| {
         // An earlier run may have deleted it, and then only the form of its name is left to go by.
         let may_be_ours = scope.facts.borrow().balancers.contains(name)
-            || (scope.vpc.is_some() && balancing::is_a_controllers_name(name));
+            || (scope.cluster.vpc.is_some() && balancing::is_a_controllers_name(name));
         may_be_ours && !inventory.all().any(|it| it.name == *name && sources::address(it).is_some())
     });
     if !lingering.is_empty() {

@@ -79,7 +79,7 @@ impl<'a> PassContext<'a> {
         let snapshots = async |api: &Api| {
             let retained = snapshots::retained(&api.kube).await?;
             scope.facts.borrow_mut().retained.extend(retained);
-            if snapshot::KIND.is_requested(&scope.also) {
+            if snapshot::KIND.is_requested(&scope.options.also) {
                 let pools = karpenter::pools(&api.kube, &api.karpenter).await?;
                 let marks = pools
                     .iter()
@@ -113,15 +113,13 @@ impl<'a> PassContext<'a> {
     pub async fn sources(&self) -> Result<&Listed<BalancerSource>, Fault> {
         let read = async |api: &Api| {
             let sources = balancers::sources(&api.kube).await?;
-            let keys = sources.items.iter().flat_map(|it| it.keys.clone());
-            self.target.scope.facts.borrow_mut().source_keys.extend(keys);
-            let before = self
-                .run
-                .sources
-                .replace(sources.items.iter().map(|it| it.meta.uid.clone()).collect());
-            if !before.is_subset(&self.run.sources.borrow()) {
-                self.run.source_went_at.set(Some(Instant::now()));
+            let facts = &mut *self.target.scope.facts.borrow_mut();
+            facts.source_keys.extend(sources.items.iter().flat_map(|source| source.keys.clone()));
+            let uids = sources.items.iter().map(|source| source.meta.uid.clone()).collect();
+            if !facts.sources.is_subset(&uids) {
+                facts.source_went_at = Some(Instant::now());
             }
+            facts.sources = uids;
             Ok(sources)
         };
         self.once(&self.reads.sources, read).await
@@ -173,17 +171,14 @@ impl<'a> PassContext<'a> {
     pub(in crate::run) async fn list(&self, family: Family) -> Result<(), Fault> {
         let (Target { aws, scope, .. }, silent) = (self.target, &self.run.silent);
         let retry_limit = self.retry_limit(silent.borrow().contains_key(&family));
-        let list = async {
-            let listed = retry_limit.over(self.listing().of(&[family], aws, Some(scope))).await;
-            match &listed {
-                Err(fault) if fault.cause == Cause::Unreachable => {
-                    silent.borrow_mut().insert(family, fault.clone())
-                }
-                _ => silent.borrow_mut().remove(&family),
-            };
-            listed.map(drop)
+        let listed = retry_limit.over(self.listing().of(&[family], aws, Some(scope))).await;
+        match &listed {
+            Err(fault) if fault.cause == Cause::Unreachable => {
+                silent.borrow_mut().insert(family, fault.clone())
+            }
+            _ => silent.borrow_mut().remove(&family),
         };
-        self.reads.families.get(family, list).await
+        listed.map(drop)
     }
 
     /// One service must not hold up a whole preview, nor be waited for in full a second time.

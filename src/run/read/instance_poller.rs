@@ -52,7 +52,7 @@ impl InstancePoller {
         let Target { aws, scope, .. } = target;
         let tag = scope.cluster_tag();
         if self.states.scans > 0 {
-            return aws.instances_of(&scope.name).await.map(Some);
+            return aws.instances_of(&scope.cluster.name).await.map(Some);
         }
         // Never owned by Karpenter's tag alone, but worth a line in the report.
         let mut found = aws.instances_with_tag_key(&[&tag, KARPENTER_CLUSTER_TAG]).await?;
@@ -61,7 +61,7 @@ impl InstancePoller {
                 || it
                     .tags
                     .get(KARPENTER_CLUSTER_TAG)
-                    .is_some_and(|name| name == scope.name.as_str())
+                    .is_some_and(|name| name == scope.cluster.name.as_str())
         });
         Ok(Some(found))
     }

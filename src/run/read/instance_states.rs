@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::aws::{Instance, InstanceState, Owned, Scope, Veto};
+use crate::aws::{Instance, InstanceState, Owned, Scope};
+use crate::item::Veto;
 
 const READS_TO_BELIEVE_SILENCE: u32 = 3;
 const SHORTEST_SILENCE: SignedDuration = SignedDuration::from_secs(2);

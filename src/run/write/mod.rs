@@ -146,6 +146,6 @@ pub struct Receipt {
     /// Likewise, a release.
     pub removing_records: Vec<String>,
     pub has_marked: bool,
-    /// The ids of the programs that were started.
-    pub programs: Vec<String>,
+    /// The ids of all items for which a write was due, whether it failed or not.
+    pub ids: Vec<String>,
 }

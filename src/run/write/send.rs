@@ -32,11 +32,7 @@ impl Run {
             terminating: ids(|act| matches!(act, Act::Terminate(_))),
             removing_records: ids(|act| matches!(act, Act::RemoveRecords(_))),
             has_marked: !ids(|act| matches!(act, Act::Mark(..))).is_empty(),
-            programs: tasks
-                .iter()
-                .filter(|task| matches!(task.work, Write::Run(_)))
-                .map(|task| task.id.clone())
-                .collect(),
+            ids: tasks.iter().map(|task| task.id.clone()).collect(),
             ..Receipt::default()
         };
         let losing: Vec<_> = tasks

@@ -1,128 +1,9 @@
 //! What a step sees when it looks.
 
-use std::any::Any;
-use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::Arc;
-
-use jiff::Timestamp;
 
 use super::fault::Fault;
-use super::reason::{Reason, Why};
-
-/// The kind of a subject that stands for a failed read.
-pub const LISTING: &str = "listing";
-
-/// A thing that a step deals with.
-#[derive(Clone, Debug)]
-pub struct Subject {
-    /// A singular noun, for totals.
-    pub kind: Cow<'static, str>,
-    /// The same in every pass and every step.
-    pub id: String,
-    /// What a reader needs in order to recognise it.
-    pub about: String,
-    pub effect: Effect,
-    pub created: Option<Timestamp>,
-    /// The pool that it is in, or is, as in `pool default`. Members of one come and go.
-    pub pool: Option<String>,
-    /// Removing it destroys data.
-    pub holds_data: bool,
-    /// By which the system that holds it can be asked for it. The engine only carries it.
-    handle: Option<Arc<dyn Any + Send + Sync>>,
-}
-
-/// What a step does to a subject.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Effect {
-    Remove,
-    Change,
-}
-
-impl Subject {
-    pub fn new(kind: impl Into<Cow<'static, str>>, id: impl Into<String>) -> Self {
-        Self {
-            kind: kind.into(),
-            id: id.into(),
-            about: String::new(),
-            effect: Effect::Remove,
-            created: None,
-            pool: None,
-            holds_data: false,
-            handle: None,
-        }
-    }
-
-    pub fn about(self, about: impl Into<String>) -> Self {
-        Self { about: about.into(), ..self }
-    }
-
-    pub fn created(self, created: Option<Timestamp>) -> Self {
-        Self { created, ..self }
-    }
-
-    pub fn in_pool(self, pool: Option<String>) -> Self {
-        Self { pool, ..self }
-    }
-
-    pub fn holding_data(self, holds_data: bool) -> Self {
-        Self { holds_data, ..self }
-    }
-
-    pub fn with_handle(self, handle: impl Any + Send + Sync) -> Self {
-        Self { handle: Some(Arc::new(handle)), ..self }
-    }
-
-    pub fn handle<T: Any>(&self) -> Option<&T> {
-        self.handle.as_ref()?.downcast_ref()
-    }
-
-    pub fn changing(self) -> Self {
-        Self { effect: Effect::Change, ..self }
-    }
-
-    /// Equal for two steps that mean the same thing: freezing a pool is not deleting it.
-    pub fn key(&self) -> (Effect, String) {
-        (self.effect, self.id.clone())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Status {
-    /// Cannot go, and waiting will not help.
-    Blocked,
-    /// A read that it rests on has failed. That fails the step, but holds up nothing else.
-    Unread,
-    /// It was on its way when its step ran out of time, and is not waited for again.
-    Overdue,
-    /// On its way.
-    Waiting,
-    /// Needs a write.
-    Ready,
-    /// Goes after the step's other items, so it cannot keep a stuck step alive.
-    Queued,
-    /// Stays on purpose.
-    Kept,
-}
-
-impl Status {
-    /// Whether what comes after an item has to wait for it.
-    pub fn is_outstanding(self) -> bool {
-        !matches!(self, Self::Kept | Self::Unread)
-    }
-
-    pub fn is_planned(self) -> bool {
-        matches!(self, Self::Ready | Self::Waiting | Self::Queued)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Item {
-    pub subject: Subject,
-    pub status: Status,
-    /// The next write, the thing awaited, or why it cannot or will not go.
-    pub reason: Reason,
-}
+use crate::item::{Item, LISTING, Reason, Status, Subject};
 
 /// One observation. `W` is the step's own description of a write.
 #[derive(Debug)]
@@ -147,23 +28,23 @@ impl<W> Default for Findings<W> {
 }
 
 impl<W> Findings<W> {
-    pub fn ready(&mut self, subject: Subject, reason: impl Why, work: W) {
+    pub fn ready(&mut self, subject: Subject, reason: impl Into<Reason>, work: W) {
         self.push(subject, Status::Ready, reason, Some(work));
     }
 
-    pub fn waiting(&mut self, subject: Subject, reason: impl Why) {
+    pub fn waiting(&mut self, subject: Subject, reason: impl Into<Reason>) {
         self.push(subject, Status::Waiting, reason, None);
     }
 
-    pub fn queued(&mut self, subject: Subject, reason: impl Why) {
+    pub fn queued(&mut self, subject: Subject, reason: impl Into<Reason>) {
         self.push(subject, Status::Queued, reason, None);
     }
 
-    pub fn blocked(&mut self, subject: Subject, reason: impl Why) {
+    pub fn blocked(&mut self, subject: Subject, reason: impl Into<Reason>) {
         self.push(subject, Status::Blocked, reason, None);
     }
 
-    pub fn kept(&mut self, subject: Subject, reason: impl Why) {
+    pub fn kept(&mut self, subject: Subject, reason: impl Into<Reason>) {
         self.push(subject, Status::Kept, reason, None);
     }
 
@@ -275,9 +156,9 @@ impl<W> Findings<W> {
     }
 
     /// Adds a stage that may start only when nothing listed so far is outstanding.
-    pub fn then(&mut self, mut stage: Self, reason: impl Why) {
+    pub fn then(&mut self, mut stage: Self, reason: impl Into<Reason>) {
         if !self.is_settled() {
-            let reason = Reason::new(reason);
+            let reason: Reason = reason.into();
             stage.overrule(|_, _| Some((Status::Queued, reason.clone())));
         }
         self.include(stage);
@@ -288,7 +169,13 @@ impl<W> Findings<W> {
         !self.has_outstanding() && self.awaited.is_none()
     }
 
-    fn push(&mut self, subject: Subject, status: Status, reason: impl Why, work: Option<W>) {
-        self.entries.push((Item { subject, status, reason: Reason::new(reason) }, work));
+    fn push(
+        &mut self,
+        subject: Subject,
+        status: Status,
+        reason: impl Into<Reason>,
+        work: Option<W>,
+    ) {
+        self.entries.push((Item { subject, status, reason: reason.into() }, work));
     }
 }

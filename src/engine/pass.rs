@@ -1,38 +1,11 @@
-//! The contract between the engine and a step.
+//! What the engine and a step hand each other in one pass.
 
 use std::collections::BTreeSet;
-use std::hash::Hash;
-use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
-use tokio::time::sleep;
 
 use super::fault::Fault;
-use super::item::Findings;
 use super::limiter::MOST_SLOTS;
-
-pub trait Step {
-    /// One write, decided by `observe` and carried out by `act`.
-    ///
-    /// The hash tells a repeat, which counts against its item, from another write, which is progress.
-    type Work: Hash;
-
-    /// The longest pause between two passes.
-    fn pace(&self) -> Duration {
-        Duration::from_secs(1)
-    }
-
-    /// Lists every item that is not done yet. It must not write.
-    async fn observe(&mut self, pass: &Pass) -> Result<Findings<Self::Work>, Fault>;
-
-    /// Pushes ready items on. Success here only means "accepted": the next pass decides.
-    async fn act(&mut self, tasks: Vec<Task<Self::Work>>) -> Failures;
-
-    /// Between two passes. A step that hears of changes can end this early.
-    async fn rest(&mut self, longest: Duration) {
-        sleep(longest).await;
-    }
-}
 
 /// What the engine knows that a step cannot see for itself.
 #[derive(Debug, Default)]

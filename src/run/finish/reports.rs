@@ -1,0 +1,133 @@
+//! Brings the steps' reports up to date with what `finish` has found.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::engine::{Outcome, StepReport};
+use crate::item::{Effect, Item, LISTING, Status};
+use crate::run::check::cascade::has_an_operator;
+use crate::run::state::Run;
+
+/// The result of the last pass.
+pub(super) struct Closing {
+    pub report: StepReport,
+    /// Whether a pass has made all its reads, so that what `report` does not list is gone.
+    pub has_seen_everything: bool,
+    /// The steps that have observed again.
+    pub revisited: BTreeSet<String>,
+    /// By an item's id, the step that answers for it.
+    pub owners: BTreeMap<String, String>,
+}
+
+impl Closing {
+    /// Puts these findings in place of what the steps have said.
+    pub fn update(&self, run: &Run, reports: &mut [&mut StepReport]) {
+        let fallback = last_step(run, reports);
+        if self.has_seen_everything {
+            for report in reports.iter_mut().filter(|report| self.revisited.contains(&report.step))
+            {
+                self.close_what_has_gone(run, report);
+            }
+        }
+        self.place_items(reports, &fallback);
+        for report in reports {
+            let is_fallback = report.step == fallback;
+            self.settle_outcome(run, report, is_fallback);
+            if is_fallback {
+                let warnings = self.report.warnings.iter();
+                let new: BTreeSet<_> =
+                    warnings.filter(|text| !report.warnings.contains(text)).cloned().collect();
+                report.warnings.extend(new);
+            }
+        }
+    }
+
+    /// What a step has left, and the last pass no longer lists, is done after all.
+    fn close_what_has_gone(&self, run: &Run, report: &mut StepReport) {
+        let listed: BTreeSet<_> = self.report.left.iter().map(|item| item.subject.key()).collect();
+        let is_gone =
+            |item: &mut Item| item.status != Status::Kept && !listed.contains(&item.subject.key());
+        for item in report.left.extract_if(.., is_gone) {
+            // A cluster takes its custom resources along, and no operator finalizes them then.
+            if run.target.is_deleting() && item.subject.object().is_some_and(has_an_operator) {
+                run.outside.borrow_mut().insert(item.subject.id.clone());
+            }
+            if item.subject.effect == Effect::Remove && item.subject.kind != LISTING {
+                report.done.push(item);
+            }
+        }
+    }
+
+    /// Puts each item under the step that answers for it, or else under `fallback`.
+    fn place_items(&self, reports: &mut [&mut StepReport], fallback: &String) {
+        // A step that has kept a thing already may have known more of it than AWS shows.
+        let is_kept = |item: &&Item| item.status == Status::Kept;
+        let kept = reports.iter().flat_map(|report| &report.left).filter(is_kept);
+        let kept: BTreeSet<_> = kept.map(|item| item.subject.key()).collect();
+        let is_news = |item: &&Item| !(is_kept(item) && kept.contains(&item.subject.key()));
+        let (done, left) = (self.report.done.iter(), self.report.left.iter().filter(is_news));
+
+        let outdated: BTreeSet<_> =
+            done.clone().chain(left.clone()).map(|item| item.subject.key()).collect();
+        for report in reports {
+            report.done.retain(|item| !outdated.contains(&item.subject.key()));
+            report.left.retain(|item| !outdated.contains(&item.subject.key()));
+            let is_its = |item: &&Item| {
+                *self.owners.get(&item.subject.id).unwrap_or(fallback) == report.step
+            };
+            report.done.extend(done.clone().filter(is_its).cloned());
+            report.left.extend(left.clone().filter(is_its).cloned());
+        }
+    }
+
+    /// A step that ended well now fails if something of its work is left. The failure of any other
+    /// is moot if nothing is.
+    fn settle_outcome(&self, run: &Run, report: &mut StepReport, is_fallback: bool) {
+        let is_whole = report.left.iter().all(|item| item.status == Status::Kept);
+        if report.outcome != Outcome::Done {
+            let is_program = run.programs.place_of(&report.step).is_some();
+            let went_with_the_cluster =
+                !report.has_started && !is_program && run.target.scope.is_gone();
+            let was_observed = self.revisited.contains(&report.step) || went_with_the_cluster;
+            report.is_moot = self.has_seen_everything && was_observed && is_whole;
+            return;
+        }
+        match &self.report.outcome {
+            Outcome::Stopped if !is_whole || is_fallback => report.outcome = Outcome::Stopped,
+            failure @ (Outcome::Failed { .. } | Outcome::Incomplete { .. }) if !is_whole => {
+                report.outcome = failure.clone();
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Reports that `finish` has failed, and returns the step that takes the blame for the run.
+pub(super) fn fail(run: &Run, reports: &mut [&mut StepReport], cause: &str) -> String {
+    let last = last_step(run, reports);
+    let has_failed = |report: &&&mut StepReport| {
+        report.has_started && report.outcome != Outcome::Done && !report.is_moot
+    };
+    let failed =
+        reports.iter().find(has_failed).map(|report| (report.step.clone(), report.outcome.clone()));
+    if let Some(report) = reports.iter_mut().find(|report| report.step == last) {
+        match &failed {
+            None => {
+                report.outcome = Outcome::Failed { cause: cause.to_owned() };
+                report.is_moot = false;
+            }
+            Some((_, Outcome::Failed { cause: said } | Outcome::Incomplete { cause: said }))
+                if said == cause => {}
+            Some(_) => report.warnings.push(format!("the last look has failed too: {cause}")),
+        }
+    }
+    failed.map_or(last, |(step, _)| step)
+}
+
+/// The step under which is reported what no other answers for: one that has failed, or else the last.
+fn last_step(run: &Run, reports: &[&mut StepReport]) -> String {
+    let rank = |report: &&&mut StepReport| {
+        (run.programs.place_of(&report.step).is_none(), report.outcome != Outcome::Done)
+    };
+    let started = reports.iter().filter(|report| report.has_started);
+    started.max_by_key(rank).map(|report| report.step.clone()).unwrap_or_default()
+}
