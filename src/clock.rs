@@ -51,7 +51,7 @@ impl Clock {
         Self { origin: (guess, Instant::now()), leads: Arc::default() }
     }
 
-    pub fn now(&self) -> Now {
+    pub(crate) fn now(&self) -> Now {
         let (steady, leads) = (self.steady(), self.leads());
         let ahead = |lead| steady.checked_add(lead).unwrap_or(steady);
         Now { kubernetes: ahead(leads.kubernetes), aws: ahead(leads.aws), steady }
@@ -61,7 +61,7 @@ impl Clock {
     ///
     /// The clock moves no further than the header demands. Set anew by each answer, it would jump
     /// back and forth within the second, and cut a short wait to nothing.
-    pub fn hear(&self, server: Server, date: &str, latency: Duration) {
+    pub(crate) fn hear(&self, server: Server, date: &str, latency: Duration) {
         let Ok(date) = DateTimeParser::new().parse_timestamp(date) else { return };
         let least = date.duration_since(self.steady());
         let most = least.saturating_add((RESOLUTION + latency).try_into().unwrap_or_default());

@@ -1,25 +1,49 @@
 //! Tears down EKS clusters that run Karpenter, in order, and proves that no node is left.
 //!
-//! The interface is the `lastout` command: its flags, plan files, exit codes and JSON.
+//! This tears down the cluster `dev` as `lastout apply full --cluster dev --yes` does:
 //!
-//! Each module imports only from those below it:
+//! ```no_run
+//! use std::rc::Rc;
 //!
-//! | Module | Its job |
-//! |---|---|
-//! | `cli` | flags, prompts, exit codes |
-//! | `report` | renders previews, progress and results |
-//! | `actions` | one file for each action, and their table |
-//! | `drain` | machines: the join, selection, brakes and each one's next move |
-//! | `run` | admits and sends every write; holds the guards; gives the verdict |
-//! | `leftovers` | one file for each kind of thing that a cluster leaves in AWS, and their table |
-//! | `cluster` | which cluster this is: identity, guards, connection |
-//! | `k8s` | watches and writes; Karpenter's API generations |
-//! | `aws` | calls to AWS, and the proof of ownership |
-//! | `plan` | TOML to a checked DAG |
-//! | `engine` | runs a DAG: retries, deadlines, cancellation, events |
+//! use lastout::{ClusterSelector, ClusterSpec, Error, Event, FrontEnd, Host, Identity, Interrupt};
+//! use lastout::{Login, Request, Route, Session, Source};
 //!
-//! Below them all lie `cause`, `clock`, `labels`, `sink` and `words`. One import points up: each write in
-//! `k8s`, `aws` and `leftovers` takes a `run::Permit`.
+//! /// Prints each write, and agrees to everything.
+//! struct Log;
+//!
+//! #[async_trait::async_trait(?Send)]
+//! impl FrontEnd for Log {
+//!     fn show(&self, event: Event) {
+//!         if let Event::Writing { step, call } = event {
+//!             println!("{step}: {call}");
+//!         }
+//!     }
+//!
+//!     async fn confirm(&self, _: &Identity) -> Result<(), Error> {
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let plan = lastout::load(&Source::shipped("full")?, &[])?;
+//! let named = ClusterSpec { name: Some("dev".parse()?), ..ClusterSpec::default() };
+//! let selector = ClusterSelector::new(&named, &plan.cluster, Login::default())?;
+//! let request = Request::new(&plan, selector, Route::Direct);
+//!
+//! let session = Session::new(Host::detect(), Rc::new(Log), Interrupt::default());
+//! let report = lastout::apply(&session, &request).await;
+//! println!("{}", report.summary);
+//! assert!(report.clean);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Each other command is a function too: [`plan()`], [`thaw`], [`watch`], [`reap`], [`verify`], [`scan`],
+//! [`explain`], [`iam_policy`] and [`init`]. Their futures are not `Send`, so they run on one thread of
+//! a Tokio runtime. A program whose plans have `run` steps must call [`watchdog`] first in its `main`.
+//!
+//! The stable interface is the `lastout` command: its flags, plan files, exit codes and JSON. This
+//! library can change in any release. `docs/architecture.md` has the layers behind it.
 
 mod actions;
 mod aws;
@@ -33,15 +57,28 @@ mod item;
 mod k8s;
 mod labels;
 mod leftovers;
+mod ops;
 mod plan;
 mod report;
 mod run;
-#[cfg(test)]
-mod simulator;
 mod sink;
 #[cfg(test)]
 mod testing;
 mod words;
 
-pub use cli::run;
-pub use cluster::watchdog;
+pub use self::actions::Plan;
+pub use self::aws::Login;
+pub use self::cli::run;
+pub use self::clock::Clock;
+pub use self::cluster::{
+    ClusterSelector, Host, Identity, Launch, Launcher, Network, Route, RunnerIdentity, watchdog,
+};
+pub use self::engine::{Event, Fault};
+pub use self::item::{Reason, Status};
+pub use self::ops::{
+    Clusters, Error, FrontEnd, Interrupt, Reap, Regions, Request, SavedPlan, Session, Watch,
+    WatchPass, actions, apply, explain, iam_policy, init, load, plan, rbac, reap, scan, thaw,
+    verify, watch,
+};
+pub use self::plan::{ClusterSpec, Region, Source};
+pub use self::report::{Command, Fate, Format, Item, Journal, Outcome, Report, Style};

@@ -20,7 +20,7 @@ pub struct Login {
 
 impl Login {
     /// As they stand on a command line.
-    pub fn flags(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn flags(&self) -> impl Iterator<Item = String> {
         let flags = [
             ("--profile", &self.profile),
             ("--role-arn", &self.role_arn),
@@ -33,7 +33,7 @@ impl Login {
     }
 
     /// Follows the SDK's usual chain for whatever is not given.
-    pub async fn configure(&self, region: Option<&Region>) -> SdkConfig {
+    pub(crate) async fn configure(&self, region: Option<&Region>) -> SdkConfig {
         let mut loader = aws_config::defaults(BehaviorVersion::latest());
         if let Some(region) = region {
             loader = loader.region(aws_config::Region::new(region.to_string()));

@@ -1,17 +1,19 @@
 //! Flags that several commands share.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 
-use super::failure::Error;
+use super::{output, terminal};
 use crate::actions::Plan;
 use crate::aws::Login;
-use crate::cluster::{ClusterSelector, Host, Route, TargetError, guards, region_in_use};
-use crate::plan::{Account, ClusterRef, ClusterSpec, Region, Source, Vpc, compile};
-use crate::report::{Format, Report};
+use crate::cluster::{ClusterSelector, Route, TargetError};
+use crate::ops::{Error, Regions, Session, load, require_tags};
+use crate::plan::{Account, ClusterRef, ClusterSpec, Region, Source, Vpc};
+use crate::report::{Command, Format, Report, Style};
 
 #[derive(Args)]
 pub struct PlanArg {
@@ -166,8 +168,7 @@ pub struct AllFlag {
 
 impl PlanArg {
     pub fn load(&self, report: &mut Report) -> Result<Plan, Error> {
-        let plan =
-            compile(&Source::find(self.plan.as_deref().unwrap_or_default())?, &self.set.set)?;
+        let plan = load(&Source::find(self.plan.as_deref().unwrap_or_default())?, &self.set.set)?;
         report.set_plan(&plan);
         Ok(plan)
     }
@@ -183,37 +184,13 @@ impl GuardedPlan {
     }
 }
 
-pub fn require_tags(mut plan: Plan, flag: &str, tags: &[(String, String)]) -> Result<Plan, Error> {
-    for (key, value) in tags {
-        let other = plan.cluster.require_tags.insert(key.clone(), value.clone());
-        if let Some(other) = other.filter(|other| other != value) {
-            let message =
-                format!("{flag} asks for {key}={value}, and {key}={other} is required already");
-            return Err(TargetError::usage(message, "remove the wrong one").into());
-        }
-    }
-    Ok(plan)
-}
-
 impl RegionFlags {
-    /// The account of the credentials, and its regions that are meant, each once.
-    pub async fn resolve(
-        &self,
-        host: &Host,
-        login: &Login,
-    ) -> Result<(Account, Vec<Region>), Error> {
-        let aws = host.aws(self.region.first(), login).await;
-        let home = region_in_use(&aws, login)?;
-        let account = aws.account().await?;
-        guards::account(self.account.account.as_ref(), &account)?;
-        let mut regions = if self.all_regions {
-            aws.enabled_regions().await?
-        } else {
-            [&[home], self.region.as_slice()].concat()
-        };
-        regions.sort();
-        regions.dedup();
-        Ok((account, regions))
+    pub fn regions(&self) -> Regions {
+        Regions {
+            named: self.region.clone(),
+            are_all: self.all_regions,
+            account: self.account.account.clone(),
+        }
     }
 }
 
@@ -227,7 +204,7 @@ impl PinFlags {
 
 impl ClusterFlags {
     pub fn selector(&self, plan: &ClusterSpec) -> Result<ClusterSelector, TargetError> {
-        ClusterSelector::from(&self.pin.spec(), plan, self.login.login())
+        ClusterSelector::new(&self.pin.spec(), plan, self.login.login())
     }
 }
 
@@ -286,5 +263,38 @@ fn role_arn(text: &str) -> Result<String, &'static str> {
             Ok(text.to_owned())
         }
         _ => Err("a role's ARN looks like arn:aws:iam::111111111111:role/teardown"),
+    }
+}
+
+impl FormatFlag {
+    /// For a command that only reads, and has no long list to fold.
+    pub fn finish(
+        &self,
+        command: Command,
+        work: impl FnOnce(&mut Report) -> Result<Report, Error>,
+    ) -> ExitCode {
+        output::finish(command, self.format, AllFlag { all: false }.style(), work)
+    }
+}
+
+impl AllFlag {
+    /// For standard output.
+    pub fn style(&self) -> Style {
+        Style { has_colour: console::colors_enabled(), lists_all: self.all }
+    }
+}
+
+impl OutputFlags {
+    pub fn finish(
+        &self,
+        command: Command,
+        work: impl FnOnce(&mut Report) -> Result<Report, Error>,
+    ) -> ExitCode {
+        output::finish(command, self.result.format, self.list.style(), work)
+    }
+
+    /// Runs an operation on the terminal, with the journal if one is asked for.
+    pub fn run<T>(&self, work: impl AsyncFnOnce(&Session) -> T) -> Result<T, Error> {
+        terminal::run(self.events.as_deref(), self.list.all, work)
     }
 }

@@ -1,35 +1,19 @@
 //! The command line: one file for each command.
 
 mod commands;
-mod failure;
+
 mod flags;
 mod health;
-mod inspect;
+
 mod invocation;
-mod not_found;
+
 mod output;
 mod prompt;
-mod reaper;
-mod regions;
-mod saved;
-mod session;
+
+mod saved_file;
+
 mod signals;
 mod terminal;
-mod watcher;
-
-/// What the simulator drives.
-#[cfg(test)]
-pub mod hatch {
-    pub use super::apply::apply;
-    pub use super::failure::Error;
-    pub use super::flags::{AccountFlag, RegionFlags};
-    pub use super::plan::{Request, review};
-    pub use super::reaper::{Clusters, Reaper};
-    pub use super::saved::SavedPlan;
-    pub use super::session::{FrontEnd, Session};
-    pub use super::signals::Signals;
-    pub use super::watcher::Watcher;
-}
 
 use std::process::ExitCode;
 
@@ -110,7 +94,6 @@ enum Document {
 }
 
 /// Runs the command in this process's arguments, and returns its exit code.
-#[must_use]
 pub fn run() -> ExitCode {
     let exit_code = dispatch();
     crate::sink::STDERR.flush();

@@ -1,16 +1,17 @@
 //! Standard output and standard error. A closed pipe or a full disk must not cause a panic.
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
-use miette::{GraphicalReportHandler, GraphicalTheme};
+use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-use super::failure::Error;
 use crate::cluster::TargetError;
-use crate::report::{Command, Format, Problem, Report, escape, github};
+use crate::ops::Error;
+use crate::report::{Command, Format, Report, Style, escape, github};
 use crate::sink::STDERR;
 
 pub fn start_logging(verbose: u8) {
@@ -60,9 +61,9 @@ pub fn print(text: &str, exit_code: u8) -> ExitCode {
 /// Ends a command whose result is plain text.
 pub fn print_or_explain(result: Result<String, Error>) -> ExitCode {
     result.map_or_else(
-        |failure| {
-            explain(&failure);
-            failure.exit_code().into()
+        |error| {
+            explain(&error);
+            error.exit_code().into()
         },
         |text| print(&text, 0),
     )
@@ -79,39 +80,68 @@ pub fn usage(error: &clap::Error) -> ExitCode {
     }
     let text = error.to_string();
     note(&escape::lines(&text));
-    let failure = Error::from(TargetError::usage(
-        text.lines().next().unwrap_or_default(),
-        "see `lastout --help`",
-    ));
-    conclude(&mut Report::new(Command::Unknown), Some(&failure));
-    failure.exit_code().into()
+    let error = TargetError::usage(text.lines().next().unwrap_or_default(), "see `lastout --help`");
+    let (report, _) = conclude(Report::new(Command::Unknown), Err(error.into()));
+    publish(&report, Style::default());
+    report.exit_code.into()
 }
 
-/// Ends a command with its report, in whatever way it has ended.
-pub fn finish(mut report: Report, ended: Result<(), Error>, format: Format) -> ExitCode {
-    let failure = ended.err();
-    conclude(&mut report, failure.as_ref());
+/// Runs a command, and prints its report in whatever way it has ended. If `work` fails before an
+/// operation has taken over, the report is the one that it has filled so far.
+pub fn finish(
+    command: Command,
+    format: Format,
+    style: Style,
+    work: impl FnOnce(&mut Report) -> Result<Report, Error>,
+) -> ExitCode {
+    let mut so_far = Report::new(command);
+    let ended = work(&mut so_far);
+    let (report, error) = conclude(so_far, ended);
+    publish(&report, style);
     // The advice says more, and must come last.
-    failure.iter().filter(|_| report.advice.is_some()).for_each(explain);
-    let exit_code = print(&report.render(format, console::colors_enabled()), report.exit_code);
-    failure.iter().filter(|_| report.advice.is_none()).for_each(explain);
+    if report.advice.is_some() {
+        explain_end(&report, error.as_ref());
+    }
+    let exit_code = print(&report.render(format, style), report.exit_code);
+    if report.advice.is_none() {
+        explain_end(&report, error.as_ref());
+    }
     if format != Format::Text {
         note(&report.advice_as_text());
     }
     exit_code
 }
 
-fn conclude(report: &mut Report, failure: Option<&Error>) {
-    report.conclude(failure.map(|failure| (Problem::new(failure), failure.exit_code())));
+/// The operation's report, or else `so_far` with the error that has kept the operation from starting.
+pub fn conclude(mut so_far: Report, ended: Result<Report, Error>) -> (Report, Option<Error>) {
+    match ended {
+        Ok(report) => (report, None),
+        Err(error) => {
+            so_far.end_with(Some(&error));
+            (so_far, Some(error))
+        }
+    }
+}
+
+fn publish(report: &Report, style: Style) {
     if github::is_running() {
-        if let Err(error) = github::publish(report) {
+        if let Err(error) = github::publish(report, style) {
             tracing::warn!("cannot write the step's outputs or summary: {error}");
         }
         note(&github::annotations(report));
     }
 }
 
-pub fn explain(failure: &Error) {
+/// Shows what has ended a command early. Only the `error` itself can show a mistake's place in a plan.
+pub fn explain_end(report: &Report, error: Option<&Error>) {
+    match (error, &report.error) {
+        (Some(error), _) => explain(error),
+        (None, Some(problem)) => explain(problem),
+        (None, None) => {}
+    }
+}
+
+fn explain(error: &dyn Diagnostic) {
     let is_terminal = io::stderr().is_terminal();
     let theme =
         if is_terminal { GraphicalTheme::unicode_nocolor() } else { GraphicalTheme::none() };
@@ -119,8 +149,8 @@ pub fn explain(failure: &Error) {
     let handler =
         GraphicalReportHandler::new_themed(theme).with_width(width).with_wrap_lines(is_terminal);
     let mut text = String::new();
-    if handler.with_links(false).render_report(&mut text, failure).is_err() {
-        text = failure.to_string();
+    if handler.with_links(false).render_report(&mut text, error).is_err() {
+        text = error.to_string();
     }
     note(&escape::lines(&text));
 }

@@ -1,14 +1,15 @@
 //! Asks for the cluster's name.
 
-use std::io::{self, BufRead, IsTerminal, Read};
+use std::io;
+use std::io::{BufRead, IsTerminal, Read};
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::failure::Error;
 use super::output::note;
 use crate::cluster::{Identity, TargetError};
+use crate::ops::Error;
 
 /// A job's standard input can be open, with nobody behind it.
 const PIPE_TIMEOUT: Duration = Duration::from_secs(3);

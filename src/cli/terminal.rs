@@ -5,34 +5,34 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use futures::future::LocalBoxFuture;
+use async_trait::async_trait;
 
-use super::failure::Error;
 use super::output::note;
 use super::prompt::confirm;
-use super::session::{FrontEnd, Session};
-use super::signals::Signals;
+use super::signals;
 use crate::clock::Clock;
 use crate::cluster::{Host, Identity, TargetError};
 use crate::engine::Event;
-use crate::report::{Format, Journal, Progress, Report};
+use crate::ops::{Error, FrontEnd, Session};
+use crate::report::{Format, Journal, Progress, Report, Style};
 use crate::sink::STDERR;
 use crate::words::counted;
 
 /// Gives `work` this process's signals, streams and network. After a signal it is expected to wind
-/// up at once, and the signal is the result.
-pub fn run(
+/// up at once.
+pub fn run<T>(
     journal: Option<&Path>,
-    work: impl AsyncFnOnce(&Session) -> Result<(), Error>,
-) -> Result<(), Error> {
+    lists_all: bool,
+    work: impl AsyncFnOnce(&Session) -> T,
+) -> Result<T, Error> {
     crate::cluster::check_sdk_files()?;
-    let (signals, host) = (Signals::listen().map_err(cannot_start)?, Host::detect());
+    let (interrupt, host) = (signals::listen().map_err(cannot_start)?, Host::detect());
     let progress = Progress::start().map_err(cannot_start)?;
     let journal = journal.map(|path| open(path, &host.clock)).transpose()?;
     let session = Session::new(
         host,
-        Rc::new(Stdio { progress, journal, has_warned: Cell::new(false) }),
-        signals,
+        Rc::new(Terminal { progress, journal, lists_all, has_warned: Cell::new(false) }),
+        interrupt,
     );
     // One thread, so that what a watch allocates can reuse what a list has freed.
     let runtime =
@@ -40,16 +40,18 @@ pub fn run(
     let ended = runtime.block_on(Box::pin(work(&session)));
     // A credential plugin or a read of standard input may never return.
     runtime.shutdown_background();
-    session.end(ended)
+    Ok(ended)
 }
 
-struct Stdio {
+struct Terminal {
     progress: Progress,
     journal: Option<Journal>,
+    lists_all: bool,
     has_warned: Cell<bool>,
 }
 
-impl FrontEnd for Stdio {
+#[async_trait(?Send)]
+impl FrontEnd for Terminal {
     fn show(&self, event: Event) {
         if let Some(journal) = &self.journal {
             journal.record(&event);
@@ -62,7 +64,9 @@ impl FrontEnd for Stdio {
     }
 
     fn preview(&self, report: &Report) {
-        note(&(report.render(Format::Text, console::colors_enabled_stderr()) + "\n"));
+        let style =
+            Style { has_colour: console::colors_enabled_stderr(), lists_all: self.lists_all };
+        note(&(report.render(Format::Text, style) + "\n"));
     }
 
     fn note(&self, text: &str) {
@@ -81,8 +85,8 @@ impl FrontEnd for Stdio {
         self.journal.as_ref().and_then(Journal::gap).into_iter().chain(unread).collect()
     }
 
-    fn confirm<'a>(&'a self, cluster: &'a Identity) -> LocalBoxFuture<'a, Result<(), Error>> {
-        Box::pin(confirm(cluster))
+    async fn confirm(&self, cluster: &Identity) -> Result<(), Error> {
+        confirm(cluster).await
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use aws_config::SdkConfig;
-use futures::future::LocalBoxFuture;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -33,18 +33,18 @@ pub struct Host {
 }
 
 /// Makes the two HTTP clients, through which every call passes.
+#[async_trait(?Send)]
 pub trait Network {
-    fn aws<'a>(
-        &'a self,
-        region: Option<&'a Region>,
-        login: &'a Login,
-    ) -> LocalBoxFuture<'a, SdkConfig>;
+    /// The settings of the AWS clients, with their credentials and their HTTP client.
+    async fn aws(&self, region: Option<&Region>, login: &Login) -> SdkConfig;
 
-    /// `None` if a credential plugin does not finish.
-    fn kubernetes(
-        &self,
-        config: kube::Config,
-    ) -> LocalBoxFuture<'_, Option<kube::Result<kube::Client>>>;
+    /// The Kubernetes client. `None` if a credential plugin does not finish.
+    async fn kubernetes(&self, config: kube::Config) -> Option<kube::Result<kube::Client>>;
+
+    /// Another network for one of the runs of `reap`, by its name. They usually all share this one.
+    fn for_run(&self, _name: &str) -> Option<Rc<dyn Network>> {
+        None
+    }
 }
 
 impl Host {
@@ -58,7 +58,7 @@ impl Host {
         }
     }
 
-    pub async fn aws(&self, region: Option<&Region>, login: &Login) -> Aws {
+    pub(crate) async fn aws(&self, region: Option<&Region>, login: &Login) -> Aws {
         let config = self.network.aws(region, login).await;
         let region = config.region().map(ToString::to_string);
         let limiter = Rc::clone(self.limiters.borrow_mut().entry(region).or_default());
@@ -70,31 +70,18 @@ impl Host {
 #[derive(Default)]
 struct Sockets(RefCell<BTreeMap<Login, SdkConfig>>);
 
+#[async_trait(?Send)]
 impl Network for Sockets {
-    fn aws<'a>(
-        &'a self,
-        region: Option<&'a Region>,
-        login: &'a Login,
-    ) -> LocalBoxFuture<'a, SdkConfig> {
-        Box::pin(async move {
-            if let Some((config, region)) = self.0.borrow().get(login).zip(region) {
-                return config
-                    .to_builder()
-                    .region(aws_config::Region::new(region.to_string()))
-                    .build();
-            }
-            let config = login.configure(region).await;
-            self.0.borrow_mut().insert(login.clone(), config.clone());
-            config
-        })
+    async fn aws(&self, region: Option<&Region>, login: &Login) -> SdkConfig {
+        if let Some((config, region)) = self.0.borrow().get(login).zip(region) {
+            return config.to_builder().region(aws_config::Region::new(region.to_string())).build();
+        }
+        let config = login.configure(region).await;
+        self.0.borrow_mut().insert(login.clone(), config.clone());
+        config
     }
 
-    fn kubernetes(
-        &self,
-        config: kube::Config,
-    ) -> LocalBoxFuture<'_, Option<kube::Result<kube::Client>>> {
-        Box::pin(async {
-            timeout(PLUGIN_TIMEOUT, spawn_blocking(|| k8s::client(config))).await.ok()?.ok()
-        })
+    async fn kubernetes(&self, config: kube::Config) -> Option<kube::Result<kube::Client>> {
+        timeout(PLUGIN_TIMEOUT, spawn_blocking(|| k8s::client(config))).await.ok()?.ok()
     }
 }

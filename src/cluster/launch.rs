@@ -2,7 +2,7 @@
 
 use std::process::ExitStatus;
 
-use futures::future::LocalBoxFuture;
+use async_trait::async_trait;
 
 use super::kubeconfig::Access;
 use crate::aws::Aws;
@@ -21,7 +21,9 @@ pub struct Launch<'a> {
     pub on_line: &'a mut dyn FnMut(String),
 }
 
+/// Starts the programs of `run` steps.
+#[async_trait(?Send)]
 pub trait Launcher {
     /// Dropping the future ends the program, with all that it has started.
-    fn run<'a>(&'a self, launch: Launch<'a>) -> LocalBoxFuture<'a, Result<ExitStatus, Fault>>;
+    async fn run(&self, launch: Launch<'_>) -> Result<ExitStatus, Fault>;
 }

@@ -25,12 +25,8 @@ pub use connect::{Api, Route};
 pub use error::TargetError;
 pub use files::check_sdk_files;
 pub use hint::is_near;
-pub use host::Host;
-#[cfg(test)]
-pub use host::Network;
-pub use launch::Launch;
-#[cfg(test)]
-pub use launch::Launcher;
+pub use host::{Host, Network};
+pub use launch::{Launch, Launcher};
 pub use life::{evidence, look_for_life};
 pub use target::{ClusterAccess, Identity, Target};
 pub use watchdog::watchdog;

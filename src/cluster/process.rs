@@ -9,9 +9,10 @@ use std::pin::pin;
 use std::process::{Child, ExitStatus};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use aws_credential_types::Credentials;
 use futures::FutureExt;
-use futures::future::{FusedFuture, LocalBoxFuture};
+use futures::future::FusedFuture;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
@@ -52,43 +53,40 @@ struct Secrets<'a> {
     in_files: RefCell<Vec<String>>,
 }
 
+#[async_trait(?Send)]
 impl Launcher for Processes {
-    fn run<'a>(&'a self, launch: Launch<'a>) -> LocalBoxFuture<'a, Result<ExitStatus, Fault>> {
-        Box::pin(async move {
-            let Launch { program, aws, cluster, access, .. } = launch;
-            let failed =
-                |error: io::Error| Fault::permanent(format!("cannot run {program}: {error}"));
-            let credentials = aws.credentials().await?;
-            let secrets = Secrets::new(&self.given, &credentials, access);
-            // The watchdog comes first, so that no secret is ever on disk without one.
-            // However this future ends, the socket closes, and the watchdog ends the program.
-            let (kubeconfig, mut socket, output) =
-                self.start_watchdog(&launch, &credentials).map_err(failed)?;
-            kubeconfig.write(cluster.as_str(), access).map_err(failed)?;
-            let signer =
-                access.filter(|it| it.needs_token()).map(|_| TokenSigner::new(aws, cluster));
-            if let Some(signer) = &signer {
-                let token = signer.token().await?;
-                secrets.add(&token);
-                kubeconfig.set_token(&token).map_err(failed)?;
-            }
+    async fn run(&self, launch: Launch<'_>) -> Result<ExitStatus, Fault> {
+        let Launch { program, aws, cluster, access, .. } = launch;
+        let failed = |error: io::Error| Fault::permanent(format!("cannot run {program}: {error}"));
+        let credentials = aws.credentials().await?;
+        let secrets = Secrets::new(&self.given, &credentials, access);
+        // The watchdog comes first, so that no secret is ever on disk without one.
+        // However this future ends, the socket closes, and the watchdog ends the program.
+        let (kubeconfig, mut socket, output) =
+            self.start_watchdog(&launch, &credentials).map_err(failed)?;
+        kubeconfig.write(cluster.as_str(), access).map_err(failed)?;
+        let signer = access.filter(|it| it.needs_token()).map(|_| TokenSigner::new(aws, cluster));
+        if let Some(signer) = &signer {
+            let token = signer.token().await?;
+            secrets.add(&token);
+            kubeconfig.set_token(&token).map_err(failed)?;
+        }
 
-            let mut ended = pin!(start_and_wait(&mut socket, &kubeconfig));
-            let mut lines = pin!(read_lines(output, &secrets, launch.on_line).fuse());
-            let mut renewing = pin!(renew(signer, &kubeconfig, &secrets));
-            loop {
-                tokio::select! {
-                    status = &mut ended => {
-                        if !lines.is_terminated() {
-                            let _ = timeout(LAST_OUTPUT_WITHIN, lines).await;
-                        }
-                        return status.map_err(failed);
+        let mut ended = pin!(start_and_wait(&mut socket, &kubeconfig));
+        let mut lines = pin!(read_lines(output, &secrets, launch.on_line).fuse());
+        let mut renewing = pin!(renew(signer, &kubeconfig, &secrets));
+        loop {
+            tokio::select! {
+                status = &mut ended => {
+                    if !lines.is_terminated() {
+                        let _ = timeout(LAST_OUTPUT_WITHIN, lines).await;
                     }
-                    () = &mut lines => {}
-                    never = &mut renewing => match never {},
+                    return status.map_err(failed);
                 }
+                () = &mut lines => {}
+                never = &mut renewing => match never {},
             }
-        })
+        }
     }
 }
 

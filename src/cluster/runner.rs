@@ -44,20 +44,20 @@ impl RunnerIdentity {
     }
 
     /// Whether this instance id, private DNS name or Node name is the host's.
-    pub fn is_host(&self, name: &str) -> bool {
+    pub(crate) fn is_host(&self, name: &str) -> bool {
         self.names.iter().any(|mine| mine == name)
     }
 
-    pub fn is_instance(&self, instance: &Instance) -> bool {
+    pub(crate) fn is_instance(&self, instance: &Instance) -> bool {
         instance.private_dns.iter().chain([&instance.id]).any(|name| self.is_host(name))
     }
 
-    pub fn is_pod(&self, namespace: Option<&str>, name: &str) -> bool {
+    pub(crate) fn is_pod(&self, namespace: Option<&str>, name: &str) -> bool {
         self.is_host(name) && self.namespace.as_deref().is_none_or(|mine| Some(mine) == namespace)
     }
 
     /// Whether this process is a pod of that cluster.
-    pub async fn is_inside(&self, kube: &Kube) -> Result<bool, Fault> {
+    pub(crate) async fn is_inside(&self, kube: &Kube) -> Result<bool, Fault> {
         let Some(namespace) = &self.namespace else { return Ok(false) };
         for name in &self.names {
             let could_name_a_pod =
@@ -72,7 +72,7 @@ impl RunnerIdentity {
     }
 
     /// Whether a workload of this name could have made the pod, which is named after it.
-    pub fn may_belong_to(&self, workload: &Meta) -> bool {
+    pub(crate) fn may_belong_to(&self, workload: &Meta) -> bool {
         let is_child = |mine: &String| {
             mine.strip_prefix(&workload.name).is_some_and(|rest| rest.starts_with('-'))
         };

@@ -34,11 +34,7 @@ pub struct Pin {
 
 impl ClusterSelector {
     /// Neither side overrides the other: a plan that names a cluster is a guard.
-    pub fn from(
-        flags: &ClusterSpec,
-        plan: &ClusterSpec,
-        login: Login,
-    ) -> Result<Self, TargetError> {
+    pub fn new(flags: &ClusterSpec, plan: &ClusterSpec, login: Login) -> Result<Self, TargetError> {
         let (flag_arn, plan_arn) = (flags.name.as_ref(), plan.name.as_ref());
         let cluster = agreed(
             "cluster",

@@ -38,7 +38,7 @@ impl Identity {
     }
 
     /// `lastout VERB` for this cluster, which works whether or not anything is left of it.
-    pub fn command(&self, verb: &str, vpc: Option<&str>, login: &Login) -> String {
+    pub(crate) fn command(&self, verb: &str, vpc: Option<&str>, login: &Login) -> String {
         let vpc = vpc.into_iter().flat_map(|vpc| ["--vpc", vpc]).map(str::to_owned);
         let words: Vec<_> = ["--cluster".to_owned(), self.arn()]
             .into_iter()

@@ -54,7 +54,7 @@ pub enum Event {
 
 impl Event {
     /// For one of several runs that share a listener.
-    pub fn of_run(mut self, run: &str) -> Self {
+    pub(crate) fn of_run(mut self, run: &str) -> Self {
         let (Self::Started { step, .. }
         | Self::Observed { step, .. }
         | Self::Acting { step, .. }

@@ -34,15 +34,15 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub fn new(class: Class, message: impl Into<String>) -> Self {
+    pub(crate) fn new(class: Class, message: impl Into<String>) -> Self {
         Self { class, cause: Cause::Other, message: message.into(), slow_down: None }
     }
 
-    pub fn waiting(message: impl Into<String>) -> Self {
+    pub(crate) fn waiting(message: impl Into<String>) -> Self {
         Self::new(Class::Waiting, message)
     }
 
-    pub fn throttled(message: impl Into<String>, retry_after: Option<Duration>) -> Self {
+    pub(crate) fn throttled(message: impl Into<String>, retry_after: Option<Duration>) -> Self {
         Self { slow_down: retry_after.or(Some(SHORT_BREATH)), ..Self::waiting(message) }
     }
 
@@ -54,21 +54,21 @@ impl Fault {
         Self::new(Class::Permanent, message)
     }
 
-    pub fn with_class(self, class: Class) -> Self {
+    pub(crate) fn with_class(self, class: Class) -> Self {
         Self { class, ..self }
     }
 
-    pub fn because(self, cause: Cause) -> Self {
+    pub(crate) fn because(self, cause: Cause) -> Self {
         Self { cause, ..self }
     }
 
     /// The same fault in other words, which may quote the old ones.
-    pub fn worded(self, words: impl FnOnce(&Self) -> String) -> Self {
+    pub(crate) fn worded(self, words: impl FnOnce(&Self) -> String) -> Self {
         Self { message: words(&self), ..self }
     }
 
     /// Turns "already gone" into `None`.
-    pub fn unless_gone<T>(result: Result<T, Self>) -> Result<Option<T>, Self> {
+    pub(crate) fn unless_gone<T>(result: Result<T, Self>) -> Result<Option<T>, Self> {
         match result {
             Ok(value) => Ok(Some(value)),
             Err(fault) if fault.class == Class::Gone => Ok(None),
@@ -77,7 +77,7 @@ impl Fault {
     }
 
     /// The gravest failure of several writes. "Already gone" is none.
-    pub fn gravest(results: impl IntoIterator<Item = Result<(), Self>>) -> Result<(), Self> {
+    pub(crate) fn gravest(results: impl IntoIterator<Item = Result<(), Self>>) -> Result<(), Self> {
         let faults = results.into_iter().filter_map(|result| Self::unless_gone(result).err());
         faults.max_by_key(|fault| fault.class).map_or(Ok(()), Err)
     }

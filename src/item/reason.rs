@@ -37,7 +37,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub fn veto(&self) -> Option<&Veto> {
+    pub(crate) fn veto(&self) -> Option<&Veto> {
         if let Self::Veto(veto) = self { Some(veto) } else { None }
     }
 }

@@ -23,11 +23,11 @@ pub enum Status {
 
 impl Status {
     /// Whether what comes after an item has to wait for it.
-    pub fn is_outstanding(self) -> bool {
+    pub(crate) fn is_outstanding(self) -> bool {
         !matches!(self, Self::Kept | Self::Unread)
     }
 
-    pub fn is_planned(self) -> bool {
+    pub(crate) fn is_planned(self) -> bool {
         matches!(self, Self::Ready | Self::Waiting | Self::Queued)
     }
 }

@@ -73,7 +73,7 @@ impl Source {
         Err(SourceError::NotShipped { name: name.to_owned(), help })
     }
 
-    pub fn read(name: &str, reader: io::Result<impl Read>) -> Result<Self, SourceError> {
+    pub(crate) fn read(name: &str, reader: io::Result<impl Read>) -> Result<Self, SourceError> {
         let name = name.to_owned();
         let mut bytes = Vec::new();
         if let Err(cause) =

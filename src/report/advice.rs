@@ -5,11 +5,11 @@ use crate::actions::{Action, stage};
 use crate::aws::INSTANCE;
 use crate::cluster::Target;
 use crate::plan::Catalogue;
-use crate::words::{command_line, counted};
+use crate::words::counted;
 
 impl Report {
-    /// Once the results are in. `thaw` is the command for this cluster.
-    pub fn advise(&mut self, target: &Target, thaw: String) {
+    /// Adds the advice, if a step has failed. `rerun` and `thaw` are the commands for this cluster.
+    pub(crate) fn advise(&mut self, target: &Target, rerun: String, thaw: String) {
         if !self.steps.iter().any(Step::fails_the_run) {
             return;
         }
@@ -29,7 +29,7 @@ impl Report {
         self.advice = Some(Advice {
             causes,
             state: state.into_iter().flatten().collect::<Vec<_>>().join("; "),
-            rerun: command_line(&self.invocation),
+            rerun,
             thaw: traces.and(Some(thaw)),
         });
     }

@@ -17,7 +17,7 @@ use crate::run::Run;
 use crate::{cluster, engine, item};
 
 impl Report {
-    pub fn new(command: Command) -> Self {
+    pub(crate) fn new(command: Command) -> Self {
         Self {
             version: VERSION,
             command,
@@ -36,17 +36,23 @@ impl Report {
             totals: Totals::default(),
             error: None,
             advice: None,
-            invocation: Vec::new(),
+
             unread: Vec::new(),
             outside: Vec::new(),
             has_skipped_leftovers: false,
-            lists_all: false,
+
             was_shown: false,
             now: Now::default(),
         }
     }
 
-    pub fn set_plan(&mut self, plan: &crate::actions::Plan) {
+    pub(crate) fn of_plan(command: Command, plan: &crate::actions::Plan) -> Self {
+        let mut report = Self::new(command);
+        report.set_plan(plan);
+        report
+    }
+
+    pub(crate) fn set_plan(&mut self, plan: &crate::actions::Plan) {
         self.plan = Some(Plan { name: plan.name.clone(), kind: plan.kind });
         let steps = plan.steps().map(|(step, after)| Step {
             name: step.name.clone(),
@@ -66,7 +72,7 @@ impl Report {
         self.steps = steps.collect();
     }
 
-    pub fn set_target(&mut self, target: &cluster::Target) {
+    pub(crate) fn set_target(&mut self, target: &cluster::Target) {
         let cluster::Target { identity, similar_names, .. } = target;
         self.target = Some(Target {
             cluster: identity.cluster.to_string(),
@@ -77,14 +83,14 @@ impl Report {
         });
     }
 
-    pub fn set_scanned(&mut self, account: &Account, regions: &[Region]) {
+    pub(crate) fn set_scanned(&mut self, account: &Account, regions: &[Region]) {
         self.scanned = Some(Scanned {
             account: account.to_string(),
             regions: regions.iter().map(Region::to_string).collect(),
         });
     }
 
-    pub fn set_preview(&mut self, previews: Vec<StepPreview>) {
+    pub(crate) fn set_preview(&mut self, previews: Vec<StepPreview>) {
         for preview in previews {
             let Some(step) = self.step_named(&preview.step) else { continue };
             step.items = preview.items.into_iter().map(Item::from).collect();
@@ -92,7 +98,7 @@ impl Report {
         }
     }
 
-    pub fn set_results(&mut self, results: Vec<StepReport>) {
+    pub(crate) fn set_results(&mut self, results: Vec<StepReport>) {
         for result in results {
             let Some(step) = self.step_named(&result.step) else { continue };
             step.is_moot = result.is_moot;
@@ -170,7 +176,7 @@ impl Report {
         }
     }
 
-    pub fn add_survey(&mut self, survey: Survey, account: &Account, login: &Login) {
+    pub(crate) fn add_survey(&mut self, survey: Survey, account: &Account, login: &Login) {
         let command = survey.command(account, login);
         let Survey { scope, items, .. } = survey;
         self.clusters.push(Cluster {
@@ -182,18 +188,18 @@ impl Report {
     }
 
     /// For the informational reads that were made outside any step.
-    pub fn add_unread(&mut self, unread: &Unread) {
+    pub(crate) fn add_unread(&mut self, unread: &Unread) {
         self.warnings.extend(unread.warnings());
         self.unread.extend(unread.subjects());
     }
 
     /// What a run has learnt beside its steps' items.
-    pub fn set_remarks(&mut self, run: &Run) {
+    pub(crate) fn set_remarks(&mut self, run: &Run) {
         self.unread = run.unread.subjects();
         self.outside = run.outside.borrow().iter().cloned().collect();
     }
 
-    pub fn set_holders(&mut self, Holders { vpc, by_maker }: Holders) {
+    pub(crate) fn set_holders(&mut self, Holders { vpc, by_maker }: Holders) {
         let item =
             |subject| item::Item { subject, status: Status::Kept, reason: Reason::from("") }.into();
         let holder = |(maker, subjects): (_, Vec<_>)| Holder {
@@ -204,14 +210,14 @@ impl Report {
     }
 
     /// For a report that comes again and again, in which these would drown the rest.
-    pub fn leave_out_kept(&mut self) {
+    pub(crate) fn leave_out_kept(&mut self) {
         for step in &mut self.steps {
             step.items.retain(|item| item.status != Fate::Kept);
         }
     }
 
     /// Draws the conclusions. `failure` is what ended the command early, with its exit code.
-    pub fn conclude(&mut self, failure: Option<(Problem, u8)>) {
+    pub(crate) fn conclude(&mut self, failure: Option<(Problem, u8)>) {
         // Whatever carries the name shows that it was no slip.
         if self.items().next().is_some()
             && let Some(target) = &mut self.target

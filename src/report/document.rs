@@ -1,5 +1,7 @@
 //! The result of a command. Serialised, this is the JSON document, so fields are only ever added.
 
+use std::fmt::Display;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -14,7 +16,6 @@ pub const VERSION: u32 = 1;
 /// Within version 1, fields and values are only ever added.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(title = "lastout report")]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Report {
     #[schemars(extend("const" = VERSION))]
     pub version: u32,
@@ -47,18 +48,12 @@ pub struct Report {
     pub error: Option<Problem>,
     /// For a run that has not ended well.
     pub advice: Option<Advice>,
-    /// The words of the command line that has led to it.
-    #[serde(skip)]
-    pub invocation: Vec<String>,
     /// What an informational read has failed to show.
     #[serde(skip)]
     pub unread: Vec<String>,
     /// A `reap` with `--yes` has had to leave what a deleted cluster has left.
     #[serde(skip)]
     pub has_skipped_leftovers: bool,
-    /// Or text and Markdown fold a long list.
-    #[serde(skip)]
-    pub lists_all: bool,
     /// Its preview is on standard error already.
     #[serde(skip)]
     pub was_shown: bool,
@@ -236,7 +231,8 @@ pub struct Totals {
     pub kept: usize,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize, JsonSchema, thiserror::Error)]
+#[error("{message}")]
 pub struct Problem {
     pub code: String,
     pub message: String,
@@ -261,7 +257,7 @@ impl Report {
         self.reaped.iter().filter_map(|it| it.report.as_ref())
     }
 
-    pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
+    pub(crate) fn all_steps(&self) -> impl Iterator<Item = &Step> {
         self.steps.iter().chain(self.runs().flat_map(|run| &run.steps))
     }
 }
@@ -294,7 +290,7 @@ impl Item {
 }
 
 impl Outcome {
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Planned => "planned",
             Self::Done => "done",
@@ -314,5 +310,16 @@ impl Problem {
             help: diagnostic.help().map(|help| help.to_string()),
             related: diagnostic.related().into_iter().flatten().map(Self::new).collect(),
         }
+    }
+}
+
+/// So that it can be shown as any other error is.
+impl miette::Diagnostic for Problem {
+    fn code(&self) -> Option<Box<dyn Display + '_>> {
+        Some(Box::new(&self.code))
+    }
+
+    fn help(&self) -> Option<Box<dyn Display + '_>> {
+        Some(Box::new(self.help.as_ref()?))
     }
 }

@@ -47,7 +47,7 @@ const ROUNDS: [Round; 4] = [
 
 impl<'a> Sheet<'a> {
     /// Of the items that `is_shown`.
-    pub fn new(report: &'a Report, is_shown: impl Fn(&Item) -> bool) -> Self {
+    pub fn new(report: &'a Report, lists_all: bool, is_shown: impl Fn(&Item) -> bool) -> Self {
         let rows = report.steps.iter().flat_map(|step| {
             step.items.iter().map(|first| Row { step: &step.name, first, others: Vec::new() })
         });
@@ -58,7 +58,7 @@ impl<'a> Sheet<'a> {
         let data = rest.extract_if(.., |row| is_lost(row.first)).collect();
 
         let all_notes = report.steps.iter().map(|step| step.warnings.len()).sum::<usize>();
-        let is_long = !report.lists_all && rest.len() + all_notes > PAGE;
+        let is_long = !lists_all && rest.len() + all_notes > PAGE;
         let most = if is_long { MOST_NOTES } else { usize::MAX };
         let notes: Vec<_> = report.steps.iter().flat_map(|step| notes(step, most)).collect();
         let unfolded = rest.len() + all_notes;
@@ -212,7 +212,7 @@ mod tests {
             for (step, item) in &items {
                 report.steps[*step].items.push(item.clone());
             }
-            let Sheet { data, blocked, rest, .. } = Sheet::new(&report, |_| true);
+            let Sheet { data, blocked, rest, .. } = Sheet::new(&report, false, |_| true);
             let mut ids: Vec<usize> = [&data, &blocked, &rest].into_iter().flatten().flat_map(Row::items).map(|it| it.id.parse().unwrap()).collect();
             ids.sort_unstable();
             prop_assert_eq!(ids, (0..items.len()).collect::<Vec<_>>());

@@ -1,6 +1,7 @@
 //! The formats of a result.
 
 use super::document::Report;
+use super::style::Style;
 use super::{escape, graph, markdown, text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -22,15 +23,15 @@ impl Report {
     }
 
     /// For a log, when standard output is not text.
-    pub fn advice_as_text(&self) -> String {
+    pub(crate) fn advice_as_text(&self) -> String {
         text::advice(self)
     }
 
-    pub fn render(&self, format: Format, has_colour: bool) -> String {
+    pub fn render(&self, format: Format, style: Style) -> String {
         match format {
-            Format::Text => text::render(self, has_colour),
+            Format::Text => text::render(self, style),
             Format::Json => escape::json(&format!("{:#}\n", serde_json::json!(self))),
-            Format::Markdown => markdown::render(self),
+            Format::Markdown => markdown::render(self, style.lists_all),
             Format::Dot => graph::dot(self),
             Format::Mermaid => graph::mermaid(self),
         }

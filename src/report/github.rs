@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::document::{Fate, Outcome, Report};
 use super::escape::workflow;
 use super::format::Format;
+use super::style::Style;
 
 /// GitHub drops a step's whole summary above 1 MiB.
 const LARGEST_SUMMARY: usize = (1 << 20) - 1024;
@@ -56,10 +57,10 @@ pub fn annotations(report: &Report) -> String {
 }
 
 /// Writes every file that it can, and returns the first failure.
-pub fn publish(report: &Report) -> io::Result<()> {
+pub fn publish(report: &Report, style: Style) -> io::Result<()> {
     let folder = env::var_os("RUNNER_TEMP").map_or_else(env::temp_dir, PathBuf::from);
     let path = folder.join(format!("lastout-{:016x}.json", fastrand::u64(..)));
-    let saved = fs::write(&path, report.render(Format::Json, false));
+    let saved = fs::write(&path, report.render(Format::Json, style));
     let path = saved
         .as_ref()
         .ok()
@@ -74,7 +75,7 @@ pub fn publish(report: &Report) -> io::Result<()> {
         )
     });
     let summary = append("GITHUB_STEP_SUMMARY", |used| {
-        cut(report.render(Format::Markdown, false), LARGEST_SUMMARY.saturating_sub(used))
+        cut(report.render(Format::Markdown, style), LARGEST_SUMMARY.saturating_sub(used))
     });
     saved.and(outputs).and(summary)
 }

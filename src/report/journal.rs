@@ -20,7 +20,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn open(path: &Path, clock: Clock) -> Result<Self, String> {
+    pub(crate) fn open(path: &Path, clock: Clock) -> Result<Self, String> {
         let path = path.to_owned();
         let file = Sink::start(move || OpenOptions::new().create(true).append(true).open(path));
         file.flush();
@@ -28,7 +28,7 @@ impl Journal {
     }
 
     /// What is wrong with it so far.
-    pub fn gap(&self) -> Option<String> {
+    pub(crate) fn gap(&self) -> Option<String> {
         let unread = Some(self.file.unwritten_lines()).filter(|lines| *lines > 0);
         let cause = self
             .file
@@ -38,7 +38,7 @@ impl Journal {
     }
 
     /// Returns when the entry is written, unless the file's reader has stopped.
-    pub fn record(&self, event: &Event) {
+    pub(crate) fn record(&self, event: &Event) {
         let Some(entry) = Self::entry(event, self.clock.now().aws) else { return };
         // In one call, so that two runs that share the file do not mix their lines.
         self.file.put(&escape::json(&format!("{entry}\n")));

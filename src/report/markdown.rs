@@ -6,7 +6,7 @@ use super::escape::markdown;
 use super::fold::{HOW_TO_UNFOLD, Row, Sheet};
 use super::{graph, text};
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &Report, lists_all: bool) -> String {
     let heading = text::heading(report).unwrap_or_else(|| "lastout".to_owned());
     let mut blocks =
         vec![format!("### {}", markdown(&heading)), format!("**{}**", markdown(&report.summary))];
@@ -28,7 +28,7 @@ pub fn render(report: &Report) -> String {
     });
     blocks.extend(list(reaped));
 
-    let sheet = Sheet::new(report, |_| true);
+    let sheet = Sheet::new(report, lists_all, |_| true);
     blocks.extend(items(report, &sheet));
     if sheet.is_folded {
         blocks.push(HOW_TO_UNFOLD.to_owned());
@@ -39,7 +39,7 @@ pub fn render(report: &Report) -> String {
     }
     let mut runs: Vec<_> = report.runs().collect();
     runs.sort_by_key(|run| run.clean);
-    blocks.extend(runs.into_iter().map(|run| render(run).trim_end().to_owned()));
+    blocks.extend(runs.into_iter().map(|run| render(run, lists_all).trim_end().to_owned()));
     blocks.join("\n\n") + "\n"
 }
 

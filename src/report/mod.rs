@@ -16,15 +16,15 @@ mod markdown;
 mod metrics;
 mod progress;
 mod schema;
+mod style;
 mod summary;
 mod text;
 
 pub use diagnosis::diagnose;
-#[cfg(test)]
-pub use document::Item;
-pub use document::{Command, Fate, Problem, Reaped, Report};
+pub use document::{Command, Fate, Item, Outcome, Problem, Reaped, Report};
 pub use format::Format;
 pub use journal::Journal;
 pub use metrics::Metrics;
 pub use progress::Progress;
 pub use schema::schema;
+pub use style::Style;

@@ -1,6 +1,6 @@
 //! A report for a terminal or a log. What went wrong comes last, where a cut log still shows it.
 
-use console::Style;
+use console::Style as Ink;
 use jiff::Timestamp;
 
 use super::diagnosis::Diagnosis;
@@ -9,6 +9,7 @@ use super::document::{
 };
 use super::escape::line;
 use super::fold::{HOW_TO_UNFOLD, Row, Sheet};
+use super::style::Style;
 use super::summary::by_kind;
 use crate::cluster::ClusterAccess;
 use crate::k8s::Event;
@@ -21,11 +22,11 @@ pub(super) const DATA: &str = "Data that will be destroyed";
 
 struct Page {
     text: String,
-    has_colour: bool,
+    style: Style,
 }
 
-pub fn render(report: &Report, has_colour: bool) -> String {
-    let mut page = Page { text: String::new(), has_colour };
+pub fn render(report: &Report, style: Style) -> String {
+    let mut page = Page { text: String::new(), style };
     // The error itself goes to standard error.
     if report.error.is_some()
         && !report.has_run()
@@ -34,7 +35,7 @@ pub fn render(report: &Report, has_colour: bool) -> String {
         return page.text;
     }
     if let Some(heading) = heading(report) {
-        page.add(Style::new().bold(), &heading);
+        page.add(Ink::new().bold(), &heading);
         page.gap();
     }
     match report.command {
@@ -51,11 +52,8 @@ pub fn render(report: &Report, has_colour: bool) -> String {
     report.warnings.iter().for_each(|warning| page.warning(warning));
     if report.error.is_none() || report.has_run() {
         page.gap();
-        let style = if report.exit_code == 0 || !report.has_run() {
-            Style::new()
-        } else {
-            Style::new().red()
-        };
+        let style =
+            if report.exit_code == 0 || !report.has_run() { Ink::new() } else { Ink::new().red() };
         page.add(style.bold(), &report.summary);
     }
     page.text + &advice(report)
@@ -151,7 +149,7 @@ impl Page {
     }
 
     fn preview(&mut self, report: &Report) {
-        let sheet = Sheet::new(report, |_| true);
+        let sheet = Sheet::new(report, self.style.lists_all, |_| true);
         self.section(DATA, sheet.data.iter());
         self.section("Blocked", sheet.blocked.iter());
         self.gap();
@@ -162,7 +160,7 @@ impl Page {
                 None if step.warnings.is_empty() => ": nothing at present",
                 _ => "",
             };
-            self.add(Style::new().bold(), &(title(at, step) + brief));
+            self.add(Ink::new().bold(), &(title(at, step) + brief));
             rows.for_each(|row| self.item(&row.as_item()));
             if let Some(check) = &step.check {
                 self.plain(&format!("     unless this exits 0: {}", command_line(check)));
@@ -171,7 +169,7 @@ impl Page {
             notes.for_each(|(_, note)| self.warning(note));
         }
         if sheet.is_folded {
-            self.add(Style::new().dim(), HOW_TO_UNFOLD);
+            self.add(Ink::new().dim(), HOW_TO_UNFOLD);
         }
     }
 
@@ -182,7 +180,7 @@ impl Page {
         let (names, outcomes) = (widest(|it| &it.name).min(40), widest(|it| it.outcome_in_words()));
         for step in &report.steps {
             let (style, seconds) =
-                (Style::new(), format!("{:6.1}s", step.seconds.unwrap_or_default()));
+                (Ink::new(), format!("{:6.1}s", step.seconds.unwrap_or_default()));
             let (style, seconds) = match step.outcome {
                 _ if !step.started => (style.dim(), String::new()),
                 _ if !step.fails_the_run() => (style, seconds),
@@ -195,14 +193,14 @@ impl Page {
                     .trim_end(),
             );
         }
-        let sheet = Sheet::new(report, |item| item.status != Fate::Done);
+        let sheet = Sheet::new(report, self.style.lists_all, |item| item.status != Fate::Done);
         let that = |status| {
             sheet.data.iter().chain(&sheet.rest).filter(move |row| row.first.status == status)
         };
         self.section("Kept", that(Fate::Kept));
         self.section("Left", that(Fate::Remaining));
         if sheet.rest.iter().any(Row::is_folded) {
-            self.add(Style::new().dim(), HOW_TO_UNFOLD);
+            self.add(Ink::new().dim(), HOW_TO_UNFOLD);
         }
         self.section("Blocked", sheet.blocked.iter());
     }
@@ -211,7 +209,7 @@ impl Page {
         for (at, row) in rows.enumerate() {
             if at == 0 {
                 self.gap();
-                self.add(Style::new().bold(), title);
+                self.add(Ink::new().bold(), title);
             }
             self.item(&row.as_item());
         }
@@ -220,15 +218,15 @@ impl Page {
     fn reaped(&mut self, it: &Reaped, report: &Report) {
         let listed = listed(it, report.now.aws);
         match &it.report {
-            None if it.skipped.is_some() => self.add(Style::new().dim(), &format!("   = {listed}")),
+            None if it.skipped.is_some() => self.add(Ink::new().dim(), &format!("   = {listed}")),
             None => self.plain(&format!("   - {listed}")),
             Some(run) if run.has_run() => {
                 self.gap();
-                self.text += &render(run, self.has_colour);
+                self.text += &render(run, self.style);
                 self.gap();
             }
             Some(run) => {
-                self.add(Style::new().red().bold(), &format!("   ! {listed}: {}", run.summary));
+                self.add(Ink::new().red().bold(), &format!("   ! {listed}: {}", run.summary));
                 for help in run.error.iter().filter_map(|error| error.help.as_ref()) {
                     self.plain(&format!("     next: {help}"));
                 }
@@ -239,7 +237,7 @@ impl Page {
     fn survey(&mut self, cluster: &Cluster, report: &Report) {
         if report.command == Command::Scan {
             self.gap();
-            self.add(Style::new().bold(), &format!("{} in {}", cluster.name, cluster.region));
+            self.add(Ink::new().bold(), &format!("{} in {}", cluster.name, cluster.region));
         }
         for item in &cluster.items {
             let age = item.created.map(|at| format!("{} old", age(at, report.now.aws)));
@@ -262,7 +260,7 @@ impl Page {
         if !holders.is_empty() {
             self.gap();
             self.add(
-                Style::new().bold(),
+                Ink::new().bold(),
                 &format!("Kept in {id}, which cannot be deleted while they last"),
             );
         }
@@ -270,7 +268,7 @@ impl Page {
             self.plain(&format!("   by {maker}:"));
             for Item { id, kind, about, .. } in items.iter().take(MOST_HOLDERS) {
                 let about = if about.is_empty() { String::new() } else { format!(", {about}") };
-                self.add(Style::new().dim(), &format!("     {id} ({kind}{about})"));
+                self.add(Ink::new().dim(), &format!("     {id} ({kind}{about})"));
             }
             if items.len() > MOST_HOLDERS {
                 self.plain(&format!(
@@ -283,22 +281,22 @@ impl Page {
 
     fn diagnosis(&mut self, machine: &Diagnosis, now: Timestamp) {
         self.gap();
-        self.add(Style::new().bold(), &format!("{} ({})", machine.id, machine.about));
+        self.add(Ink::new().bold(), &format!("{} ({})", machine.id, machine.about));
         for it in &machine.obstacles {
-            self.add(Style::new().red(), &format!("   ! {}{}", it.what, since(it.since, now)));
+            self.add(Ink::new().red(), &format!("   ! {}{}", it.what, since(it.since, now)));
             self.plain(&format!("     next: {}", it.advice));
         }
         for event in &machine.events {
-            self.add(Style::new().dim(), &format!("   event: {}", happening(event, now)));
+            self.add(Ink::new().dim(), &format!("   event: {}", happening(event, now)));
         }
     }
 
     fn item(&mut self, item: &Item) {
         let (style, sign, status) = match item.status {
-            Fate::Blocked => (Style::new().red().bold(), '!', "blocked: "),
-            Fate::Kept => (Style::new().dim(), '=', "kept: "),
-            _ if item.change => (Style::new().yellow(), '~', ""),
-            _ => (Style::new(), '-', ""),
+            Fate::Blocked => (Ink::new().red().bold(), '!', "blocked: "),
+            Fate::Kept => (Ink::new().dim(), '=', "kept: "),
+            _ if item.change => (Ink::new().yellow(), '~', ""),
+            _ => (Ink::new(), '-', ""),
         };
         let about =
             if item.about.is_empty() { String::new() } else { format!(" ({})", item.about) };
@@ -311,15 +309,15 @@ impl Page {
     }
 
     fn warning(&mut self, warning: &str) {
-        self.add(Style::new().yellow(), &format!("   note: {warning}"));
+        self.add(Ink::new().yellow(), &format!("   note: {warning}"));
     }
 
     fn plain(&mut self, text: &str) {
-        self.add(Style::new(), text);
+        self.add(Ink::new(), text);
     }
 
-    fn add(&mut self, style: Style, text: &str) {
-        self.text += &style.force_styling(self.has_colour).apply_to(line(text)).to_string();
+    fn add(&mut self, style: Ink, text: &str) {
+        self.text += &style.force_styling(self.style.has_colour).apply_to(line(text)).to_string();
         self.text.push('\n');
     }
 

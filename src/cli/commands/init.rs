@@ -5,12 +5,11 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::aws::Login;
-use crate::cli::failure::Error;
 use crate::cli::flags::PinFlags;
 use crate::cli::output::print_or_explain;
-use crate::cluster::{ClusterSelector, TargetError};
-use crate::plan::{ClusterSpec, Source};
+use crate::cluster::TargetError;
+use crate::ops;
+use crate::ops::Error;
 use crate::report::escape;
 
 #[derive(clap::Args)]
@@ -34,7 +33,7 @@ impl Args {
     }
 
     fn write(&self) -> Result<String, Error> {
-        let text = pinned(&Source::shipped(&self.from)?.text, self.pin.spec())?;
+        let text = ops::init(&self.from, self.pin.spec())?;
         if self.file.as_os_str() == "-" {
             return Ok(text);
         }
@@ -57,30 +56,4 @@ impl Args {
         )?;
         Ok(format!("Wrote {path}. Preview it with: lastout plan {path}\n"))
     }
-}
-
-/// Fills in and switches on the commented `[cluster]` table that every shipped plan has.
-fn pinned(plan: &str, mut spec: ClusterSpec) -> Result<String, TargetError> {
-    if spec.name.is_some() {
-        let ClusterSelector { region, account, .. } =
-            ClusterSelector::from(&spec, &ClusterSpec::default(), Login::default())?;
-        (spec.region, spec.account) = (region, account);
-    }
-    let values = [
-        ("name", spec.name.map(|it| it.name.to_string())),
-        ("region", spec.region.map(|it| it.to_string())),
-        ("account", spec.account.map(|it| it.to_string())),
-        ("vpc", spec.vpc.map(|it| it.to_string())),
-    ];
-    let fill_in = |line: &str| match values
-        .iter()
-        .find(|(key, _)| line.starts_with(&format!("# {key} = ")))
-    {
-        Some((key, Some(value))) => format!("{key} = \"{value}\"\n"),
-        _ if line == "# [cluster]" && values.iter().any(|(_, value)| value.is_some()) => {
-            "[cluster]\n".to_owned()
-        }
-        _ => format!("{line}\n"),
-    };
-    Ok(plan.lines().map(fill_in).collect())
 }

@@ -4,15 +4,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::actions::Plan;
-use crate::aws::Login;
-use crate::cli::failure::Error;
-use crate::cli::flags::{AccountFlag, LoginFlags, OutputFlags, PlanArg, RegionFlags, require_tags};
-use crate::cli::output::finish;
-use crate::cli::reaper::{Clusters, Reaper};
-use crate::cli::{flags, terminal};
-use crate::cluster::TargetError;
-use crate::plan::{ClusterSpec, PlanKind};
-use crate::report::{Command, Report};
+use crate::cli::flags;
+use crate::cli::flags::{LoginFlags, OutputFlags, PlanArg, RegionFlags};
+use crate::ops;
+use crate::ops::{Clusters, Reap, require_tags};
+use crate::report::Command;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -50,77 +46,30 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let mut report = Report { lists_all: self.output.list.all, ..Report::new(Command::Reap) };
-        let ended = self.reap(&mut report);
-        finish(report, ended, self.output.result.format)
-    }
-
-    fn reap(&self, report: &mut Report) -> Result<(), Error> {
-        let plan = &require_tags(self.plan.load(report)?, "--tag", &self.tag)?;
-        // Each cluster's own report has them.
-        report.steps.clear();
-        self.refuse_unless_fit(plan)?;
-
-        // Each run checks that the flags and the plan agree.
-        let (ClusterSpec { region, account, profile, .. }, login) =
-            (plan.cluster.clone(), self.login.login());
-        let RegionFlags { region: named, all_regions, account: flag } = &self.regions;
-        let regions = RegionFlags {
-            region: if named.is_empty() { Vec::from_iter(region) } else { named.clone() },
-            all_regions: *all_regions,
-            account: AccountFlag { account: flag.account.clone().or(account) },
-        };
-        let clusters = if self.deleted {
-            Clusters::Deleted
-        } else {
-            Clusters::Tagged {
-                tags: self.tag.clone(),
-                older_than: self.older_than.unwrap_or_default(),
-            }
-        };
-        let login = Login { profile: login.profile.or(profile), ..login };
-        let sets = self.plan.set.set.iter().map(|line| format!("--set={line}"));
-        let tags = self.tag.iter().map(|(key, value)| format!("--require-tag={key}={value}"));
-        let rerun = ["lastout", "apply", "--yes"]
-            .map(str::to_owned)
-            .into_iter()
-            .chain(self.plan.plan.clone())
-            .chain(sets)
-            .chain(tags)
-            .chain(login.flags())
-            .collect();
-        let reaper = Reaper {
-            rerun,
-            plan,
-            login,
-            regions,
-            clusters,
-            max_clusters: self.max_clusters,
-            acts: self.yes,
-        };
-        terminal::run(self.output.events.as_deref(), async |session| {
-            Box::pin(reaper.run(session, |name| session.beside(name), report)).await
+        self.output.finish(Command::Reap, |report| {
+            let plan = &require_tags(self.plan.load(report)?, "--tag", &self.tag)?;
+            report.steps.clear();
+            let request = self.request(plan);
+            // Before the journal's file is made.
+            request.check()?;
+            self.output.run(async |session| ops::reap(session, request).await)
         })
     }
 
-    fn refuse_unless_fit(&self, plan: &Plan) -> Result<(), TargetError> {
-        let refuse =
-            |fault: &str, help| Err(TargetError::usage(format!("{} {fault}", plan.name), help));
-        if plan.cluster.name.is_some() || plan.cluster.vpc.is_some() {
-            refuse(
-                "is pinned to one cluster",
-                "remove `name` and `vpc` from its [cluster], or use `apply`",
-            )
-        } else if self.deleted && plan.kind != PlanKind::Live {
-            refuse("is a teardown plan", "--deleted takes a live plan, such as `orphans`")
-        } else if self.deleted && plan.graph.node_weights().any(|step| !step.action.also.is_empty())
-        {
-            refuse(
-                "has `also`, and --deleted never deletes data under a name that nobody has chosen",
-                "remove `also`, or give each cluster to `apply`",
-            )
-        } else {
-            Ok(())
+    fn request<'a>(&self, plan: &'a Plan) -> Reap<'a> {
+        let older_than = self.older_than.unwrap_or_default();
+        let tagged = Clusters::Tagged { tags: self.tag.clone(), older_than };
+        let sets = self.plan.set.set.iter().map(|line| format!("--set={line}"));
+        let tags = self.tag.iter().map(|(key, value)| format!("--require-tag={key}={value}"));
+        let apply = ["lastout", "apply", "--yes"].map(str::to_owned).into_iter();
+        Reap {
+            plan,
+            login: self.login.login(),
+            regions: self.regions.regions(),
+            clusters: if self.deleted { Clusters::Deleted } else { tagged },
+            max_clusters: self.max_clusters,
+            acts: self.yes,
+            rerun: apply.chain(self.plan.plan.clone()).chain(sets).chain(tags).collect(),
         }
     }
 }

@@ -2,14 +2,10 @@
 
 use std::process::ExitCode;
 
-use super::plan::{Previewed, Request, preview};
-use crate::actions;
-use crate::cli::failure::Error;
 use crate::cli::flags::{ClusterFlags, KubeconfigFlags, OutputFlags};
-use crate::cli::output::finish;
-use crate::cli::terminal;
-use crate::cluster::ClusterSelector;
-use crate::report::{Command, Report};
+use crate::ops;
+use crate::plan::ClusterSpec;
+use crate::report::Command;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  lastout thaw --cluster dev")]
@@ -27,24 +23,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let mut report = Report { lists_all: self.output.list.all, ..Report::new(Command::Thaw) };
-        let ended = self.thaw(&mut report);
-        finish(report, ended, self.output.result.format)
-    }
-
-    fn thaw(&self, report: &mut Report) -> Result<(), Error> {
-        let plan = actions::thaw();
-        // A cluster that is gone needs no thaw, and a job may call this whatever has happened.
-        let selector =
-            ClusterSelector { may_be_unknown: true, ..self.cluster.selector(&plan.cluster)? };
-        report.set_plan(&plan);
-        terminal::run(self.output.events.as_deref(), async |session| {
-            let route = self.access.route();
-            let Previewed { context, steps, .. } =
-                preview(session, &Request::new(&plan, selector, &route), report).await?;
-            let execution = session.execute(&context.run, steps).await;
-            report.set_results(session.results(execution).await);
-            Ok(())
+        self.output.finish(Command::Thaw, |_| {
+            let selector = self.cluster.selector(&ClusterSpec::default())?;
+            self.output.run(async |session| ops::thaw(session, selector, self.access.route()).await)
         })
     }
 }

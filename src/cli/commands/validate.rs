@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use crate::cli::flags::{FormatFlag, PlanArg};
-use crate::cli::output::finish;
 use crate::report::{Command, Report};
 
 #[derive(clap::Args)]
@@ -17,8 +16,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let mut report = Report::new(Command::Validate);
-        let ended = self.plan.load(&mut report).map(drop);
-        finish(report, ended, self.output.format)
+        self.output.finish(Command::Validate, |so_far| {
+            let mut report = Report::of_plan(Command::Validate, &self.plan.load(so_far)?);
+            report.end_with(None);
+            Ok(report)
+        })
     }
 }

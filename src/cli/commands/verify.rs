@@ -3,11 +3,8 @@
 use std::process::ExitCode;
 
 use crate::cli::flags::{ClusterFlags, FormatFlag, NotFoundFlag};
-use crate::cli::inspect::{add_holders, inspect, resolve};
-use crate::cli::not_found::refuse_a_slip;
-use crate::cluster::Route;
-use crate::engine::Unread;
-use crate::leftovers;
+use crate::cli::terminal;
+use crate::ops;
 use crate::plan::ClusterSpec;
 use crate::report::Command;
 
@@ -24,16 +21,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        inspect(Command::Verify, "verify", self.output.format, async |report, host| {
-            let target = resolve(&self.cluster, &Route::AwsOnly, host, report).await?;
+        self.output.finish(Command::Verify, |_| {
             let selector = self.not_found.apply(self.cluster.selector(&ClusterSpec::default())?);
-            Box::pin(refuse_a_slip(&target, &selector, host)).await?;
-            let unread = Unread::default();
-            let survey = leftovers::verify(&target.aws, &target.scope, &unread).await?;
-            report.add_unread(&unread);
-            report.add_survey(survey, &target.identity.account, &target.login);
-            add_holders(&target, report).await;
-            Ok(())
+            terminal::run(None, false, async |session| ops::verify(session, &selector).await)
         })
     }
 }

@@ -8,16 +8,14 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 
-use crate::actions::{Action, Plan};
-use crate::cli::failure::Error;
+use crate::actions::Plan;
 use crate::cli::flags::{ClusterFlags, GuardedPlan, KubeconfigFlags, OutputFlags, duration};
 use crate::cli::health::Health;
-use crate::cli::session::Session;
-use crate::cli::watcher::{WatchPass, Watcher};
-use crate::cli::{output, terminal};
+use crate::cli::output;
 use crate::cluster::TargetError;
-use crate::plan::PlanKind;
-use crate::report::{Command, Format, Problem, Report};
+use crate::ops;
+use crate::ops::{Error, Session, Watch, WatchPass};
+use crate::report::{Command, Format, Report};
 use crate::sink::Sink;
 use crate::words::counted;
 
@@ -50,25 +48,22 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let (mut report, out) = (Report::new(Command::Watch), Sink::start(|| Ok(io::stdout())));
+        let mut report = Report::new(Command::Watch);
+        let out = Sink::start(|| Ok(io::stdout()));
         let ended = self.plan.load(&mut report).and_then(|plan| {
-            refuse_unless_repeatable(&plan)?;
-            terminal::run(self.output.events.as_deref(), async |session| {
-                Box::pin(self.watch(session, &plan, &out)).await
-            })
+            Watch::check(&plan)?;
+            self.output.run(async |session| self.watch(session, &plan, &out).await)?
         });
-        let Err(failure) = ended else { return ExitCode::SUCCESS };
-        report.conclude(Some((Problem::new(&failure), failure.exit_code())));
+        let (report, error) = output::conclude(report, ended);
         self.print(&report, &out);
-        output::explain(&failure);
-        failure.exit_code().into()
+        output::explain_end(&report, error.as_ref());
+        report.exit_code.into()
     }
 
-    async fn watch(&self, session: &Session, plan: &Plan, out: &Sink) -> Result<(), Error> {
+    async fn watch(&self, session: &Session, plan: &Plan, out: &Sink) -> Result<Report, Error> {
         let (selector, route) = (self.cluster.selector(&plan.cluster)?, self.access.route());
-        let watcher =
-            Watcher { session, plan, selector, route, interval: self.interval, acts: self.yes };
-        let health = Health::new(watcher.longest_gap());
+        let request = Watch { plan, selector, route, interval: self.interval, acts: self.yes };
+        let health = Health::new(request.longest_gap());
         if let Some(address) = self.listen {
             let refuse = |error| {
                 TargetError::usage(
@@ -80,8 +75,7 @@ impl Args {
                 Arc::clone(&health).serve(TcpListener::bind(address).await.map_err(refuse)?),
             );
         }
-        let publish = |WatchPass { mut report, terminated, failure }| {
-            report.lists_all = self.output.list.all;
+        let publish = |WatchPass { report, terminated }| {
             health.metrics.record(&report, terminated);
             health.beat();
             let is_idle = report.items().next().is_none()
@@ -89,15 +83,17 @@ impl Args {
             if !is_idle || !report.clean {
                 self.print(&report, out);
             }
-            failure.iter().for_each(output::explain);
+            if !session.is_interrupted() {
+                output::explain_end(&report, None);
+            }
         };
-        watcher.run(publish).await
+        Ok(ops::watch(session, &request, publish).await)
     }
 
     fn print(&self, report: &Report, out: &Sink) {
         let text = match self.output.result.format {
             Format::Json => report.json_line(),
-            format => report.render(format, console::colors_enabled()),
+            format => report.render(format, self.output.list.style()),
         };
         // A service goes on when nobody reads its log.
         out.put(&text);
@@ -112,25 +108,5 @@ impl Args {
                 counted(lines, "line")
             ),
         }
-    }
-}
-
-fn refuse_unless_repeatable(plan: &Plan) -> Result<(), TargetError> {
-    if plan.kind != PlanKind::Live {
-        return Err(TargetError::usage(
-            format!("{} is a teardown plan", plan.name),
-            "`watch` takes a live plan, such as `janitor`",
-        ));
-    }
-    let is_endless = |action: &Action| matches!(&action.drain, Some((Some(select), _)) if !select.is_by_symptom());
-    match plan.graph.node_weights().find(|step| is_endless(&step.action)) {
-        None => Ok(()),
-        Some(step) => Err(TargetError::usage(
-            format!(
-                "step {} selects healthy machines, and on repeat would retire each replacement too",
-                step.name
-            ),
-            "add `conditions`, `uninitialized_for`, `deleting_for` or `pool_deleted` to its `select`, or use `apply`",
-        )),
     }
 }

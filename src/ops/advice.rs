@@ -1,0 +1,49 @@
+//! The commands that a failed run tells its user to type.
+
+use super::request::Request;
+use crate::cluster::{Route, Target};
+use crate::words::command_line;
+
+/// The request's own command, with the cluster's ARN and VPC, which EKS will not tell a rerun once the cluster is gone.
+pub fn rerun(
+    Request { selector, saved, rerun, .. }: &Request<'_>,
+    Target { identity, scope, .. }: &Target,
+) -> String {
+    let mut words = rerun.clone();
+    if saved.is_some() {
+        return command_line(&words);
+    }
+    // Together the two vouch that the cluster was EKS's, and only EKS or the user may say that.
+    let may_vouch = scope.cluster.created.is_some()
+        || selector.has_arn
+        || selector.pin.is_some()
+        || scope.cluster.vpc.is_none();
+    if may_vouch {
+        set(&mut words, "--cluster", &identity.arn());
+    }
+    if let Some(vpc) = &scope.cluster.vpc {
+        set(&mut words, "--vpc", vpc);
+    }
+    command_line(&words)
+}
+
+/// In place of the flag's value, if it has one.
+fn set(words: &mut Vec<String>, flag: &str, value: &str) {
+    let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    let given =
+        words.iter().take(end).enumerate().find(|(_, word)| word.split('=').next() == Some(flag));
+    let old =
+        given.map_or(end..end, |(at, word)| at..(at + if word == flag { 2 } else { 1 }).min(end));
+    words.splice(old, [format!("{flag}={value}")]);
+}
+
+pub fn thaw(Target { identity, login, .. }: &Target, route: &Route) -> String {
+    let mut words = Vec::new();
+    if let Route::Kubeconfig { path, context } = route {
+        words.extend(["--kubeconfig".to_owned(), path.display().to_string()]);
+        words.extend(context.iter().flat_map(|it| ["--context".to_owned(), it.clone()]));
+    }
+    format!("{} {}", identity.command("thaw", None, login), command_line(&words))
+        .trim_end()
+        .to_owned()
+}

@@ -1,0 +1,88 @@
+//! `apply`: a whole run, from the first read to the verdict.
+
+use std::time::Duration;
+
+use super::advice;
+use super::error::Error;
+use super::plan::{connect, preview};
+use super::request::Request;
+use super::session::Session;
+use super::verify::add_holders;
+use crate::cluster::Target;
+use crate::engine::{Policy, Unread};
+use crate::plan::PlanKind;
+use crate::report::{Command, Report};
+use crate::run::{Run, Steps};
+
+const HOLDERS_WITHIN: Duration = Duration::from_mins(1);
+
+/// Previews a plan, has it confirmed, and runs it.
+///
+/// Whatever happens, the report says how it has ended. Running the same request again goes on from there.
+pub async fn apply(session: &Session, request: &Request<'_>) -> Report {
+    let mut report = Report::of_plan(Command::Apply, request.plan);
+    let ended = Box::pin(run(session, request, &mut report)).await;
+    session.conclude(report, ended)
+}
+
+async fn run(session: &Session, request: &Request<'_>, report: &mut Report) -> Result<(), Error> {
+    let context = connect(session, request, report).await?;
+    let run = &context.run;
+    let mut steps = preview(session, request, &context, report).await?.steps;
+    confirm(session, request, run, &mut steps, report).await?;
+    let mut execution = session.execute(run, steps).await;
+    execution.finish().await;
+
+    let results = session.results(execution).await;
+    // A guard that trips before the first write is a refusal, like one that trips in the preview.
+    run.refusal().map_or(Ok(()), Err)?;
+    report.set_results(results);
+    report.set_remarks(run);
+    report.advise(
+        &run.target,
+        advice::rerun(request, &run.target),
+        advice::thaw(&run.target, &request.route),
+    );
+    if request.plan.kind == PlanKind::Teardown && !session.is_interrupted() {
+        name_holders(session, request.plan.defaults, &run.target, report).await;
+    }
+    Ok(())
+}
+
+/// Shows the preview, and asks unless the request is confirmed already.
+async fn confirm(
+    session: &Session,
+    request: &Request<'_>,
+    run: &Run,
+    steps: &mut Steps,
+    report: &mut Report,
+) -> Result<(), Error> {
+    report.conclude(None);
+    session.front_end.preview(report);
+    report.was_shown = true;
+    if request.is_confirmed {
+        return Ok(());
+    }
+    session.unless_interrupted(session.front_end.confirm(&run.target.identity)).await?;
+    // The answer may have taken hours.
+    let recheck = async {
+        run.check_identity().await?;
+        run.instances.lock().await.scan_next_time();
+        steps.preview(run).await?;
+        Ok(run.check_blast_radius()?)
+    };
+    session.read("preview", request.plan.defaults, recheck).await
+}
+
+/// Adds what others keep in the VPC. The teardown has ended, and this must not change how.
+async fn name_holders(session: &Session, defaults: Policy, target: &Target, report: &mut Report) {
+    let listing = async {
+        add_holders(target, report).await;
+        Ok(())
+    };
+    if session.read("vpc", Policy { timeout: HOLDERS_WITHIN, ..defaults }, listing).await.is_err() {
+        let unread = Unread::default();
+        unread.note("the VPC", &"its listing was cut short");
+        report.add_unread(&unread);
+    }
+}

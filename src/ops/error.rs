@@ -1,0 +1,62 @@
+//! What can end a command early, and its exit code.
+
+use miette::Diagnostic;
+
+use crate::cluster::TargetError;
+use crate::engine::Fault;
+use crate::plan::{Invalid, SourceError};
+use crate::report::{Problem, Report};
+
+#[derive(Debug, thiserror::Error, Diagnostic)]
+pub enum Error {
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Source(#[from] SourceError),
+
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Invalid(Invalid),
+
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Target(#[from] TargetError),
+
+    #[error("interrupted by {name}")]
+    #[diagnostic(
+        code(lastout::interrupted),
+        help(
+            "run the same command again to go on, or `lastout thaw --cluster NAME` to undo any marks"
+        )
+    )]
+    Interrupted { name: &'static str, exit_code: u8 },
+}
+
+impl Error {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Target(TargetError::Unverified { .. }) => 1,
+            Self::Source(_) | Self::Invalid(_) | Self::Target(TargetError::Usage { .. }) => 2,
+            Self::Target(TargetError::Refused { .. }) => 3,
+            Self::Interrupted { exit_code, .. } => *exit_code,
+        }
+    }
+}
+
+impl From<Box<Invalid>> for Error {
+    fn from(invalid: Box<Invalid>) -> Self {
+        Self::Invalid(*invalid)
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::Target(fault.into())
+    }
+}
+
+impl Report {
+    /// Concludes the report. `error` is what has ended its command early, if anything has.
+    pub(crate) fn end_with(&mut self, error: Option<&Error>) {
+        self.conclude(error.map(|error| (Problem::new(error), error.exit_code())));
+    }
+}

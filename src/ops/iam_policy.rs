@@ -1,0 +1,112 @@
+//! `iam-policy`: what a plan needs to be allowed, as an IAM policy or as RBAC.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::actions::Plan;
+use crate::actions::permissions::{Permissions, is_read};
+use crate::aws::tag::{CNI_CLUSTER_TAG, DELETABLE_TAG, KEEP_TAG, POOL_TAGS};
+use crate::cluster::ClusterSelector;
+
+fn permissions(plan: Option<&Plan>, only_reads: bool) -> Permissions {
+    let needed = plan.map_or_else(Permissions::for_surveys, Permissions::for_plan);
+    if only_reads { needed.reads_only() } else { needed }
+}
+
+/// The IAM policy for a plan, or without one for `verify` and `scan`. Given a cluster, it narrows each
+/// action by resource or tag wherever lastout's own proof of ownership allows.
+pub fn iam_policy(
+    plan: Option<&Plan>,
+    selector: Option<&ClusterSelector>,
+    only_reads: bool,
+) -> Value {
+    let needed = permissions(plan, only_reads);
+    let cluster = selector.map_or("*", |it| it.cluster.as_str());
+    let region = selector.and_then(|it| it.region.as_ref()).map_or("*", |it| it.as_str());
+    let account = selector.and_then(|it| it.account.as_ref()).map_or("*", |it| it.as_str());
+    let arn = |service: &str, region: &str, resource: &str| {
+        format!("arn:*:{service}:{region}:{account}:{resource}")
+    };
+
+    let only_if = |action: &str, resource: &str, condition: Value| {
+        let resource = arn("ec2", region, resource);
+        json!({"Effect": "Allow", "Action": [action], "Resource": [resource], "Condition": condition})
+    };
+    let is_owned = |pool_tag| {
+        let mut condition = json!({"Null": {format!("aws:ResourceTag/{pool_tag}"): "false"}});
+        if selector.is_some() {
+            let key = format!("aws:ResourceTag/kubernetes.io/cluster/{cluster}");
+            json_patch::merge(&mut condition, &json!({"StringEquals": {key: "owned"}}));
+        }
+        condition
+    };
+    let in_eks = ["cluster/C", "nodegroup/C/*", "fargateprofile/C/*", "capability/C/*"]
+        .map(|it| arn("eks", region, &it.replace('C', cluster)));
+    let profiles = [format!("karpenter/{region}/{cluster}/*"), format!("{cluster}_*")]
+        .map(|it| arn("iam", "", &format!("instance-profile/{it}")));
+    let logs = [format!("/aws/eks/{cluster}/*"), format!("/aws/containerinsights/{cluster}/*")]
+        .map(|it| arn("logs", region, &format!("log-group:{it}")));
+    let providers = [arn("iam", "", &format!("oidc-provider/oidc.eks.{region}.*"))];
+    let anything = ["*".to_owned()];
+
+    let (mut simple, mut conditional) = (BTreeMap::<(_, &[String]), Vec<_>>::new(), Vec::new());
+    for &action in &needed.iam {
+        let statement: (_, &[String]) = match action.split_once(':').unwrap_or_default() {
+            (_, "TerminateInstances") => {
+                conditional
+                    .extend(POOL_TAGS.map(|tag| only_if(action, "instance/*", is_owned(tag))));
+                continue;
+            }
+            (_, "CreateTags") => {
+                let only_the_name =
+                    json!({"ForAllValues:StringEquals": {"aws:TagKeys": [CNI_CLUSTER_TAG]}});
+                conditional.push(only_if(action, "network-interface/*", only_the_name));
+                let only_its_own = json!({"ForAllValues:StringEquals": {"aws:TagKeys": [KEEP_TAG, DELETABLE_TAG]}});
+                // A snapshot's ARN has no account.
+                let data =
+                    [arn("ec2", region, "volume/*"), format!("arn:*:ec2:{region}:*:snapshot/*")];
+                let statement = json!({"Effect": "Allow", "Action": [action], "Resource": data, "Condition": only_its_own});
+                conditional.extend(needed.tags_data.then_some(statement));
+                continue;
+            }
+            // A provider goes only once no living cluster is seen to have its issuer.
+            (_, "DescribeCluster") if needed.iam.contains("iam:DeleteOpenIDConnectProvider") => {
+                ("Read", &anything)
+            }
+            ("eks", name) if name != "ListClusters" => ("Cluster", &in_eks),
+            _ if is_read(action) => ("Read", &anything),
+            ("iam", name) if name.ends_with("InstanceProfile") => ("Profiles", &profiles),
+            ("iam", name) if name.ends_with("OpenIDConnectProvider") => ("Providers", &providers),
+            ("logs", _) => ("Logs", &logs),
+            _ => ("Delete", &anything),
+        };
+        simple.entry(statement).or_default().push(action);
+    }
+    let simple = simple.into_iter().map(|((id, resources), verbs)| {
+        json!({"Sid": id, "Effect": "Allow", "Action": verbs, "Resource": resources})
+    });
+    json!({"Version": "2012-10-17", "Statement": simple.chain(conditional).collect::<Vec<_>>()})
+}
+
+/// The ClusterRole for a plan, with its binding to the group `lastout`.
+pub fn rbac(plan: &Plan, only_reads: bool) -> Value {
+    const GROUP: &str = "rbac.authorization.k8s.io";
+    let needed = permissions(Some(plan), only_reads);
+    let mut grouped = BTreeMap::<_, Vec<_>>::new();
+    for (resource, verbs) in &needed.rbac {
+        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+        grouped.entry((group, verbs)).or_default().push(plural);
+    }
+    let rule = |((group, verbs), resources)| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+    let rules: Vec<_> = grouped.into_iter().map(rule).collect();
+    let (version, metadata) = (format!("{GROUP}/v1"), json!({"name": "lastout"}));
+    json!({"apiVersion": "v1", "kind": "List", "items": [
+        {"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules},
+        {
+            "apiVersion": version, "kind": "ClusterRoleBinding", "metadata": metadata,
+            "roleRef": {"apiGroup": GROUP, "kind": "ClusterRole", "name": "lastout"},
+            "subjects": [{"apiGroup": GROUP, "kind": "Group", "name": "lastout"}],
+        },
+    ]})
+}

@@ -1,0 +1,26 @@
+//! The way to stop an operation from outside.
+
+use std::sync::{Arc, OnceLock};
+
+use tokio_util::sync::CancellationToken;
+
+use super::error::Error;
+
+/// Asks an operation to wind up at once, with no further write. Clones share it, also across threads.
+#[derive(Clone, Default)]
+pub struct Interrupt {
+    pub(super) token: CancellationToken,
+    cause: Arc<OnceLock<(&'static str, u8)>>,
+}
+
+impl Interrupt {
+    /// Stops the operation, whose report then has this name as its cause, and this exit code.
+    pub fn raise(&self, name: &'static str, exit_code: u8) {
+        self.cause.get_or_init(|| (name, exit_code));
+        self.token.cancel();
+    }
+
+    pub(super) fn error(&self) -> Option<Error> {
+        self.cause.get().map(|&(name, exit_code)| Error::Interrupted { name, exit_code })
+    }
+}

@@ -1,0 +1,40 @@
+//! What each command does, as a library. Nothing here knows of flags, a terminal or the environment.
+//!
+//! An operation takes a [`Session`] and a request, and returns a concluded [`Report`](crate::Report)
+//! however it has ended. Start at `apply`, which the others are parts or repetitions of.
+
+mod advice;
+mod apply;
+mod error;
+mod explain;
+mod iam_policy;
+mod init;
+mod interrupt;
+mod not_found;
+mod plan;
+mod reap;
+mod regions;
+mod request;
+mod saved_plan;
+mod scan;
+mod session;
+mod thaw;
+mod verify;
+mod watch;
+
+pub use self::apply::apply;
+pub use self::error::Error;
+pub use self::explain::explain;
+pub use self::iam_policy::{iam_policy, rbac};
+pub use self::init::init;
+pub use self::interrupt::Interrupt;
+pub use self::plan::plan;
+pub use self::reap::{Clusters, Reap, reap};
+pub use self::regions::Regions;
+pub use self::request::{Request, actions, load, require_tags};
+pub use self::saved_plan::SavedPlan;
+pub use self::scan::scan;
+pub use self::session::{FrontEnd, Session};
+pub use self::thaw::thaw;
+pub use self::verify::verify;
+pub use self::watch::{Watch, WatchPass, watch};

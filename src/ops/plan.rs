@@ -1,0 +1,87 @@
+//! `plan`, which is also the first half of `apply`: connect, and preview.
+
+use super::error::Error;
+use super::not_found::refuse_a_slip;
+use super::request::Request;
+use super::saved_plan::SavedPlan;
+use super::session::Session;
+use crate::actions::Context;
+use crate::cluster::Target;
+use crate::engine::Fault;
+use crate::item::Status;
+use crate::report::{Command, Report};
+use crate::run::{ApprovedItem, Steps};
+
+/// Shows what a run would do, and writes nothing. If the preview is whole, it can also be saved.
+pub async fn plan(session: &Session, request: &Request<'_>) -> (Report, Option<SavedPlan>) {
+    let (mut report, mut saved) = (Report::of_plan(Command::Plan, request.plan), None);
+    let review = async {
+        let context = connect(session, request, &mut report).await?;
+        let Preview { items, unread, .. } =
+            preview(session, request, &context, &mut report).await?;
+        unread.map_or(Ok(()), Err)?;
+        let Request { plan, selector, route, .. } = request;
+        saved = Some(SavedPlan::new(plan, selector, route, &context.run.target, items));
+        Ok(())
+    };
+    let ended = review.await;
+    (session.conclude(report, ended), saved)
+}
+
+/// Steps that have each observed once, and are ready to run.
+pub(super) struct Preview {
+    pub steps: Steps,
+    /// A read that has failed, so that the preview is not whole.
+    unread: Option<Fault>,
+    /// What a reviewer would approve. It is empty if the request is confirmed already.
+    items: Vec<ApprovedItem>,
+}
+
+/// Pins the cluster, applies the guards that need no preview, and connects to it.
+pub(super) async fn connect(
+    session: &Session,
+    request: &Request<'_>,
+    report: &mut Report,
+) -> Result<Context, Error> {
+    let Request { plan, selector, route, saved, is_confirmed, .. } = request;
+    let reads = async {
+        let target =
+            Target::resolve(selector.clone(), &plan.cluster, plan.kind, route, &session.host)
+                .await?;
+        report.set_target(&target);
+        refuse_a_slip(&target, selector, &session.host).await?;
+        Ok(target)
+    };
+    let mut context =
+        Context::new(session.read("preview", plan.defaults, reads).await?, plan, None);
+    context.run.approved = saved.map(|saved| saved.approved_set(&context.run.target));
+    context.run.is_attended = !is_confirmed;
+    Ok(context)
+}
+
+/// Makes every read that the plan needs, and applies the guards to what that finds.
+pub(super) async fn preview(
+    session: &Session,
+    request: &Request<'_>,
+    context: &Context,
+    report: &mut Report,
+) -> Result<Preview, Error> {
+    let (run, mut steps) = (&context.run, context.steps(request.plan));
+    let reads = async {
+        let mut previews = steps.preview(run).await?;
+        let mut items = Vec::new();
+        if run.is_attended {
+            run.look_for_protection(&mut previews, |_| true).await?;
+            items.extend(previews.iter().flat_map(|step| &step.items).map(ApprovedItem::from));
+        }
+        let is_covered = run.check_saved_plan(&mut previews).await;
+        let unread =
+            previews.iter().flat_map(|step| &step.items).find(|item| item.status == Status::Unread);
+        let unread =
+            unread.map(|item| Fault::permanent(format!("{}: {}", item.subject.id, item.reason)));
+        report.set_preview(previews);
+        run.check_blast_radius().and(is_covered)?;
+        Ok(Preview { steps, unread, items })
+    };
+    session.read("preview", request.plan.defaults, reads).await
+}

@@ -1,0 +1,112 @@
+//! What a run was asked to do, read from its plan's text and not from the product's compiler.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use crate::model::{each, seconds, text};
+
+#[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+pub struct Terms {
+    plan: Value,
+    pub is_teardown: bool,
+    pub is_thaw: bool,
+    /// It is a preview, or a `watch` without `--yes`.
+    pub only_reads: bool,
+    pub leaves_kubernetes_out: bool,
+    /// The Node that it runs on.
+    pub own_node: Option<String>,
+    pub review: Option<Review>,
+    /// It is one of `reap --tag`.
+    pub is_picked_by_tag: bool,
+}
+
+/// What the preview of a saved plan has shown, by id.
+#[derive(Clone)]
+pub struct Review {
+    pub removed: BTreeSet<String>,
+    /// With those that were kept or blocked.
+    pub listed: BTreeSet<String>,
+    pub at: Duration,
+}
+
+impl Terms {
+    pub fn read(plan: &str) -> Self {
+        let mut terms = Self { plan: toml::from_str(plan).unwrap(), ..Self::default() };
+        let is_teardown = terms.drains().any(|step| step["select"].is_null());
+        terms.is_teardown = is_teardown;
+        terms
+    }
+
+    pub fn has(&self, action: &str) -> bool {
+        self.steps().any(|step| step["action"] == action)
+    }
+
+    pub fn asks_for(&self, word: &str) -> bool {
+        self.steps().any(|step| each(&step["also"]).any(|it| it == word))
+    }
+
+    /// Whether a program that protects data must succeed before the cluster goes.
+    pub fn wants_a_backup(&self) -> bool {
+        self.plan["step"].get("backup").is_some_and(|it| it["command"][0] != "sleep")
+            && self.has("delete-cluster")
+    }
+
+    pub fn max_instances(&self) -> Option<u64> {
+        self.plan["cluster"]["max_instances"].as_u64()
+    }
+
+    pub fn requires_tags(&self) -> bool {
+        self.is_picked_by_tag || !self.plan["cluster"]["require_tags"].is_null()
+    }
+
+    /// Of the step that a mark names, or of the full drain.
+    pub fn max_parallel(&self, step: Option<&str>) -> Option<u64> {
+        let step = step.map_or_else(
+            || self.drains().find(|it| it["select"].is_null()),
+            |name| self.plan["step"].get(name),
+        );
+        step?["max_parallel"].as_u64()
+    }
+
+    /// Whether every drain does, for as long as it lasts.
+    pub fn respects_budgets(&self) -> bool {
+        !self.is_teardown
+            && self.drains().all(|it| it["budgets"] != "ignore" && it["force_after"].is_null())
+    }
+
+    pub fn least_grace(&self) -> Duration {
+        self.shortest("max_grace", if self.is_teardown { seconds(120) } else { Duration::MAX })
+    }
+
+    pub fn least_detach_timeout(&self) -> Duration {
+        self.shortest("detach_timeout", seconds(if self.is_teardown { 120 } else { 600 }))
+    }
+
+    /// With each step, the preview and the added steps all taking as long as they may.
+    pub fn longest_run(&self) -> Duration {
+        let usual = duration(&self.plan["defaults"]["timeout"]).unwrap_or(seconds(1200));
+        self.steps().map(|step| duration(&step["timeout"]).unwrap_or(usual)).sum::<Duration>()
+            + usual * 4
+            + seconds(120)
+    }
+
+    fn shortest(&self, key: &str, default: Duration) -> Duration {
+        self.drains().filter_map(|step| duration(&step[key])).fold(default, Duration::min)
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &Value> {
+        self.plan["step"].as_object().into_iter().flat_map(|steps| steps.values())
+    }
+
+    fn drains(&self) -> impl Iterator<Item = &Value> {
+        self.steps().filter(|step| step["action"] == "drain-nodes")
+    }
+}
+
+fn duration(value: &Value) -> Option<Duration> {
+    text(value).parse::<SignedDuration>().ok().map(SignedDuration::unsigned_abs)
+}

@@ -1,0 +1,166 @@
+//! More ways to furnish a world: what outlives a cluster, and the workloads that clean up after others.
+
+use jiff::SignedDuration;
+use serde_json::json;
+
+use super::machines::Machine;
+use super::other_services::issuer_of;
+use super::thing::Sort;
+use super::world::World;
+
+impl World {
+    fn make_for(&mut self, cluster: &str, sort: Sort, name: &str, tags: &[(&str, &str)]) -> String {
+        let thing = self.make(sort, name, tags);
+        thing.is_ours = cluster == "c1";
+        thing.created -= SignedDuration::from_hours(1);
+        thing.id.clone()
+    }
+
+    /// A log group, a snapshot and an OIDC provider.
+    pub fn remains(&mut self, cluster: &str) -> [String; 3] {
+        let issuer = issuer_of(cluster);
+        [
+            self.make_for(cluster, Sort::LogGroup, &format!("/aws/eks/{cluster}/cluster"), &[]),
+            self.snapshot(cluster),
+            self.make_for(
+                cluster,
+                Sort::OidcProvider,
+                &issuer,
+                &[("alpha.eksctl.io/cluster-name", cluster)],
+            ),
+        ]
+    }
+
+    pub fn snapshot(&mut self, cluster: &str) -> String {
+        self.make_for(
+            cluster,
+            Sort::Snapshot,
+            "",
+            &[("ebs.csi.aws.com/cluster-name", cluster), ("CSIVolumeSnapshotName", "s")],
+        )
+    }
+
+    /// A snapshot of `c1`'s, with the `VolumeSnapshotContent` that gives it this deletion policy.
+    pub fn snapshot_under(&mut self, policy: &str) -> String {
+        let id = self.snapshot("c1");
+        let snapshot = self.thing(&id);
+        (snapshot.is_ours, snapshot.is_retained) = (policy == "Delete", policy != "Delete");
+        self.define("VolumeSnapshotContent", "v1");
+        let body = json!({"spec": {"deletionPolicy": policy}, "status": {"snapshotHandle": id}});
+        self.create("VolumeSnapshotContent", &id, &body);
+        id
+    }
+
+    /// What the program `backup` does. Its snapshot is the one that must outlive the teardown.
+    pub fn back_up(&mut self) {
+        let (id, now) = (self.snapshot("c1"), self.aws_time());
+        let snapshot = self.thing(&id);
+        (snapshot.created, snapshot.is_ours) = (now, false);
+        self.judge.is_backed_up = true;
+    }
+
+    /// One whose PersistentVolume is gone.
+    pub fn tagged_volume(&mut self, cluster: &str) -> String {
+        let id = self.make_for(
+            cluster,
+            Sort::Volume,
+            "",
+            &[("ebs.csi.aws.com/cluster-name", cluster), ("CSIVolumeName", "v")],
+        );
+        self.thing(&id).awaits_cluster = true;
+        id
+    }
+
+    pub fn eksctl_stack(&mut self, cluster: &str) -> String {
+        let id = self.make_for(
+            cluster,
+            Sort::Stack,
+            &format!("eksctl-{cluster}-cluster"),
+            &[("alpha.eksctl.io/cluster-name", cluster)],
+        );
+        self.disown(&id);
+        id
+    }
+
+    /// With a detached interface that uses it, so that EKS leaves it behind. Returns both.
+    pub fn ekss_group(&mut self, cluster: &str) -> [String; 2] {
+        let owned = format!("kubernetes.io/cluster/{cluster}");
+        let tags = [("aws:eks:cluster-name", cluster), (&owned, "owned")];
+        let group = self.make_for(
+            cluster,
+            Sort::SecurityGroup,
+            &format!("eks-cluster-sg-{cluster}-1"),
+            &tags,
+        );
+        self.thing(&group).awaits_cluster = true;
+        let interface = self.leaked_interface(cluster);
+        self.thing(&interface).uses.push(group.clone());
+        [group, interface]
+    }
+
+    pub fn cilium_interface(&mut self, cluster: &str) -> String {
+        let tags = [("io.cilium/cilium-managed", "true"), ("io.cilium/cluster-name", cluster)];
+        self.make_for(cluster, Sort::Interface, "Cilium-CNI (i-0dead)", &tags)
+    }
+
+    /// A balancer, its target group and its security group, whose Ingress is gone.
+    pub fn auto_mode_balancer(&mut self, cluster: &str) -> [String; 3] {
+        let ids = self.balancer("Ingress", "app/auto", cluster);
+        for id in &ids {
+            let tags = [
+                ("eks:eks-cluster-name", cluster),
+                ("ingress.eks.amazonaws.com/stack", "app/auto"),
+            ];
+            let thing = self.thing(id);
+            (thing.tags, thing.awaits_cluster) =
+                (tags.map(|(key, value)| (key.to_owned(), value.to_owned())).into(), true);
+        }
+        ids
+    }
+
+    /// What external-dns makes for a Service and its balancer.
+    pub fn dns_record(&mut self, service: &str, balancer: &str, owner: &str) -> String {
+        let (name, is_ours) = (self.things[balancer].name.clone(), self.things[balancer].is_ours);
+        let tags =
+            [("service", service), ("owner", owner), ("target", &format!("{name}.elb.test"))];
+        let record = self.make(Sort::DnsRecord, &format!("{name}.example.test"), &tags);
+        record.is_ours = is_ours;
+        record.id.clone()
+    }
+
+    pub fn external_dns(&mut self, namespace: &str, on: &Machine, interval: u64) {
+        self.settings.dns_interval = super::seconds(interval);
+        let container =
+            json!({"image": "external-dns:v1", "args": [format!("--interval={interval}s")]});
+        self.workload(
+            "Deployment",
+            &format!("{namespace}/external-dns"),
+            on,
+            &[json!({"spec": {"containers": [container]}})],
+        );
+    }
+
+    /// The Deployment `app/NAME`, whose role names this API group.
+    pub fn operator(&mut self, name: &str, group: &str, on: &Machine) {
+        self.workload(
+            "Deployment",
+            &format!("app/{name}"),
+            on,
+            &[json!({"spec": {"serviceAccountName": name}})],
+        );
+        self.create("ClusterRole", name, &json!({"rules": [{"apiGroups": [group]}]}));
+        let account = json!({"kind": "ServiceAccount", "namespace": "app", "name": name});
+        self.create(
+            "ClusterRoleBinding",
+            name,
+            &json!({"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [account]}),
+        );
+    }
+
+    /// As it dies, it leaks an interface that fails its group's deletion.
+    pub fn leak_at_death(&mut self, member: &str, group: &str) -> String {
+        let interface = self.interface(member);
+        self.thing(&interface).uses.push(format!("node-group/{group}"));
+        interface
+    }
+}

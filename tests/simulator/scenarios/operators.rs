@@ -1,0 +1,145 @@
+//! Operators outlive what they must finalize, and external-dns gets a last look.
+
+use super::*;
+use crate::plans::WIDGETS;
+
+const OPERATOR: &str = "deployment/app/operator";
+
+#[test]
+fn only_an_operator_whose_role_names_the_group_of_a_finalized_resource_is_spared() {
+    let (it, ()) = given(|world| {
+        world.widget("app/database", "");
+        for (name, group) in [("operator", "example.com"), ("admin", "*"), ("other", "example.org")]
+        {
+            world.operator(name, group, &base());
+        }
+    });
+    for run in [it.preview("terraform"), it.apply("terraform")] {
+        assert!(
+            run.exits(0).reason(OPERATOR).contains("widget/app/database")
+                && !run.warns(&["no node"])
+        );
+        assert!(run.warns(&["app/database", "unfinalized", r#"kinds = ["widgets.example.com"]"#]));
+    }
+    assert_eq!(
+        (it.names("Deployment"), it.names("Widget").len()),
+        (vec!["app/operator".to_owned()], 1)
+    );
+}
+
+#[test]
+fn an_operator_that_fits_only_karpenters_nodes_is_warned_of() {
+    let (it, machine) = given(World::machine);
+    it.world().widget("app/database", "");
+    it.world().operator("operator", "example.com", &machine);
+    assert!(it.apply("terraform").exits(0).warns(&[OPERATOR, "no node"]));
+}
+
+#[test]
+fn an_operator_goes_once_the_plan_has_removed_its_resources() {
+    let (it, ()) = given(|world| {
+        world.widget("app/database", "");
+        world.operator("operator", "example.com", &base());
+    });
+    let plan = steps("", &[WIDGETS, "delete-workloads", "drain-nodes", "terminate-orphans"]);
+    let preview = it.preview(&plan);
+    assert!(preview.lists(OPERATOR, Remaining) && !preview.warns(&["unfinalized"]));
+    assert!(it.apply(&plan).exits(0).lists(OPERATOR, Done));
+}
+
+#[test]
+fn an_operator_that_was_previewed_as_kept_stays_when_its_resource_goes() {
+    let (it, ()) = given(|world| {
+        world.widget("app/database", "");
+        world.operator("operator", "example.com", &base());
+    });
+    assert!(
+        it.at_the_prompt("terraform", |world| world.erase("Widget", "app/database"))
+            .exits(0)
+            .lists(OPERATOR, Kept)
+    );
+}
+
+#[test]
+fn a_role_that_cannot_see_resources_spares_whatever_may_be_an_operator() {
+    for denied in ["LIST widgets", "LIST clusterrole"] {
+        let (it, ()) = given(|world| {
+            world.widget("app/database", "");
+            world.operator("operator", "example.com", &base());
+            world.workload("Deployment", "app/web", &base(), &[]);
+            world.refuse(denied, 403, "Forbidden");
+        });
+        if denied == "LIST clusterrole" {
+            // Without the bindings, any workload may be the operator.
+            assert!(it.apply("terraform").exits(1).says("clusterrole"));
+            assert!(it.world().get("Deployment", "app/web").is_some());
+            continue;
+        }
+        let run = it.apply("terraform");
+        assert!(
+            run.exits(0).warns(&["did not look at"])
+                && run.lists(OPERATOR, Kept)
+                && run.lists("deployment/app/web", Done)
+        );
+    }
+}
+
+/// It runs on a machine that is to go. Returns the record.
+fn with_external_dns(namespace: &str, interval: u64) -> (Scenario, String) {
+    given(|world| {
+        let (machine, [balancer, ..]) = (world.machine(), world.exposed("Service", "app/web"));
+        world.settings.balancer_controller_runs = true;
+        world.external_dns(namespace, &machine, interval);
+        world.dns_record("app/web", &balancer, "default")
+    })
+}
+
+#[test]
+fn external_dns_and_its_node_stay_for_one_interval_even_if_its_zone_is_out_of_sight() {
+    for namespace in ["app", "kube-system"] {
+        let (it, record) = with_external_dns(namespace, 90);
+        it.world().refuse("route53:", 403, "AccessDenied");
+        it.apply("full").exits(0);
+        assert!(!it.exists(&record));
+    }
+}
+
+#[test]
+fn external_dns_goes_as_soon_as_its_records_are_seen_gone() {
+    let (it, record) = with_external_dns("app", 500);
+    it.world().settings.dns_interval = seconds(20);
+    it.apply("full").exits(0);
+    assert!(
+        (it.went_at(&record)..seconds(40)).contains(&it.went_at("deployment/app/external-dns"))
+    );
+}
+
+#[test]
+fn a_rerun_waits_for_the_records_of_a_service_that_the_last_run_deleted() {
+    let (it, record) = with_external_dns("app", 60);
+    let first = it.begin("full");
+    it.until(|world| world.get("Service", "app/web").is_none());
+    it.interrupt(first);
+    it.apply("full").exits(0);
+    assert!(!it.exists(&record));
+}
+
+#[test]
+fn external_dns_holds_nothing_up_if_it_has_nothing_to_remove_or_would_take_too_long() {
+    let (it, ()) = given(|world| world.external_dns("app", &base(), 60));
+    it.apply("terraform").exits(0);
+    assert!(it.went_at("deployment/app/external-dns") < seconds(10));
+
+    let (it, record) = with_external_dns("app", 3600);
+    let run = it.apply("terraform");
+    assert!(run.exits(0).lists("deployment/app/external-dns", Kept) && run.lists(&record, Kept));
+}
+
+#[test]
+fn the_time_at_the_prompt_does_not_count_towards_the_wait_for_external_dns() {
+    let (it, record) = with_external_dns("app", 30);
+    let run = it.at_the_prompt("full", |world| {
+        world.later(seconds(55), |world| world.erase("Service", "app/web"));
+    });
+    assert!(run.exits(0).lists("deployment/app/external-dns", Done) && !it.exists(&record));
+}
