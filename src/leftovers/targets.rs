@@ -7,7 +7,7 @@ use aws_sdk_elasticloadbalancingv2::types::TargetHealthStateEnum;
 
 use super::kind::{Inquiry, Resource, Use, User};
 use super::{balancing, interface};
-use crate::aws::{Aws, classify, flattened};
+use crate::aws::{Aws, classify, flattened, whole};
 use crate::engine::{Fault, Operation};
 
 pub const DESCRIBE_HEALTH: Operation = balancing::read("elasticloadbalancing:DescribeTargetHealth");
@@ -22,16 +22,20 @@ pub struct RegisteredTarget {
 pub async fn of_group(aws: &Aws, group: &str) -> Result<Vec<RegisteredTarget>, Fault> {
     let described = aws.limiter.read(DESCRIBE_HEALTH, async || {
         let request = aws.elbv2.describe_target_health().target_group_arn(group);
-        Ok(request.send().await.map_err(classify)?.target_health_descriptions)
+        let described = request.send().await.map_err(classify)?.target_health_descriptions;
+        let targets = whole(described, |it| {
+            Some((it.target?.id?, it.target_health.and_then(|health| health.state)))
+        })?;
+        targets.ok_or_else(|| Fault::transient("the answer has no list"))
     });
-    let described = Fault::unless_gone(described.await)?.into_iter().flatten().flatten();
-    let targets = described.filter_map(|it| {
-        let (id, state) = (it.target?.id?, it.target_health.and_then(|health| health.state));
-        let is_healthy = state == Some(TargetHealthStateEnum::Healthy);
-        (state != Some(TargetHealthStateEnum::Draining))
-            .then_some(RegisteredTarget { id, is_healthy })
-    });
-    Ok(targets.collect())
+    let targets = Fault::unless_gone(described.await)?.into_iter().flatten();
+    let targets = targets.filter(|(_, state)| *state != Some(TargetHealthStateEnum::Draining));
+    Ok(targets
+        .map(|(id, state)| RegisteredTarget {
+            id,
+            is_healthy: state == Some(TargetHealthStateEnum::Healthy),
+        })
+        .collect())
 }
 
 /// `groups_of` gives the target groups through which a resource sends.

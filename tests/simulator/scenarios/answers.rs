@@ -55,6 +55,23 @@ fn a_failed_listing_is_never_taken_for_an_empty_one() {
 }
 
 #[test]
+fn an_answer_without_its_targets_is_not_taken_for_an_unused_balancer() {
+    let answers: [Answer; 2] =
+        [accept, |_, call| {
+            let Request::Aws(request) = &call.request else { panic!() };
+            Wire::Instead(request.success(
+                "<TargetHealthDescriptions><member/></TargetHealthDescriptions>".to_owned(),
+            ))
+        }];
+    for answer in answers {
+        let (it, ids) = given(|world| world.balancer("Service", "app/web", "c1"));
+        it.world().on("elasticloadbalancing:DescribeTargetHealth", ALWAYS, answer);
+        it.apply("terraform").exits(1);
+        assert!(ids.iter().all(|id| it.exists(id)));
+    }
+}
+
+#[test]
 fn an_empty_page_with_a_token_is_not_the_end() {
     let (it, _) = given(World::orphan);
     it.world().on(
