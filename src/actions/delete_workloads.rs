@@ -99,6 +99,7 @@ impl Step for DeleteWorkloads {
             |pod: &Pod| pod.traits.owner.is_none() && !pod.traits.is_static && !pod.is_deleting();
         for pod in pods
             .iter()
+            .flatten()
             .filter(|pod| is_bare(pod) && !self.keeps(pod.namespace()))
             .collect::<Vec<_>>()
         {

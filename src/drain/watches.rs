@@ -88,8 +88,7 @@ impl Watches {
                 .map(|it| (Rc::clone(&kind), it))
                 .collect::<Vec<_>>())
         }));
-        let pods =
-            async { if with_contents { run.pods.read(kube).await.map(Some) } else { Ok(None) } };
+        let pods = async { if with_contents { run.pods.read(kube).await } else { Ok(None) } };
         let attachments = async {
             if with_contents { self.attachments.read(kube).await } else { Ok(Vec::new()) }
         };

@@ -14,6 +14,7 @@ use super::step_loop::StepLoop;
 use crate::engine::{self, Dag, Events, Fault, Job, OnFailure, StepPreview, StepReport, Walk};
 use crate::item::Item;
 use crate::leftovers::volume;
+use crate::plan::PlanKind;
 
 /// A plan's steps, built for one preview and one execution.
 pub struct Steps {
@@ -26,8 +27,14 @@ impl Steps {
     pub async fn preview(&mut self, run: &Run) -> Result<Vec<StepPreview>, Fault> {
         run.guards.start_anew();
         run.shared_reads.replace(Some(Rc::default()));
-        let mut previews =
-            engine::preview(&mut self.dag, async |step, pass| step.preview(run, pass).await).await;
+        let preview =
+            engine::preview(&mut self.dag, async |step, pass| step.preview(run, pass).await);
+        // Pods show a reviewer what goes, what a live drain would destroy, and where lastout runs.
+        let needs_pods = run.is_attended
+            || run.kind == PlanKind::Live
+            || run.approved.is_some()
+            || run.target.runner.is_in_a_pod;
+        let mut previews = if needs_pods { preview.await } else { run.pods.if_few(preview).await };
         run.shared_reads.take();
         let items = previews.iter_mut().flatten().flat_map(|preview| &mut preview.items);
         for Item { subject, .. } in items.filter(|item| item.status.is_planned()) {

@@ -52,6 +52,8 @@ pub struct Query<'a> {
     pub metadata_only: bool,
     /// How many objects to ask for at a time, if fewer than usual.
     pub page: Option<u32>,
+    /// Asks for no further page once it has so many.
+    pub enough: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -171,7 +173,8 @@ impl Kube {
         Ok(page.map(|page| page.metadata.version))
     }
 
-    /// Every page, and the version to watch from. There is none if the kind's CRD is gone.
+    /// Every page, and the version to watch from. There is none if the kind's CRD is gone, or
+    /// if the list was cut short.
     pub(super) async fn list_versioned<T: DeserializeOwned>(
         &self,
         kind: &Kind,
@@ -194,6 +197,8 @@ impl Kube {
                     params.continue_token = metadata.next.filter(|next| !next.is_empty());
                     if params.continue_token.is_none() {
                         return Ok((all, Some(metadata.version)));
+                    } else if query.enough.is_some_and(|enough| all.len() >= enough) {
+                        return Ok((all, None));
                     }
                 }
                 Err(fault) if fault.class == Class::Gone && relists < MOST_RELISTS => {

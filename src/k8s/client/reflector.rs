@@ -112,15 +112,22 @@ impl<T: Reflected> Reflector<T> {
         }
         self.is_stale = false;
         if self.store.is_none() {
-            self.start(kube).await?;
+            self.start(kube, Query::default()).await?;
         }
         let copy = |store: &Arc<Store<T>>| store.lock().objects.values().cloned().collect();
         Ok(self.store.as_ref().map(copy).unwrap_or_default())
     }
 
-    async fn start(&mut self, kube: &Kube) -> Result<(), Fault> {
-        let (objects, version) =
-            kube.list_versioned::<Arc<T>>(&self.kind, Query::default()).await?;
+    /// Whether there are no more than so many. Only then is the copy made.
+    pub async fn start_within(&mut self, kube: &Kube, most: usize) -> Result<bool, Fault> {
+        if self.store.is_none() {
+            self.start(kube, Query { enough: Some(most), ..Query::default() }).await?;
+        }
+        Ok(self.store.is_some())
+    }
+
+    async fn start(&mut self, kube: &Kube, query: Query<'_>) -> Result<(), Fault> {
+        let (objects, version) = kube.list_versioned::<Arc<T>>(&self.kind, query).await?;
         self.listed_at = Instant::now();
         let Some(version) = version else { return Ok(()) };
         let objects = objects.into_iter().map(|object| (object.key(), object)).collect();

@@ -42,7 +42,7 @@ pub async fn enforce(ctx: &PassContext<'_>, findings: &mut Findings<Write>) -> R
     };
     let mut by_pod = BTreeMap::new();
     if findings.writes().any(|write| matches!(write, Write::Retire(_))) {
-        for pod in ctx.run.pods.read(&api.kube).await? {
+        for pod in ctx.run.pods.read(&api.kube).await?.unwrap_or_default() {
             let above = ctx.lineage(&pod.meta()).await?.above;
             let owner = above
                 .iter()
