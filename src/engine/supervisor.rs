@@ -22,6 +22,11 @@ const LONGEST_EARNED_REST: Duration = Duration::from_secs(2);
 /// A step does not yield straight after an accepted write, whose effect may be about to show.
 const QUIET_BEFORE_YIELDING: Duration = Duration::from_millis(1500);
 
+/// A step that backs off rests for this part of the time since it last saw a change. So it is late by
+/// about that part at most.
+const IDLE_TIME_PER_REST: u32 = 30;
+const LONGEST_REST: Duration = Duration::from_secs(10);
+
 /// The engine's side of one running step.
 ///
 /// The step's loop calls [`next`](Self::next) and does as it is told. It reports each round of
@@ -32,6 +37,8 @@ pub struct Supervisor {
     /// The part of `pause` that has passed already.
     earned: Duration,
     accepted_at: Instant,
+    /// When a write was last sent, or an item last came or went.
+    changed_at: Instant,
     /// The ids of the writes that are being sent.
     sending: Vec<String>,
 }
@@ -43,6 +50,7 @@ impl Supervisor {
             pause: SHORTEST_PAUSE,
             earned: Duration::ZERO,
             accepted_at: Instant::now(),
+            changed_at: Instant::now(),
             sending: Vec::new(),
         }
     }
@@ -53,11 +61,15 @@ impl Supervisor {
         observe: impl AsyncFnOnce(&Pass) -> Result<Findings<W>, Fault>,
     ) -> Result<Directive<W>, Fault> {
         let tracker = &mut self.tracker;
+        let items = tracker.items.len();
         let pass = async {
             let findings = observe(&tracker.pass()).await?;
             tracker.weigh(findings)
         };
         let (directive, effort) = with_effort(pass).await;
+        if items != self.tracker.items.len() || !matches!(directive, Ok(Directive::Rest)) {
+            self.changed_at = Instant::now();
+        }
         let may_yield = self.accepted_at.elapsed() >= QUIET_BEFORE_YIELDING;
         match &directive {
             Ok(Directive::Rest) if may_yield && self.tracker.has_had_its_turn() => {
@@ -76,8 +88,10 @@ impl Supervisor {
     }
 
     /// How long the step may rest now. That doubles with each idle pass, up to the step's `pace`.
-    pub fn rest(&mut self, pace: Duration) -> Duration {
-        self.pause = (self.pause * 2).min(pace);
+    /// If it `backs_off`, it goes on growing for as long as nothing changes.
+    pub fn rest(&mut self, pace: Duration, backs_off: bool) -> Duration {
+        let backoff = (self.changed_at.elapsed() / IDLE_TIME_PER_REST).min(LONGEST_REST);
+        self.pause = (self.pause * 2).min(if backs_off { pace.max(backoff) } else { pace });
         self.pause.saturating_sub(self.earned)
     }
 

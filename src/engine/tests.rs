@@ -44,7 +44,7 @@ impl Scripted {
         loop {
             match supervisor.next(async |_| Ok(self.observe())).await? {
                 Directive::End(outcome) => return Ok(outcome),
-                Directive::Rest => sleep(supervisor.rest(secs(1))).await,
+                Directive::Rest => sleep(supervisor.rest(secs(1), true)).await,
                 Directive::Send(tasks) => supervisor.record(self.act(tasks).await).await?,
             }
         }

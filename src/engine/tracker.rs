@@ -79,7 +79,7 @@ pub(super) struct Tracker {
     started: Instant,
     has_started: bool,
     attempts: BTreeMap<String, Attempts>,
-    items: Vec<Item>,
+    pub items: Vec<Item>,
     awaited: Option<String>,
     /// Every item that was ever outstanding, as first seen.
     seen: BTreeMap<String, Item>,

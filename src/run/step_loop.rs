@@ -66,7 +66,10 @@ impl StepLoop {
                 Directive::Send(tasks) => supervisor.record(self.send(run, tasks).await).await?,
                 Directive::Rest => {
                     let mut step = self.step.lock().await;
-                    let longest = supervisor.rest(step.pace());
+                    // The passes of a teardown also keep its freeze up, for as long as the cluster has pools.
+                    let has_pools = run.target.api().is_some() && !run.target.is_deleting();
+                    let backs_off = run.kind == PlanKind::Live || !has_pools;
+                    let longest = supervisor.rest(step.pace(), backs_off);
                     step.rest(run, longest).await;
                 }
             }

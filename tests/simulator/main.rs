@@ -33,3 +33,7 @@ mod seeds;
 mod simulation;
 mod trial;
 mod worlds;
+
+/// The AWS SDK allocates for each of a seed's several hundred calls, and this does it faster.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -22,6 +22,11 @@ const SCAN_LASTS_PER_INSTANCE: Duration = Duration::from_millis(250);
 /// By the number of calls that a follow-up takes. That is a quarter of what EC2 allows.
 const FOLLOW_UP_LASTS_PER_CALL: Duration = Duration::from_millis(200);
 
+/// While no instance changes, scans and follow-ups come as rarely as these parts of that time.
+const IDLE_TIME_PER_SCAN: u32 = 4;
+const IDLE_TIME_PER_FOLLOW_UP: u32 = 30;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub struct InstancePoller {
     pub states: InstanceStates,
@@ -100,14 +105,24 @@ impl InstancePoller {
             try_join(aws.instances_by_id(&asked), aws.terminated_among(&going)).await?;
         found.extend(named.into_iter().chain(terminated));
         states.scans += u64::from(is_scan);
-        states.record(&found, &asked, &target.scope, target.clock.now().steady);
+        let now = target.clock.now().steady;
+        states.record(&found, &asked, &target.scope, now);
+        // With no instance at all, the time counts from the first scan.
+        if states.scans == 1 && is_scan {
+            states.changed_at = now;
+        }
+        let backoff = |part: u32| {
+            (now.duration_since(states.changed_at).unsigned_abs() / part).min(LONGEST_BACKOFF)
+        };
         if is_scan {
-            let lasts = times(SCAN_LASTS_PER_INSTANCE, states.owned());
+            let lasts =
+                times(SCAN_LASTS_PER_INSTANCE, states.owned()).max(backoff(IDLE_TIME_PER_SCAN));
             (self.scanned_at, self.scan_lasts) =
                 (Some(Instant::now()), lasts.clamp(SOONEST_SCAN, LATEST_SCAN));
         }
         let calls = (asked.len() + going.len()).div_ceil(MOST_FILTER_VALUES).max(1);
-        self.next_follow_up = Some(Instant::now() + times(FOLLOW_UP_LASTS_PER_CALL, calls));
+        let lasts = times(FOLLOW_UP_LASTS_PER_CALL, calls).max(backoff(IDLE_TIME_PER_FOLLOW_UP));
+        self.next_follow_up = Some(Instant::now() + lasts);
         Ok(())
     }
 }

@@ -66,6 +66,8 @@ struct Entry {
 pub struct InstanceStates {
     entries: BTreeMap<String, Entry>,
     pub scans: u64,
+    /// When any instance was last seen to change.
+    pub(super) changed_at: Timestamp,
     /// When an owned instance last turned up, and when one was last seen alive or ending.
     pub(super) arrived_at: Timestamp,
     pub(super) alive_at: Timestamp,
@@ -133,7 +135,8 @@ impl InstanceStates {
     }
 
     /// EC2 has accepted its termination. The next scan corrects this if that came to nothing.
-    pub fn note_shutdown(&mut self, id: &str, scope: &Scope) {
+    pub fn note_shutdown(&mut self, id: &str, scope: &Scope, now: Timestamp) {
+        self.changed_at = now;
         if let Some(Entry { presence, .. }) = self.entries.get_mut(id)
             && let Some(seen) = presence.seen()
         {
@@ -158,6 +161,9 @@ impl InstanceStates {
             if expected_until.is_some() || was_owned {
                 self.alive_at = now;
             }
+            if self.presence(&instance.id) != Some(&presence) {
+                self.changed_at = now;
+            }
             self.entries.insert(
                 instance.id.clone(),
                 Entry {
@@ -181,6 +187,7 @@ impl InstanceStates {
             let entry = self.entries.entry(id.clone()).or_insert_with(unseen);
             let lasted = now.duration_since(*entry.silent_since.get_or_insert(now));
             (entry.silent_reads, entry.last_scan) = (entry.silent_reads + 1, self.scans);
+            self.changed_at = now;
             let is_settled = entry.silent_reads >= READS_TO_BELIEVE_SILENCE
                 && lasted >= SHORTEST_SILENCE
                 && entry.expected_until.is_none_or(|until| now >= until);
@@ -236,11 +243,11 @@ mod tests {
     fn an_accepted_termination_is_awaited_and_proves_nothing() {
         let mut states = InstanceStates::default();
         read(&mut states, &[instance("i-1")], 0);
-        states.note_shutdown("i-1", &scope());
+        states.note_shutdown("i-1", &scope(), at(0));
         assert_eq!(states.shutting_down(), ["i-1"]);
         read(&mut states, &[instance("i-1")], 1);
         assert_eq!((states.shutting_down().len(), states.owned()), (0, 1));
-        states.note_shutdown("i-1", &scope());
+        states.note_shutdown("i-1", &scope(), at(0));
         for second in [2, 3, 4, 3599] {
             read(&mut states, &[], second);
         }

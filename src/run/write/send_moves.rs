@@ -60,7 +60,7 @@ impl Run {
         let failures = self.target.aws.terminate(Permit::GRANTED, &instances).await;
         let states = &mut self.instances.lock().await.states;
         for instance in instances.iter().filter(|it| !failures.contains_key(&it.id)) {
-            states.note_shutdown(&instance.id, &self.target.scope);
+            states.note_shutdown(&instance.id, &self.target.scope, self.target.clock.now().steady);
         }
         failures.into_iter().collect()
     }

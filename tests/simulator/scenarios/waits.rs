@@ -1,5 +1,9 @@
 //! Waits pass side by side, and none is shorter than what it waits for.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::*;
 
 const SETTLE: Duration = seconds(10);
@@ -213,4 +217,23 @@ fn pods_that_keep_coming_under_new_names_do_not_put_off_the_end() {
     let (it, ()) = given(make_pods);
     it.apply("terraform").exits(0);
     assert!(it.now() < seconds(60));
+}
+
+#[test]
+fn a_long_wait_asks_aws_less_and_less_often() {
+    for (call, most) in [("eks:DescribeCluster", 140), ("ec2:DescribeInstances", 900)] {
+        let (it, _) = given(World::machine);
+        let calls = Arc::new(AtomicUsize::new(0));
+        let counter = Arc::clone(&calls);
+        it.world().on(call, ALWAYS, move |_, _| {
+            counter.fetch_add(1, Relaxed);
+            Wire::Served
+        });
+        it.world().settings.shutdown_takes = seconds(600);
+        it.world().settings.eks_takes = seconds(600);
+        it.apply(&bare("", "")).exits(0);
+        // At the steps' usual paces, the two waits would take 300 and 3,000 calls.
+        assert!(calls.load(Relaxed) < most, "{call}: {calls:?}");
+        assert!(it.now() < seconds(1240));
+    }
 }
