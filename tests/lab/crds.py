@@ -70,6 +70,8 @@ FLAVOURS = {
     "v1": [V1],
     # Those of the release that LAB_KARPENTER names.
     "real": [V1],
+    # With none of the add-ons' kinds, which their charts bring.
+    "addons": [V1],
     "v1beta1": [BETA],
     "v1alpha5": [ALPHA],
     "no-machines": [EARLY],
@@ -89,6 +91,7 @@ OTHER_KINDS = {
     "DBInstance": "rds.services.k8s.aws/v1alpha1",
     "Widget": "example.com/v1",
 }
+OF_ADDONS = ("Application", "ApplicationSet", "Gateway", "TargetGroupBinding")
 
 
 def definitions(flavour):
@@ -100,8 +103,8 @@ def definitions(flavour):
             folder = "v1-conversion" if flavour == "conversion" else generation.version
             crd = _real(folder, kind, api_version) or loose(kind, api_version, "Cluster", flavour == "conversion")
             yield kind, api_version, crd
-    if flavour in ("v1", "real"):
-        for kind, api_version in OTHER_KINDS.items():
+    for kind, api_version in OTHER_KINDS.items():
+        if flavour in ("v1", "real") or (flavour == "addons" and kind not in OF_ADDONS):
             yield kind, api_version, loose(kind, api_version, "Namespaced", converts=False)
 
 

@@ -1,6 +1,7 @@
 """A small Kubernetes client for the lab's own use."""
 
 import json
+import re
 
 import urllib3
 
@@ -9,11 +10,12 @@ from .plumbing import background
 BUILT_IN = {
     "v1": "Namespace Event Node Pod Service Secret ConfigMap ServiceAccount PersistentVolume PersistentVolumeClaim",
     "apps/v1": "Deployment StatefulSet DaemonSet",
+    "autoscaling/v2": "HorizontalPodAutoscaler",
     "batch/v1": "Job CronJob",
     "coordination.k8s.io/v1": "Lease",
     "policy/v1": "PodDisruptionBudget",
     "storage.k8s.io/v1": "VolumeAttachment",
-    "networking.k8s.io/v1": "Ingress",
+    "networking.k8s.io/v1": "Ingress IngressClass",
     "discovery.k8s.io/v1": "EndpointSlice",
     "rbac.authorization.k8s.io/v1": "Role RoleBinding ClusterRole ClusterRoleBinding",
     "apiregistration.k8s.io/v1": "APIService",
@@ -22,8 +24,12 @@ BUILT_IN = {
 }
 
 
+class ApiError(AssertionError):
+    """The API server's refusal of a request."""
+
+
 def plural(kind):
-    return kind.lower() + ("es" if kind.endswith("s") else "s")
+    return re.sub("cy$", "cie", kind.lower()) + ("es" if kind.endswith("s") else "s")
 
 
 class Kube:
@@ -39,7 +45,8 @@ class Kube:
         answer = self.pool.urlopen(method, path, data, headers, preload_content=not stream)
         if answer.status in tolerate:
             return None
-        assert answer.status < 400, f"{method} {path}: {answer.status} {answer.data}"
+        if answer.status >= 400:
+            raise ApiError(f"{method} {path}: {answer.status} {answer.data}")
         return answer if stream else answer.json()
 
     def path(self, kind, name=""):

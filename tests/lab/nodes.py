@@ -1,9 +1,10 @@
 """Plays what runs on the nodes: the kubelets, and the EBS CSI driver."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .kube import is_deleting, name_of
+from .kube import ApiError, is_deleting, name_of
 from .plumbing import stamp, until
 
 STOP_SECONDS = "lab/stop-seconds"
@@ -38,6 +39,11 @@ class Kubelets:
         # By pod UID.
         self.started, self.stopping, self.stopped = {}, {}, {}
         self.silenced, self.hurried = set(), set()
+        # By pod UID: when to try again to remove a record, which a webhook has refused.
+        self.retry_at: dict[str, float] = {}
+        # Where add-ons run, their programs decide when a pod is ready and when it has stopped.
+        self.has_program: Callable[[dict], bool] = lambda _pod: False
+        self.is_busy: Callable[[str], bool] = lambda _uid: False
 
     def tick(self):
         hosts = {host.node: host for host in list(self.world.hosts) if host.node}
@@ -66,6 +72,8 @@ class Kubelets:
     def sync(self, host, uid, pod):
         meta = pod["metadata"]
         if uid in self.stopped:
+            if time.time() >= self.retry_at.get(uid, float("inf")):
+                self.remove_record(uid, pod)
             return
         if is_deleting(pod):
             takes = float(meta.get("annotations", {}).get(STOP_SECONDS, self.stop_seconds))
@@ -73,17 +81,28 @@ class Kubelets:
             grace = meta["deletionGracePeriodSeconds"]
             deadline = min(self.stopping.get(uid, time.time() + takes), time.time() + grace)
             self.stopping[uid] = deadline
-            if uid not in host.running or uid in self.hurried or grace == 0 or time.time() >= deadline:
+            is_due = uid not in host.running or uid in self.hurried or grace == 0 or time.time() >= deadline
+            if is_due and not self.is_busy(uid):
                 host.running.pop(uid, None)
                 self.stopped[uid] = (name_of(pod), time.time())
-                self.kube.delete("Pod", name_of(pod), gracePeriodSeconds=0, preconditions={"uid": uid})
+                self.remove_record(uid, pod)
         elif uid not in self.started:
             self.started[uid] = time.time()
             host.running[uid] = pod
-            status = {"phase": "Running", "startTime": stamp(), "conditions": [{"type": "Ready", "status": "True"}]}
+            ready = {"type": "Ready", "status": str(not self.has_program(pod))}
+            status = {"phase": "Running", "startTime": stamp(), "conditions": [ready]}
             self.kube.patch(
                 "Pod", name_of(pod), {"metadata": {"uid": uid}, "status": status}, "/status", [404, 409, 422]
             )
+
+    def remove_record(self, uid: str, pod: dict) -> None:
+        self.retry_at.pop(uid, None)
+        try:
+            self.kube.delete("Pod", name_of(pod), gracePeriodSeconds=0, preconditions={"uid": uid})
+        except ApiError as error:
+            if "webhook" not in str(error):
+                raise
+            self.retry_at[uid] = time.time() + 0.5
 
     def stop_now(self, name: str) -> None:
         """A pod that has been asked to stop takes no longer over it."""

@@ -113,8 +113,19 @@ class Plane:
             f"--audit-policy-file={self.folder}/audit.json",
             f"--audit-log-path={self.folder}/audit.log",
             "--audit-log-maxsize=4096",
+            *(self.aggregation_flags() if self.flavour == "addons" else []),
         )
         until(self.is_ready, "the API server", seconds=180)
+
+    def aggregation_flags(self) -> list[str]:
+        """The server behind an APIService answers only an API server that proves who it is."""
+        return [
+            f"--proxy-client-cert-file={self.authority.cert}",
+            f"--proxy-client-key-file={self.authority.key}",
+            f"--requestheader-client-ca-file={self.authority.ca}",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+        ]
 
     def is_ready(self):
         self.check()

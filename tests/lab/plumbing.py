@@ -77,9 +77,9 @@ def background(work):
 
 
 class Authority:
-    """A CA, and a certificate from it for 127.0.0.1."""
+    """A CA, and a certificate from it for 127.0.0.1 and any host names."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *names):
         folder.mkdir(parents=True)
         self.ca, self.cert, self.key = (folder / name for name in ("ca.crt", "tls.crt", "tls.key"))
         ca_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
@@ -97,8 +97,8 @@ class Authority:
 
         signs_certificates = x509.KeyUsage(*(bit == "1" for bit in "100001100"))
         issue(self.ca, "lab", ca_key.public_key(), x509.BasicConstraints(True, None), signs_certificates)
-        loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-        issue(self.cert, "server", key.public_key(), loopback)
+        hosts = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), *map(x509.DNSName, names)]
+        issue(self.cert, "server", key.public_key(), x509.SubjectAlternativeName(hosts))
         form = serialization.PrivateFormat.TraditionalOpenSSL
         self.key.write_bytes(key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
 

@@ -195,7 +195,7 @@ class World(Workloads):
         return f"aws:///{self.cloud.region}a/{host.instance or 'fargate-ip-10-0-0-1'}"
 
     def register(self, host, name, meta, taints=(), room=None):
-        meta["labels"] = meta.get("labels", {}) | {"kubernetes.io/hostname": name}
+        meta["labels"] = meta.get("labels", {}) | {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
         meta["annotations"] = meta.get("annotations", {}) | {CONTROLLER_ATTACHES: "true"}
         room = room or {"cpu": "64", "memory": "64Gi", "pods": "250"}
         ready = {"type": "Ready", "status": "True", "lastTransitionTime": stamp(3600)}
