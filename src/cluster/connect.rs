@@ -1,4 +1,4 @@
-//! The way to the Kubernetes API. `KUBECONFIG` and `~/.kube/config` are never read.
+//! The connection to the Kubernetes API. `KUBECONFIG` and `~/.kube/config` are never read.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use futures::FutureExt;
 use futures::future::try_join;
 use kube::Config;
-use kube::config::KubeConfigOptions;
+use kube::config::{KubeConfigOptions, KubeconfigError};
 use serde_json::json;
 
 use super::error::TargetError;
@@ -19,26 +19,33 @@ use crate::cause::root_cause;
 use crate::k8s::Kube;
 use crate::k8s::karpenter::{self, Installed};
 
+/// How a run reaches the Kubernetes API, if at all.
 #[derive(Clone, Debug)]
 pub enum Route {
-    /// EKS's own endpoint.
+    /// By the endpoint that EKS reports, with a token that lastout signs.
     Direct,
+    /// By a kubeconfig, such as a tunnel's. It must verify its server by the cluster's own CA.
     Kubeconfig {
+        /// The kubeconfig's file.
         path: PathBuf,
+        /// The context to use, if not the file's current one.
         context: Option<String>,
     },
+    /// Not at all: the run goes by AWS alone, so nothing is frozen or drained.
     AwsOnly,
 }
 
+/// A working connection to the cluster's Kubernetes API, and what was learned in making it.
 pub struct Api {
     pub kube: Kube,
     pub karpenter: Vec<Installed>,
-    /// Its endpoint and ARN, by which a GitOps tool may know it.
+    /// The cluster's endpoint and ARN, by which a GitOps tool may know it.
     pub addresses: Vec<String>,
+    /// The same way to the API, for the program of a `run` step.
     pub access: Access,
 }
 
-/// DER, one entry for each certificate.
+/// Certificates in DER, one for each entry.
 type Certificates = Vec<Vec<u8>>;
 
 pub(super) async fn connect(
@@ -47,15 +54,12 @@ pub(super) async fn connect(
     route: &Route,
     host: &Host,
 ) -> Result<Api, TargetError> {
-    let unusable = |what| {
-        TargetError::unverified(
-            format!("EKS reports no usable {what} for {}", cluster.name),
-            NO_API,
-        )
-    };
+    let name = &cluster.name;
+    let no_api = |message| TargetError::unverified(message, NO_API);
+    let unusable = |what| no_api(format!("EKS reports no usable {what} for {name}"));
     let authority = authority(cluster).ok_or_else(|| unusable("certificate authority"))?;
     let config = if let Route::Kubeconfig { path, context } = route {
-        from_kubeconfig(path, context.clone(), &authority, cluster).await?
+        from_kubeconfig(path, context.clone(), &authority, name.as_str()).await?
     } else {
         let endpoint = cluster.endpoint.as_ref().filter(|url| url.starts_with("https://"));
         let mut config = direct(endpoint.ok_or_else(|| unusable("endpoint"))?).await?;
@@ -64,23 +68,20 @@ pub(super) async fn connect(
     };
 
     let server = config.cluster_url.to_string();
-    let failed =
-        |cause: String| TargetError::unverified(format!("cannot use {server}: {cause}"), NO_API);
-    let signer = (!has_credentials(&config)).then(|| TokenSigner::new(aws, &cluster.name));
+    let failed = |cause: String| no_api(format!("cannot use {server}: {cause}"));
+    let signer = (!has_credentials(&config)).then(|| TokenSigner::new(aws, name));
     let access = Access::new(&config, cluster, signer.is_none());
     let kube = match host.network.kubernetes(config).await {
         // kube's own message quotes the proxy's URL, which may hold a password.
         Some(Err(kube::Error::ProxyProtocolUnsupported { .. })) => {
-            return Err(TargetError::usage(
-                "the proxy's URL has no usable scheme",
-                "start HTTPS_PROXY with http:// or https://",
-            ));
+            let help = "start HTTPS_PROXY with http:// or https://";
+            return Err(TargetError::usage("the proxy's URL has no usable scheme", help));
         }
         Some(Err(error)) => return Err(failed(root_cause(&error))),
         Some(Ok(client)) => Kube::new(client, signer, host.clock.clone()),
         None => return Err(failed("the kubeconfig's credential plugin did not finish".to_owned())),
     };
-    // Side by side, but if both fail, the probe tells why.
+    // The probe and the discovery run side by side. If both fail, the probe's error is reported.
     let probe = async { kube.probe().await.map_err(|fault| failed(fault.to_string())) };
     let ((), karpenter) = try_join(probe, karpenter::discover(&kube).map(Ok)).await?;
     let addresses = cluster.endpoint.iter().chain(&cluster.arn).cloned().collect();
@@ -90,13 +91,12 @@ pub(super) async fn connect(
 const NO_API: &str = "the cluster is active, so nothing was changed. Mend the access, pass a tunnel's \
     --kubeconfig, or give a teardown plan --aws-only to terminate without draining";
 
-/// By way of a kubeconfig in memory, since only then does kube follow `HTTPS_PROXY` and `NO_PROXY`.
+/// The settings for EKS's own endpoint. They are made from a kubeconfig in memory, since only then
+/// does kube follow `HTTPS_PROXY` and `NO_PROXY`.
 async fn direct(endpoint: &str) -> Result<Config, TargetError> {
     let unusable = |cause: String| {
-        TargetError::unverified(
-            format!("cannot use {endpoint}: {cause}"),
-            "check HTTPS_PROXY and NO_PROXY",
-        )
+        let help = "check HTTPS_PROXY and NO_PROXY";
+        TargetError::unverified(format!("cannot use {endpoint}: {cause}"), help)
     };
     let file = serde_json::from_value(json!({
         "clusters": [{"name": "eks", "cluster": {"server": endpoint}}],
@@ -104,11 +104,11 @@ async fn direct(endpoint: &str) -> Result<Config, TargetError> {
         "current-context": "eks",
     }));
     let file = file.map_err(|error| unusable(error.to_string()))?;
-    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-        .await
-        .map_err(|error| unusable(error.to_string()))
+    let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+    config.map_err(|error| unusable(error.to_string()))
 }
 
+/// The certificates of the CA that EKS reports for the cluster.
 fn authority(cluster: &Cluster) -> Option<Certificates> {
     let pem = STANDARD.decode(cluster.certificate_authority.as_ref()?).ok()?;
     let blocks =
@@ -120,19 +120,17 @@ async fn from_kubeconfig(
     path: &Path,
     context: Option<String>,
     authority: &Certificates,
-    cluster: &Cluster,
+    name: &str,
 ) -> Result<Config, TargetError> {
     let shown = path.display();
-    let unreadable = |error: kube::config::KubeconfigError| {
+    let unreadable = |error| {
         // The parser's own message quotes the file, which may hold a token.
         let cause = match error {
-            kube::config::KubeconfigError::Parse(_) => "it is not a valid kubeconfig".to_owned(),
+            KubeconfigError::Parse(_) => "it is not a valid kubeconfig".to_owned(),
             other => other.to_string(),
         };
-        TargetError::usage(
-            format!("cannot use {shown}: {cause}"),
-            "check --kubeconfig and --context",
-        )
+        let help = "check --kubeconfig and --context";
+        TargetError::usage(format!("cannot use {shown}: {cause}"), help)
     };
     let file = read_kubeconfig(path, context.as_deref()).map_err(unreadable)?;
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
@@ -146,10 +144,7 @@ async fn from_kubeconfig(
         return Ok(config);
     }
     Err(TargetError::refused(
-        format!(
-            "{shown} does not verify its server by the CA that EKS reports for cluster {}",
-            cluster.name
-        ),
+        format!("{shown} does not verify its server by the CA that EKS reports for cluster {name}"),
         "choose that cluster's --context, or drop --kubeconfig: lastout needs none to reach EKS",
     ))
 }

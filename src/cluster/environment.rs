@@ -1,4 +1,5 @@
-//! The variables of a plan's own program, which lead to this run's cluster and identity and no other.
+//! The environment of a `run` step's program, which leads to this run's cluster and AWS identity
+//! and to no other.
 
 use std::env;
 use std::path::Path;
@@ -8,7 +9,7 @@ use aws_credential_types::Credentials;
 
 use super::launch::Launch;
 
-/// With one of these, the program or a lastout that it starts would act as somebody else.
+/// The variables by which the program, or a lastout that it starts, would act as somebody else.
 const OTHER_LOGINS: [&str; 9] = [
     "AWS_PROFILE",
     "AWS_DEFAULT_PROFILE",
@@ -20,11 +21,14 @@ const OTHER_LOGINS: [&str; 9] = [
     "LASTOUT_ROLE_ARN",
     "LASTOUT_EXTERNAL_ID",
 ];
-/// By names that start so, a pod's clients, Terraform's providers, Helm and Ansible find a server.
+/// The prefixes of the variables by which a pod's clients, Terraform's providers, Helm and Ansible
+/// find a server.
 const OTHER_CLUSTERS: [&str; 4] = ["KUBERNETES_", "KUBE_", "HELM_KUBE", "K8S_AUTH_"];
-/// Other tools put their own name before one of these, as in `KAPP_KUBECONFIG`.
+/// Parts of the variables that choose a kubeconfig or a context. Tools put their own name in front,
+/// as in `KAPP_KUBECONFIG`.
 const OTHER_CONTEXTS: [&str; 4] = ["KUBECONFIG", "KUBE_CONFIG", "KUBECONTEXT", "KUBE_CONTEXT"];
 
+/// Removes the inherited variables that lead elsewhere, and sets those of this run.
 pub(super) fn set(
     command: &mut Command,
     launch: &Launch<'_>,

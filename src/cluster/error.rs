@@ -5,16 +5,20 @@ use miette::Diagnostic;
 use crate::cause::Cause;
 use crate::engine::Fault;
 
+/// An error that stops a command, with advice for the user. Each variant has its own exit code.
 #[derive(Debug, thiserror::Error, Diagnostic)]
 pub enum TargetError {
+    /// The flags, the plan or a file are wrong: exit 2.
     #[error("{message}")]
     #[diagnostic(code(lastout::usage), help("{help}"))]
     Usage { message: String, help: String },
 
+    /// A guard has tripped, or the user has not confirmed: exit 3.
     #[error("refused, and nothing was changed: {message}")]
     #[diagnostic(code(lastout::refused), help("{help}"))]
     Refused { message: String, help: String },
 
+    /// Something that the command depends on could not be read or reached: exit 1.
     #[error("{message}")]
     #[diagnostic(code(lastout::unverified), help("{help}"))]
     Unverified { message: String, help: String },
@@ -36,12 +40,10 @@ impl TargetError {
 
 impl From<Fault> for TargetError {
     fn from(fault: Fault) -> Self {
+        let help = "nothing was changed; mend the cause and run again";
         match &fault.cause {
             Cause::Guard { advice } => Self::refused(fault.to_string(), advice),
-            _ => Self::unverified(
-                fault.to_string(),
-                "nothing was changed; mend the cause and run again",
-            ),
+            _ => Self::unverified(fault.to_string(), help),
         }
     }
 }

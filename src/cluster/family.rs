@@ -1,7 +1,7 @@
-//! A program and all that it starts, as the watchdog sees them.
+//! The process tree of a `run` step's program, as the watchdog sees it.
 //!
-//! That is its process group. On Linux it is also whatever has left the group, as `timeout` and
-//! daemons do.
+//! That is the program's process group. On Linux it is also whatever has left the group, as
+//! `timeout` and daemons do.
 
 use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
@@ -14,17 +14,20 @@ use rustix::process::{
     wait,
 };
 
-pub(super) const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
-/// Each signal gets two seconds to work, in so many looks.
-const LOOKS: u32 = 100;
+pub(super) const BETWEEN_POLLS: Duration = Duration::from_millis(20);
+/// Each signal gets this many polls, or two seconds, to work.
+const POLLS: u32 = 100;
 
+/// A running program, and every process that it has started.
 pub(super) struct ProcessTree {
     leader: Pid,
-    status: Option<i32>,
+    /// The program's own status, once `is_gone` has reaped it.
+    pub status: Option<i32>,
 }
 
 impl ProcessTree {
-    /// The calling process must have no other child, since this reaps and ends them all.
+    /// Starts the program in a process group of its own. The calling process must have no other
+    /// child, since the tree reaps and ends them all.
     pub fn start(command: &mut Command) -> io::Result<Self> {
         // Orphans then come to this process, where they can still be found. A sandbox may refuse.
         #[cfg(target_os = "linux")]
@@ -36,7 +39,7 @@ impl ProcessTree {
         self.leader.as_raw_nonzero().get()
     }
 
-    /// Reaps those that have ended, and tells whether that was all of them.
+    /// Reaps the processes that have ended, and tells whether that was all of them.
     pub fn is_gone(&mut self) -> bool {
         loop {
             match wait(WaitOptions::NOHANG) {
@@ -48,22 +51,18 @@ impl ProcessTree {
         }
     }
 
-    /// The program's own status, once, after `is_gone` has reaped it.
-    pub fn take_status(&mut self) -> Option<i32> {
-        self.status.take()
-    }
-
+    /// Ends every process: with SIGTERM, and after two seconds with SIGKILL.
     pub fn end(mut self) {
         self.signal(Signal::TERM);
-        for look in 0..2 * LOOKS {
+        for poll in 0..2 * POLLS {
             if self.is_gone() {
                 return;
             }
-            // It is sent at each look, since a stray may have forked after the last.
-            if look >= LOOKS {
+            // SIGKILL is sent at each poll, since a stray may have forked after the last one.
+            if poll >= POLLS {
                 self.signal(Signal::KILL);
             }
-            thread::sleep(BETWEEN_LOOKS);
+            thread::sleep(BETWEEN_POLLS);
         }
     }
 
@@ -77,11 +76,11 @@ impl ProcessTree {
     }
 }
 
-/// Those of this process. There are none to be found without `/proc`.
+/// The descendants of this process. There are none to be found without `/proc`.
 fn descendants() -> Vec<Pid> {
-    let runner = process::id();
+    let own_id = process::id();
     // The `/proc` of another PID namespace would give the numbers of strangers.
-    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*runner.to_string()) {
+    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*own_id.to_string()) {
         return Vec::new();
     }
     let mut children = BTreeMap::<u32, Vec<u32>>::new();
@@ -91,7 +90,7 @@ fn descendants() -> Vec<Pid> {
             children.entry(parent).or_default().push(id);
         }
     }
-    let (mut found, mut parents) = (Vec::new(), vec![runner]);
+    let (mut found, mut parents) = (Vec::new(), vec![own_id]);
     while let Some(parent) = parents.pop() {
         let ids = children.remove(&parent).unwrap_or_default();
         found.extend(ids.iter().filter_map(|id| Pid::from_raw((*id).try_into().ok()?)));

@@ -1,4 +1,5 @@
-//! Limits the size of the files that lead to a cluster, which the libraries would read to any length.
+//! Size limits on kubeconfigs and the AWS SDK's files, which the libraries would read to any
+//! length.
 
 use std::env;
 use std::fs::{self, File};
@@ -9,9 +10,9 @@ use kube::config::{Kubeconfig, KubeconfigError};
 
 use super::error::TargetError;
 
-/// In MiB, for a file of settings, which may describe thousands of clusters or accounts.
+/// The limit in MiB for a file of settings, which may describe thousands of clusters or accounts.
 const LARGEST_SETTINGS: u64 = 8;
-/// In MiB, for a token, a key or a certificate.
+/// The limit in MiB for a token, a key or a certificate.
 const LARGEST_CREDENTIAL: u64 = 1;
 
 /// The files that the AWS SDK reads: the variable that names each, its usual place, and its limit.
@@ -29,10 +30,8 @@ pub fn check_sdk_files() -> Result<(), TargetError> {
         let named = env::var_os(variable).map(PathBuf::from);
         let Some(path) = named.or_else(|| Some(env::home_dir()?.join(usual?))) else { continue };
         check_size(&path, mib).map_err(|error| {
-            TargetError::usage(
-                format!("cannot use {}: {error}", path.display()),
-                format!("check that this is the file you meant; {variable} chooses it"),
-            )
+            let help = format!("check that this is the file you meant; {variable} chooses it");
+            TargetError::usage(format!("cannot use {}: {error}", path.display()), help)
         })?;
     }
     Ok(())
@@ -52,7 +51,7 @@ pub(super) fn read_kubeconfig(
         Kubeconfig::from_yaml(&read(path, LARGEST_SETTINGS).map_err(unreadable)?)?
     };
     for named in named_files(&file, context).into_iter().flatten().map(Path::new) {
-        // kube reports one that is missing, if it needs it.
+        // kube itself reports a missing file, if it needs that file.
         if named.exists() {
             check_credential(named)
                 .map_err(|error| KubeconfigError::ReadConfig(error, named.to_owned()))?;
@@ -66,6 +65,7 @@ pub(super) fn read_credential(path: &Path) -> io::Result<String> {
     read(path, LARGEST_CREDENTIAL)
 }
 
+/// The files that a context names: its CA, client certificate, client key and token.
 fn named_files<'a>(file: &'a Kubeconfig, context: Option<&str>) -> [Option<&'a String>; 4] {
     let name = context.or(file.current_context.as_deref());
     let context = file.contexts.iter().find(|named| Some(&*named.name) == name);
@@ -81,7 +81,8 @@ fn named_files<'a>(file: &'a Kubeconfig, context: Option<&str>) -> [Option<&'a S
     ]
 }
 
-/// It is read more than once, so a pipe would not do even if its size were known.
+/// Refuses a credential that is too large, or not in a regular file. It is read more than once, so
+/// a pipe would not do even if its size were known.
 fn check_credential(path: &Path) -> io::Result<()> {
     if !path.is_file() {
         return Err(io::Error::other("it is not a regular file"));

@@ -1,6 +1,7 @@
-//! Reasons to refuse a run, or to stop it. No flag turns one off.
+//! The guards: reasons to refuse a run, or to stop it. No flag turns one off.
 //!
-//! Each judges one reading. `run` makes them again for as long as it writes.
+//! Each function judges one reading, and reads nothing itself. `run/check/guards.rs` repeats the
+//! readings for as long as the run writes.
 
 use std::collections::BTreeSet;
 
@@ -11,35 +12,35 @@ use crate::cause::Cause;
 use crate::engine::{Class, Fault};
 use crate::plan::{Account, ClusterSpec, PlanKind};
 
-/// What the steps have so far shown that the run would do.
+/// The totals of what the run would do, as far as its steps have shown so far.
 #[derive(Default)]
 pub struct BlastRadius {
     pub changes_anything: bool,
+    /// The plan requires tags, and there is no cluster to read them from.
     pub has_unchecked_tags: bool,
-    /// By id.
+    /// The ids of the instances that the run would terminate.
     pub instances: BTreeSet<String>,
     /// The machine that this process runs on, if the run would retire it.
     pub own_machine: Option<String>,
-    /// A VPC in which it would delete, and the sign of life there.
+    /// A VPC in which the run would delete, and the sign of life there.
     pub alive: Option<(String, String)>,
 }
 
-/// Exit 3 before the first write, and exit 1 after it.
+/// The fault of a tripped guard. It is exit 3 before the first write, and exit 1 after it.
 pub(super) fn trip(message: impl Into<String>, advice: impl Into<String>) -> Fault {
     Fault::new(Class::Fatal, message).because(Cause::Guard { advice: advice.into() })
 }
 
 pub fn account(wanted: Option<&Account>, actual: &Account) -> Result<(), Fault> {
-    match wanted {
-        Some(wanted) if wanted != actual => Err(trip(
-            format!("the credentials are for account {actual}, not {wanted}"),
-            "check AWS_PROFILE, --profile or the role that the job assumed",
-        )),
-        _ => Ok(()),
-    }
+    let Some(wanted) = wanted.filter(|wanted| *wanted != actual) else { return Ok(()) };
+    Err(trip(
+        format!("the credentials are for account {actual}, not {wanted}"),
+        "check AWS_PROFILE, --profile or the role that the job assumed",
+    ))
 }
 
-/// `pinned` is when the cluster of an earlier look was created, if there was one.
+/// Refuses a new cluster that has taken the name of the one that was meant. `pinned` is when the
+/// cluster of an earlier read was created, or `None` if that read found no cluster.
 pub fn no_namesake(cluster: &Cluster, pinned: Option<Timestamp>) -> Result<(), Fault> {
     let Cluster { name, created, .. } = cluster;
     let earlier = match pinned {
@@ -55,9 +56,11 @@ pub fn no_namesake(cluster: &Cluster, pinned: Option<Timestamp>) -> Result<(), F
     ))
 }
 
+/// Checks the cluster's VPC, its required tags and its deletion protection.
 pub fn cluster(cluster: &Cluster, spec: &ClusterSpec, kind: PlanKind) -> Result<(), Fault> {
     let name = &cluster.name;
-    if let Some(vpc) = spec.vpc.as_ref().filter(|vpc| cluster.vpc.as_deref() != Some(vpc.as_str()))
+    if let Some(vpc) = &spec.vpc
+        && cluster.vpc.as_deref() != Some(vpc.as_str())
     {
         let actual = cluster.vpc.as_deref().unwrap_or("no VPC");
         return Err(trip(
@@ -93,21 +96,21 @@ pub fn cluster(cluster: &Cluster, spec: &ClusterSpec, kind: PlanKind) -> Result<
     Ok(())
 }
 
-/// kOps and Cluster API tag their instances as EKS does, and EKS has never heard of their clusters.
+/// Refuses the name of a running kOps or Cluster API cluster. Those tools tag their instances as
+/// EKS does, and EKS has never heard of their clusters.
 pub fn no_other_control_plane(instances: &[Instance], scope: &Scope) -> Result<(), Fault> {
     let tag = scope.cluster_tag();
-    // One outside the VPC that the user has given is a neighbour, which the check for signs of life protects.
+    // A control plane outside the VPC that the user has given is a neighbour, which the check for
+    // signs of life protects.
     let is_near = |it: &Instance| scope.cluster.vpc.is_none() || it.vpc == scope.cluster.vpc;
-    match instances.iter().find(|it| it.tags.has(&tag) && is_control_plane(it) && is_near(it)) {
-        None => Ok(()),
-        Some(instance) => Err(trip(
-            format!(
-                "EKS has no cluster {}, but {} is the control plane of one by that name",
-                scope.cluster.name, instance.id
-            ),
-            "that cluster is not EKS's; take it down with the tool that made it, such as kOps",
-        )),
-    }
+    let found =
+        instances.iter().find(|it| it.tags.has(&tag) && is_control_plane(it) && is_near(it));
+    let Some(Instance { id, .. }) = found else { return Ok(()) };
+    let name = &scope.cluster.name;
+    Err(trip(
+        format!("EKS has no cluster {name}, but {id} is the control plane of one by that name"),
+        "that cluster is not EKS's; take it down with the tool that made it, such as kOps",
+    ))
 }
 
 fn is_control_plane(instance: &Instance) -> bool {
@@ -118,6 +121,7 @@ fn is_control_plane(instance: &Instance) -> bool {
     has_role && !instance.is_deleting()
 }
 
+/// The refusal for a sign of life in a VPC.
 pub fn alive(vpc: &str, sign: &str) -> Fault {
     trip(
         format!(
@@ -128,31 +132,28 @@ pub fn alive(vpc: &str, sign: &str) -> Fault {
     )
 }
 
+/// Refuses a run that would do more than its plan allows, or that would retire its own machine.
 pub fn blast_radius(blast_radius: &BlastRadius, spec: &ClusterSpec) -> Result<(), Fault> {
     if blast_radius.has_unchecked_tags && blast_radius.changes_anything {
-        let help = "review the preview, then run a plan without `require_tags`, such as `orphans`";
         return Err(trip(
             "the plan has `require_tags`, and EKS has no cluster to read them from",
-            help,
+            "review the preview, then run a plan without `require_tags`, such as `orphans`",
         ));
     }
     if let Some((vpc, sign)) = &blast_radius.alive {
         return Err(alive(vpc, sign));
     }
-    if let Some(most) =
-        spec.max_instances.filter(|most| blast_radius.instances.len() > *most as usize)
-    {
+    let count = blast_radius.instances.len();
+    if let Some(most) = spec.max_instances.filter(|most| count > *most as usize) {
         return Err(trip(
-            format!(
-                "the run would terminate {} instances, and `max_instances` is {most}",
-                blast_radius.instances.len()
-            ),
+            format!("the run would terminate {count} instances, and `max_instances` is {most}"),
             "check that this is the cluster you meant, then raise `max_instances` in the plan's file: `--set` cannot",
         ));
     }
     blast_radius.own_machine.as_deref().map_or(Ok(()), |machine| Err(own_machine(machine)))
 }
 
+/// The refusal for a run that would exceed its saved plan.
 pub fn beyond_review(things: &str) -> Fault {
     trip(
         format!("the plan would now remove more than was reviewed: {things}"),
@@ -160,6 +161,7 @@ pub fn beyond_review(things: &str) -> Fault {
     )
 }
 
+/// The refusal for a run that would retire the machine that it runs on.
 pub fn own_machine(machine: &str) -> Fault {
     trip(
         format!("lastout is running on {machine}, which this plan would retire"),
@@ -208,7 +210,7 @@ mod tests {
     }
 
     #[test]
-    fn protection_stops_a_teardown_until_the_cluster_is_going_anyway() {
+    fn protection_stops_a_teardown_until_the_cluster_is_deleting_anyway() {
         for (kind, is_protected, state, passes) in [
             (PlanKind::Teardown, true, ClusterState::Active, false),
             (PlanKind::Teardown, true, ClusterState::Failed, false),
@@ -254,7 +256,7 @@ mod tests {
     }
 
     #[test]
-    fn a_run_may_reach_as_far_as_the_plan_allows_and_no_further() {
+    fn the_blast_radius_may_be_as_large_as_the_plan_allows_and_no_larger() {
         let spec = ClusterSpec { max_instances: Some(2), ..ClusterSpec::default() };
         let ids = |count: u8| (0..count).map(|at| format!("i-{at}")).collect();
         let modest =

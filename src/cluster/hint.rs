@@ -4,8 +4,8 @@ use crate::aws::{Aws, Scope};
 
 /// The living clusters that the name may be a slip for. A failed read only costs the hint.
 ///
-/// There are none if EC2 remembers an instance of that name: then it was no slip, and a hint would
-/// point the next teardown at a neighbour.
+/// There are none if EC2 remembers an instance of a cluster of that name: then it was no slip, and
+/// a hint would point the next teardown at a neighbour.
 pub async fn names_near(aws: &Aws, scope: &Scope) -> Vec<String> {
     let mut names = aws.cluster_names().await.unwrap_or_default();
     names.retain(|name| is_near(scope.cluster.name.as_str(), name));

@@ -1,4 +1,4 @@
-//! All that a run takes from the machine that it runs on. The simulator hands it another.
+//! All that a run takes from the machine that it runs on. The simulator replaces each part.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -19,35 +19,54 @@ use crate::engine::Limiter;
 use crate::k8s;
 use crate::plan::Region;
 
-/// For a kubeconfig's credential plugin, which kube would wait on for ever.
+/// How long a kubeconfig's credential plugin may take. kube would wait on it for ever.
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// What a run takes from the machine that it runs on: the time, the network and other programs.
 #[derive(Clone)]
 pub struct Host {
+    /// The time, as AWS and the API server tell it.
     pub clock: Clock,
+    /// The machine or pod that this process runs on, which a run must not remove.
     pub runner: RunnerIdentity,
+    /// The maker of the AWS and Kubernetes clients.
     pub network: Rc<dyn Network>,
+    /// The starter of the programs of `run` steps.
     pub launcher: Rc<dyn Launcher>,
-    /// By region, as AWS counts calls. Clones share them, so runs side by side do too.
+    /// The limiter of AWS calls for each region, which is how AWS counts them. Clones of a host
+    /// share the limiters, so runs side by side do too.
     pub limiters: Rc<RefCell<BTreeMap<Option<String>, Rc<Limiter>>>>,
 }
 
-/// Makes the two HTTP clients, through which every call passes.
+/// The maker of the AWS and Kubernetes clients, through which every call of a run passes.
+///
+/// [`Host::detect`] gives the real network. The simulator's clients answer from its model.
+///
+/// # Contract
+///
+/// - An implementation only carries calls. lastout limits and retries them itself, so a Kubernetes
+///   client must not retry.
+/// - The Kubernetes settings have been checked against the cluster's CA. Unless they bring
+///   credentials, lastout adds a token to each request.
+/// - A method may be called many times, also by runs side by side, and must not block the thread.
 #[async_trait(?Send)]
 pub trait Network {
-    /// The settings of the AWS clients, with their credentials and their HTTP client.
+    /// The settings of the AWS clients, with their credentials and their HTTP client. Without a
+    /// `region`, the settings name the login's own, if it has one.
     async fn aws(&self, region: Option<&Region>, login: &Login) -> SdkConfig;
 
     /// The Kubernetes client. `None` if a credential plugin does not finish.
     async fn kubernetes(&self, config: kube::Config) -> Option<kube::Result<kube::Client>>;
 
-    /// Another network for one of the runs of `reap`, by its name. They usually all share this one.
+    /// A separate network for one of the runs of `reap`, by that run's name. With `None`, the
+    /// default, the run shares this one.
     fn for_run(&self, _name: &str) -> Option<Rc<dyn Network>> {
         None
     }
 }
 
 impl Host {
+    /// The real machine, with its network and its processes.
     pub fn detect() -> Self {
         Self {
             clock: Clock::start(),
@@ -66,7 +85,7 @@ impl Host {
     }
 }
 
-/// Each login is made once, however many regions and clusters use it.
+/// The real network. Each login is made once, however many regions and clusters use it.
 #[derive(Default)]
 struct Sockets(RefCell<BTreeMap<Login, SdkConfig>>);
 

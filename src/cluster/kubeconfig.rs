@@ -1,9 +1,10 @@
-//! A kubeconfig for a plan's own program. It needs no credential plugin, and knows no other cluster.
+//! The kubeconfig of a `run` step's program. It knows no other cluster, and needs no credential
+//! plugin unless `--kubeconfig` has one.
 
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use kube::Config;
 use serde_json::{Value, json};
@@ -15,26 +16,24 @@ use crate::aws::Cluster;
 /// Nothing can listen on port 0, so a call to it fails at once.
 const NOWHERE: &str = "127.0.0.1:0";
 
-/// The way that lastout itself takes to the API server.
+/// The server and credentials by which lastout reaches the API, as parts of a kubeconfig.
 pub struct Access {
     server: Value,
-    /// From `--kubeconfig`. Without it, the token is lastout's to sign.
+    /// The credentials from `--kubeconfig`. Without them, lastout signs a token for the program.
     user: Option<Value>,
 }
 
 impl Access {
     pub(super) fn new(config: &Config, cluster: &Cluster, has_credentials: bool) -> Self {
-        let mut server = json!({});
+        let settings = json!({
+            "server": config.cluster_url.to_string().trim_end_matches('/'),
+            "certificate-authority-data": cluster.certificate_authority,
+            "tls-server-name": config.tls_server_name,
+            "proxy-url": config.proxy_url.as_ref().map(ToString::to_string),
+        });
         // A merge leaves out what is null.
-        json_patch::merge(
-            &mut server,
-            &json!({
-                "server": config.cluster_url.to_string().trim_end_matches('/'),
-                "certificate-authority-data": cluster.certificate_authority,
-                "tls-server-name": config.tls_server_name,
-                "proxy-url": config.proxy_url.as_ref().map(ToString::to_string),
-            }),
-        );
+        let mut server = json!({});
+        json_patch::merge(&mut server, &settings);
         Self { server, user: has_credentials.then(|| json!(config.auth_info)) }
     }
 
@@ -49,12 +48,13 @@ impl Access {
         proxy.into_iter().flat_map(secrets::of_proxy).chain(of_user).collect()
     }
 
-    /// The secrets in the files that it would name.
+    /// The secrets in the files that such a kubeconfig would name.
     pub(super) fn secrets_in_files(&self) -> impl Iterator<Item = String> {
         self.user.iter().flat_map(secrets::in_files_of)
     }
 
-    /// A kubeconfig with no context would not do: clients then turn to the cluster that they run in.
+    /// An access that reaches no server. A kubeconfig with no context would not do: clients then
+    /// turn to the cluster that they run in.
     fn to_nowhere() -> Self {
         // A proxy of its own keeps a client from taking the call to the one in `HTTPS_PROXY`.
         let server = json!({
@@ -66,21 +66,17 @@ impl Access {
     }
 }
 
-/// A program's kubeconfig and its token, in a folder of their own.
-pub(super) struct KubeconfigFile(PathBuf);
+/// The private folder that holds a program's kubeconfig and its token.
+pub(super) struct KubeconfigFile(pub PathBuf);
 
 impl KubeconfigFile {
-    /// An empty folder that only this user can enter.
+    /// Makes an empty folder that only this user can enter.
     pub fn folder() -> io::Result<TempDir> {
         let private = Permissions::from_mode(0o700);
         tempfile::Builder::new().prefix("lastout-").permissions(private).tempdir()
     }
 
-    pub fn within(folder: &Path) -> Self {
-        Self(folder.to_owned())
-    }
-
-    /// Without access, its one context leads nowhere.
+    /// Writes the kubeconfig. Without `access`, its one context leads nowhere.
     pub fn write(&self, name: &str, access: Option<&Access>) -> io::Result<()> {
         let nowhere = Access::to_nowhere();
         let Access { server, user } = access.unwrap_or(&nowhere);
@@ -108,7 +104,7 @@ impl KubeconfigFile {
         self.replace("token", token)
     }
 
-    /// At one stroke, since the program may read it at any moment.
+    /// Replaces a file atomically, since the program may read it at any moment.
     fn replace(&self, name: &str, text: &str) -> io::Result<()> {
         let draft = tempfile::NamedTempFile::new_in(&self.0)?;
         fs::write(&draft, text)?;

@@ -1,3 +1,5 @@
+//! Signs of life: instances which show that a cluster that EKS does not know may still be running.
+//!
 //! That EKS does not know a name proves nothing about a cluster that was never EKS's. With no
 //! cluster to pin a VPC, each VPC is judged by itself.
 
@@ -7,14 +9,16 @@ use crate::aws::tag::EVIDENCE_TAG;
 use crate::aws::{Aws, Instance, Scope, Tags};
 use crate::engine::Fault;
 
+/// The signs of life under a cluster's name, and the VPCs in which they are only leftovers.
 pub struct Life {
-    /// By VPC, an instance that may belong to a living cluster.
+    /// For each VPC, the id of an instance there that may belong to a living cluster.
     pub unexplained: BTreeMap<String, String>,
     /// The VPCs in which the cluster of this name is known to have been EKS's.
     pub explained: BTreeSet<String>,
 }
 
-/// `tagged` are the instances that have the cluster's tag.
+/// Judges the signs of life among `tagged`, the instances that have the cluster's tag. Those in the
+/// VPCs of `explained` do not count.
 pub async fn look_for_life(
     aws: &Aws,
     scope: &Scope,
@@ -47,8 +51,6 @@ fn vpcs_with_evidence<'a>(
     scope: &Scope,
     things: impl Iterator<Item = (&'a Tags, &'a Option<String>)>,
 ) -> BTreeSet<String> {
-    things
-        .filter(|(tags, _)| scope.is_named_by(tags, EVIDENCE_TAG))
-        .filter_map(|(_, vpc)| vpc.clone())
-        .collect()
+    let named = things.filter(|(tags, _)| scope.is_named_by(tags, EVIDENCE_TAG));
+    named.filter_map(|(_, vpc)| vpc.clone()).collect()
 }

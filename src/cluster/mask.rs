@@ -9,16 +9,18 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use url::form_urlencoded::byte_serialize;
 
-/// So many bytes in a row of a secret are hidden. A shorter secret is hidden where it is whole.
+/// Any this many bytes in a row of a secret are hidden. A shorter secret is hidden where it is
+/// whole.
 const STRETCH: usize = 12;
-/// In bytes. A longer line comes in pieces.
+/// The longest line, in bytes. A longer one comes in pieces.
 const LONGEST_LINE: usize = 4096;
-/// A token of EKS starts so. A kubeconfig's plugin can make one that lastout has never seen.
+/// The prefix of every EKS token. A kubeconfig's plugin can make one that lastout has never seen.
 const EKS_TOKEN: &[u8] = b"k8s-aws-v1.";
 const SIEVE_BITS: u32 = 20;
 
+/// A filter on a program's output, which hides secrets and hands on whole lines.
 pub(super) struct Mask {
-    /// Each is packed into a number, as the latest bytes of the output are.
+    /// Every stretch of every secret, each packed into a number as `latest` is.
     stretches: BTreeSet<u128>,
     /// Tells by a hash that most bytes end no stretch, which spares a flood the search.
     sieve: Vec<bool>,
@@ -43,7 +45,7 @@ impl Mask {
         }
     }
 
-    /// From now on it is hidden as it is, as a URL spells it, and in base64.
+    /// Hides a secret from now on: as it is, as a URL spells it, and in base64.
     pub fn hide(&mut self, secret: &str) {
         let secret = secret.trim().as_bytes();
         self.hide_exactly(secret);
@@ -103,25 +105,22 @@ impl Mask {
         self.is_in_token |= byte == b'.' && self.last(EKS_TOKEN.len()) == pack(EKS_TOKEN);
 
         let stretch = self.last(STRETCH);
-        let found =
-            if self.sieve.get(hash(stretch)) == Some(&true) && self.stretches.contains(&stretch) {
-                Some(STRETCH)
-            } else {
-                let whole = self.short.iter().filter(|(secret, size)| self.last(*size) == *secret);
-                whole.map(|(_, size)| *size).max()
-            };
-        if let Some(size) = found {
-            for (_, is_hidden) in self.line.iter_mut().rev().take(size) {
-                *is_hidden = true;
-            }
+        let is_stretch =
+            self.sieve.get(hash(stretch)) == Some(&true) && self.stretches.contains(&stretch);
+        let whole = self.short.iter().filter(|(secret, size)| self.last(*size) == *secret);
+        let size =
+            if is_stretch { STRETCH } else { whole.map(|(_, size)| *size).max().unwrap_or(0) };
+        for (_, is_hidden) in self.line.iter_mut().rev().take(size) {
+            *is_hidden = true;
         }
     }
 
-    /// So many of the latest bytes, packed.
+    /// The latest `count` bytes of the output, packed.
     fn last(&self, count: usize) -> u128 {
         self.latest & ((1 << (8 * count)) - 1)
     }
 
+    /// Removes the first `count` bytes of the line, and returns them with each hidden run as `***`.
     fn take(&mut self, count: usize) -> String {
         let (mut text, mut was_hidden) = (Vec::with_capacity(count), false);
         for (byte, is_hidden) in self.line.drain(..count) {
@@ -140,7 +139,8 @@ fn pack(bytes: &[u8]) -> u128 {
     bytes.iter().fold(0, |packed, byte| (packed << 8) | u128::from(*byte))
 }
 
-/// The top bits of a product with a large odd number depend on every byte.
+/// A stretch's place in the sieve. The top bits of a product with a large odd number depend on
+/// every byte.
 fn hash(stretch: u128) -> usize {
     let mixed = stretch.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
     usize::try_from(mixed >> (u128::BITS - SIEVE_BITS)).unwrap_or_default()

@@ -1,4 +1,4 @@
-//! Runs a plan's own program under a watchdog, renews its token, and reads its output.
+//! Runs the program of a `run` step under a watchdog, renews its token, and reads its output.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -27,16 +27,17 @@ use super::{environment, secrets};
 use crate::aws::TokenSigner;
 use crate::engine::Fault;
 
-/// Something that the program has left behind may hold its output open for ever.
+/// How long output is still read after the program has ended. Something that it has left behind may
+/// hold the pipe open for ever.
 const LAST_OUTPUT_WITHIN: Duration = Duration::from_secs(1);
 /// A token lasts a quarter of an hour, and clients read its file again each minute.
 const BETWEEN_TOKENS: Duration = Duration::from_secs(20);
-/// In bytes, of the output.
+/// How many bytes of the output are read at a time.
 const READ_AT_ONCE: usize = 8192;
 /// How many secrets of earlier programs are hidden too. `watch` makes new ones without end.
 const REMEMBERED: usize = 64;
 
-/// Starts real programs. Dropping this waits until nothing is left of them.
+/// The [`Launcher`] of real programs. Dropping it waits until nothing is left of them.
 #[derive(Default)]
 pub struct Processes {
     watchdogs: RefCell<Vec<Child>>,
@@ -91,7 +92,8 @@ impl Launcher for Processes {
 }
 
 impl Processes {
-    /// The command ends with this function, since its copies of the pipe would keep the output open.
+    /// Starts the watchdog, and returns the program's kubeconfig, the socket and the output. The
+    /// `Command` is dropped here, since its copies of the pipe would keep the output open.
     fn start_watchdog(
         &self,
         launch: &Launch<'_>,
@@ -101,13 +103,13 @@ impl Processes {
         let (mut command, socket) = watchdog::command(folder.path())?;
         socket.set_nonblocking(true)?;
         let socket = UnixStream::from_std(socket)?;
-        let kubeconfig = KubeconfigFile::within(folder.path());
+        let kubeconfig = KubeconfigFile(folder.path().to_owned());
         environment::set(&mut command, launch, credentials, &kubeconfig.path());
         let (writer, output) = pipe::pipe()?;
         let writer = writer.into_blocking_fd()?;
         command.arg(launch.program).args(launch.arguments);
         let watchdog = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
-        // The watchdog removes it from here on, once the program has no more use for it.
+        // From here on, the watchdog removes the folder once the program has no more use for it.
         drop(folder.keep());
 
         let watchdogs = &mut *self.watchdogs.borrow_mut();
@@ -154,7 +156,8 @@ impl<'a> Secrets<'a> {
         given.truncate(REMEMBERED);
     }
 
-    /// Somebody else renews the token in a file that `--kubeconfig` names, at any moment.
+    /// Hides the new secrets in the files that `--kubeconfig` names. Somebody else may renew a
+    /// token there at any moment.
     fn read_files(&self) {
         let now: Vec<_> = self.access.into_iter().flat_map(Access::secrets_in_files).collect();
         let before = self.in_files.replace(now.clone());
@@ -164,13 +167,15 @@ impl<'a> Secrets<'a> {
     }
 }
 
+/// Tells the watchdog to start the program, and waits for the program's status.
 async fn start_and_wait(
     socket: &mut UnixStream,
     kubeconfig: &KubeconfigFile,
 ) -> io::Result<ExitStatus> {
-    // A watchdog that has died shows in the reading too.
+    // A failed write can be ignored: the read below also shows that the watchdog has died.
     let _ = socket.write_all(b"\n").await;
-    let (mut lines, mut group) = (BufReader::new(socket).lines(), None);
+    let mut lines = BufReader::new(socket).lines();
+    let mut group = None;
     while let Ok(Some(line)) = lines.next_line().await {
         match serde_json::from_str(&line)? {
             News::Started(id) => group = Pid::from_raw(id),
@@ -202,6 +207,7 @@ async fn read_lines(
     secrets.mask.borrow_mut().finish(on_line);
 }
 
+/// Keeps the program's token fresh, and the mask up to date, until it is dropped.
 async fn renew(
     signer: Option<TokenSigner>,
     kubeconfig: &KubeconfigFile,

@@ -8,19 +8,22 @@ use crate::aws::Instance;
 use crate::engine::Fault;
 use crate::k8s::{Kube, Meta, Object, kind};
 
-/// In bytes, of a file that holds one name.
+/// The most bytes that are read of a file that holds one name.
 const LONGEST_NAME: u64 = 4096;
 
+/// The machine or pod that this process runs on. A run must not remove it.
 #[derive(Clone, Debug, Default)]
 pub struct RunnerIdentity {
-    /// Host, node and instance names.
+    /// Every name that may be this process's: of its host, Node, pod or instance.
     pub names: Vec<String>,
+    /// The namespace of this process's pod, if that is known.
     pub namespace: Option<String>,
-    /// Of any cluster.
+    /// Whether this process runs in a pod, of any cluster.
     pub is_in_a_pod: bool,
 }
 
 impl RunnerIdentity {
+    /// Reads the names from environment variables and local files.
     pub fn detect() -> Self {
         let variables = ["HOSTNAME", "NODE_NAME", "POD_NAME"].map(|name| env::var(name).ok());
         // On EC2's Nitro hosts, the asset tag is the instance id, and containers can read it.
@@ -28,19 +31,11 @@ impl RunnerIdentity {
             ["/proc/sys/kernel/hostname", "/sys/devices/virtual/dmi/id/board_asset_tag"].map(file);
         let namespace = (env::var("POD_NAMESPACE").ok())
             .or_else(|| file("/var/run/secrets/kubernetes.io/serviceaccount/namespace"));
-        Self {
-            names: variables
-                .into_iter()
-                .chain(files)
-                .flatten()
-                .filter(|name| !name.is_empty())
-                .collect(),
-            is_in_a_pod: namespace.is_some()
-                || ["KUBERNETES_SERVICE_HOST", "POD_NAME"]
-                    .iter()
-                    .any(|it| env::var_os(it).is_some()),
-            namespace,
-        }
+        let names = variables.into_iter().chain(files).flatten().filter(|name| !name.is_empty());
+        let is_set = |variable| env::var_os(variable).is_some();
+        let is_in_a_pod =
+            namespace.is_some() || is_set("KUBERNETES_SERVICE_HOST") || is_set("POD_NAME");
+        Self { names: names.collect(), namespace, is_in_a_pod }
     }
 
     /// Whether this instance id, private DNS name or Node name is the host's.
@@ -59,12 +54,9 @@ impl RunnerIdentity {
     /// Whether this process is a pod of that cluster.
     pub(crate) async fn is_inside(&self, kube: &Kube) -> Result<bool, Fault> {
         let Some(namespace) = &self.namespace else { return Ok(false) };
-        for name in &self.names {
-            let could_name_a_pod =
-                name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-            if could_name_a_pod
-                && kube.get::<Object>(&kind::POD, Some(namespace), name).await?.is_some()
-            {
+        let is_valid = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
+        for name in self.names.iter().filter(|name| name.chars().all(is_valid)) {
+            if kube.get::<Object>(&kind::POD, Some(namespace), name).await?.is_some() {
                 return Ok(true);
             }
         }

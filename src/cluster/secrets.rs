@@ -1,4 +1,5 @@
-//! Finds the secrets in what a plan's own program is given.
+//! Finds the secrets in what the program of a `run` step is given, so that its output can be
+//! masked.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,16 +10,14 @@ use super::files;
 
 /// A key, a variable or a flag with one of these in its name holds a secret.
 const SECRET_WORDS: [&str; 4] = ["token", "password", "secret", "key"];
-/// Unless its name ends so, and it only says where the secret is.
+/// A name with one of these endings only says where a secret is, and holds none.
 const PLACES: [&str; 4] = ["file", "dir", "path", "url"];
 
-/// Those that stand in a kubeconfig's `user`, with its plugin's variables and flags.
+/// The secrets in a kubeconfig's `user`, with those in its plugin's variables and flags.
 pub(super) fn of_user(user: &Value) -> Vec<String> {
     let text = |key: &str| user.get(key).and_then(Value::as_str);
-    let mut found: Vec<_> = ["token", "password", "client-key-data"]
-        .into_iter()
-        .filter_map(|key| text(key).map(str::to_owned))
-        .collect();
+    let plain = ["token", "password", "client-key-data"].into_iter().filter_map(text);
+    let mut found: Vec<_> = plain.map(str::to_owned).collect();
     let key = text("client-key-data").and_then(|data| STANDARD.decode(data).ok());
     found.extend(key.and_then(|pem| String::from_utf8(pem).ok()));
     found.extend(text("username").zip(text("password")).map(|(name, word)| basic(name, word)));
@@ -42,9 +41,8 @@ pub(super) fn of_user(user: &Value) -> Vec<String> {
 
 /// What the files that a kubeconfig's `user` names hold at this moment.
 pub(super) fn in_files_of(user: &Value) -> impl Iterator<Item = String> {
-    ["tokenFile", "client-key"]
-        .into_iter()
-        .filter_map(|key| files::read_credential(user.get(key)?.as_str()?.as_ref()).ok())
+    let paths = ["tokenFile", "client-key"].into_iter().filter_map(|key| user.get(key)?.as_str());
+    paths.filter_map(|path| files::read_credential(path.as_ref()).ok())
 }
 
 /// The password in a proxy's URL, as it is written, as it is meant, and as it is sent.
@@ -64,7 +62,7 @@ fn names_a_secret(name: &str) -> bool {
         && !PLACES.iter().any(|end| name.ends_with(end))
 }
 
-/// As HTTP's basic authentication sends them.
+/// A name and a password, as HTTP's basic authentication sends them.
 fn basic(name: &str, password: &str) -> String {
     STANDARD.encode(format!("{name}:{password}"))
 }

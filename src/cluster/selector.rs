@@ -9,37 +9,45 @@ use super::error::TargetError;
 use crate::aws::{Aws, Login};
 use crate::plan::{Account, ClusterName, ClusterSpec, Region, Vpc};
 
+/// The cluster that a command is asked to work on, before AWS has been asked about it.
 #[derive(Clone, Debug)]
 pub struct ClusterSelector {
+    /// The cluster's name in EKS.
     pub cluster: ClusterName,
+    /// The cluster's region. With `None`, the AWS settings choose it.
     pub region: Option<Region>,
+    /// The account that the credentials must be for, if one is given.
     pub account: Option<Account>,
+    /// The VPC that the cluster must be in, if one is given.
     pub vpc: Option<Vpc>,
-    /// It was named by its ARN, which only an EKS cluster has.
+    /// Whether the cluster was named by its ARN, which only an EKS cluster has.
     pub has_arn: bool,
-    /// `--ignore-not-found`: a name with no trace is no slip.
+    /// Whether a name of which there is no trace is accepted, as with `--ignore-not-found`.
     pub may_be_unknown: bool,
+    /// How to get AWS credentials.
     pub login: Login,
+    /// The cluster as an earlier read found it, so that a namesake is refused.
     pub pin: Option<Pin>,
 }
 
-/// The cluster as an earlier look has found it: a review, or the listing of `reap`.
+/// The cluster as an earlier read found it: that of a saved plan, or the listing of `reap`.
 #[derive(Clone, Copy, Debug)]
 pub struct Pin {
-    /// `None` if EKS did not know it.
+    /// When the cluster was created. `None` if EKS did not know it.
     pub created: Option<Timestamp>,
-    /// A person has seen what goes, so its tags as read then still stand once it is gone.
+    /// Whether a person has reviewed what goes. The cluster's tags as read then still stand once it
+    /// is gone.
     pub was_reviewed: bool,
 }
 
 impl ClusterSelector {
-    /// Neither side overrides the other: a plan that names a cluster is a guard.
+    /// Joins what the flags and the plan say, and fails if they disagree. Neither overrides the
+    /// other, since a plan that names a cluster is a guard.
     pub fn new(flags: &ClusterSpec, plan: &ClusterSpec, login: Login) -> Result<Self, TargetError> {
         let (flag_arn, plan_arn) = (flags.name.as_ref(), plan.name.as_ref());
-        let cluster = agreed(
-            "cluster",
-            &[("--cluster", flag_arn.map(|it| &it.name)), (PLAN, plan_arn.map(|it| &it.name))],
-        )?;
+        let names =
+            [("--cluster", flag_arn.map(|it| &it.name)), (PLAN, plan_arn.map(|it| &it.name))];
+        let cluster = agreed("cluster", &names)?;
         let regions = [
             ("--region", flags.region.as_ref()),
             ("--cluster", flag_arn.and_then(|arn| arn.region.as_ref())),
@@ -67,6 +75,7 @@ impl ClusterSelector {
 
 const PLAN: &str = "the plan";
 
+/// The value on which all the sources that give one agree.
 fn agreed<T: Clone + Display + PartialEq>(
     what: &str,
     sources: &[(&str, Option<&T>)],
@@ -82,6 +91,7 @@ fn agreed<T: Clone + Display + PartialEq>(
     }
 }
 
+/// The region that the AWS clients have ended up with, or an error that says how to set one.
 pub fn region_in_use(aws: &Aws, login: &Login) -> Result<Region, TargetError> {
     let help = "pass --region, give --cluster as an ARN, or set AWS_REGION";
     let unset = || match login.profile.clone().or_else(|| env::var("AWS_PROFILE").ok()) {
@@ -92,7 +102,6 @@ pub fn region_in_use(aws: &Aws, login: &Login) -> Result<Region, TargetError> {
         None => TargetError::usage("no region is set", help),
     };
     let region = aws.region().ok_or_else(unset)?;
-    region
-        .parse()
-        .map_err(|rule| TargetError::usage(format!("{region:?} is no region: {rule}"), help))
+    let invalid = |rule| TargetError::usage(format!("{region:?} is no region: {rule}"), help);
+    region.parse().map_err(invalid)
 }

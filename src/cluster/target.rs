@@ -19,36 +19,39 @@ use crate::k8s::Kube;
 use crate::plan::{Account, ClusterName, ClusterSpec, PlanKind, Region};
 use crate::words::command_line;
 
+/// The name, region and account of the cluster that a run is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
+    /// The cluster's name in EKS.
     pub cluster: ClusterName,
+    /// The region that the run's AWS calls go to.
     pub region: Region,
+    /// The account of the run's credentials, as STS reports it.
     pub account: Account,
 }
 
 impl Identity {
+    /// The ARN that EKS gives a cluster of this name, whether or not there is one.
     pub fn arn(&self) -> String {
         let Self { cluster, region, account } = self;
-        let partitions = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov")];
-        let partition = partitions.iter().find(|(start, _)| region.as_str().starts_with(start));
-        format!(
-            "arn:{}:eks:{region}:{account}:cluster/{cluster}",
-            partition.map_or("aws", |(_, name)| name)
-        )
+        let partition = match region.as_str() {
+            name if name.starts_with("cn-") => "aws-cn",
+            name if name.starts_with("us-gov-") => "aws-us-gov",
+            _ => "aws",
+        };
+        format!("arn:{partition}:eks:{region}:{account}:cluster/{cluster}")
     }
 
     /// `lastout VERB` for this cluster, which works whether or not anything is left of it.
     pub(crate) fn command(&self, verb: &str, vpc: Option<&str>, login: &Login) -> String {
-        let vpc = vpc.into_iter().flat_map(|vpc| ["--vpc", vpc]).map(str::to_owned);
-        let words: Vec<_> = ["--cluster".to_owned(), self.arn()]
-            .into_iter()
-            .chain(vpc)
-            .chain(login.flags())
-            .collect();
+        let mut words = vec!["--cluster".to_owned(), self.arn()];
+        words.extend(vpc.into_iter().flat_map(|vpc| ["--vpc", vpc]).map(str::to_owned));
+        words.extend(login.flags());
         format!("lastout {verb} {}", command_line(&words))
     }
 }
 
+// How much of the cluster a run can use. The doc comment is part of the JSON schema.
 /// What there is to work with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -62,6 +65,7 @@ pub enum ClusterAccess {
     Gone,
 }
 
+/// The cluster that a run has pinned, with the clients that reach it. It may be gone already.
 pub struct Target {
     pub identity: Identity,
     pub aws: Aws,
@@ -78,7 +82,7 @@ pub struct Target {
     explained: BTreeSet<String>,
 
     cluster_access: Cell<ClusterAccess>,
-    /// As EKS last said.
+    /// Whether EKS last reported the cluster as deleting or gone.
     is_deleting: Cell<bool>,
     api: Option<Api>,
 }
@@ -96,7 +100,7 @@ impl Target {
         let region = selector::region_in_use(&aws, &selector.login)?;
         let account = aws.account().await?;
         guards::account(selector.account.as_ref(), &account)?;
-        // AWS has just set the clock.
+        // The answer from AWS has just set the clock.
         let began = host.clock.now().aws;
         let identity = Identity { cluster: selector.cluster, region, account };
 
@@ -105,7 +109,7 @@ impl Target {
         let mut scope = Scope::named(identity.cluster.clone(), identity.region.clone());
         scope.cluster.vpc.clone_from(&pinned);
         scope.facts.borrow_mut().run_began = Some(began);
-        let cluster_access = cluster_access(cluster.as_ref(), route)?;
+        let access = cluster_access(cluster.as_ref(), route)?;
         let (mut api, mut similar_names) = (None, Vec::new());
         let mut explained: BTreeSet<_> = pinned.into_iter().filter(|_| selector.has_arn).collect();
         if let Some(cluster) = &cluster {
@@ -113,10 +117,8 @@ impl Target {
             scope.cluster.pin(cluster);
             guards::cluster(cluster, &ClusterSpec { vpc: selector.vpc, ..spec.clone() }, kind)?;
             // Without the API, every working machine would look like an orphan to a live plan.
-            let is_live_and_failed = cluster_access == ClusterAccess::Failed
-                && kind == PlanKind::Live
-                && !matches!(route, Route::AwsOnly);
-            if cluster_access == ClusterAccess::Active || is_live_and_failed {
+            let needs_api = kind == PlanKind::Live && !matches!(route, Route::AwsOnly);
+            if access == ClusterAccess::Active || (access == ClusterAccess::Failed && needs_api) {
                 api = Some(connect::connect(&aws, cluster, route, host).await?);
             }
         } else {
@@ -127,6 +129,7 @@ impl Target {
             explained = life.explained;
             similar_names = hint::names_near(&aws, &scope).await;
         }
+        let was_reviewed = selector.pin.is_some_and(|it| it.was_reviewed && it.created.is_some());
         Ok(Self {
             identity,
             aws,
@@ -136,15 +139,10 @@ impl Target {
             runner: host.runner.clone(),
             launcher: Rc::clone(&host.launcher),
             similar_names,
-            has_unchecked_tags: cluster.is_none()
-                && !spec.require_tags.is_empty()
-                && !selector.pin.is_some_and(|it| it.was_reviewed && it.created.is_some()),
+            has_unchecked_tags: cluster.is_none() && !spec.require_tags.is_empty() && !was_reviewed,
             explained,
-            cluster_access: Cell::new(cluster_access),
-            is_deleting: Cell::new(matches!(
-                cluster_access,
-                ClusterAccess::Deleting | ClusterAccess::Gone
-            )),
+            cluster_access: Cell::new(access),
+            is_deleting: Cell::new(matches!(access, ClusterAccess::Deleting | ClusterAccess::Gone)),
             api,
         })
     }
@@ -158,21 +156,22 @@ impl Target {
         self.cluster_access.get()
     }
 
-    /// `None` when the run goes by AWS alone.
+    /// The Kubernetes API. `None` when the run goes by AWS alone.
     pub fn api(&self) -> Option<&Api> {
-        self.api.as_ref().filter(|_| {
-            matches!(self.cluster_access(), ClusterAccess::Active | ClusterAccess::Failed)
-        })
+        match self.cluster_access() {
+            ClusterAccess::Active | ClusterAccess::Failed => self.api.as_ref(),
+            _ => None,
+        }
     }
 
-    /// For writes, which only follow a read through the same API.
+    /// The Kubernetes client for a write. A write follows a read through the same API, so it is a
+    /// fault if that has gone since.
     pub fn kube(&self) -> Result<&Kube, Fault> {
-        self.api()
-            .map(|api| &api.kube)
-            .ok_or_else(|| Fault::transient("the Kubernetes API has gone"))
+        let api = self.api().ok_or_else(|| Fault::transient("the Kubernetes API has gone"))?;
+        Ok(&api.kube)
     }
 
-    /// Asks EKS again. Once the cluster is known to be gone, one "not found" will do.
+    /// Asks EKS for the cluster again. Once it is known to be gone, one "not found" will do.
     pub async fn cluster_now(&self) -> Result<Option<Owned<Cluster>>, Fault> {
         if self.scope.is_gone() {
             self.recognise(self.aws.describe_cluster(&self.scope.cluster.name).await?)
@@ -181,25 +180,27 @@ impl Target {
         }
     }
 
-    /// Before a delete, where one false "not found" could hide a namesake.
+    /// Asks EKS for the cluster, and believes only a repeated "not found". This is for use before a
+    /// delete, where one false answer could hide a namesake.
     pub async fn cluster_for_certain(&self) -> Result<Option<Owned<Cluster>>, Fault> {
         self.recognise(self.aws.cluster(&self.scope.cluster.name).await?)
     }
 
-    /// A namesake shares every tag with the pinned cluster, so it stops the run.
+    /// Notes what EKS has said, and checks that it is the pinned cluster. A namesake shares every
+    /// tag with that one, so it stops the run.
     fn recognise(&self, cluster: Option<Cluster>) -> Result<Option<Owned<Cluster>>, Fault> {
         self.is_deleting.set(cluster.as_ref().is_none_or(|it| it.state == ClusterState::Deleting));
         self.scope.facts.borrow_mut().has_gone = cluster.is_none();
         let Some(cluster) = cluster else { return Ok(None) };
-        let message = format!(
-            "a new cluster named {} was created at {}, during this run",
-            cluster.name, cluster.created
-        );
+        let Cluster { name, created, .. } = &cluster;
+        let message =
+            format!("a new cluster named {name} was created at {created}, during this run");
         let namesake = || guards::trip(message, "review `lastout plan` before running again");
         self.scope.own_cluster(cluster).map(Some).ok_or_else(namesake)
     }
 
-    /// For a cluster that was gone at the start: another of its name may have come to life since.
+    /// Stops the run if the cluster was gone at the start, and another of its name has come to life
+    /// since.
     pub async fn check_for_life(&self) -> Result<(), Fault> {
         let Self { aws, scope, .. } = self;
         let tagged = aws.instances_of(&scope.cluster.name).await?;
@@ -208,9 +209,9 @@ impl Target {
         let judged =
             self.explained.iter().chain(scope.facts.borrow().alive.keys()).cloned().collect();
         let life = look_for_life(aws, scope, &tagged, judged).await?;
-        let is_in_reach =
+        let is_in_scope =
             |vpc: &String| scope.cluster.vpc.as_ref().is_none_or(|pinned| pinned == vpc);
-        let new = life.unexplained.iter().find(|(vpc, _)| is_in_reach(vpc));
+        let new = life.unexplained.iter().find(|(vpc, _)| is_in_scope(vpc));
         new.map_or(Ok(()), |(vpc, sign)| Err(guards::alive(vpc, sign)))
     }
 
@@ -220,14 +221,15 @@ impl Target {
         Ok(tagged.iter().filter_map(|instance| self.scope.own_instance(instance).ok()).collect())
     }
 
-    /// Whether the cluster has begun to go since the run started, taking its API with it.
+    /// Whether the cluster is now deleting or gone, and its API with it. If so, the run goes by AWS
+    /// alone from here on.
     pub async fn api_has_gone(&self) -> Result<bool, Fault> {
-        let cluster_access = match self.cluster_now().await? {
+        let access = match self.cluster_now().await? {
             None => ClusterAccess::Gone,
             Some(cluster) if cluster.state == ClusterState::Deleting => ClusterAccess::Deleting,
             Some(_) => return Ok(false),
         };
-        self.cluster_access.set(cluster_access);
+        self.cluster_access.set(access);
         Ok(true)
     }
 }

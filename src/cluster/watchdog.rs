@@ -15,7 +15,7 @@ use std::{env, fs, thread};
 
 use serde::{Deserialize, Serialize};
 
-use super::family::{BETWEEN_LOOKS, ProcessTree};
+use super::family::{BETWEEN_POLLS, ProcessTree};
 
 const FLAG: &str = "--as-watchdog";
 
@@ -30,8 +30,8 @@ pub(super) enum News {
     Failed(String),
 }
 
-/// The command that starts a watchdog, and lastout's end of the socket. The program and its
-/// arguments are to be added, and it inherits the environment and the output.
+/// The command that starts a watchdog, and lastout's end of the socket. The caller adds the program
+/// and its arguments. The program inherits the command's environment and output.
 pub(super) fn command(folder: &Path) -> io::Result<(Command, UnixStream)> {
     let (mut ours, theirs) = UnixStream::pair()?;
     writeln!(ours, "{}", serde_json::to_string(folder)?)?;
@@ -75,30 +75,31 @@ fn serve(
     fs::remove_dir_all(folder)
 }
 
-/// Returns when nothing of the program is left. `hang_up` returns once lastout has let go of it.
+/// Runs the program, and returns when nothing of it is left. `hang_up` blocks until lastout closes
+/// the socket, and the program is then ended.
 fn guard(
     command: &mut Command,
     socket: &UnixStream,
     hang_up: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
     let listener = thread::Builder::new().spawn(hang_up)?;
-    let mut family = ProcessTree::start(command)?;
-    tell(socket, &News::Started(family.id()));
+    let mut tree = ProcessTree::start(command)?;
+    tell(socket, &News::Started(tree.id()));
     while !listener.is_finished() {
-        let is_gone = family.is_gone();
-        if let Some(status) = family.take_status() {
+        let is_gone = tree.is_gone();
+        if let Some(status) = tree.status.take() {
             tell(socket, &News::Ended(status));
         }
         if is_gone {
             return Ok(());
         }
-        thread::sleep(BETWEEN_LOOKS);
+        thread::sleep(BETWEEN_POLLS);
     }
-    family.end();
+    tree.end();
     Ok(())
 }
 
-/// A failure means that lastout has gone, which the listener hears too.
+/// Sends news to lastout. A failure means that lastout has gone, which the listener hears too.
 fn tell(mut socket: &UnixStream, news: &News) {
     if let Ok(line) = serde_json::to_string(news) {
         let _ = writeln!(socket, "{line}");

@@ -1,4 +1,12 @@
-//! Kubernetes: reads, watches and writes, on views that hold only the fields lastout uses.
+//! Kubernetes: reads, watches and writes, on views that hold only the fields that lastout uses.
+//!
+//! Start at [`Kube`], the client through which every call passes.
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `client/` | the calls to the API server, for objects of any kind |
+//! | `objects/` | views of Kubernetes' own kinds, and lastout's marks on them |
+//! | `addons/` | what lastout knows of Karpenter, Argo CD, Helm and other add-ons |
 
 mod addons;
 mod client;

@@ -1,4 +1,4 @@
-//! The objects for which a controller makes a load balancer.
+//! Balancer sources: the objects for which a controller makes a load balancer.
 
 use futures::future::try_join_all;
 use serde_json::Value;
@@ -6,8 +6,7 @@ use serde_json::Value;
 use crate::engine::Fault;
 use crate::k8s::client::listed::Listed;
 use crate::k8s::client::read::Kube;
-use crate::k8s::objects::kind;
-use crate::k8s::objects::kind::Kind;
+use crate::k8s::objects::kind::{self, Kind};
 use crate::k8s::objects::object::{Meta, Object};
 
 const CUSTOM_KINDS: [&str; 2] =
@@ -22,12 +21,13 @@ const FINALIZERS: [&str; 6] = [
     "elbv2.k8s.aws/resources",
 ];
 
-/// A Service, Ingress, Gateway or TargetGroupBinding.
+/// A Service, Ingress, Gateway or TargetGroupBinding that stands for a load balancer or its
+/// targets.
 #[derive(Clone)]
 pub struct BalancerSource {
     pub kind: Kind,
     pub meta: Meta,
-    /// What it stands for in AWS: `KIND/STACK` as the tags spell it, DNS names, a target group's ARN.
+    /// What links it to AWS: `KIND/STACK` as the tags spell it, DNS names, a target group's ARN.
     pub keys: Vec<String>,
 }
 
@@ -57,6 +57,7 @@ impl BalancerSource {
         self.meta.finalizers.iter().any(|name| is_balancer_finalizer(name))
     }
 
+    /// `None` for a Service that is not of type `LoadBalancer` and has no balancer's finalizer.
     fn new(kind: &Kind, Object { meta, spec, status }: Object<Value, Value>) -> Option<Self> {
         let is_plain_service =
             *kind == kind::SERVICE && spec.get("type").is_none_or(|it| it != "LoadBalancer");
@@ -64,12 +65,9 @@ impl BalancerSource {
             return None;
         }
         let groups = meta.finalizers.iter().filter_map(|name| name.strip_prefix(GROUP_FINALIZER));
-        let groups = groups
-            .chain(meta.annotation("alb.ingress.kubernetes.io/group.name"))
-            .map(str::to_owned);
-        let stacks = groups
-            .chain([meta.path()])
-            .map(|stack| format!("{}/{stack}", kind.name.to_lowercase()));
+        let groups = groups.chain(meta.annotation("alb.ingress.kubernetes.io/group.name"));
+        let stacks = groups.map(str::to_owned).chain([meta.path()]);
+        let stacks = stacks.map(|stack| format!("{}/{stack}", kind.name.to_lowercase()));
         let entries = |pointer, key| {
             let list = status.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
             list.filter_map(move |entry| entry.get(key))

@@ -1,4 +1,4 @@
-//! Recognises the controllers that a teardown leans on, from a pod or a pod template.
+//! Recognises the controllers that a teardown depends on, from a pod or a pod template.
 
 use futures::future::try_join3;
 use serde::Deserialize;
@@ -12,10 +12,10 @@ use crate::k8s::objects::pod_spec::PodSpec;
 use crate::k8s::objects::{kind, webhooks};
 use crate::labels::Labels;
 
-/// Knows which pods the API server calls.
+/// Tells which pods are controllers: by their names and images, or since the API server calls them.
 #[derive(Debug, Default)]
 pub struct Controllers {
-    /// The namespace and selector of each Service that it calls.
+    /// The namespace, selector and role of each Service that the API server calls.
     backends: Vec<(String, Labels, Controller)>,
 }
 
@@ -34,13 +34,13 @@ impl Controllers {
         )
         .await?;
         let backend = |Object { meta, spec, .. }: Object<ServiceSpec>| {
-            let role = if called.contains(&meta.path()) {
-                Some(Controller::Webhook)
-            } else {
-                aggregated.contains(&meta.path()).then_some(Controller::AggregatedApi)
+            let role = match meta.path() {
+                _ if spec.selector.is_empty() => return None,
+                path if called.contains(&path) => Controller::Webhook,
+                path if aggregated.contains(&path) => Controller::AggregatedApi,
+                _ => return None,
             };
-            let role = role.filter(|_| !spec.selector.is_empty());
-            Some((meta.namespace?, spec.selector, role?))
+            Some((meta.namespace?, spec.selector, role))
         };
         Ok(Self { backends: services.into_iter().filter_map(backend).collect() })
     }
@@ -49,7 +49,7 @@ impl Controllers {
         pod.traits.controller.or_else(|| self.backend(pod.namespace(), &pod.labels))
     }
 
-    /// `labels` and `spec` are those of its pods.
+    /// The controller that a workload runs. `labels` and `spec` are those of its pod template.
     pub fn of_workload(
         &self,
         workload: &Meta,

@@ -1,4 +1,5 @@
-//! The settings of external-dns. It has no finalizer: it finds a Service gone only at its next look.
+//! The settings of external-dns. It has no finalizer, so it finds a Service gone only at its next
+//! sync.
 
 use std::time::Duration;
 
@@ -10,17 +11,23 @@ use crate::k8s::objects::workloads::Workload;
 
 const NAME: &str = "external-dns";
 
+/// The settings of one installation of external-dns, from its container's flags and variables.
 #[derive(Debug, PartialEq, Eq)]
 pub struct ExternalDns {
+    /// The time between two syncs.
     pub interval: Duration,
-    /// Only `sync` ever deletes a record.
+    /// Its `--policy`. Only `sync` ever deletes a record.
     pub policy: String,
+    /// How it names the TXT records that mark a record as its own.
     pub registry: Registry,
 }
 
 impl ExternalDns {
-    /// `None` for any other workload.
+    /// Reads the settings from a workload. `None` if that is not external-dns.
     pub fn of(workload: &Workload) -> Option<Self> {
+        if ![kind::DEPLOYMENT, kind::STATEFUL_SET].contains(workload.kind) {
+            return None;
+        }
         let containers = &workload.spec.containers;
         let is_named = workload.meta.name.contains(NAME)
             || workload.meta.label("app.kubernetes.io/name") == Some(NAME);
@@ -28,12 +35,8 @@ impl ExternalDns {
         let runs_it = |image: &str| {
             image.rsplit('/').next().and_then(|it| it.split([':', '@']).next()) == Some(NAME)
         };
-        let container = containers
-            .iter()
-            .find(|it| it.name == NAME || runs_it(&it.image))
-            .or(containers.first().filter(|_| is_named));
-        let container =
-            container.filter(|_| [kind::DEPLOYMENT, kind::STATEFUL_SET].contains(workload.kind))?;
+        let container = containers.iter().find(|it| it.name == NAME || runs_it(&it.image));
+        let container = if is_named { container.or(containers.first()) } else { container }?;
         let setting = |flag: &str, default| {
             let variable = format!("EXTERNAL_DNS_{}", flag.to_uppercase().replace('-', "_"));
             container.setting(flag, &variable).unwrap_or(default).to_owned()

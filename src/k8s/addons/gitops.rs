@@ -1,4 +1,4 @@
-//! Argo CD and Flux: whose objects they apply where, and what pauses them.
+//! Argo CD and Flux: which objects they apply, to which cluster, and what pauses them.
 
 use std::collections::BTreeSet;
 
@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use crate::engine::Fault;
 use crate::k8s::client::read::{Kube, Query};
-use crate::k8s::objects::frozen::Change;
-use crate::k8s::objects::kind::Kind;
+use crate::k8s::objects::crd::Crd;
+use crate::k8s::objects::frozen::{self, Change};
+use crate::k8s::objects::kind::{self, Kind};
 use crate::k8s::objects::object::{Meta, Object, Secret};
-use crate::k8s::objects::{frozen, kind};
 
 const APPLICATIONS: &str = "applications.argoproj.io";
 const APPLICATION_SETS: &str = "applicationsets.argoproj.io";
@@ -22,54 +22,46 @@ const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 const IN_CLUSTER: &str = "in-cluster";
 const AUTOMATED: &str = "/spec/syncPolicy/automated";
 
+/// A GitOps object that applies others: an Application, ApplicationSet, Kustomization or
+/// HelmRelease.
 pub struct Reconciler {
     pub kind: Kind,
     pub object: Object<Value>,
-    /// Where it applies, if that is not this cluster.
+    /// The cluster that it applies to, if that is not this one.
     pub elsewhere: Option<String>,
+    /// The changes that stop it from putting back this cluster's objects.
     pub pause: Vec<Change>,
 }
 
-/// Every Application, ApplicationSet, Kustomization and HelmRelease. `addresses` are this cluster's.
+/// Lists every reconciler. `addresses` are this cluster's endpoint and ARN.
 pub async fn reconcilers(kube: &Kube, addresses: &[String]) -> Result<Vec<Reconciler>, Fault> {
-    let crds = try_join_all(
-        [APPLICATIONS, APPLICATION_SETS].into_iter().chain(FLUX).map(|name| kube.crd(name)),
-    )
-    .await?;
+    let names = [APPLICATIONS, APPLICATION_SETS].into_iter().chain(FLUX);
+    let crds = try_join_all(names.map(|name| kube.crd(name))).await?;
     let lists = crds.iter().flatten().map(async |crd| {
-        let kind = crd.kind();
-        Ok::<Vec<_>, Fault>(
-            kube.list(&kind).await?.into_iter().map(|object| (kind.clone(), object)).collect(),
-        )
+        let listed = kube.list(&crd.kind()).await?;
+        Ok::<Vec<_>, Fault>(listed.into_iter().map(|object| (crd, object)).collect())
     });
-    let objects: Vec<(Kind, Object<Value>)> = try_join_all(lists).await?.concat();
-    let mut here = Here {
-        servers: addresses.iter().map(|it| host(it)).collect(),
-        names: [IN_CLUSTER.to_owned()].into(),
-    };
-    let has_other_name = |it: &Object<Value>| {
-        it.field("/spec/destination/name").as_str().is_some_and(|it| it != IN_CLUSTER)
-    };
-    if objects.iter().any(|(_, object)| has_other_name(object)) {
+    let objects: Vec<Found<'_>> = try_join_all(lists).await?.concat();
+    let servers = addresses.iter().map(|address| host(address)).collect();
+    let mut here = Here { servers, names: [IN_CLUSTER.to_owned()].into() };
+    let mut destinations = objects.iter().map(|(_, object)| object.field("/spec/destination/name"));
+    if destinations.any(|name| name.is_string() && name != IN_CLUSTER) {
         here.learn_names(kube).await?;
     }
-    let assess = |(kind, object): &(Kind, Object<Value>)| {
-        let mut reconciler = here.assess(kind, object, &objects);
-        // An older release's CRD would drop the field, and the pause would never be seen to hold.
-        let crd = crds.iter().flatten().find(|crd| crd.meta.name == kind.resource());
-        reconciler.pause.retain(|(pointer, _)| crd.is_some_and(|crd| crd.has_field(pointer)));
-        reconciler
-    };
-    Ok(objects.iter().map(assess).collect())
+    Ok(objects.iter().map(|(crd, object)| here.assess(crd, object, &objects)).collect())
 }
 
-/// How Argo CD may refer to this cluster.
+/// A listed object, with the CRD that defines its kind.
+type Found<'a> = (&'a Crd, Object<Value>);
+
+/// The servers and names by which Argo CD may refer to this cluster.
 struct Here {
     servers: BTreeSet<String>,
     names: BTreeSet<String>,
 }
 
 impl Here {
+    /// Adds the names that Argo CD's cluster Secrets give to this cluster.
     async fn learn_names(&mut self, kube: &Kube) -> Result<(), Fault> {
         let query =
             Query { labels: Some("argocd.argoproj.io/secret-type=cluster"), ..Query::default() };
@@ -88,6 +80,7 @@ impl Here {
             || self.servers.contains(&host)
     }
 
+    /// Names an Application's destination, if that is not this cluster.
     fn elsewhere(&self, destination: &Value) -> Option<String> {
         let text =
             |key| destination.get(key).and_then(Value::as_str).filter(|text| !text.is_empty());
@@ -98,41 +91,29 @@ impl Here {
         }
     }
 
-    fn assess(
-        &self,
-        kind: &Kind,
-        object: &Object<Value>,
-        all: &[(Kind, Object<Value>)],
-    ) -> Reconciler {
-        let (elsewhere, pause) = match kind.resource().as_str() {
+    fn assess(&self, crd: &Crd, object: &Object<Value>, all: &[Found<'_>]) -> Reconciler {
+        let kind = crd.kind();
+        let (elsewhere, mut pause) = match kind.resource().as_str() {
             APPLICATIONS => {
                 (self.elsewhere(object.field("/spec/destination")), vec![(AUTOMATED, Value::Null)])
             }
             APPLICATION_SETS => self.assess_set(object, all),
             _ => {
                 let is_remote = !object.field("/spec/kubeConfig").is_null();
-                (
-                    is_remote.then(|| "the cluster in its kubeConfig".to_owned()),
-                    vec![("/spec/suspend", json!(true))],
-                )
+                let elsewhere = is_remote.then(|| "the cluster in its kubeConfig".to_owned());
+                (elsewhere, vec![("/spec/suspend", json!(true))])
             }
         };
         // An ApplicationSet may serve both this cluster and others.
         let is_foreign = elsewhere.is_some() && kind.resource() != APPLICATION_SETS;
-        Reconciler {
-            kind: kind.clone(),
-            object: object.clone(),
-            elsewhere,
-            pause: if is_foreign { Vec::new() } else { pause },
-        }
+        // An older version's CRD would drop the field, and the pause would never be seen to hold.
+        pause.retain(|(pointer, _)| !is_foreign && crd.has_field(pointer));
+        Reconciler { kind, object: object.clone(), elsewhere, pause }
     }
 
-    /// A set has no pause of its own. It is told to leave the pause of its local children alone.
-    fn assess_set(
-        &self,
-        set: &Object<Value>,
-        all: &[(Kind, Object<Value>)],
-    ) -> (Option<String>, Vec<Change>) {
+    /// Where else an ApplicationSet applies, and its pause. A set cannot itself be paused, so it is
+    /// told to leave the pause of its local Applications alone.
+    fn assess_set(&self, set: &Object<Value>, all: &[Found<'_>]) -> (Option<String>, Vec<Change>) {
         const IGNORED: &str = "/spec/ignoreApplicationDifferences";
         const PRESERVED: &str = "/spec/preservedFields/annotations";
         let is_child = |app: &&Object<Value>| {
@@ -141,7 +122,7 @@ impl Here {
         let children = all.iter().map(|(_, object)| object).filter(is_child);
         let (local, foreign): (Vec<_>, Vec<_>) = children
             .map(|app| (app, self.elsewhere(app.field("/spec/destination"))))
-            .partition(|(_, it)| it.is_none());
+            .partition(|(_, elsewhere)| elsewhere.is_none());
         let with = |pointer, additions: Vec<Value>| {
             let mut list = set.field(pointer).as_array().cloned().unwrap_or_default();
             let missing: Vec<_> = additions.into_iter().filter(|it| !list.contains(it)).collect();
@@ -155,9 +136,8 @@ impl Here {
             pause.push(with(PRESERVED, vec![json!(frozen::ANNOTATION)]));
         }
         // Applications that it has yet to make are then born paused.
-        if foreign.is_empty()
-            && self.elsewhere(set.field("/spec/template/spec/destination")).is_none()
-        {
+        let destination = set.field("/spec/template/spec/destination");
+        if foreign.is_empty() && self.elsewhere(destination).is_none() {
             pause.push(("/spec/template/spec/syncPolicy/automated", Value::Null));
         }
         (foreign.into_iter().find_map(|(_, elsewhere)| elsewhere), pause)
@@ -180,6 +160,7 @@ impl Reconciler {
         }
     }
 
+    /// Whether this reconciler owns or tracks the object.
     pub fn applies(&self, object: &Meta) -> bool {
         let Meta { name, namespace, uid, .. } = &self.object.meta;
         let flux_label = |key| object.label(&format!("{}/{key}", self.kind.group));
@@ -197,32 +178,28 @@ fn argo_application(object: &Meta) -> Option<&str> {
     let name = tracked
         .or(object.label("argocd.argoproj.io/instance"))
         .or(object.label("app.kubernetes.io/instance"))?;
-    // One outside Argo CD's own namespace has that namespace in front.
+    // An Application outside Argo CD's namespace has its own namespace in front of its name.
     name.rsplit(['_', '/']).next()
 }
 
 /// Whether a GitOps tool, here or in another cluster, may put this object back.
 pub fn is_applied(object: &Meta) -> bool {
-    let is_tool = |text: &str| {
-        ["argocd", "fluxcd", "kustomize-controller", "helm-controller"]
-            .iter()
-            .any(|it| text.contains(it))
-    };
+    let tools = ["argocd", "fluxcd", "kustomize-controller", "helm-controller"];
     let managers = object.managed_fields.iter().map(|entry| entry.manager.as_str());
     let keys = object.labels.keys().chain(object.annotations.keys());
-    keys.chain(managers).any(is_tool)
+    keys.chain(managers).any(|text| tools.iter().any(|tool| text.contains(tool)))
 }
 
-/// For each reconciler, how long the chain of those that apply it is. A loop of them ranks alike.
+/// For each reconciler, the length of the chain of reconcilers that apply it, itself included.
+/// Those that apply each other in a loop get the same depth.
 pub fn depths(all: &[Reconciler]) -> Vec<usize> {
     let parent =
         |child: &Reconciler| all.iter().position(|parent| parent.applies(&child.object.meta));
     let parents: Vec<_> = all.iter().map(parent).collect();
     let depth = |start: usize| {
         let mut seen = BTreeSet::new();
-        std::iter::successors(Some(start), |at| *parents.get(*at)?)
-            .take_while(|at| seen.insert(*at))
-            .count()
+        let chain = std::iter::successors(Some(start), |at| *parents.get(*at)?);
+        chain.take_while(|at| seen.insert(*at)).count()
     };
     (0..all.len()).map(depth).collect()
 }

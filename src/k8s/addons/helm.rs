@@ -1,6 +1,6 @@
 //! Helm's records of a release.
 
-use std::io::Read;
+use std::io::{BufReader, Read};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,13 +9,13 @@ use serde_json::Value;
 
 use crate::engine::Fault;
 use crate::k8s::client::read::Kube;
-use crate::k8s::objects::kind;
-use crate::k8s::objects::kind::Kind;
+use crate::k8s::objects::kind::{self, Kind};
 use crate::k8s::objects::object::{Meta, Secret};
 
 /// Far more than any real release unpacks to.
 const LARGEST_RECORD: u64 = 64 << 20;
 
+/// A Helm release, by its namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release {
     pub namespace: String,
@@ -33,12 +33,10 @@ impl Release {
 
     /// The release of which a Secret or ConfigMap records a revision.
     pub fn recorded_in(object: &Meta) -> Option<Self> {
-        let is_record =
-            object.label("owner") == Some("helm") && object.name.starts_with("sh.helm.release.");
-        Some(Self {
-            namespace: object.namespace.clone().filter(|_| is_record)?,
-            name: object.label("name")?.to_owned(),
-        })
+        if object.label("owner") != Some("helm") || !object.name.starts_with("sh.helm.release.") {
+            return None;
+        }
+        Some(Self { namespace: object.namespace.clone()?, name: object.label("name")?.to_owned() })
     }
 }
 
@@ -50,8 +48,7 @@ pub async fn chart_name(kube: &Kube, kind: &Kind, record: &Meta) -> Result<Optio
         if *kind == kind::SECRET {
             packed = STANDARD.decode(packed).ok()?;
         }
-        let unpacked =
-            std::io::BufReader::new(GzDecoder::new(packed.as_slice()).take(LARGEST_RECORD));
+        let unpacked = BufReader::new(GzDecoder::new(packed.as_slice()).take(LARGEST_RECORD));
         let release: Value = serde_json::from_reader(unpacked).ok()?;
         Some(release.pointer("/chart/metadata/name")?.as_str()?.to_owned())
     }))

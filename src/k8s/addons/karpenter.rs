@@ -1,4 +1,4 @@
-//! Karpenter's API generations, as one table of data.
+//! Karpenter: its API generations as one table of data, and views of its pools and `NodeClaims`.
 
 use futures::future::try_join_all;
 use serde::Deserialize;
@@ -13,21 +13,29 @@ use crate::k8s::objects::node::{Condition, Devices, Node};
 use crate::k8s::objects::object::{Meta, Object};
 use crate::labels::Labels;
 
-/// On Nodes and claims, in every generation.
+/// Karpenter's finalizer on Nodes and `NodeClaims`, in every generation.
 pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
 pub const CLASS_FINALIZER: &str = "karpenter.k8s.aws/termination";
 pub const INITIALIZED_LABEL: &str = "karpenter.sh/initialized";
 const AUTO_MODE_GROUP: &str = "eks.amazonaws.com";
 
-/// A field that `freeze` sets.
+/// A field of a pool that `freeze` sets.
 pub struct Setting {
     pub pointer: &'static str,
-    /// Null removes the field.
+    /// Gives the field's frozen value. Null removes the field.
     pub frozen: fn() -> Value,
     /// Whether a pool with this `spec` needs it.
     pub applies: fn(&Value) -> bool,
 }
 
+impl Setting {
+    /// A setting that every pool needs.
+    const fn always(pointer: &'static str, frozen: fn() -> Value) -> Self {
+        Self { pointer, frozen, applies: |_| true }
+    }
+}
+
+/// The names that one generation of Karpenter's API uses, and the way to freeze its pools.
 pub struct Generation {
     pub pool_crd: &'static str,
     pub claim_crd: &'static str,
@@ -35,7 +43,7 @@ pub struct Generation {
     pub pool_label: &'static str,
     pub pod_opt_out: &'static str,
     pub node_opt_out: &'static str,
-    /// Those that the installed CRD lacks are skipped.
+    /// The fields that freeze a pool. A field that the installed CRD lacks is skipped.
     pub freeze: &'static [Setting],
 }
 
@@ -56,17 +64,9 @@ pub const GENERATIONS: &[Generation] = &[
             },
             // A static pool may have no other limit.
             Setting { pointer: "/spec/limits/nodes", frozen: || json!("0"), applies: is_static },
-            Setting {
-                pointer: "/spec/disruption/budgets",
-                frozen: || json!([{"nodes": "0"}]),
-                applies: |_| true,
-            },
-            // Releases before 0.34 have no budgets, and 1.0.0 to 1.0.3 refuse them without this.
-            Setting {
-                pointer: "/spec/disruption/consolidateAfter",
-                frozen: || json!("Never"),
-                applies: |_| true,
-            },
+            Setting::always("/spec/disruption/budgets", || json!([{"nodes": "0"}])),
+            // Versions before 0.34 have no budgets, and 1.0.0 to 1.0.3 refuse them without this.
+            Setting::always("/spec/disruption/consolidateAfter", || json!("Never")),
         ],
     },
     Generation {
@@ -77,16 +77,8 @@ pub const GENERATIONS: &[Generation] = &[
         pod_opt_out: "karpenter.sh/do-not-evict",
         node_opt_out: "karpenter.sh/do-not-consolidate",
         freeze: &[
-            Setting {
-                pointer: "/spec/limits/resources/cpu",
-                frozen: || json!("0"),
-                applies: |_| true,
-            },
-            Setting {
-                pointer: "/spec/ttlSecondsAfterEmpty",
-                frozen: || Value::Null,
-                applies: |_| true,
-            },
+            Setting::always("/spec/limits/resources/cpu", || json!("0")),
+            Setting::always("/spec/ttlSecondsAfterEmpty", || Value::Null),
             Setting {
                 pointer: "/spec/consolidation/enabled",
                 frozen: || json!(false),
@@ -96,6 +88,7 @@ pub const GENERATIONS: &[Generation] = &[
     },
 ];
 
+/// Whether a pool keeps a fixed number of nodes.
 fn is_static(spec: &Value) -> bool {
     spec.get("replicas").is_some_and(|replicas| !replicas.is_null())
 }
@@ -108,6 +101,7 @@ pub struct Installed {
     pub classes: Option<Crd>,
 }
 
+/// Reads which CRDs of each generation the cluster has.
 pub async fn discover(kube: &Kube) -> Result<Vec<Installed>, Fault> {
     try_join_all(GENERATIONS.iter().map(async |generation| {
         let Generation { pool_crd, claim_crd, class_crd, .. } = generation;
@@ -118,7 +112,7 @@ pub async fn discover(kube: &Kube) -> Result<Vec<Installed>, Fault> {
     .await
 }
 
-/// A NodePool and a Provisioner may have the same name.
+/// A pool's name with its generation, since a NodePool and a Provisioner may have the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PoolId {
     /// The label, and tag, that names a pool of its generation.
@@ -126,17 +120,18 @@ pub struct PoolId {
     pub name: String,
 }
 
-/// The pool that a Node's or claim's labels name, or an instance's tags.
+/// The pool that a Node's or NodeClaim's labels name, or an instance's tags.
 pub fn pool_of(labels: &Labels) -> Option<PoolId> {
     let named = |key| Some(PoolId { key, name: labels.get(key)?.to_owned() });
     GENERATIONS.iter().find_map(|generation| named(generation.pool_label))
 }
 
+/// A pool as it was listed, with its generation and the changes that would freeze it.
 pub struct ListedPool {
     pub generation: &'static Generation,
     pub kind: Kind,
     pub pool: Pool,
-    /// What stops it from launching and from consolidating.
+    /// The changes that stop the pool from launching and from consolidating.
     pub freezing: Vec<Change>,
 }
 
@@ -146,7 +141,7 @@ impl ListedPool {
     }
 }
 
-/// Those of every generation, and of EKS Auto Mode.
+/// Lists the pools of every generation, those of EKS Auto Mode included.
 pub async fn pools(kube: &Kube, all: &[Installed]) -> Result<Vec<ListedPool>, Fault> {
     let mut pools = Vec::new();
     for installed in all {
@@ -162,7 +157,7 @@ pub async fn pools(kube: &Kube, all: &[Installed]) -> Result<Vec<ListedPool>, Fa
     Ok(pools)
 }
 
-/// The annotation by which a Node or claim asks not to be disrupted.
+/// The annotation by which a Node or NodeClaim asks not to be disrupted.
 pub fn opt_out(object: &Meta) -> Option<&'static str> {
     let mut keys = GENERATIONS.iter().map(|generation| generation.node_opt_out);
     keys.find(|key| object.annotation(key) == Some("true"))
@@ -176,42 +171,43 @@ pub fn is_auto_mode_node(node: &Meta) -> bool {
 pub type Pool = Object<Value>;
 
 impl Installed {
+    /// The kinds of the pools, the `NodeClaims` and the node classes, in that order.
     pub fn kinds(&self) -> [Option<Kind>; 3] {
         [&self.pools, &self.node_claims, &self.classes].map(|crd| crd.as_ref().map(Crd::kind))
     }
 
     fn freezing(&self, pool: &Pool) -> Vec<Change> {
-        let is_known = |setting: &&Setting| {
-            self.pools.as_ref().is_some_and(|crd| crd.has_field(setting.pointer))
-        };
-        let settings =
-            self.generation.freeze.iter().filter(is_known).filter(|it| (it.applies)(&pool.spec));
+        let Some(crd) = &self.pools else { return Vec::new() };
+        let is_needed = |it: &&Setting| crd.has_field(it.pointer) && (it.applies)(&pool.spec);
+        let settings = self.generation.freeze.iter().filter(is_needed);
         settings.map(|it| (it.pointer, (it.frozen)())).collect()
     }
 }
 
 impl Pool {
-    /// Karpenter 1.8 refills a static pool for as long as a finalizer holds it.
+    /// Whether the pool can still launch machines. Karpenter 1.8 refills a deleted static pool for
+    /// as long as a finalizer holds it.
     pub fn may_launch(&self) -> bool {
         !self.meta.is_deleting() || is_static(&self.spec)
     }
 
-    /// A machine counts against that until Karpenter itself deletes it.
+    /// Whether the pool has limits or a fixed size. A machine counts against those until Karpenter
+    /// itself deletes it.
     pub fn has_a_limit(&self) -> bool {
         is_static(&self.spec)
             || self.spec.get("limits").and_then(Value::as_object).is_some_and(|it| !it.is_empty())
     }
 
     pub fn is_auto_mode(&self) -> bool {
-        self.spec
-            .pointer("/template/spec/nodeClassRef/group")
-            .is_some_and(|group| group == AUTO_MODE_GROUP)
+        let group = self.spec.pointer("/template/spec/nodeClassRef/group");
+        group.is_some_and(|group| group == AUTO_MODE_GROUP)
     }
 }
 
-/// A NodeClaim or Machine.
+/// Karpenter's record of one machine: a NodeClaim, or a Machine in the older generation.
 pub type NodeClaim = Object<ClaimSpec, ClaimStatus>;
 
+/// The fields of a NodeClaim's spec that lastout reads.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimSpec {
@@ -238,6 +234,7 @@ struct ClassRef {
     group: String,
 }
 
+/// The fields of a NodeClaim's status that lastout reads.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimStatus {
@@ -257,12 +254,13 @@ impl NodeClaim {
         self.spec.resources.requests.0.iter().any(|name| !node.status.allocatable.0.contains(name))
     }
 
-    /// A Machine's condition has a prefix.
+    /// The condition `Initialized`, whose name has a prefix on a Machine.
     pub fn initialization(&self) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.r#type.ends_with("Initialized"))
     }
 
-    /// A Machine adopted from before Machines existed has the id in an annotation at first.
+    /// The provider id of the instance, or an empty string. A Machine that adopts an instance from
+    /// before Machines existed has the id in an annotation at first.
     pub fn provider_id(&self) -> &str {
         let linked = self.meta.annotation("karpenter.sh/linked").unwrap_or_default();
         if self.status.provider_id.is_empty() { linked } else { &self.status.provider_id }

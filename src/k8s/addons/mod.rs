@@ -1,4 +1,32 @@
-//! What lastout knows of particular add-ons: one file for each.
+//! What lastout knows of particular add-ons: their kinds, labels, finalizers and settings.
+//!
+//! | File | Knows |
+//! |---|---|
+//! | `karpenter.rs` | Karpenter's API generations, pools and `NodeClaims` |
+//! | `gitops.rs` | Argo CD and Flux: what they apply, where, and what pauses them |
+//! | `helm.rs` | Helm's records of a release |
+//! | `external_dns.rs` | the settings of external-dns |
+//! | `balancers.rs` | the objects for which a controller makes a load balancer |
+//! | `finalized.rs` | the custom resources, of any operator, that have a finalizer |
+//! | `controller.rs` | the controllers that a teardown depends on, by their names and images |
+//! | `detect.rs` | the same controllers, and also the pods that the API server calls |
+//!
+//! # Where knowledge of a new add-on belongs
+//!
+//! An add-on may need no code: webhooks, aggregated APIs and operators with finalizers are
+//! recognised from the cluster's own objects. Otherwise:
+//!
+//! | If the add-on | Add it to |
+//! |---|---|
+//! | must outlast the other workloads | `Controller` and its `guess`, in `controller.rs` |
+//! | puts deleted objects back | `reconcilers` and `is_applied`, in `gitops.rs` |
+//! | makes load balancers | `CUSTOM_KINDS` and `FINALIZERS`, in `balancers.rs` |
+//! | has finalizers whose work lastout or EKS does | `TENDED`, in `finalized.rs` |
+//! | is a new API generation of Karpenter | `GENERATIONS`, in `karpenter.rs` |
+//! | has other settings or objects to read | a new file here, modelled on `external_dns.rs` |
+//!
+//! Export a new file from `k8s/mod.rs`. These files only read and describe: what to do about an
+//! add-on is decided by a step in `actions/`, which also declares the RBAC that its reads need.
 
 pub mod balancers;
 pub mod controller;

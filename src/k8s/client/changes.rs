@@ -5,25 +5,29 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::Notify;
 
+/// A count of the events that the run's watches have brought, on which a step can wait.
 #[derive(Clone, Default)]
-pub struct Changes(Arc<(AtomicU64, Notify)>);
+pub struct Changes {
+    count: Arc<AtomicU64>,
+    news: Arc<Notify>,
+}
 
 impl Changes {
     pub fn count(&self) -> u64 {
-        self.0.0.load(Ordering::Relaxed)
+        self.count.load(Ordering::Relaxed)
     }
 
-    /// Returns once there are more than `seen`.
+    /// Returns once the count has passed `seen`.
     pub async fn after(&self, seen: u64) {
-        // Made first, so that a change just after the comparison is not missed.
-        let next = self.0.1.notified();
+        // The future is made first, so that a change just after the comparison is not missed.
+        let next = self.news.notified();
         if self.count() == seen {
             next.await;
         }
     }
 
     pub(in crate::k8s) fn note(&self) {
-        self.0.0.fetch_add(1, Ordering::Relaxed);
-        self.0.1.notify_waiters();
+        self.count.fetch_add(1, Ordering::Relaxed);
+        self.news.notify_waiters();
     }
 }

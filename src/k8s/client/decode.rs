@@ -1,14 +1,17 @@
-//! Reads what can be read of an object that does not parse, so that it spoils no list.
+//! Lenient decoding: reads what it can of an object that does not parse, so that no list is
+//! spoiled.
 //!
-//! Leaving it out would be worse than failing: a Node's instance would pass for an orphan. So it
-//! stays, with [`Meta::unreadable`](super::Meta::unreadable) set, and the run writes to no such object.
+//! Leaving the object out would be worse than failing: a Node's instance would pass for an orphan.
+//! So it stays, with `Meta::unreadable` set, and the run writes to no such object.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-/// The API server drops unknown fields of `metadata`, so no object brings this one along.
+/// The field of `metadata` that becomes `Meta::unreadable`. The API server drops unknown fields
+/// there, so no object brings this one along.
 const FIELD: &str = "lastoutUnreadable";
 
+/// Decodes an object without the fields that do not parse. A value with no name is an error.
 pub fn decode_lenient<T: DeserializeOwned>(object: &Value) -> serde_json::Result<T> {
     let error = match T::deserialize(object) {
         Ok(whole) => return Ok(whole),
@@ -24,7 +27,8 @@ pub fn decode_lenient<T: DeserializeOwned>(object: &Value) -> serde_json::Result
     T::deserialize(kept)
 }
 
-/// Adds `part`, which stands at `path`, if the result still parses. If not, tries each of its fields.
+/// Adds `part`, which stands at `path`, to `kept` if the result still parses. If not, it tries each
+/// of the part's fields, and names in `lost` those that fail.
 fn merge_readable<'a, T: DeserializeOwned>(
     part: &'a Value,
     path: &mut Vec<&'a str>,
@@ -32,10 +36,8 @@ fn merge_readable<'a, T: DeserializeOwned>(
     lost: &mut Vec<String>,
 ) {
     let mut grown = kept.clone();
-    json_patch::merge(
-        &mut grown,
-        &path.iter().rfold(part.clone(), |inner, key| json!({*key: inner})),
-    );
+    let nested = path.iter().rfold(part.clone(), |inner, key| json!({*key: inner}));
+    json_patch::merge(&mut grown, &nested);
     match part.as_object() {
         _ if T::deserialize(&grown).is_ok() => *kept = grown,
         None => lost.push(path.join(".")),

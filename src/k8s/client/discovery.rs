@@ -1,4 +1,4 @@
-//! From an owner reference to the kind that can be listed.
+//! API discovery, which turns the kind in an owner reference into one that can be listed.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 
@@ -7,7 +7,7 @@ use crate::engine::{Call, Fault};
 use crate::k8s::objects::kind::Kind;
 
 impl Kube {
-    /// The kind, and whether its objects have a namespace. Every user may ask for that.
+    /// Looks up a kind, and whether its objects have a namespace. Every user may ask for that.
     pub async fn discover(&self, api_version: &str, name: &str) -> Result<(Kind, bool), Fault> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let root = if group.is_empty() { "api" } else { "apis" };

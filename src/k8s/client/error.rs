@@ -9,6 +9,7 @@ use kube::core::response::StatusDetails;
 use crate::cause::{Cause, Webhook, root_cause};
 use crate::engine::{Class, Fault};
 
+/// Turns any error of kube's into a fault, whose class decides whether it is retried.
 pub fn classify(error: kube::Error) -> Fault {
     match error {
         kube::Error::Api(status) => answered(&status),
@@ -20,14 +21,14 @@ pub fn classify(error: kube::Error) -> Fault {
     }
 }
 
-/// The status in an error's answer. Priority and fairness, and proxies, answer in plain text.
+/// Reads the `Status` in a failed answer, or makes one: priority and fairness, and proxies, answer
+/// in plain text.
 pub fn refusal(head: &http::response::Parts, body: &[u8]) -> Status {
     let plain = || Status::failure(String::from_utf8_lossy(body).trim(), "");
     let stated = serde_json::from_slice::<Status>(body).ok().filter(|status| status.code != 0);
     let mut status = stated.unwrap_or_else(|| plain().with_code(head.status.as_u16()));
-    if let Some(seconds) =
-        head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok())
-    {
+    let retry_after = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+    if let Some(seconds) = retry_after {
         let blank = || StatusDetails {
             name: String::new(),
             group: String::new(),
@@ -41,8 +42,10 @@ pub fn refusal(head: &http::response::Parts, body: &[u8]) -> Status {
     status
 }
 
+/// Classes a failure with which the server has answered.
 pub fn answered(status: &Status) -> Fault {
-    let causes = status.details.as_ref().map(|it| it.causes.as_slice()).unwrap_or_default();
+    let details = status.details.as_ref();
+    let causes = details.map(|it| it.causes.as_slice()).unwrap_or_default();
     let cause = |reason: &str| causes.iter().find(|cause| cause.reason == reason);
     let message: String = status.message.chars().take(600).collect();
     if let Some(budget) = cause("DisruptionBudget") {
@@ -57,16 +60,15 @@ pub fn answered(status: &Status) -> Fault {
         return Fault::permanent(message).because(Cause::SeveralBudgets);
     }
     if status.code == 429 && !is_denial {
-        let seconds = status.details.as_ref().map(|it| it.retry_after_seconds).filter(|it| *it > 0);
+        let seconds = details.map(|it| it.retry_after_seconds).filter(|seconds| *seconds > 0);
         let retry_after = seconds.map(|seconds| Duration::from_secs(seconds.into()));
         return Fault::throttled(format!("HTTP 429: {message}"), retry_after);
     }
+    let names_an_object = details.is_some_and(|it| !it.name.is_empty());
     let (class, message) = match status.code {
         _ if is_denial && status.code != 429 => (Class::Permanent, message),
         // A proxy's 404, or one for a path that is not served, says nothing about the object.
-        404 if status.reason == "NotFound" && status.details.as_ref().is_some_and(|it| !it.name.is_empty()) => {
-            (Class::Gone, message)
-        }
+        404 if status.reason == "NotFound" && names_an_object => (Class::Gone, message),
         401 => (
             Class::Transient,
             "unauthorized (401): the cluster does not know these credentials; give the caller an EKS access entry"
@@ -88,7 +90,7 @@ pub fn answered(status: &Status) -> Fault {
     Fault::new(class, message)
 }
 
-/// The API server names a failed webhook in its message and nowhere else.
+/// The webhook that could not be called. The API server names it in its message and nowhere else.
 fn blamed_in(message: &str) -> Option<Webhook> {
     if let Some((_, rest)) = message.split_once("failed calling webhook \"") {
         return Some(Webhook::Admission { name: rest.split_once('"')?.0.to_owned() });
@@ -96,10 +98,8 @@ fn blamed_in(message: &str) -> Option<Webhook> {
     let (api_version, rest) =
         message.split_once("conversion webhook for ")?.1.split_once(", Kind=")?;
     let kind = rest.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
-    Some(Webhook::Conversion {
-        group: api_version.split_once('/')?.0.to_owned(),
-        kind: kind.to_owned(),
-    })
+    let (group, _) = api_version.split_once('/')?;
+    Some(Webhook::Conversion { group: group.to_owned(), kind: kind.to_owned() })
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use crate::cause::Cause;
 use crate::engine::{Fault, Findings};
 use crate::k8s::objects::kind::Kind;
 
-/// What could be listed, and the kinds that could not. Those must never pass for empty.
+/// The objects of several kinds, and the kinds that the role was denied. A denied kind must never
+/// pass for an empty one.
 pub struct Listed<T> {
     pub items: Vec<T>,
     pub denied: Vec<(Kind, Fault)>,
@@ -19,14 +20,15 @@ impl<T> Default for Listed<T> {
 }
 
 impl<T> Listed<T> {
-    /// Any failure but a denial fails them all, since it is the server's and not one kind's.
+    /// Lists the kinds side by side. Any failure but a denial fails them all, since it is the
+    /// server's and not one kind's.
     pub async fn of<'a>(
         kinds: &'a [Kind],
         list: impl AsyncFn(&'a Kind) -> Result<Vec<T>, Fault>,
     ) -> Result<Self, Fault> {
         let mut all = Self::default();
-        for (kind, listed) in kinds.iter().zip(join_all(kinds.iter().map(|kind| list(kind))).await)
-        {
+        let lists = join_all(kinds.iter().map(|kind| list(kind))).await;
+        for (kind, listed) in kinds.iter().zip(lists) {
             match listed {
                 Ok(items) => all.items.extend(items),
                 Err(fault) if fault.cause == Cause::Denied => {
@@ -38,7 +40,7 @@ impl<T> Listed<T> {
         Ok(all)
     }
 
-    /// For a step that is to remove all of them: an item for each kind that it could not list.
+    /// An item for each denied kind, for a step that is to remove all objects of these kinds.
     pub fn unlisted<W>(&self) -> Findings<W> {
         let mut findings = Findings::default();
         for (kind, fault) in &self.denied {

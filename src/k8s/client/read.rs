@@ -1,4 +1,4 @@
-//! The connection, and reads through it.
+//! The Kubernetes client, its reads, and the sending of every request.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,10 +19,10 @@ use super::error::{classify, refusal};
 use crate::aws::TokenSigner;
 use crate::clock::{Clock, Server};
 use crate::engine::{Call, Class, Fault, Limiter, RetryLimit};
-use crate::k8s::objects::kind;
-use crate::k8s::objects::kind::Kind;
+use crate::k8s::objects::kind::{self, Kind};
 use crate::k8s::objects::object::{Meta, Object};
 
+/// How many objects a list asks for at a time.
 pub(super) const PAGE: u32 = 500;
 /// For objects in more namespaces than this, one list of them all is cheaper.
 const MOST_NAMESPACES_APART: usize = 10;
@@ -32,19 +32,24 @@ const MOST_RELISTS: u32 = 3;
 /// An API server that has just restarted forbids everything until it has read its RBAC.
 const WARM_UP: Duration = Duration::from_secs(30);
 
+/// A request as kube builds it, or the reason why it could not be built.
 pub(in crate::k8s) type HttpRequest = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
+/// The client of one cluster's API server. Clones share the connection and the limiter.
+///
+/// Reads are retried within the current retry limit. Writes need a `Permit`, and are sent once.
 #[derive(Clone)]
 pub struct Kube {
     client: kube::Client,
     pub(super) limiter: Arc<Limiter>,
     pub(in crate::k8s) clock: Clock,
-    /// `None` if a kubeconfig brings its own credentials.
+    /// Signs EKS tokens. `None` if a kubeconfig brings its own credentials.
     signer: Option<Arc<TokenSigner>>,
+    /// When a call last got no usable answer. A 403 within `WARM_UP` of that is retried.
     last_unreachable: Arc<Mutex<Option<Instant>>>,
 }
 
-/// Narrows a list on the server.
+/// The options of a list: which objects, how much of each, and in what pages.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Query<'a> {
     pub namespace: Option<&'a str>,
@@ -52,7 +57,7 @@ pub struct Query<'a> {
     pub metadata_only: bool,
     /// How many objects to ask for at a time, if fewer than usual.
     pub page: Option<u32>,
-    /// Asks for no further page once it has so many.
+    /// No further page is asked for once the list has this many objects.
     pub enough: Option<usize>,
 }
 
@@ -82,7 +87,8 @@ impl<T: DeserializeOwned> Page<T> {
     }
 }
 
-/// May run a kubeconfig's credential plugin, and so may block.
+/// Builds kube's client without its retries, which are the engine's job. This may block, since it
+/// may run a kubeconfig's credential plugin.
 pub fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
     let agent = HeaderValue::from_static(concat!("lastout/", env!("CARGO_PKG_VERSION")));
     config.headers.push((USER_AGENT, agent));
@@ -92,34 +98,33 @@ pub fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
 
 impl Kube {
     pub fn new(client: kube::Client, signer: Option<TokenSigner>, clock: Clock) -> Self {
-        let (limiter, signer) = (Arc::default(), signer.map(Arc::new));
-        Self { client, limiter, clock, signer, last_unreachable: Arc::default() }
+        let signer = signer.map(Arc::new);
+        Self { client, limiter: Arc::default(), clock, signer, last_unreachable: Arc::default() }
     }
 
     /// Finds out in seconds whether the API can be reached and used.
     pub async fn probe(&self) -> Result<(), Fault> {
         let read = self.limiter.read("list nodes", async || {
             let request = kind::NODE.requests(None).list_metadata(&ListParams::default().limit(1));
-            let silent =
-                |_| Err(Fault::transient("the Kubernetes API is unreachable: it does not answer"));
-            timeout(PROBE_TIMEOUT, self.send::<Page<IgnoredAny>>(request))
-                .await
-                .unwrap_or_else(silent)
+            let answer = timeout(PROBE_TIMEOUT, self.send::<Page<IgnoredAny>>(request)).await;
+            answer.map_err(|_| {
+                Fault::transient("the Kubernetes API is unreachable: it does not answer")
+            })?
         });
         RetryLimit::Brief.over(read).await.map(drop)
     }
 
+    /// Reads one object. `None` if it does not exist.
     pub async fn get<T: DeserializeOwned>(
         &self,
         kind: &Kind,
         namespace: Option<&str>,
         name: &str,
     ) -> Result<Option<T>, Fault> {
-        let call =
+        let call = Call::on("get", format!("{} {name}", kind.resource()));
+        let ask =
             async || self.send(kind.requests(namespace).get(name, &GetParams::default())).await;
-        Fault::unless_gone(
-            self.limiter.read(Call::on("get", format!("{} {name}", kind.resource())), call).await,
-        )
+        Fault::unless_gone(self.limiter.read(call, ask).await)
     }
 
     pub async fn list<T: DeserializeOwned>(&self, kind: &Kind) -> Result<Vec<T>, Fault> {
@@ -130,7 +135,8 @@ impl Kube {
         self.metadata_in(kind, None).await
     }
 
-    /// The objects with these UIDs that still exist. By lists, since a role may not be allowed to get.
+    /// Finds those of the objects that still exist, each given by its namespace and UID. It uses
+    /// lists, since a role may not be allowed to get.
     pub async fn find(
         &self,
         kind: &Kind,
@@ -141,19 +147,19 @@ impl Kube {
             namespaces = [None].into();
         }
         let uids: BTreeSet<_> = wanted.iter().map(|(_, uid)| *uid).collect();
-        let lists =
-            try_join_all(namespaces.into_iter().map(|it| self.metadata_in(kind, it))).await?;
-        Ok(lists.into_iter().flatten().filter(|it| uids.contains(it.uid.as_str())).collect())
+        let lists = namespaces.into_iter().map(|namespace| self.metadata_in(kind, namespace));
+        let objects = try_join_all(lists).await?.into_iter().flatten();
+        Ok(objects.filter(|object| uids.contains(object.uid.as_str())).collect())
     }
 
+    /// Lists the metadata of the objects in one namespace, or in all of them for `None`.
     pub async fn metadata_in(
         &self,
         kind: &Kind,
         namespace: Option<&str>,
     ) -> Result<Vec<Meta>, Fault> {
-        let objects = self
-            .query::<Object>(kind, Query { namespace, metadata_only: true, ..Query::default() });
-        Ok(objects.await?.into_iter().map(|object| object.meta).collect())
+        let query = Query { namespace, metadata_only: true, ..Query::default() };
+        Ok(self.query::<Object>(kind, query).await?.into_iter().map(|it| it.meta).collect())
     }
 
     pub async fn query<T: DeserializeOwned>(
@@ -164,7 +170,7 @@ impl Kube {
         Ok(self.list_versioned(kind, query).await?.0)
     }
 
-    /// The version that a list would have now.
+    /// The resource version that a list would have now.
     pub(in crate::k8s) async fn version(&self, kind: &Kind) -> Result<Option<String>, Fault> {
         let query = Query { metadata_only: true, ..Query::default() };
         let first =
@@ -173,24 +179,20 @@ impl Kube {
         Ok(page.map(|page| page.metadata.version))
     }
 
-    /// Every page, and the version to watch from. There is none if the kind's CRD is gone, or
-    /// if the list was cut short.
+    /// Lists every page, and returns the objects with the version to watch from. There is no
+    /// version if the kind's CRD is gone, or if `Query::enough` has cut the list short.
     pub(super) async fn list_versioned<T: DeserializeOwned>(
         &self,
         kind: &Kind,
         query: Query<'_>,
     ) -> Result<(Vec<T>, Option<String>), Fault> {
         let what = Call::on("list", kind.resource());
-        let mut params =
-            ListParams { label_selector: query.labels.map(str::to_owned), ..ListParams::default() };
+        let mut params = ListParams::default().limit(query.page.unwrap_or(PAGE));
+        params.label_selector = query.labels.map(str::to_owned);
         let (mut all, mut relists) = (Vec::new(), 0);
-        params.limit = query.page.or(Some(PAGE));
         loop {
-            match self
-                .limiter
-                .read(what.clone(), async || self.page(kind, query, &params).await)
-                .await
-            {
+            let ask = async || self.page(kind, query, &params).await;
+            match self.limiter.read(what.clone(), ask).await {
                 Ok(None) => return Ok((Vec::new(), None)),
                 Ok(Some(Page { metadata, items })) => {
                     all.extend(items.into_iter().flatten());
@@ -201,17 +203,19 @@ impl Kube {
                         return Ok((all, None));
                     }
                 }
-                Err(fault) if fault.class == Class::Gone && relists < MOST_RELISTS => {
-                    (all, relists, params.continue_token) = (Vec::new(), relists + 1, None);
+                Err(fault) if fault.class != Class::Gone => return Err(fault),
+                // The pages have expired, so the list starts again.
+                Err(_) if relists < MOST_RELISTS => {
+                    all.clear();
+                    params.continue_token = None;
+                    relists += 1;
                 }
-                Err(fault) if fault.class == Class::Gone => {
-                    return Err(fault.with_class(Class::Permanent));
-                }
-                Err(fault) => return Err(fault),
+                Err(fault) => return Err(fault.with_class(Class::Permanent)),
             }
         }
     }
 
+    /// Reads one page of a list. `None` if the kind's CRD is gone.
     async fn page<T: DeserializeOwned>(
         &self,
         kind: &Kind,
@@ -255,6 +259,7 @@ impl Kube {
         }
     }
 
+    /// Sends one request, once, and decodes the answer leniently. The caller passes the limiter.
     pub(in crate::k8s) async fn send<T: DeserializeOwned>(
         &self,
         request: HttpRequest,
@@ -268,7 +273,8 @@ impl Kube {
         }
     }
 
-    /// As kube's own `request`, which drops the headers.
+    /// Does what kube's own `request` does, but reads the headers `Date` and `Retry-After`, which
+    /// that drops.
     async fn exchange<T>(
         &self,
         request: http::Request<Vec<u8>>,
@@ -276,9 +282,11 @@ impl Kube {
     ) -> kube::Result<T> {
         let sent = Instant::now();
         let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
-        // A failure may be a proxy's, with the proxy's time.
-        let date = head.headers.get(DATE).filter(|_| head.status.is_success());
-        if let Some(date) = date.and_then(|date| date.to_str().ok()) {
+        // Only a success sets the clock: a failure may come from a proxy, with the proxy's time.
+        let date = head.headers.get(DATE).and_then(|date| date.to_str().ok());
+        if head.status.is_success()
+            && let Some(date) = date
+        {
             self.clock.hear(Server::Kubernetes, date, sent.elapsed());
         }
         let body = body.collect_bytes().await?;
@@ -299,9 +307,11 @@ impl Kube {
         Ok(request)
     }
 
+    /// Classes an error, with regard to earlier calls. After a 401, the next token is a new one.
     async fn fault(&self, error: kube::Error) -> Fault {
         let code = if let kube::Error::Api(status) = &error { Some(status.code) } else { None };
-        let (fault, mut last_unreachable) = (classify(error), self.last_unreachable.lock().await);
+        let fault = classify(error);
+        let mut last_unreachable = self.last_unreachable.lock().await;
         match (code, &self.signer) {
             (None, _) => *last_unreachable = Some(Instant::now()),
             (Some(401), Some(signer)) => signer.discard().await,

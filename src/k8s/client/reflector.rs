@@ -26,22 +26,38 @@ const WATCH_SECONDS: u32 = 25;
 const WATCH_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 /// Keeps a server that hangs up at once from being asked in a tight loop.
 const BETWEEN_WATCHES: Duration = Duration::from_millis(100);
-/// Likewise for the lists that stand in for a watch that the server refuses.
+/// Keeps a server that refuses every watch from being listed in a tight loop instead.
 const BETWEEN_LISTS: Duration = Duration::from_secs(1);
 /// For each page that a list would take, a silent watch gets this long to catch up.
 const WAIT_PER_PAGE: Duration = Duration::from_millis(20);
 
-/// What is kept of an object.
+/// The form in which a [`Reflector`] keeps an object: the [`Object`] itself, or a smaller view.
+///
+/// # Contract
+///
+/// - A list deserializes `Self` directly, and a watch converts an [`Object`] with `From`. Both must
+///   give the same value, as `#[serde(from = "…")]` ensures.
+/// - [`key`](Self::key) must equal the object's `Meta::path`, by which a watch removes a deleted
+///   object.
+/// - The conversion runs for every event, under the store's lock, so it must be quick.
+///
+/// # Caveats
+///
+/// Only lists are decoded leniently. An event that does not parse ends the watch, and the next read
+/// lists again.
 pub trait Reflected:
     From<Object<Self::Spec, Self::Status>> + DeserializeOwned + Send + Sync + 'static
 {
+    /// What a watch decodes of the object's `spec`.
     type Spec: Part;
+    /// What a watch decodes of the object's `status`.
     type Status: Part;
 
-    /// `namespace/name`.
+    /// The object's `namespace/name`, or its name alone if it has no namespace.
     fn key(&self) -> Arc<str>;
 }
 
+/// The bounds on the spec and the status of a reflected object.
 pub trait Part: Clone + Default + DeserializeOwned + Send + Sync + 'static {}
 
 impl<T: Clone + Default + DeserializeOwned + Send + Sync + 'static> Part for T {}
@@ -55,16 +71,18 @@ impl<Spec: Part, Status: Part> Reflected for Object<Spec, Status> {
     }
 }
 
+/// A local copy of all objects of one kind. The first read lists them and starts a watch.
 pub struct Reflector<T> {
     kind: Kind,
     changes: Changes,
     store: Option<Arc<Store<T>>>,
-    /// At most one task, which ends when this is dropped.
+    /// The task that follows the watch, if there is one. Dropping the set ends it.
     watch: JoinSet<()>,
     is_stale: bool,
     listed_at: Instant,
 }
 
+/// The objects and their resource version, shared with the task that follows the watch.
 struct Store<T>(Mutex<Contents<T>>);
 
 struct Contents<T> {
@@ -74,10 +92,9 @@ struct Contents<T> {
 
 impl<T: Reflected> Reflector<T> {
     pub fn new(kind: Kind, changes: &Changes) -> Self {
-        let changes = changes.clone();
         Self {
             kind,
-            changes,
+            changes: changes.clone(),
             store: None,
             watch: JoinSet::new(),
             is_stale: false,
@@ -94,15 +111,16 @@ impl<T: Reflected> Reflector<T> {
         self.is_stale = true;
     }
 
-    /// Until the next read.
+    /// Ends the watch and frees the copy. The next read starts both again.
     pub fn stop(&mut self) {
-        // The task lets go of its share only when it next runs.
+        // Frees the objects now: the aborted task drops its `Arc` only when it next runs.
         if let Some(store) = self.store.take() {
             store.lock().objects.clear();
         }
         self.watch = JoinSet::new();
     }
 
+    /// Returns every object, in the order of their keys. It lists again if the watch has ended.
     pub async fn read(&mut self, kube: &Kube) -> Result<Vec<Arc<T>>, Fault> {
         if self.watch.try_join_next().is_some() {
             self.stop();
@@ -118,7 +136,8 @@ impl<T: Reflected> Reflector<T> {
         Ok(self.store.as_ref().map(copy).unwrap_or_default())
     }
 
-    /// Whether there are no more than so many. Only then is the copy made.
+    /// Makes the copy, unless the list goes on after a page that brings it to `most` objects.
+    /// Returns whether there is a copy.
     pub async fn start_within(&mut self, kube: &Kube, most: usize) -> Result<bool, Fault> {
         if self.store.is_none() {
             self.start(kube, Query { enough: Some(most), ..Query::default() }).await?;
@@ -162,21 +181,19 @@ impl<T: Reflected> Reflector<T> {
 }
 
 impl<T: Reflected> Store<T> {
-    /// Ends at the first sign of trouble.
+    /// Renews the watch again and again, and ends at the first sign of trouble.
     async fn follow(self: Arc<Self>, kube: Kube, kind: Kind, changes: Changes) {
         loop {
             let version = self.lock().version.clone();
             let watched =
                 timeout(WATCH_LIMIT, self.watch_once(&kube, &kind, &version, &changes)).await;
-            // One that is still working off a backlog is not silent, and goes on from where it is.
-            let silent = |_| {
-                if self.lock().version == version {
-                    Err(Fault::transient("it fell silent"))
-                } else {
-                    Ok(())
-                }
+            let outcome = match watched {
+                Ok(outcome) => outcome,
+                Err(_) if self.lock().version == version => Err(Fault::transient("it fell silent")),
+                // A watch that is working off a backlog is not silent, and goes on from where it is.
+                Err(_) => Ok(()),
             };
-            if let Err(fault) = watched.unwrap_or_else(silent) {
+            if let Err(fault) = outcome {
                 return tracing::debug!("the watch of {} ended: {fault}", kind.resource());
             }
             sleep(BETWEEN_WATCHES).await;

@@ -1,4 +1,5 @@
-//! Writes. Each is tied to the object that was observed, by UID or by version.
+//! Writes to Kubernetes. Each change or delete is tied to the object that was observed, by its UID
+//! or its version.
 
 use kube::api::{
     DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
@@ -13,7 +14,9 @@ use crate::k8s::objects::kind::{Kind, Ref};
 use crate::k8s::objects::object::{MANAGER, Meta};
 use crate::run::Permit;
 
-/// How to delete.
+pub const VERSION_PATH: &str = "/metadata/resourceVersion";
+
+/// The options of a delete or an eviction.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DeleteOptions<'a> {
     /// `None` leaves a pod its own grace period.
@@ -43,7 +46,7 @@ impl DeleteOptions<'_> {
 }
 
 impl Kube {
-    /// Returns what is left of the object: its finalizers, if it has any.
+    /// Deletes an object, and returns what is left of it: its finalizers, if it has any.
     pub async fn delete(
         &self,
         permit: &Permit,
@@ -61,12 +64,10 @@ impl Kube {
         namespace: &str,
         object: &Value,
     ) -> Result<(), Fault> {
-        let request = kind
-            .requests(Some(namespace))
-            .create(&PostParams::default(), object.to_string().into_bytes());
-        self.write::<IgnoredAny>(permit, Call::on("create", kind.resource()), request)
-            .await
-            .map(drop)
+        let body = object.to_string().into_bytes();
+        let request = kind.requests(Some(namespace)).create(&PostParams::default(), body);
+        let call = Call::on("create", kind.resource());
+        self.write::<IgnoredAny>(permit, call, request).await.map(drop)
     }
 
     pub async fn evict(
@@ -81,7 +82,7 @@ impl Kube {
         self.write::<IgnoredAny>(permit, Call::on("evict", pod), request).await.map(drop)
     }
 
-    /// A merge patch that holds only if nobody has written since `version`.
+    /// Sends a merge patch that holds only if nobody has written since `version`.
     pub async fn update(
         &self,
         permit: &Permit,
@@ -105,43 +106,34 @@ impl Kube {
             seen.finalizers.iter().enumerate().rev().filter(|(_, name)| names.contains(name));
         let removals = slots.flat_map(|(slot, name)| {
             let path = format!("/metadata/finalizers/{slot}");
-            [
-                json!({"op": "test", "path": path, "value": name}),
-                json!({"op": "remove", "path": path}),
-            ]
+            [test_op(&path, name), remove_op(&path)]
         });
         self.edit(permit, object, removals.collect()).await
     }
 
-    /// Gives up lastout's claim to the fields that it has written, so that a server-side apply may change them.
+    /// Gives up lastout's ownership of the fields that it has written, so that a server-side apply
+    /// may change them.
     pub async fn disown_fields(
         &self,
         permit: &Permit,
         object: &Ref,
         seen: &Meta,
     ) -> Result<(), Fault> {
-        let ours: Vec<_> = seen
-            .managed_fields
-            .iter()
-            .enumerate()
-            .rev()
-            .filter(|(_, entry)| entry.manager == MANAGER)
-            .collect();
-        let mut operations = vec![
-            json!({"op": "test", "path": "/metadata/resourceVersion", "value": seen.resource_version}),
-        ];
-        if ours.len() == seen.managed_fields.len() {
+        let entries = &seen.managed_fields;
+        let mut operations = vec![test_op(VERSION_PATH, &seen.resource_version)];
+        if entries.iter().all(|entry| entry.manager == MANAGER) {
             // The API server reads an empty list as "no change".
-            operations
-                .push(json!({"op": "replace", "path": "/metadata/managedFields", "value": [{}]}));
+            let clear = json!({"op": "replace", "path": "/metadata/managedFields", "value": [{}]});
+            operations.push(clear);
         } else {
-            let paths = ours.iter().map(|(slot, _)| format!("/metadata/managedFields/{slot}"));
-            operations.extend(paths.map(|path| json!({"op": "remove", "path": path})));
+            let ours = entries.iter().enumerate().rev().filter(|(_, it)| it.manager == MANAGER);
+            let remove = |(slot, _)| remove_op(&format!("/metadata/managedFields/{slot}"));
+            operations.extend(ours.map(remove));
         }
         self.edit(permit, object, operations).await
     }
 
-    /// A JSON patch behind a test of the UID.
+    /// Sends a JSON patch behind a test of the UID. With no operations, it sends nothing.
     pub(in crate::k8s) async fn edit(
         &self,
         permit: &Permit,
@@ -151,14 +143,10 @@ impl Kube {
         if operations.is_empty() {
             return Ok(());
         }
-        operations.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": object.uid}));
-        let patch = serde_json::from_value(operations.into());
-        self.patch(
-            permit,
-            object,
-            &Patch::Json(patch.map_err(|it| Fault::permanent(it.to_string()))?),
-        )
-        .await
+        operations.insert(0, test_op("/metadata/uid", &object.uid));
+        let patch = serde_json::from_value(operations.into())
+            .map_err(|error| Fault::permanent(error.to_string()))?;
+        self.patch(permit, object, &Patch::Json(patch)).await
     }
 
     async fn write<T: DeserializeOwned>(
@@ -167,7 +155,7 @@ impl Kube {
         call: Call,
         request: HttpRequest,
     ) -> Result<T, Fault> {
-        // A thousand writes may wait at the gate, and only those that pass need the room to be sent.
+        // A thousand writes may wait at the limiter. Boxed, only those with a slot take up memory.
         self.limiter.write(call, async { Box::pin(self.send(request)).await }).await
     }
 
@@ -180,4 +168,14 @@ impl Kube {
         let request = object.requests().patch(&object.name, &PatchParams::default(), patch);
         self.write::<IgnoredAny>(permit, Call::on("patch", object), request).await.map(drop)
     }
+}
+
+/// The JSON patch operation that fails the whole patch unless `path` holds `value`.
+pub fn test_op(path: &str, value: &str) -> Value {
+    json!({"op": "test", "path": path, "value": value})
+}
+
+/// The JSON patch operation that removes `path`.
+pub fn remove_op(path: &str) -> Value {
+    json!({"op": "remove", "path": path})
 }

@@ -8,6 +8,7 @@ use super::object::Object;
 use crate::engine::Fault;
 use crate::k8s::client::read::{Kube, Query};
 
+/// The Service at which the API server calls a webhook or an aggregated API, if it is not at a URL.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq)]
 pub(in crate::k8s) struct ClientConfig {
     service: Option<ServiceRef>,
@@ -24,7 +25,8 @@ impl ClientConfig {
         self.service.map(|service| format!("{}/{}", service.namespace, service.name))
     }
 
-    /// A webhook at a URL, or behind an external name, is never judged dead: nothing here can tell.
+    /// The Service's `namespace/name`, if it has no ready endpoint. A webhook at a URL, or behind
+    /// an external name, is never judged dead: nothing here can tell.
     pub async fn dead_service(&self, kube: &Kube) -> Result<Option<String>, Fault> {
         let Some(ServiceRef { namespace, name }) = &self.service else { return Ok(None) };
         let service: Option<Object<serde_json::Value>> =
@@ -33,8 +35,9 @@ impl ClientConfig {
         let labels = format!("kubernetes.io/service-name={name}");
         let query = Query { namespace: Some(namespace), labels: Some(&labels), ..Query::default() };
         let slices = kube.query::<EndpointSlice>(&kind::ENDPOINT_SLICE, query).await?;
-        let mut endpoints = slices.into_iter().flat_map(|slice| slice.endpoints);
-        let has_backend = endpoints.any(|it| it.conditions.and_then(|it| it.ready) != Some(false));
+        let endpoints = slices.into_iter().flat_map(|slice| slice.endpoints);
+        let mut readiness = endpoints.map(|endpoint| endpoint.conditions?.ready);
+        let has_backend = readiness.any(|ready| ready != Some(false));
         Ok((!is_external && !has_backend).then(|| format!("{namespace}/{name}")))
     }
 }

@@ -9,13 +9,16 @@ use super::node::Condition;
 use super::object::Object;
 use super::pod::Pod;
 
+/// A PodDisruptionBudget.
 pub type Budget = Object<BudgetSpec, BudgetStatus>;
 
+/// The selector of the pods that a budget covers.
 #[derive(Default, Deserialize)]
 pub struct BudgetSpec {
     selector: Option<LabelSelector>,
 }
 
+/// How many evictions a budget allows now, and since when.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BudgetStatus {
@@ -24,7 +27,7 @@ pub struct BudgetStatus {
 }
 
 impl Budget {
-    /// Since when it has allowed disruptions, or allowed none.
+    /// When the budget last changed between allowing disruptions and allowing none.
     pub fn since(&self) -> Option<Timestamp> {
         self.status.conditions.first()?.last_transition_time
     }

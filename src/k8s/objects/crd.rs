@@ -8,14 +8,15 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::backend::ClientConfig;
-use super::kind;
-use super::kind::Kind;
+use super::kind::{self, Kind};
 use super::object::Object;
 use crate::engine::Fault;
 use crate::k8s::client::read::{Kube, Query};
 
+/// The definition of a custom kind. With `IgnoredAny` as `Schema`, its large schemas are not kept.
 pub type Crd<Schema = Value> = Object<CrdSpec<Schema>>;
 
+/// The fields of a CRD's spec that lastout reads.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct CrdSpec<Schema: Default> {
@@ -41,12 +42,14 @@ struct Version<Schema: Default> {
     schema: Schema,
 }
 
+/// How a CRD's objects are converted between its versions.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(in crate::k8s) struct Conversion {
     pub webhook: Option<ConversionWebhook>,
 }
 
+/// The webhook that converts a CRD's objects.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(in crate::k8s) struct ConversionWebhook {
@@ -54,7 +57,7 @@ pub(in crate::k8s) struct ConversionWebhook {
 }
 
 impl<Schema: Default> Crd<Schema> {
-    /// The stored version where it is served: that one needs no conversion webhook.
+    /// The version to use: the stored one if it is served, since that needs no conversion webhook.
     fn version(&self) -> Option<&Version<Schema>> {
         self.spec.versions.iter().max_by_key(|version| (version.served, version.storage))
     }
@@ -76,13 +79,10 @@ impl Crd {
         let mut schema = self.version().and_then(|version| version.schema.get("openAPIV3Schema"));
         for key in pointer.split('/').skip(1) {
             let Some(parent) = schema else { return false };
-            schema = parent
-                .get("properties")
-                .and_then(|it| it.get(key))
-                .or(parent.get("additionalProperties"));
-            if schema.is_none()
-                && parent.get("x-kubernetes-preserve-unknown-fields").is_some_and(|it| it == true)
-            {
+            let property = parent.get("properties").and_then(|all| all.get(key));
+            schema = property.or(parent.get("additionalProperties"));
+            let keeps_unknown = parent.get("x-kubernetes-preserve-unknown-fields");
+            if schema.is_none() && keeps_unknown == Some(&Value::Bool(true)) {
                 return true;
             }
         }
@@ -91,40 +91,32 @@ impl Crd {
 }
 
 impl Kube {
-    /// A few at a time, since one can take a megabyte.
+    /// Lists every CRD, in small pages, since one can take a megabyte.
     pub(super) async fn all_crds<T: DeserializeOwned>(&self) -> Result<Vec<T>, Fault> {
         self.query(&kind::CRD, Query { page: Some(50), ..Query::default() }).await
     }
 
-    /// All that are served.
+    /// Lists every custom kind that is served.
     pub(in crate::k8s) async fn custom_kinds(&self) -> Result<Vec<Kind>, Fault> {
         let crds: Vec<Crd<IgnoredAny>> = self.all_crds().await?;
-        Ok(crds
-            .iter()
-            .filter(|it| it.version().is_some_and(|it| it.served))
-            .map(Crd::kind)
-            .collect())
+        let served = crds.iter().filter(|crd| crd.version().is_some_and(|version| version.served));
+        Ok(served.map(Crd::kind).collect())
     }
 
     /// The definitions in one API group.
     pub async fn crds_in(&self, group: &str) -> Result<Vec<Crd>, Fault> {
         let mut names = self.list_metadata(&kind::CRD).await?;
         names.retain(|crd| crd.name.split_once('.').is_some_and(|(_, it)| it == group));
-        Ok(try_join_all(names.iter().map(|crd| self.crd(&crd.name)))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
+        let crds = try_join_all(names.iter().map(|crd| self.crd(&crd.name))).await?;
+        Ok(crds.into_iter().flatten().collect())
     }
 
-    /// `name` is `plural.group`.
+    /// Reads the CRD named `plural.group`. `None` if it is not installed.
     pub async fn crd(&self, name: &str) -> Result<Option<Crd>, Fault> {
         let crd: Option<Crd> = self.get(&kind::CRD, None, name).await?;
-        match crd {
-            Some(crd) if crd.version().is_none() => {
-                Err(Fault::permanent(format!("the definition of {name} has no version")))
-            }
-            crd => Ok(crd),
+        if crd.as_ref().is_some_and(|crd| crd.version().is_none()) {
+            return Err(Fault::permanent(format!("the definition of {name} has no version")));
         }
+        Ok(crd)
     }
 }

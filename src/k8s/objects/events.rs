@@ -1,11 +1,10 @@
-//! Kubernetes Events.
+//! Kubernetes Events: the cluster's own, and the one that lastout writes when it retires a machine.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::kind;
-use super::kind::Ref;
+use super::kind::{self, Ref};
 use super::object::Meta;
 use crate::cause::Cause;
 use crate::engine::Fault;
@@ -15,6 +14,7 @@ use crate::run::Permit;
 /// Where the Events of cluster-scoped objects live.
 const NAMESPACE: &str = "default";
 
+// A Kubernetes Event, as a report shows it. A doc comment here would change the JSON schema.
 #[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Event {
     #[schemars(with = "Option<String>")]
@@ -45,24 +45,20 @@ struct Involved {
 }
 
 impl Kube {
-    /// The oldest first.
+    /// Lists every Event, the oldest first.
     pub async fn events(&self) -> Result<Vec<Event>, Fault> {
-        let event = |Stored { metadata, involved_object, reason, message, last_timestamp }| Event {
-            time: last_timestamp.or(metadata.creation_timestamp),
-            object: format!(
-                "{}/{}",
-                involved_object.kind.to_lowercase(),
-                involved_object.meta.path()
-            ),
-            reason,
-            message,
+        let event = |Stored { metadata, involved_object, reason, message, last_timestamp }| {
+            let Involved { kind, meta } = involved_object;
+            let object = format!("{}/{}", kind.to_lowercase(), meta.path());
+            Event { time: last_timestamp.or(metadata.creation_timestamp), object, reason, message }
         };
         let mut events: Vec<_> = self.list(&kind::EVENT).await?.into_iter().map(event).collect();
         events.sort_by_key(|event| event.time);
         Ok(events)
     }
 
-    /// The Event is named after the machine, so there is one however often this is called.
+    /// Writes an Event about a machine's retirement. It is named after the machine, so there is one
+    /// however often this is called.
     pub async fn announce_retirement(
         &self,
         permit: &Permit,
@@ -71,8 +67,8 @@ impl Kube {
         message: &str,
     ) -> Result<(), Fault> {
         let involved = match record {
-            Some(it) => {
-                json!({"apiVersion": it.kind.api_version(), "kind": it.kind.name, "name": it.name, "uid": it.uid})
+            Some(Ref { kind, name, uid, .. }) => {
+                json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid})
             }
             None => json!({"kind": "Instance", "name": machine}),
         };

@@ -1,4 +1,5 @@
-//! Changes that can be undone exactly. The originals are saved on the object, in the same patch.
+//! The patches of freeze and thaw: changes to a spec that can be undone exactly. The original
+//! values are saved on the object, in the same patch.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,21 +9,23 @@ use serde_json::{Value, json};
 
 use super::object::Object;
 
+/// The annotation that holds a frozen object's original values.
 pub const ANNOTATION: &str = "lastout.sh/frozen";
-/// When the teardown began, by AWS's clock. It tells a rerun which snapshots are its own backups.
+/// The annotation that says when the teardown began, by AWS's clock. It tells a rerun which
+/// snapshots are its own backups.
 pub const SINCE: &str = "lastout.sh/frozen-since";
 const VERSION: u32 = 1;
 
 /// A JSON pointer under `/spec`, and the value that it is to have. Null removes the field.
 pub type Change = (&'static str, Value);
 
-/// The value of the annotation. Released versions have written it, so fields are only ever added.
+/// The value of [`ANNOTATION`]. Released versions have written it, so fields are only ever added.
 #[derive(Debug, Deserialize, Serialize)]
 struct Originals {
     version: u32,
-    /// By JSON pointer. Null stands for a field that was absent.
+    /// The original values, by JSON pointer. Null stands for a field that was absent.
     fields: BTreeMap<String, Value>,
-    /// Objects that were made only to hold one of those fields.
+    /// The JSON objects that were made only to hold one of the changed fields.
     #[serde(default)]
     added: BTreeSet<String>,
 }
@@ -31,10 +34,11 @@ struct Originals {
 #[error(
     "its annotation {ANNOTATION} is damaged, or from a later lastout; upgrade, or restore it by hand"
 )]
+/// The error for an object whose original values cannot be read back from its annotation.
 pub struct Unreadable;
 
 impl Object<Value> {
-    /// The merge patch that makes these changes, unless it has them all.
+    /// The merge patch that makes these changes. `None` if the object has them all.
     pub fn freeze_patch(&self, changes: &[Change]) -> Result<Option<Value>, Unreadable> {
         let needed: Vec<_> =
             changes.iter().filter(|(pointer, value)| self.field(pointer) != value).collect();
@@ -42,62 +46,56 @@ impl Object<Value> {
             return Ok(None);
         }
         let fresh = Originals { version: VERSION, fields: BTreeMap::new(), added: BTreeSet::new() };
-        let (mut saved, mut patch) = (self.saved()?.unwrap_or(fresh), json!({}));
+        let mut saved = self.saved()?.unwrap_or(fresh);
+        let mut patch = json!({});
         for (pointer, value) in needed {
             // Saved once: what a later run finds there may be an earlier run's doing.
             if !saved.fields.contains_key(*pointer) {
                 saved.fields.insert((*pointer).to_owned(), self.field(pointer).clone());
-                saved.added.extend(
-                    parents(pointer).filter(|it| self.field(it).is_null()).map(str::to_owned),
-                );
+                let absent = parents(pointer).filter(|parent| self.field(parent).is_null());
+                saved.added.extend(absent.map(str::to_owned));
             }
             set(&mut patch, pointer, value.clone());
         }
-        json_patch::merge(
-            &mut patch,
-            &json!({"metadata": {"annotations": {ANNOTATION: json!(saved).to_string()}}}),
-        );
+        set(&mut patch, "/metadata/annotations", json!({ANNOTATION: json!(saved).to_string()}));
         Ok(Some(patch))
     }
 
-    /// Adds to a freeze's patch when the teardown began, if that is given and the object does not say yet.
+    /// Adds the teardown's start to a freeze's patch, if `since` is given and the object has none
+    /// yet.
     pub fn with_start(&self, patch: Option<Value>, since: Option<Timestamp>) -> Option<Value> {
-        let Some(since) = since.filter(|_| !self.meta.annotations.has(SINCE)) else { return patch };
         let mut patch = patch?;
-        json_patch::merge(&mut patch, &json!({"metadata": {"annotations": {SINCE: since}}}));
+        if since.is_some() && !self.meta.annotations.has(SINCE) {
+            json_patch::merge(&mut patch, &json!({"metadata": {"annotations": {SINCE: since}}}));
+        }
         Some(patch)
     }
 
     /// The merge patch that undoes every freeze, if there was one.
     pub fn thaw_patch(&self) -> Result<Option<Value>, Unreadable> {
         let Some(saved) = self.saved()? else { return Ok(None) };
-        let (mut patch, mut restored) = (json!({}), json!({"spec": self.spec}));
+        let mut patch = json!({});
+        let mut restored = json!({"spec": self.spec});
         for (pointer, original) in saved.fields {
             set(&mut patch, &pointer, original);
         }
         json_patch::merge(&mut restored, &patch);
-        // Innermost first. One that somebody has put a field in since then stays.
+        // Innermost first. A parent stays if somebody has put a field in it since.
         for parent in saved.added.iter().rev() {
             if restored.pointer(parent).is_some_and(|left| *left == json!({})) {
                 set(&mut patch, parent, Value::Null);
                 json_patch::merge(&mut restored, &patch);
             }
         }
-        json_patch::merge(&mut patch, &json!({"metadata": {"annotations": {}}}));
-        if let Some(Value::Object(annotations)) = patch.pointer_mut("/metadata/annotations") {
-            let marks =
-                [ANNOTATION, SINCE].into_iter().filter(|key| self.meta.annotations.has(key));
-            annotations.extend(marks.map(|key| (key.to_owned(), Value::Null)));
-        }
+        let marks = [ANNOTATION, SINCE].into_iter().filter(|key| self.meta.annotations.has(key));
+        set(&mut patch, "/metadata/annotations", marks.map(|key| (key, Value::Null)).collect());
         Ok(Some(patch))
     }
 
-    /// Null if absent.
+    /// The value at a JSON pointer under `/spec`, or null if there is none.
     pub fn field(&self, pointer: &str) -> &Value {
-        pointer
-            .strip_prefix("/spec")
-            .and_then(|rest| self.spec.pointer(rest))
-            .unwrap_or(&Value::Null)
+        let found = pointer.strip_prefix("/spec").and_then(|rest| self.spec.pointer(rest));
+        found.unwrap_or(&Value::Null)
     }
 
     fn saved(&self) -> Result<Option<Originals>, Unreadable> {
@@ -110,12 +108,13 @@ impl Object<Value> {
     }
 }
 
-/// Those of `/spec/a/b/c` are `/spec/a` and `/spec/a/b`.
+/// The parents of a pointer below `/spec`: for `/spec/a/b/c`, `/spec/a` and `/spec/a/b`.
 fn parents(pointer: &str) -> impl Iterator<Item = &str> {
     pointer.match_indices('/').skip(2).filter_map(|(at, _)| pointer.get(..at))
 }
 
-/// Unlike a merge, this keeps a null, which is how a merge patch removes a field.
+/// Sets the value at a pointer. Unlike a merge, this keeps a null, which is how a merge patch
+/// removes a field.
 fn set(patch: &mut Value, pointer: &str, value: Value) {
     let mut place = patch;
     for key in pointer.split('/').skip(1) {

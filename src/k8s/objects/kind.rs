@@ -1,4 +1,4 @@
-//! Kinds of object, and references to single objects.
+//! The built-in kinds of object, and the names and URLs of a kind or of one object.
 
 use std::borrow::Cow;
 
@@ -51,23 +51,18 @@ pub const MUTATING_WEBHOOKS: Kind =
     built_in(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 
 impl Kind {
-    /// As RBAC and CRDs spell it: `nodepools.karpenter.sh`.
+    /// The kind's name as RBAC and CRDs spell it: `nodepools.karpenter.sh`.
     pub fn resource(&self) -> String {
-        if self.group.is_empty() {
-            self.plural.to_string()
-        } else {
-            format!("{}.{}", self.plural, self.group)
-        }
+        let Self { group, plural, .. } = self;
+        if group.is_empty() { plural.to_string() } else { format!("{plural}.{group}") }
     }
 
     pub fn api_version(&self) -> String {
-        if self.group.is_empty() {
-            self.version.to_string()
-        } else {
-            format!("{}/{}", self.group, self.version)
-        }
+        let Self { group, version, .. } = self;
+        if group.is_empty() { version.to_string() } else { format!("{group}/{version}") }
     }
 
+    /// A reference to this object of the kind.
     pub fn of(&self, object: &Meta) -> Ref {
         Ref {
             kind: self.clone(),
@@ -88,6 +83,7 @@ impl Kind {
 }
 
 impl Ref {
+    /// The object as the subject of an item in a report.
     pub fn subject(&self) -> Subject {
         let Kind { group, name, .. } = &self.kind;
         let is_pool = group == "karpenter.sh" && ["NodePool", "Provisioner"].contains(&&**name);

@@ -1,4 +1,26 @@
 //! Views of Kubernetes' own kinds, which hold only the fields that lastout uses.
+//!
+//! Start at `object.rs`: most views are an `Object` with a spec and a status of their own.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `object.rs` | the shape and the metadata that all objects share |
+//! | `kind.rs` | the built-in kinds, and their names and URLs |
+//! | `crd.rs` | custom kinds, found by their definitions |
+//! | `node.rs` | Nodes, and the mark on one that lastout is retiring |
+//! | `provider_id.rs` | the EC2 instance id in a provider id |
+//! | `pod.rs` | pods, in a form that takes little memory |
+//! | `pod_spec.rs` | the spec of a pod or a pod template |
+//! | `workloads.rs` | Deployments, StatefulSets, CronJobs and Jobs |
+//! | `budget.rs` | PodDisruptionBudgets |
+//! | `storage.rs` | PersistentVolumes and their attachments |
+//! | `snapshots.rs` | the EBS snapshots that Kubernetes is to retain |
+//! | `webhooks.rs` | admission and conversion webhooks, and their removal |
+//! | `backend.rs` | the Service behind a webhook or an aggregated API |
+//! | `rbac.rs` | the API groups that each service account's roles name |
+//! | `events.rs` | Events, read and written |
+//! | `frozen.rs` | the patches that freeze and thaw any object |
+//! | `opt_in.rs` | the marks of a pool whose nodes must not outlive it |
 
 pub mod backend;
 pub mod budget;

@@ -14,20 +14,24 @@ use crate::clock::has_lasted;
 pub const TAINT: &str = "lastout.sh/retiring";
 const ANNOTATION: &str = "lastout.sh/mark";
 const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The value that tells lastout's `EXCLUDE_FROM_BALANCERS` label from somebody else's.
 const OURS: &str = "lastout";
 
+/// A Kubernetes Node.
 pub type Node = Object<NodeSpec, NodeStatus>;
 
+/// The fields of a Node's spec that lastout reads.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct NodeSpec {
     #[serde(rename = "providerID")]
     pub provider_id: String,
     pub unschedulable: bool,
-    /// Whole, because a merge patch has to send the list back.
+    /// The taints are kept whole, because a merge patch has to send the list back.
     pub taints: ArcIntern<Vec<Value>>,
 }
 
+/// The fields of a Node's status that lastout reads.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct NodeStatus {
@@ -35,20 +39,19 @@ pub struct NodeStatus {
     pub(in crate::k8s) allocatable: Devices,
 }
 
-/// The extended resources, such as `nvidia.com/gpu`, of which there are any.
+/// The names of the extended resources, such as `nvidia.com/gpu`, whose amount is not zero.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "BTreeMap<String, Value>")]
 pub(in crate::k8s) struct Devices(pub Vec<String>);
 
 impl From<BTreeMap<String, Value>> for Devices {
-    fn from(amounts: BTreeMap<String, Value>) -> Self {
-        let some = amounts
-            .into_iter()
-            .filter(|(name, amount)| name.contains('/') && *amount != 0 && *amount != "0");
-        Self(some.map(|(name, _)| name).collect())
+    fn from(mut amounts: BTreeMap<String, Value>) -> Self {
+        amounts.retain(|name, amount| name.contains('/') && *amount != 0 && *amount != "0");
+        Self(amounts.into_keys().collect())
     }
 }
 
+/// A status condition of a Node, a NodeClaim or a PodDisruptionBudget.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
@@ -59,23 +62,27 @@ pub struct Condition {
     pub last_transition_time: Option<Timestamp>,
 }
 
-/// The value of the annotation. Released versions have written it, so fields are only ever added.
+/// lastout's record on a Node that it is retiring, kept as JSON in an annotation.
+///
+/// Released versions have written it, so fields are only ever added.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Mark {
+    /// When the Node was marked.
     pub at: Timestamp,
     /// Somebody else had cordoned the node, so unmarking leaves it cordoned.
     #[serde(default)]
     pub was_cordoned: bool,
-    /// When its pods were gone and only volumes were left to wait for.
+    /// When the Node's pods were gone and only volumes were left to wait for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drained_at: Option<Timestamp>,
-    /// The step with a `select` that took it.
+    /// The step that chose the Node, if that step has a `select`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    /// With `by`: that step's selection, to which the mark belongs. The first release did not write it.
+    /// The selection of the step in `by`, to which the mark belongs. The first release did not
+    /// write it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selection: Option<String>,
-    /// With `by`: a pod has been stopped, so a recovery now comes too late.
+    /// Whether a pod has been stopped, so that a recovery comes too late. Only set with `by`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_lost_pods: bool,
 }
@@ -96,7 +103,7 @@ impl Node {
         self.condition("Ready").is_some_and(|ready| *ready.status == "True")
     }
 
-    /// Whether it has been anything but Ready for so long.
+    /// Whether the Node has been anything but Ready for at least `wait`.
     pub fn is_unready_for(&self, wait: Duration, now: Timestamp) -> bool {
         let ready = self.condition("Ready").filter(|ready| *ready.status != "True");
         ready.and_then(|it| it.last_transition_time).is_some_and(|at| has_lasted(at, wait, now))
@@ -107,7 +114,8 @@ impl Node {
         self.condition("Ready").filter(|ready| *ready.status == "Unknown")?.last_transition_time
     }
 
-    /// `None` also if somebody has undone a part of it: pods may have come since.
+    /// The Node's mark, if it is whole. If somebody has undone the cordon or the taint, pods may
+    /// have come since, and this is `None`.
     pub fn mark(&self) -> Option<Mark> {
         self.written_mark().filter(|_| self.spec.unschedulable && self.has_taint())
     }
@@ -116,21 +124,22 @@ impl Node {
         self.meta.annotation(ANNOTATION).is_some() || self.has_taint()
     }
 
-    /// The mark to put on it now.
+    /// The mark to put on the Node now.
     pub fn new_mark(&self, at: Timestamp, maker: Option<&Maker>) -> Mark {
         let (by, selection) = maker.map(|it| (it.step.clone(), it.selection.clone())).unzip();
-        let was_cordoned =
-            self.spec.unschedulable && self.written_mark().is_none_or(|old| old.was_cordoned);
+        let was_cordoned = self.is_cordoned_by_others();
         Mark { at, was_cordoned, drained_at: None, by, selection, has_lost_pods: false }
     }
 
-    /// `wanted`, with `now` on each clock that it starts: it may have been decided long before.
+    /// The mark `wanted`, with `now` as each time that it newly sets: the write may have been
+    /// decided long before it is sent.
     pub fn starting_clocks_at(&self, now: Timestamp, wanted: Mark) -> Mark {
         let Some(old) = self.mark() else { return Mark { at: now, ..wanted } };
         let drained_at = old.drained_at.or(wanted.drained_at.and(Some(now)));
         Mark { drained_at: drained_at.map(|at| at.min(now)), ..wanted }
     }
 
+    /// The merge patch that marks, cordons and taints the Node, and takes it out of load balancers.
     pub fn mark_patch(&self, mark: &Mark) -> Value {
         let mut taints = self.other_taints();
         taints.push(json!({"key": TAINT, "effect": "NoSchedule"}));
@@ -144,13 +153,13 @@ impl Node {
         })
     }
 
+    /// The merge patch that undoes a mark. Somebody else's cordon or label stays.
     pub fn unmark_patch(&self) -> Value {
         let label = self.meta.label(EXCLUDE_FROM_BALANCERS).filter(|value| *value != OURS);
-        let stays_cordoned =
-            self.spec.unschedulable && self.written_mark().is_none_or(|it| it.was_cordoned);
+        let unschedulable = self.is_cordoned_by_others().then_some(true);
         json!({
             "metadata": {"labels": {EXCLUDE_FROM_BALANCERS: label}, "annotations": {ANNOTATION: null}},
-            "spec": {"unschedulable": stays_cordoned.then_some(true), "taints": self.other_taints()},
+            "spec": {"unschedulable": unschedulable, "taints": self.other_taints()},
         })
     }
 
@@ -158,30 +167,34 @@ impl Node {
         self.spec.taints.iter().filter_map(|taint| taint.get("key")?.as_str())
     }
 
-    /// The latest that it can have got this taint, as far as the API server recorded.
+    /// The latest time at which the Node can have got this taint, as the API server recorded it.
     pub fn tainted_at(&self, key: &str) -> Option<Timestamp> {
-        // Not another's time: Kubernetes answers a cordon with a taint of its own.
-        let taints = self.spec.taints.iter().filter(|it| it.get("key").is_some_and(|it| it == key));
+        // Only this taint's time counts: Kubernetes answers a cordon with a taint of its own.
+        let taints = self.spec.taints.iter().filter(|taint| has_key(taint, key));
         let added = taints.filter_map(|it| it.get("timeAdded")?.as_str()?.parse().ok());
-        // A mark rewrites the whole list.
+        // A mark rewrites the whole list of taints, so the field managers' times then say nothing.
         let writers = self.meta.managed_fields.iter().filter(|_| !self.has_trace_of_mark());
         added.chain(writers.filter_map(|it| it.tainted_at)).max()
     }
 
-    /// Also if somebody has undone a part of it.
+    /// The mark in the Node's annotation, even if somebody has undone the cordon or the taint.
     pub fn written_mark(&self) -> Option<Mark> {
         serde_json::from_str(self.meta.annotation(ANNOTATION)?).ok()
     }
 
+    fn is_cordoned_by_others(&self) -> bool {
+        self.spec.unschedulable && self.written_mark().is_none_or(|mark| mark.was_cordoned)
+    }
+
     fn has_taint(&self) -> bool {
-        self.spec.taints.iter().any(is_our_taint)
+        self.taint_keys().any(|key| key == TAINT)
     }
 
     fn other_taints(&self) -> Vec<Value> {
-        self.spec.taints.iter().filter(|taint| !is_our_taint(taint)).cloned().collect()
+        self.spec.taints.iter().filter(|taint| !has_key(taint, TAINT)).cloned().collect()
     }
 }
 
-fn is_our_taint(taint: &Value) -> bool {
-    taint.get("key").is_some_and(|key| key == TAINT)
+fn has_key(taint: &Value, key: &str) -> bool {
+    taint.get("key").is_some_and(|it| it == key)
 }

@@ -1,4 +1,4 @@
-//! The shape that all objects share.
+//! The shape and the metadata that all Kubernetes objects share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,12 +10,13 @@ use serde::de::IgnoredAny;
 
 use crate::labels::Labels;
 
-/// The API server takes a write's field manager from its user agent.
+/// lastout's name as a field manager. The API server takes it from a write's user agent.
 pub(in crate::k8s) const MANAGER: &str = "lastout";
 /// Kubernetes' own controllers clear these within moments.
 const SELF_CLEARING_FINALIZERS: [&str; 3] =
     ["foregroundDeletion", "orphan", "batch.kubernetes.io/job-tracking"];
 
+/// A Kubernetes object, with as much of its spec and status as the two types decode.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(bound = "Spec: Deserialize<'de> + Default, Status: Deserialize<'de> + Default")]
 pub struct Object<Spec = IgnoredAny, Status = IgnoredAny> {
@@ -27,14 +28,14 @@ pub struct Object<Spec = IgnoredAny, Status = IgnoredAny> {
     pub status: Status,
 }
 
-/// Or a ConfigMap. It has no `Debug`, so that it cannot reach a log.
+/// The data of a Secret or a ConfigMap. It has no `Debug`, so that it cannot reach a log.
 #[derive(Deserialize)]
 pub struct Secret {
     #[serde(default)]
     pub data: BTreeMap<String, String>,
 }
 
-/// What thousands of Nodes and claims repeat is kept once.
+/// An object's metadata. What thousands of Nodes and `NodeClaims` repeat is kept in memory once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
@@ -57,6 +58,7 @@ pub struct Meta {
     pub unreadable: Option<Arc<str>>,
 }
 
+/// An entry of `ownerReferences`: an object whose deletion cascades to this one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OwnerReference {
@@ -66,12 +68,14 @@ pub struct OwnerReference {
     pub uid: String,
 }
 
+/// An entry of `managedFields`: a client that has written some of the object's fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "ManagedFields")]
 pub struct FieldManager {
     pub manager: String,
     pub subresource: Option<String>,
-    /// When it last wrote, if it holds a Node's taints. Other times would keep pods from sharing this.
+    /// When the manager last wrote, if it holds a Node's taints. No other time is kept, since that
+    /// would keep pods from sharing this value.
     pub tainted_at: Option<Timestamp>,
 }
 
@@ -136,12 +140,10 @@ impl Meta {
         self.managed_fields.iter().any(|entry| entry.manager == MANAGER)
     }
 
-    /// Who wrote it, as far as the API server recorded.
+    /// The object's owners and field managers, other than lastout, as words for a message.
     pub fn authors(&self) -> String {
-        let managers = self
-            .managed_fields
-            .iter()
-            .filter(|entry| entry.subresource.is_none() && entry.manager != MANAGER);
+        let is_author = |it: &&FieldManager| it.subresource.is_none() && it.manager != MANAGER;
+        let managers = self.managed_fields.iter().filter(is_author);
         let managers = managers.map(|entry| format!("field manager {}", entry.manager));
         let owners =
             self.owner_references.iter().map(|owner| format!("{} {}", owner.kind, owner.name));
@@ -151,8 +153,7 @@ impl Meta {
 
     /// `namespace/name`, or the name alone.
     pub fn path(&self) -> String {
-        self.namespace
-            .as_ref()
-            .map_or_else(|| self.name.clone(), |it| format!("{it}/{}", self.name))
+        let Some(namespace) = &self.namespace else { return self.name.clone() };
+        format!("{namespace}/{}", self.name)
     }
 }

@@ -2,19 +2,21 @@
 
 use super::object::Meta;
 
-/// Set by the pool's owner.
+/// The annotation by which a pool's owner opts in.
 const ANNOTATION: &str = "lastout.sh/delete-nodes-on-deletion";
-/// On the pool.
+/// The finalizer that holds a deleted pool until its last instance is gone.
 pub const FINALIZER: &str = "lastout.sh/delete-nodes";
-/// On its Nodes, where they outlast the pool.
+/// The label that flags the pool's Nodes, so that the opt-in outlasts the pool.
 pub const FLAG_LABEL: &str = "lastout.sh/delete-with-pool";
+/// The label that says in which cluster a Node was flagged.
 pub const CLUSTER_LABEL: &str = "lastout.sh/cluster-uid";
 
 pub fn has_opted_in(pool: &Meta) -> bool {
     pool.annotation(ANNOTATION) == Some("true")
 }
 
-/// A flag that was restored from another cluster's backup counts for nothing.
+/// Whether a Node is to go with its pool. A flag that was restored from another cluster's backup
+/// counts for nothing.
 pub fn is_flagged(node: &Meta, cluster_uid: &str) -> bool {
     node.label(FLAG_LABEL) == Some("true") && node.label(CLUSTER_LABEL) == Some(cluster_uid)
 }

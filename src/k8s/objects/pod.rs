@@ -1,4 +1,5 @@
-//! Pods. A cluster may have 150,000, so each is boiled down as it is read, and siblings share the rest.
+//! Pods. A cluster may have 150,000, so each is reduced to a few fields as it is read, and the pods
+//! of one workload share what they have in common.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +8,7 @@ use internment::ArcIntern;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::kind;
-use super::kind::Ref;
+use super::kind::{self, Ref};
 use super::object::{Meta, Object};
 use super::pod_spec::PodSpec;
 use crate::k8s::addons::controller::Controller;
@@ -17,10 +17,11 @@ use crate::k8s::addons::karpenter::GENERATIONS;
 use crate::k8s::client::reflector::Reflected;
 use crate::labels::Labels;
 
+/// A pod, reduced to what a drain and the checks need.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Object<PodSpec, PodStatus>")]
 pub struct Pod {
-    /// `namespace/name`.
+    /// The pod's `namespace/name`.
     pub path: Arc<str>,
     pub uid: Arc<str>,
     pub node_name: ArcIntern<String>,
@@ -41,15 +42,15 @@ struct Deletion {
 #[derive(Debug, PartialEq, Eq, Hash)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts, and no state machine")]
 pub struct Traits {
-    /// Only namespace, owners, finalizers and field managers.
+    /// Only the namespace, owners, finalizers, field managers and unreadable fields.
     pub meta: Meta,
-    /// The UID of what would put it back.
+    /// The UID of the pod's first owner, which would put it back.
     pub owner: Option<ArcIntern<String>>,
     pub phase: String,
     pub priority_class: String,
-    /// The grace that it asks for.
+    /// The termination grace period that the pod's spec asks for.
     pub grace: Duration,
-    /// As far as its names and images tell.
+    /// The controller that the pod is, as far as its names and images tell.
     pub controller: Option<Controller>,
     pub is_static: bool,
     pub is_daemon: bool,
@@ -57,10 +58,11 @@ pub struct Traits {
     pub may_be_storage_plugin: bool,
     pub has_claim: bool,
     pub tolerates_mark: bool,
-    /// Annotations, and until when each is in force.
+    /// The annotations by which the pod asks not to be evicted, and until when each is in force.
     opt_outs: Vec<(&'static str, Timestamp)>,
 }
 
+/// The fields of a pod's status that lastout reads.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
@@ -111,7 +113,8 @@ impl From<Object<PodSpec, PodStatus>> for Pod {
     }
 }
 
-/// Its value is `"true"`, or a time since the pod's start. Any other is no opt-out.
+/// When an opt-out annotation ends. Its value is `"true"`, or a duration since the pod's start. Any
+/// other value is no opt-out.
 fn end_of_opt_out(value: &str, started: Option<Timestamp>) -> Option<Timestamp> {
     if value == "true" {
         return Some(Timestamp::MAX);
@@ -138,18 +141,17 @@ impl Pod {
         self.traits.meta.namespace.as_deref()
     }
 
-    /// Without labels and annotations.
+    /// The pod's metadata, without labels and annotations.
     pub fn meta(&self) -> Meta {
         let (name, uid) = (self.name().to_owned(), self.uid.to_string());
         Meta { name, uid, deletion_timestamp: self.deadline(), ..self.traits.meta.clone() }
     }
 
     pub fn reference(&self) -> Ref {
-        let (namespace, name) = (self.namespace().map(str::to_owned), self.name().to_owned());
         Ref {
             kind: kind::POD,
-            namespace,
-            name,
+            namespace: self.traits.meta.namespace.clone(),
+            name: self.name().to_owned(),
             uid: self.uid.to_string(),
             unreadable: self.traits.meta.unreadable.clone(),
         }
@@ -159,24 +161,26 @@ impl Pod {
         self.deletion.is_some()
     }
 
-    /// Once it is being deleted: when its grace ends.
+    /// When the pod's grace period ends, if it is terminating.
     pub fn deadline(&self) -> Option<Timestamp> {
         Some(self.deletion.as_ref()?.deadline)
     }
 
-    /// The grace that its deletion gave it.
+    /// The grace period that the pod's deletion gave it.
     pub fn granted(&self) -> Option<Duration> {
         self.deletion.as_ref()?.grace
     }
 
-    /// When its kubelet will kill it. For a grace of centuries, the API server's own sum overflows.
+    /// When the kubelet will kill the pod. That is its deadline, except for a grace of centuries,
+    /// where the API server's own sum overflows.
     pub fn killed_at(&self) -> Option<Timestamp> {
         let (deadline, grace) = (self.deadline()?, self.granted().unwrap_or_default());
         let earliest = self.created.map(|at| at.checked_add(grace).unwrap_or(Timestamp::MAX));
         Some(deadline).max(earliest)
     }
 
-    /// Deleted with no grace left: the kubelet is done with it, and only a finalizer holds it.
+    /// Whether the pod is deleted with no grace left: the kubelet is done with it, and only a
+    /// finalizer holds it.
     pub fn is_past_deletion(&self) -> bool {
         self.granted() == Some(Duration::ZERO)
     }
@@ -185,7 +189,7 @@ impl Pod {
         matches!(self.traits.phase.as_str(), "Succeeded" | "Failed") || self.is_past_deletion()
     }
 
-    /// The annotation by which it asks not to be evicted now.
+    /// The annotation by which the pod asks not to be evicted now.
     pub fn opt_out(&self, now: Timestamp) -> Option<&'static str> {
         self.traits.opt_outs.iter().find(|(_, until)| now < *until).map(|(key, _)| *key)
     }

@@ -11,6 +11,7 @@ use crate::labels::Labels;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
+/// The fields of a pod's spec that lastout reads.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
@@ -33,6 +34,7 @@ struct Toleration {
     effect: String,
 }
 
+/// A container of a pod: its name, its image and its settings.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Container {
@@ -51,13 +53,13 @@ struct Variable {
 }
 
 impl Container {
-    /// From `--flag=value` or `--flag value`, and else from the variable. Its value must stand in the spec.
+    /// The value of `--flag=value` or `--flag value`, or else of the environment variable. Only a
+    /// value that stands in the spec itself is found.
     pub(in crate::k8s) fn setting(&self, flag: &str, variable: &str) -> Option<&str> {
         let mut words = self.command.iter().chain(&self.args);
         let rest = words.find_map(|word| {
-            word.strip_prefix("--")?
-                .strip_prefix(flag)
-                .filter(|rest| rest.is_empty() || rest.starts_with('='))
+            let rest = word.strip_prefix("--")?.strip_prefix(flag)?;
+            (rest.is_empty() || rest.starts_with('=')).then_some(rest)
         });
         let flagged =
             rest.and_then(|rest| rest.strip_prefix('=').or(words.next().map(String::as_str)));
@@ -91,12 +93,12 @@ struct HostPath {
 
 impl PodSpec {
     pub(in crate::k8s) fn grace(&self) -> Duration {
-        let seconds = self.termination_grace_period_seconds;
-        seconds
-            .map_or(DEFAULT_GRACE, |seconds| Duration::from_secs(seconds.try_into().unwrap_or(1)))
+        let Some(seconds) = self.termination_grace_period_seconds else { return DEFAULT_GRACE };
+        Duration::from_secs(seconds.try_into().unwrap_or(1))
     }
 
-    /// Every CSI node plugin registers through the kubelet's plugin folder.
+    /// Whether the pod may be a CSI node plugin. Each registers through the kubelet's plugin
+    /// folder.
     pub(super) fn may_be_storage_plugin(&self) -> bool {
         let mut paths = self.volumes.iter().filter_map(|volume| volume.host_path.as_ref());
         paths.any(|it| it.path.contains("/plugins"))
@@ -111,7 +113,8 @@ impl PodSpec {
         self.tolerations.iter().any(|it| it.tolerates(TAINT, "", "NoSchedule"))
     }
 
-    /// By its selector and the Node's lasting taints. Affinities and room are left out.
+    /// Whether the pod could run on this Node, by its node selector and the Node's lasting taints.
+    /// Affinities and free capacity are left out.
     pub fn fits(&self, node: &Node) -> bool {
         let bars = |taint: &Value| {
             let [key, value, effect] = ["key", "value", "effect"]

@@ -1,4 +1,7 @@
-//! How a Node or claim names its instance.
+//! The provider id, by which a Node or a NodeClaim names its EC2 instance.
+//!
+//! `tests/fuzz` includes this file by its path, so it must import nothing from the crate outside
+//! its tests.
 
 /// The id in `aws:///ZONE/INSTANCE`. Fargate's provider ids have another shape.
 pub fn instance_id(provider_id: &str) -> Option<&str> {

@@ -1,4 +1,4 @@
-//! Which API groups each service account's roles name. That is how an operator is known.
+//! The API groups that each service account's roles name. That is how an operator is recognised.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use super::workloads::Workload;
 use crate::engine::Fault;
 use crate::k8s::client::read::Kube;
 
-/// By the user's or group's name, as the API server spells it.
+/// The API groups that RBAC grants to each user or group, by its name as the API server spells it.
 #[derive(Default)]
 pub struct Grants(BTreeMap<String, BTreeSet<String>>);
 
@@ -53,44 +53,32 @@ impl Grants {
             kube.list::<Binding>(&kind::CLUSTER_ROLE_BINDING),
         )
         .await?;
-        let roles: BTreeMap<_, _> = roles
-            .into_iter()
-            .chain(cluster_roles)
-            .map(|it| (it.metadata.path(), it.rules))
-            .collect();
+        let roles = roles.into_iter().chain(cluster_roles);
+        let roles: BTreeMap<_, _> = roles.map(|role| (role.metadata.path(), role.rules)).collect();
         let mut grants = BTreeMap::<_, BTreeSet<_>>::new();
         for Binding { metadata, role_ref, subjects } in bindings.into_iter().chain(cluster_bindings)
         {
             let here = metadata.namespace.unwrap_or_default();
-            let path = if role_ref.kind == "Role" {
-                format!("{here}/{}", role_ref.name)
-            } else {
-                role_ref.name
-            };
+            let Named { kind, name, .. } = role_ref;
+            let path = if kind == "Role" { format!("{here}/{name}") } else { name };
             let granted = roles.get(&path).into_iter().flatten().flatten();
+            let groups = granted.flat_map(|rule| &rule.api_groups);
             for Named { kind, name, namespace } in subjects {
-                let name = if kind == "ServiceAccount" {
-                    user(namespace.as_ref().unwrap_or(&here), &name)
-                } else {
-                    name
-                };
-                grants
-                    .entry(name)
-                    .or_default()
-                    .extend(granted.clone().flat_map(|rule| rule.api_groups.clone()));
+                let namespace = namespace.as_ref().unwrap_or(&here);
+                let name = if kind == "ServiceAccount" { user(namespace, &name) } else { name };
+                grants.entry(name).or_default().extend(groups.clone().cloned());
             }
         }
         Ok(Self(grants))
     }
 
-    /// A wildcard names no group.
+    /// Whether a role of the workload's service account names this API group. A wildcard names
+    /// none.
     pub fn lets(&self, workload: &Workload, group: &str) -> bool {
         let namespace = workload.meta.namespace.as_deref().unwrap_or_default();
-        let account = Some(workload.spec.service_account_name.as_str()).filter(|it| !it.is_empty());
-        let names = [
-            user(namespace, account.unwrap_or("default")),
-            format!("system:serviceaccounts:{namespace}"),
-        ];
+        let account = &workload.spec.service_account_name;
+        let account = if account.is_empty() { "default" } else { account };
+        let names = [user(namespace, account), format!("system:serviceaccounts:{namespace}")];
         names.iter().filter_map(|name| self.0.get(name)).any(|groups| groups.contains(group))
     }
 }

@@ -14,15 +14,17 @@ use crate::k8s::client::read::Kube;
 use crate::labels::Labels;
 use crate::run::Permit;
 
-/// Holds the reclaim policy that a volume had before lastout made it `Retain`.
-const SAVED: &str = "lastout.sh/reclaim-policy";
+/// The annotation that holds a volume's reclaim policy from before lastout made it `Retain`.
+const FORMER_POLICY: &str = "lastout.sh/reclaim-policy";
 const DELETE: &str = "Delete";
 const AUTO_MODE_DRIVER: &str = "ebs.csi.eks.amazonaws.com";
 pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
 pub const EBS_ATTACHER_FINALIZER: &str = "external-attacher/ebs-csi-aws-com";
 
+/// A `VolumeAttachment`: the record that a volume is attached to a Node.
 pub type Attachment = Object<AttachmentSpec>;
 
+/// Which driver has attached which volume to which Node.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AttachmentSpec {
@@ -31,6 +33,7 @@ pub struct AttachmentSpec {
     pub source: AttachmentSource,
 }
 
+/// The attached volume. An inline volume has no name.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AttachmentSource {
@@ -45,8 +48,10 @@ impl Attachment {
     }
 }
 
+/// A PersistentVolume: storage that a claim can be bound to.
 pub type PersistentVolume = Object<VolumeSpec>;
 
+/// The fields of a PersistentVolume's spec that say where its data lies, and what deletes it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct VolumeSpec {
@@ -89,11 +94,8 @@ struct InTreeSource {
 
 /// The PersistentVolumes, each with the claim that is bound to it.
 pub async fn volumes(kube: &Kube) -> Result<Vec<(PersistentVolume, Option<Meta>)>, Fault> {
-    let (volumes, claims) = try_join(
-        kube.list::<PersistentVolume>(&kind::VOLUME),
-        kube.list_metadata(&kind::VOLUME_CLAIM),
-    )
-    .await?;
+    let (volumes, claims) =
+        try_join(kube.list(&kind::VOLUME), kube.list_metadata(&kind::VOLUME_CLAIM)).await?;
     let mut claims: BTreeMap<_, _> =
         claims.into_iter().map(|claim| (claim.uid.clone(), claim)).collect();
     let with_claim = |volume: PersistentVolume| {
@@ -106,26 +108,20 @@ pub async fn volumes(kube: &Kube) -> Result<Vec<(PersistentVolume, Option<Meta>)
 impl PersistentVolume {
     /// The id of its EBS volume, if it has one.
     pub fn ebs_id(&self) -> Option<&str> {
-        let csi = self
-            .spec
-            .csi
-            .as_ref()
-            .filter(|csi| [EBS_DRIVER, AUTO_MODE_DRIVER].contains(&csi.driver.as_str()));
+        let is_ebs = |csi: &&CsiSource| [EBS_DRIVER, AUTO_MODE_DRIVER].contains(&&*csi.driver);
+        let csi = self.spec.csi.as_ref().filter(is_ebs);
         let in_tree = self.spec.aws_elastic_block_store.as_ref().map(|it| &it.volume_id);
         let id = csi.map(|csi| &csi.volume_handle).or(in_tree)?.rsplit('/').next()?;
-        // EC2 would take anything else for a pattern.
-        id.strip_prefix("vol-")
-            .is_some_and(|digits| digits.chars().all(|c| c.is_ascii_alphanumeric()))
-            .then_some(id)
+        is_ec2_id("vol-", id).then_some(id)
     }
 
-    /// Its driver and its handle, if it has any.
+    /// The volume's CSI driver and handle, or `NFS` and its `server:path`.
     pub fn storage(&self) -> Option<(&str, String)> {
         let csi = self.spec.csi.as_ref().map(|it| (it.driver.as_str(), it.volume_handle.clone()));
         csi.or(self.spec.nfs.as_ref().map(|it| ("NFS", format!("{}:{}", it.server, it.path))))
     }
 
-    /// Whether its data lies on the own disk of a node that it names.
+    /// Whether its data lies on a node's own disk, going by its source and its node affinity.
     pub fn is_local(&self) -> bool {
         let is_on_disk = self.spec.local.is_some() || self.spec.host_path.is_some();
         self.pins().any(|(key, _)| is_on_disk || names_a_node(key))
@@ -133,15 +129,12 @@ impl PersistentVolume {
 
     /// Whether its data lies on this Node's own disk.
     pub fn lies_on(&self, node: &Meta) -> bool {
-        let is_its = |key: &str, value: &str| {
-            let label =
-                if key == "metadata.name" { Some(node.name.as_str()) } else { node.label(key) };
-            label == Some(value)
-        };
+        let label =
+            |key: &str| if key == "metadata.name" { Some(&*node.name) } else { node.label(key) };
+        let allows =
+            |key| self.pins().any(|(other, value)| other == key && label(key) == Some(value));
         let keys: BTreeSet<_> = self.pins().map(|(key, _)| key).collect();
-        let fits =
-            |key: &&str| self.pins().any(|(other, value)| other == *key && is_its(key, value));
-        self.is_local() && keys.iter().all(fits)
+        self.is_local() && keys.into_iter().all(allows)
     }
 
     /// Each label and value that its node affinity allows. Network storage has at most a zone.
@@ -180,7 +173,7 @@ impl PersistentVolume {
     }
 
     pub fn is_retained_by_lastout(&self) -> bool {
-        self.meta.annotation(SAVED) == Some(DELETE)
+        self.meta.annotation(FORMER_POLICY) == Some(DELETE)
     }
 
     /// Whether its owner gave it the policy `Delete`, though lastout may have changed that since.
@@ -189,7 +182,13 @@ impl PersistentVolume {
     }
 }
 
-/// CSI drivers for local disks each have a label of their own.
+/// Whether `id` is this prefix and then only letters and digits. EC2 would take anything else for
+/// a pattern.
+pub(super) fn is_ec2_id(prefix: &str, id: &str) -> bool {
+    id.strip_prefix(prefix).is_some_and(|rest| rest.chars().all(|c| c.is_ascii_alphanumeric()))
+}
+
+/// Whether a label names one node. CSI drivers for local disks each have a label of their own.
 fn names_a_node(label: &str) -> bool {
     ["/hostname", "/node", "/nodename", "metadata.name"].iter().any(|end| label.ends_with(end))
 }
@@ -200,6 +199,7 @@ impl Kube {
         self.set_policy(permit, volume, "Retain", Some(DELETE)).await
     }
 
+    /// Gives a volume that lastout has retained its policy `Delete` back.
     pub async fn unretain_volume(&self, permit: &Permit, volume: &Meta) -> Result<(), Fault> {
         self.set_policy(permit, volume, DELETE, None).await
     }
@@ -211,7 +211,7 @@ impl Kube {
         policy: &str,
         former: Option<&str>,
     ) -> Result<(), Fault> {
-        let patch = json!({"metadata": {"annotations": {SAVED: former}}, "spec": {"persistentVolumeReclaimPolicy": policy}});
+        let patch = json!({"metadata": {"annotations": {FORMER_POLICY: former}}, "spec": {"persistentVolumeReclaimPolicy": policy}});
         self.update(permit, &kind::VOLUME.of(volume), &volume.resource_version, patch).await
     }
 }

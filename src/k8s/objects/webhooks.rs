@@ -8,30 +8,33 @@ use serde_json::json;
 
 use super::backend::ClientConfig;
 use super::crd::{Conversion, Crd};
-use super::kind;
-use super::kind::{Kind, Ref};
+use super::kind::{self, Kind, Ref};
 use super::object::{Meta, Object};
 use crate::cause::Webhook;
 use crate::engine::Fault;
 use crate::item::Subject;
 use crate::k8s::client::read::Kube;
-use crate::k8s::client::write::DeleteOptions;
+use crate::k8s::client::write::{DeleteOptions, VERSION_PATH, remove_op, test_op};
 use crate::run::Permit;
 
-/// Where a webhook is configured.
+/// One place where a webhook is configured, and the way to remove it from there.
 pub struct Hook {
+    /// The webhook configuration or CRD that holds the webhook.
     pub holder: Ref,
-    /// The names by which a plan can refer to it.
+    /// The names by which a plan can refer to the webhook.
     pub names: Vec<String>,
-    /// `namespace/name` of its Service, if that has nothing behind it.
+    /// The `namespace/name` of the webhook's Service, if that has nothing behind it.
     pub dead_service: Option<String>,
     version: String,
     removal: Removal,
 }
 
 enum Removal {
+    /// Delete the whole configuration, since all its webhooks have the same backend.
     Configuration,
+    /// Remove the entry at this index of the configuration's `webhooks`.
     Entry(usize),
+    /// Set the CRD's conversion strategy to `None`.
     Conversion,
 }
 
@@ -57,29 +60,23 @@ struct Entry {
 }
 
 impl Webhook {
-    /// Empty if it has been removed since.
+    /// Finds where the webhook is configured. The list is empty if it has been removed since.
     pub async fn locate(&self, kube: &Kube) -> Result<Vec<Hook>, Fault> {
         let mut hooks = Vec::new();
         match self {
             Self::Admission { name: webhook } => {
                 for (kind, Configuration { metadata, webhooks }) in configurations(kube).await? {
-                    let Some((slot, entry)) =
-                        webhooks.iter().enumerate().find(|(_, it)| it.name == *webhook)
-                    else {
-                        continue;
-                    };
-                    let all_alike =
-                        webhooks.iter().all(|other| other.client_config == entry.client_config);
+                    let found = webhooks.iter().enumerate().find(|(_, it)| it.name == *webhook);
+                    let Some((slot, Entry { client_config, .. })) = found else { continue };
+                    let all_alike = webhooks.iter().all(|it| it.client_config == *client_config);
+                    let removal =
+                        if all_alike { Removal::Configuration } else { Removal::Entry(slot) };
                     hooks.push(Hook {
                         holder: kind.of(&metadata),
                         names: vec![webhook.clone(), metadata.name],
-                        dead_service: entry.client_config.dead_service(kube).await?,
+                        dead_service: client_config.dead_service(kube).await?,
                         version: metadata.resource_version,
-                        removal: if all_alike {
-                            Removal::Configuration
-                        } else {
-                            Removal::Entry(slot)
-                        },
+                        removal,
                     });
                 }
             }
@@ -104,43 +101,25 @@ impl Webhook {
 impl Hook {
     pub fn subject(&self) -> Subject {
         let name = self.names.first().map_or("", String::as_str);
-        let kind = if matches!(self.removal, Removal::Conversion) {
-            "conversion webhook"
-        } else {
-            "webhook"
-        };
+        let is_conversion = matches!(self.removal, Removal::Conversion);
+        let kind = if is_conversion { "conversion webhook" } else { "webhook" };
         Subject::new(kind, format!("webhook/{name}")).about(format!("in {}", self.holder))
     }
 
     pub async fn remove(&self, permit: &Permit, kube: &Kube) -> Result<(), Fault> {
         let Self { holder, version, .. } = self;
         match self.removal {
-            Removal::Configuration => kube
-                .delete(
-                    permit,
-                    holder,
-                    DeleteOptions { unchanged_since: Some(version), ..DeleteOptions::default() },
-                )
-                .await
-                .map(drop),
+            Removal::Configuration => {
+                let how = DeleteOptions { unchanged_since: Some(version), grace_seconds: None };
+                kube.delete(permit, holder, how).await.map(drop)
+            }
             Removal::Entry(slot) => {
-                let unchanged =
-                    json!({"op": "test", "path": "/metadata/resourceVersion", "value": version});
-                kube.edit(
-                    permit,
-                    holder,
-                    vec![unchanged, json!({"op": "remove", "path": format!("/webhooks/{slot}")})],
-                )
-                .await
+                let remove = remove_op(&format!("/webhooks/{slot}"));
+                kube.edit(permit, holder, vec![test_op(VERSION_PATH, version), remove]).await
             }
             Removal::Conversion => {
-                kube.update(
-                    permit,
-                    holder,
-                    version,
-                    json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}}),
-                )
-                .await
+                let patch = json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}});
+                kube.update(permit, holder, version, patch).await
             }
         }
     }
@@ -157,7 +136,7 @@ pub(in crate::k8s) async fn called_services(kube: &Kube) -> Result<BTreeSet<Stri
     Ok(admitting.chain(converting).filter_map(ClientConfig::service_path).collect())
 }
 
-/// The same for aggregated APIs.
+/// `namespace/name` of every Service that serves an aggregated API.
 pub(in crate::k8s) async fn aggregated_services(kube: &Kube) -> Result<BTreeSet<String>, Fault> {
     let apis = kube.list::<Object<ClientConfig>>(&kind::API_SERVICE).await?;
     Ok(apis.into_iter().filter_map(|api| api.spec.service_path()).collect())
@@ -166,9 +145,8 @@ pub(in crate::k8s) async fn aggregated_services(kube: &Kube) -> Result<BTreeSet<
 async fn configurations(kube: &Kube) -> Result<Vec<(Kind, Configuration)>, Fault> {
     let mut all = Vec::new();
     for kind in [kind::MUTATING_WEBHOOKS, kind::VALIDATING_WEBHOOKS] {
-        all.extend(
-            kube.list(&kind).await?.into_iter().map(|configuration| (kind.clone(), configuration)),
-        );
+        let listed = kube.list(&kind).await?;
+        all.extend(listed.into_iter().map(|configuration| (kind.clone(), configuration)));
     }
     Ok(all)
 }

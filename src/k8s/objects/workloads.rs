@@ -1,9 +1,8 @@
-//! Deployments, StatefulSets, CronJobs and Jobs.
+//! Workloads: Deployments, StatefulSets, CronJobs and Jobs.
 
 use serde::Deserialize;
 
-use super::kind;
-use super::kind::Kind;
+use super::kind::{self, Kind};
 use super::object::{Meta, Object};
 use super::pod_spec::PodSpec;
 use crate::engine::Fault;
@@ -14,11 +13,13 @@ use crate::k8s::client::read::Kube;
 
 pub static KINDS: [Kind; 4] = [kind::DEPLOYMENT, kind::STATEFUL_SET, kind::CRON_JOB, kind::JOB];
 
+/// A Deployment, StatefulSet, CronJob or Job.
 pub struct Workload {
     pub kind: &'static Kind,
     pub meta: Meta,
+    /// The controller that the workload runs, if a teardown depends on it.
     pub controller: Option<Controller>,
-    /// Of its pods.
+    /// The spec in the workload's pod template.
     pub spec: PodSpec,
     pub is_scaled_to_zero: bool,
 }
@@ -43,13 +44,8 @@ pub async fn list(kube: &Kube, controllers: &Controllers) -> Result<Listed<Workl
         let is_scaled_to_zero = spec.replicas == Some(0);
         let Template { metadata, spec } =
             spec.job_template.map_or(spec.template, |job| job.spec.template);
-        Workload {
-            kind,
-            controller: controllers.of_workload(&meta, &metadata.labels, &spec),
-            meta,
-            spec,
-            is_scaled_to_zero,
-        }
+        let controller = controllers.of_workload(&meta, &metadata.labels, &spec);
+        Workload { kind, meta, controller, spec, is_scaled_to_zero }
     };
     let list = async |kind| {
         let objects = kube.list::<Object<WorkloadSpec>>(kind).await?;
@@ -59,10 +55,12 @@ pub async fn list(kube: &Kube, controllers: &Controllers) -> Result<Listed<Workl
 }
 
 impl Workload {
-    /// If it is Karpenter.
+    /// The name of Karpenter's SQS interruption queue, if this workload is Karpenter.
     pub fn interruption_queue(&self) -> Option<&str> {
-        let mut containers =
-            self.spec.containers.iter().filter(|_| self.controller == Some(Controller::Karpenter));
+        if self.controller != Some(Controller::Karpenter) {
+            return None;
+        }
+        let mut containers = self.spec.containers.iter();
         containers.find_map(|it| it.setting("interruption-queue", "INTERRUPTION_QUEUE"))
     }
 }
