@@ -12,16 +12,18 @@ use crate::words::span;
 
 const MOST_DOUBLINGS: u32 = 5;
 
-/// By pool, how many generations in a row were retired for not initialising, and when the last was.
+/// The pools whose machines keep failing to initialise. For each, it holds how many generations in
+/// a row were retired for that, and when the last was.
 #[derive(Default)]
 pub struct Backoff(BTreeMap<String, (u32, Timestamp)>);
 
 impl Backoff {
+    /// Counts a machine that was retired for not initialising.
     pub fn note_retired(&mut self, machine: &Machine, now: Timestamp) {
         let Some(pool) = machine.pool() else { return };
         let (count, last) = self.0.entry(pool.to_owned()).or_insert((1, now));
         // Its siblings fail with it. Only a replacement shows that retiring has not helped.
-        if machine.started_at().is_some_and(|started| is_after(started, *last)) {
+        if has_started_since(machine, *last) {
             (*count, *last) = (*count + 1, now);
         }
     }
@@ -29,20 +31,17 @@ impl Backoff {
     /// Forgives each pool that has since got a machine that initialised, or that has none left.
     pub fn review(&mut self, machines: &[Machine], now: Timestamp) {
         self.0.retain(|pool, (_, last)| {
-            let mut members =
-                machines.iter().filter(|machine| machine.pool() == Some(pool)).peekable();
+            let mut members = machines.iter().filter(|it| it.pool() == Some(pool)).peekable();
             let is_abandoned = members.peek().is_none() && has_lasted(*last, JOINING_TAKES, now);
-            !is_abandoned
-                && !members.any(|it| {
-                    it.is_initialized() && it.started_at().is_some_and(|at| is_after(at, *last))
-                })
+            !is_abandoned && !members.any(|it| it.is_initialized() && has_started_since(it, *last))
         });
     }
 
-    /// Why a replacement that has failed like the machines before it is given longer.
+    /// The reason to spare a replacement that has stalled like the machines before it, if its
+    /// longer wait has not run out. `wait` doubles with each failed generation.
     pub fn reprieve(&self, machine: &Machine, wait: Duration, now: Timestamp) -> Option<String> {
         let (pool, started) = (machine.pool()?, machine.started_at()?);
-        let (count, _) = self.0.get(pool).filter(|(_, last)| is_after(started, *last))?;
+        let (count, _) = self.0.get(pool).filter(|(_, last)| has_started_since(machine, *last))?;
         let longer = wait * 2_u32.pow((*count).min(MOST_DOUBLINGS));
         let stall = machine.stall().filter(|_| !has_lasted(started, longer, now))?;
         Some(format!(
@@ -52,7 +51,7 @@ impl Backoff {
     }
 }
 
-/// The API server counts whole seconds.
-fn is_after(created: Timestamp, moment: Timestamp) -> bool {
-    created.as_second() >= moment.as_second()
+/// Compares whole seconds, since the API server records no more.
+fn has_started_since(machine: &Machine, moment: Timestamp) -> bool {
+    machine.started_at().is_some_and(|started| started.as_second() >= moment.as_second())
 }

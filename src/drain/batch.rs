@@ -1,4 +1,4 @@
-//! The order of a large drain's moves, and its terminations in few calls. Pure.
+//! Orders the moves of a large drain, and gathers its terminations into few calls. Pure.
 
 use std::collections::BTreeSet;
 
@@ -9,32 +9,35 @@ use super::moves::{Next, Wait};
 use crate::run::Act;
 
 const BETWEEN_BATCHES: SignedDuration = SignedDuration::from_secs(1);
-/// EC2's bucket of instances to terminate holds 1,000, and gains 20 a second. This is a tenth slower.
+/// EC2's token bucket for terminations holds 1,000 instances, and gains 20 a second.
 const MOST_AT_ONCE: i32 = 1000;
+/// The time for the bucket to gain one instance, with a margin of a tenth.
 const PER_INSTANCE: SignedDuration = SignedDuration::from_millis(55);
 /// A pass stops the pods of only so many machines. The rest are decided afresh, since Kubernetes'
 /// garbage collector is deleting the same pods, and a termination may be due by then.
 const SMALLEST_ROUND: usize = 16;
 const MOST_ROUNDS: usize = 16;
 
-/// The times are steady ones.
+/// The pacing of terminations: a model of EC2's rate limit, on the steady clock.
 #[derive(Default)]
 pub struct Terminations {
+    /// When the last batch was sent.
     last: Timestamp,
     /// When EC2's bucket will be full again.
     refilled_at: Timestamp,
 }
 
 impl Terminations {
-    /// Defers those that are not to be sent in this pass. Those in `given_up` will not be anyway.
+    /// Turns the terminations that must wait for a later batch into [`Wait::Batch`]. The machines
+    /// in `given_up` do not count, since nothing is sent for them anyway.
     pub fn defer(
         &self,
         moves: &mut [(Machine, Next)],
         given_up: &BTreeSet<String>,
         now: Timestamp,
     ) {
-        let live = moves.iter_mut().filter(|(machine, _)| !given_up.contains(&machine.id));
-        let (drained, others): (Vec<_>, Vec<_>) = live
+        let pending = moves.iter_mut().filter(|(machine, _)| !given_up.contains(&machine.id));
+        let (drained, others): (Vec<_>, Vec<_>) = pending
             .map(|(_, next)| next)
             .partition(|next| matches!(next, Next::Do(Act::Terminate(_))));
         let owed = self.refilled_at.max(now).duration_since(now);

@@ -14,11 +14,12 @@ use crate::k8s::{Budget, Pod, karpenter};
 use crate::labels::Labels;
 use crate::words::span;
 
+/// The cluster's PodDisruptionBudgets, with a cache of which of them cover a pod.
 pub struct Coverage<'a> {
     all: &'a [Budget],
     policy: &'a DrainPolicy,
     now: Timestamp,
-    /// Siblings are under the same budgets, so those are found once.
+    /// The covering budgets by namespace and labels, which the replicas of a workload share.
     found: BTreeMap<(Option<&'a str>, &'a Labels), Vec<&'a Budget>>,
 }
 
@@ -27,50 +28,40 @@ impl<'a> Coverage<'a> {
         Self { all, policy, now, found: BTreeMap::new() }
     }
 
-    /// For its pods that are not among `examined`, by UID.
+    /// Warns of what may slow the stop of the machine's pods. It skips the pods whose UIDs are in
+    /// `examined`, and adds the others to it.
     pub fn warnings(
         &mut self,
         machine: &'a Machine,
         examined: &mut BTreeSet<Arc<str>>,
     ) -> Vec<String> {
-        let (policy, now) = (self.policy, self.now);
+        let Self { policy, now, .. } = *self;
         let new = awaited(machine).filter(|pod| examined.insert(Arc::clone(&pod.uid)));
         // Nothing is evicted from a silent node, so only an opt-out holds it.
         let is_silent = machine.is_silent(now);
-        let new = new.filter(|pod| {
-            !is_silent || machine.opted_out_pods(now).any(|(it, _)| it.uid == pod.uid)
-        });
-        new.flat_map(|pod| {
-            warnings_for(pod, if is_silent { &[] } else { self.of(pod) }, policy, now)
-        })
-        .collect()
+        let opts_out = |pod: &Pod| machine.opted_out_pods(now).any(|(it, _)| it.uid == pod.uid);
+        let warn = |pod| warnings_for(pod, if is_silent { &[] } else { self.of(pod) }, policy, now);
+        new.filter(|pod| !is_silent || opts_out(pod)).flat_map(warn).collect()
     }
 
-    /// Whether a budget or an opt-out stops its drain, or would at once.
+    /// Whether a budget or an opt-out holds the machine's drain, or would as soon as it began.
     pub fn refuses_eviction(&mut self, machine: &'a Machine) -> bool {
         let Self { policy, now, .. } = *self;
-        let is_forced = machine
-            .mark()
-            .zip(policy.force_after)
-            .is_some_and(|(mark, after)| has_lasted(mark.at, after, now));
-        if policy.budgets == Budgets::Ignore || is_forced {
+        let is_forced = |after| machine.mark().is_some_and(|mark| has_lasted(mark.at, after, now));
+        if policy.budgets == Budgets::Ignore || policy.force_after.is_some_and(is_forced) {
             return false;
         }
         if machine.is_silent(now) {
             return machine.opted_out_pods(now).next().is_some();
         }
         let refuses = |pod: &'a Pod| {
-            let is_refused = match self.of(pod) {
-                [] => false,
-                [only] => only.status.disruptions_allowed < 1,
-                _ => true,
-            };
-            !pod.is_deleting() && (is_refused || pod.opt_out(now).is_some())
+            !pod.is_deleting() && (refusal(self.of(pod)).is_some() || pod.opt_out(now).is_some())
         };
         machine.records().any(|it| karpenter::opt_out(it).is_some())
             || awaited(machine).any(refuses)
     }
 
+    /// The budgets that cover the pod.
     fn of(&mut self, pod: &'a Pod) -> &[&'a Budget] {
         let find = || self.all.iter().filter(|budget| budget.covers(pod)).collect();
         self.found.entry((pod.namespace(), &pod.labels)).or_insert_with(find)
@@ -78,9 +69,19 @@ impl<'a> Coverage<'a> {
 }
 
 fn awaited(machine: &Machine) -> impl Iterator<Item = &Pod> {
-    let pods =
-        machine.pods.iter().filter(|it| machine.instance.seen().is_some() && it.is_awaited());
-    pods.map(|bound| &*bound.pod)
+    let has_instance = machine.instance.seen().is_some();
+    machine.pods.iter().filter(move |it| has_instance && it.is_awaited()).map(|it| &*it.pod)
+}
+
+/// Why the API server would refuse to evict a pod that these budgets cover.
+fn refusal(covering: &[&Budget]) -> Option<String> {
+    let names = || covering.iter().map(|it| it.meta.name.as_str()).collect::<Vec<_>>().join(", ");
+    match covering {
+        [] => None,
+        [only] if only.status.disruptions_allowed >= 1 => None,
+        [_] => Some(format!("is under the budget {}, which allows no disruption", names())),
+        _ => Some(format!("is under several budgets ({}), so it cannot be evicted", names())),
+    }
 }
 
 fn warnings_for(
@@ -99,30 +100,11 @@ fn warnings_for(
     let mut found = Vec::new();
     if !pod.is_deleting() {
         found.extend(pod.opt_out(now).map(|key| format!("is annotated {key}; {outcome}")));
-        match covering {
-            [only] if only.status.disruptions_allowed < 1 => {
-                found.push(format!(
-                    "is under the budget {}, which allows no disruption; {outcome}",
-                    only.meta.name
-                ));
-            }
-            [] | [_] => {}
-            several => {
-                let names: Vec<_> =
-                    several.iter().map(|budget| budget.meta.name.as_str()).collect();
-                found.push(format!(
-                    "is under several budgets ({}), so it cannot be evicted; {outcome}",
-                    names.join(", ")
-                ));
-            }
-        }
+        found.extend(refusal(covering).map(|why| format!("{why}; {outcome}")));
     }
     if let Some(cap) = policy.max_grace.filter(|cap| *cap < pod.traits.grace) {
-        found.push(format!(
-            "asks for {} to stop, and gets `max_grace` ({})",
-            span(pod.traits.grace),
-            span(cap)
-        ));
+        let (asked, cap) = (span(pod.traits.grace), span(cap));
+        found.push(format!("asks for {asked} to stop, and gets `max_grace` ({cap})"));
     }
     let finalizers = pod.traits.meta.lasting_finalizers().into_iter();
     found.extend(finalizers.map(|name| {

@@ -14,25 +14,29 @@ use super::symptoms::{JOINING_TAKES, symptoms};
 use crate::clock::has_lasted;
 use crate::cluster::ClusterAccess;
 use crate::k8s::Maker;
-use crate::plan::PlanKind;
+use crate::plan::{LabelSelector, PlanKind};
 use crate::words::span;
 
-/// Claims made before the freeze still launch, so a few rounds of new machines are normal.
+/// `NodeClaims` made before the freeze still launch, so a few rounds of new machines are normal.
 const MOST_LATE_ROUNDS: usize = 5;
 
+/// What a step does about one machine.
 pub enum Choice {
-    /// For this symptom.
+    /// Retire it. A step that selects by symptom says which it found.
     Take(Option<String>),
+    /// Leave it, for this reason.
     Keep(String),
-    /// Kept for now, which is worth saying.
+    /// Leave it for now, and warn with this reason.
     Spare(String),
-    /// Another step's business.
+    /// Do not list it, since it is another step's business.
     Pass,
+    /// List it as blocked, for this reason.
     Refuse(String),
+    /// Take the mark off its Node: this step marked it, and it has since recovered.
     Unmark,
 }
 
-/// One choice for each machine.
+/// Makes one choice for each machine, in the same order, and remembers which were taken.
 pub fn choose(
     machines: &[Machine],
     snapshot: &Snapshot<'_>,
@@ -41,29 +45,24 @@ pub fn choose(
 ) -> Vec<Choice> {
     let StepMemory { backoff, last_taken, nodeless, pass, .. } = memory;
     let now = snapshot.parts.taken_at.kubernetes;
-    let health = rules.select().filter(|select| select.is_about_health());
-    let outages = health
-        .map(|it| Outages::find(machines, &snapshot.parts.records.nodes, it, now))
-        .unwrap_or_default();
-    backoff.review(machines, now);
-    // No record says when a Node went. A single run can only go by its claim's age.
-    let since = |it: &Machine| {
-        if rules.is_watching {
-            Some(*nodeless.get(&it.id).unwrap_or(&now))
-        } else {
-            it.started_at()
-        }
+    let outages = match rules.select().filter(|select| select.is_about_health()) {
+        Some(select) => Outages::find(machines, &snapshot.parts.records.nodes, select, now),
+        None => Outages::default(),
     };
-    *nodeless = machines
-        .iter()
-        .filter(|it| it.has_lost_its_node())
-        .filter_map(|it| Some((it.id.clone(), since(it)?)))
-        .collect();
+    backoff.review(machines, now);
+    // No record says when a Node went. A single run can only go by the age of the NodeClaim.
+    let since = |machine: &Machine| {
+        let first_seen = *nodeless.get(&machine.id).unwrap_or(&now);
+        let since = if rules.is_watching { first_seen } else { machine.started_at()? };
+        Some((machine.id.clone(), since))
+    };
+    *nodeless = machines.iter().filter(|it| it.has_lost_its_node()).filter_map(since).collect();
     let is_looping = pass.arrivals.split_first().is_some_and(|(first, late)| {
         !rules.is_watching && late.len() > MOST_LATE_ROUNDS && late.iter().sum::<usize>() > *first
     });
 
-    let (mut new, taken_before) = (0, std::mem::take(last_taken));
+    let taken_before = std::mem::take(last_taken);
+    let mut new = 0;
     let choose = |machine: &Machine| {
         let is_taken = machine.identities().any(|it| pass.taken.contains(it));
         let case = Case {
@@ -104,31 +103,32 @@ pub fn choose(
 
 const LOOPING: &str = "something launches a new machine for each that goes; find what undoes the freeze, and run again";
 
-/// One machine, as it comes before a step.
+/// One machine, with all that a step's choice about it depends on.
 struct Case<'a> {
     machine: &'a Machine,
     snapshot: &'a Snapshot<'a>,
     rules: &'a Rules,
+    /// The step has already taken it in this `apply`, or in this pass of `watch`.
     is_taken: bool,
-    /// By this pass of `watch`, or at the end of the one before.
+    /// It `is_taken`, or was at the end of the previous pass of `watch`.
     was_taken: bool,
+    /// Since when its NodeClaim has been without its Node.
     nodeless_since: Option<Timestamp>,
-    /// The first look did not take it. Taking it now could mean chasing replacements.
+    /// The step's first observation did not take it. Taking it now could mean chasing replacements.
     is_late: bool,
 }
 
 impl Case<'_> {
+    /// Whether the pools and labels of `select` match the machine, whatever its symptoms.
     fn is_named_by(&self, select: &Select) -> bool {
-        // The Node's labels, or until there is a Node, the claim's.
+        // The Node's labels count, or the NodeClaim's until there is a Node.
         let labels = self.machine.records().next().map(|record| &record.labels);
-        select.covers_pool(self.machine.pool())
-            && select
-                .labels
-                .as_ref()
-                .is_none_or(|selector| labels.is_some_and(|it| selector.matches(|key| it.get(key))))
+        let matches =
+            |selector: &LabelSelector| labels.is_some_and(|it| selector.matches(|key| it.get(key)));
+        select.covers_pool(self.machine.pool()) && select.labels.as_ref().is_none_or(matches)
     }
 
-    /// The step of this plan whose selection has marked it.
+    /// The step of this plan whose selection has marked the machine's Node.
     fn marked_by(&self) -> Option<&str> {
         let mark = self.machine.node.as_ref()?.written_mark()?;
         let has_made_it = |(maker, select): &&(Maker, Select)| match &mark.selection {
@@ -146,7 +146,7 @@ impl Case<'_> {
         outages: &Outages,
         backoff: &Backoff,
     ) -> Choice {
-        let (machine, now) = (self.machine, self.snapshot.parts.taken_at);
+        let Self { machine, snapshot, .. } = *self;
         let mark = machine.node.as_ref().and_then(|node| node.written_mark());
         let is_mine = self.marked_by() == Some(&maker.step)
             || mark.as_ref().is_some_and(|it| it.selection.as_ref() == Some(&maker.selection));
@@ -159,9 +159,8 @@ impl Case<'_> {
             || has_lost_records
             || machine.has_lost_pods
             || mark.as_ref().is_some_and(|mark| mark.has_lost_pods);
-        let symptom = symptoms(machine, select, self.snapshot, self.nodeless_since).filter(|_| {
-            self.is_named_by(select) && (machine.has_records() || select.is_by_symptom())
-        });
+        let applies = self.is_named_by(select) && (machine.has_records() || select.is_by_symptom());
+        let symptom = symptoms(machine, select, snapshot, self.nodeless_since).filter(|_| applies);
         let take = |symptom: String| Choice::Take(select.is_by_symptom().then_some(symptom));
 
         match (symptom, outages.halt(machine)) {
@@ -177,26 +176,26 @@ impl Case<'_> {
             (Some(_), None) if self.is_late && !select.pool_deleted => {
                 Choice::Keep("it was not in the preview".to_owned())
             }
+            (Some(symptom), None) if is_mine => take(symptom),
             (Some(symptom), None) => {
-                let reprieve = select
-                    .uninitialized_for
-                    .and_then(|wait| backoff.reprieve(machine, wait, now.kubernetes));
-                reprieve.filter(|_| !is_mine).map_or_else(|| take(symptom), Choice::Spare)
+                let now = snapshot.parts.taken_at.kubernetes;
+                let reprieve =
+                    select.uninitialized_for.and_then(|wait| backoff.reprieve(machine, wait, now));
+                reprieve.map_or_else(|| take(symptom), Choice::Spare)
             }
         }
     }
 
+    /// The choice for a machine that the step's `select` does not take.
     fn unselected(&self) -> Choice {
         let Self { machine, rules, .. } = *self;
+        let would_name = |select: &Select| !select.is_by_symptom() && self.is_named_by(select);
         // In a teardown, the full drain marks without a selection, and takes every machine.
         let may_be_adopted = rules.kind == PlanKind::Teardown
             || self.marked_by().is_some()
-            || rules
-                .selects
-                .iter()
-                .any(|(_, select)| !select.is_by_symptom() && self.is_named_by(select));
-        match (machine.node.as_ref().filter(|node| node.has_trace_of_mark()), machine.unreadable())
-        {
+            || rules.selects.iter().any(|(_, select)| would_name(select));
+        let marked = machine.node.as_ref().filter(|node| node.has_trace_of_mark());
+        match (marked, machine.unreadable()) {
             (_, Some(problem)) => Choice::Refuse(problem),
             (Some(node), _) if !may_be_adopted => {
                 let by = node.written_mark().and_then(|mark| mark.by);
@@ -214,32 +213,28 @@ impl Case<'_> {
     }
 
     fn as_orphan(&self, min_age: Option<Duration>) -> Choice {
-        let (kind, now) = (self.rules.kind, self.snapshot.parts.taken_at.aws);
-        let may_be_joining = kind == PlanKind::Live
-            && !matches!(
-                self.snapshot.cluster_access,
-                ClusterAccess::Gone | ClusterAccess::Deleting
-            );
+        let Self { machine, snapshot, rules, is_taken, .. } = *self;
+        let now = snapshot.parts.taken_at.aws;
+        let may_be_joining = rules.kind == PlanKind::Live
+            && !matches!(snapshot.cluster_access, ClusterAccess::Gone | ClusterAccess::Deleting);
         let min_age =
             min_age.unwrap_or(if may_be_joining { JOINING_TAKES } else { Duration::ZERO });
-        let launched = self.machine.instance.seen().and_then(|instance| instance.launched);
+        let launched = machine.instance.seen().and_then(|instance| instance.launched);
         // A teardown's drain may be at work on it, and goes on when its records are removed.
-        let is_the_drains = if self.is_taken {
-            self.machine.has_records() && !self.machine.is_alive()
+        let is_the_drains = if is_taken {
+            machine.has_records() && !machine.is_alive()
         } else {
-            self.machine.has_records() || self.machine.had_node
+            machine.has_records() || machine.had_node
         };
-        if kind == PlanKind::Teardown && is_the_drains {
+        if rules.kind == PlanKind::Teardown && is_the_drains {
             Choice::Pass
-        } else if self.machine.has_records() {
+        } else if machine.has_records() {
             Choice::Keep("it has a Node or a claim".to_owned())
-        } else if self.is_taken || has_lasted(launched.unwrap_or(now), min_age, now) {
+        } else if is_taken || has_lasted(launched.unwrap_or(now), min_age, now) {
             Choice::Take(None)
         } else {
-            Choice::Keep(format!(
-                "it is younger than `min_age` ({}), and may still be joining",
-                span(min_age)
-            ))
+            let age = span(min_age);
+            Choice::Keep(format!("it is younger than `min_age` ({age}), and may still be joining"))
         }
     }
 }

@@ -27,22 +27,26 @@ use crate::plan::{PlanKind, setting};
 use crate::run::{Act, Presence, Retirement, Write};
 
 /// How long a fresh list vouches that a machine has no Node.
-const LOOK_LASTS: SignedDuration = SignedDuration::from_secs(1);
+const READ_LASTS: SignedDuration = SignedDuration::from_secs(1);
 
+/// The result of [`decide`]: the step's findings, and the reads that they depend on.
 #[derive(Default)]
 pub struct Decision {
     pub findings: Findings<Write>,
-    /// It stands only if its snapshot has these.
+    /// The extra reads that the findings need. If the snapshot lacked one, the caller must make it
+    /// and decide again.
     pub needs: ExtraReads,
-    /// Likewise, only if the watches have been shown to be current since then.
-    pub needs_look_since: Option<Timestamp>,
-    /// It is counting empty scans of EC2.
+    /// The findings hold only if the watches have been shown to be current since this time.
+    pub needs_read_since: Option<Timestamp>,
+    /// The step is counting empty scans of EC2, so the next scan should come soon.
     pub awaits_scans: bool,
-    /// It has met a claim with no instance that EC2 shows.
+    /// Some NodeClaim has no instance that EC2 shows, so a launch may be in flight.
     pub may_be_launching: bool,
 }
 
-/// `now` is after the snapshot's reads.
+/// Decides one pass of a drain: which machines the step takes, and the next move of each.
+///
+/// `now` is a time after the snapshot's reads.
 pub fn decide(snapshot: &Snapshot<'_>, rules: &Rules, memory: &mut Memory, now: Now) -> Decision {
     let Memory { node_names, terminations, steps } = memory;
     let (memory, pass) = (steps.entry(rules.step.clone()).or_default(), snapshot.pass);
@@ -67,16 +71,14 @@ pub fn decide(snapshot: &Snapshot<'_>, rules: &Rules, memory: &mut Memory, now: 
     if decision.needs.contents && !snapshot.has.contents {
         return decision;
     }
-    let going = decision.brake(taken, &refusing, snapshot, rules, &mut memory.pass);
+    let leaving = decision.brake(taken, &refusing, snapshot, rules, &mut memory.pass);
 
     // On a live cluster a budget may hold for days, and the controllers' replacements can start.
     let given_up =
         if rules.kind == PlanKind::Live { &refusing | &pass.blocked } else { pass.blocked.clone() };
-    let (next, mut moves) = (
-        next_for_all(&going, &rules.policy, &given_up, snapshot.parts.taken_at.kubernetes),
-        Vec::new(),
-    );
-    for (machine, Move { next, warnings }) in going.into_iter().zip(next) {
+    let next = next_for_all(&leaving, &rules.policy, &given_up, snapshot.parts.taken_at.kubernetes);
+    let mut moves = Vec::new();
+    for (machine, Move { next, warnings }) in leaving.into_iter().zip(next) {
         decision.findings.warn_all(warnings);
         moves.push((machine, next));
     }
@@ -102,10 +104,10 @@ pub fn decide(snapshot: &Snapshot<'_>, rules: &Rules, memory: &mut Memory, now: 
             std::mem::replace(&mut decision.findings, pools::freezes(snapshot.pools, select));
         let are_frozen = decision.findings.is_settled();
         decision.findings.then(drain, "drain and terminate, once its pool can launch no more");
-        // That a pool is empty rests on an absence too.
+        // That a pool is empty rests on an absence, so it needs a fresh read as such moves do.
         if finalizers.writes().any(|it| matches!(it, Write::RemoveFinalizers(..))) {
-            decision.needs_look_since =
-                decision.needs_look_since.max(Some(now.kubernetes - LOOK_LASTS));
+            decision.needs_read_since =
+                decision.needs_read_since.max(Some(now.kubernetes - READ_LASTS));
         }
         decision.findings.include(if are_frozen { finalizers } else { Findings::default() });
     }
@@ -113,7 +115,8 @@ pub fn decide(snapshot: &Snapshot<'_>, rules: &Rules, memory: &mut Memory, now: 
 }
 
 impl Decision {
-    /// Instances that carry the cluster's name and are not Karpenter's, and those not yet listed.
+    /// Lists as kept the instances that carry the cluster's name and are not Karpenter's. A step
+    /// that has the last word also waits for instances that EC2 may not list yet.
     fn note_what_is_no_machine(
         &mut self,
         snapshot: &Snapshot<'_>,
@@ -168,7 +171,7 @@ impl Decision {
         memory: &mut StepMemory,
     ) -> Vec<Machine> {
         let (findings, now) = (&mut self.findings, snapshot.parts.taken_at.steady);
-        // The drain comes first, and lists these.
+        // The drain comes first, and its preview lists the machines that have records.
         if snapshot.pass.preview && matches!(rules.selection, Selection::Latecomers) {
             machines.retain(|machine| !machine.has_records());
         }
@@ -185,7 +188,8 @@ impl Decision {
             match (choice, machine.node.clone()) {
                 (Choice::Take(symptom), _) => {
                     (machine.symptom, machine.maker) = (symptom, rules.maker().cloned());
-                    // Without its pods, it would seem that all of them came after this look.
+                    // If the pods are unread, all of them would later seem to have come after this
+                    // pass.
                     if snapshot.parts.records.pods.is_some() {
                         memory.pods.annotate(&mut machine, rules.policy.budgets, now);
                     }
@@ -242,8 +246,8 @@ impl Decision {
         if snapshot.has.pools {
             self.findings.warn_all(pools::warnings(snapshot.pools, &unseen, &stalled));
         }
-        let known = snapshot.pools.iter().map(|it| &it.pool.meta.name);
-        memory.pools_seen.extend(known.filter(|name| unseen.contains(name)).cloned());
+        let listed = snapshot.pools.iter().map(|it| &it.pool.meta.name);
+        memory.pools_seen.extend(listed.filter(|name| unseen.contains(name)).cloned());
         refusing
     }
 
@@ -257,20 +261,16 @@ impl Decision {
         memory: &mut PassMemory,
     ) -> Vec<Machine> {
         let Some(most) = rules.policy.max_parallel else { return taken };
-        let candidates = taken.iter().map(|it| {
-            let next = next(it, &rules.policy, true, snapshot.parts.taken_at.kubernetes).next;
-            Candidate::new(
-                it,
-                &next,
-                snapshot.pass.refused.contains(&it.id),
-                refusing.contains(&it.id),
-            )
+        let candidates = taken.iter().map(|machine| {
+            let next = next(machine, &rules.policy, true, snapshot.parts.taken_at.kubernetes).next;
+            let is_refused = snapshot.pass.refused.contains(&machine.id);
+            Candidate::new(machine, &next, is_refused, refusing.contains(&machine.id))
         });
-        let (turns, mut going) =
-            (memory.max_parallel.admit(&candidates.collect::<Vec<_>>(), most), Vec::new());
+        let turns = memory.max_parallel.turns(&candidates.collect::<Vec<_>>(), most);
+        let mut leaving = Vec::new();
         for (machine, turn) in taken.into_iter().zip(turns) {
             match (turn, machine.node.clone()) {
-                (Turn::Go, _) => going.push(machine),
+                (Turn::Go, _) => leaving.push(machine),
                 (Turn::GiveWay, Some(node)) => self.findings.ready(
                     machine.subject(),
                     "unmark: it is held, and another can go",
@@ -281,12 +281,13 @@ impl Decision {
                     .queued(machine.subject(), "drain and terminate, when `max_parallel` allows"),
             }
         }
-        going
+        leaving
     }
 
+    /// Adds a machine's next move to the findings.
     fn list(&mut self, machine: &Machine, next: Next, pass: &Pass, now: Timestamp) {
         if !pass.blocked.contains(&machine.id) {
-            self.needs_look_since = self.needs_look_since.max(look_needed(machine, &next, now));
+            self.needs_read_since = self.needs_read_since.max(read_needed(machine, &next, now));
         }
         let (findings, subject) = (&mut self.findings, machine.subject());
         match next {
@@ -296,7 +297,7 @@ impl Decision {
             Next::Do(act) => findings.ready(subject, act.to_string(), retire(machine, act)),
             Next::Wait(wait) => findings.waiting(subject, wait.to_string()),
             Next::Blocked(reason) => findings.blocked(subject, reason),
-            // Under an id of its own, because the instance counts as done.
+            // The records are listed under an id of their own, because the instance counts as done.
             Next::Kept(reason)
                 if matches!(machine.instance, Presence::Terminated | Presence::Missing { .. }) =>
             {
@@ -312,7 +313,7 @@ impl Decision {
     }
 }
 
-/// Only here is it known which step's key would help.
+/// Adds the setting that would lift a block. Only here is the step's name known.
 fn advised(next: Next, step: &str) -> Next {
     match next {
         Next::Blocked(reason @ Reason::Forceable(_)) if !step.is_empty() => {
@@ -323,15 +324,15 @@ fn advised(next: Next, step: &str) -> Next {
     }
 }
 
-/// For a move that rests on an absence: of pods on a Node, or of a Node.
-fn look_needed(machine: &Machine, next: &Next, now: Timestamp) -> Option<Timestamp> {
+/// How recent the read must be, if the move rests on an absence: of pods on a Node, or of a Node.
+fn read_needed(machine: &Machine, next: &Next, now: Timestamp) -> Option<Timestamp> {
     match (next, machine.mark()) {
         (Next::Do(Act::Terminate(_)), Some(mark)) => Some((mark.at + LATE_BINDINGS).min(now)),
-        (Next::Do(Act::Terminate(_) | Act::Stop(_)), None) => Some(now - LOOK_LASTS),
+        (Next::Do(Act::Terminate(_) | Act::Stop(_)), None) => Some(now - READ_LASTS),
         (Next::Do(Act::RemoveRecords(stale)), _)
             if machine.node.is_none() && !stale.pods.is_empty() =>
         {
-            Some(now - LOOK_LASTS)
+            Some(now - READ_LASTS)
         }
         _ => None,
     }

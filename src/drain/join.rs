@@ -1,4 +1,4 @@
-//! Joins instances, claims and Nodes into machines. Pure.
+//! Joins instances, `NodeClaims` and Nodes into machines. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -7,15 +7,17 @@ use std::sync::Arc;
 use super::machine::{BoundPod, Machine, Tier};
 use super::select::MachineOwner;
 use super::snapshot::{Parts, Records};
+use crate::aws::Instance;
 use crate::cluster::RunnerIdentity;
 use crate::k8s::provider_id::instance_id;
 use crate::k8s::{Node, Pod, karpenter, kind};
 use crate::run::{InstanceStates, Presence};
 
-/// By machine, the name that its Node has had. It finds the pod records that outlive the Node.
+/// The name that each machine's Node has had, by machine id. It finds the pod records that outlive
+/// the Node.
 pub type NodeNames = BTreeMap<String, String>;
 
-/// By id.
+/// Returns the machines sorted by id, and notes the names of their Nodes in `node_names`.
 pub fn join(parts: &Parts<'_>, owner: MachineOwner, node_names: &mut NodeNames) -> Vec<Machine> {
     let Parts { records, instances, .. } = parts;
     let mut joined = Joined { machines: BTreeMap::new(), states: instances };
@@ -32,7 +34,7 @@ pub fn join(parts: &Parts<'_>, owner: MachineOwner, node_names: &mut NodeNames) 
     for id in node_names.keys() {
         joined.machine(id).had_node = true;
     }
-    // Those with a provider id first, so that a guess by name never displaces one.
+    // Nodes with a provider id come first, so that a guess by name never displaces one.
     let (certain, uncertain): (Vec<_>, Vec<_>) =
         records.nodes.iter().partition(|it| !it.spec.provider_id.is_empty());
     for node in certain.into_iter().chain(uncertain) {
@@ -40,12 +42,13 @@ pub fn join(parts: &Parts<'_>, owner: MachineOwner, node_names: &mut NodeNames) 
     }
     let mut machines: Vec<_> = joined.machines.into_values().collect();
     add_contents(&mut machines, parts, node_names);
-    machines.retain(|it| {
-        it.has_records()
-            || unfinished.contains(&it.id)
-            // A group's member is not among the unfinished, and its Node may go before it does.
-            || (it.had_node && it.instance.seen().is_some_and(|it| it.is_deleting() || it.scaling_group().is_some()))
-            || (it.instance == Presence::Terminated && !it.pods.is_empty())
+    // A group's member is not among the unfinished, and its Node may go before it does.
+    let outlives_node = |it: &Instance| it.is_deleting() || it.scaling_group().is_some();
+    machines.retain(|machine| {
+        machine.has_records()
+            || unfinished.contains(&machine.id)
+            || (machine.had_node && machine.instance.seen().is_some_and(outlives_node))
+            || (machine.instance == Presence::Terminated && !machine.pods.is_empty())
     });
     node_names.extend(
         machines.iter().filter_map(|it| Some((it.id.clone(), it.node.as_ref()?.meta.name.clone()))),
@@ -53,18 +56,15 @@ pub fn join(parts: &Parts<'_>, owner: MachineOwner, node_names: &mut NodeNames) 
     machines
 }
 
-/// The instances that the claims and this owner's Nodes name.
+/// The ids of the instances that the `NodeClaims` and this owner's Nodes name.
 pub fn instance_ids(records: &Records, owner: MachineOwner) -> BTreeSet<&str> {
-    let nodes =
-        records.nodes.iter().filter(|node| owner == MachineOwner::Any || is_karpenters(node));
-    let node_claims = records.node_claims.iter().map(|(_, node_claim)| node_claim.provider_id());
-    nodes
-        .map(|node| node.spec.provider_id.as_str())
-        .chain(node_claims)
-        .filter_map(instance_id)
-        .collect()
+    let nodes = records.nodes.iter().filter(|it| owner == MachineOwner::Any || is_karpenters(it));
+    let of_nodes = nodes.map(|node| node.spec.provider_id.as_str());
+    let of_node_claims = records.node_claims.iter().map(|(_, it)| it.provider_id());
+    of_nodes.chain(of_node_claims).filter_map(instance_id).collect()
 }
 
+/// Gives each machine its pods and `VolumeAttachments`, and finds the one that lastout runs on.
 fn add_contents(machines: &mut [Machine], parts: &Parts<'_>, node_names: &NodeNames) {
     let Records { nodes, pods, attachments, .. } = &parts.records;
     let taken: BTreeSet<_> = nodes.iter().map(|node| &node.meta.name).collect();
@@ -78,11 +78,10 @@ fn add_contents(machines: &mut [Machine], parts: &Parts<'_>, node_names: &NodeNa
     };
     for machine in machines {
         // Names follow addresses, which get reused: a former name counts only while no Node has it.
-        let claimed =
-            machine.node_claims.iter().map(|(_, node_claim)| &node_claim.status.node_name);
-        let former = claimed
+        let named = machine.node_claims.iter().map(|(_, it)| &it.status.node_name);
+        let former = named
             .chain(node_names.get(&machine.id))
-            .find(|it| !it.is_empty() && !taken.contains(it));
+            .find(|name| !name.is_empty() && !taken.contains(name));
         if let Some(name) =
             machine.node.as_ref().map(|node| node.meta.name.as_str()).or(former.map(String::as_str))
         {
@@ -114,17 +113,14 @@ impl Joined<'_> {
             .or_else(|| self.instance_named_like(node));
         let id = id.unwrap_or_else(|| kind::NODE.of(&node.meta).to_string());
         // A terminated instance shows its group no more. A mark shows that it had one.
-        let in_group = self
-            .states
-            .presence(&id)
-            .and_then(Presence::seen)
-            .is_some_and(|it| it.scaling_group().is_some());
+        let instance = self.states.presence(&id).and_then(Presence::seen);
+        let in_group = instance.is_some_and(|it| it.scaling_group().is_some());
         let is_member = owner == MachineOwner::Any && (in_group || node.has_trace_of_mark());
         if !is_karpenters(node) && !is_member && !self.machines.contains_key(&id) {
             return;
         }
         // An instance that registered twice is drained through its working Node. The stale one
-        // takes its place once that is released.
+        // takes its place once the working one has been removed.
         let rank = |node: &Node| (node.is_ready(), node.meta.creation_timestamp);
         let slot = &mut self.machine(&id).node;
         if slot.as_ref().is_none_or(|other| rank(other) < rank(node)) {
@@ -132,19 +128,16 @@ impl Joined<'_> {
         }
     }
 
-    /// A Node lacks its provider id until the cloud controller has been round. Its instance must
-    /// not pass for an orphan meanwhile.
+    /// Finds a Node's machine by name. A Node lacks its provider id until the cloud controller has
+    /// set it, and its instance must not pass for an orphan meanwhile.
     fn instance_named_like(&self, node: &Node) -> Option<String> {
         let host = |name: &str| name.split('.').next().map(str::to_owned);
         let name = host(&node.meta.name).filter(|_| node.spec.provider_id.is_empty())?;
         let fits = |machine: &&Machine| {
             let dns = machine.instance.seen().and_then(|it| host(it.private_dns.as_ref()?));
-            let is_claimed = machine
-                .node_claims
-                .iter()
-                .any(|(_, node_claim)| node_claim.status.node_name == node.meta.name);
+            let is_named = machine.node_claims().any(|it| it.status.node_name == node.meta.name);
             machine.node.is_none()
-                && (machine.id == name || dns.as_ref() == Some(&name) || is_claimed)
+                && (machine.id == name || dns.as_ref() == Some(&name) || is_named)
         };
         self.machines.values().find(fits).map(|machine| machine.id.clone())
     }

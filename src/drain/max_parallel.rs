@@ -1,4 +1,4 @@
-//! `max_parallel`: it bounds the working capacity that lastout has taken away. Pure.
+//! The brake `max_parallel`, which bounds the working capacity that lastout has taken away. Pure.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
@@ -7,7 +7,7 @@ use super::machine::{Machine, Tier};
 use super::moves::Next;
 use crate::k8s::Mark;
 
-/// What decides a machine's place in the queue.
+/// A machine in the queue, reduced to what decides its place.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
     pub id: &'a str,
@@ -17,20 +17,22 @@ pub struct Candidate<'a> {
     pub refuses_eviction: bool,
 }
 
+/// How far a machine's retirement has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// Its next move would be its first.
     Untouched,
-    /// By this selection, and no pod of it has been stopped, so it can be given back.
+    /// This selection has marked it and no pod of it has been stopped, so it can be given back.
     OnlyMarked,
+    /// Its retirement is under way, and cannot be given back.
     Moving,
-    /// Begun, and blocked.
+    /// Its retirement has begun, and is blocked.
     Stuck,
     /// It will not be begun, or nothing is left to do.
     Aside,
 }
 
-/// In the order of going.
+/// What a machine does for the cluster. Machines are retired in the order of the variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MachineRole {
     ServesNothing,
@@ -38,6 +40,7 @@ pub enum MachineRole {
     ControllerHost,
 }
 
+/// The brake's answer for one machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
     Go,
@@ -47,19 +50,15 @@ pub enum Turn {
 }
 
 impl<'a> Candidate<'a> {
-    /// `is_refused` if its last write has failed for good.
+    /// `is_refused` says that the machine's last write has failed for good.
     pub fn new(
         machine: &'a Machine,
         next: &Next,
         is_refused: bool,
         refuses_eviction: bool,
     ) -> Self {
-        Self {
-            id: &machine.id,
-            stage: stage(machine, next, is_refused),
-            role: role(machine),
-            refuses_eviction,
-        }
+        let stage = stage(machine, next, is_refused);
+        Self { id: &machine.id, stage, role: role(machine), refuses_eviction }
     }
 }
 
@@ -68,19 +67,13 @@ fn stage(machine: &Machine, next: &Next, is_refused: bool) -> Stage {
     let is_mine = |mark: &Mark| {
         machine.maker.as_ref().is_some_and(|it| mark.selection.as_ref() == Some(&it.selection))
     };
+    let is_intact = machine.is_alive() && !machine.has_lost_pods;
     match machine.mark() {
         _ if matches!(next, Next::Kept(_) | Next::Retired) => Stage::Aside,
         None if is_blocked => Stage::Aside,
-        None if machine.is_alive() && !machine.has_lost_pods => Stage::Untouched,
+        None if is_intact => Stage::Untouched,
         Some(_) if is_blocked => Stage::Stuck,
-        Some(mark)
-            if machine.is_alive()
-                && is_mine(&mark)
-                && !mark.has_lost_pods
-                && !machine.has_lost_pods =>
-        {
-            Stage::OnlyMarked
-        }
+        Some(mark) if is_intact && is_mine(&mark) && !mark.has_lost_pods => Stage::OnlyMarked,
         _ => Stage::Moving,
     }
 }
@@ -95,13 +88,14 @@ fn role(machine: &Machine) -> MachineRole {
     }
 }
 
-/// The ids of those that have been let go first. Their marks may not show yet.
+/// The state of the brake: the ids of the machines that it has let start, and whose marks may not
+/// show yet.
 #[derive(Default)]
 pub struct MaxParallel(BTreeSet<String>);
 
 impl MaxParallel {
-    /// One turn for each candidate.
-    pub fn admit(&mut self, candidates: &[Candidate<'_>], most: NonZeroU32) -> Vec<Turn> {
+    /// Gives each candidate its turn, in the same order, with `most` places to fill.
+    pub fn turns(&mut self, candidates: &[Candidate<'_>], most: NonZeroU32) -> Vec<Turn> {
         let most = most.get() as usize;
         let is_begun = |it: &Candidate<'_>| match it.stage {
             Stage::Untouched => self.0.contains(it.id),
@@ -109,10 +103,10 @@ impl MaxParallel {
             Stage::Aside => false,
         };
         let is_moving = |it: &Candidate<'_>| !it.refuses_eviction && it.stage != Stage::Stuck;
+        let serves = |it: &Candidate<'_>| it.role != MachineRole::ServesNothing;
         let begun = || candidates.iter().filter(|it| is_begun(it));
         let mut moving = begun().filter(|it| is_moving(it)).count();
-        let mut taken =
-            begun().filter(|it| is_moving(it) || it.role != MachineRole::ServesNothing).count();
+        let mut taken = begun().filter(|it| is_moving(it) || serves(it)).count();
 
         let mut queue: Vec<_> =
             candidates.iter().filter(|it| it.stage == Stage::Untouched && !is_begun(it)).collect();
@@ -120,28 +114,22 @@ impl MaxParallel {
         let mut started: BTreeSet<_> =
             begun().filter(|it| it.stage == Stage::Untouched).map(|it| it.id).collect();
         let mut waiting_to_go = 0;
-        for it in queue {
-            let ahead = if it.role == MachineRole::ServesNothing && !it.refuses_eviction {
-                moving
-            } else {
-                taken
-            };
+        for candidate in queue {
+            let can_move = !candidate.refuses_eviction;
+            let ahead = if can_move && !serves(candidate) { moving } else { taken };
             if ahead < most {
-                started.insert(it.id);
-                (moving, taken) = (moving + usize::from(!it.refuses_eviction), taken + 1);
+                started.insert(candidate.id);
+                moving += usize::from(can_move);
+                taken += 1;
             } else {
-                waiting_to_go +=
-                    usize::from(!it.refuses_eviction && it.role != MachineRole::ServesNothing);
+                waiting_to_go += usize::from(can_move && serves(candidate));
             }
         }
 
         let turn = |it: &Candidate<'_>| match it.stage {
             Stage::Untouched if !started.contains(it.id) => Turn::Wait,
             Stage::OnlyMarked
-                if it.refuses_eviction
-                    && it.role != MachineRole::ServesNothing
-                    && waiting_to_go > 0
-                    && moving == 0 =>
+                if it.refuses_eviction && serves(it) && waiting_to_go > 0 && moving == 0 =>
             {
                 waiting_to_go -= 1;
                 Turn::GiveWay
@@ -177,7 +165,7 @@ mod tests {
             refuses_eviction,
         };
         let candidates: Vec<_> = machines.iter().zip(["a", "b", "c", "d"]).map(candidate).collect();
-        MaxParallel::default().admit(&candidates, NonZeroU32::new(most).unwrap())
+        MaxParallel::default().turns(&candidates, NonZeroU32::new(most).unwrap())
     }
 
     #[test]
@@ -232,9 +220,9 @@ mod tests {
         let (mut brake, most) = (MaxParallel::default(), NonZeroU32::MIN);
         let untouched =
             |id, role| Candidate { id, stage: Untouched, role, refuses_eviction: false };
-        assert_eq!(brake.admit(&[untouched("a", ControllerHost)], most), [Go]);
+        assert_eq!(brake.turns(&[untouched("a", ControllerHost)], most), [Go]);
         assert_eq!(
-            brake.admit(&[untouched("b", Worker), untouched("a", ControllerHost)], most),
+            brake.turns(&[untouched("b", Worker), untouched("a", ControllerHost)], most),
             [Wait, Go]
         );
     }

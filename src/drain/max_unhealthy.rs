@@ -1,4 +1,5 @@
-//! `max_unhealthy`: many unhealthy machines at once mean an outage, which retiring them cannot mend.
+//! The brake `max_unhealthy`. Many unhealthy machines at once mean an outage, which retiring them
+//! cannot mend. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,7 +13,8 @@ use crate::clock::has_lasted;
 use crate::k8s::Node;
 use crate::run::Presence;
 
-/// Why unhealthy machines are not retired.
+/// The pools, and perhaps the whole cluster, that have too many unhealthy machines, each with the
+/// message that says so.
 #[derive(Default)]
 pub struct Outages {
     by_pool: BTreeMap<String, String>,
@@ -27,19 +29,22 @@ struct Count {
 
 impl Count {
     fn add(&mut self, is_unhealthy: bool) {
-        (self.unhealthy, self.all) = (self.unhealthy + usize::from(is_unhealthy), self.all + 1);
+        self.unhealthy += usize::from(is_unhealthy);
+        self.all += 1;
     }
 }
 
 impl Outages {
-    /// A condition counts however new it is: some nodes reach their threshold before the others.
+    /// Counts the unhealthy machines. A condition counts however new it is, since some nodes reach
+    /// their threshold before the others.
     pub fn find(
         machines: &[Machine],
         nodes: &[Arc<Node>],
         select: &Select,
         now: Timestamp,
     ) -> Self {
-        // An outage shows on the Nodes that lastout would never retire too, but only in this way.
+        // An outage also shows on Nodes that lastout would never retire. For those, only `Ready`
+        // counts.
         let is_unready = |node: &Node| {
             select
                 .conditions
@@ -48,21 +53,23 @@ impl Outages {
         };
         let (mut pools, mut cluster) = (BTreeMap::<_, Count>::new(), Count::default());
         for machine in machines.iter().filter(|machine| machine.is_alive()) {
+            let node = machine.node.as_deref();
             let is_overdue =
                 |wait| machine.stalled_since().is_some_and(|since| has_lasted(since, wait, now));
             let has_condition =
                 |node| select.conditions.iter().any(|wanted| condition_of(node, wanted).is_some());
-            let is_unhealthy = machine.node.as_deref().is_some_and(has_condition)
-                || select.uninitialized_for.is_some_and(is_overdue);
+            let is_unhealthy =
+                node.is_some_and(has_condition) || select.uninitialized_for.is_some_and(is_overdue);
             // The replacements that an outage sets off must not thin it out.
-            if machine.node.is_some() || is_unhealthy {
+            if node.is_some() || is_unhealthy {
                 pools.entry(machine.pool().unwrap_or_default()).or_default().add(is_unhealthy);
-                // A group's member counts in full for its group, and for the cluster like any other Node.
+                // A group's member counts in full for its group, and like any other Node for the
+                // cluster.
                 let is_karpenters = matches!(&machine.instance, Presence::Owned(it) if it.scaling_group().is_none());
                 cluster.add(if is_karpenters {
                     is_unhealthy
                 } else {
-                    machine.node.as_deref().is_some_and(is_unready)
+                    node.is_some_and(is_unready)
                 });
             }
         }
@@ -84,6 +91,7 @@ impl Outages {
         Self { by_pool: by_pool.collect(), of_cluster: halt(cluster, "the cluster") }
     }
 
+    /// Why this machine must not be retired, if it is alive and an outage covers it.
     pub fn halt(&self, machine: &Machine) -> Option<&String> {
         let halt =
             self.by_pool.get(machine.pool().unwrap_or_default()).or(self.of_cluster.as_ref());

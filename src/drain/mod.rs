@@ -1,15 +1,21 @@
-//! Retires machines: `drain-nodes`, `terminate-orphans`, and whatever turns up after them.
+//! Retires machines: drains their Nodes, terminates their instances and removes their records. It
+//! serves `drain-nodes`, `terminate-orphans`, and the steps that retire whatever turns up later.
 //!
-//! [`decide::decide`] is the whole drain, as one function of a snapshot, a memory and the time. Only
-//! `watches` and `step` do anything else: they read the snapshot, and hand the moves to `run`.
+//! Start at [`decide::decide`], which is the whole drain as one function of a snapshot, a memory
+//! and the time. Only `watches` and `step` do I/O: they read the snapshot, and hand the moves to
+//! `run`.
 //!
-//! | File | Its part of the decision |
+//! | File | Its part |
 //! |---|---|
-//! | `join` | makes a `machine` of each instance, NodeClaim and Node |
-//! | `choose`, `symptoms`, `stall` | which machines a `select` takes |
+//! | `step`, `watches` | the drain as a step of a run, and its reads |
+//! | `policy`, `select` | the options: how to drain, and which machines |
+//! | `snapshot`, `memory` | what a decision goes by: the present, and what earlier passes saw |
+//! | `decide` | calls the parts below, and lists their results as findings |
+//! | `join`, `machine` | one machine for each instance, with its NodeClaim and Node |
+//! | `choose`, `symptoms`, `stall` | which machines a step takes |
 //! | `pod_history` | which pods were stopped, and which have come back |
-//! | `budgets`, `max_parallel`, `max_unhealthy` | the brakes |
-//! | `next`, `stop`, `release` | each machine's next move |
+//! | `budgets`, `max_parallel`, `max_unhealthy`, `backoff` | the brakes |
+//! | `next`, `moves`, `stop`, `records` | each machine's next move |
 //! | `batch` | the order of the moves, and terminations in few calls |
 //! | `pools` | the finalizer and labels of `pool_deleted` |
 

@@ -1,4 +1,4 @@
-//! What can be next for a machine.
+//! The moves that the drain can choose for a machine, and the things that it can wait for.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,19 +8,24 @@ use crate::item::Reason;
 use crate::run::Act;
 use crate::words::some_of;
 
+/// A machine's next move.
 #[derive(Clone, Debug)]
 pub enum Next {
     Do(Act),
     Wait(Wait),
     Blocked(Reason),
-    /// It stays, and that fails nothing.
+    /// The machine or its records stay, for this reason, and that does not fail the step.
     Kept(String),
+    /// Nothing is left of the machine.
     Retired,
 }
 
+/// What a machine is waiting for. Its `Display` is the reason that the user sees.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
+    /// Pods that the scheduler placed just before the mark may still arrive.
     LateBindings,
+    /// Its Node or NodeClaim has this opt-out annotation, which counts until `force_after`.
     NodeOptOut(&'static str),
     Pods(Vec<Arc<str>>),
     Volumes(Vec<String>),
@@ -31,7 +36,7 @@ pub enum Wait {
     Shutdown,
     /// EC2 does not list the instance, and that is not proof yet.
     Evidence,
-    /// Its claim names no instance, and may be about to.
+    /// Its NodeClaim names no instance, but a launch may be in flight.
     Launch,
 }
 

@@ -1,7 +1,7 @@
 //! The retirement state machine. Pure: a machine, a policy and the time decide the next move.
 //!
 //! ```text
-//! mark → ordinary pods → critical pods → volumes detach, daemons stop → terminate → release
+//! mark → ordinary pods → critical pods → volumes detach, daemons stop → terminate → remove records
 //! ```
 
 use std::collections::BTreeSet;
@@ -26,11 +26,11 @@ use crate::words::some_of;
 
 /// A node that has not been Ready for this long will hardly detach a volume in time.
 const FAILED_AFTER: Duration = Duration::from_mins(10);
-/// More than two readings of one server's clock can differ by.
+/// A margin above what two readings of one server's clock can differ by.
 const CLOCK_NOISE: SignedDuration = SignedDuration::from_secs(3);
-/// The scheduler may have chosen the node just before the mark.
+/// How long after the mark a pod may still arrive: the scheduler may have just chosen the node.
 pub const LATE_BINDINGS: SignedDuration = SignedDuration::from_secs(1);
-/// EC2 can take minutes to list what it has just launched.
+/// Below this age a NodeClaim's instance may exist unlisted. EC2 can take minutes to list a launch.
 const CLAIM_TOO_YOUNG: SignedDuration = SignedDuration::from_mins(5);
 /// How long a Ready Node and a silent EC2 get to agree.
 const CONTRADICTION_LASTS: Duration = Duration::from_mins(1);
@@ -39,13 +39,15 @@ fn blocked(why: impl Into<Reason>) -> Next {
     Next::Blocked(why.into())
 }
 
+/// A machine's next move, with the warnings that came up in deciding it.
 #[derive(Clone, Debug)]
 pub struct Move {
     pub next: Next,
     pub warnings: Vec<String>,
 }
 
-/// Decides for every machine. No controller is kept running for those in `given_up`. `now` is the API server's.
+/// Decides the next move of every machine, in the same order. No controller is kept running for the
+/// machines in `given_up`. `now` is the API server's time.
 pub fn next_for_all(
     machines: &[Machine],
     policy: &DrainPolicy,
@@ -85,7 +87,8 @@ fn needs_controllers(next: &Next) -> bool {
     }
 }
 
-/// `has_turn` once no other machine needs the controllers that this one may host.
+/// Decides one machine's next move. `has_turn` is true once no other machine needs the controllers
+/// that this one may host.
 pub fn next(machine: &Machine, policy: &DrainPolicy, has_turn: bool, now: Timestamp) -> Move {
     let mut warnings = Vec::new();
     let is_ready = machine.node.as_ref().is_some_and(|node| node.is_ready());
@@ -141,7 +144,7 @@ fn is_auto_mode(machine: &Machine) -> bool {
 fn may_be_launching(machine: &Machine, now: Timestamp) -> bool {
     let is_young =
         |born: Option<Timestamp>| born.is_none_or(|at| now.duration_since(at) < CLAIM_TOO_YOUNG);
-    // A Node that this run has just released was not Ready, and that settled it.
+    // If this run has just removed its Node, that Node was not Ready, which settled the question.
     machine.node.is_none()
         && !machine.had_node
         && machine.records().any(|node_claim| is_young(node_claim.creation_timestamp))
@@ -184,7 +187,8 @@ impl Emptying<'_> {
                 node.new_mark(self.now, self.machine.maker.as_ref()),
             )));
         };
-        // A runner whose clock was ahead has written it. Every wait would be that much longer.
+        // A runner whose clock was ahead has written the mark. Every wait would be that much
+        // longer.
         if mark.drained_at.unwrap_or(mark.at).max(mark.at).duration_since(self.now) > CLOCK_NOISE {
             let (at, drained_at) =
                 (mark.at.min(self.now), mark.drained_at.map(|at| at.min(self.now)));
@@ -227,7 +231,8 @@ impl Emptying<'_> {
         self.stop(Tier::Controller, is_polite)
     }
 
-    /// A pod may well be at work on a node that only cannot be heard.
+    /// Waits for the opted-out pods of a silent node, which may be at work though it cannot be
+    /// heard.
     fn unheard_opt_outs(&self, is_polite: bool) -> ControlFlow<Next> {
         let held = self
             .machine

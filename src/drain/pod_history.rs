@@ -11,34 +11,36 @@ use super::policy::Budgets;
 use crate::k8s::{Node, Pod, Traits};
 
 /// How long an accepted stop may take to show on the pod before it is sent again.
-const ECHO: SignedDuration = SignedDuration::from_secs(5);
+const RESEND_AFTER: SignedDuration = SignedDuration::from_secs(5);
 /// How long `watch` keeps what it knows of a Node or a controller that it no longer meets.
 const MEMORY: SignedDuration = SignedDuration::from_hours(1);
 
-/// More than a late binding and a lagging watch can explain.
+/// How many rounds of new pods on a Node that is gone are removed. A late binding and a lagging
+/// watch cannot explain so many.
 const MOST_GENERATIONS: u32 = 3;
 
 /// The UID of a pod's controller.
 type OwnerUid = ArcIntern<String>;
 
+/// What a step has seen of the pods on its machines: which it stopped, and which were put back.
 #[derive(Default)]
 pub struct PodHistory {
-    /// By UID.
+    /// The history of each Node, by its UID.
     nodes: BTreeMap<String, NodeHistory>,
     /// The controllers that have a pod to lose anywhere in this drain, and when the last turned up.
     losing: BTreeMap<OwnerUid, Timestamp>,
-    /// By UID, the pods whose stop has just been accepted.
+    /// When the stop of each pod was accepted, by its UID. Only recent stops are kept.
     asked: BTreeMap<Arc<str>, Timestamp>,
-    /// By Node name, the controller of each pod stopped there, until its history takes them over.
+    /// The controller of each stopped pod, by Node name, until that Node's history takes them over.
     stopped: BTreeMap<String, Vec<OwnerUid>>,
-    /// By machine.
+    /// The pods of each machine that has no Node, by machine id.
     nodeless: BTreeMap<String, NodelessPods>,
 }
 
 #[derive(Default)]
 struct NodeHistory {
     seen_at: Timestamp,
-    /// By UID, whether each pod seen counts as put back.
+    /// Whether each pod seen here counts as put back, by its UID.
     pods: BTreeMap<Arc<str>, bool>,
     has_lost_pods: bool,
     /// By controller, how many more pods were stopped here than have come back.
@@ -48,7 +50,7 @@ struct NodeHistory {
 }
 
 impl NodeHistory {
-    /// Whether a new pod can stand for one that was stopped here. Each of those excuses one.
+    /// Whether a new pod can stand for one that was stopped here. Each stop excuses one new pod.
     fn takes_as_replacement(&mut self, owner: &OwnerUid) -> bool {
         let left = self.unreplaced.get_mut(owner).filter(|left| **left > 0);
         left.map(|left| *left -= 1).is_some()
@@ -56,12 +58,13 @@ impl NodeHistory {
 }
 
 impl PodHistory {
+    /// Notes that the API server has accepted the stop of this pod.
     pub fn note_asked(&mut self, pod: &Pod, now: Timestamp) {
         self.asked.insert(Arc::clone(&pod.uid), now);
         self.stopped.entry(pod.node_name.to_string()).or_default().extend(pod.traits.owner.clone());
     }
 
-    /// Between two passes of `watch`.
+    /// Forgets what is old, between two passes of `watch`.
     pub fn tidy(&mut self, now: Timestamp) {
         self.nodes.retain(|_, node| now.duration_since(node.seen_at) < MEMORY);
         self.losing.retain(|_, at| now.duration_since(*at) < MEMORY);
@@ -70,9 +73,10 @@ impl PodHistory {
         self.nodeless.clear();
     }
 
-    /// To be called before each round of [`Self::annotate`].
+    /// Lets a stop that has not shown be sent again. Call it before each round of
+    /// [`Self::annotate`].
     pub fn forget_old_stops(&mut self, now: Timestamp) {
-        self.asked.retain(|_, at| now.duration_since(*at) < ECHO);
+        self.asked.retain(|_, at| now.duration_since(*at) < RESEND_AFTER);
     }
 
     pub fn has_stopped_pods_on(&self, machine: &Machine) -> bool {
@@ -81,7 +85,7 @@ impl PodHistory {
         self.stopped.contains_key(&node.meta.name) || history.is_some_and(|it| it.has_lost_pods)
     }
 
-    /// Fills in what a snapshot cannot show.
+    /// Sets `has_returned` and `was_asked` on the machine's pods, which a snapshot cannot show.
     ///
     /// Pods are told apart by UID, which needs no common clock. Only for a mark left by an earlier
     /// run do creation times decide.
@@ -90,13 +94,11 @@ impl PodHistory {
         let is_a_mere_record =
             |it: &&Node| !machine.is_alive() && it.meta.is_deleting() && it.mark().is_none();
         let Some(node) = machine.node.as_deref().filter(|it| !is_a_mere_record(it)) else {
-            return self
-                .nodeless
-                .entry(machine.id.clone())
-                .or_default()
-                .annotate(&mut machine.pods);
+            let history = self.nodeless.entry(machine.id.clone()).or_default();
+            return history.annotate(&mut machine.pods);
         };
-        let (mark, is_resumed) = (node.mark(), !self.nodes.contains_key(&node.meta.uid));
+        let mark = node.mark();
+        let is_resumed = !self.nodes.contains_key(&node.meta.uid);
         let history = self.nodes.entry(node.meta.uid.clone()).or_default();
         if mark.is_none() {
             *history = NodeHistory::default();
@@ -129,7 +131,8 @@ impl PodHistory {
                     (ignores_budgets && self.losing.contains_key(owner))
                         || history.takes_as_replacement(owner)
                 }
-                // The first may have been bound as the mark landed. A second names its node.
+                // The first pod may have been bound as the mark landed. A second one names its
+                // node.
                 (Some(owner), _) => {
                     history.persistent.insert(owner.clone());
                     persistent.contains(owner)
@@ -145,9 +148,9 @@ impl PodHistory {
 /// The pod records of a Node that is gone. A workload that names its node makes new ones for ever.
 #[derive(Default)]
 struct NodelessPods {
-    /// By UID, whether each counts as put back.
+    /// Whether each pod counts as put back, by its UID.
     seen: BTreeMap<Arc<str>, bool>,
-    /// By controller, how many looks have found new pods of it.
+    /// How many passes have found new pods of each controller.
     generations: BTreeMap<OwnerUid, u32>,
 }
 

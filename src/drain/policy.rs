@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::plan::PlanKind;
 
+/// Whether a drain respects PodDisruptionBudgets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Budgets {
     /// Evict, and honour opt-out annotations.
@@ -17,12 +18,12 @@ pub enum Budgets {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DrainPolicy {
     pub budgets: Budgets,
-    /// From the mark until budgets and opt-outs stop counting.
+    /// How long after the mark budgets and opt-outs stop counting.
     pub force_after: Option<Duration>,
-    /// `None` leaves each pod its own grace period.
+    /// A cap on each pod's grace period. `None` leaves each pod its own.
     pub max_grace: Option<Duration>,
     pub detach_timeout: Duration,
-    /// Whether a machine is terminated when `detach_timeout` runs out, or blocked.
+    /// Whether a machine is terminated when `detach_timeout` runs out. Otherwise it is blocked.
     pub outwaits_volumes: bool,
     /// How many machines may be on their way out at once.
     pub max_parallel: Option<NonZeroU32>,
@@ -30,19 +31,13 @@ pub struct DrainPolicy {
 
 impl DrainPolicy {
     pub fn default_for(kind: PlanKind) -> Self {
-        let (budgets, max_grace, detach_timeout) = match kind {
-            PlanKind::Live => (Budgets::Respect, None, Duration::from_mins(10)),
-            PlanKind::Teardown => {
-                (Budgets::Ignore, Some(Duration::from_mins(2)), Duration::from_mins(2))
-            }
-        };
-        let outwaits_volumes = kind == PlanKind::Teardown;
+        let is_teardown = kind == PlanKind::Teardown;
         Self {
-            budgets,
+            budgets: if is_teardown { Budgets::Ignore } else { Budgets::Respect },
             force_after: None,
-            max_grace,
-            detach_timeout,
-            outwaits_volumes,
+            max_grace: is_teardown.then_some(Duration::from_mins(2)),
+            detach_timeout: Duration::from_mins(if is_teardown { 2 } else { 10 }),
+            outwaits_volumes: is_teardown,
             max_parallel: None,
         }
     }

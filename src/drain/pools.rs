@@ -1,8 +1,9 @@
-//! What a drain has to do with pools: the finalizer and labels of `pool_deleted`, and warnings. Pure.
+//! The drain's work on pools: the freeze, finalizer and labels of `pool_deleted`, and warnings.
+//! Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::machine::Machine;
 use super::select::Select;
@@ -13,22 +14,18 @@ use crate::k8s::opt_in::{self, CLUSTER_LABEL, FINALIZER, FLAG_LABEL};
 use crate::k8s::{Kind, Meta, kind};
 use crate::run::{Presence, Write};
 
-/// EC2's listings lag, so one empty scan does not show that there is no instance.
+/// How many empty scans show that there is no instance. One does not, since EC2's listings lag.
 pub const SCANS_TO_BELIEVE: u64 = 4;
 
-/// For the deleted pools that would replace each machine that goes.
+/// Freezes the deleted pools that would otherwise replace each machine that is retired.
 pub fn freezes(pools: &[ListedPool], select: &Select) -> Findings<Write> {
     let mut findings = Findings::default();
     for ListedPool { kind, pool, freezing, .. } in covered(pools, select) {
-        let (meta, target) = (&pool.meta, kind.of(&pool.meta));
-        let subject = target.subject().changing();
+        let meta = &pool.meta;
+        let subject = kind.of(meta).subject().changing();
         match pool.freeze_patch(freezing) {
             _ if !(meta.is_deleting() && opt_in::has_opted_in(meta) && pool.may_launch()) => {}
-            Ok(Some(patch)) => findings.ready(
-                subject,
-                "stop launches",
-                Write::Patch(target, meta.resource_version.clone(), patch),
-            ),
+            Ok(Some(freeze)) => findings.ready(subject, "stop launches", patch(kind, meta, freeze)),
             Ok(None) => {}
             Err(unreadable) => findings.blocked(subject, unreadable.to_string()),
         }
@@ -36,7 +33,7 @@ pub fn freezes(pools: &[ListedPool], select: &Select) -> Findings<Write> {
     findings
 }
 
-/// Ties nodes to their pools, and lets a deleted pool go once it is empty.
+/// Ties nodes to their pools, and removes a deleted pool's finalizer once it is empty.
 pub fn finalizers(
     snapshot: &Snapshot<'_>,
     machines: &[Machine],
@@ -44,28 +41,26 @@ pub fn finalizers(
     is_watching: bool,
     empty_since: &mut BTreeMap<String, u64>,
 ) -> Findings<Write> {
-    let (mut findings, scans, before) =
-        (Findings::default(), snapshot.parts.instances.scans, std::mem::take(empty_since));
+    let mut findings = Findings::default();
+    let scans = snapshot.parts.instances.scans;
+    let before = std::mem::take(empty_since);
     for listed in covered(snapshot.pools, select) {
         let (kind, pool, id) = (&listed.kind, &listed.pool.meta, Some(listed.id()));
         let members: Vec<_> = machines.iter().filter(|machine| machine.pool_id() == id).collect();
-        // Only `watch` may tie a pool down, since only it will be there to let go.
+        // Only `watch` may add the finalizer, since only it will be there to remove it.
         if !opt_in::has_opted_in(pool) || (is_watching && !pool.is_deleting()) {
             list_marks(&mut findings, kind, pool, &members, snapshot.cluster_uid);
         } else if pool.is_deleting() && pool.has_finalizer(FINALIZER) {
-            let (subject, since) =
-                (kind.of(pool).subject(), *before.get(&pool.uid).unwrap_or(&scans));
+            let subject = kind.of(pool).subject();
+            let since = *before.get(&pool.uid).unwrap_or(&scans);
             if members.into_iter().any(may_have_instance) {
                 findings.queued(subject, "release, once its last instance is gone");
                 continue;
             }
             empty_since.insert(pool.uid.clone(), since);
             if scans + 1 >= since + SCANS_TO_BELIEVE {
-                findings.ready(
-                    subject,
-                    "release: its last instance is gone",
-                    remove_finalizer(kind, pool),
-                );
+                let write = remove_finalizer(kind, pool);
+                findings.ready(subject, "release: its last instance is gone", write);
             } else {
                 findings
                     .waiting(subject, "release, once EC2 has shown again that it has no instance");
@@ -75,7 +70,10 @@ pub fn finalizers(
     findings
 }
 
-/// `unseen` are named by the `select`, and by no machine. `stalled` have a drain that is stuck halfway.
+/// Warns of pools that do not exist, and of limits that may hold up a drain.
+///
+/// `unseen` are the pools that the `select` names and no machine does. `stalled` are those with a
+/// drain that is stuck halfway.
 pub fn warnings(
     pools: &[ListedPool],
     unseen: &[&String],
@@ -86,14 +84,14 @@ pub fn warnings(
         format!("`select.pools` names {name}, and no pool or machine by that name was found")
     });
     // Karpenter leaves a machine out of its pool's limit only while it is deleting that itself.
-    let full =
-        pools.iter().filter(|it| stalled.contains(&it.id()) && it.pool.has_a_limit()).map(|it| {
-            format!(
-                "pool {} has a limit, and a cordoned machine counts against it; \
+    let full = pools.iter().filter(|it| stalled.contains(&it.id()) && it.pool.has_a_limit());
+    let full = full.map(|listed| {
+        format!(
+            "pool {} has a limit, and a cordoned machine counts against it; \
              if the evicted pods stay pending, raise the limit or `replicas`",
-                it.pool.meta.name
-            )
-        });
+            listed.pool.meta.name
+        )
+    });
     unknown.chain(full).collect()
 }
 
@@ -104,18 +102,18 @@ fn covered<'a>(pools: &'a [ListedPool], select: &Select) -> impl Iterator<Item =
 }
 
 fn may_have_instance(machine: &Machine) -> bool {
-    machine.instance.seen().is_some()
-        || matches!(
-            machine.instance,
-            Presence::Unlaunched | Presence::Missing { is_settled: false, .. }
-        )
+    !matches!(machine.instance, Presence::Terminated | Presence::Missing { is_settled: true, .. })
+}
+
+fn patch(kind: &Kind, seen: &Meta, body: Value) -> Write {
+    Write::Patch(kind.of(seen), seen.resource_version.clone(), body)
 }
 
 fn remove_finalizer(kind: &Kind, pool: &Meta) -> Write {
     Write::RemoveFinalizers(kind.of(pool), Box::new(pool.clone()), vec![FINALIZER.to_owned()])
 }
 
-/// Makes the finalizer and the labels follow the annotation.
+/// Makes the pool's finalizer and its nodes' labels follow its opt-in annotation.
 fn list_marks(
     findings: &mut Findings<Write>,
     kind: &Kind,
@@ -123,44 +121,34 @@ fn list_marks(
     members: &[&Machine],
     cluster_uid: &str,
 ) {
-    let (has_opted_in, mut labels) = (opt_in::has_opted_in(pool), Findings::default());
+    let has_opted_in = opt_in::has_opted_in(pool);
+    let mut labels = Findings::default();
     let nodes = members.iter().filter_map(|machine| machine.node.as_ref()).map(|node| &node.meta);
     for node in nodes.filter(|node| opt_in::is_flagged(node, cluster_uid) != has_opted_in) {
-        let patch = json!({"metadata": {"labels": {
+        let body = json!({"metadata": {"labels": {
             FLAG_LABEL: has_opted_in.then_some("true"),
             CLUSTER_LABEL: has_opted_in.then_some(cluster_uid),
         }}});
-        let (target, reason) = (
-            kind::NODE.of(node),
-            if has_opted_in {
-                "label: it goes with its pool"
-            } else {
-                "unlabel: its pool has opted out"
-            },
-        );
-        labels.ready(
-            target.subject().changing(),
-            reason,
-            Write::Patch(target, node.resource_version.clone(), patch),
-        );
+        let reason = if has_opted_in {
+            "label: it goes with its pool"
+        } else {
+            "unlabel: its pool has opted out"
+        };
+        let subject = kind::NODE.of(node).subject().changing();
+        labels.ready(subject, reason, patch(&kind::NODE, node, body));
     }
-    let (subject, mut finalizer) = (kind.of(pool).subject().changing(), Findings::default());
+    let subject = kind.of(pool).subject().changing();
+    let mut finalizer = Findings::default();
     match (has_opted_in, pool.has_finalizer(FINALIZER)) {
         (true, false) => {
-            let patch = json!({"metadata": {"finalizers": ([pool.finalizers.as_slice(), &[FINALIZER.to_owned()]].concat())}});
-            labels.ready(
-                subject,
-                "add the finalizer",
-                Write::Patch(kind.of(pool), pool.resource_version.clone(), patch),
-            );
+            let finalizers = [pool.finalizers.as_slice(), &[FINALIZER.to_owned()]].concat();
+            let body = json!({"metadata": {"finalizers": finalizers}});
+            labels.ready(subject, "add the finalizer", patch(kind, pool, body));
         }
         // The labels go first: without the pool, they would condemn its nodes.
         (false, true) => {
-            finalizer.ready(
-                subject,
-                "remove the finalizer: it has opted out",
-                remove_finalizer(kind, pool),
-            );
+            let write = remove_finalizer(kind, pool);
+            finalizer.ready(subject, "remove the finalizer: it has opted out", write);
         }
         _ => {}
     }

@@ -12,11 +12,14 @@ use crate::k8s::storage::{EBS_ATTACHER_FINALIZER, EBS_DRIVER};
 use crate::k8s::{Kind, Meta, Ref, kind};
 use crate::run::{Act, Presence, Record, StaleRecords};
 
-/// Karpenter gives up on a claim that it has not launched by then.
+/// Karpenter gives up on a NodeClaim that it has not launched within this time.
 const LAUNCHES_END_AFTER: Duration = Duration::from_mins(5);
+/// How long a deleted NodeClaim keeps its finalizer, for a launch in flight to finish.
 const LAUNCH_TAKES: Duration = Duration::from_secs(30);
 
-pub(super) fn remove_records(machine: &Machine, warnings: &mut Vec<String>) -> Next {
+/// Removes a machine's attachments, pod records and Node, and its `NodeClaims` after those.
+/// What another controller's finalizer holds is kept, and named.
+pub fn remove_records(machine: &Machine, warnings: &mut Vec<String>) -> Next {
     let must_be_unchanged = machine.instance == Presence::Unlaunched;
     let mut held = Vec::new();
     let mut record = |kind: &Kind, seen: &Meta, finalizer| {
@@ -32,24 +35,20 @@ pub(super) fn remove_records(machine: &Machine, warnings: &mut Vec<String>) -> N
     let mut stale = StaleRecords::default();
     for attachment in &machine.attachments {
         if attachment.spec.attacher == EBS_DRIVER {
-            stale.attachments.extend(record(
-                &kind::ATTACHMENT,
-                &attachment.meta,
-                EBS_ATTACHER_FINALIZER,
-            ));
+            let found = record(&kind::ATTACHMENT, &attachment.meta, EBS_ATTACHER_FINALIZER);
+            stale.attachments.extend(found);
         } else {
             let (volume, driver) = (attachment.describe(), &attachment.spec.attacher);
             warnings
                 .push(format!("{volume} is left for {driver} to release: EC2 cannot vouch for it"));
         }
     }
-    stale.records.extend(
-        machine.node.as_ref().and_then(|it| record(&kind::NODE, &it.meta, TERMINATION_FINALIZER)),
-    );
+    if let Some(node) = &machine.node {
+        stale.records.extend(record(&kind::NODE, &node.meta, TERMINATION_FINALIZER));
+    }
     let is_node_held = machine.node.is_some() && stale.records.is_empty();
-    let node_claims: Vec<_> = machine
-        .node_claims
-        .iter()
+    let node_claims = machine.node_claims.iter();
+    let node_claims = node_claims
         .filter_map(|(kind, it)| record(kind, &it.meta, TERMINATION_FINALIZER))
         .collect();
 
@@ -77,20 +76,19 @@ pub(super) fn remove_records(machine: &Machine, warnings: &mut Vec<String>) -> N
     }
 }
 
-/// For a claim that names no instance: `CreateFleet` may be on its way. Deleted with its finalizer
-/// in place, Karpenter starts no other launch for it, and terminates what this one brings.
-pub(super) fn await_launch(machine: &Machine, now: Timestamp) -> Option<Next> {
+/// The move for a young NodeClaim that names no instance, whose `CreateFleet` may be in flight. It
+/// is deleted with its finalizer in place, so Karpenter starts no other launch for it, and
+/// terminates what this one brings.
+pub fn await_launch(machine: &Machine, now: Timestamp) -> Option<Next> {
+    let is_within = |since: Option<_>, wait| since.is_none_or(|at| !has_lasted(at, wait, now));
     let may_be_launching = |node_claim: &Meta| {
-        node_claim.has_finalizer(TERMINATION_FINALIZER)
-            && node_claim
-                .creation_timestamp
-                .is_none_or(|at| !has_lasted(at, LAUNCHES_END_AFTER, now))
-            && node_claim.deletion_timestamp.is_none_or(|at| !has_lasted(at, LAUNCH_TAKES, now))
+        machine.node.is_none()
+            && node_claim.has_finalizer(TERMINATION_FINALIZER)
+            && is_within(node_claim.creation_timestamp, LAUNCHES_END_AFTER)
+            && is_within(node_claim.deletion_timestamp, LAUNCH_TAKES)
     };
-    let (kind, node_claim) = machine
-        .node_claims
-        .iter()
-        .find(|(_, it)| machine.node.is_none() && may_be_launching(&it.meta))?;
+    let (kind, node_claim) =
+        machine.node_claims.iter().find(|(_, it)| may_be_launching(&it.meta))?;
     if node_claim.meta.is_deleting() {
         return Some(Next::Wait(Wait::Launch));
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::plan::{LabelSelector, duration, sorted};
 
-/// In the names of the kubelet's and the node problem detector's conditions that are bad when true.
+/// Words in the names of the node conditions that are bad when true, as the kubelet and the node
+/// problem detector set them.
 const FAULT_WORDS: [&str; 8] = [
     "Pressure",
     "Unavailable",
@@ -17,19 +18,21 @@ const FAULT_WORDS: [&str; 8] = [
     "Corrupt",
 ];
 
-/// Every key must hold, and of a list, any one entry.
+/// A step's `select` table, which says what machines it takes. Every key must hold, and of a list,
+/// any one entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Select {
-    /// Empty if the key is absent.
+    /// The names of the pools. If it is empty, any pool will do.
     pub pools: Vec<String>,
     pub labels: Option<LabelSelector>,
-    /// Empty if the key is absent.
+    /// The node conditions to look for. It is empty if the key is absent.
     pub conditions: Vec<Condition>,
     pub uninitialized_for: Option<Duration>,
     pub deleting_for: Option<Duration>,
     pub pool_deleted: bool,
     pub owner: MachineOwner,
-    /// A key of the step, which only a health selector may have.
+    /// How many unhealthy machines are not yet an outage. It is a key of the step itself, which
+    /// only a step that selects by health may have.
     pub max_unhealthy: Share,
 }
 
@@ -42,7 +45,7 @@ pub enum MachineOwner {
     Any,
 }
 
-/// `Type`, `Type=Status` or `Type=Status,DURATION`.
+/// A node condition to select by, written `Type`, `Type=Status` or `Type=Status,DURATION`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
     pub name: String,
@@ -50,23 +53,23 @@ pub struct Condition {
     pub lasting: Duration,
 }
 
-/// A part of a pool.
+/// A number of machines, given as a count or as a percentage of a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Share {
     Count(u32),
     Percent(u32),
 }
 
+/// The machines that one drain is responsible for.
 #[derive(Clone, Debug)]
 pub enum Selection {
-    /// Those with a Node or claim.
+    /// Every machine that has a Node or a NodeClaim.
     Recorded,
+    /// The machines that a `select` takes.
     Selected(Select),
-    /// Those with neither.
-    Orphans {
-        min_age: Option<Duration>,
-    },
-    /// Any that has turned up since those steps.
+    /// The instances that have neither a Node nor a NodeClaim.
+    Orphans { min_age: Option<Duration> },
+    /// Any machine that has turned up since the drain and `terminate-orphans`.
     Latecomers,
 }
 
@@ -80,8 +83,8 @@ impl Select {
         !self.conditions.is_empty() || self.uninitialized_for.is_some()
     }
 
-    /// What a mark records of it: alike for all spellings of one selection, whatever its step is
-    /// called. Marks outlive releases, so this form must stay.
+    /// The text by which a mark records this selection. It is the same for all spellings, whatever
+    /// the step is called. Marks outlive versions of lastout, so this form must stay.
     pub fn fingerprint(&self) -> String {
         let condition =
             |it: &Condition| format!("{}={}/{}s", it.name, it.status, it.lasting.as_secs_f64());
@@ -113,9 +116,8 @@ impl FromStr for Condition {
         const FORM: &str = "write Type, Type=Status or Type=Status,DURATION, with the status True, False or Unknown: Ready=Unknown,3m";
         let (state, lasting) =
             text.split_once(',').map_or((text, None), |(state, lasting)| (state, Some(lasting)));
-        let (name, status) = state
-            .split_once('=')
-            .map_or((state.trim(), "True"), |(name, status)| (name.trim(), status.trim()));
+        let (name, status) = state.split_once('=').unwrap_or((state, "True"));
+        let (name, status) = (name.trim(), status.trim());
         let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
         if !is_name || !["True", "False", "Unknown"].contains(&status) {
@@ -133,7 +135,8 @@ impl FromStr for Condition {
 }
 
 impl Share {
-    /// Rounded up, so that a small pool may have one bad machine.
+    /// The share of a pool of this size. It is rounded up, so a small pool may have one bad
+    /// machine.
     pub fn of(self, pool: usize) -> usize {
         match self {
             Self::Count(count) => count as usize,

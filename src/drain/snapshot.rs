@@ -1,4 +1,4 @@
-//! All that the drain's decision goes by. Data, and nothing else.
+//! The inputs of the drain's decision: a step's rules, and a snapshot of the world. Plain data.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub struct Rules {
     pub step: String,
     pub selection: Selection,
     pub policy: DrainPolicy,
-    /// Of every step of the plan, this one too.
+    /// The `select` of every step of the plan that has one, including this step.
     pub selects: Rc<[(Maker, Select)]>,
     pub kind: PlanKind,
     pub is_watching: bool,
@@ -29,31 +29,34 @@ pub struct Rules {
 
 /// The machines' parts, as Kubernetes and EC2 have them.
 pub struct Parts<'a> {
-    /// Before the first read. A state counts as lasting until then, however slow the reads were.
+    /// The time before the first read. A state counts as lasting until then, however slow the reads
+    /// were.
     pub taken_at: Now,
     pub instances: &'a InstanceStates,
     pub records: Records,
-    /// Known once the pods have been read.
+    /// The controllers that other machines need. It is `None` unless the pods have been read.
     pub controllers: Option<&'a Controllers>,
     pub runner: &'a RunnerIdentity,
 }
 
+/// The Kubernetes objects that machines are joined from.
 #[derive(Default)]
 pub struct Records {
-    /// All that are registered, whoever has made them.
+    /// Every registered Node, whoever has made it.
     pub nodes: Vec<Arc<Node>>,
     pub node_claims: Vec<(Rc<k8s::Kind>, Arc<NodeClaim>)>,
-    /// `None` if they have not been read.
+    /// The cluster's pods, or `None` if they have not been read.
     pub pods: Option<Vec<Arc<Pod>>>,
     pub attachments: Vec<Arc<Attachment>>,
 }
 
+/// All that one pass of a drain has read.
 pub struct Snapshot<'a> {
     pub parts: Parts<'a>,
     pub pass: &'a Pass,
     pub scope: &'a Scope,
     pub cluster_access: ClusterAccess,
-    /// Which of the dearer reads it holds.
+    /// Which of the extra reads it holds.
     pub has: ExtraReads,
     pub budgets: &'a [Budget],
     pub scaling_groups: &'a [Resource],
@@ -75,7 +78,7 @@ impl Rules {
         if let Selection::Selected(select) = &self.selection { Some(select) } else { None }
     }
 
-    /// What its marks say of it.
+    /// The step and selection that this step's marks name. A step with no `select` has none.
     pub fn maker(&self) -> Option<&Maker> {
         self.selects.iter().map(|(maker, _)| maker).find(|maker| maker.step == self.step)
     }
@@ -84,7 +87,7 @@ impl Rules {
         self.select().map(|select| select.owner).unwrap_or_default()
     }
 
-    /// `terminate-orphans` reads no pods and no attachments.
+    /// Whether the step reads pods and attachments. `terminate-orphans` does not.
     pub fn drains(&self) -> bool {
         !matches!(self.selection, Selection::Orphans { .. })
     }

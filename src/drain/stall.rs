@@ -5,9 +5,10 @@
 use jiff::Timestamp;
 
 use super::machine::Machine;
-use crate::k8s::karpenter::INITIALIZED_LABEL;
+use crate::k8s::karpenter::{INITIALIZED_LABEL, NodeClaim};
 use crate::run::Presence;
 
+/// The reason why a machine has not initialised.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Stall {
     Taint(String),
@@ -20,17 +21,19 @@ pub enum Stall {
 impl Machine {
     pub fn is_initialized(&self) -> bool {
         self.records().any(|record| record.label(INITIALIZED_LABEL) == Some("true"))
-            || self.node_claims.iter().any(|(_, node_claim)| {
-                node_claim.initialization().is_some_and(|it| *it.status == "True")
-            })
+            || self
+                .node_claims()
+                .filter_map(NodeClaim::initialization)
+                .any(|it| *it.status == "True")
     }
 
-    /// When its Node registered, or failing that, when it was claimed.
+    /// When its Node registered, or failing that, when its NodeClaim was created.
     pub fn started_at(&self) -> Option<Timestamp> {
         self.records().next()?.creation_timestamp
     }
 
-    /// A node that has worked without the label and now falters has stalled only since it faltered.
+    /// Since when it has been stalled. A node that has worked without the label and now falters has
+    /// stalled only since it faltered.
     pub fn stalled_since(&self) -> Option<Timestamp> {
         let faltered = match (self.stall()?, &self.node) {
             (Stall::NotReady, Some(node)) => {
@@ -42,27 +45,26 @@ impl Machine {
         faltered.max(self.started_at())
     }
 
+    /// What keeps it from initialising, if anything does.
     pub fn stall(&self) -> Option<Stall> {
-        let mut node_claims = self.node_claims.iter().map(|(_, node_claim)| node_claim);
-        let is_member =
-            self.instance.seen().is_some_and(|instance| instance.scaling_group().is_some());
+        let is_member = self.instance.seen().is_some_and(|it| it.scaling_group().is_some());
         if self.is_initialized() || is_member || !self.has_records() {
             return None;
         }
         let Some(node) = &self.node else {
-            // Also once its instance is gone, or nothing would remove the claim after a restart.
+            // This holds after its instance is gone too, or nothing would remove the NodeClaim
+            // after a restart.
             let was_launched = self.instance != Presence::Unlaunched;
-            return (was_launched
-                && node_claims.all(|node_claim| node_claim.status.node_name.is_empty()))
-            .then_some(Stall::NoNode);
+            let never_joined = self.node_claims().all(|it| it.status.node_name.is_empty());
+            return (was_launched && never_joined).then_some(Stall::NoNode);
         };
         // The condition alone would not do: while Karpenter is down, nothing brings it up to date.
-        let lacks_a_device = node_claims.clone().any(|node_claim| {
+        let lacks_a_device = self.node_claims().any(|node_claim| {
             node_claim.initialization().is_some_and(|it| *it.reason == "ResourceNotRegistered")
                 && node_claim.misses_a_device_on(node)
         });
         let is_startup = |key: &&str| {
-            node_claims.clone().any(|node_claim| node_claim.has_startup_taint(key))
+            self.node_claims().any(|node_claim| node_claim.has_startup_taint(key))
                 || (!key.starts_with("node.kubernetes.io/")
                     && (key.ends_with("not-ready") || key.ends_with("/uninitialized")))
         };

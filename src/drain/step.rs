@@ -24,18 +24,19 @@ use crate::leftovers::{Resource, scaling_group};
 use crate::plan::PlanKind;
 use crate::run::{Observed, PassContext, Receipt, Run, Step};
 
-/// Respected budgets decide the order of a drain, and they change as it goes.
+/// How long a list of respected budgets is used. They order a drain, and change as it goes.
 const BUDGETS_LAST: Duration = Duration::from_secs(2);
-/// In a teardown, later steps scan again, and the drain beside it would wait for a scan of its own.
+/// How old a scan of EC2 may be for a teardown's `terminate-orphans` to end on it. Later steps scan
+/// again, and a fresh scan here would make the drain beside it wait.
 const SCAN_LASTS_FOR_ORPHANS: Duration = Duration::from_secs(2);
-/// No watch follows the pools, so each look lists them.
+/// No watch follows the pools, so each pass lists them.
 const BETWEEN_LISTS_OF_POOLS: Duration = Duration::from_millis(500);
 
 /// What all the drains of a run share.
 pub struct Drains {
-    /// For machines that are retired outside a `drain-nodes` step.
+    /// The policy for machines that are retired outside a `drain-nodes` step.
     pub policy: DrainPolicy,
-    /// Under `watch`, the instances terminated since this was last taken.
+    /// Under `watch`, how many instances have been terminated since this count was last taken.
     pub terminated: Cell<u64>,
     kind: PlanKind,
     is_watching: bool,
@@ -45,46 +46,45 @@ pub struct Drains {
 }
 
 impl Drains {
-    /// `selects` are those of the plan, by step.
+    /// `selects` holds each `select` of the plan, with the name of its step.
     pub fn new<'a>(
         run: &Run,
         policy: DrainPolicy,
         selects: impl Iterator<Item = (&'a String, &'a Select)>,
     ) -> Self {
-        let selects = selects
-            .map(|(step, it)| {
-                (Maker { step: step.clone(), selection: it.fingerprint() }, it.clone())
-            })
-            .collect();
-        let watches = Mutex::new(Watches::new(run));
+        let with_maker = |(step, select): (&String, &Select)| {
+            (Maker { step: step.clone(), selection: select.fingerprint() }, select.clone())
+        };
         Self {
-            kind: run.kind,
-            is_watching: run.is_watching,
             policy,
             terminated: Cell::new(0),
-            selects,
-            watches,
+            kind: run.kind,
+            is_watching: run.is_watching,
+            selects: selects.map(with_maker).collect(),
+            watches: Mutex::new(Watches::new(run)),
             memory: RefCell::default(),
         }
     }
 
-    /// Between two passes of `watch`: forgets the machines that are gone.
+    /// Forgets the machines that are gone, between two passes of `watch`.
     pub fn tidy(&mut self, run: &mut Run) {
         self.memory.get_mut().tidy(&run.instances.get_mut().states, run.target.clock.now());
         self.watches.get_mut().tidy();
     }
 }
 
-/// Every machine, of Karpenter's or of a group, with its pods and volumes.
+/// Reads every machine, whether Karpenter's or a group's, with its pods and volumes.
 pub async fn machines(run: &Run) -> Result<Vec<Machine>, Fault> {
     let instances = &mut *run.instances.lock().await;
     let parts = Watches::new(run).read(run, instances, MachineOwner::Any, true).await?;
     Ok(join(&parts, MachineOwner::Any, &mut NodeNames::new()))
 }
 
+/// The step that retires one selection of machines.
 pub struct Drain {
     shared: Rc<Drains>,
     rules: Rules,
+    /// The extra reads that the last decision asked for.
     reads: ExtraReads,
     budgets: Option<(Vec<Budget>, Instant)>,
     scaling_groups: Option<Vec<Resource>>,
@@ -92,8 +92,8 @@ pub struct Drain {
     cluster_uid: Option<String>,
     changes_seen: u64,
     /// When the watches were last known to be current, by the API server's clock.
-    looked_at: Option<Timestamp>,
-    /// A fresh look has found nothing left, and no watch has said otherwise since.
+    current_at: Option<Timestamp>,
+    /// A fresh read has found nothing left, and no watch has said otherwise since.
     is_confirmed: bool,
 }
 
@@ -109,7 +109,7 @@ impl Step for Drain {
 
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
         self.changes_seen = ctx.run.changes.count();
-        let Decision { mut findings, needs_look_since, .. } = self.decide(ctx, Vec::new()).await?;
+        let Decision { mut findings, needs_read_since, .. } = self.decide(ctx, Vec::new()).await?;
         if ctx.pass.preview {
             return Ok(findings);
         }
@@ -123,11 +123,11 @@ impl Step for Drain {
                 instances.scan_next_time();
             }
         }
-        if would_end || needs_look_since > self.looked_at {
-            self.looked_at = Some(ctx.target.clock.now().kubernetes);
+        if would_end || needs_read_since > self.current_at {
+            self.current_at = Some(ctx.target.clock.now().kubernetes);
             self.shared.watches.lock().await.invalidate(ctx.run, self.rules.drains()).await;
             findings = self.decide(ctx, findings.into_warnings()).await?.findings;
-            // What this look has found gone, it may not have asked EC2 about.
+            // This read may not have asked EC2 about what it has only now found gone.
             self.is_confirmed = would_end;
         }
         if findings.has_outstanding() {
@@ -138,7 +138,7 @@ impl Step for Drain {
         Ok(findings)
     }
 
-    /// The closing check retires what turns up late.
+    /// Finds nothing, since the closing check retires what turns up late.
     async fn observe_again(&mut self, _: &PassContext<'_>) -> Observed {
         Ok(Findings::default())
     }
@@ -148,17 +148,14 @@ impl Step for Drain {
         let ended = memory.borrow_mut().note_sent(&self.rules, receipt, run.target.clock.now());
         // A mark may land long after the time on it, and pods can be bound until it does.
         if receipt.has_marked {
-            self.looked_at = None;
+            self.current_at = None;
         }
         // A conflict may mean that the watch has fallen behind, and a refusal that the scan has.
         if receipt.failures.iter().any(|(_, fault)| fault.class == Class::Transient) {
             watches.lock().await.invalidate(run, self.rules.drains()).await;
         }
-        if receipt
-            .failures
-            .iter()
-            .any(|(id, fault)| fault.class != Class::Waiting && receipt.terminating.contains(id))
-        {
+        let mut refusals = receipt.failures.iter().filter(|(_, it)| it.class != Class::Waiting);
+        if refusals.any(|(id, _)| receipt.terminating.contains(id)) {
             run.instances.lock().await.scan_next_time();
         }
         for machine in ended.iter().filter(|_| run.target.api().is_some()) {
@@ -175,48 +172,39 @@ impl Step for Drain {
 }
 
 impl Drain {
-    /// `step` tells it from the plan's other drains.
+    /// `step` is the step's name, which tells this drain from the plan's others.
     pub fn new(shared: &Rc<Drains>, step: &str, selection: Selection, policy: DrainPolicy) -> Self {
         let Drains { kind, is_watching, .. } = **shared;
         let contents = matches!(selection, Selection::Recorded);
-        let rules = Rules {
-            step: step.to_owned(),
-            selection,
-            policy,
-            selects: Rc::clone(&shared.selects),
-            kind,
-            is_watching,
-        };
+        let selects = Rc::clone(&shared.selects);
+        let rules = Rules { step: step.to_owned(), selection, policy, selects, kind, is_watching };
+        let pools = rules.ties_nodes_to_pools();
         Self {
             shared: Rc::clone(shared),
-            reads: ExtraReads {
-                contents,
-                scaling_groups: false,
-                pools: rules.ties_nodes_to_pools(),
-            },
+            reads: ExtraReads { contents, scaling_groups: false, pools },
             rules,
             budgets: None,
             scaling_groups: None,
             pools: None,
             cluster_uid: None,
             changes_seen: 0,
-            looked_at: None,
-            // `watch` claims nothing by finding nothing: it looks again at its next pass.
+            current_at: None,
+            // `watch` asserts nothing by finding nothing: it reads again at its next pass.
             is_confirmed: is_watching,
         }
     }
 
-    /// For the steps that retire whatever has turned up since the drain.
+    /// The drain of a step that retires whatever has turned up since the main drain.
     pub fn latecomers(shared: &Rc<Drains>, step: &str) -> Self {
         Self::new(shared, step, Selection::Latecomers, shared.policy)
     }
 
-    /// Makes the next "nothing is left" rest on a fresh look.
+    /// Makes the next "nothing is left" rest on a fresh read.
     pub fn invalidate(&mut self) {
         self.is_confirmed = false;
     }
 
-    /// Reads more for as long as the decision asks for more.
+    /// Reads a snapshot and decides, and repeats that while the decision asks for more reads.
     async fn decide(
         &mut self,
         ctx: &PassContext<'_>,
@@ -224,12 +212,11 @@ impl Drain {
     ) -> Result<Decision, Fault> {
         loop {
             self.read_beside_the_machines(ctx).await?;
-            let (mut watches, mut instances) =
-                (self.shared.watches.lock().await, ctx.run.instances.lock().await);
+            let mut watches = self.shared.watches.lock().await;
+            let mut instances = ctx.run.instances.lock().await;
+            let owner = self.rules.owner();
             let snapshot = Snapshot {
-                parts: watches
-                    .read(ctx.run, &mut instances, self.rules.owner(), self.reads.contents)
-                    .await?,
+                parts: watches.read(ctx.run, &mut instances, owner, self.reads.contents).await?,
                 pass: ctx.pass,
                 scope: &ctx.target.scope,
                 cluster_access: ctx.target.cluster_access(),
@@ -239,12 +226,9 @@ impl Drain {
                 pools: self.pools.as_deref().unwrap_or_default(),
                 cluster_uid: self.cluster_uid.as_deref().unwrap_or_default(),
             };
-            let mut decision = decide(
-                &snapshot,
-                &self.rules,
-                &mut self.shared.memory.borrow_mut(),
-                ctx.target.clock.now(),
-            );
+            let now = ctx.target.clock.now();
+            let mut decision =
+                decide(&snapshot, &self.rules, &mut self.shared.memory.borrow_mut(), now);
             decision.findings.warn_all(warnings);
             if decision.awaits_scans && !ctx.pass.preview {
                 instances.scan_soon();
@@ -276,14 +260,8 @@ impl Drain {
             // A cluster has no UID of its own. That of `kube-system` lasts exactly as long.
             if self.cluster_uid.is_none() {
                 let found = api.kube.get::<Object>(&kind::NAMESPACE, None, "kube-system").await?;
-                self.cluster_uid = Some(
-                    found
-                        .ok_or_else(|| {
-                            Fault::permanent("the cluster has no namespace kube-system")
-                        })?
-                        .meta
-                        .uid,
-                );
+                let missing = || Fault::permanent("the cluster has no namespace kube-system");
+                self.cluster_uid = Some(found.ok_or_else(missing)?.meta.uid);
             }
         } else if self.reads.pools && self.pools.is_none() {
             self.pools = Some(ctx.unread.attempt("pools", pools).await?.unwrap_or_default());
@@ -291,11 +269,11 @@ impl Drain {
         Ok(())
     }
 
+    /// Counts a machine that `watch` has retired, and writes a Kubernetes Event about it.
     async fn announce(&self, run: &Run, machine: &Machine) {
-        let Machine { id, node, node_claims, maker, symptom, .. } = machine;
+        let Machine { id, maker, symptom, .. } = machine;
         self.shared.terminated.update(|count| count + u64::from(machine.is_alive()));
-        let node_claim = node_claims.first().map(|(kind, node_claim)| kind.of(&node_claim.meta));
-        let record = node.as_ref().map(|node| kind::NODE.of(&node.meta)).or(node_claim);
+        let record = machine.references().next();
         let otherwise =
             if maker.is_some() { "it was selected" } else { "it had neither a Node nor a claim" };
         let message = format!("lastout retired {id}: {}", symptom.as_deref().unwrap_or(otherwise));

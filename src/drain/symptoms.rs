@@ -26,31 +26,24 @@ pub fn symptoms(
     snapshot: &Snapshot<'_>,
     nodeless_since: Option<Timestamp>,
 ) -> Option<String> {
-    let now = snapshot.parts.taken_at;
-    let has_lasted = |since: Option<Timestamp>, wait| {
-        since.is_some_and(|since| has_lasted(since, wait, now.kubernetes))
-    };
+    let now = snapshot.parts.taken_at.kubernetes;
+    let has_lasted = |since: Option<_>, wait| since.is_some_and(|at| has_lasted(at, wait, now));
     let condition = |wanted: &Condition| {
         let since = condition_of(machine.node.as_ref()?, wanted)?.last_transition_time;
         (wanted.lasting.is_zero() || has_lasted(since, wanted.lasting))
             .then(|| format!("{}={}", wanted.name, wanted.status))
     };
     let stall = |wait| {
-        machine
-            .stall()
-            .filter(|_| has_lasted(machine.stalled_since(), wait))
-            .map(|it| format!("not initialised: {it}"))
+        let stall = machine.stall()?;
+        has_lasted(machine.stalled_since(), wait).then(|| format!("not initialised: {stall}"))
     };
     let stuck = |wait| {
-        let mut held =
-            machine.records().filter(|record| record.has_finalizer(TERMINATION_FINALIZER));
-        held.any(|record| has_lasted(record.deletion_timestamp, wait))
-            .then(|| format!("being deleted for over {}", span(wait)))
-            // Its deletion has stopped halfway, and Karpenter does not take it up again.
-            .or_else(|| {
-                has_lasted(nodeless_since, wait)
-                    .then(|| "its Node is gone, and its claim remains".to_owned())
-            })
+        let mut held = machine.records().filter(|it| it.has_finalizer(TERMINATION_FINALIZER));
+        if held.any(|record| has_lasted(record.deletion_timestamp, wait)) {
+            return Some(format!("being deleted for over {}", span(wait)));
+        }
+        // Its deletion has stopped halfway, and Karpenter does not take it up again.
+        has_lasted(nodeless_since, wait).then(|| "its Node is gone, and its claim remains".into())
     };
     let asked = [
         (!select.conditions.is_empty()).then(|| select.conditions.iter().find_map(condition)),
@@ -66,7 +59,8 @@ pub fn condition_of<'a>(node: &'a Node, wanted: &Condition) -> Option<&'a NodeCo
 }
 
 fn abandonment(machine: &Machine, snapshot: &Snapshot<'_>) -> Option<&'static str> {
-    let (id, now) = (machine.pool_id()?, snapshot.parts.taken_at);
+    let id = machine.pool_id()?;
+    let now = snapshot.parts.taken_at;
     let Some(ListedPool { pool, .. }) = snapshot.pools.iter().find(|it| it.id() == id) else {
         let is_flagged = opt_in::is_flagged(&machine.node.as_ref()?.meta, snapshot.cluster_uid);
         return is_flagged.then_some("its pool is gone");
@@ -77,23 +71,18 @@ fn abandonment(machine: &Machine, snapshot: &Snapshot<'_>) -> Option<&'static st
     let launched = machine.instance.seen().and_then(|instance| instance.launched);
     let has_no_live_node = match &machine.node {
         Some(node) => node.meta.is_deleting(),
-        None if machine.has_records() => machine
-            .node_claims
-            .iter()
-            .any(|(_, node_claim)| !node_claim.status.node_name.is_empty()),
+        None if machine.has_records() => {
+            machine.node_claims().any(|it| !it.status.node_name.is_empty())
+        }
         None => {
             machine.had_node || launched.is_some_and(|at| has_lasted(at, JOINING_TAKES, now.aws))
         }
     };
     // Expiry, drift and consolidation delete the claim, and Karpenter then deletes the Node.
     let node_deleted = machine.node.as_ref().and_then(|node| node.meta.deletion_timestamp);
-    let is_routine = machine
-        .node_claims
-        .iter()
-        .filter_map(|(_, node_claim)| node_claim.meta.deletion_timestamp)
-        .any(|at| {
-            node_deleted.is_none_or(|node| at <= node)
-                && !has_lasted(at, KARPENTERS_TURN, now.kubernetes)
-        });
+    let is_routine = machine.node_claims().filter_map(|it| it.meta.deletion_timestamp).any(|at| {
+        node_deleted.is_none_or(|node| at <= node)
+            && !has_lasted(at, KARPENTERS_TURN, now.kubernetes)
+    });
     (has_no_live_node && !is_routine).then_some("its Node is deleted")
 }

@@ -13,6 +13,7 @@ use crate::k8s::storage::Attachment;
 use crate::k8s::{Kube, Node, Reflector, kind};
 use crate::run::{InstancePoller, Run};
 
+/// The reflectors of Nodes, `NodeClaims` and `VolumeAttachments` that all drains of a run share.
 pub struct Watches {
     nodes: Reflector<Node>,
     node_claims: Vec<Reflector<NodeClaim>>,
@@ -22,15 +23,16 @@ pub struct Watches {
 impl Watches {
     pub fn new(Run { target, changes, .. }: &Run) -> Self {
         let installed = target.api().into_iter().flat_map(|api| &api.karpenter);
+        let served = installed.filter_map(|it| it.node_claims.as_ref());
         Self {
             nodes: Reflector::new(kind::NODE, changes),
-            node_claims: installed
-                .filter_map(|it| Some(Reflector::new(it.node_claims.as_ref()?.kind(), changes)))
-                .collect(),
+            node_claims: served.map(|it| Reflector::new(it.kind(), changes)).collect(),
             attachments: Reflector::new(kind::ATTACHMENT, changes),
         }
     }
 
+    /// Reads the records and their instances. `with_contents` adds pods, attachments and
+    /// controllers.
     pub async fn read<'a>(
         &mut self,
         run: &'a Run,
@@ -38,7 +40,8 @@ impl Watches {
         owner: MachineOwner,
         with_contents: bool,
     ) -> Result<Parts<'a>, Fault> {
-        let (target, taken_at) = (&run.target, run.target.clock.now());
+        let target = &run.target;
+        let taken_at = target.clock.now();
         let kube = target.api().map(|api| &api.kube);
         let controllers = async {
             let Some(kube) = kube.filter(|_| with_contents) else { return Ok(None) };
@@ -48,13 +51,8 @@ impl Watches {
             try_join3(self.records(run, kube, with_contents), controllers, instances.scan(target))
                 .await?;
         instances.complete(target, scanned, &instance_ids(&records, owner)).await?;
-        Ok(Parts {
-            taken_at,
-            instances: &instances.states,
-            records,
-            controllers,
-            runner: &target.runner,
-        })
+        let instances = &instances.states;
+        Ok(Parts { taken_at, instances, records, controllers, runner: &target.runner })
     }
 
     /// Makes the next read as current as fresh lists would be.
@@ -67,7 +65,7 @@ impl Watches {
         }
     }
 
-    /// Between two passes of `watch`.
+    /// Stops the watch of attachments, between two passes of `watch`.
     pub fn tidy(&mut self) {
         self.attachments.stop();
     }
@@ -81,12 +79,8 @@ impl Watches {
         let Some(kube) = kube else { return Ok(Records::default()) };
         let node_claims = try_join_all(self.node_claims.iter_mut().map(async |reflector| {
             let kind = Rc::new(reflector.kind().clone());
-            Ok(reflector
-                .read(kube)
-                .await?
-                .into_iter()
-                .map(|it| (Rc::clone(&kind), it))
-                .collect::<Vec<_>>())
+            let read = reflector.read(kube).await?;
+            Ok(read.into_iter().map(|it| (Rc::clone(&kind), it)).collect::<Vec<_>>())
         }));
         let pods = async { if with_contents { run.pods.read(kube).await } else { Ok(None) } };
         let attachments = async {

@@ -1,6 +1,8 @@
-//! The last lines of a run that has not ended well: why, where that leaves the cluster, and what to type.
+//! The last lines of a run that has not ended well: why, where that leaves the cluster, and what to
+//! type.
 
 use super::document::{Advice, Fate, Outcome, Report, Step};
+use super::summary::joined;
 use crate::actions::{Action, stage};
 use crate::aws::INSTANCE;
 use crate::cluster::Target;
@@ -25,16 +27,11 @@ impl Report {
         };
         let running = self.items().filter(|item| item.kind == INSTANCE && item.is_left()).count();
         let running = (running > 0).then(|| format!("{} left", counted(running, INSTANCE)));
-        let state = [Some(cluster), running, traces.map(str::to_owned)];
-        self.advice = Some(Advice {
-            causes,
-            state: state.into_iter().flatten().collect::<Vec<_>>().join("; "),
-            rerun,
-            thaw: traces.and(Some(thaw)),
-        });
+        let state = joined([Some(cluster), running, traces.map(str::to_owned)], "; ");
+        self.advice = Some(Advice { causes, state, rerun, thaw: traces.and(Some(thaw)) });
     }
 
-    /// What `thaw` would undo.
+    /// What the run has left changed in the cluster, which is what `thaw` is for.
     fn traces(&self) -> Option<&'static str> {
         let of = |action| self.steps.iter().filter(move |it| it.action == action && it.started);
         let is_done = |step: &Step| step.outcome == Outcome::Done;
@@ -52,8 +49,7 @@ impl Report {
 }
 
 fn cause(step: &Step) -> String {
-    let first = |status| step.items.iter().find(|item| item.status == status);
-    let culprit = first(Fate::Blocked).or_else(|| first(Fate::Remaining));
+    let culprit = step.items_with(Fate::Blocked).chain(step.items_with(Fate::Remaining)).next();
     let cause = step.cause.as_deref().unwrap_or_default();
     let culprit = culprit.filter(|it| !cause.contains(&it.reason));
     let culprit = culprit.map(|it| format!("; {}: {}", it.id, it.reason)).unwrap_or_default();
@@ -61,7 +57,7 @@ fn cause(step: &Step) -> String {
 }
 
 impl Advice {
-    /// Each with its label.
+    /// The lines of the advice, each with its label.
     pub fn lines(&self) -> impl Iterator<Item = (&'static str, &String)> {
         let causes = self.causes.iter().map(|cause| ("Cause", cause));
         let thaw = self.thaw.iter().map(|thaw| ("To keep the cluster", thaw));

@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crate::engine::Event;
 use crate::item::Item;
 
-/// In bytes, for each lane. An event is let in while there is any room, however large it is.
+/// The room of each lane, in bytes. An event is let in while there is any room, however large it
+/// is.
 const MOST: usize = 4 << 20;
 
-/// Each sort of event has room of its own, so that a flood of one crowds out no other.
+/// The sizes of the events that wait to be shown. Each sort of event has a lane of its own, so that
+/// a flood of one crowds out no other.
 #[derive(Default)]
 pub struct Backlog {
     steps: AtomicUsize,

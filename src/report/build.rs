@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::document::{
-    Cluster, Command, Fate, Holder, Item, Outcome, Plan, Problem, Report, Scanned, Step, Target,
-    Totals, VERSION, Vpc,
+    Cluster, Command, Fate, Holder, Item, Outcome, Plan, Problem, Reaped, Report, Scanned, Step,
+    Target, Totals, VERSION, Vpc,
 };
 use crate::aws::{INSTANCE, Login};
-use crate::clock::Now;
 use crate::engine::{StepPreview, StepReport, Unread};
 use crate::item::{Effect, Reason, Status, Veto};
 use crate::leftovers::Survey;
@@ -18,32 +17,7 @@ use crate::{cluster, engine, item};
 
 impl Report {
     pub(crate) fn new(command: Command) -> Self {
-        Self {
-            version: VERSION,
-            command,
-            clean: false,
-            exit_code: 0,
-            summary: String::new(),
-            target: None,
-            scanned: None,
-            plan: None,
-            steps: Vec::new(),
-            clusters: Vec::new(),
-            reaped: Vec::new(),
-            machines: Vec::new(),
-            vpc: None,
-            warnings: Vec::new(),
-            totals: Totals::default(),
-            error: None,
-            advice: None,
-
-            unread: Vec::new(),
-            outside: Vec::new(),
-            has_skipped_leftovers: false,
-
-            was_shown: false,
-            now: Now::default(),
-        }
+        Self { version: VERSION, command, ..Self::default() }
     }
 
     pub(crate) fn of_plan(command: Command, plan: &crate::actions::Plan) -> Self {
@@ -61,13 +35,7 @@ impl Report {
             added: step.added,
             command: step.action.program.as_ref().map(|it| it.command.clone()),
             check: step.action.program.as_ref().and_then(|it| it.check.clone()),
-            outcome: Outcome::Planned,
-            started: false,
-            is_moot: false,
-            cause: None,
-            seconds: None,
-            items: Vec::new(),
-            warnings: Vec::new(),
+            ..Step::default()
         });
         self.steps = steps.collect();
     }
@@ -102,7 +70,7 @@ impl Report {
         for result in results {
             let Some(step) = self.step_named(&result.step) else { continue };
             step.is_moot = result.is_moot;
-            let has_looked = result.outcome == engine::Outcome::Done
+            let has_observed = result.outcome == engine::Outcome::Done
                 || result.is_moot
                 || !(result.done.is_empty() && result.left.is_empty());
             (step.outcome, step.cause) = match result.outcome {
@@ -115,8 +83,9 @@ impl Report {
                 engine::Outcome::Waiting => (Outcome::Waiting, None),
             };
             step.seconds = Some((result.elapsed.as_secs_f64() * 1000.0).round() / 1000.0);
-            (step.started, step.warnings) = (result.has_started, result.warnings);
-            if has_looked {
+            step.started = result.has_started;
+            step.warnings = result.warnings;
+            if has_observed {
                 let done = result.done.into_iter().map(|item| Item {
                     status: Fate::Done,
                     reason: String::new(),
@@ -124,7 +93,7 @@ impl Report {
                 });
                 step.items = done.chain(result.left.into_iter().map(Item::from)).collect();
             } else {
-                // The preview is all that is known of it.
+                // The preview is all that is known of this step.
                 for item in step.items.iter_mut().filter(|item| item.status == Fate::Remaining) {
                     "its step did not get to it".clone_into(&mut item.reason);
                 }
@@ -137,10 +106,11 @@ impl Report {
         self.steps.iter_mut().find(|step| step.name == name)
     }
 
-    /// The places of all that `step` runs after. Each step is listed after those.
+    /// The places of all the steps that `step` runs after, directly or not. One backward sweep
+    /// finds them, since each step is listed after those that it waits for.
     fn steps_before(&self, step: &Step) -> BTreeSet<usize> {
-        let (mut names, mut places): (BTreeSet<_>, _) =
-            (step.after.iter().collect(), BTreeSet::new());
+        let mut names: BTreeSet<_> = step.after.iter().collect();
+        let mut places = BTreeSet::new();
         for (at, other) in self.steps.iter().enumerate().rev() {
             if names.contains(&other.name) {
                 names.extend(&other.after);
@@ -150,7 +120,8 @@ impl Report {
         places
     }
 
-    /// Under the last step that had work with it. It counts as kept only if none had.
+    /// Leaves each item only under the last step that had work with it. An item counts as kept only
+    /// if no step had.
     fn list_each_item_once(&mut self) {
         let key = |item: &Item| (item.change, item.id.clone());
         let mut last_step = BTreeMap::new();
@@ -158,7 +129,7 @@ impl Report {
             let earlier = self.steps_before(step);
             for item in &step.items {
                 // What one step has deleted and an operator has put back is not done. A step that
-                // ran beside it may have looked first, and an instance never comes back.
+                // ran beside it may have read first, and an instance never comes back.
                 let is_back = step.outcome == Outcome::Done
                     && item.kind != INSTANCE
                     && matches!(last_step.get(&key(item)), Some((by, Fate::Done)) if earlier.contains(by));
@@ -187,13 +158,13 @@ impl Report {
         });
     }
 
-    /// For the informational reads that were made outside any step.
+    /// Adds the informational reads that have failed outside any step.
     pub(crate) fn add_unread(&mut self, unread: &Unread) {
         self.warnings.extend(unread.warnings());
         self.unread.extend(unread.subjects());
     }
 
-    /// What a run has learnt beside its steps' items.
+    /// Takes over what a run has learnt beside its steps' items.
     pub(crate) fn set_remarks(&mut self, run: &Run) {
         self.unread = run.unread.subjects();
         self.outside = run.outside.borrow().iter().cloned().collect();
@@ -209,7 +180,7 @@ impl Report {
         self.vpc = Some(Vpc { id: vpc, holders: by_maker.into_iter().map(holder).collect() });
     }
 
-    /// For a report that comes again and again, in which these would drown the rest.
+    /// Drops the kept items, which would drown the rest in a report that comes again and again.
     pub(crate) fn leave_out_kept(&mut self) {
         for step in &mut self.steps {
             step.items.retain(|item| item.status != Fate::Kept);
@@ -218,7 +189,7 @@ impl Report {
 
     /// Draws the conclusions. `failure` is what ended the command early, with its exit code.
     pub(crate) fn conclude(&mut self, failure: Option<(Problem, u8)>) {
-        // Whatever carries the name shows that it was no slip.
+        // Any item that carries the cluster's name shows that the name was not mistyped.
         if self.items().next().is_some()
             && let Some(target) = &mut self.target
         {
@@ -232,12 +203,11 @@ impl Report {
             blocked: count(|item| item.status == Fate::Blocked),
             kept: count(|item| item.status == Fate::Kept),
         };
+        let is_unreaped =
+            |it: &Reaped| it.skipped.is_none() && !it.report.as_ref().is_some_and(|run| run.clean);
         let has_failed = self.steps.iter().any(Step::fails_the_run)
             || self.has_skipped_leftovers
-            || self
-                .reaped
-                .iter()
-                .any(|it| it.skipped.is_none() && !it.report.as_ref().is_some_and(|run| run.clean));
+            || self.reaped.iter().any(is_unreaped);
         self.clean = failure.is_none()
             && !has_failed
             && self.totals.remaining == 0

@@ -10,7 +10,7 @@ use crate::aws::InstanceState;
 use crate::drain::{Machine, Stall};
 use crate::item::Veto;
 use crate::k8s::karpenter::{self, TERMINATION_FINALIZER};
-use crate::k8s::{Budget, Event, Node, Pod, Ref, kind};
+use crate::k8s::{Budget, Event, Node, Pod, Ref};
 use crate::plan::setting;
 use crate::run::Presence;
 use crate::words::some_of;
@@ -27,6 +27,7 @@ const DAEMONS: [(&str, &str); 7] = [
     ("node.cloudprovider.kubernetes.io/", "aws-cloud-controller-manager"),
 ];
 
+// What `explain` has found out about one machine.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Diagnosis {
     pub id: String,
@@ -35,11 +36,13 @@ pub struct Diagnosis {
     #[serde(rename = "holds")]
     pub obstacles: Vec<Obstacle>,
     pub events: Vec<Event>,
-    /// Something is wrong with it, or it is on its way out. A budget alone is neither.
+    /// Whether something is wrong with the machine, or it is on its way out. A budget alone is
+    /// neither.
     #[serde(skip)]
     pub is_stuck: bool,
 }
 
+// One thing that holds a machine, with advice on it.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Obstacle {
     pub kind: Cause,
@@ -47,7 +50,7 @@ pub struct Obstacle {
     #[schemars(with = "Option<String>")]
     pub since: Option<Timestamp>,
     pub advice: String,
-    /// Those whose Events may say more.
+    /// The pods involved, whose Events may say more.
     #[serde(skip)]
     pods: Vec<Ref>,
 }
@@ -68,6 +71,7 @@ pub enum Cause {
 }
 
 impl Obstacle {
+    /// Names the pods that are involved.
     fn of<'a>(self, pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> Self {
         Self { pods: pods.into_iter().map(|pod| pod.reference()).collect(), ..self }
     }
@@ -82,6 +86,7 @@ fn obstacle(
     Obstacle { kind, what: what.into(), since, advice: advice.into(), pods: Vec::new() }
 }
 
+/// Finds what holds a machine, and picks the latest of the `events` that concern it.
 pub fn diagnose(
     machine: &Machine,
     budgets: &[Budget],
@@ -90,54 +95,30 @@ pub fn diagnose(
 ) -> Diagnosis {
     let mut obstacles: Vec<_> = instance(machine).into_iter().chain(startup(machine)).collect();
     obstacles.extend(machine.node.iter().flat_map(|node| conditions(node)));
-    obstacles.extend(machine.unreadable().map(|what| {
-        obstacle(
-            Cause::Instance,
-            what,
-            None,
-            "mend that object; no drain touches its machine meanwhile",
-        )
-    }));
+    let mend = "mend that object; no drain touches its machine meanwhile";
+    obstacles.extend(machine.unreadable().map(|what| obstacle(Cause::Instance, what, None, mend)));
     let departure = departure(machine);
-    let (is_stuck, is_leaving) =
-        (!obstacles.is_empty() || !departure.is_empty(), !departure.is_empty());
+    let is_leaving = !departure.is_empty();
+    let is_stuck = is_leaving || !obstacles.is_empty();
     obstacles.extend(departure.into_iter().chain(contents(machine, budgets, now)));
     if is_leaving {
         let advice =
             "its pod must stop first; then check the CSI controller and this node's CSI pod";
-        let attached = machine.attachments.iter();
-        obstacles.extend(attached.map(|it| {
-            obstacle(
-                Cause::Attachment,
-                format!("{} is still attached", it.describe()),
-                it.meta.deletion_timestamp,
-                advice,
-            )
-        }));
+        for attachment in &machine.attachments {
+            let what = format!("{} is still attached", attachment.describe());
+            let since = attachment.meta.deletion_timestamp;
+            obstacles.push(obstacle(Cause::Attachment, what, since, advice));
+        }
     }
 
-    let nodes = machine.node.iter().map(|node| kind::NODE.of(&node.meta));
-    let node_claims = machine.node_claims.iter().map(|(kind, claim)| kind.of(&claim.meta));
     let named_pods = obstacles.iter().flat_map(|it| it.pods.clone());
-    let objects: Vec<_> =
-        nodes.chain(node_claims).chain(named_pods).map(|object| object.to_string()).collect();
-    let mut events: Vec<_> = events
-        .iter()
-        .rev()
-        .filter(|it| objects.contains(&it.object))
-        .take(MOST_EVENTS)
-        .cloned()
-        .collect();
+    let objects: Vec<_> = machine.references().chain(named_pods).map(|it| it.to_string()).collect();
+    let newest_first = events.iter().rev().filter(|event| objects.contains(&event.object));
+    let mut events: Vec<_> = newest_first.take(MOST_EVENTS).cloned().collect();
     events.reverse();
     let node = machine.node.as_ref().map(|node| node.meta.name.clone());
-    Diagnosis {
-        id: machine.id.clone(),
-        about: machine.subject().about,
-        node,
-        obstacles,
-        events,
-        is_stuck,
-    }
+    let about = machine.subject().about;
+    Diagnosis { id: machine.id.clone(), about, node, obstacles, events, is_stuck }
 }
 
 fn instance(machine: &Machine) -> Option<Obstacle> {
@@ -168,12 +149,8 @@ fn instance(machine: &Machine) -> Option<Obstacle> {
         _ if !machine.has_records() => {
             let launched = machine.instance.seen().and_then(|instance| instance.launched);
             let advice = "unless it is still joining, `lastout apply orphans` terminates it";
-            return Some(obstacle(
-                Cause::Instance,
-                "its instance has neither a Node nor a claim",
-                launched,
-                advice,
-            ));
+            let what = "its instance has neither a Node nor a claim";
+            return Some(obstacle(Cause::Instance, what, launched, advice));
         }
         _ => return None,
     };
@@ -184,19 +161,19 @@ fn startup(machine: &Machine) -> Option<Obstacle> {
     const REPLACE: &str = "`select.uninitialized_for` retires it, as in the plan `janitor`, so that Karpenter launches another";
     let (stall, since) = (machine.stall()?, machine.started_at());
     let Stall::Taint(key) = &stall else {
-        // That is told among its conditions.
+        // A Node that is not Ready is reported among its conditions.
         return (stall != Stall::NotReady).then(|| {
             obstacle(Cause::Instance, format!("it has not initialised: {stall}"), since, REPLACE)
         });
     };
-    let known =
+    let expected =
         DAEMONS.iter().find(|(domain, _)| key.starts_with(domain)).map(|(_, daemon)| *daemon);
     let mut daemons =
         machine.pods.iter().map(|bound| &bound.pod).filter(|pod| pod.traits.is_daemon);
     let suspect = daemons.find(|pod| {
-        known.map_or(pod.traits.phase != "Running", |daemon| pod.name().starts_with(daemon))
+        expected.map_or(pod.traits.phase != "Running", |daemon| pod.name().starts_with(daemon))
     });
-    let daemon = match (known, suspect) {
+    let daemon = match (expected, suspect) {
         (Some(daemon), Some(pod)) => {
             format!("{daemon} should clear it, and its pod {} is {}", pod.path, pod.traits.phase)
         }
@@ -207,46 +184,31 @@ fn startup(machine: &Machine) -> Option<Obstacle> {
         ),
         (None, None) => "a daemon should clear it".to_owned(),
     };
-    Some(
-        obstacle(
-            Cause::Taint,
-            format!("{stall}: {daemon}"),
-            since,
-            format!("check that daemon's log and tolerations. {REPLACE}"),
-        )
-        .of(suspect),
-    )
+    let advice = format!("check that daemon's log and tolerations. {REPLACE}");
+    Some(obstacle(Cause::Taint, format!("{stall}: {daemon}"), since, advice).of(suspect))
 }
 
 fn conditions(node: &Node) -> impl Iterator<Item = Obstacle> {
-    node.status.conditions.iter().filter_map(|it| {
-        let (name, status, since) = (&it.r#type, it.status.as_str(), it.last_transition_time);
-        let set = setting(
-            &["step", "STEP", "select", "conditions"],
-            vec![format!("{name}={status},10m")],
-        );
-        let advice = format!("`select.conditions = [\"{name}={status},10m\"]` retires it ({set})");
-        match (name.as_str(), status) {
-            ("Ready", "Unknown") => Some(obstacle(
+    node.status.conditions.iter().filter_map(|condition| {
+        let (name, status) = (condition.r#type.as_str(), condition.status.as_str());
+        let (cause, what) = match (name, status) {
+            ("Ready", "Unknown") => (
                 Cause::Kubelet,
-                "its kubelet is silent, so no pod on it can be seen to stop",
-                since,
-                advice,
-            )),
+                "its kubelet is silent, so no pod on it can be seen to stop".into(),
+            ),
             (_, "True" | "False") if (status == "True") != name.ends_with("Ready") => {
-                Some(obstacle(
-                    Cause::Condition,
-                    format!("{name}={status} {}", it.reason).trim_end(),
-                    since,
-                    advice,
-                ))
+                (Cause::Condition, format!("{name}={status} {}", condition.reason))
             }
-            _ => None,
-        }
+            _ => return None,
+        };
+        let entry = format!("{name}={status},10m");
+        let set = setting(&["step", "STEP", "select", "conditions"], vec![entry.clone()]);
+        let advice = format!("`select.conditions = [\"{entry}\"]` retires it ({set})");
+        Some(obstacle(cause, what.trim_end(), condition.last_transition_time, advice))
     })
 }
 
-/// The signs that it is on its way out.
+/// The signs that the machine is on its way out.
 fn departure(machine: &Machine) -> Vec<Obstacle> {
     let mut obstacles = Vec::new();
     for record in machine.records().filter(|record| record.is_deleting()) {
@@ -267,68 +229,47 @@ fn departure(machine: &Machine) -> Vec<Obstacle> {
     obstacles
 }
 
-/// What would keep a drain that respects budgets from emptying it.
+/// What would keep a drain that respects budgets from emptying the machine.
 fn contents(machine: &Machine, budgets: &[Budget], now: Timestamp) -> Vec<Obstacle> {
     let force = format!("set `force_after` ({})", setting(&["step", "STEP", "force_after"], "10m"));
     let unannotate = &format!("remove the annotation, or {force}");
-    let opt_out = machine.records().find_map(karpenter::opt_out);
-    let mut obstacles: Vec<_> = opt_out
-        .map(|key| obstacle(Cause::OptOut, format!("it is annotated {key}"), None, unannotate))
-        .into_iter()
-        .collect();
-    let (leaving, staying): (Vec<_>, Vec<_>) =
-        machine.pods.iter().partition(|bound| bound.pod.is_deleting());
-    let staying: Vec<_> =
-        staying.into_iter().filter(|bound| bound.is_awaited()).map(|bound| &bound.pod).collect();
+    let mut obstacles = Vec::new();
+    if let Some(key) = machine.records().find_map(karpenter::opt_out) {
+        obstacles.push(obstacle(Cause::OptOut, format!("it is annotated {key}"), None, unannotate));
+    }
+    let awaited = machine.pods.iter().filter(|bound| bound.is_awaited()).map(|bound| &bound.pod);
+    let staying: Vec<_> = awaited.filter(|pod| !pod.is_deleting()).collect();
     for budget in budgets.iter().filter(|budget| budget.status.disruptions_allowed < 1) {
         let covered: Vec<_> = staying.iter().copied().filter(|pod| budget.covers(pod)).collect();
         let pods: Vec<_> = covered.iter().map(|pod| &*pod.path).collect();
         if !pods.is_empty() {
-            let what = format!(
-                "the budget {} allows no disruption of {}",
-                budget.meta.path(),
-                some_of(&pods)
-            );
-            obstacles.push(
-                obstacle(
-                    Cause::Budget,
-                    what,
-                    budget.since(),
-                    format!("bring up another replica, loosen the budget, or {force}"),
-                )
-                .of(covered),
-            );
+            let (path, pods) = (budget.meta.path(), some_of(&pods));
+            let what = format!("the budget {path} allows no disruption of {pods}");
+            let advice = format!("bring up another replica, loosen the budget, or {force}");
+            obstacles.push(obstacle(Cause::Budget, what, budget.since(), advice).of(covered));
         }
     }
     for pod in staying {
-        let what = pod.opt_out(now).map(|key| format!("pod {} is annotated {key}", pod.path));
-        obstacles.extend(
-            what.map(|what| obstacle(Cause::OptOut, what, pod.created, unannotate).of([pod])),
-        );
+        let Some(key) = pod.opt_out(now) else { continue };
+        let what = format!("pod {} is annotated {key}", pod.path);
+        obstacles.push(obstacle(Cause::OptOut, what, pod.created, unannotate).of([pod]));
     }
-    for pod in leaving.into_iter().map(|bound| &bound.pod) {
-        let grace = pod.granted().unwrap_or_default();
-        let since = pod.deadline().and_then(|deadline| deadline.checked_sub(grace).ok());
-        obstacles.push(
-            match pod.traits.meta.lasting_finalizers().join(", ") {
-                none if none.is_empty() => obstacle(
-                    Cause::Pod,
-                    format!("pod {} is stopping", pod.path),
-                    since,
-                    format!(
-                        "wait, or cap its grace with `max_grace` ({})",
-                        setting(&["step", "STEP", "max_grace"], "5m")
-                    ),
-                ),
-                names => obstacle(
-                    Cause::Finalizer,
-                    format!("pod {} is held by the finalizer {names}", pod.path),
-                    since,
-                    "that holds its record, not its node",
-                ),
-            }
-            .of([pod]),
-        );
-    }
+    let deleting = machine.pods.iter().map(|bound| &bound.pod).filter(|pod| pod.is_deleting());
+    obstacles.extend(deleting.map(|pod| terminating(pod).of([pod])));
     obstacles
+}
+
+/// What a pod that is being deleted still waits for: a finalizer, or else its grace period.
+fn terminating(pod: &Pod) -> Obstacle {
+    let grace = pod.granted().unwrap_or_default();
+    let since = pod.deadline().and_then(|deadline| deadline.checked_sub(grace).ok());
+    let finalizers = pod.traits.meta.lasting_finalizers().join(", ");
+    if finalizers.is_empty() {
+        let set = setting(&["step", "STEP", "max_grace"], "5m");
+        let advice = format!("wait, or cap its grace with `max_grace` ({set})");
+        obstacle(Cause::Pod, format!("pod {} is stopping", pod.path), since, advice)
+    } else {
+        let what = format!("pod {} is held by the finalizer {finalizers}", pod.path);
+        obstacle(Cause::Finalizer, what, since, "that holds its record, not its node")
+    }
 }

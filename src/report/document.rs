@@ -1,4 +1,7 @@
 //! The result of a command. Serialised, this is the JSON document, so fields are only ever added.
+//!
+//! Doc comments on these types and their serialised fields become the descriptions in the JSON
+//! Schema. A plain comment stays out of it.
 
 use std::fmt::Display;
 
@@ -11,25 +14,33 @@ use crate::clock::Now;
 use crate::cluster::ClusterAccess;
 use crate::plan::PlanKind;
 
+/// The version of the JSON report and of the journal.
 pub const VERSION: u32 = 1;
 
+// The result of one command, from which every output format is rendered.
 /// Within version 1, fields and values are only ever added.
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 #[schemars(title = "lastout report")]
 pub struct Report {
+    /// The version of this format.
     #[schemars(extend("const" = VERSION))]
     pub version: u32,
+    /// The command that this is the result of.
     pub command: Command,
     /// Nothing is left that the command is responsible for. For `plan`: there is nothing to do.
     pub clean: bool,
+    /// What the process exits with.
     #[schemars(extend("enum" = [0, 1, 2, 3, 130, 143]))]
     pub exit_code: u8,
     /// One sentence, for people.
     pub summary: String,
+    /// The cluster that the command was for, once it is known.
     pub target: Option<Target>,
     /// From `scan` and `reap`.
     pub scanned: Option<Scanned>,
+    /// The plan that was compiled, if the command has one.
     pub plan: Option<Plan>,
+    /// The plan's steps, each after those that it waits for.
     pub steps: Vec<Step>,
     /// From `verify` and `scan`.
     pub clusters: Vec<Cluster>,
@@ -43,27 +54,30 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// The custom resources that went without their operator's clean-up. What each stood for may remain outside the cluster.
     pub outside: Vec<String>,
+    /// How many items have each status.
     pub totals: Totals,
     /// What ended the command early.
     pub error: Option<Problem>,
     /// For a run that has not ended well.
     pub advice: Option<Advice>,
-    /// What an informational read has failed to show.
+    /// The things that informational reads have failed to show. The summary names them.
     #[serde(skip)]
     pub unread: Vec<String>,
-    /// A `reap` with `--yes` has had to leave what a deleted cluster has left.
+    /// Whether a `reap` with `--yes` has had to skip a deleted cluster's leftovers.
     #[serde(skip)]
     pub has_skipped_leftovers: bool,
-    /// Its preview is on standard error already.
+    /// Whether the preview has already been shown, so that text need not repeat it after an error.
     #[serde(skip)]
     pub was_shown: bool,
-    /// What ages are counted up to.
+    /// The time up to which ages are counted.
     #[serde(skip)]
     pub now: Now,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+/// The command that a report is the result of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "a doc comment on a variant would change the schema")]
 pub enum Command {
     Plan,
     Apply,
@@ -75,9 +89,11 @@ pub enum Command {
     Explain,
     Reap,
     // The command line could not be read.
+    #[default]
     Unknown,
 }
 
+// The cluster that a command was for.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Target {
     pub cluster: String,
@@ -89,19 +105,22 @@ pub struct Target {
     pub near_misses: Vec<String>,
 }
 
+// The account and regions that were searched for clusters.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Scanned {
     pub account: String,
     pub regions: Vec<String>,
 }
 
+// The name and kind of the plan.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Plan {
     pub name: String,
     pub kind: PlanKind,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+// One step of the plan, with its items and its outcome.
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Step {
     pub name: String,
     pub action: &'static str,
@@ -124,9 +143,12 @@ pub struct Step {
     pub is_moot: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+/// How a step has ended, or `planned` if it has not run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "a doc comment on a variant would change the schema")]
 pub enum Outcome {
+    #[default]
     Planned,
     Done,
     Failed,
@@ -136,6 +158,7 @@ pub enum Outcome {
     Waiting,
 }
 
+// What a survey has found of one cluster in AWS.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Cluster {
     #[serde(rename = "cluster")]
@@ -146,6 +169,7 @@ pub struct Cluster {
     pub command: Option<String>,
 }
 
+// One cluster that `reap` has found, and what it did about it.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Reaped {
     pub cluster: String,
@@ -159,6 +183,7 @@ pub struct Reaped {
     pub report: Option<Report>,
 }
 
+// What to do after a run that has not ended well.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Advice {
     /// One for each step that has failed.
@@ -171,6 +196,7 @@ pub struct Advice {
     pub thaw: Option<String>,
 }
 
+// The cluster's VPC, and what stands in the way of deleting it.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Vpc {
     pub id: String,
@@ -178,17 +204,22 @@ pub struct Vpc {
     pub holders: Vec<Holder>,
 }
 
+// The things in the VPC that one maker has put there.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Holder {
     pub maker: String,
     pub items: Vec<Item>,
 }
 
+/// One thing that a step or a survey has found, such as an instance or a Kubernetes object.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Item {
+    /// Its id in AWS, or a reference to the Kubernetes object.
     pub id: String,
+    /// What sort of thing it is, such as `instance`.
     pub kind: String,
+    /// For people: a few details that help to recognise it.
     pub about: String,
     /// RFC 3339.
     #[schemars(with = "Option<String>")]
@@ -203,16 +234,18 @@ pub struct Item {
     pub status: Fate,
     /// For people: the next move, the thing awaited, or why it cannot or will not go.
     pub reason: String,
-    /// It is kept only because it is not in the cluster's VPC.
+    /// Whether it is kept only because it is not in the cluster's VPC.
     #[serde(skip)]
     pub is_in_other_vpc: bool,
-    /// It is kept, though it is the cluster's: data, or a leftover that lastout only names.
+    /// Whether it is kept though it is the cluster's: data, or a leftover that lastout only names.
     #[serde(skip)]
     pub is_left_on_purpose: bool,
 }
 
+/// What has become of an item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "a doc comment on a variant would change the schema")]
 pub enum Fate {
     Done,
     Remaining,
@@ -220,6 +253,7 @@ pub enum Fate {
     Kept,
 }
 
+// How many items have each status.
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Totals {
     /// Instances among `done`.
@@ -231,6 +265,7 @@ pub struct Totals {
     pub kept: usize,
 }
 
+// An error, as the report carries it.
 #[derive(Debug, Serialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Problem {
@@ -242,17 +277,19 @@ pub struct Problem {
 }
 
 impl Report {
+    /// Every item: of the steps, of the runs of `reap`, and of the surveyed clusters.
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         let of_steps = self.all_steps().flat_map(|step| &step.items);
         of_steps.chain(self.clusters.iter().flat_map(|cluster| &cluster.items))
     }
 
+    /// Whether any step has got past its preview, or `reap` has a report of a run.
     pub fn has_run(&self) -> bool {
         self.runs().next().is_some()
             || self.steps.iter().any(|step| step.outcome != Outcome::Planned)
     }
 
-    /// Those of `reap`.
+    /// The reports of the runs that `reap` has made, one for each cluster.
     pub fn runs(&self) -> impl Iterator<Item = &Self> {
         self.reaped.iter().filter_map(|it| it.report.as_ref())
     }
@@ -263,7 +300,12 @@ impl Report {
 }
 
 impl Step {
-    /// Whether it has failed itself, and the last look has not made that moot.
+    /// Its items that have this status.
+    pub(super) fn items_with(&self, status: Fate) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(move |item| item.status == status)
+    }
+
+    /// Whether it has failed itself, and the run's last read has not made that moot.
     pub fn has_failed_for_good(&self) -> bool {
         self.outcome == Outcome::Failed && !self.is_moot
     }
@@ -273,7 +315,8 @@ impl Step {
         !matches!(self.outcome, Outcome::Planned | Outcome::Done) && !self.is_moot
     }
 
-    /// For people, to whom "blocked" means something that stands in the way.
+    /// The outcome for people. A step that never began is "not started", since to them "blocked"
+    /// means that something stands in the way.
     pub fn outcome_in_words(&self) -> &'static str {
         if self.started || self.outcome == Outcome::Planned {
             self.outcome.name()
@@ -284,6 +327,7 @@ impl Step {
 }
 
 impl Item {
+    /// Whether it should go or change, and has not yet: it remains or is blocked.
     pub fn is_left(&self) -> bool {
         matches!(self.status, Fate::Remaining | Fate::Blocked)
     }
@@ -313,7 +357,7 @@ impl Problem {
     }
 }
 
-/// So that it can be shown as any other error is.
+/// Lets a problem be shown as any other error is.
 impl miette::Diagnostic for Problem {
     fn code(&self) -> Option<Box<dyn Display + '_>> {
         Some(Box::new(&self.code))

@@ -1,13 +1,14 @@
-//! Names, tags and messages come from a cluster or from AWS. They must stay text wherever they go.
+//! Escaping for each output format. Names, tags and messages come from a cluster or from AWS, and
+//! must stay mere text wherever they go.
 
 use std::fmt::Write;
 
-/// Characters that move the cursor, end a line or reorder what is shown.
+/// Whether a character moves the cursor, ends a line or reorders what is shown.
 fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// For one line of a terminal or of a workflow's log.
+/// Escapes one line for a terminal or a workflow's log.
 pub fn line(text: &str) -> String {
     let shown = |c: char| if is_active(c) { c.escape_default().to_string() } else { c.to_string() };
     defused(&if text.contains(is_active) {
@@ -17,12 +18,13 @@ pub fn line(text: &str) -> String {
     })
 }
 
-/// For text whose line breaks are its own.
+/// Escapes text line by line, and keeps its line breaks.
 pub fn lines(text: &str) -> String {
     text.lines().map(|it| line(&it.replace('\t', "    ")) + "\n").collect()
 }
 
-/// GitHub's runner obeys `::` at the start of a line, and `##[` anywhere.
+/// Breaks up workflow commands: GitHub's runner obeys `::` at the start of a line, and `##[`
+/// anywhere.
 fn defused(line: &str) -> String {
     let line = line.replace("##[", "## [");
     if line.trim_start().starts_with("::") { line.replacen("::", ": :", 1) } else { line }
@@ -41,6 +43,7 @@ pub fn json(text: &str) -> String {
     escaped.replace("##[", "#\\u0023[")
 }
 
+/// Escapes one line for Markdown, so that it makes no markup, link or mention.
 pub fn markdown(text: &str) -> String {
     let mut escaped = String::new();
     for c in line(text).chars() {
@@ -52,12 +55,12 @@ pub fn markdown(text: &str) -> String {
     escaped.replace("://", "\\://").replace("www.", "www\\.")
 }
 
-/// For the inside of a quoted Graphviz string.
+/// Escapes the inside of a quoted Graphviz string.
 pub fn dot(text: &str) -> String {
     line(text).replace('\\', r"\\").replace('"', "\\\"")
 }
 
-/// For the inside of a quoted Mermaid label.
+/// Escapes the inside of a quoted Mermaid label.
 pub fn mermaid(text: &str) -> String {
     let shown = |c: char| {
         if c.is_alphanumeric() || " -_.,/".contains(c) {
@@ -69,7 +72,7 @@ pub fn mermaid(text: &str) -> String {
     line(text).chars().map(shown).collect()
 }
 
-/// For the message of a workflow command.
+/// Escapes the message of a workflow command.
 pub fn workflow(text: &str) -> String {
     line(text).replace('%', "%25")
 }

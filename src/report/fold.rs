@@ -1,5 +1,5 @@
-//! Arranges the items of a report so that a person can take them in: lost data, blockers, and then the
-//! rest, folded no further than it takes to fit a page.
+//! Arranges the items of a report so that a person can take them in: lost data, blockers, and then
+//! the rest, folded no further than it takes to fit a page.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,21 +8,22 @@ use super::document::{Fate, Item, Report, Step};
 use super::summary::by_kind;
 use crate::words::{counted, some_of};
 
-/// In lines, for the items and notes that may be folded.
+/// How many lines the items and notes that may be folded should fit in.
 const PAGE: usize = 30;
-/// No group of this size is folded.
+/// No group of this size or less is folded.
 const SMALL: usize = 3;
-/// Of each step, on a page that is folded.
+/// How many notes of each step a folded page shows.
 const MOST_NOTES: usize = 2;
 
 pub const HOW_TO_UNFOLD: &str = "Large groups are folded. `--all` lists everything.";
 
+/// The items and notes of a report's steps, sorted into sections and folded.
 pub struct Sheet<'a> {
-    /// What a preview would destroy.
+    /// The items whose removal destroys data. They are never folded, nor are the blocked ones.
     pub data: Vec<Row<'a>>,
     pub blocked: Vec<Row<'a>>,
     pub rest: Vec<Row<'a>>,
-    /// By step.
+    /// Each warning, after the name of its step.
     pub notes: Vec<(&'a str, String)>,
     pub is_folded: bool,
 }
@@ -34,10 +35,11 @@ pub struct Row<'a> {
     others: Vec<&'a Item>,
 }
 
-/// What rows must share, beside step and fate, to become one. `None` leaves a row out of this round.
+/// One round of folding. It gives what rows must share, beside step and fate, to become one, or
+/// `None` to leave a row out of this round.
 type Round = for<'a> fn(&Row<'a>) -> Option<(&'a str, Option<&'a str>)>;
 
-/// Each gives up more detail than the one before.
+/// The rounds of folding. Each gives up more detail than the one before.
 const ROUNDS: [Round; 4] = [
     |row| Some((&row.first.kind, row.first.group.as_deref())),
     |row| row.is_folded().then_some((&row.first.kind, None)),
@@ -46,7 +48,7 @@ const ROUNDS: [Round; 4] = [
 ];
 
 impl<'a> Sheet<'a> {
-    /// Of the items that `is_shown`.
+    /// Arranges the items for which `is_shown` is true. With `lists_all`, nothing is folded.
     pub fn new(report: &'a Report, lists_all: bool, is_shown: impl Fn(&Item) -> bool) -> Self {
         let rows = report.steps.iter().flat_map(|step| {
             step.items.iter().map(|first| Row { step: &step.name, first, others: Vec::new() })
@@ -58,16 +60,16 @@ impl<'a> Sheet<'a> {
         let data = rest.extract_if(.., |row| is_lost(row.first)).collect();
 
         let all_notes = report.steps.iter().map(|step| step.warnings.len()).sum::<usize>();
-        let is_long = !lists_all && rest.len() + all_notes > PAGE;
+        let unfolded = rest.len() + all_notes;
+        let is_long = !lists_all && unfolded > PAGE;
         let most = if is_long { MOST_NOTES } else { usize::MAX };
         let notes: Vec<_> = report.steps.iter().flat_map(|step| notes(step, most)).collect();
-        let unfolded = rest.len() + all_notes;
-        for (at, round) in ROUNDS.into_iter().enumerate().filter(|_| is_long) {
-            // The first is made in full, so that like groups look alike.
-            let room = if at == 0 { 0 } else { PAGE.saturating_sub(notes.len()) };
-            rest = fold(rest, round, room);
-        }
         if is_long {
+            for (at, round) in ROUNDS.into_iter().enumerate() {
+                // The first round is made in full, so that like groups look alike.
+                let room = if at == 0 { 0 } else { PAGE.saturating_sub(notes.len()) };
+                rest = fold(rest, round, room);
+            }
             rank(&mut rest);
         }
         Self { data, blocked, is_folded: rest.len() + notes.len() < unfolded, rest, notes }
@@ -83,14 +85,12 @@ fn notes(step: &Step, most: usize) -> impl Iterator<Item = (&str, String)> {
 
 /// Folds the longest runs first, until no more than `room` rows are left.
 fn fold(rows: Vec<Row<'_>>, round: Round, room: usize) -> Vec<Row<'_>> {
-    let (mut left, mut alike) = (rows.len(), BTreeMap::<_, Vec<_>>::new());
+    let mut left = rows.len();
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
     let mut placed = BTreeMap::new();
     for (at, row) in rows.into_iter().enumerate() {
-        match round(&row) {
-            Some(key) => alike
-                .entry((row.step, row.first.status, row.first.change, key))
-                .or_default()
-                .push((at, row)),
+        match round(&row).map(|shared| (row.step, row.first.status, row.first.change, shared)) {
+            Some(key) => alike.entry(key).or_default().push((at, row)),
             None => drop(placed.insert(at, row)),
         }
     }
@@ -110,7 +110,8 @@ fn fold(rows: Vec<Row<'_>>, round: Round, room: usize) -> Vec<Row<'_>> {
     placed.into_values().collect()
 }
 
-/// Of one kind in one step, the largest group first. By their first members, random ids would decide.
+/// Puts the largest group first, among the rows of one kind in one step. If their first members
+/// decided, the order would follow random ids.
 fn rank(rows: &mut [Row<'_>]) {
     let mut places = BTreeMap::new();
     for (at, &Row { step, first, .. }) in rows.iter().enumerate() {

@@ -4,7 +4,9 @@ use super::document::Report;
 use super::style::Style;
 use super::{escape, graph, markdown, text};
 
+/// The format in which a report is rendered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[expect(missing_docs, reason = "a doc comment on a variant would change the help")]
 pub enum Format {
     #[default]
     Text,
@@ -18,15 +20,17 @@ pub enum Format {
 }
 
 impl Report {
+    /// The report as one line of JSON, as `watch` prints it for each pass.
     pub fn json_line(&self) -> String {
         escape::json(&format!("{}\n", serde_json::json!(self)))
     }
 
-    /// For a log, when standard output is not text.
+    /// The advice alone, for the log of a run whose standard output is not text.
     pub(crate) fn advice_as_text(&self) -> String {
         text::advice(self)
     }
 
+    /// Renders the report. `style` matters only to text and Markdown.
     pub fn render(&self, format: Format, style: Style) -> String {
         match format {
             Format::Text => text::render(self, style),

@@ -1,4 +1,4 @@
-//! The steps as a graph.
+//! Draws a plan's steps as a graph, for Graphviz or Mermaid.
 
 use std::collections::BTreeMap;
 
@@ -8,22 +8,16 @@ use super::summary::by_kind;
 
 pub fn dot(report: &Report) -> String {
     let nodes = report.steps.iter().enumerate().map(|(at, step)| {
-        let label: Vec<_> = label(step).map(|line| escape::dot(&line)).collect();
-        format!(
-            "s{at} [label=\"{}\"{}]",
-            label.join("\\n"),
-            if step.added { ", style=dashed" } else { "" }
-        )
+        let style = if step.added { ", style=dashed" } else { "" };
+        format!("s{at} [label=\"{}\"{style}]", label(step, escape::dot).join("\\n"))
     });
     let edges = edges(report).map(|(from, to)| format!("s{from} -> s{to}"));
     format!("digraph plan {{\n    node [shape=box]\n{}}}\n", indented(nodes.chain(edges)))
 }
 
 pub fn mermaid(report: &Report) -> String {
-    let nodes = report.steps.iter().enumerate().map(|(at, step)| {
-        let label: Vec<_> = label(step).map(|line| escape::mermaid(&line)).collect();
-        format!("s{at}[\"{}\"]", label.join("<br>"))
-    });
+    let labels = report.steps.iter().map(|step| label(step, escape::mermaid).join("<br>"));
+    let nodes = labels.enumerate().map(|(at, label)| format!("s{at}[\"{label}\"]"));
     let edges = edges(report).map(|(from, to)| format!("s{from} --> s{to}"));
     let styles = report.steps.iter().enumerate().filter_map(|(at, step)| match step.outcome {
         Outcome::Failed => Some(format!("style s{at} stroke:red,stroke-width:3px")),
@@ -32,28 +26,21 @@ pub fn mermaid(report: &Report) -> String {
     format!("flowchart TD\n{}", indented(nodes.chain(edges).chain(styles)))
 }
 
-fn label(step: &Step) -> impl Iterator<Item = String> {
-    let action = Some(step.action).filter(|action| *action != step.name);
+/// The lines of a step's box, each passed through `escape`.
+fn label(step: &Step, escape: fn(&str) -> String) -> Vec<String> {
+    let action = (step.action != step.name).then_some(step.action);
     let items = by_kind(step.items.iter().filter(|item| item.status != Fate::Kept));
     let outcome = (step.outcome != Outcome::Planned).then(|| step.outcome_in_words());
-    let lines = [
-        Some(step.name.clone()),
-        action.map(str::to_owned),
-        Some(items),
-        outcome.map(str::to_owned),
-    ];
-    lines.into_iter().flatten().filter(|line| !line.is_empty())
+    let lines = [Some(&*step.name), action, Some(&items), outcome];
+    lines.into_iter().flatten().filter(|line| !line.is_empty()).map(escape).collect()
 }
 
+/// Each dependency, as the places of the earlier and the later step.
 fn edges(report: &Report) -> impl Iterator<Item = (usize, usize)> {
-    let index: BTreeMap<_, _> =
-        report.steps.iter().enumerate().map(|(at, step)| (&step.name, at)).collect();
-    let pairs = report
-        .steps
-        .iter()
-        .enumerate()
-        .flat_map(|(to, step)| step.after.iter().map(move |from| (from, to)));
-    pairs.filter_map(move |(from, to)| Some((*index.get(from)?, to)))
+    let steps = || report.steps.iter().enumerate();
+    let places: BTreeMap<_, _> = steps().map(|(at, step)| (&step.name, at)).collect();
+    let pairs = steps().flat_map(|(to, step)| step.after.iter().map(move |from| (from, to)));
+    pairs.filter_map(move |(from, to)| Some((*places.get(from)?, to)))
 }
 
 fn indented(lines: impl Iterator<Item = String>) -> String {

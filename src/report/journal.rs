@@ -1,4 +1,4 @@
-//! `--events`: JSON Lines, with each write on file before it is sent.
+//! The journal that `--events` asks for: JSON Lines, with each write on file before it is sent.
 
 use std::fs::OpenOptions;
 use std::path::Path;
@@ -13,6 +13,7 @@ use crate::engine::{Class, Event, Outcome};
 use crate::sink::Sink;
 use crate::words::counted;
 
+/// The `--events` file, to which a run's steps, writes and warnings are appended as JSON Lines.
 #[derive(Clone)]
 pub struct Journal {
     file: Sink,
@@ -27,25 +28,25 @@ impl Journal {
         file.error().map_or(Ok(Self { file, clock }), Err)
     }
 
-    /// What is wrong with it so far.
+    /// A message that says why the journal is incomplete so far, if it is.
     pub(crate) fn gap(&self) -> Option<String> {
-        let unread = Some(self.file.unwritten_lines()).filter(|lines| *lines > 0);
-        let cause = self
-            .file
-            .error()
-            .or(unread.map(|lines| format!("nobody has read {}", counted(lines, "line"))))?;
+        let lines = self.file.unwritten_lines();
+        let unread = (lines > 0).then(|| format!("nobody has read {}", counted(lines, "line")));
+        let cause = self.file.error().or(unread)?;
         Some(format!("cannot write to the --events file, so the journal is incomplete: {cause}"))
     }
 
-    /// Returns when the entry is written, unless the file's reader has stopped.
+    /// Appends the event. It returns when the entry is written, unless the file's reader has
+    /// stopped.
     pub(crate) fn record(&self, event: &Event) {
         let Some(entry) = Self::entry(event, self.clock.now().aws) else { return };
-        // In one call, so that two runs that share the file do not mix their lines.
+        // The line is written in one call, so that two runs that share the file do not mix their
+        // lines.
         self.file.put(&escape::json(&format!("{entry}\n")));
         self.file.flush();
     }
 
-    /// `None` for an event that is only progress.
+    /// The journal's entry for an event, or `None` for an event that is only progress.
     pub fn entry(event: &Event, time: Timestamp) -> Option<Value> {
         let mut entry = match event {
             Event::Started { step, .. } => json!({"event": "step_started", "step": step}),
@@ -53,10 +54,8 @@ impl Journal {
                 json!({"event": "write_started", "step": step, "call": call})
             }
             Event::Wrote { step, call, fault } => {
-                let error = fault
-                    .as_ref()
-                    .filter(|fault| fault.class != Class::Gone)
-                    .map(ToString::to_string);
+                let error =
+                    fault.as_ref().filter(|it| it.class != Class::Gone).map(ToString::to_string);
                 json!({"event": "write_ended", "step": step, "call": call, "ok": error.is_none(), "error": error})
             }
             Event::Warning { step, text } => {
@@ -70,11 +69,8 @@ impl Journal {
             | Event::Retrying { .. }
             | Event::Output { .. } => return None,
         };
-        if let Some(fields) = entry.as_object_mut() {
-            fields
-                .extend([("version".to_owned(), json!(VERSION)), ("time".to_owned(), json!(time))]);
-        }
-
+        let fields = entry.as_object_mut()?;
+        fields.extend([("version".to_owned(), json!(VERSION)), ("time".to_owned(), json!(time))]);
         Some(entry)
     }
 }

@@ -1,16 +1,17 @@
-//! Folds each step's progress in a GitHub log. Groups cannot overlap there, so of the steps that run
-//! together, the oldest is shown as it goes, and the others when their turn comes.
+//! Folds each step's progress in a GitHub log. Groups cannot overlap there, so of the steps that
+//! run together, the oldest is shown as it goes, and the others when their turn comes.
 
 use std::collections::VecDeque;
 use std::fmt::Write;
 
 use super::escape::workflow;
 
-/// In bytes, for each step that has to wait, and for all of them together.
+/// How many bytes are held back for each step that has to wait, and for all of them together.
 const MOST_HELD: usize = 4 << 20;
 const MOST_HELD_IN_ALL: usize = 16 << 20;
 
-/// Each method returns what can be printed now.
+/// The log groups of the steps that are not yet printed in full, oldest first. Each method returns
+/// what can be printed now.
 #[derive(Default)]
 pub struct LogGroups(VecDeque<Group>);
 
@@ -28,7 +29,7 @@ impl LogGroups {
         self.flush()
     }
 
-    /// `line` is escaped already, and has its line break.
+    /// Adds a line to the step's group. `line` is escaped already, and has its line break.
     pub fn add(&mut self, step: &str, line: String) -> String {
         let is_shown = self.0.front().is_some_and(|open| open.step == step);
         let has_room = is_shown
@@ -41,7 +42,7 @@ impl LogGroups {
         self.flush()
     }
 
-    /// Its last line stands outside its group, where it shows.
+    /// Closes the step's group. `line` comes after the group, so that it shows when that is folded.
     pub fn end(&mut self, step: &str, line: String) -> String {
         let Some(group) = self.running(step) else {
             let held =

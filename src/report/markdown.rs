@@ -1,6 +1,7 @@
 //! A report for a pull request or a job's summary. What matters most comes first, since a long one
 //! is cut from the end.
 
+use super::diagnosis::Obstacle;
 use super::document::{Advice, Fate, Item, Problem, Report};
 use super::escape::markdown;
 use super::fold::{HOW_TO_UNFOLD, Row, Sheet};
@@ -33,7 +34,8 @@ pub fn render(report: &Report, lists_all: bool) -> String {
     if sheet.is_folded {
         blocks.push(HOW_TO_UNFOLD.to_owned());
     }
-    // It would take half of a page that is meant to be short.
+    // The graph is left out of a folded preview: it would take half of a page that is meant to be
+    // short.
     if !report.steps.is_empty() && (report.has_run() || !sheet.is_folded) {
         blocks.push(format!("```mermaid\n{}```", graph::mermaid(report)));
     }
@@ -46,20 +48,18 @@ pub fn render(report: &Report, lists_all: bool) -> String {
 fn problems(error: &Problem) -> impl Iterator<Item = String> {
     let help =
         |problem: &Problem| problem.help.as_ref().map(|help| format!("Next: {}", markdown(help)));
-    let related = error
-        .related
-        .iter()
-        .map(|it| format!("{}. {}", markdown(&it.message), help(it).unwrap_or_default()));
-    help(error).into_iter().chain(list(related))
+    let with_help =
+        |it: &Problem| format!("{}. {}", markdown(&it.message), help(it).unwrap_or_default());
+    help(error).into_iter().chain(list(error.related.iter().map(with_help)))
 }
 
 fn machines(report: &Report) -> Vec<String> {
-    let (now, mut blocks) = (report.now.kubernetes, Vec::new());
+    let now = report.now.kubernetes;
+    let told =
+        |it: &Obstacle| format!("{}{}. Next: {}", it.what, text::since(it.since, now), it.advice);
+    let mut blocks = Vec::new();
     for machine in &report.machines {
-        let obstacles = machine
-            .obstacles
-            .iter()
-            .map(|it| format!("{}{}. Next: {}", it.what, text::since(it.since, now), it.advice));
+        let obstacles = machine.obstacles.iter().map(told);
         let events =
             machine.events.iter().map(|event| format!("Event: {}", text::happening(event, now)));
         blocks.push(format!("#### {}", markdown(&format!("{} ({})", machine.id, machine.about))));
@@ -72,14 +72,12 @@ fn items(report: &Report, sheet: &Sheet<'_>) -> impl Iterator<Item = String> {
     let place = if report.clusters.is_empty() { "Step" } else { "Cluster" };
     let is_preview = !report.has_run() && report.clusters.is_empty();
     let placed = |row: &Row<'_>| (row.step.to_owned(), row.as_item());
-    let data = sheet.data.iter().map(placed);
-    let of_clusters = report.clusters.iter().flat_map(|it| {
-        it.items.iter().map(|item| (format!("{} in {}", it.name, it.region), item.clone()))
+    let of_steps = sheet.data.iter().chain(&sheet.blocked).chain(&sheet.rest).map(placed);
+    let of_clusters = report.clusters.iter().flat_map(|cluster| {
+        let place = format!("{} in {}", cluster.name, cluster.region);
+        cluster.items.iter().map(move |item| (place.clone(), item.clone()))
     });
-    let mut all: Vec<_> = data
-        .chain(sheet.blocked.iter().chain(&sheet.rest).map(placed))
-        .chain(of_clusters)
-        .collect();
+    let mut all: Vec<_> = of_steps.chain(of_clusters).collect();
     let data: Vec<_> = all.drain(..if is_preview { sheet.data.len() } else { 0 }).collect();
     let of = |items: &[(String, Item)], status| {
         let rows = items.iter().filter(|(_, item)| item.status == status).cloned();
@@ -89,10 +87,9 @@ fn items(report: &Report, sheet: &Sheet<'_>) -> impl Iterator<Item = String> {
 
     let commands =
         report.clusters.iter().filter_map(|it| Some(format!("`{}`", it.command.as_ref()?)));
-    let programs = report
-        .steps
-        .iter()
-        .flat_map(|step| text::programs(step).map(|it| markdown(&format!("{}, {it}", step.name))));
+    let programs = report.steps.iter().flat_map(|step| {
+        text::programs(step).map(|program| markdown(&format!("{}, {program}", step.name)))
+    });
     let notes = sheet.notes.iter().map(|(_, note)| note).chain(&report.warnings);
     let holders = report.vpc.iter().flat_map(|vpc| &vpc.holders).flat_map(|holder| {
         holder
@@ -125,9 +122,7 @@ fn table<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Option<String> {
-    let rows: Vec<_> = rows
-        .map(|cells| format!("| {} |", cells.map(|cell| markdown(&cell)).join(" | ")))
-        .collect();
-    (!rows.is_empty())
-        .then(|| format!("| {} |\n|{}\n{}", header.join(" | "), "---|".repeat(N), rows.join("\n")))
+    let row = |cells: [String; N]| format!("\n| {} |", cells.map(|it| markdown(&it)).join(" | "));
+    let rows: String = rows.map(row).collect();
+    (!rows.is_empty()).then(|| format!("| {} |\n|{}{rows}", header.join(" | "), "---|".repeat(N)))
 }

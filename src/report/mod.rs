@@ -1,4 +1,20 @@
-//! Renders progress from the engine's events, and results from one [`Report`].
+//! What lastout tells its user: progress from the engine's events, and results from one [`Report`].
+//!
+//! Start at `document`, which defines the report, and `format`, which renders it.
+//!
+//! | File | Its part |
+//! |---|---|
+//! | `document`, `schema` | the report's types, and their JSON Schema |
+//! | `build`, `summary`, `advice` | fill a report, and draw its conclusions |
+//! | `diagnosis` | what `explain` says of a machine |
+//! | `format`, `style` | the choice of format and layout |
+//! | `text`, `markdown`, `graph` | the formats for people |
+//! | `fold` | shortens long lists of items |
+//! | `escape` | keeps text from a cluster or from AWS harmless in each format |
+//! | `progress`, `backlog`, `log_groups` | progress on standard error |
+//! | `journal` | the `--events` file |
+//! | `github` | outputs, annotations and the summary under GitHub Actions |
+//! | `metrics` | the Prometheus metrics of `watch` |
 
 mod advice;
 mod backlog;

@@ -24,18 +24,19 @@ use crate::words::counted;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const NAMED_IN_HEARTBEAT: usize = 5;
-/// In columns, with the spaces between.
+/// The columns that the spinner and the elapsed time take, with the spaces between.
 const SPINNER_AND_TIME: usize = 7;
 const SHORTEST_ID: usize = 10;
 const FLUSH_WITHIN: Duration = Duration::from_secs(1);
 
+/// A handle to the thread that shows progress on standard error.
 #[derive(Clone)]
 pub struct Progress {
     sender: Sender<Message>,
     shared: Arc<Shared>,
 }
 
-/// What keeps the channel from growing without end.
+/// The state that keeps the channel to that thread from growing without end.
 #[derive(Default)]
 struct Shared {
     backlog: Backlog,
@@ -56,7 +57,8 @@ impl Progress {
         Ok(progress)
     }
 
-    /// Never waits. The event is dropped if too many of its sort are still to be shown.
+    /// Queues an event, and never waits. It is dropped if too many of its sort are still to be
+    /// shown.
     pub fn show(&self, mut event: Event) {
         // Progress shows only how a step has ended, so its items need not wait with it.
         if let Event::Ended(report) = &mut event {
@@ -79,16 +81,19 @@ impl Progress {
     }
 }
 
+/// The state of the progress thread.
 struct Display {
     started: Instant,
     bars: Option<MultiProgress>,
     groups: Option<LogGroups>,
     running: BTreeMap<String, Running>,
-    /// What has been said since the last heartbeat, and need not be said again yet.
+    /// The causes of retries shown since the last heartbeat, which need not be repeated yet.
     retries: BTreeSet<String>,
+    /// The blocked items shown since the last flush, each as its step and id.
     blocked: BTreeSet<String>,
 }
 
+/// A step that is under way, as its last pass has left it.
 #[derive(Default)]
 struct Running {
     bar: Option<ProgressBar>,
@@ -121,7 +126,7 @@ impl Display {
                 }
                 Ok(Message::Flush(flushed)) => {
                     self.blocked.clear();
-                    self.own_up(&shared.backlog);
+                    self.note_dropped_lines(&shared.backlog);
                     shared.is_flushing.store(false, Ordering::SeqCst);
                     drop(flushed);
                 }
@@ -129,8 +134,8 @@ impl Display {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             if Instant::now() >= next_beat {
-                self.own_up(&shared.backlog);
-                self.beat();
+                self.note_dropped_lines(&shared.backlog);
+                self.heartbeat();
                 next_beat = Instant::now() + HEARTBEAT;
             }
         }
@@ -199,7 +204,7 @@ impl Display {
         }
     }
 
-    fn own_up(&mut self, backlog: &Backlog) {
+    fn note_dropped_lines(&mut self, backlog: &Backlog) {
         let dropped = backlog.take_dropped_lines();
         if dropped > 0 {
             let lines = counted(dropped, "line");
@@ -207,12 +212,11 @@ impl Display {
         }
     }
 
-    fn beat(&mut self) {
+    fn heartbeat(&mut self) {
         self.retries.clear();
         let unseen = self.running.iter().filter(|(_, running)| running.bar.is_none());
-        let lines: Vec<_> =
-            unseen.map(|(step, running)| (step.clone(), running.status())).collect();
-        for (step, lines) in lines {
+        let statuses: Vec<_> = unseen.map(|(step, it)| (step.clone(), it.status())).collect();
+        for (step, lines) in statuses {
             for status in lines {
                 self.say(&step, &status);
             }
@@ -235,7 +239,7 @@ impl Display {
 }
 
 impl Running {
-    /// The counts, and then what it is waiting for.
+    /// The lines of a heartbeat: the counts, and then what the step is waiting for.
     fn status(&self) -> Vec<String> {
         let awaited = self.awaited_items().take(NAMED_IN_HEARTBEAT);
         let awaited = awaited.map(|item| format!("{}: {}", item.subject.id, item.reason));
@@ -243,7 +247,8 @@ impl Running {
         [self.counts()].into_iter().chain(awaited).chain(also).collect()
     }
 
-    /// To fit `room`, an id gives way first, then the counts, and the reason last.
+    /// The status for a live line. To fit `room`, the id gives way first, then the counts, and the
+    /// reason last.
     fn in_one_line(&self, room: usize) -> String {
         let counts = self.counts();
         let (id, reason) = match (self.awaited_items().next(), &self.awaited) {
@@ -274,7 +279,8 @@ impl Running {
     }
 }
 
-/// It is whole before it is first drawn, or it would leave a blank line behind.
+/// Adds a step's live line. It is made whole before it is first drawn, or it would leave a blank
+/// line behind.
 fn spinner(bars: &MultiProgress, title: &str) -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {prefix:.bold} {elapsed:>3} {wide_msg}");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());

@@ -6,9 +6,6 @@ use serde_json::Value;
 use super::document::Report;
 
 pub fn schema() -> Value {
-    SchemaSettings::draft07()
-        .for_serialize()
-        .into_generator()
-        .into_root_schema_for::<Report>()
-        .to_value()
+    let generator = SchemaSettings::draft07().for_serialize().into_generator();
+    generator.into_root_schema_for::<Report>().to_value()
 }

@@ -2,32 +2,34 @@
 
 use std::collections::BTreeSet;
 
-use super::document::{Command, Fate, Item, Reaped, Report};
+use super::document::{Command, Fate, Item, Plan, Reaped, Report};
 use crate::cluster::ClusterAccess;
 use crate::words::{counted, some_of};
 
 impl Report {
     pub(super) fn summarise(&self) -> String {
         let remarks = self.remarks();
-        // The word is for a world in which nothing of the cluster's stays, and nothing went unread.
-        let outcome = self.outcome(if remarks.is_empty() { "Clean" } else { "Done" });
-        [outcome].into_iter().chain(remarks).collect::<Vec<_>>().join(" ")
+        // "Clean" is for a world in which nothing of the cluster's stays, and nothing went unread.
+        if remarks.is_empty() {
+            self.outcome("Clean")
+        } else {
+            format!("{} {remarks}", self.outcome("Done"))
+        }
     }
 
     /// What stays on purpose, and what nobody has seen, a sentence each.
-    fn remarks(&self) -> Vec<String> {
+    fn remarks(&self) -> String {
         let has_surveyed = matches!(self.command, Command::Verify | Command::Scan | Command::Reap)
             && self.error.is_none();
         if !self.has_run() && !has_surveyed {
-            return Vec::new();
+            return String::new();
         }
         let staying: Vec<_> =
             self.items().filter(|item| item.is_left_on_purpose && self.clean).collect();
         let ids: Vec<_> = staying.iter().map(|item| item.id.as_str()).collect();
         let all = |part: fn(&Self) -> &Vec<String>| {
-            let all: BTreeSet<_> =
-                self.runs().chain([self]).flat_map(part).map(String::as_str).collect();
-            Vec::from_iter(all)
+            let all = self.runs().chain([self]).flat_map(part).map(String::as_str);
+            Vec::from_iter(all.collect::<BTreeSet<_>>())
         };
         let (outside, unread) = (all(|it| &it.outside), all(|it| &it.unread));
         let why = "since no operator has finalized that";
@@ -41,44 +43,34 @@ impl Report {
             }),
             (!unread.is_empty()).then(|| format!("Not looked at: {}.", unread.join("; "))),
         ];
-        remarks.into_iter().flatten().collect()
+        joined(remarks, " ")
     }
 
-    /// `clean` is the word with which a good end begins.
+    /// The sentence that says how the command has ended. `clean` is the first word of a good end.
     fn outcome(&self, clean: &str) -> String {
-        let place = self
-            .target
-            .as_ref()
-            .map(|it| format!("cluster {} in {}, account {}", it.cluster, it.region, it.account));
-        let place = place.unwrap_or_default();
-        let tally = |verb: &str, test: &dyn Fn(&Item) -> bool| {
-            Some(by_kind(self.items().filter(|item| test(item))))
-                .filter(|it| !it.is_empty())
-                .map(|it| format!("{verb} {it}"))
+        let place = self.target.as_ref().map_or_else(String::new, |it| {
+            format!("cluster {} in {}, account {}", it.cluster, it.region, it.account)
+        });
+        let tally = |verb: &str, test: fn(&Item) -> bool| {
+            let kinds = by_kind(self.items().filter(|item| test(item)));
+            (!kinds.is_empty()).then(|| format!("{verb} {kinds}"))
         };
-        let kept = tally("kept", &|item| item.status == Fate::Kept);
-        let removed = tally("removed", &|item| item.status == Fate::Done && !item.change);
-        let changed = tally("changed", &|item| item.status == Fate::Done && item.change);
-        let left = tally("left are", &Item::is_left);
-        let unfinished = || {
-            let failed = self.steps.iter().filter(|step| step.has_failed_for_good());
-            let failed = failed.map(|step| Some(format!("step {} failed", step.name)));
-            clauses(&failed.chain([left.clone(), removed.clone()]).collect::<Vec<_>>())
-        };
+        let kept = tally("kept", |item| item.status == Fate::Kept);
+        let removed = tally("removed", |item| item.status == Fate::Done && !item.change);
+        let changed = tally("changed", |item| item.status == Fate::Done && item.change);
+        let left = tally("left are", Item::is_left);
         match (self.command, &self.error) {
             (Command::Reap, error) if error.is_none() || self.has_run() => {
                 self.of_reaping(removed, clean)
             }
-            (_, Some(error)) if self.has_run() => format!(
-                "Not clean: {}.",
-                clauses(&[Some(error.message.clone()), left.clone(), removed.clone()])
-            ),
+            (_, Some(error)) if self.has_run() => {
+                format!("Not clean: {}.", clauses([Some(error.message.clone()), left, removed]))
+            }
             (_, Some(error)) => error.message.clone(),
             (Command::Validate, _) => {
-                let plan = self
-                    .plan
-                    .as_ref()
-                    .map(|plan| format!("{} is a valid {} plan", plan.name, plan.kind.name()));
+                let valid =
+                    |plan: &Plan| format!("{} is a valid {} plan", plan.name, plan.kind.name());
+                let plan = self.plan.as_ref().map(valid);
                 format!("{} of {}.", plan.unwrap_or_default(), counted(self.steps.len(), "step"))
             }
             (Command::Explain, _) if self.clean => {
@@ -97,29 +89,25 @@ impl Report {
                 format!("Nothing to do for {place}.{}", self.hint())
             }
             _ if self.clean => {
-                format!("{clean}: {}.{}", clauses(&[removed, changed, kept]), self.hint())
+                format!("{clean}: {}.{}", clauses([removed, changed, kept]), self.hint())
             }
             (Command::Plan | Command::Apply | Command::Watch, _) if !self.has_run() => {
-                let remove =
-                    tally("remove", &|item| item.status == Fate::Remaining && !item.change);
-                let change = tally("change", &|item| item.status == Fate::Remaining && item.change);
-                let keep = tally("keep", &|item| item.status == Fate::Kept);
-                format!(
-                    "Would {}.",
-                    clauses(&[
-                        remove,
-                        change,
-                        keep,
-                        tally("be blocked by", &|item| item.status == Fate::Blocked)
-                    ])
-                )
+                let remove = tally("remove", |item| item.status == Fate::Remaining && !item.change);
+                let change = tally("change", |item| item.status == Fate::Remaining && item.change);
+                let keep = tally("keep", |item| item.status == Fate::Kept);
+                let blocked = tally("be blocked by", |item| item.status == Fate::Blocked);
+                format!("Would {}.", clauses([remove, change, keep, blocked]))
             }
-            _ => format!("Not clean: {}.", unfinished()),
+            _ => {
+                let failed = self.steps.iter().filter(|step| step.has_failed_for_good());
+                let failed = failed.map(|step| Some(format!("step {} failed", step.name)));
+                format!("Not clean: {}.", clauses(failed.chain([left, removed])))
+            }
         }
     }
 
     fn of_a_clean_survey(&self, place: &str, kept: Option<String>, clean: &str) -> String {
-        let and_kept = |first: String| clauses(&[Some(first), kept]);
+        let and_kept = |first: String| clauses([Some(first), kept]);
         if self.target.as_ref().is_some_and(|it| it.state != ClusterAccess::Gone) {
             let found =
                 format!("{place} still exists, and its controllers have left nothing in AWS");
@@ -128,11 +116,8 @@ impl Report {
             format!("{clean} in the given VPC only: {}.{}", and_kept(place.to_owned()), self.hint())
         } else {
             let nothing = if clean == "Clean" { "nothing" } else { "nothing to fail on" };
-            format!(
-                "{clean}: {}.{}",
-                and_kept(format!("{nothing} is left of {place}")),
-                self.hint()
-            )
+            let found = format!("{nothing} is left of {place}");
+            format!("{clean}: {}.{}", and_kept(found), self.hint())
         }
     }
 
@@ -144,15 +129,14 @@ impl Report {
                 format!("{verb} {} ({})", counted(names.len(), "cluster"), some_of(&names))
             })
         };
-        let clauses = [
+        let clauses = clauses([
             self.error.as_ref().map(|error| error.message.clone()),
             clusters("failed on", |it| it.report.as_ref().is_some_and(|run| !run.clean)),
             clusters("reaped", |it| it.report.as_ref().is_some_and(|run| run.clean)),
             clusters("would reap", |it| it.report.is_none() && it.skipped.is_none()),
             removed,
             clusters("skipped", |it| it.skipped.is_some()),
-        ];
-        let clauses = clauses.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        ]);
         match (self.has_run(), self.clean) {
             (true, true) => format!("{clean}: {clauses}."),
             (true, false) => format!("Not clean: {clauses}."),
@@ -163,33 +147,40 @@ impl Report {
         }
     }
 
-    /// Once EKS has forgotten the cluster, nothing checks the VPC's id, and a wrong one keeps everything.
+    /// Whether the result may be due to a wrong VPC id. Once EKS has forgotten the cluster, nothing
+    /// checks that id, and a wrong one keeps everything.
     fn rests_on_a_given_vpc(&self) -> bool {
         self.target.as_ref().is_some_and(|it| it.state == ClusterAccess::Gone)
             && self.items().any(|item| item.is_in_other_vpc)
     }
 
+    /// A sentence, with a leading space, that points to a likely slip in the VPC or the name, if
+    /// any.
     fn hint(&self) -> String {
         if self.rests_on_a_given_vpc() {
             return " Check the VPC's id: another VPC has things with this cluster's tags."
                 .to_owned();
         }
-        let near_misses = self
-            .target
-            .as_ref()
-            .map(|it| it.near_misses.join(", "))
-            .filter(|names| !names.is_empty());
-        near_misses
-            .map(|names| format!(" EKS has no cluster of that name. Did you mean {names}?"))
-            .unwrap_or_default()
+        let names = self.target.as_ref().map(|it| it.near_misses.join(", ")).unwrap_or_default();
+        framed(" EKS has no cluster of that name. Did you mean ", &names, "?")
     }
 }
 
-fn clauses(clauses: &[Option<String>]) -> String {
-    clauses.iter().flatten().cloned().collect::<Vec<_>>().join("; ")
+/// `text` between `before` and `after`, or nothing if `text` is empty.
+pub(super) fn framed(before: &str, text: &str, after: &str) -> String {
+    if text.is_empty() { String::new() } else { format!("{before}{text}{after}") }
 }
 
-/// `3 instances, 1 NodePool`, in the order of first mention.
+/// Joins the parts that are present.
+pub(super) fn joined(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(separator)
+}
+
+fn clauses(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    joined(parts, "; ")
+}
+
+/// Counts items by kind, in the order of first mention: `3 instances, 1 NodePool`.
 pub(super) fn by_kind<'a>(items: impl Iterator<Item = &'a Item>) -> String {
     let mut counts: Vec<(&str, usize)> = Vec::new();
     for item in items {

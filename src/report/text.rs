@@ -5,21 +5,23 @@ use jiff::Timestamp;
 
 use super::diagnosis::Diagnosis;
 use super::document::{
-    Advice, Cluster, Command, Fate, Holder, Item, Outcome, Reaped, Report, Step, Vpc,
+    Advice, Cluster, Command, Fate, Holder, Item, Outcome, Reaped, Report, Scanned, Step, Target,
+    Vpc,
 };
 use super::escape::line;
 use super::fold::{HOW_TO_UNFOLD, Row, Sheet};
 use super::style::Style;
-use super::summary::by_kind;
+use super::summary::{by_kind, framed, joined};
 use crate::cluster::ClusterAccess;
 use crate::k8s::Event;
 use crate::words::{age, command_line};
 
-/// Of one maker. A shared VPC can hold thousands.
+/// How many things in the VPC are listed for each maker. A shared VPC can hold thousands.
 const MOST_HOLDERS: usize = 20;
 
 pub(super) const DATA: &str = "Data that will be destroyed";
 
+/// The text so far. Each line is escaped as it is added.
 struct Page {
     text: String,
     style: Style,
@@ -35,7 +37,7 @@ pub fn render(report: &Report, style: Style) -> String {
         return page.text;
     }
     if let Some(heading) = heading(report) {
-        page.add(Ink::new().bold(), &heading);
+        page.headline(&heading);
         page.gap();
     }
     match report.command {
@@ -65,57 +67,40 @@ pub(super) fn advice(report: &Report) -> String {
 }
 
 pub(super) fn heading(report: &Report) -> Option<String> {
-    if let Some(scanned) = &report.scanned {
-        let plan = report
-            .plan
-            .as_ref()
-            .map(|plan| format!("Plan {} ({}) for clusters", plan.name, plan.kind.name()));
-        return Some(format!(
-            "{} of account {} in {}",
-            plan.as_deref().unwrap_or("Deleted clusters"),
-            scanned.account,
-            scanned.regions.join(", ")
-        ));
+    let plan = report.plan.as_ref().map(|it| format!("Plan {} ({})", it.name, it.kind.name()));
+    if let Some(Scanned { account, regions }) = &report.scanned {
+        let what = plan.map_or("Deleted clusters".to_owned(), |plan| plan + " for clusters");
+        return Some(format!("{what} of account {account} in {}", regions.join(", ")));
     }
-    let target = report.target.as_ref()?;
-    let state = match target.state {
+    let Target { cluster, region, account, state, .. } = report.target.as_ref()?;
+    let state = match state {
         ClusterAccess::Bypassed if report.command == Command::Verify => "it still exists",
         ClusterAccess::Bypassed => "active, but with --aws-only nothing is drained",
         ClusterAccess::Gone => "not found in EKS",
         other => other.name(),
     };
-    let plan = report
-        .plan
-        .as_ref()
-        .map(|plan| format!("Plan {} ({}) for cluster", plan.name, plan.kind.name()));
-    let what =
-        plan.filter(|_| report.command != Command::Thaw).unwrap_or_else(|| "Cluster".to_owned());
-    Some(format!(
-        "{what} {} in {}, account {}: {state}",
-        target.cluster, target.region, target.account
-    ))
+    let what = match plan {
+        Some(plan) if report.command != Command::Thaw => plan + " for cluster",
+        _ => "Cluster".to_owned(),
+    };
+    Some(format!("{what} {cluster} in {region}, account {account}: {state}"))
 }
 
 fn title(at: usize, step: &Step) -> String {
-    let action = Some(step.action).filter(|action| *action != step.name).map(str::to_owned);
+    let action = (step.action != step.name).then(|| step.action.to_owned());
     let after = (!step.after.is_empty()).then(|| format!("after {}", step.after.join(", ")));
-    let notes: Vec<_> = [action, after, step.added.then(|| "added by lastout".to_owned())]
-        .into_iter()
-        .flatten()
-        .collect();
-    let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
-    format!("{}. {}{notes}", at + 1, step.name)
+    let notes = joined([action, after, step.added.then(|| "added by lastout".to_owned())], ", ");
+    format!("{}. {}{}", at + 1, step.name, framed(" (", &notes, ")"))
 }
 
 /// What became of a step, in a few words.
 pub(super) fn result(step: &Step) -> String {
-    let done = Some(by_kind(step.items.iter().filter(|item| item.status == Fate::Done)))
-        .filter(|it| !it.is_empty());
+    let done = Some(by_kind(step.items_with(Fate::Done))).filter(|it| !it.is_empty());
     let cause = step.cause.as_ref().map(|it| {
         if step.outcome == Outcome::Blocked { format!("step {it} has failed") } else { it.clone() }
     });
     let moot = step.is_moot.then(|| "nothing of its work is left".to_owned());
-    [cause, moot, done].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    joined([cause, moot, done], "; ")
 }
 
 /// The lines that show a `run` step's programs.
@@ -124,7 +109,8 @@ pub(super) fn programs(step: &Step) -> impl Iterator<Item = String> {
     keys.filter_map(|(key, words)| Some(format!("{key}: {}", command_line(words.as_ref()?))))
 }
 
-/// What `reap` does with a cluster, unless its run has a report.
+/// The line for a cluster that `reap` has found: its name, its age, and why it is skipped, if it
+/// is.
 pub(super) fn listed(it: &Reaped, now: Timestamp) -> String {
     let age = it.created.map_or("deleted".to_owned(), |at| format!("{} old", age(at, now)));
     let skipped = it.skipped.as_ref().map(|why| format!(": skipped: {why}")).unwrap_or_default();
@@ -169,7 +155,7 @@ impl Page {
             notes.for_each(|(_, note)| self.warning(note));
         }
         if sheet.is_folded {
-            self.add(Ink::new().dim(), HOW_TO_UNFOLD);
+            self.dim(HOW_TO_UNFOLD);
         }
     }
 
@@ -179,19 +165,15 @@ impl Page {
         };
         let (names, outcomes) = (widest(|it| &it.name).min(40), widest(|it| it.outcome_in_words()));
         for step in &report.steps {
-            let (style, seconds) =
-                (Ink::new(), format!("{:6.1}s", step.seconds.unwrap_or_default()));
-            let (style, seconds) = match step.outcome {
-                _ if !step.started => (style.dim(), String::new()),
-                _ if !step.fails_the_run() => (style, seconds),
-                _ => (style.red(), seconds),
+            let seconds = format!("{:6.1}s", step.seconds.unwrap_or_default());
+            let (ink, seconds) = if step.started {
+                (if step.fails_the_run() { Ink::new().red() } else { Ink::new() }, seconds)
+            } else {
+                (Ink::new().dim(), String::new())
             };
-            let (name, outcome) = (&step.name, step.outcome_in_words());
-            self.add(
-                style,
-                format!("   {name:names$}  {outcome:outcomes$} {seconds:7}  {}", result(step))
-                    .trim_end(),
-            );
+            let (name, outcome, result) = (&step.name, step.outcome_in_words(), result(step));
+            let row = format!("   {name:names$}  {outcome:outcomes$} {seconds:7}  {result}");
+            self.add(ink, row.trim_end());
         }
         let sheet = Sheet::new(report, self.style.lists_all, |item| item.status != Fate::Done);
         let that = |status| {
@@ -200,7 +182,7 @@ impl Page {
         self.section("Kept", that(Fate::Kept));
         self.section("Left", that(Fate::Remaining));
         if sheet.rest.iter().any(Row::is_folded) {
-            self.add(Ink::new().dim(), HOW_TO_UNFOLD);
+            self.dim(HOW_TO_UNFOLD);
         }
         self.section("Blocked", sheet.blocked.iter());
     }
@@ -208,8 +190,7 @@ impl Page {
     fn section<'a>(&mut self, title: &str, rows: impl Iterator<Item = &'a Row<'a>>) {
         for (at, row) in rows.enumerate() {
             if at == 0 {
-                self.gap();
-                self.add(Ink::new().bold(), title);
+                self.headline(title);
             }
             self.item(&row.as_item());
         }
@@ -218,7 +199,7 @@ impl Page {
     fn reaped(&mut self, it: &Reaped, report: &Report) {
         let listed = listed(it, report.now.aws);
         match &it.report {
-            None if it.skipped.is_some() => self.add(Ink::new().dim(), &format!("   = {listed}")),
+            None if it.skipped.is_some() => self.dim(&format!("   = {listed}")),
             None => self.plain(&format!("   - {listed}")),
             Some(run) if run.has_run() => {
                 self.gap();
@@ -236,20 +217,13 @@ impl Page {
 
     fn survey(&mut self, cluster: &Cluster, report: &Report) {
         if report.command == Command::Scan {
-            self.gap();
-            self.add(Ink::new().bold(), &format!("{} in {}", cluster.name, cluster.region));
+            self.headline(&format!("{} in {}", cluster.name, cluster.region));
         }
         for item in &cluster.items {
             let age = item.created.map(|at| format!("{} old", age(at, report.now.aws)));
-            let about: Vec<_> = [
-                Some(item.kind.clone()),
-                Some(item.about.clone()).filter(|it| !it.is_empty()),
-                age,
-            ]
-            .into_iter()
-            .flatten()
-            .collect();
-            self.item(&Item { about: about.join(", "), ..item.clone() });
+            let about = Some(item.about.clone()).filter(|it| !it.is_empty());
+            let about = joined([Some(item.kind.clone()), about, age], ", ");
+            self.item(&Item { about, ..item.clone() });
         }
         if let Some(command) = &cluster.command {
             self.plain(&format!("   To clean up: {command}"));
@@ -258,58 +232,54 @@ impl Page {
 
     fn holders(&mut self, Vpc { id, holders }: &Vpc) {
         if !holders.is_empty() {
-            self.gap();
-            self.add(
-                Ink::new().bold(),
-                &format!("Kept in {id}, which cannot be deleted while they last"),
-            );
+            self.headline(&format!("Kept in {id}, which cannot be deleted while they last"));
         }
         for Holder { maker, items } in holders {
             self.plain(&format!("   by {maker}:"));
             for Item { id, kind, about, .. } in items.iter().take(MOST_HOLDERS) {
-                let about = if about.is_empty() { String::new() } else { format!(", {about}") };
-                self.add(Ink::new().dim(), &format!("     {id} ({kind}{about})"));
+                self.dim(&format!("     {id} ({kind}{})", framed(", ", about, "")));
             }
             if items.len() > MOST_HOLDERS {
-                self.plain(&format!(
-                    "     and {} more, which `--format json` lists",
-                    items.len() - MOST_HOLDERS
-                ));
+                let more = items.len() - MOST_HOLDERS;
+                self.plain(&format!("     and {more} more, which `--format json` lists"));
             }
         }
     }
 
     fn diagnosis(&mut self, machine: &Diagnosis, now: Timestamp) {
-        self.gap();
-        self.add(Ink::new().bold(), &format!("{} ({})", machine.id, machine.about));
+        self.headline(&format!("{} ({})", machine.id, machine.about));
         for it in &machine.obstacles {
             self.add(Ink::new().red(), &format!("   ! {}{}", it.what, since(it.since, now)));
             self.plain(&format!("     next: {}", it.advice));
         }
         for event in &machine.events {
-            self.add(Ink::new().dim(), &format!("   event: {}", happening(event, now)));
+            self.dim(&format!("   event: {}", happening(event, now)));
         }
     }
 
     fn item(&mut self, item: &Item) {
-        let (style, sign, status) = match item.status {
-            Fate::Blocked => (Ink::new().red().bold(), '!', "blocked: "),
-            Fate::Kept => (Ink::new().dim(), '=', "kept: "),
-            _ if item.change => (Ink::new().yellow(), '~', ""),
-            _ => (Ink::new(), '-', ""),
+        let (style, sign, separator) = match item.status {
+            Fate::Blocked => (Ink::new().red().bold(), '!', ": blocked: "),
+            Fate::Kept => (Ink::new().dim(), '=', ": kept: "),
+            _ if item.change => (Ink::new().yellow(), '~', ": "),
+            _ => (Ink::new(), '-', ": "),
         };
-        let about =
-            if item.about.is_empty() { String::new() } else { format!(" ({})", item.about) };
-        let reason = if item.reason.is_empty() {
-            String::new()
-        } else {
-            format!(": {status}{}", item.reason)
-        };
+        let about = framed(" (", &item.about, ")");
+        let reason = framed(separator, &item.reason, "");
         self.add(style, &format!("   {sign} {}{about}{reason}", item.id));
     }
 
     fn warning(&mut self, warning: &str) {
         self.add(Ink::new().yellow(), &format!("   note: {warning}"));
+    }
+
+    fn headline(&mut self, text: &str) {
+        self.gap();
+        self.add(Ink::new().bold(), text);
+    }
+
+    fn dim(&mut self, text: &str) {
+        self.add(Ink::new().dim(), text);
     }
 
     fn plain(&mut self, text: &str) {

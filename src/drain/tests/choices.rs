@@ -46,7 +46,7 @@ fn late_machines_are_refused_after_six_rounds_and_once_they_outnumber_the_first(
         scene.rules.is_watching = is_watching;
         let all: Vec<_> = (0..first + 20).map(|at| running(&format!("i-{at}"))).collect();
         for count in first..all.len() {
-            // A look that finds nothing new is no round.
+            // A pass that finds nothing new is no round.
             scene.choose(&all[..count]);
             scene.choose(&all[..count]);
         }
@@ -57,7 +57,7 @@ fn late_machines_are_refused_after_six_rounds_and_once_they_outnumber_the_first(
 }
 
 #[test]
-fn a_live_drain_does_not_take_what_falls_sick_after_its_first_look() {
+fn a_live_drain_does_not_take_what_falls_sick_after_its_first_pass() {
     let mut scene = selecting(not_ready());
     scene.choose(&[]);
     assert_eq!(scene.choose_one(&sick()), "keep: it was not in the preview");
@@ -131,7 +131,7 @@ fn a_young_orphan_is_kept_only_while_it_could_join() {
 }
 
 #[test]
-fn an_orphan_that_gets_a_node_is_kept_unless_it_is_already_going() {
+fn an_orphan_that_gets_a_node_is_kept_unless_it_is_already_terminating() {
     let going = owned("i-1", InstanceState::ShuttingDown);
     for (machine, choice) in [
         (sick(), "keep: it has a Node or a claim"),

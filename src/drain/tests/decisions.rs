@@ -92,22 +92,22 @@ fn a_finished_namesake_of_lastouts_pod_does_not_make_a_machine_its_host() {
 }
 
 #[test]
-fn a_move_that_rests_on_an_absence_asks_for_a_look_that_is_recent_enough() {
+fn a_move_that_rests_on_an_absence_asks_for_a_read_that_is_recent_enough() {
     let mut empty = draining(InstanceState::Running);
     let provider = json!({"spec": {"providerID": PROVIDER_ID}});
     empty.nodes = vec![node(&json!({"at": at(-9)}), &provider)];
-    assert_eq!(empty.decide().needs_look_since, Some(at(-8)));
+    assert_eq!(empty.decide().needs_read_since, Some(at(-8)));
 
     let mut nodeless = draining(InstanceState::Running);
     nodeless.node_claims = naming("n");
-    assert_eq!(nodeless.decide().needs_look_since, Some(at(-1)));
+    assert_eq!(nodeless.decide().needs_read_since, Some(at(-1)));
 
     let mut gone = draining(InstanceState::Terminated);
     gone.node_claims = naming("n");
-    assert_eq!(gone.decide().needs_look_since, None);
+    assert_eq!(gone.decide().needs_read_since, None);
     let mut gone = draining(InstanceState::Terminated);
     (gone.node_claims, gone.pods) = (naming("n"), vec![pod_on("n", "Running")]);
-    assert_eq!(gone.decide().needs_look_since, Some(at(-1)));
+    assert_eq!(gone.decide().needs_read_since, Some(at(-1)));
 }
 
 #[test]

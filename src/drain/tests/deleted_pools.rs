@@ -12,7 +12,7 @@ fn select() -> Select {
     Select { pool_deleted: true, pools: vec!["default".into()], ..Select::default() }
 }
 
-/// It has opted in, and is static.
+/// A static pool that has opted in.
 fn pool(name: &str, more: &Value) -> ListedPool {
     let annotations = json!({"lastout.sh/delete-nodes-on-deletion": "true"});
     let meta = json!({"annotations": annotations, "finalizers": [FINALIZER]});
@@ -49,14 +49,14 @@ fn only_a_selected_pool_that_has_opted_in_and_is_deleted_is_frozen() {
 }
 
 #[test]
-fn a_deleted_pool_is_released_after_four_scans_with_no_instance() {
+fn a_deleted_pool_loses_its_finalizer_after_four_scans_with_no_instance() {
     let statuses = |fields: &Value, instance: Presence| {
         let labels = json!({"metadata": {"labels": {"karpenter.sh/nodepool": "default"}}});
         let members = [Machine { instance, ..with_node(&labels) }];
         let mut scene = scene(pool("default", fields));
         [5, 7, 8].map(|scans| {
             scene.instances.scans = scans;
-            scene.look(|snapshot, _, memory| {
+            scene.with_snapshot(|snapshot, _, memory| {
                 let empty = &mut memory.steps.entry("this".into()).or_default().empty_pools;
                 let found = finalizers(snapshot, &members, &select(), false, empty);
                 found.items().next().map(|it| it.status)
@@ -77,7 +77,7 @@ fn a_limit_is_warned_of_only_where_a_drain_has_stalled() {
 }
 
 #[test]
-fn a_deleted_node_is_left_to_karpenter_for_a_while_if_its_claim_went_first() {
+fn a_deleted_node_is_left_to_karpenter_for_a_while_if_its_node_claim_went_first() {
     let is_taken =
         |machine: Machine| scene(pool("default", &json!({}))).choose_one(&machine) == "take";
     let both = |claim_at| Machine {

@@ -1,4 +1,4 @@
-//! One situation at a time, on either side of each limit.
+//! Tests of a machine's next move: one situation at a time, on either side of each limit.
 
 mod brakes;
 mod choices;
@@ -64,7 +64,7 @@ fn node(mark: &Value, more: &Value) -> Arc<Node> {
     object("n", fields)
 }
 
-/// Running and Ready, marked at second 0, and empty.
+/// A machine that is running and Ready, marked at second 0, and empty.
 fn marked() -> Machine {
     let node = Some(node(&json!({"at": at(0)}), &json!({})));
     Machine { node, ..Machine::new("i-1", owned("i-1", InstanceState::Running)) }
@@ -251,7 +251,7 @@ fn a_controllers_host_waits_only_for_machines_that_still_need_it() {
 }
 
 #[test]
-fn an_absent_instance_needs_a_node_that_is_not_ready_or_an_old_claim() {
+fn an_absent_instance_needs_a_node_that_is_not_ready_or_an_old_node_claim() {
     let absent = |is_settled| Presence::Missing { lasted: Duration::ZERO, is_settled };
     let contradicted = Machine { instance: absent(true), ..marked() };
     let after = |seconds| Machine {
@@ -283,7 +283,7 @@ fn an_absent_instance_needs_a_node_that_is_not_ready_or_an_old_claim() {
         "blocked"
     );
 
-    // The claim was made at second -3600.
+    // The NodeClaim was made at second -3600.
     let claimed = Machine { node: None, node_claims: node_claim(json!({})), ..contradicted };
     assert_eq!(
         [-3301, -3300].map(|second| move_of(&claimed, teardown(), second)),
@@ -312,7 +312,7 @@ fn any_sign_of_auto_mode_keeps_a_machine() {
 }
 
 #[test]
-fn the_claim_goes_last_and_what_others_hold_is_named() {
+fn the_node_claim_goes_last_and_what_others_hold_is_named() {
     let deleted = |finalizer: &str| json!({"metadata": {"deletionTimestamp": at(0), "deletionGracePeriodSeconds": 0, "finalizers": [finalizer]}});
     let gone = Machine {
         instance: Presence::Terminated,
@@ -361,7 +361,7 @@ fn the_claim_goes_last_and_what_others_hold_is_named() {
 }
 
 #[test]
-fn a_claim_without_an_instance_goes_only_if_it_still_has_none() {
+fn a_node_claim_without_an_instance_goes_only_if_it_still_has_none() {
     for (instance, must_be_unchanged) in
         [(Presence::Unlaunched, true), (Presence::Terminated, false)]
     {
@@ -415,7 +415,7 @@ fn a_mark_of_the_first_release_opens() {
 }
 
 #[test]
-fn a_claim_of_another_provider_is_not_taken_for_one_that_has_yet_to_launch() {
+fn a_node_claim_of_another_provider_is_not_taken_for_one_that_has_yet_to_launch() {
     let node_claims = node_claim(json!({"status": {"providerID": "other://a/1"}}));
     let machine = Machine { node_claims, ..Machine::new("c", Presence::Unlaunched) };
     assert_eq!(move_of(&machine, teardown(), 0), "blocked");

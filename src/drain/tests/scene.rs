@@ -67,14 +67,14 @@ impl Scene {
     }
 
     pub fn join(&mut self) -> Vec<Machine> {
-        self.look(|snapshot, rules, memory| {
+        self.with_snapshot(|snapshot, rules, memory| {
             let names = memory.node_names.entry(rules.owner()).or_default();
             join(&snapshot.parts, rules.owner(), names)
         })
     }
 
     pub fn choose(&mut self, machines: &[Machine]) -> Vec<String> {
-        let choices = self.look(|snapshot, rules, memory| {
+        let choices = self.with_snapshot(|snapshot, rules, memory| {
             choose(machines, snapshot, rules, memory.steps.entry("this".into()).or_default())
         });
         let say = |choice| match choice {
@@ -93,13 +93,16 @@ impl Scene {
     }
 
     pub fn decide(&mut self) -> Decision {
-        self.look(|snapshot, rules, memory| {
+        self.with_snapshot(|snapshot, rules, memory| {
             decide(snapshot, rules, memory, snapshot.parts.taken_at)
         })
     }
 
-    /// At second 0.
-    pub fn look<T>(&mut self, work: impl FnOnce(&Snapshot<'_>, &Rules, &mut Memory) -> T) -> T {
+    /// Calls `work` with a snapshot taken at second 0.
+    pub fn with_snapshot<T>(
+        &mut self,
+        work: impl FnOnce(&Snapshot<'_>, &Rules, &mut Memory) -> T,
+    ) -> T {
         let records = Records {
             nodes: self.nodes.clone(),
             node_claims: self.node_claims.clone(),
