@@ -1,7 +1,7 @@
-//! The closing check: retires whatever turned up late, and ends only after a quiet period. That has
-//! usually passed during the drain.
+//! The closing check: the step that the compiler adds to every teardown. It retires the machines
+//! that have turned up late, and ends only once no new instance has appeared for the settle time.
+//! That time has usually passed during the drain.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,25 +10,34 @@ use super::freeze::Freeze;
 use super::shared::action::Action;
 use super::shared::kept_volumes::kept_volumes;
 use super::shared::permissions::STORAGE;
-use crate::drain::{Drain, Drains};
+use crate::drain::Drain;
 use crate::engine::Findings;
 use crate::leftovers::volume;
 use crate::run::{Observed, PassContext, Receipt, Run, Step};
 use crate::words::span;
 
 pub fn action(settle: Duration) -> Action {
-    Action::new(move |drains| ClosingCheck::new(drains, settle))
-        .listing(&[volume::FAMILY])
-        .needing_rbac(&[(STORAGE, "list")])
+    Action::new(move |drains| ClosingCheck {
+        settle,
+        freeze: Freeze::default(),
+        // No step of a plan can have a blank name.
+        latecomers: Drain::latecomers(drains, ""),
+        is_closing: false,
+        is_retiring: false,
+    })
+    .listing(&[volume::FAMILY])
+    .needing_rbac(&[(STORAGE, "list")])
 }
 
 struct ClosingCheck {
     settle: Duration,
     freeze: Freeze,
     latecomers: Drain,
-    /// Once it has begun, it must go on, or what it has found would seem to be gone.
+    /// Whether its passes now speak for the whole run. Once they do, they must go on doing so, or
+    /// what they have found would seem to be gone.
     is_closing: bool,
-    /// `finish` has found a machine, whose records outlast its instance.
+    /// Whether `finish` has found a machine. It stays set, since a Node or NodeClaim outlasts its
+    /// instance.
     is_retiring: bool,
 }
 
@@ -43,14 +52,14 @@ impl Step for ClosingCheck {
     }
 
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
-        let was_quiet = ctx.run.has_settled(self.settle).await;
-        if was_quiet {
+        let settled_before = ctx.run.has_settled(self.settle).await;
+        if settled_before {
             self.latecomers.invalidate();
         }
         let mut findings = self.latecomers.observe(ctx).await?;
         findings.include(self.freeze.pools(ctx).await?);
-        // The look must come after the quiet period, and must not have ended it.
-        let has_settled = was_quiet && ctx.run.has_settled(self.settle).await;
+        // The read must come after the settle time, and must not have restarted the timer.
+        let has_settled = settled_before && ctx.run.has_settled(self.settle).await;
         if ctx.pass.preview || (has_settled && !findings.has_outstanding()) {
             findings.include(kept_volumes(ctx).await?);
             self.is_closing = !ctx.pass.preview;
@@ -60,12 +69,14 @@ impl Step for ClosingCheck {
         Ok(findings)
     }
 
-    /// Now, while the controllers that must clean up after a Service or a resource may still run.
+    /// What has come back is dealt with here, while the controllers that must clean up after a
+    /// Service or a custom resource may still run.
     fn is_closing(&self) -> bool {
         self.is_closing
     }
 
-    /// `finish` reads the instances itself. One that it has found is retired here, while that still can be.
+    /// `finish` reads the instances itself. In a plan that leaves Kubernetes working, a machine
+    /// that it finds is retired here.
     async fn observe_again(&mut self, ctx: &PassContext<'_>) -> Observed {
         if !ctx.run.plan.ends_in_the_closing_check {
             return Ok(Findings::default());
@@ -76,18 +87,5 @@ impl Step for ClosingCheck {
 
     async fn note_sent(&mut self, run: &Run, receipt: &Receipt) {
         self.latecomers.note_sent(run, receipt).await;
-    }
-}
-
-impl ClosingCheck {
-    fn new(drains: &Rc<Drains>, settle: Duration) -> Self {
-        Self {
-            settle,
-            freeze: Freeze::default(),
-            // No step of a plan can have a blank name.
-            latecomers: Drain::latecomers(drains, ""),
-            is_closing: false,
-            is_retiring: false,
-        }
     }
 }

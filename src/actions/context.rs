@@ -1,4 +1,4 @@
-//! From a plan and its cluster to steps that can run.
+//! Turns a compiled plan and its cluster into steps that can run.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::engine::{Job, Policy};
 use crate::plan::{PlanKind, PlanStep};
 use crate::run::{Place, PlanSummary, Run, StepLoop, Steps};
 
-/// What all steps of a run share, and under `watch` all of its passes.
+/// The state that all steps of a run share. Under `watch`, it lasts from pass to pass.
 pub struct Context {
     pub run: Run,
     pub drains: Rc<Drains>,
@@ -53,7 +53,7 @@ impl Context {
         Self { drains: Rc::new(Drains::new(&run, policy, selects)), run, interval }
     }
 
-    /// Between two passes of `watch`, once the steps are dropped: forgets what is over.
+    /// Forgets what is over. `watch` calls this between two passes, once it has dropped the steps.
     pub fn tidy(&mut self) {
         self.run.tidy();
         if let Some(drains) = Rc::get_mut(&mut self.drains) {
@@ -61,24 +61,23 @@ impl Context {
         }
     }
 
-    /// Builds a fresh step for each of the plan's.
+    /// Builds a fresh, runnable step for each step of the plan.
     pub fn steps(&self, plan: &Plan) -> Steps {
         let finished = Rc::default();
-        let job = |_, PlanStep { name, policy, on_failure, action, .. }: &PlanStep<Action>| Job {
-            name: name.clone(),
-            policy: Policy { yields_after: self.interval, ..*policy },
-            on_failure: *on_failure,
-            step: StepLoop::new(
-                name,
-                (action.build)(&self.drains),
-                action.dead_webhooks.clone(),
-                &finished,
-            ),
+        let job = |_, PlanStep { name, policy, on_failure, action, .. }: &PlanStep<Action>| {
+            let step = (action.build)(&self.drains);
+            Job {
+                name: name.clone(),
+                policy: Policy { yields_after: self.interval, ..*policy },
+                on_failure: *on_failure,
+                step: StepLoop::new(name, step, action.dead_webhooks.clone(), &finished),
+            }
         };
         Steps { dag: plan.graph.map(job, |_, ()| ()), finished }
     }
 }
 
+/// Where a `run` step stands in relation to `delete-cluster`.
 fn place_of(Plan { graph, .. }: &Plan, program: NodeIndex) -> Place {
     let deletes = |at: NodeIndex| graph[at].action_name == stage::DELETE_CLUSTER;
     let later = || Dfs::new(graph, program).iter(graph);

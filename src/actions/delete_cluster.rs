@@ -1,4 +1,5 @@
-//! `delete-cluster`: the point of no return, so it checks once more that no instance is alive.
+//! `delete-cluster`: deletes the EKS cluster, after its capabilities. This is the point of no
+//! return, so it checks once more that no instance is alive.
 
 use std::time::Duration;
 
@@ -26,16 +27,18 @@ impl Step for DeleteCluster {
     }
 
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
-        let (target, mut findings) = (ctx.target, Findings::default());
+        let target = ctx.target;
+        let [mut findings, mut capabilities, mut last] = <[Findings<_>; 3]>::default();
         let subject = Subject::new("cluster", format!("cluster/{}", target.scope.cluster.name));
         let cluster = target.cluster_now().await?;
         if cluster.as_ref().is_some_and(|cluster| cluster.state == ClusterState::Deleting) {
             findings.waiting(subject, deleting::IN_EKS);
             return Ok(findings);
         }
-        // Also once the cluster has gone: a launch may have been under way.
-        for instance in if ctx.pass.preview { Vec::new() } else { target.owned_instances().await? }
-        {
+        // Instances are read even once the cluster has gone: a launch may have been under way.
+        let instances =
+            if ctx.pass.preview { Vec::new() } else { target.owned_instances().await? };
+        for instance in instances {
             if instance.is_deleting() {
                 findings.waiting(instance.subject(), deleting::INSTANCE);
             } else {
@@ -47,28 +50,19 @@ impl Step for DeleteCluster {
             if child.is_deleting {
                 findings.waiting(child.subject(), deleting::IN_EKS);
             } else {
-                findings.blocked(
-                    child.subject(),
-                    "EKS keeps a cluster that has it; put a `delete-node-groups` step first",
-                );
+                let reason =
+                    "EKS keeps a cluster that has it; put a `delete-node-groups` step first";
+                findings.blocked(child.subject(), reason);
             }
         }
-        let [mut capabilities, mut last] = std::array::from_fn(|_| Findings::default());
-        for it in ctx
-            .unread
-            .attempt("capabilities", target.aws.capabilities(&cluster))
-            .await?
-            .into_iter()
-            .flatten()
-        {
-            if it.is_deleting {
-                capabilities.waiting(it.subject(), deleting::IN_EKS);
+        let listed = ctx.unread.attempt("capabilities", target.aws.capabilities(&cluster)).await?;
+        for capability in listed.unwrap_or_default() {
+            let subject = capability.subject();
+            if capability.is_deleting {
+                capabilities.waiting(subject, deleting::IN_EKS);
             } else {
-                capabilities.ready(
-                    it.subject(),
-                    "delete; what it manages stays",
-                    Write::DeleteCapability(cluster.clone(), it.name),
-                );
+                let write = Write::DeleteCapability(cluster.clone(), capability.name);
+                capabilities.ready(subject, "delete; what it manages stays", write);
             }
         }
         findings.then(capabilities, "delete, once the cluster can go");

@@ -1,5 +1,5 @@
-//! `delete-karpenter`: its release's objects, Helm's record of it, and last its Deployment, which
-//! is what leads a later run to the rest. Never its CRDs.
+//! `delete-karpenter`: deletes the objects of Karpenter's Helm release, then Helm's record of it,
+//! and last its Deployment, which is what leads a later run to the rest. It never deletes the CRDs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +19,7 @@ use crate::run::{Observed, PassContext, Step};
 const CHART: &str = "karpenter";
 const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 const SERVICE_MONITORS: &str = "servicemonitors.monitoring.coreos.com";
-/// With the Deployment and a ServiceMonitor, all that any version of the chart installs.
+/// The kinds that any version of the chart installs, besides the Deployment and a ServiceMonitor.
 const KINDS: [Kind; 11] = [
     kind::MUTATING_WEBHOOKS,
     kind::VALIDATING_WEBHOOKS,
@@ -37,7 +37,8 @@ const KINDS: [Kind; 11] = [
 pub const DEFINITION: Definition = Definition::new("delete-karpenter", stage::EMPTIED, |_, _| {
     let kinds =
         KINDS.iter().chain([&kind::DEPLOYMENT]).map(Kind::resource).collect::<Vec<_>>().join(" ");
-    Action::new(|_| DeleteKarpenter::new()).needing_rbac(&[
+    let new = |_: &_| DeleteKarpenter { removal: Removal::privileged(), charts: BTreeMap::new() };
+    Action::new(new).needing_rbac(&[
         (&kinds, "list delete"),
         (SERVICE_MONITORS, "list delete"),
         ("secrets configmaps", "get"),
@@ -59,35 +60,35 @@ impl Step for DeleteKarpenter {
         let (deployments, others) = try_join(deployments, objects(&api.kube)).await?;
         let mut unlisted = deployments.unlisted();
         unlisted.include(others.unlisted());
-        // The release would be left in part, and its Deployment, which leads a later run to the rest, be gone.
+        // With a kind unread, delete nothing. Part of the release would be left, and its
+        // Deployment, which leads a later run to the rest, would be gone.
         if unlisted.has(Status::Unread) {
             return Ok(unlisted);
         }
         let (deployments, others) = (deployments.items, others.items);
         let controllers: Vec<_> =
             deployments.iter().filter(|it| is_labelled(&it.meta) || runs_karpenter(it)).collect();
-        let labelled = others.iter().map(|(_, it)| it).filter(|it| is_labelled(it));
+        let labelled = others.iter().map(|(_, meta)| meta).filter(|meta| is_labelled(meta));
         let hosts: BTreeSet<_> =
             labelled.chain(controllers.iter().map(|it| &it.meta)).filter_map(Release::of).collect();
         self.read_charts(&api.kube, &others, &hosts).await?;
 
         let cluster = ctx.target.scope.cluster.name.as_str();
         let mut foreign = Vec::new();
-        for it in &controllers {
-            let other = served_cluster(&api.kube, it)
-                .await?
-                .filter(|name| !name.is_empty() && name != cluster);
-            foreign.extend(other.map(|name| (&it.meta, name)));
+        for controller in &controllers {
+            let served = served_cluster(&api.kube, controller).await?;
+            let other = served.filter(|name| !name.is_empty() && name != cluster);
+            foreign.extend(other.map(|name| (&controller.meta, name)));
         }
         let serves_other = |object: &Meta| {
             foreign.iter().find(|(it, _)| belong_together(it, object)).map(|(_, name)| name)
         };
 
-        let [mut findings, mut records, mut last] = std::array::from_fn(|_| Findings::default());
+        let [mut findings, mut records, mut last] = <[Findings<_>; 3]>::default();
         let controllers = controllers.iter().map(|it| (kind::DEPLOYMENT, it.meta.clone()));
         for (kind, object) in &others.into_iter().chain(controllers).collect::<Vec<_>>() {
-            let (recorded, is_controller) =
-                (Release::recorded_in(object), *kind == kind::DEPLOYMENT);
+            let recorded = Release::recorded_in(object);
+            let is_controller = *kind == kind::DEPLOYMENT;
             let stage = if is_controller {
                 &mut last
             } else if recorded.is_some() {
@@ -95,22 +96,16 @@ impl Step for DeleteKarpenter {
             } else {
                 &mut findings
             };
-            let release = recorded.clone().or_else(|| Release::of(object));
-            let is_of_chart = release.is_some_and(|it| {
-                self.charts.get(&it).is_some_and(|chart| chart.as_deref() == Some(CHART))
-            });
-            if !is_controller && !is_of_chart && !is_labelled(object) {
+            let chart =
+                release_of(object).and_then(|release| self.charts.get(&release)?.as_deref());
+            if !is_controller && chart != Some(CHART) && !is_labelled(object) {
                 if recorded.is_some_and(|release| hosts.contains(&release)) {
-                    stage.kept(
-                        kind.of(object).subject(),
-                        "its release holds more than Karpenter's own chart",
-                    );
+                    let reason = "its release holds more than Karpenter's own chart";
+                    stage.kept(kind.of(object).subject(), reason);
                 }
             } else if let Some(other) = serves_other(object) {
-                stage.kept(
-                    kind.of(object).subject(),
-                    format!("it belongs to a Karpenter that serves the cluster {other}"),
-                );
+                let reason = format!("it belongs to a Karpenter that serves the cluster {other}");
+                stage.kept(kind.of(object).subject(), reason);
             } else {
                 self.removal.list(stage, kind, object, IfLingering::GiveUp);
             }
@@ -123,11 +118,8 @@ impl Step for DeleteKarpenter {
 }
 
 impl DeleteKarpenter {
-    fn new() -> Self {
-        Self { removal: Removal::privileged(), charts: BTreeMap::new() }
-    }
-
-    /// Only for releases that may be Karpenter's: other records hold other people's secrets.
+    /// Reads Helm's records, to learn each release's chart. It reads only those of releases that
+    /// may be Karpenter's, since other records hold other people's secrets.
     async fn read_charts(
         &mut self,
         kube: &Kube,
@@ -135,10 +127,9 @@ impl DeleteKarpenter {
         hosts: &BTreeSet<Release>,
     ) -> Result<(), Fault> {
         for (kind, record) in objects {
-            let release = Release::recorded_in(record)
-                .filter(|it| hosts.contains(it) || it.name.contains(CHART));
-            if let Some(release) =
-                release.filter(|it| self.charts.get(it).is_none_or(Option::is_none))
+            if let Some(release) = Release::recorded_in(record)
+                && (hosts.contains(&release) || release.name.contains(CHART))
+                && self.charts.get(&release).is_none_or(Option::is_none)
             {
                 self.charts.insert(release, helm::chart_name(kube, kind, record).await?);
             }
@@ -147,6 +138,7 @@ impl DeleteKarpenter {
     }
 }
 
+/// Lists every object of the kinds that the chart installs, but for Deployments.
 async fn objects(kube: &Kube) -> Result<Listed<(Kind, Meta)>, Fault> {
     let monitors = kube.crd(SERVICE_MONITORS).await?.map(|crd| crd.kind());
     let kinds: Vec<_> = KINDS.into_iter().chain(monitors).collect();
@@ -156,7 +148,8 @@ async fn objects(kube: &Kube) -> Result<Listed<(Kind, Meta)>, Fault> {
     Listed::of(&kinds, list).await
 }
 
-/// By the chart's label where there is one, since `nameOverride` changes the name.
+/// Whether an object's labels say that it is Karpenter's. The chart's label decides where there is
+/// one, since `nameOverride` changes the name label.
 fn is_labelled(object: &Meta) -> bool {
     match object.label("helm.sh/chart") {
         Some(chart) => chart
@@ -171,14 +164,12 @@ fn containers(deployment: &Object<Value>) -> impl Iterator<Item = &Value> {
 }
 
 fn runs_karpenter(deployment: &Object<Value>) -> bool {
-    containers(deployment).any(|it| {
-        it.get("image")
-            .and_then(Value::as_str)
-            .is_some_and(|it| it.contains("karpenter/controller"))
-    })
+    let mut images = containers(deployment).filter_map(|it| it.get("image")?.as_str());
+    images.any(|image| image.contains("karpenter/controller"))
 }
 
-/// Releases 0.19 to 0.31 keep it in a ConfigMap.
+/// The name of the cluster that this Karpenter serves. Versions 0.19 to 0.31 keep it in a
+/// ConfigMap.
 async fn served_cluster(kube: &Kube, deployment: &Object<Value>) -> Result<Option<String>, Fault> {
     let mut variables = containers(deployment).filter_map(|it| it.get("env")?.as_array()).flatten();
     let variable = variables.find(|it| it.get("name").is_some_and(|name| name == "CLUSTER_NAME"));
@@ -191,8 +182,13 @@ async fn served_cluster(kube: &Kube, deployment: &Object<Value>) -> Result<Optio
     Ok(settings.and_then(|mut it| it.data.remove("aws.clusterName")))
 }
 
+/// The Helm release that an object is the record of, or else the one that installed it.
+fn release_of(object: &Meta) -> Option<Release> {
+    Release::recorded_in(object).or_else(|| Release::of(object))
+}
+
 fn belong_together(deployment: &Meta, object: &Meta) -> bool {
-    match (Release::of(deployment), Release::recorded_in(object).or_else(|| Release::of(object))) {
+    match (Release::of(deployment), release_of(object)) {
         (Some(one), Some(other)) => one == other,
         _ => deployment.label(INSTANCE_LABEL) == object.label(INSTANCE_LABEL),
     }

@@ -1,5 +1,6 @@
-//! `delete-load-balancers`: deletes the objects, gives their controller its chance, and then does
-//! its work for it.
+//! `delete-load-balancers`: deletes each balancer source (a Service, Ingress, Gateway or
+//! TargetGroupBinding), and gives its controller a chance to clean up in AWS. If that makes no
+//! progress, the step does the controller's work for it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -22,7 +23,7 @@ use crate::run::{Observed, PassContext, Step, Write};
 pub const DEFINITION: Definition =
     Definition::new("delete-load-balancers", stage::OPEN, |keys, _| {
         let takeover_after = keys.get("takeover_after").unwrap_or(CONTROLLERS_CHANCE);
-        Action::new(move |_| DeleteLoadBalancers::new(takeover_after))
+        Action::new(move |_| DeleteLoadBalancers { takeover_after, ..Default::default() })
             .removing(&[balancing::FAMILY])
             .needing_rbac(&[(BALANCER_SOURCES, "list patch delete")])
     })
@@ -32,11 +33,13 @@ pub const DEFINITION: Definition =
         json!({"properties": {"takeover_after": key::duration(about)}})
     });
 
+#[derive(Default)]
 struct DeleteLoadBalancers {
     takeover_after: Duration,
     removal: Removal,
-    /// What was left at the last look, and when something last went.
+    /// The ids of what was left at the last pass, and when something last went.
     progress: Option<(BTreeSet<String>, Instant)>,
+    /// Whether the controller has had its chance, so that lastout now deletes in AWS itself.
     has_taken_over: bool,
 }
 
@@ -64,29 +67,26 @@ impl Step for DeleteLoadBalancers {
         let mut serving = Vec::new();
         // What EKS has made is the sweep's, whose preview lists it.
         for resource in inventory.owned.iter().filter(|it| !it.detail.awaits_cluster(it)) {
-            let standing = || sources.iter().filter(|source| source.stands_for(resource));
-            let readiness = match (
-                inventory.readiness(resource),
-                standing().find(|it| !it.meta.is_deleting()),
-                standing().next(),
-            ) {
+            let its_sources = || sources.iter().filter(|source| source.stands_for(resource));
+            let live_source = its_sources().find(|source| !source.meta.is_deleting());
+            let has_source = its_sources().next().is_some();
+            let readiness = match (inventory.readiness(resource), live_source) {
                 // It may serve the cluster's own pods, and those stop before the sweep.
-                (Readiness::Stays(_, Reason::Serving(_)), ..) if ctx.run.plan.has(SWEEP) => {
+                (Readiness::Stays(_, Reason::Serving(_)), _) if ctx.run.plan.has(SWEEP) => {
                     serving.push(&resource.id);
                     continue;
                 }
-                (Readiness::Free { .. }, _, None) if is_hidden(resource) => Readiness::stays(
-                    Status::Unread,
-                    "its object may be among those that cannot be listed",
-                ),
-                (Readiness::Free { .. }, Some(source), _) => Readiness::stays(
-                    Status::Queued,
-                    format!("goes with {}", source.kind.of(&source.meta)),
-                ),
-                (Readiness::Free { .. }, None, Some(_)) if !self.has_taken_over => {
+                (Readiness::Free { .. }, _) if !has_source && is_hidden(resource) => {
+                    let reason = "its object may be among those that cannot be listed";
+                    Readiness::stays(Status::Unread, reason)
+                }
+                (Readiness::Free { .. }, Some(BalancerSource { kind, meta, .. })) => {
+                    Readiness::stays(Status::Queued, format!("goes with {}", kind.of(meta)))
+                }
+                (Readiness::Free { .. }, None) if has_source && !self.has_taken_over => {
                     Readiness::stays(Status::Waiting, "waiting for its controller to delete it")
                 }
-                (readiness, ..) => readiness,
+                (readiness, _) => readiness,
             };
             resources::list(&mut findings, resource, readiness);
         }
@@ -98,20 +98,14 @@ impl Step for DeleteLoadBalancers {
 }
 
 impl DeleteLoadBalancers {
-    fn new(takeover_after: Duration) -> Self {
-        Self { takeover_after, removal: Removal::default(), progress: None, has_taken_over: false }
-    }
-
-    /// A controller is judged by what it gets done: a Ready one may lack its IAM permissions.
+    /// Takes over once nothing has gone for `takeover_after`. A controller is judged by what it
+    /// gets done, since a Ready one may lack its IAM permissions.
     fn note_progress(&mut self, sources: &[BalancerSource], inventory: &Inventory) {
         let objects = sources.iter().map(|source| source.meta.uid.clone());
         let left: BTreeSet<_> =
             objects.chain(inventory.owned.iter().map(|it| it.id.clone())).collect();
-        let since = self
-            .progress
-            .take()
-            .filter(|(before, _)| before.is_subset(&left))
-            .map_or_else(Instant::now, |(_, since)| since);
+        let stalled = self.progress.take().filter(|(before, _)| before.is_subset(&left));
+        let since = stalled.map_or_else(Instant::now, |(_, since)| since);
         self.has_taken_over |= since.elapsed() >= self.takeover_after;
         self.progress = Some((left, since));
     }

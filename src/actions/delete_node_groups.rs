@@ -1,4 +1,5 @@
-//! `delete-node-groups`: managed node groups, Fargate profiles and the cluster's Auto Scaling groups.
+//! `delete-node-groups`: deletes the cluster's managed node groups, Fargate profiles and Auto
+//! Scaling groups, and waits for their instances to go.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -33,10 +34,12 @@ pub const DEFINITION: Definition =
 
 #[derive(Default)]
 struct DeleteNodeGroups {
-    /// Every group seen in this run: their members outlive them.
+    /// The names of all managed node groups seen in this run, since members outlive their group.
     node_groups: BTreeSet<String>,
+    /// The names of all the cluster's Auto Scaling groups seen in this run.
     scaling_groups: BTreeSet<String>,
-    /// By child, since when a failure to delete it is this run's own.
+    /// For each node group or Fargate profile, the time from which a failed deletion is this run's
+    /// own, and not an earlier run's.
     fails_from: BTreeMap<String, Instant>,
 }
 
@@ -46,7 +49,8 @@ impl Step for DeleteNodeGroups {
         Duration::from_secs(2)
     }
 
-    /// `max_instances` counts its members, and only its preview looks whether lastout runs on one.
+    /// `max_instances` counts the groups' members, and only this step's preview checks whether
+    /// lastout runs on one.
     fn is_prerequisite(&self, run: &Run) -> bool {
         run.has_max_instances() || run.target.runner.is_in_a_pod
     }
@@ -55,17 +59,16 @@ impl Step for DeleteNodeGroups {
         let target = ctx.target;
         let inventory = ctx.inventory(&[scaling_group::FAMILY]).await?;
         self.scaling_groups.extend(inventory.owned.iter().map(|group| group.name.clone()));
-        let handed_back = inventory.near_misses.iter().filter(|(_, veto)| veto.is_explicit());
-        let handed_back: BTreeMap<_, _> =
-            handed_back.map(|(group, veto)| (group.name.as_str(), veto)).collect();
+        let kept_groups = inventory.near_misses.iter().filter(|(_, veto)| veto.is_explicit());
+        let kept_groups: BTreeMap<_, _> =
+            kept_groups.map(|(group, veto)| (group.name.as_str(), veto)).collect();
         let cluster = target.cluster_now().await?.map(Rc::new);
         let mut children = match &cluster {
             Some(cluster) => target.aws.children(cluster).await?,
             None => Vec::new(),
         };
-        self.node_groups.extend(
-            children.iter().filter(|it| it.kind == ChildKind::NodeGroup).map(|it| it.name.clone()),
-        );
+        let node_groups = children.iter().filter(|child| child.kind == ChildKind::NodeGroup);
+        self.node_groups.extend(node_groups.map(|child| child.name.clone()));
         let has_none = children.is_empty() && inventory.owned.is_empty();
         let members =
             if ctx.pass.preview && has_none { Vec::new() } else { self.members(target).await? };
@@ -73,21 +76,14 @@ impl Step for DeleteNodeGroups {
         for group in &inventory.owned {
             match inventory.readiness(group) {
                 Readiness::Free { .. } => {
-                    let members =
-                        members.iter().filter(|it| it.scaling_group() == Some(&group.name));
-                    list_group(
-                        ctx,
-                        &mut findings,
-                        group.subject(),
-                        Group::Scaling(Rc::clone(group)),
-                        members,
-                    );
+                    list_group(ctx, &mut findings, Group::Scaling(Rc::clone(group)), &members);
                 }
                 stays @ Readiness::Stays(..) => resources::list(&mut findings, group, stays),
             }
         }
         if let Some(cluster) = cluster {
-            // With no sweep after this step, a reviewer would not see them, and a rerun would miss them.
+            // In a plan with no sweep, leaked interfaces go before the groups. Otherwise a reviewer
+            // would not see them, and a rerun would miss them.
             let sweeps_first = !ctx.run.plan.has(stage::SWEEP_LEFTOVERS);
             let awaits_leaks = |it: &Child| {
                 it.kind == ChildKind::NodeGroup
@@ -102,30 +98,22 @@ impl Step for DeleteNodeGroups {
                     findings.queued(child.subject(), "delete, once the leaked interfaces are gone");
                 }
             }
-            let delete = |findings: &mut Findings<Write>, child: Child| {
-                let name = Some(child.name.clone()).filter(|_| child.kind == ChildKind::NodeGroup);
-                let members = members
-                    .iter()
-                    .filter(|it| name.is_some() && it.node_group() == name.as_deref());
-                list_group(
-                    ctx,
-                    findings,
-                    child.subject(),
-                    Group::Managed(Rc::clone(&cluster), child),
-                    members,
-                );
+            let delete = |findings: &mut Findings<Write>, child| {
+                list_group(ctx, findings, Group::Managed(Rc::clone(&cluster), child), &members);
             };
             self.list_children(&mut findings, children, delete, ctx.pass);
         }
         let has_groups = findings.has_outstanding();
-        if let Some(api) = target.api().filter(|_| ctx.pass.preview && has_groups)
+        if ctx.pass.preview
+            && has_groups
+            && let Some(api) = target.api()
             && target.runner.is_inside(&api.kube).await?
         {
             findings.blocked(Subject::new("node", "a node of this cluster"), Reason::RunningHere);
         }
         for member in members {
             let subject = member.subject();
-            if let Some(veto) = member.scaling_group().and_then(|group| handed_back.get(group)) {
+            if let Some(veto) = member.scaling_group().and_then(|group| kept_groups.get(group)) {
                 findings.kept(subject, format!("its group stays: {veto}"));
             } else if target.runner.is_instance(&member) {
                 findings.blocked(subject, Reason::RunningHere);
@@ -140,16 +128,25 @@ impl Step for DeleteNodeGroups {
     }
 }
 
-/// Deleting a group ends all its members, so one that has to stay keeps the group too.
-fn list_group<'a>(
+/// Lists a group for deletion. That ends all its members, so one that has to stay blocks the group.
+fn list_group(
     ctx: &PassContext<'_>,
     findings: &mut Findings<Write>,
-    subject: Subject,
     group: Group,
-    members: impl Iterator<Item = &'a Instance>,
+    instances: &[Instance],
 ) {
+    let subject = match &group {
+        Group::Scaling(group) => group.subject(),
+        Group::Managed(_, child) => child.subject(),
+    };
+    let is_member = |instance: &&Instance| match &group {
+        Group::Scaling(group) => instance.scaling_group() == Some(&group.name),
+        Group::Managed(_, child) => {
+            child.kind == ChildKind::NodeGroup && instance.node_group() == Some(&child.name)
+        }
+    };
     let mut doomed = Vec::new();
-    for member in members {
+    for member in instances.iter().filter(is_member) {
         match ctx.target.scope.own_member(member, |_| true) {
             Ok(owned) => doomed.push(owned),
             Err(veto) if veto.is_explicit() && !member.is_deleting() => {
@@ -161,45 +158,44 @@ fn list_group<'a>(
     findings.ready(subject, "delete", Write::DeleteGroup { group, members: doomed.into() });
 }
 
-/// Returns whether there are any. One that a member leaks as it dies holds the group's security group,
-/// and the sweep that would remove it comes after this step.
+/// Lists the leaked network interfaces, and returns whether there are any. One that a member leaks
+/// as it dies holds the group's security group, and the sweep that would remove it comes after this
+/// step.
 async fn list_leaks(ctx: &PassContext<'_>, findings: &mut Findings<Write>) -> Result<bool, Fault> {
     let inventory = ctx.inventory(&[interface::FAMILY]).await?;
     let mut has_any = false;
-    for it in &inventory.owned {
-        if let readiness @ (Readiness::Free { .. } | Readiness::Stays(Status::Waiting, _)) =
-            inventory.readiness(it)
-        {
-            resources::list(findings, it, readiness);
+    for leak in &inventory.owned {
+        let readiness = inventory.readiness(leak);
+        if matches!(readiness, Readiness::Free { .. } | Readiness::Stays(Status::Waiting, _)) {
+            resources::list(findings, leak, readiness);
             has_any = true;
         }
     }
     Ok(has_any)
 }
 
-/// Before the cluster goes, and with it the PersistentVolumes that would show a rerun that these may.
+/// Lists the volumes that `delete-volumes` has left to this step. They must go before the cluster
+/// does, since only its PersistentVolumes would show a rerun that they may be deleted.
 async fn list_deferred_volumes(
     ctx: &PassContext<'_>,
     findings: &mut Findings<Write>,
 ) -> Result<(), Fault> {
     let Target { aws, scope, .. } = ctx.target;
     let ids = Vec::from_iter(&*ctx.run.deferred_volumes.borrow() - &scope.facts.borrow().retained);
-    let (mut volumes, is_busy) =
-        (volume::list_by(aws, "volume-id", &ids).await?, findings.has_outstanding());
+    let mut volumes = volume::list_by(aws, "volume-id", &ids).await?;
+    let is_busy = findings.has_outstanding();
     let mut held = ctx.examiner().examine(&mut volumes, &[]).await?;
     let deletable = ids.iter().map(String::as_str).collect();
-    for it in volumes.iter().filter_map(|it| volume::own(scope, it, &deletable).ok()) {
-        let readiness = held
-            .remove(&it.id)
-            .unwrap_or_else(|| it.detail.readiness(&it, Surroundings::default()));
-        let readiness = match readiness {
+    for volume in volumes.iter().filter_map(|it| volume::own(scope, it, &deletable).ok()) {
+        let by_itself = || volume.detail.readiness(&volume, Surroundings::default());
+        let readiness = match held.remove(&volume.id).unwrap_or_else(by_itself) {
             Readiness::Stays(Status::Kept, _) if is_busy => {
                 Readiness::stays(Status::Queued, "delete, once its node is gone")
             }
             Readiness::Stays(Status::Kept, reason) => Readiness::Stays(Status::Blocked, reason),
             readiness => readiness,
         };
-        resources::list(findings, &Rc::new(it), readiness);
+        resources::list(findings, &Rc::new(volume), readiness);
     }
     Ok(())
 }
@@ -217,7 +213,6 @@ impl DeleteNodeGroups {
             children.iter().any(|child| is_profile(child) && child.is_deleting);
         for child in children {
             let subject = child.subject();
-
             let has_had_its_try =
                 self.fails_from.get(&subject.id).is_some_and(|from| *from <= Instant::now());
             if child.is_deleting {
@@ -230,24 +225,24 @@ impl DeleteNodeGroups {
             } else {
                 if !pass.preview {
                     self.fails_from
-                        .entry(subject.id.clone())
-                        .or_insert_with(|| Instant::now() + RETRY_SHOWS_WITHIN);
+                        .entry(subject.id)
+                        .or_insert(Instant::now() + RETRY_SHOWS_WITHIN);
                 }
                 delete(findings, child);
             }
         }
     }
 
-    /// Warm pools' instances too. They are only watched here: their groups terminate them.
-    async fn members(&self, target: &Target) -> Result<Vec<Instance>, Fault> {
-        let (aws, cluster, tag) =
-            (&target.aws, target.scope.cluster.name.as_str(), target.scope.cluster_tag());
+    /// The instances of all groups seen so far, those of warm pools too. They are only watched
+    /// here: their groups terminate them.
+    async fn members(&self, Target { aws, scope, .. }: &Target) -> Result<Vec<Instance>, Fault> {
+        let tag = scope.cluster_tag();
+        let scaled =
+            self.scaling_groups.iter().map(|name| aws.members_tagged(SCALING_GROUP_TAG, name));
         let (tagged, managed, scaled) = futures::try_join!(
             aws.members_tagged(&tag, "owned"),
-            aws.members_tagged(EKS_CLUSTER_TAG, cluster),
-            try_join_all(
-                self.scaling_groups.iter().map(|name| aws.members_tagged(SCALING_GROUP_TAG, name))
-            ),
+            aws.members_tagged(EKS_CLUSTER_TAG, scope.cluster.name.as_str()),
+            try_join_all(scaled),
         )?;
         let is_in = |groups: &BTreeSet<String>, name: Option<&str>| {
             name.is_some_and(|name| groups.contains(name))

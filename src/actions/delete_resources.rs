@@ -1,4 +1,4 @@
-//! `delete-resources`: custom resources that must go while their operator still runs.
+//! `delete-resources`: deletes custom resources that must go while their operator still runs.
 
 use std::rc::Rc;
 use std::str::FromStr;
@@ -15,7 +15,8 @@ use crate::k8s::{Crd, Kind, Kube, Meta};
 use crate::plan::{LabelSelector, NonEmpty, Problem, Raw, Table, Value, key, parsed, setting};
 use crate::run::{Observed, PassContext, Step, Write};
 
-/// Operators whose objects stand for things in a cloud: ACK, Crossplane, Config Connector and others.
+/// The API groups whose objects stand for things in a cloud: those of ACK, Crossplane, Config
+/// Connector and others.
 const CLOUD_GROUPS: [&str; 7] = [
     ".services.k8s.aws",
     ".crossplane.io",
@@ -83,20 +84,15 @@ impl Step for DeleteResources {
 impl DeleteResources {
     async fn kinds(&self, kube: &Kube, findings: &mut Findings<Write>) -> Result<Vec<Kind>, Fault> {
         let mut kinds = Vec::new();
-        for wanted in &self.options.kinds {
-            match kube
-                .crds_in(&wanted.group)
-                .await?
-                .iter()
-                .map(Crd::kind)
-                .find(|kind| wanted.names(kind))
-            {
+        for wanted @ KindName { name, group } in &self.options.kinds {
+            let crds = kube.crds_in(group).await?;
+            match crds.iter().map(Crd::kind).find(|kind| wanted.names(kind)) {
                 Some(kind) if kinds.contains(&kind) => {}
                 Some(kind) => kinds.push(kind),
-                None => findings.warn(format!(
-                    "this cluster defines no custom resource {}.{}",
-                    wanted.name, wanted.group
-                )),
+                None => {
+                    let missing = format!("this cluster defines no custom resource {name}.{group}");
+                    findings.warn(missing);
+                }
             }
         }
         Ok(kinds)
@@ -104,7 +100,8 @@ impl DeleteResources {
 
     fn list(&mut self, findings: &mut Findings<Write>, kind: &Kind, object: &Meta) {
         let Resources { step, force_finalizers, force_after, .. } = &*self.options;
-        let (name, held_by) = (kind.of(object), object.finalizers.join(", "));
+        let name = kind.of(object);
+        let held_by = object.finalizers.join(", ");
         let is_cloud =
             CLOUD_GROUPS.iter().any(|domain| format!(".{}", kind.group).ends_with(domain));
         if is_cloud {
@@ -115,16 +112,13 @@ impl DeleteResources {
             ));
         }
         let forced = finalizers(object, |name| force_finalizers.iter().any(|it| it == name));
-        let if_lingering = if !forced.is_empty()
-            && self.removal.deleting_for(object) >= *force_after
-        {
+        let is_due = !forced.is_empty() && self.removal.deleting_for(object) >= *force_after;
+        let if_lingering = if is_due {
             IfLingering::RemoveFinalizers(forced)
         } else {
             // Deleting a database takes long, and a dead operator looks just like a busy one.
-            let set = setting(
-                &["step", step, "force_finalizers"],
-                [force_finalizers.as_slice(), &object.finalizers].concat(),
-            );
+            let all = [force_finalizers.as_slice(), &object.finalizers].concat();
+            let set = setting(&["step", step, "force_finalizers"], all);
             IfLingering::Wait(format!(
                 "waiting for the finalizer {held_by}; if its operator is dead, see `force_finalizers` ({set})"
             ))
@@ -134,9 +128,9 @@ impl DeleteResources {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The step's keys.
 struct Resources {
-    /// For advice.
+    /// The step's name, for the `--set` in its advice.
     step: String,
     kinds: Vec<KindName>,
     /// Empty if the key is absent.
@@ -147,8 +141,7 @@ struct Resources {
     force_after: Duration,
 }
 
-/// `certificates.cert-manager.io`, or `Certificate.cert-manager.io`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A kind as a plan names it: `certificates.cert-manager.io`, or `Certificate.cert-manager.io`.
 struct KindName {
     name: String,
     group: String,
@@ -189,10 +182,8 @@ impl FromStr for KindName {
         let is_word = |part: &str| {
             !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
         };
-        let parts = text
-            .split_once('.')
-            .filter(|(_, group)| group.contains('.') && text.split('.').all(is_word));
-        match parts {
+        let has_words = text.split('.').all(is_word);
+        match text.split_once('.').filter(|(_, group)| has_words && group.contains('.')) {
             None => Err(
                 "write the kind or its plural, then its API group: certificates.cert-manager.io",
             ),

@@ -14,7 +14,7 @@ use super::shared::action::{Action, Definition};
 use super::shared::permissions::STORAGE;
 use super::shared::removal::{IfLingering, Removal, finalizers};
 use super::shared::{resources, stage};
-use crate::aws::{Owned, deleting};
+use crate::aws::deleting;
 use crate::drain::DrainPolicy;
 use crate::engine::{Findings, Pass};
 use crate::item::{Status, Subject};
@@ -27,7 +27,7 @@ use crate::run::{Observed, PassContext, Step, Write};
 
 /// How long EC2 must go on leaving a volume out before that is believed.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(2);
-/// These guard the EBS volume, and nothing else.
+/// The PersistentVolume's finalizers that guard the EBS volume, and nothing else.
 const VOLUME_FINALIZERS: [&str; 3] = [
     "external-provisioner.volume.kubernetes.io/finalizer",
     "kubernetes.io/pv-controller",
@@ -36,48 +36,53 @@ const VOLUME_FINALIZERS: [&str; 3] = [
 
 pub const DEFINITION: Definition =
     Definition::new("delete-volumes", stage::DRAINED, |keys, kind| {
-        let timeout =
-            keys.get("detach_timeout").unwrap_or(DrainPolicy::default_for(kind).detach_timeout);
-        Action::new(move |_| DeleteVolumes::new(timeout))
-            .removing(&[volume::FAMILY])
-            .needing_rbac(&[(STORAGE, "delete")])
+        let default = DrainPolicy::default_for(kind).detach_timeout;
+        let detach_timeout = keys.get("detach_timeout").unwrap_or(default);
+        Action::new(move |_| DeleteVolumes {
+            detach_timeout,
+            removal: Removal::privileged(),
+            ..Default::default()
+        })
+        .removing(&[volume::FAMILY])
+        .needing_rbac(&[(STORAGE, "delete")])
     })
     .with_keys(|| {
         let about = "How long a volume that is still attached is waited for. Default 2m.";
         json!({"properties": {"detach_timeout": key::duration(about)}})
     });
 
+#[derive(Default)]
 struct DeleteVolumes {
     detach_timeout: Duration,
     removal: Removal,
-    /// By volume id, since when it has been attached, or since when unlisted.
+    /// When each volume was first seen attached, by volume id.
     attached: BTreeMap<String, Instant>,
+    /// Since when EC2's listing has left each volume out, by volume id.
     unlisted: BTreeMap<String, Instant>,
-    /// By id, those that were to go at some time.
+    /// The volumes that this step has set out to delete, by id, in case their policy changes.
     taken: BTreeMap<String, Subject>,
 }
 
 #[async_trait(?Send)]
 impl Step for DeleteVolumes {
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
-        let (target, pass, mut findings) = (ctx.target, ctx.pass, Findings::default());
+        let PassContext { target, pass, .. } = ctx;
+        let mut findings = Findings::default();
         if target.api().is_none() {
             findings.warn("no volume is deleted: without Kubernetes, nothing shows whose reclaim policy is Delete");
             return Ok(findings);
         }
         let records = ctx.volumes().await?;
         let handles = |disposable| {
-            records
-                .iter()
-                .filter(move |(it, _)| it.is_disposable() == disposable)
-                .filter_map(|(it, _)| it.ebs_id())
+            let alike = records.iter().filter(move |(it, _)| it.is_disposable() == disposable);
+            alike.filter_map(|(record, _)| record.ebs_id())
         };
         // Two PersistentVolumes can name one volume, and one `Retain` among them keeps it.
         let retained: BTreeSet<_> = handles(false).collect();
         let deletable: BTreeSet<_> = handles(true).filter(|id| !retained.contains(id)).collect();
         let ids: Vec<_> = deletable.iter().map(|id| (*id).to_owned()).collect();
         let mut volumes = volume::list_by(&target.aws, "volume-id", &ids).await?;
-        let held = ctx.examiner().examine(&mut volumes, &[]).await?;
+        let mut held = ctx.examiner().examine(&mut volumes, &[]).await?;
         let volumes: BTreeMap<_, _> = volumes.into_iter().map(|it| (it.id.clone(), it)).collect();
         let is_on_a_group = |it: &Resource| {
             let hosts = it.detail.hosts();
@@ -95,39 +100,30 @@ impl Step for DeleteVolumes {
             let Some(id) = record.ebs_id().filter(|id| deletable.contains(id)) else { continue };
             let is_first = listed.insert(id);
             let Some(volume) = volumes.get(id) else {
-                if self.unlisted.entry(id.to_owned()).or_insert_with(Instant::now).elapsed()
-                    >= SHORTEST_SILENCE
-                    || pass.preview
-                {
+                let since = self.unlisted.entry(id.to_owned()).or_insert_with(Instant::now);
+                if since.elapsed() >= SHORTEST_SILENCE || pass.preview {
                     self.list_records(&mut findings, &record.meta, claim.as_ref());
                 } else if is_first {
-                    findings.waiting(
-                        Subject::new("volume", id),
-                        "waiting for EC2 to confirm that it is gone",
-                    );
+                    let reason = "waiting for EC2 to confirm that it is gone";
+                    findings.waiting(Subject::new("volume", id), reason);
                     queue_records(&mut findings, &record.meta, claim.as_ref(), id);
                 }
                 continue;
             };
             self.unlisted.remove(id);
-            match volume::own(&target.scope, volume, &deletable) {
+            match (volume::own(&target.scope, volume, &deletable), held.remove(id)) {
                 _ if !is_first => {}
-                Err(veto) => findings.kept(volume.subject(), veto),
-                Ok(volume) if held.contains_key(id) => {
-                    resources::list(
-                        &mut findings,
-                        &Rc::new(volume),
-                        held.get(id).cloned().unwrap_or(Readiness::FREE),
-                    );
-                }
+                (Err(veto), _) => findings.kept(volume.subject(), veto),
+                (Ok(volume), Some(held)) => resources::list(&mut findings, &Rc::new(volume), held),
                 // An operator would put its pod back there for as long as the group lasts.
-                Ok(volume) if is_on_a_group(&volume) => {
+                (Ok(volume), None) if is_on_a_group(&volume) => {
                     ctx.run.deferred_volumes.borrow_mut().insert(volume.id.clone());
                     findings.kept(volume.subject(), "it is attached to a node group's instance, so `delete-node-groups` deletes it");
                 }
-                Ok(volume) => {
+                (Ok(volume), None) => {
                     self.taken.insert(volume.id.clone(), volume.subject());
-                    self.list_volume(&mut findings, volume, pass);
+                    let readiness = self.readiness(&volume, pass);
+                    resources::list(&mut findings, &Rc::new(volume), readiness);
                     queue_records(&mut findings, &record.meta, claim.as_ref(), id);
                 }
             }
@@ -144,53 +140,30 @@ impl Step for DeleteVolumes {
 }
 
 impl DeleteVolumes {
-    fn new(detach_timeout: Duration) -> Self {
-        Self {
-            detach_timeout,
-            removal: Removal::privileged(),
-            taken: BTreeMap::new(),
-            attached: BTreeMap::new(),
-            unlisted: BTreeMap::new(),
-        }
-    }
-
-    fn list_volume(
-        &mut self,
-        findings: &mut Findings<Write>,
-        volume: Owned<Resource>,
-        pass: &Pass,
-    ) {
-        let readiness = match volume.detail() {
+    /// Whether a volume can be deleted now. One that is attached gets `detach_timeout` to detach.
+    fn readiness(&mut self, volume: &Resource, pass: &Pass) -> Readiness {
+        match volume.detail() {
             Some(EbsVolume { state: VolumeState::Deleting, .. }) => {
                 Readiness::stays(Status::Waiting, deleting::RESOURCE)
             }
             Some(EbsVolume { state: VolumeState::InUse, attached_to, .. }) if !pass.preview => {
-                let hosts = if attached_to.is_empty() {
-                    "its user".to_owned()
-                } else {
-                    attached_to.join(", ")
-                };
-                if self.attached.entry(volume.id.clone()).or_insert_with(Instant::now).elapsed()
-                    < self.detach_timeout
-                {
-                    Readiness::stays(
-                        Status::Waiting,
-                        format!("waiting for it to detach from {hosts}"),
-                    )
-                } else {
-                    Readiness::stays(
-                        Status::Blocked,
-                        format!(
-                            "it is still attached to {hosts} after `detach_timeout`; stop the pod that uses it"
-                        ),
-                    )
+                let hosts =
+                    if attached_to.is_empty() { "its user" } else { &attached_to.join(", ") };
+                let since = self.attached.entry(volume.id.clone()).or_insert_with(Instant::now);
+                if since.elapsed() < self.detach_timeout {
+                    let reason = format!("waiting for it to detach from {hosts}");
+                    return Readiness::stays(Status::Waiting, reason);
                 }
+                let reason = format!(
+                    "it is still attached to {hosts} after `detach_timeout`; stop the pod that uses it"
+                );
+                Readiness::stays(Status::Blocked, reason)
             }
             _ => Readiness::FREE,
-        };
-        resources::list(findings, &Rc::new(volume), readiness);
+        }
     }
 
+    /// Lists the claim, and after it the PersistentVolume, of an EBS volume that is gone.
     fn list_records(
         &mut self,
         findings: &mut Findings<Write>,
@@ -207,13 +180,12 @@ impl DeleteVolumes {
     }
 }
 
+/// Lists the claim and the PersistentVolume as queued behind the EBS volume `id`.
 fn queue_records(findings: &mut Findings<Write>, record: &Meta, claim: Option<&Meta>, id: &str) {
     if let Some(claim) = claim {
-        findings
-            .queued(kind::VOLUME_CLAIM.of(claim).subject(), format!("delete, once {id} is gone"));
+        let reason = format!("delete, once {id} is gone");
+        findings.queued(kind::VOLUME_CLAIM.of(claim).subject(), reason);
     }
-    findings.queued(
-        kind::VOLUME.of(record).subject(),
-        format!("delete with its claim, once {id} is gone"),
-    );
+    let reason = format!("delete with its claim, once {id} is gone");
+    findings.queued(kind::VOLUME.of(record).subject(), reason);
 }

@@ -1,6 +1,8 @@
-//! `delete-workloads`. It does not wait for pods: the drain does.
+//! `delete-workloads`: deletes Deployments, StatefulSets, Jobs, CronJobs and bare pods. It does not
+//! wait for a workload's pods: the drain does.
 //!
-//! It spares the operators that still have something to finalize, and gives external-dns a last look.
+//! It spares the operators that still have something to finalize, and gives external-dns a last
+//! sync.
 
 use async_trait::async_trait;
 use serde_json::json;
@@ -42,10 +44,11 @@ pub const DEFINITION: Definition = Definition::new("delete-workloads", stage::OP
 struct DeleteWorkloads {
     keep_namespaces: Vec<String>,
     removal: Removal,
-    /// As read at the step's first pass.
+    /// The operators as last read. They are read again only while another step may change them.
     operators: Option<Operators>,
     dns: DnsHandover,
-    /// Its step has ended, so whatever an operator has made since is that operator's answer.
+    /// Whether the step has ended, so that a workload which an operator has made since counts as
+    /// put back.
     has_ended: bool,
 }
 
@@ -62,56 +65,51 @@ impl Step for DeleteWorkloads {
         findings.include(workloads.unlisted());
 
         let operators = match self.operators.take() {
-            Some(known) => known,
+            Some(operators) => operators,
             None => Operators::read(ctx, &api.kube).await?,
         };
         findings.warn_all(operators.warnings());
-        ctx.unread.update(operators.unread());
+        ctx.unread.update(&operators.unread);
         if ctx.target.scope.options.deletes_cluster && !ctx.pass.preview {
             ctx.run.outside.borrow_mut().extend(operators.unfinalized());
         }
         // A CronJob's Jobs go with it.
         let workloads = workloads.items.iter().filter(|it| !it.meta.is_owned_by("CronJob"));
         // The run keeps the controllers that it leans on, and says why.
-        for it in workloads.clone().filter(|it| it.controller.is_none() && !it.meta.is_deleting()) {
-            if let Some(need) =
-                operators.need_for(it).filter(|_| !self.keeps(it.meta.namespace.as_deref()))
+        for workload in workloads.clone() {
+            if self.is_ordinary(workload)
+                && !workload.meta.is_deleting()
+                && let Some(need) = operators.need_for(workload)
             {
-                ctx.run.kept.keep(&it.kind.of(&it.meta).subject(), need);
-                if !operators.has_a_node_for(it) {
-                    findings.warn(format!("{} is kept, but will have no node to run on, so nothing will clear those finalizers", it.kind.of(&it.meta)));
+                let operator = workload.kind.of(&workload.meta);
+                ctx.run.kept.keep(&operator.subject(), need);
+                if !operators.has_a_node_for(workload) {
+                    findings.warn(format!("{operator} is kept, but will have no node to run on, so nothing will clear those finalizers"));
                 }
             }
         }
-        for it in workloads {
-            let is_free = it.controller.is_none()
-                && !self.keeps(it.meta.namespace.as_deref())
-                && !ctx.run.kept.has(&it.meta.uid);
-            // The closing check deletes it, once its resources have gone.
-            if let Some(need) = operators.passing_need_for(it).filter(|_| is_free) {
-                findings.kept(it.kind.of(&it.meta).subject(), need);
-            } else if !self.must_wait_or_stay(ctx, &mut findings, it).await? {
-                self.list(&mut findings, it.kind, &it.meta);
+        for workload @ Workload { kind, meta, .. } in workloads {
+            let is_free = self.is_ordinary(workload) && !ctx.run.kept.has(&meta.uid);
+            // The closing check deletes such an operator, once its resources have gone.
+            if is_free && let Some(need) = operators.passing_need_for(workload) {
+                findings.kept(kind.of(meta).subject(), need);
+            } else if !self.must_wait_or_stay(ctx, &mut findings, workload).await? {
+                self.list(&mut findings, kind, meta);
             }
         }
         self.operators = (!ctx.pass.preview && !operators.may_change()).then_some(operators);
         let is_bare =
             |pod: &Pod| pod.traits.owner.is_none() && !pod.traits.is_static && !pod.is_deleting();
-        for pod in pods
-            .iter()
-            .flatten()
-            .filter(|pod| is_bare(pod) && !self.keeps(pod.namespace()))
-            .collect::<Vec<_>>()
-        {
+        for pod in pods.iter().flatten().filter(|pod| is_bare(pod)) {
+            if self.keeps(pod.namespace()) {
+                continue;
+            }
             if ctx.target.runner.is_pod(pod.namespace(), pod.name()) {
                 findings.kept(pod.reference().subject(), "lastout itself runs in it");
             } else if let Some(controller) = controllers.of_pod(pod) {
                 // Not "kept": it goes with its node.
-                findings.warn(format!(
-                    "pod {} is left to its node: it is {}",
-                    pod.path,
-                    controller.name()
-                ));
+                let name = controller.name();
+                findings.warn(format!("pod {} is left to its node: it is {name}", pod.path));
             } else {
                 self.list(&mut findings, &kind::POD, &pod.meta());
                 if pod.traits.is_applied_by_gitops {
@@ -134,19 +132,24 @@ impl DeleteWorkloads {
         self.keep_namespaces.iter().any(|it| Some(it.as_str()) == namespace)
     }
 
-    /// Lists it, if it may not go now.
+    /// Whether a workload is no controller that the run leans on, nor in a kept namespace.
+    fn is_ordinary(&self, workload: &Workload) -> bool {
+        workload.controller.is_none() && !self.keeps(workload.meta.namespace.as_deref())
+    }
+
+    /// Whether a workload may not go now. If so, this lists it, unless its namespace is kept.
     async fn must_wait_or_stay(
         &mut self,
         ctx: &PassContext<'_>,
         findings: &mut Findings<Write>,
-        it: &Workload,
+        workload: &Workload,
     ) -> Result<bool, Fault> {
-        let (subject, stays) =
-            (it.kind.of(&it.meta).subject(), self.keeps(it.meta.namespace.as_deref()));
+        let Workload { kind, meta, is_scaled_to_zero, .. } = workload;
+        let subject = kind.of(meta).subject();
+        let stays = self.keeps(meta.namespace.as_deref());
         let mut delay = None;
-        match ExternalDns::of(it)
-            .filter(|_| !it.is_scaled_to_zero && !it.meta.is_deleting() && !self.has_ended)
-        {
+        match ExternalDns::of(workload) {
+            _ if *is_scaled_to_zero || meta.is_deleting() || self.has_ended => {}
             Some(dns) if dns.policy == "sync" => delay = self.dns.delay(ctx, &dns).await?,
             Some(_) if dns_record::KIND.is_requested(&ctx.target.scope.options.also) => {}
             Some(dns) => findings.warn(format!(
@@ -156,7 +159,7 @@ impl DeleteWorkloads {
             None => {}
         }
         match &delay {
-            // Also where it stays: the drain would take its node.
+            // The step waits even if external-dns stays, since the drain would take its node.
             Some(Delay::Awaits(what)) if !ctx.pass.preview => findings.wait_for(what),
             Some(Delay::Stays(reason)) if !stays => ctx.run.kept.keep(&subject, reason.clone()),
             _ => {}
@@ -176,9 +179,9 @@ impl DeleteWorkloads {
         if self.keeps(object.namespace.as_deref()) {
             return;
         }
-        let has_returned = self.removal.lives(kind, object) > 1 || self.has_ended;
+        let is_back = self.removal.lives(kind, object) > 1 || self.has_ended;
         // Its owner is a custom resource, which only `delete-resources` may delete.
-        if let Some(owner) = object.owner_references.first().filter(|_| has_returned) {
+        if is_back && let Some(owner) = object.owner_references.first() {
             let reason =
                 format!("{} {} puts it back; the drain stops its pods", owner.kind, owner.name);
             return findings.kept(kind.of(object).subject(), reason);

@@ -1,4 +1,5 @@
-//! `drain-nodes`: retires every machine that has a Node or a claim, or those that `select` names.
+//! `drain-nodes`: retires every machine that has a Node or a NodeClaim, or only those that `select`
+//! names. This file defines the action, and [`crate::drain`] does its work.
 
 use serde_json::{Value, json};
 

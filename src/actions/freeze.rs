@@ -10,7 +10,7 @@ use super::shared::action::{Action, Definition};
 use super::shared::permissions::{CLASSES, GITOPS, NODE_CLAIMS, POOLS, SEEING_GITOPS};
 use super::shared::stage;
 use crate::engine::{Class, Findings, RetryLimit};
-use crate::item::{Reason, Status};
+use crate::item::Status;
 use crate::k8s::frozen::Change;
 use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::{Kind, Object, gitops};
@@ -18,6 +18,7 @@ use crate::leftovers::snapshot;
 use crate::run::{Observed, PassContext, Run, Step, Write, rerun_tags};
 
 const MOST_REVERTS: u32 = 3;
+/// The reason to show for a pool of EKS Auto Mode, which lastout leaves alone.
 pub const AUTO_MODE: &str = "it belongs to EKS Auto Mode, and AWS removes it with the cluster";
 
 pub const DEFINITION: Definition = Definition::new("freeze", stage::OPEN, |_, _| action());
@@ -28,12 +29,15 @@ pub fn action() -> Action {
     Action::new(|_| Freeze::default()).needing_rbac(&rules).needing_rbac(SEEING_GITOPS)
 }
 
+/// The step of `freeze`. The closing check has one too, to see that the pools are still frozen.
 #[derive(Default)]
 pub struct Freeze {
+    /// Whether every NodeClaim and node class has been listed once, which shows that they can be.
     has_listed_all: bool,
     has_tried_tags: bool,
-    /// The objects that were frozen at the last look.
+    /// The ids of the objects that were frozen at the last pass.
     frozen: BTreeSet<String>,
+    /// How often somebody has undone each object's freeze, by id.
     reverts: BTreeMap<String, u32>,
 }
 
@@ -44,17 +48,19 @@ impl Step for Freeze {
     }
 
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
-        if let Some(api) = ctx.target.api().filter(|_| !self.has_listed_all) {
-            // One kind that cannot be listed stalls all garbage collection, so meet that first.
-            for crd in api.karpenter.iter().flat_map(|it| it.node_claims.iter().chain(&it.classes))
-            {
+        if !self.has_listed_all
+            && let Some(api) = ctx.target.api()
+        {
+            // One kind that cannot be listed stalls all garbage collection, so find that out first.
+            let crds = api.karpenter.iter().flat_map(|it| it.node_claims.iter().chain(&it.classes));
+            for crd in crds {
                 api.kube.list_metadata(&crd.kind()).await?;
             }
             self.has_listed_all = true;
         }
         let mut findings = self.gitops(ctx).await?;
-        findings
-            .then(self.pools(ctx).await?, "stop launches and consolidation, once GitOps is paused");
+        let pools = self.pools(ctx).await?;
+        findings.then(pools, "stop launches and consolidation, once GitOps is paused");
         if ctx.pass.preview || findings.is_settled() {
             findings.include(self.tags(ctx).await?);
         }
@@ -71,8 +77,9 @@ impl Step for Freeze {
 }
 
 impl Freeze {
-    /// Tags what is under `Retain` at once, in case the run gets no further. That is tried only once
-    /// here, since it must strand no machine. The cluster's deletion and `finish` insist on it.
+    /// Tags what is under `Retain` at once, in case the run gets no further. The tags are tried
+    /// only once here, since a failure must strand no machine. The cluster's deletion and `finish`
+    /// insist on them.
     async fn tags(&mut self, ctx: &PassContext<'_>) -> Observed {
         let mut tags = match RetryLimit::Brief.over(rerun_tags::unwritten(ctx)).await {
             Err(fault) if fault.class != Class::Fatal => return Ok(Findings::default()),
@@ -80,25 +87,25 @@ impl Freeze {
         };
         tags.retain(|item| item.status != Status::Unread);
         if !ctx.pass.preview && std::mem::replace(&mut self.has_tried_tags, true) {
-            tags.overrule(|_, _| {
-                Some((Status::Kept, Reason::from("it is tried again at the end")))
-            });
+            tags.overrule(|_, _| Some((Status::Kept, "it is tried again at the end".into())));
         }
         Ok(tags)
     }
 
+    /// Lists the GitOps objects to pause, each after the one that applies it.
     async fn gitops(&mut self, ctx: &PassContext<'_>) -> Observed {
         let reconcilers = ctx.reconcilers().await?;
         let mut levels = BTreeMap::<_, Findings<_>>::new();
         for (reconciler, depth) in reconcilers.iter().zip(gitops::depths(reconcilers)) {
             let gitops::Reconciler { kind, object, elsewhere, pause } = reconciler;
             let level = levels.entry(depth).or_default();
-            match elsewhere.as_ref().filter(|_| pause.is_empty()) {
-                Some(elsewhere) => level.kept(
-                    kind.of(&object.meta).subject(),
-                    format!("it applies to {elsewhere}, not to this cluster"),
-                ),
-                None => self.list(level, kind, object, (pause, None), "pause"),
+            if let Some(elsewhere) = elsewhere
+                && pause.is_empty()
+            {
+                let reason = format!("it applies to {elsewhere}, not to this cluster");
+                level.kept(kind.of(&object.meta).subject(), reason);
+            } else {
+                self.list(level, kind, object, (pause, None), "pause");
             }
         }
         let mut findings = Findings::default();
@@ -108,6 +115,7 @@ impl Freeze {
         Ok(findings)
     }
 
+    /// Lists the pools that are not frozen yet, and tells the settle timer whether there are any.
     pub async fn pools(&mut self, ctx: &PassContext<'_>) -> Observed {
         let findings = self.list_pools(ctx).await?;
         if !ctx.pass.preview {
@@ -120,24 +128,16 @@ impl Freeze {
         let mut findings = Findings::default();
         let Some(api) = ctx.target.api() else { return Ok(findings) };
         let scope = &ctx.target.scope;
-        let since = scope
-            .facts
-            .borrow()
-            .run_began
-            .filter(|_| snapshot::KIND.is_requested(&scope.options.also));
-        for ListedPool { kind, pool, freezing, .. } in
-            karpenter::pools(&api.kube, &api.karpenter).await?
-        {
+        let deletes_snapshots = snapshot::KIND.is_requested(&scope.options.also);
+        // The pools then record when the run began, so that a rerun knows it too.
+        let since = if deletes_snapshots { scope.facts.borrow().run_began } else { None };
+        let pools = karpenter::pools(&api.kube, &api.karpenter).await?;
+        for ListedPool { kind, pool, freezing, .. } in pools {
             if pool.is_auto_mode() {
                 findings.kept(kind.of(&pool.meta).subject(), AUTO_MODE);
             } else if pool.may_launch() {
-                self.list(
-                    &mut findings,
-                    &kind,
-                    &pool,
-                    (&freezing, since),
-                    "stop launches and consolidation",
-                );
+                let what = "stop launches and consolidation";
+                self.list(&mut findings, &kind, &pool, (&freezing, since), what);
             }
         }
         Ok(findings)
@@ -153,8 +153,8 @@ impl Freeze {
     ) {
         let target = kind.of(&object.meta);
         let subject = target.subject().changing();
-        let patch = match object.freeze_patch(changes).map(|patch| object.with_start(patch, since))
-        {
+        let patch = object.freeze_patch(changes).map(|patch| object.with_start(patch, since));
+        let patch = match patch {
             Ok(Some(patch)) => patch,
             Ok(None) => {
                 self.frozen.insert(subject.id);
@@ -162,26 +162,25 @@ impl Freeze {
             }
             Err(unreadable) => return findings.blocked(subject, unreadable.to_string()),
         };
+        let authors = object.meta.authors();
         let reverts = self.reverts.entry(subject.id.clone()).or_default();
         if self.frozen.remove(&subject.id) {
             *reverts += 1;
             findings.warn(format!(
-                "somebody has undone the freeze of {target}; it is written by {}",
-                object.meta.authors()
+                "somebody has undone the freeze of {target}; it is written by {authors}"
             ));
         }
         let reason = match *reverts {
             0 => what.to_owned(),
             count @ ..MOST_REVERTS => format!("{what} again: it was undone ({count})"),
-            _ => {
-                let authors = object.meta.authors();
-                return findings.blocked(subject, format!("frozen {MOST_REVERTS} times, and undone each time; it is written by {authors}"));
-            }
+            _ => return findings.blocked(
+                subject,
+                format!(
+                    "frozen {MOST_REVERTS} times, and undone each time; it is written by {authors}"
+                ),
+            ),
         };
-        findings.ready(
-            subject,
-            reason,
-            Write::Patch(target, object.meta.resource_version.clone(), patch),
-        );
+        let version = object.meta.resource_version.clone();
+        findings.ready(subject, reason, Write::Patch(target, version, patch));
     }
 }

@@ -1,6 +1,17 @@
-//! One file for each action, and their table. An action reads, and returns the writes that it wants.
+//! The actions that a plan's steps can name, one file for each. An action's step reads the world,
+//! and returns the writes that it wants: see [`crate::run::Step`].
 //!
-//! The compiler, `lastout schema` and `lastout iam-policy` all read the table.
+//! Each file has a `DEFINITION`, which [`Catalogue::ACTIONS`] lists below. The compiler, `lastout
+//! schema` and `lastout iam-policy` all go by that list. Start with `delete_cluster`, a short
+//! action. These files hold no action that a plan can name:
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `closing_check` | the step that the compiler adds to every teardown |
+//! | `thaw` | the one step of `lastout thaw` |
+//! | `context` | turning a compiled plan into steps that can run |
+//! | `shared/` | the [`Action`] type, and the parts that steps are built from |
+//! | `tests` | tests of the compiler with the real actions |
 
 mod closing_check;
 mod context;
@@ -30,29 +41,27 @@ pub use self::context::Context;
 pub use self::shared::action::{Action, Plan};
 pub use self::shared::{permissions, stage};
 pub use self::thaw::plan as thaw;
-use crate::plan::{Catalogue, Code, Definition, PlanKind, Problem, Table};
+use crate::plan::{Catalogue, Code, Definition, PlanKind, Table};
 use crate::run::DeadWebhooks;
-
-const TABLE: &[&Definition<Action>] = &[
-    &freeze::DEFINITION,
-    &delete_load_balancers::DEFINITION,
-    &delete_resources::DEFINITION,
-    &delete_workloads::DEFINITION,
-    &drain_nodes::DEFINITION,
-    &terminate_orphans::DEFINITION,
-    &delete_volumes::DEFINITION,
-    &remove_provisioners::DEFINITION,
-    &delete_karpenter::DEFINITION,
-    &delete_node_groups::DEFINITION,
-    &sweep_leftovers::DEFINITION,
-    &delete_cluster::DEFINITION,
-    &run_program::DEFINITION,
-];
 
 impl Catalogue for Action {
     type Common = DeadWebhooks;
 
-    const ACTIONS: &[&Definition<Self>] = TABLE;
+    const ACTIONS: &[&Definition<Self>] = &[
+        &freeze::DEFINITION,
+        &delete_load_balancers::DEFINITION,
+        &delete_resources::DEFINITION,
+        &delete_workloads::DEFINITION,
+        &drain_nodes::DEFINITION,
+        &terminate_orphans::DEFINITION,
+        &delete_volumes::DEFINITION,
+        &remove_provisioners::DEFINITION,
+        &delete_karpenter::DEFINITION,
+        &delete_node_groups::DEFINITION,
+        &sweep_leftovers::DEFINITION,
+        &delete_cluster::DEFINITION,
+        &run_program::DEFINITION,
+    ];
     const OPENING: &str = freeze::DEFINITION.name;
     const CLOSING: &str = "closing-check";
     const WHAT_TEARS_DOWN: &str = "a `drain-nodes` step with no `select`";
@@ -84,9 +93,7 @@ impl Catalogue for Action {
         };
         if kind == PlanKind::Live {
             let message = "a live plan reports dead webhooks and never removes them";
-            table
-                .problems
-                .add(Problem::new(Code::BadValue, message, "remove the key").at(written.span()));
+            table.problems.add(Code::BadValue.at(written.span(), message, "remove the key"));
         }
         written.into_inner()
     }

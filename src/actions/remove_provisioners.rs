@@ -1,4 +1,5 @@
-//! `remove-provisioners`: pools, then node classes, with what Karpenter made in AWS for those.
+//! `remove-provisioners`: deletes Karpenter's pools, then its node classes, with the launch
+//! templates and instance profiles that it made for those.
 
 use std::time::Duration;
 
@@ -34,7 +35,8 @@ pub const DEFINITION: Definition =
     });
 
 struct RemoveProvisioners {
-    /// Deleting a pool would hand its machines to Karpenter's own, laxer termination.
+    /// Retires late machines first: deleting a pool would hand them to Karpenter's laxer
+    /// termination.
     latecomers: Drain,
     removal: Removal,
 }
@@ -57,7 +59,8 @@ impl Step for RemoveProvisioners {
         self.latecomers.note_sent(run, receipt).await;
     }
 
-    /// Only while no instance is alive, which the verdict then sees for itself.
+    /// Lists pools and classes only while no instance is alive. `finish` sees a live one for
+    /// itself.
     async fn observe_again(&mut self, ctx: &PassContext<'_>) -> Observed {
         let has_instances = !ctx.target.owned_instances().await?.is_empty();
         if has_instances { Ok(Findings::default()) } else { self.provisioners(ctx).await }
@@ -67,8 +70,7 @@ impl Step for RemoveProvisioners {
 impl RemoveProvisioners {
     async fn provisioners(&mut self, ctx: &PassContext<'_>) -> Observed {
         let target = ctx.target;
-        let [mut findings, mut classes, mut finalizing] =
-            std::array::from_fn(|_| Findings::default());
+        let [mut findings, mut classes, mut finalizing] = <[Findings<_>; 3]>::default();
         let mut node_classes = Vec::new();
         for installed in target.api().iter().flat_map(|api| &api.karpenter) {
             if let Some(kind) = installed.pools.as_ref().map(Crd::kind) {
@@ -78,12 +80,8 @@ impl RemoveProvisioners {
                     } else {
                         // No machine is left for the finalizer of `watch` to guard.
                         let ours = finalizers(&pool.meta, |it| it == opt_in::FINALIZER);
-                        self.removal.list(
-                            &mut findings,
-                            &kind,
-                            &pool.meta,
-                            IfLingering::RemoveFinalizers(ours),
-                        );
+                        let if_lingering = IfLingering::RemoveFinalizers(ours);
+                        self.removal.list(&mut findings, &kind, &pool.meta, if_lingering);
                     }
                 }
             }
@@ -94,7 +92,8 @@ impl RemoveProvisioners {
         }
         let made = ctx.inventory(MADE_FOR_CLASSES).await?;
         for (kind, class) in &node_classes {
-            // It is recorded, since a later listing may fail, and would then show no reason.
+            // A kept class is recorded, since a later listing may fail, and would then show no
+            // reason.
             let subject = kind.of(class).subject();
             if let Some(why) = would_take_along(class, &made, &target.scope) {
                 ctx.run.kept.keep(&subject, why);
@@ -118,12 +117,13 @@ impl RemoveProvisioners {
 
 /// Why `class` stays, if Karpenter's clean-up after it would delete something that must stay.
 fn would_take_along(class: &Meta, made: &Inventory, scope: &Scope) -> Option<String> {
-    let is_cleaned_up =
-        !class.is_deleting() && class.finalizers.iter().any(|it| it == CLASS_FINALIZER);
-    let (it, veto) = made.near_misses.iter().find(|(it, veto)| {
+    if class.is_deleting() || !class.has_finalizer(CLASS_FINALIZER) {
+        return None;
+    }
+    let (resource, veto) = made.near_misses.iter().find(|(resource, veto)| {
         matches!(veto, Veto::InUse(_) | Veto::Retained { .. })
-            && it.tag(CLASS_TAG) == Some(&class.name)
-            && it.names(scope)
+            && resource.tag(CLASS_TAG) == Some(&class.name)
+            && resource.names(scope)
     })?;
-    is_cleaned_up.then(|| format!("Karpenter would delete {} with it, and {veto}", it.id))
+    Some(format!("Karpenter would delete {} with it, and {veto}", resource.id))
 }

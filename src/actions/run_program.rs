@@ -1,4 +1,4 @@
-//! `run`: a program of the plan's author, with no shell. A preview shows it, and runs nothing.
+//! `run`: runs a program of the plan's author, with no shell. A preview shows it, and runs nothing.
 
 use std::rc::Rc;
 
@@ -12,23 +12,21 @@ use crate::plan::{Code, Problem, Raw, Stage, Value, text};
 use crate::run::{Observed, PassContext, Place, Program, ProgramState, Receipt, Run, Step, Write};
 use crate::words::command_line;
 
-/// It may stand anywhere, even after the cluster has gone.
+/// A `run` step may stand anywhere, even after the cluster has gone.
 const ANYWHERE: Stage = Stage { after: &[], needs: None, ends: None };
 
 pub const DEFINITION: Definition = Definition::new("run", ANYWHERE, |keys, _| {
     let help = "name the program and its arguments: `command = [\"./backup.sh\", \"--wait\"]`";
     let command = keys.require("command", help).map(|Words(it)| it).unwrap_or_default();
     let program = Rc::new(Program { command, check: keys.get("check").map(|Words(it)| it) });
-    let (subject, shared) = (Subject::new("program", format!("run/{}", keys.name)).changing(), Rc::clone(&program));
-    let step = keys.name.clone();
-    let action = Action::new(move |_| RunProgram {
-        subject: subject.clone(),
-        program: Rc::clone(&shared),
+    let step = RunProgram {
+        subject: Subject::new("program", format!("run/{}", keys.name)).changing(),
+        program: Rc::clone(&program),
         state: State::Unchecked,
-        step: step.clone(),
+        step: keys.name.clone(),
         has_tried: false,
-    });
-    Action { program: Some(program), ..action }
+    };
+    Action { program: Some(program), ..Action::new(move |_| step.clone()) }
 })
 .live_if(|_| true)
 .with_keys(|| {
@@ -39,6 +37,7 @@ pub const DEFINITION: Definition = Definition::new("run", ANYWHERE, |keys, _| {
     }})
 });
 
+#[derive(Clone)]
 struct RunProgram {
     subject: Subject,
     program: Rc<Program>,
@@ -47,9 +46,9 @@ struct RunProgram {
     has_tried: bool,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 enum State {
-    /// Since the last try.
+    /// The program's `check` has not been run since the last try, if there was one.
     Unchecked,
     Due,
     Done,
@@ -58,17 +57,16 @@ enum State {
 #[async_trait(?Send)]
 impl Step for RunProgram {
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
-        let (mut findings, programs) = (Findings::default(), &ctx.run.programs);
+        let programs = &ctx.run.programs;
+        let mut findings = Findings::default();
         let is_too_late = !self.has_tried
             && ctx.target.is_deleting()
             && programs.place_of(&self.step) == Some(Place::BeforeDeletion);
         if ctx.pass.preview {
             // A check may yet show that it has succeeded.
             let is_skipped = is_too_late && self.program.check.is_none();
-            programs.note(
-                &self.step,
-                if is_skipped { ProgramState::Skipped } else { ProgramState::Due },
-            );
+            let state = if is_skipped { ProgramState::Skipped } else { ProgramState::Due };
+            programs.note(&self.step, state);
         } else if self.state == State::Unchecked {
             let is_done = match self.program.is_done(ctx.target).await {
                 Err(fault) if is_too_late && fault.class != Class::Fatal => false,
@@ -96,8 +94,8 @@ impl Step for RunProgram {
     async fn note_sent(&mut self, _: &Run, receipt: &Receipt) {
         if receipt.ids.contains(&self.subject.id) {
             let has_failed = receipt.failures.iter().any(|(id, _)| *id == self.subject.id);
-            (self.state, self.has_tried) =
-                (if has_failed { State::Unchecked } else { State::Done }, true);
+            self.state = if has_failed { State::Unchecked } else { State::Done };
+            self.has_tried = true;
         }
     }
 }
@@ -109,15 +107,15 @@ impl Value for Words {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         let refuse = |message| {
             let help = "write one string for each word, as in [\"sh\", \"-c\", \"a | b\"]: no shell reads this";
-            Problem::new(Code::BadValue, message, help).at(raw.span())
+            Code::BadValue.at(raw.span(), message, help)
         };
         let list = raw.get_ref().as_array().ok_or_else(|| refuse("a command is a list"))?;
         let words =
             list.iter().map(|it| text(it).map(str::to_owned)).collect::<Result<Vec<_>, _>>()?;
+        if words.iter().any(|word| word.contains('\0')) {
+            return Err(refuse("no program can be given a NUL character"));
+        }
         match words.first() {
-            _ if words.iter().any(|it| it.contains('\0')) => {
-                Err(refuse("no program can be given a NUL character"))
-            }
             Some(program) if !program.trim().is_empty() => Ok(Self(words)),
             _ => Err(refuse("this names no program")),
         }

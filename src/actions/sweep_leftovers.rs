@@ -1,7 +1,7 @@
-//! `sweep-leftovers`: whatever the cluster's controllers made and did not remove, and what `also` asks
-//! for. It needs no Kubernetes.
+//! `sweep-leftovers`: deletes in AWS whatever the cluster's controllers made and did not remove,
+//! and what `also` asks for. It needs no Kubernetes.
 //!
-//! Some of that may go only once the cluster has. `finish` then has this step look again.
+//! Some of that may go only once the cluster has. `finish` then has this step observe again.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -32,10 +32,10 @@ pub const DEFINITION: Definition = Definition::new(stage::SWEEP_LEFTOVERS, stage
 .live_if(|_| true)
 .with_keys(|| {
     let about = "Kinds that go only on request. With retained, volumes and snapshots under Retain go too. It holds for the whole plan.";
-    let words = words();
-    json!({"properties": {"also": {"type": "array", "items": {"enum": words}, "description": about}}})
+    json!({"properties": {"also": {"type": "array", "items": {"enum": words()}, "description": about}}})
 });
 
+/// The words that `also` accepts.
 fn words() -> Vec<&'static str> {
     KINDS.iter().filter_map(|kind| kind.request).chain([RETAINED]).collect()
 }
@@ -61,7 +61,8 @@ impl Value for AlsoWord {
 
 #[derive(Default)]
 struct SweepLeftovers {
-    /// A live plan has found the cluster alive, so its preview has shown nothing to sweep.
+    /// Whether a live plan has found the cluster alive. It stays set, since the preview has then
+    /// shown nothing to sweep.
     is_idle: bool,
 }
 
@@ -72,38 +73,36 @@ impl Step for SweepLeftovers {
     }
 
     async fn observe(&mut self, ctx: &PassContext<'_>) -> Observed {
-        let (target, scope, kind) = (ctx.target, &ctx.target.scope, ctx.run.kind);
+        let PassContext { run, target, pass, .. } = ctx;
+        let scope = &target.scope;
+        let also = &scope.options.also;
         let mut findings = Findings::default();
-        self.is_idle |= kind == PlanKind::Live && !target.is_deleting();
+        self.is_idle |= run.kind == PlanKind::Live && !target.is_deleting();
         if self.is_idle {
             findings.warn("the cluster still exists, so a live plan sweeps nothing");
             return Ok(findings);
         }
-        // What may go, and what may be called kept, rests on these two. Only the cluster can tell.
-        if !scope.options.also.is_empty() && !target.is_deleting() {
+        // What may go, and what may be called kept, rests on the reclaim policies and the
+        // workloads. Only the cluster can tell those.
+        if !also.is_empty() && !target.is_deleting() {
             futures::try_join!(ctx.read_policies(), ctx.workloads())?;
-        } else if ctx.pass.preview && !target.is_deleting() {
+        } else if pass.preview && !target.is_deleting() {
             ctx.unread.attempt("reclaim policies", ctx.read_policies()).await?;
         }
-        if ctx.pass.preview
-            && target.api().is_none()
-            && volume::KIND.is_requested(&scope.options.also)
-        {
+        if pass.preview && target.api().is_none() && volume::KIND.is_requested(also) {
             findings.warn(NO_TAG_SHOWS_RETAIN);
         }
-        let mut inventory = ctx.inventory(&leftovers::families(&scope.options.also)).await?;
-        // It lists the others only to name them.
+        let mut inventory = ctx.inventory(&leftovers::families(also)).await?;
+        // The other families are listed only to name them, so a failure to list one blocks nothing.
         let is_removed = |family: Family| {
-            KINDS.iter().any(|it| {
-                it.family == family && (it.is_swept || it.is_requested(&scope.options.also))
-            })
+            KINDS.iter().any(|it| it.family == family && (it.is_swept || it.is_requested(also)))
         };
-        for (family, fault) in inventory.unknown.extract_if(.., |(family, _)| !is_removed(*family))
-        {
+        for (family, fault) in inventory.unknown.extract_if(.., |(it, _)| !is_removed(*it)) {
             ctx.unread.note(family.0, &fault);
         }
         findings.include(resources::unowned(&inventory));
-        // A sign of life beside what it would not delete is no reason to refuse the run.
+        // A sign of life is no reason to refuse the run over a resource that the sweep would not
+        // delete.
         findings.amend(|item| {
             let veto @ Veto::Alive { .. } = item.reason.veto()? else { return None };
             let (resource, _) =
@@ -114,17 +113,17 @@ impl Step for SweepLeftovers {
 
         let mut last = Findings::default();
         for resource in &inventory.owned {
+            let recalled = run.kept.recall(&resource.subject());
             let readiness = if !resource.is_swept(scope) {
                 let leftovers::ResourceKind { removed_by, family, .. } = resource.kind();
                 Readiness::stays(Status::Kept, format!("only `{removed_by}` deletes {}", family.0))
-            } else if let Some(Item { status, reason, .. }) =
-                ctx.run.kept.recall(&resource.subject())
-            {
+            } else if let Some(Item { status, reason, .. }) = recalled {
                 Readiness::Stays(status, reason)
             } else {
                 readiness(ctx, &inventory, resource)
             };
-            // It may be the only evidence of EKS that a rerun would find.
+            // EKS's own security group goes last: it may be the only evidence of EKS that a rerun
+            // would find.
             let stage = if security_group::is_ekss(resource) { &mut last } else { &mut findings };
             resources::list(stage, resource, readiness);
         }
@@ -135,49 +134,50 @@ impl Step for SweepLeftovers {
             }
         }
         if target.is_deleting() {
-            ctx.run.programs.withhold_data(scope, ctx.pass.preview, &mut findings);
+            run.programs.withhold_data(scope, pass.preview, &mut findings);
         }
-        // What holds such a thing may let go before the cluster has gone.
+        // What the preview calls kept must stay, even if what holds it lets go before the cluster
+        // has gone.
         let is_promised = |Item { subject, status, .. }: &&Item| {
             *status == Status::Kept
                 && subject.resource().is_some_and(|it| it.awaits_cluster)
                 && inventory.find_proven(&subject.id).is_some()
         };
-        if ctx.pass.preview {
+        if pass.preview {
             for Item { subject, .. } in findings.items().filter(is_promised) {
-                ctx.run
-                    .kept
+                run.kept
                     .keep(subject, "the preview has called it kept; another run would remove it");
             }
         }
-        // `finish` names them too, and nobody would read them here before the first write.
-        if ctx.pass.preview && ctx.run.is_attended {
+        // `finish` lists what lastout only names. The preview does so too, but only if somebody
+        // will read it before the first write.
+        if pass.preview && run.is_attended {
             findings.merge(named(ctx).await?);
         }
         Ok(findings)
     }
 }
 
-/// A preview must not call kept or blocked what the steps before this one will free.
+/// A resource's readiness. A preview must not call kept or blocked what the steps before this one
+/// will free.
 fn readiness(ctx: &PassContext<'_>, inventory: &Inventory, resource: &Resource) -> Readiness {
     let (scope, hosts) = (&ctx.target.scope, resource.detail.hosts());
-    let goes = |host: &&Instance| {
+    let will_go = |host: &&Instance| {
         host.is_deleting()
             || scope.own_instance(host).is_ok()
             || (scope.has_member(host) && ctx.run.plan.has(stage::DELETE_NODE_GROUPS))
     };
     let running: Vec<_> =
         hosts.iter().filter(|it| !it.is_deleting()).map(|it| it.id.as_str()).collect();
-    if ctx.pass.preview && !running.is_empty() && hosts.iter().all(goes) {
-        return Readiness::stays(
-            Status::Queued,
-            format!("delete, once {} is gone", some_of(&running)),
-        );
+    if ctx.pass.preview && !running.is_empty() && hosts.iter().all(will_go) {
+        let reason = format!("delete, once {} is gone", some_of(&running));
+        return Readiness::stays(Status::Queued, reason);
     }
     inventory.readiness(resource)
 }
 
-/// `None` while this run has yet to delete the cluster: that must not hold this step up.
+/// How to list a resource that may go only once the cluster has. `None` while this run has yet to
+/// delete the cluster, since the resource must not hold this step up.
 fn until_the_cluster_goes(
     ctx: &PassContext<'_>,
     inventory: &Inventory,

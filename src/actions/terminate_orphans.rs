@@ -1,4 +1,4 @@
-//! `terminate-orphans`: retires the owned instances that have neither a Node nor a claim.
+//! `terminate-orphans`: retires the owned instances that have neither a Node nor a NodeClaim.
 
 use serde_json::json;
 
@@ -9,7 +9,7 @@ use crate::drain::{Drain, Selection};
 use crate::plan::{Requirement, key};
 
 pub const DEFINITION: Definition = Definition::new(stage::TERMINATE_ORPHANS, stage::OPEN, |keys, _| {
-    // Without it, the kind of plan and the state of the cluster decide.
+    // Without `min_age`, the kind of plan and the state of the cluster decide.
     let (min_age, step) = (keys.get("min_age"), keys.name.clone());
     Action::new(move |drains| Drain::new(drains, &step, Selection::Orphans { min_age }, drains.policy))
         .needing_iam(&[TERMINATING, NAMING_INTERFACES])

@@ -1,4 +1,4 @@
-//! The compiler, with the real actions.
+//! Tests of the plan compiler, with the real actions.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -35,7 +35,7 @@ fn compiled(text: &str) -> Result<Plan, Box<Invalid>> {
     compile(&Source { name: "plan.toml".into(), text: text.into() }, &[])
 }
 
-fn outline(text: &str) -> Vec<String> {
+fn step_order(text: &str) -> Vec<String> {
     let plan = compiled(text).unwrap();
     plan.steps().map(|(step, after)| format!("{} < {}", step.name, after.join(" "))).collect()
 }
@@ -60,14 +60,14 @@ fn the_six_bare_steps_gain_freeze_and_the_closing_check() {
         "closing-check < karpenter",
         "cluster < closing-check",
     ];
-    assert_eq!(outline(SIX_STEPS), expected);
+    assert_eq!(step_order(SIX_STEPS), expected);
 }
 
 #[test]
 fn without_a_final_step_the_closing_check_comes_last() {
     let expected =
         ["freeze < ", "drain < freeze", "orphans < freeze", "closing-check < drain orphans"];
-    assert_eq!(outline(RETIRE), expected);
+    assert_eq!(step_order(RETIRE), expected);
 }
 
 #[test]
@@ -79,16 +79,16 @@ fn the_authors_freeze_serves_only_if_it_comes_first_and_blocks() {
             RETIRE.replace("\"drain-nodes\"", &drain).replace("\"terminate-orphans\"", orphans);
         format!("{plan}step.freeze.action = \"freeze\"")
     };
-    assert_eq!(outline(&with("\"freeze\"")).len(), 4);
+    assert_eq!(step_order(&with("\"freeze\"")).len(), 4);
     for more in ["\nstep.freeze.on_failure = 'continue'", "\nstep.apps.action = 'delete-workloads'"]
     {
-        assert_eq!(outline(&(with("\"freeze\"") + more))[0], "freeze_ < ");
+        assert_eq!(step_order(&(with("\"freeze\"") + more))[0], "freeze_ < ");
     }
-    assert_eq!(outline(&with(""))[0], "freeze_ < ");
+    assert_eq!(step_order(&with(""))[0], "freeze_ < ");
 }
 
 #[test]
-fn the_closing_check_stands_before_the_first_final_step_and_has_its_quiet_time_on_top() {
+fn the_closing_check_stands_before_the_first_final_step_and_has_its_settle_time_on_top() {
     let more = r#"
         step.groups = { action = "delete-node-groups", after = ["drain", "orphans"] }
         step.sweep = { action = "sweep-leftovers", after = ["groups"] }
@@ -100,7 +100,7 @@ fn the_closing_check_stands_before_the_first_final_step_and_has_its_quiet_time_o
         "sweep < groups",
         "cluster < sweep",
     ];
-    assert_eq!(outline(&text)[3..], expected);
+    assert_eq!(step_order(&text)[3..], expected);
     assert_eq!(step(&compiled(&text).unwrap(), "closing-check").policy.timeout.as_secs(), 1210);
 }
 
@@ -255,7 +255,7 @@ fn layers_are_merged_key_by_key_and_the_merged_text_is_the_same_plan() {
         );
         assert_eq!((plan.cluster.max_instances, plan.cluster.require_tags.len()), (Some(4), 2));
         assert_eq!(
-            outline(&plan.text)[..3],
+            step_order(&plan.text)[..3],
             ["freeze < ", "backup < freeze", "balancers < backup"]
         );
     }
@@ -326,7 +326,10 @@ fn files_from_windows_read_the_same() {
     let little: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let big: Vec<_> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
     for bytes in [marked.as_bytes(), &little, &big] {
-        assert_eq!(outline(&Source::read("plan", Ok(bytes)).unwrap().text), outline(SIX_STEPS));
+        assert_eq!(
+            step_order(&Source::read("plan", Ok(bytes)).unwrap().text),
+            step_order(SIX_STEPS)
+        );
     }
     for unmarked in [&little[2..], &big[2..]] {
         assert!(matches!(Source::read("plan", Ok(unmarked)), Err(SourceError::Encoding { .. })));

@@ -11,6 +11,7 @@ use crate::k8s::karpenter::Pool;
 use crate::k8s::{Crd, Kind, Kube, Meta, Node, Object, balancers, gitops, kind, opt_in};
 use crate::run::{Observed, PassContext, Run, Step, Write};
 
+/// The plan that `lastout thaw` runs, which has this one step.
 pub fn plan() -> Plan {
     Plan::single("thaw", Action::new(|_| Thaw))
 }
@@ -37,45 +38,37 @@ impl Step for Thaw {
                 findings.kept(subject, "it is being deleted, so no new pod should land on it");
             } else {
                 let version = node.meta.resource_version.clone();
-                findings.ready(
-                    subject,
-                    "unmark",
-                    Write::Patch(target, version, node.unmark_patch()),
-                );
+                let write = Write::Patch(target, version, node.unmark_patch());
+                findings.ready(subject, "unmark", write);
             }
         }
-        let (saved, others): (Vec<_>, Vec<_>) =
+        let (retained, others): (Vec<_>, Vec<_>) =
             ctx.volumes().await?.iter().partition(|(it, _)| it.is_retained_by_lastout());
         for (volume, _) in others {
             disown(&mut findings, &kind::VOLUME, &volume.meta);
         }
         let operator =
-            if saved.is_empty() { None } else { resource_being_deleted(&api.kube).await? };
-        for (volume, claim) in saved {
+            if retained.is_empty() { None } else { resource_being_deleted(&api.kube).await? };
+        for (volume, claim) in retained {
             let subject = kind::VOLUME.of(&volume.meta).subject().changing();
-            match danger(ctx, claim.as_ref()).await?.or_else(|| operator.clone()) {
-                None => findings.ready(
-                    subject,
-                    "restore the reclaim policy Delete",
-                    Write::UnretainVolume(volume.meta.clone()),
-                ),
-                Some(danger) => findings.kept(
-                    subject,
-                    format!(
-                        "{danger}, so restoring the reclaim policy Delete would delete its data"
-                    ),
-                ),
+            if let Some(danger) = danger(ctx, claim.as_ref()).await?.or_else(|| operator.clone()) {
+                let reason = format!(
+                    "{danger}, so restoring the reclaim policy Delete would delete its data"
+                );
+                findings.kept(subject, reason);
+            } else {
+                let write = Write::UnretainVolume(volume.meta.clone());
+                findings.ready(subject, "restore the reclaim policy Delete", write);
             }
         }
         for kind in api.karpenter.iter().filter_map(|it| it.pools.as_ref().map(Crd::kind)) {
             for pool in api.kube.list::<Pool>(&kind).await? {
                 if pool.meta.has_finalizer(opt_in::FINALIZER) {
-                    let (target, ours) = (kind.of(&pool.meta), vec![opt_in::FINALIZER.to_owned()]);
-                    findings.ready(
-                        target.subject().changing(),
-                        "remove the finalizer of `watch`",
-                        Write::RemoveFinalizers(target, Box::new(pool.meta), ours),
-                    );
+                    let target = kind.of(&pool.meta);
+                    let subject = target.subject().changing();
+                    let ours = vec![opt_in::FINALIZER.to_owned()];
+                    let write = Write::RemoveFinalizers(target, Box::new(pool.meta), ours);
+                    findings.ready(subject, "remove the finalizer of `watch`", write);
                 } else {
                     list(&mut findings, &kind, &pool, "restore its limits");
                 }
@@ -94,6 +87,7 @@ impl Step for Thaw {
     }
 }
 
+/// Why a volume's data would be lost under the policy Delete, if its claim is gone or may soon be.
 /// A deletion that the interrupted run has set off may still be on its way to the claim.
 async fn danger(ctx: &PassContext<'_>, claim: Option<&Meta>) -> Result<Option<String>, Fault> {
     let Some(claim) = claim.filter(|claim| !claim.is_deleting()) else {
@@ -107,54 +101,47 @@ async fn danger(ctx: &PassContext<'_>, claim: Option<&Meta>) -> Result<Option<St
         .map(|owner| format!("its claim may be going with {owner}, which cannot be read"))))
 }
 
-/// An operator may delete any claim while it finalizes, whether its resource owns that or not.
+/// Why every claim is in danger, if any custom resource is or may be deleting. An operator may
+/// delete any claim while it finalizes, whether its resource owns that claim or not.
 async fn resource_being_deleted(kube: &Kube) -> Result<Option<String>, Fault> {
     let crds = kube.list::<Crd>(&kind::CRD).await?;
-    for kind in crds
-        .iter()
-        .map(Crd::kind)
-        .filter(|it| !it.group.starts_with("karpenter.") && !balancers::is_source(it))
+    let kinds = crds.iter().map(Crd::kind);
+    for kind in kinds.filter(|it| !it.group.starts_with("karpenter.") && !balancers::is_source(it))
     {
-        let listed = RetryLimit::Bounded.over(kube.list_metadata(&kind)).await;
-        let objects = match listed {
+        let objects = match RetryLimit::Bounded.over(kube.list_metadata(&kind)).await {
             Ok(objects) => objects,
             Err(fault) => {
                 return Ok(Some(format!("an operator may be about to delete its claim ({fault})")));
             }
         };
         if let Some(object) = objects.iter().find(|it| it.is_deleting()) {
-            return Ok(Some(format!(
-                "the operator that finalizes {} may delete its claim",
-                kind.of(object)
-            )));
+            let object = kind.of(object);
+            return Ok(Some(format!("the operator that finalizes {object} may delete its claim")));
         }
     }
     Ok(None)
 }
 
+/// Lists a frozen object with the patch that thaws it.
 fn list(findings: &mut Findings<Write>, kind: &Kind, object: &Object<Value>, what: &'static str) {
     let target = kind.of(&object.meta);
     let subject = target.subject().changing();
+    let version = object.meta.resource_version.clone();
     match object.thaw_patch() {
-        Ok(Some(patch)) => findings.ready(
-            subject,
-            what,
-            Write::Patch(target, object.meta.resource_version.clone(), patch),
-        ),
+        Ok(Some(patch)) => findings.ready(subject, what, Write::Patch(target, version, patch)),
         Ok(None) => disown(findings, kind, &object.meta),
         Err(unreadable) => findings.blocked(subject, unreadable.to_string()),
     }
 }
 
-/// The patch that restores a field leaves lastout as its manager, and a server-side apply of another
-/// value, such as Helm's, would then be refused.
+/// Gives up lastout's place among an object's field managers. The patch that restores a field
+/// leaves lastout as its manager, and a server-side apply of another value, such as Helm's, would
+/// then be refused.
 fn disown(findings: &mut Findings<Write>, kind: &Kind, object: &Meta) {
     if object.has_fields_of_lastout() {
         let target = kind.of(object);
-        findings.ready(
-            target.subject().changing(),
-            "hand its fields back",
-            Write::DisownFields(target, Box::new(object.clone())),
-        );
+        let subject = target.subject().changing();
+        let write = Write::DisownFields(target, Box::new(object.clone()));
+        findings.ready(subject, "hand its fields back", write);
     }
 }

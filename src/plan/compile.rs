@@ -1,4 +1,4 @@
-//! From text to a [`Plan`], reporting every problem on the way.
+//! Compiles a plan's text to a [`Plan`], and reports every problem on the way.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,7 +25,7 @@ const VERSION: u32 = 1;
 const MOST_STEPS: usize = 1000;
 const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
 
-/// `sets` are lines of TOML, laid over it in that order.
+/// Compiles a plan. `sets` are the lines of TOML from `--set`, laid over `source` in that order.
 pub fn compile<A: Catalogue>(source: &Source, sets: &[String]) -> Result<Plan<A>, Box<Invalid>> {
     let problems = Problems::default();
     let plan = layers::merge(source, sets, &problems).and_then(|merged| {
@@ -34,8 +34,10 @@ pub fn compile<A: Catalogue>(source: &Source, sets: &[String]) -> Result<Plan<A>
             toml::Table::deserialize(Deserializer::from(Spanned::new(0..0, merged))).ok()?;
         Some(Plan { text: whole.to_string(), ..plan })
     });
-    plan.filter(|_| problems.count() == 0)
-        .ok_or_else(|| Box::new(problems.into_error(&source.name)))
+    match plan {
+        Some(plan) if problems.count() == 0 => Ok(plan),
+        _ => Err(Box::new(problems.into_error(&source.name))),
+    }
 }
 
 fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
@@ -44,31 +46,34 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
     if let Some(version) = version.filter(|version| *version.get_ref() != VERSION) {
         let message = format!("this lastout reads version {VERSION}, not {}", version.get_ref());
         let help = "write `version = 1`, or upgrade lastout";
-        problems.add(Problem::new(Code::Version, message, help).at(version.span()));
+        problems.add(Code::Version.at(version.span(), message, help));
     }
-    // The layers have dealt with it. This makes it a key that a slip can be near to.
+    // `layers` has dealt with `extends`. Asking for it here makes it a suggestion for a mistyped
+    // key.
     root.get::<String>("extends");
     let stated = root.get::<Spanned<PlanKind>>("kind");
     let cluster = root.table("cluster").map(read_cluster).unwrap_or_default();
-    let (defaults, steps) = (root.table("defaults"), root.table("step"));
-    if steps.as_ref().map_or(!root.has("step"), Table::is_empty) {
+    let defaults = root.table("defaults");
+    let steps = root.table("step");
+    let names: Vec<_> = steps.iter().flat_map(Table::keys).collect();
+    // A `step` that is no table has been reported already.
+    if names.is_empty() && (steps.is_some() || !root.has("step")) {
         let help = "add a [step.NAME] table with an `action`, or use a shipped plan such as `full`";
-        problems.add(Problem::new(Code::MissingStep, "the plan has no steps", help).at(0..0));
+        problems.add(Code::MissingStep.at(0..0, "the plan has no steps", help));
     }
     root.finish();
-    if let Some(steps) = steps.as_ref().filter(|steps| steps.len() > MOST_STEPS) {
-        let message = format!("the plan has {} steps, and {MOST_STEPS} is the most", steps.len());
+    if names.len() > MOST_STEPS {
+        let message = format!("the plan has {} steps, and {MOST_STEPS} is the most", names.len());
         let help = "let one step take many things: selectors and lists do that";
-        problems.add(Problem::new(Code::TooLarge, message, help).at(steps.span.clone()));
+        problems.add(Code::TooLarge.at(steps?.span, message, help));
         return None;
     }
 
-    let names: Vec<_> = steps.iter().flat_map(Table::keys).collect();
     let written: Vec<_> = (steps.iter().flat_map(Table::children))
         .map(|(name, mut table)| (name, read_action::<A>(&mut table, &names), table))
         .collect();
     let live = |(_, action, table): &(_, Option<&Definition<A>>, _)| {
-        action.is_some_and(|it| (it.is_live)(table))
+        action.is_some_and(|action| (action.is_live)(table))
     };
     let kind = if written.iter().all(live) { PlanKind::Live } else { PlanKind::Teardown };
 
@@ -82,7 +87,8 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
         }
     }
 
-    let mut shared = Shared::<A>::default_for(kind);
+    let common = A::common_default(kind);
+    let mut shared = Shared::<A> { policy: Policy::default(), settle: None, common };
     if let Some(mut table) = defaults {
         shared = shared.overridden(&mut table, kind);
         table.finish();
@@ -96,7 +102,7 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
     check_cycles(&edges, &steps, problems);
     let is_sound = problems.count() == problems_before;
     let settle = steps.iter().filter_map(|step| step.settle).max().or(shared.settle);
-    // The order rules would only echo a mistake that is already reported.
+    // Stop if an action is unknown: the order rules would only report the same mistake again.
     let drafts: Vec<_> = steps.into_iter().map(|step| step.draft).collect::<Option<_>>()?;
     let drafts = edges.filter_map(|at, ()| drafts.get(at.index()).cloned(), |_, ()| Some(()));
     if kind == PlanKind::Teardown {
@@ -107,18 +113,15 @@ fn read_plan<A: Catalogue>(mut root: Table<'_>, name: &str) -> Option<Plan<A>> {
     }
     let mut graph = drafts.map(|_, draft| draft.step.clone(), |_, ()| ());
     if kind == PlanKind::Teardown && problems.count() == 0 {
-        order::complete(
-            &mut graph,
-            shared.policy,
-            &shared.common,
-            settle.unwrap_or(DEFAULT_SETTLE),
-        );
+        let settle = settle.unwrap_or(DEFAULT_SETTLE);
+        order::complete(&mut graph, shared.policy, &shared.common, settle);
     }
-    let (name, text) = (name.to_owned(), String::new());
-    Some(Plan { name, text, kind, cluster, defaults: shared.policy, graph })
+    let defaults = shared.policy;
+    Some(Plan { name: name.to_owned(), text: String::new(), kind, cluster, defaults, graph })
 }
 
-/// A step without one may be a slip for another of the `steps`, which it was meant to change.
+/// Reads a step's `action`. A step without one may be a mistyped name for another of the `steps`,
+/// which it was meant to change.
 fn read_action<A: Catalogue>(
     table: &mut Table<'_>,
     steps: &[&str],
@@ -127,28 +130,26 @@ fn read_action<A: Catalogue>(
         return table.require("action", "");
     }
     let others: Vec<_> = steps.iter().copied().filter(|it| *it != table.name).collect();
-    let guess =
-        nearest(&table.name, &others).map(|near| format!("did you mean step `{near}`? If not, "));
-    let example =
-        A::ACTIONS.iter().find(|it| it.required.is_some()).map_or(A::OPENING, |it| it.name);
-    let guess = guess.unwrap_or_default();
-    table.require(
-        "action",
-        &format!("{guess}say what it does, for example `action = \"{example}\"`"),
-    )
+    let guess = nearest(&table.name, &others)
+        .map_or_else(String::new, |near| format!("did you mean step `{near}`? If not, "));
+    let required = A::ACTIONS.iter().find(|action| action.required.is_some());
+    let example = required.map_or(A::OPENING, |action| action.name);
+    let help = format!("{guess}say what it does, for example `action = \"{example}\"`");
+    table.require("action", &help)
 }
 
-/// `culprit` is the step that makes a teardown of a plan that says it is live.
+/// The problem of a plan whose `kind` is not what its steps make it. `culprit` is the step that
+/// makes a teardown of a plan that says it is live.
 fn wrong_kind<A: Catalogue>(stated: Span, culprit: Option<(&str, Span)>) -> Problem {
     let Some((name, span)) = culprit else {
         let message =
             "the plan says `kind = \"teardown\"`, but its steps leave the cluster working";
         let help = format!("add {}, or write `kind = \"live\"`", A::WHAT_TEARS_DOWN);
-        return Problem::new(Code::WrongKind, message, help).at(stated);
+        return Code::WrongKind.at(stated, message, help);
     };
     let message = format!("the plan says `kind = \"live\"`, but step `{name}` makes it a teardown");
     let help = format!("a live plan holds only {}", A::WHAT_IS_LIVE);
-    Problem::new(Code::WrongKind, message, help).at(stated).labelled(span, "this one")
+    Code::WrongKind.at(stated, message, help).labelled(span, "this one")
 }
 
 fn read_cluster(mut table: Table<'_>) -> ClusterSpec {
@@ -166,8 +167,8 @@ fn read_cluster(mut table: Table<'_>) -> ClusterSpec {
             || differ(arn.account.as_ref(), spec.account.as_ref()))
     {
         let message = "the cluster's ARN contradicts `region` or `account`";
-        let problem = Problem::new(Code::BadValue, message, "keep the ARN alone: it names both");
-        table.problems.add(problem.at(table.span.clone()));
+        let help = "keep the ARN alone: it names both";
+        table.problems.add(Code::BadValue.at(table.span.clone(), message, help));
     }
     table.finish();
     spec
@@ -180,16 +181,12 @@ fn differ<T: PartialEq>(one: Option<&T>, other: Option<&T>) -> bool {
 /// The keys that `[defaults]` and every step have in common.
 struct Shared<A: Catalogue> {
     policy: Policy,
-    /// As written in this very table.
+    /// Only what this table itself says: it is not inherited from `[defaults]`.
     settle: Option<Duration>,
     common: A::Common,
 }
 
 impl<A: Catalogue> Shared<A> {
-    fn default_for(kind: PlanKind) -> Self {
-        Self { policy: Policy::default(), settle: None, common: A::common_default(kind) }
-    }
-
     fn overridden(&self, table: &mut Table<'_>, kind: PlanKind) -> Self {
         let policy = Policy {
             timeout: table.get("timeout").map_or(self.policy.timeout, |Positive(it)| it),
@@ -221,17 +218,16 @@ fn read_step<'a, A: Catalogue>(
 ) -> Written<'a, A> {
     let span = table.span.clone();
     if name.trim().is_empty() || name.contains(char::is_control) {
-        let problem =
-            Problem::new(Code::BadValue, "this cannot name a step", "use a word, such as `drain`");
-        table.problems.add(problem.at(span.clone()));
+        let help = "use a word, such as `drain`";
+        table.problems.add(Code::BadValue.at(span.clone(), "this cannot name a step", help));
     }
     let [after, before] = ["after", "before"].map(|key| table.get(key).unwrap_or_default());
     let on_failure = table.get("on_failure").unwrap_or_default();
     let Shared { policy, settle, common } = shared.overridden(&mut table, kind);
     let draft = definition.map(|definition| {
         let action = (definition.read)(&mut table, kind).with_common(&common);
-        let is_partial =
-            definition.required.and_then(|it| it.unless).is_some_and(|key| table.has(key));
+        let unless = definition.required.and_then(|requirement| requirement.unless);
+        let is_partial = unless.is_some_and(|key| table.has(key));
         let is_live = (definition.is_live)(&table);
         table.finish();
         let step = PlanStep {
@@ -248,7 +244,7 @@ fn read_step<'a, A: Catalogue>(
     Written { name, after, before, settle, draft }
 }
 
-/// Node `n` of the result stands for `steps[n]`.
+/// Turns each `after` and `before` into an edge. Node `n` of the result stands for `steps[n]`.
 fn link<A>(steps: &[Written<'_, A>], problems: &Problems) -> DiGraph<(), ()> {
     let mut graph = DiGraph::new();
     let index: BTreeMap<_, _> = steps.iter().map(|step| (step.name, graph.add_node(()))).collect();
@@ -268,7 +264,7 @@ fn link<A>(steps: &[Written<'_, A>], problems: &Problems) -> DiGraph<(), ()> {
             };
             let message =
                 format!("step `{}` comes {key} {:?}, which is no step", step.name, other.get_ref());
-            problems.add(Problem::new(Code::UnknownDependency, message, help).at(other.span()));
+            problems.add(Code::UnknownDependency.at(other.span(), message, help));
         }
     }
     graph
@@ -277,7 +273,7 @@ fn link<A>(steps: &[Written<'_, A>], problems: &Problems) -> DiGraph<(), ()> {
 fn check_cycles<A>(graph: &DiGraph<(), ()>, steps: &[Written<'_, A>], problems: &Problems) {
     let mut cycles = tarjan_scc(graph);
     cycles.retain(|group| group.len() > 1 || group.iter().any(|&at| graph.contains_edge(at, at)));
-    for cycle in &mut cycles {
+    for mut cycle in cycles {
         cycle.sort_unstable();
         let members: Vec<_> = cycle.iter().filter_map(|at| steps.get(at.index())).collect();
         let names: Vec<_> = members.iter().map(|step| step.name).collect();

@@ -1,4 +1,4 @@
-//! A compiled plan.
+//! A compiled plan: a DAG of steps, and the cluster that they may touch.
 
 use std::collections::BTreeMap;
 
@@ -9,33 +9,41 @@ use super::kind::PlanKind;
 use super::names::{Account, ClusterRef, Region, Vpc};
 use crate::engine::{OnFailure, Policy, order};
 
-/// `A` is what each step does.
+/// A plan that has passed every check of the compiler. `A` is the action that each step holds.
 #[derive(Debug)]
 pub struct Plan<A> {
     /// The file's path, or the shipped plan's name.
     pub name: String,
-    /// Its layers as one text, without their comments. That compiles to the same plan.
+    /// All its layers as one text, without their comments. This compiles to the same plan.
     pub text: String,
     pub kind: PlanKind,
     pub cluster: ClusterSpec,
-    /// For the reads before the first step.
+    /// The deadline and retries of `[defaults]`, for the reads before the first step.
     pub defaults: Policy,
-    /// An edge points from a step to one that comes after it.
+    /// The steps. An edge points from a step to one that comes after it.
     pub graph: DiGraph<PlanStep<A>, ()>,
 }
 
-/// The `[cluster]` table.
+/// A plan's `[cluster]` table: which cluster is meant, and the guards that it must pass.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterSpec {
+    /// The cluster's name or ARN.
     pub name: Option<ClusterRef>,
+    /// The cluster's AWS region.
     pub region: Option<Region>,
+    /// The AWS account that the credentials must be for.
     pub account: Option<Account>,
+    /// The cluster's VPC, which must agree with EKS while EKS knows the cluster.
     pub vpc: Option<Vpc>,
+    /// The AWS profile to take credentials from.
     pub profile: Option<String>,
+    /// Tags that the cluster must have.
     pub require_tags: BTreeMap<String, String>,
+    /// The most instances that a run may terminate.
     pub max_instances: Option<u32>,
 }
 
+/// One step of a compiled plan: a named action, with its deadline and retries.
 #[derive(Clone, Debug)]
 pub struct PlanStep<A> {
     pub name: String,
@@ -44,14 +52,15 @@ pub struct PlanStep<A> {
     pub action: A,
     pub policy: Policy,
     pub on_failure: OnFailure,
-    /// Put there by the compiler, not by the author.
+    /// Whether the compiler put it there, and not the author.
     pub added: bool,
 }
 
 impl<A> Plan<A> {
     /// A live plan of one step, for a command that takes no plan file.
     pub fn single(name: &'static str, action: A) -> Self {
-        let (defaults, mut graph) = (Policy::default(), DiGraph::new());
+        let defaults = Policy::default();
+        let mut graph = DiGraph::new();
         graph.add_node(PlanStep { added: false, ..PlanStep::added(name, action, defaults) });
         Self {
             name: name.to_owned(),

@@ -1,4 +1,4 @@
-//! The two kinds of plan.
+//! The two kinds of plan: a live plan leaves the cluster working, and a teardown does not.
 
 use super::problem::Problem;
 use super::value::{Raw, Value, choice};

@@ -10,7 +10,8 @@ use super::source::{SHIPPED, Source};
 use super::syntax::parse;
 use super::value::{Raw, Value, choice};
 
-/// `None` if a layer cannot be used, which is then among the problems.
+/// Merges the layers into one table. `None` if a layer cannot be used, which is then among the
+/// problems.
 pub fn merge<'a>(
     source: &'a Source,
     sets: &'a [String],
@@ -25,15 +26,13 @@ pub fn merge<'a>(
         let (name, text) =
             choice(&name, "shipped plan", &rows).map_err(|it| problems.add(it)).ok()?;
         let mut base = read(name, text, false, problems)?;
-        // Each file states its own.
+        // The version is not inherited: each file must state its own.
         base.remove("version");
         plan = lay_over(base, plan);
     }
     for set in sets {
         let set = set?;
-        for problem in loosened_guards(&plan, &set) {
-            problems.add(problem);
-        }
+        check_guards(&plan, &set, problems);
         plan = lay_over(plan, set);
     }
     Some(plan)
@@ -57,11 +56,11 @@ fn read_set<'a>(line: &'a str, problems: &Problems) -> Option<DeTable<'a>> {
         Ok(table) => return Some(shifted_table(table.into_inner(), start)),
     };
     let help = r#"put the line in single quotes, and strings in double ones: --set 'step.drain.max_grace="5m"'"#;
-    problems.add(Problem::new(Code::Syntax, message, help).at(span).shifted(start));
+    problems.add(Code::Syntax.at(span, message, help).shifted(start));
     None
 }
 
-/// A key that both have keeps its place in the order, and takes its span from `over`.
+/// Merges two tables. A key that both have keeps its place, and takes its span from `over`.
 fn lay_over<'a>(under: DeTable<'a>, mut over: DeTable<'a>) -> DeTable<'a> {
     let mut merged = DeTable::new();
     for (key, old) in under {
@@ -80,41 +79,40 @@ fn lay_over<'a>(under: DeTable<'a>, mut over: DeTable<'a>) -> DeTable<'a> {
     merged
 }
 
-/// A command line may add guards to a plan, and tighten them. The plan's author decides the rest.
-fn loosened_guards(plan: &DeTable<'_>, set: &DeTable<'_>) -> Vec<Problem> {
-    let mut found = Vec::new();
+/// Refuses a `--set` that loosens a guard. A command line may add guards to a plan, and tighten
+/// them. The plan's author decides the rest.
+fn check_guards(plan: &DeTable<'_>, set: &DeTable<'_>, problems: &Problems) {
     for (key, new) in set {
         match (key.get_ref().as_ref(), plan.get(key)) {
-            (name @ ("version" | "extends"), _) => found.push((name.to_owned(), key.span())),
-            (name @ ("kind" | "cluster"), Some(old)) => find_loosened(name, old, new, &mut found),
+            (name @ ("version" | "extends"), _) => problems.add(loosened(name, key.span())),
+            (name @ ("kind" | "cluster"), Some(old)) => check_guard(name, old, new, problems),
             _ => {}
         }
     }
-    let problem = |(path, span)| {
-        let help = "`--set` can only add a guard, or tighten one; change this in the plan's file";
-        Problem::new(Code::LoosenedGuard, format!("`--set` cannot change `{path}`"), help).at(span)
-    };
-    found.into_iter().map(problem).collect()
 }
 
-fn find_loosened(path: &str, old: &Raw<'_>, new: &Raw<'_>, found: &mut Vec<(String, Span)>) {
-    let holds = match (old.get_ref(), new.get_ref()) {
+fn check_guard(path: &str, old: &Raw<'_>, new: &Raw<'_>, problems: &Problems) {
+    match (old.get_ref(), new.get_ref()) {
         (DeValue::Table(old), DeValue::Table(new)) => {
-            for (key, old, new) in
-                new.iter().filter_map(|(key, new)| Some((key, old.get(key)?, new)))
-            {
-                find_loosened(&format!("{path}.{}", key.get_ref()), old, new, found);
+            for (key, new) in new {
+                if let Some(old) = old.get(key) {
+                    check_guard(&format!("{path}.{}", key.get_ref()), old, new, problems);
+                }
             }
-            true
         }
-        (DeValue::String(old), DeValue::String(new)) => old == new,
+        (DeValue::String(old), DeValue::String(new)) if old == new => {}
         // `max_instances` is the only number.
-        _ => u32::read(old).is_ok_and(|old| u32::read(new).is_ok_and(|new| new <= old)),
-    };
-    found.extend((!holds).then(|| (path.to_owned(), new.span())));
+        _ if u32::read(old).is_ok_and(|old| u32::read(new).is_ok_and(|new| new <= old)) => {}
+        _ => problems.add(loosened(path, new.span())),
+    }
 }
 
-/// So that a span says which layer it lies in.
+fn loosened(path: &str, span: Span) -> Problem {
+    let help = "`--set` can only add a guard, or tighten one; change this in the plan's file";
+    Code::LoosenedGuard.at(span, format!("`--set` cannot change `{path}`"), help)
+}
+
+/// Adds a layer's offset to every span in it, so that a span says which layer it lies in.
 fn shifted_table(table: DeTable<'_>, by: usize) -> DeTable<'_> {
     let entry = |(key, value)| (shifted(key, by, |key| key), shifted_value(value, by));
     table.into_iter().map(entry).collect()

@@ -1,6 +1,22 @@
-//! TOML in, a checked DAG out. It reads a plan's file, and calls nothing.
+//! The plan compiler: TOML in, a checked DAG of steps out. It reads a plan's file, and calls no
+//! API.
 //!
-//! It knows no action: each brings its own keys and order rules, through [`Catalogue`].
+//! It knows no action: each brings its own keys and order rules, through [`Catalogue`]. Start at
+//! [`compile()`].
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `source` | finding a plan's text |
+//! | `syntax`, `layers` | parsing that text, and merging `extends` and `--set` into it |
+//! | `compile` | reading the merged tables, and linking the steps |
+//! | `order` | a teardown's order rules, and the two steps that the compiler adds |
+//! | `graph`, `kind` | the compiled plan, and its two kinds |
+//! | `action` | what the compiler must know of an action |
+//! | `table`, `value` | reading one table's keys, and one key's value |
+//! | `names`, `selector` | validated names, and label selectors |
+//! | `problem` | errors that point into the plan's text |
+//! | `schema` | the JSON Schema, whose fixed part is `schema.json` |
+//! | `setting` | spelling a `--set` flag for a piece of advice |
 
 mod action;
 mod compile;

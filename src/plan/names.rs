@@ -1,17 +1,21 @@
-//! Names that were checked once, so that no blank or wildcard can reach a filter.
+//! Names of clusters, regions, accounts and VPCs. Each is validated when it is made, so that no
+//! blank or wildcard can reach an AWS filter.
 
 use std::fmt;
 use std::str::FromStr;
 
-/// The candidate that `name` most looks like a slip for.
+/// The candidate that `name` is most likely a typo for, if any is close enough.
 pub fn nearest<'a>(name: &str, candidates: &[&'a str]) -> Option<&'a str> {
     let name: String = name.chars().take(200).flat_map(char::to_lowercase).collect();
     let scored = candidates.iter().map(|it| (strsim::jaro_winkler(&name, &it.to_lowercase()), *it));
     scored.filter(|(score, _)| *score >= 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, it)| it)
 }
 
+/// Defines a string type whose values all pass `$is_valid`. `$rule` is the error for any other
+/// text.
 macro_rules! checked_name {
-    ($name:ident, $rule:literal, $is_valid:expr) => {
+    ($name:ident, $doc:literal, $rule:literal, $is_valid:expr) => {
+        #[doc = $doc]
         #[derive(
             Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
         )]
@@ -27,6 +31,7 @@ macro_rules! checked_name {
         }
 
         impl $name {
+            /// The name as text.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -50,24 +55,28 @@ macro_rules! checked_name {
 
 checked_name!(
     ClusterName,
+    "An EKS cluster's name.",
     "an EKS cluster's name is 1 to 100 letters, digits, `-` and `_`, and starts with a letter or digit",
     |text: &str| text.len() <= 100
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
 );
 
-checked_name!(Region, "a region looks like eu-west-1", |text: &str| {
+checked_name!(Region, "An AWS region's name.", "a region looks like eu-west-1", |text: &str| {
     let word = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_lowercase());
     text.rsplit_once('-').is_some_and(|(area, number)| {
         area.contains('-') && area.split('-').all(word) && is_digits(number, 1..=2)
     })
 });
 
-checked_name!(Account, "an account id is 12 digits, leading zeros included", |text| {
-    is_digits(text, 12..=12)
-});
+checked_name!(
+    Account,
+    "An AWS account's id.",
+    "an account id is 12 digits, leading zeros included",
+    |text| is_digits(text, 12..=12)
+);
 
-checked_name!(Vpc, "a VPC's id looks like vpc-0abc1234", |text: &str| {
+checked_name!(Vpc, "A VPC's id.", "a VPC's id looks like vpc-0abc1234", |text: &str| {
     let digits = text.strip_prefix("vpc-").unwrap_or_default();
     !digits.is_empty() && digits.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'))
 });

@@ -3,22 +3,23 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use petgraph::Incoming;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Bfs, Dfs, Reversed, Walker};
 
-use super::action::{Catalogue, Requirement};
+use super::action::{Catalogue, Definition, Requirement};
 use super::graph::PlanStep;
 use super::problem::{Code, Problem, Problems, Span};
 use crate::engine::{OnFailure, Policy};
 
-/// A step, and where its name stands in the file.
-#[derive(Clone, Debug)]
+/// A step as the order rules see it, with the span of its name in the plan's text.
+#[derive(Clone)]
 pub struct Draft<A> {
     pub step: PlanStep<A>,
     pub span: Span,
-    /// Whether a live plan could hold it.
+    /// Whether a live plan could hold this step.
     pub is_live: bool,
-    /// It does too little to meet a requirement.
+    /// Whether it does only part of its action's work, and so does not meet a [`Requirement`].
     pub is_partial: bool,
 }
 
@@ -31,12 +32,12 @@ impl<A> Draft<A> {
     }
 }
 
-/// The author must ask for each required action, so that the closing step does nothing new.
+/// Checks that a teardown has each required action, and would not go on after one has failed. The
+/// author must ask for these, so that the closing step does nothing that the plan does not say.
 pub fn check_steps<A: Catalogue>(graph: &Drafts<A>, problems: &Problems) {
     let cause = graph.node_weights().find(|draft| !draft.is_live);
-    for (action, Requirement { leaves, unless }) in
-        A::ACTIONS.iter().filter_map(|it| Some((it.name, it.required?)))
-    {
+    for &&Definition { name: action, required, .. } in A::ACTIONS {
+        let Some(Requirement { leaves, unless }) = required else { continue };
         let steps: Vec<_> = graph.node_weights().filter(|draft| draft.does(action)).collect();
         if let (Some(cause), []) = (cause, steps.as_slice()) {
             let bare = unless.map(|key| format!(" and no `{key}`")).unwrap_or_default();
@@ -50,53 +51,49 @@ pub fn check_steps<A: Catalogue>(graph: &Drafts<A>, problems: &Problems) {
             let message = format!("nothing may go on after step `{}` has failed", draft.step.name);
             let help =
                 format!("remove `on_failure = \"continue\"`: a failed `{action}` leaves {leaves}");
-            problems.add(Problem::new(Code::UnsafeOrder, message, help).at(draft.span.clone()));
+            problems.add(Code::UnsafeOrder.at(draft.span.clone(), message, help));
         }
     }
 }
 
+/// Checks that each step stands where its [`Stage`](super::Stage) allows.
 pub fn check_order<A>(graph: &Drafts<A>, problems: &Problems) {
     for at in graph.node_indices() {
-        let Draft { step, span, .. } = &graph[at];
+        let Draft { step: PlanStep { name, action_name, stage, .. }, span, .. } = &graph[at];
         let before = ancestors(graph, at);
         let refuse = |message: String, help: String| {
-            // The nearest step before it that the user has changed.
+            // If this is a shipped step, blame the nearest earlier one that the user has changed.
             let earlier = Bfs::new(Reversed(graph), at).iter(Reversed(graph));
             let suspects = earlier.map(|it| graph[it].span.clone()).collect();
-            let problem = Problem::new(Code::UnsafeOrder, message, help).at(span.clone());
-            problems.add(Problem { suspects, ..problem });
+            problems.add(Problem { suspects, ..Code::UnsafeOrder.at(span.clone(), message, help) });
         };
-        let (name, stage) = (&step.name, step.stage);
         for action in stage.after {
-            let found: Vec<_> = graph.node_indices().filter(|&it| graph[it].does(action)).collect();
-            if let Some(&first) =
-                found.first().filter(|_| !found.iter().any(|it| before.contains(it)))
+            if let Some(first) = graph.node_weights().find(|draft| draft.does(action))
+                && !before.iter().any(|&it| graph[it].does(action))
             {
                 refuse(
                     format!(
-                        "step `{name}` (`{}`) could run before `{action}` has ended",
-                        step.action_name
+                        "step `{name}` (`{action_name}`) could run before `{action}` has ended"
                     ),
-                    format!("add \"{}\" to its `after`", graph[first].step.name),
+                    format!("add \"{}\" to its `after`", first.step.name),
                 );
             }
         }
-        let earlier =
-            graph.node_indices().filter(|it| before.contains(it)).map(|it| &graph[it].step);
-        let mut enders = earlier.filter(|earlier| earlier.stage.ends == stage.needs);
-        if let Some((needed, last)) = stage.needs.zip(enders.next()) {
+        let ender =
+            before.iter().map(|&it| &graph[it].step).find(|step| step.stage.ends == stage.needs);
+        if let Some((needed, PlanStep { name: ender, action_name, .. })) = stage.needs.zip(ender) {
             refuse(
                 format!(
-                    "step `{name}` needs {needed}, which `{}` has taken away by then",
-                    last.action_name
+                    "step `{name}` needs {needed}, which `{action_name}` has taken away by then"
                 ),
-                format!("move it before step `{}`", last.name),
+                format!("move it before step `{ender}`"),
             );
         }
     }
 }
 
-/// Puts the opening step first, unless the author did, and the closing one before the point of no return.
+/// Puts the opening step first, unless the author did, and the closing one before the point of no
+/// return.
 pub fn complete<A: Catalogue>(
     graph: &mut Steps<A>,
     policy: Policy,
@@ -118,41 +115,35 @@ pub fn complete<A: Catalogue>(
             && reached == graph.node_count()
     };
     if !graph.node_indices().any(comes_first) {
-        let roots: Vec<_> = graph.externals(petgraph::Incoming).collect();
+        let roots: Vec<_> = graph.externals(Incoming).collect();
         let opening = add(graph, A::OPENING, A::opening(), policy);
-        connect(graph, &[opening], &roots);
+        for root in roots {
+            graph.add_edge(opening, root, ());
+        }
     }
 
+    // The late steps are those that take something away, and all that follow them.
     let is_final = |at: NodeIndex| graph[at].stage.ends.is_some();
     let late: BTreeSet<_> = (graph.node_indices())
         .filter(|&at| is_final(at) || ancestors(graph, at).into_iter().any(is_final))
         .collect();
-    let (late_ones, early_ones): (Vec<_>, Vec<_>) =
-        graph.node_indices().partition(|at| late.contains(at));
-    let is_last_early = |&at: &NodeIndex| graph.neighbors(at).all(|next| late.contains(&next));
-    let is_first_late = |&at: &NodeIndex| {
-        !graph.neighbors_directed(at, petgraph::Incoming).any(|it| late.contains(&it))
-    };
-    let before: Vec<_> = early_ones.into_iter().filter(is_last_early).collect();
-    let after: Vec<_> = late_ones.into_iter().filter(is_first_late).collect();
-    // The quiet period is no part of the time that the author allowed for work.
+    let is_late = |at| late.contains(&at);
+    let is_last_early = |&at: &NodeIndex| !is_late(at) && graph.neighbors(at).all(is_late);
+    let is_first_late = |&at: &NodeIndex| !graph.neighbors_directed(at, Incoming).any(is_late);
+    let before: Vec<_> = graph.node_indices().filter(is_last_early).collect();
+    let after: Vec<_> = late.iter().copied().filter(is_first_late).collect();
+    // The settle time is no part of the time that the author allowed for work.
     let policy = Policy { timeout: policy.timeout + settle, ..policy };
     let check = add(graph, A::CLOSING, A::closing(settle), policy);
-    // The check stands in for every edge that crosses it.
+    // The closing step replaces every edge from an early step to a late one.
     graph.retain_edges(|graph, edge| {
-        graph
-            .edge_endpoints(edge)
-            .is_some_and(|(from, to)| late.contains(&from) == late.contains(&to))
+        graph.edge_endpoints(edge).is_some_and(|(from, to)| is_late(from) == is_late(to))
     });
-    connect(graph, &before, &[check]);
-    connect(graph, &[check], &after);
-}
-
-fn connect<A>(graph: &mut Steps<A>, earlier: &[NodeIndex], later: &[NodeIndex]) {
-    for &from in earlier {
-        for &to in later {
-            graph.add_edge(from, to, ());
-        }
+    for last in before {
+        graph.add_edge(last, check, ());
+    }
+    for first in after {
+        graph.add_edge(check, first, ());
     }
 }
 

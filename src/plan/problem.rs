@@ -12,9 +12,10 @@ const MOST_SHOWN: usize = 50;
 
 const LONGEST_QUOTE: usize = 500;
 
+/// A range of bytes in a plan's layers, counted as if those were one text.
 pub type Span = Range<usize>;
 
-/// Stable, and listed in `docs/reference/plans.md`.
+/// The kind of a problem. The names are stable, and listed in `docs/reference/plans.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     Syntax,
@@ -36,6 +37,11 @@ pub enum Code {
 }
 
 impl Code {
+    /// Makes a problem that points at one place in the plan.
+    pub fn at(self, span: Span, message: impl Into<String>, help: impl Into<String>) -> Problem {
+        Problem::new(self, message, help).labelled(span, "here")
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Syntax => "syntax",
@@ -58,6 +64,7 @@ impl Code {
     }
 }
 
+/// One mistake in a plan, with its place and a way to mend it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Problem {
@@ -65,18 +72,18 @@ pub struct Problem {
     pub message: String,
     pub help: String,
     pub labels: Vec<LabeledSpan>,
-    /// Where else its cause may lie, for when all its labels are in a shipped plan.
+    /// Where else the cause may lie. These serve if all the labels are in a shipped plan.
     pub suspects: Vec<Span>,
-    /// That which its labels point into, once it is ready to be shown.
+    /// The layer that the labels point into, once the problem is ready to be shown.
     pub text: Option<Arc<NamedSource<String>>>,
 }
 
 /// One layer of a plan. Spans count on from one layer to the next.
-#[derive(Debug)]
 struct Text {
     source: Arc<NamedSource<String>>,
-    /// With the place just after its end.
+    /// The offsets that belong to this layer, including the one just after its end.
     range: Span,
+    /// Whether the user wrote this layer, as opposed to a shipped plan.
     is_users: bool,
 }
 
@@ -84,10 +91,6 @@ impl Problem {
     pub fn new(code: Code, message: impl Into<String>, help: impl Into<String>) -> Self {
         let (message, help) = (message.into(), help.into());
         Self { code, message, help, labels: Vec::new(), suspects: Vec::new(), text: None }
-    }
-
-    pub fn at(self, span: Span) -> Self {
-        self.labelled(span, "here")
     }
 
     pub fn labelled(mut self, span: Span, label: impl Into<String>) -> Self {
@@ -100,15 +103,14 @@ impl Problem {
         self
     }
 
-    /// Points it into one text, and if it can, one that the user has written.
+    /// Points the problem into a single layer: if possible, one that the user has written.
     fn locate(&mut self, texts: &[Text]) {
         let users_text = |at: usize| texts.iter().find(|it| it.is_users && it.range.contains(&at));
         if !self.labels.is_empty() && self.labels.iter().all(|it| users_text(it.offset()).is_none())
         {
             let suspect = self.suspects.iter().find(|it| users_text(it.start).is_some()).cloned();
-            let last =
-                texts.iter().rfind(|it| it.is_users).map(|it| it.range.start..it.range.start);
-            if let Some(span) = suspect.or(last) {
+            let last = texts.iter().rfind(|text| text.is_users);
+            if let Some(span) = suspect.or(last.map(|text| text.range.start..text.range.start)) {
                 self.labels = vec![LabeledSpan::at(span, "after this change to the shipped plan")];
             }
         }
@@ -120,7 +122,7 @@ impl Problem {
         self.text = Some(Arc::clone(source));
     }
 
-    /// A generated plan can be one line of a megabyte, which nobody wants quoted.
+    /// Cuts long messages and quotes: a generated plan can be one line of a megabyte.
     fn abridge(&mut self, text: &str) {
         if self.message.len() > LONGEST_QUOTE {
             self.message.truncate(self.message.floor_char_boundary(LONGEST_QUOTE));
@@ -162,8 +164,8 @@ impl Diagnostic for Problem {
     }
 }
 
-/// Gathers problems, so that one run reports them all.
-#[derive(Debug, Default)]
+/// The problems found so far. They are gathered, so that one run reports them all.
+#[derive(Default)]
 pub struct Problems {
     shown: RefCell<Vec<Problem>>,
     count: Cell<usize>,
@@ -171,7 +173,7 @@ pub struct Problems {
 }
 
 impl Problems {
-    /// Returns what must be added to each span of this text.
+    /// Registers the next layer, and returns the offset to add to each of its spans.
     pub fn begin_text(&self, name: &str, text: &str, is_users: bool) -> usize {
         let texts = &mut *self.texts.borrow_mut();
         let start = texts.last().map_or(0, |last| last.range.end);
@@ -181,9 +183,10 @@ impl Problems {
     }
 
     pub fn add(&self, problem: Problem) {
-        if self.count.replace(self.count.get() + 1) < MOST_SHOWN {
+        if self.has_room() {
             self.shown.borrow_mut().push(problem);
         }
+        self.count.set(self.count() + 1);
     }
 
     pub fn count(&self) -> usize {
@@ -209,6 +212,7 @@ impl Problems {
     }
 }
 
+/// The error for a plan that does not compile, with all its problems.
 #[derive(Debug, thiserror::Error, Diagnostic)]
 #[error("plan {name} has {count}")]
 #[diagnostic(code(lastout::plan::invalid))]

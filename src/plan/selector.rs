@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-/// Terms that must all hold. Never empty, so it never selects everything by accident.
+/// A Kubernetes label selector: terms that must all hold. It is never empty, so it never selects
+/// everything by accident.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LabelSelector(Vec<Term>);
 
@@ -17,7 +18,7 @@ struct Term {
 }
 
 impl LabelSelector {
-    /// `label` gives the value that an object has for a key.
+    /// Whether an object is selected. `label` gives the value that the object has for a key.
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|term| {
             let accepted = |value| {
@@ -43,7 +44,7 @@ impl FromStr for LabelSelector {
     }
 }
 
-/// Alike for all spellings of one selector.
+/// Writes a canonical form, which is the same for all spellings of one selector.
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let spell = |Term { key, values, negated }: &Term| match (values, negated) {
@@ -56,7 +57,7 @@ impl fmt::Display for LabelSelector {
     }
 }
 
-/// With commas between them.
+/// Sorts the entries, drops duplicates, and joins the rest with commas.
 pub fn sorted(entries: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(BTreeSet::from_iter(entries)).join(",")
 }
@@ -66,8 +67,8 @@ fn term(text: &str) -> Option<Term> {
     let (key, values, negated) = if let Some((head, set)) = text.split_once('(') {
         let (key, operator) = head.trim_end().split_once(' ')?;
         let values: Vec<_> = set.strip_suffix(')')?.split(',').map(str::trim).collect();
-        let known = matches!(operator.trim(), "in" | "notin") && !values.contains(&"");
-        known.then_some((key, Some(values), operator.trim() == "notin"))?
+        let is_valid = matches!(operator.trim(), "in" | "notin") && !values.contains(&"");
+        is_valid.then_some((key, Some(values), operator.trim() == "notin"))?
     } else if let Some((key, value)) = text.split_once("!=") {
         (key, Some(vec![value.trim()]), true)
     } else if let Some((key, value)) = text.split_once("==").or_else(|| text.split_once('=')) {

@@ -1,8 +1,9 @@
-//! Spells the `--set` that a piece of advice stands for.
+//! Spells out a `--set` flag, for advice that tells the user which key to change.
 
 use toml::Value;
 
-/// `--set 'step.drain.force_after="10m"'`, ready for a shell.
+/// The flag that sets `path` to `value`, quoted for a shell: `--set
+/// 'step.drain.force_after="10m"'`.
 pub fn setting(path: &[&str], value: impl Into<Value>) -> String {
     let is_bare = |key: &str| key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     let key =

@@ -10,6 +10,7 @@ use super::names::nearest;
 
 const LARGEST: usize = 1 << 20;
 
+/// The plans that are built in, each as its name and its text.
 pub const SHIPPED: &[(&str, &str)] = &[
     ("full", include_str!("../../plans/full.toml")),
     ("ephemeral", include_str!("../../plans/ephemeral.toml")),
@@ -19,12 +20,16 @@ pub const SHIPPED: &[(&str, &str)] = &[
     ("janitor", include_str!("../../plans/janitor.toml")),
 ];
 
+/// A plan's text, before it is compiled.
 #[derive(Debug)]
 pub struct Source {
+    /// What messages call the plan: its path, `<stdin>`, or the name of a shipped plan.
     pub name: String,
+    /// The TOML.
     pub text: String,
 }
 
+/// Why a plan's text could not be had.
 #[derive(Debug, thiserror::Error, Diagnostic)]
 pub enum SourceError {
     #[error("cannot read plan {name}: {cause}")]
@@ -49,7 +54,8 @@ pub enum SourceError {
 }
 
 impl Source {
-    /// `argument` is `-`, a path (it has a `/` or ends in `.toml`), or a shipped plan's name.
+    /// Reads the plan that `argument` names: `-` for standard input, a path (it has a `/` or ends
+    /// in `.toml`), or a shipped plan's name.
     pub fn find(argument: &str) -> Result<Self, SourceError> {
         let is_toml =
             Path::new(argument).extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"));
@@ -62,6 +68,7 @@ impl Source {
         }
     }
 
+    /// The built-in plan of this name, such as `full`.
     pub fn shipped(name: &str) -> Result<Self, SourceError> {
         if let Some((_, text)) = SHIPPED.iter().find(|(shipped, _)| *shipped == name) {
             return Ok(Self { name: name.to_owned(), text: (*text).to_owned() });
@@ -76,9 +83,8 @@ impl Source {
     pub(crate) fn read(name: &str, reader: io::Result<impl Read>) -> Result<Self, SourceError> {
         let name = name.to_owned();
         let mut bytes = Vec::new();
-        if let Err(cause) =
-            reader.and_then(|it| it.take(LARGEST as u64 + 1).read_to_end(&mut bytes))
-        {
+        let read = reader.and_then(|it| it.take(LARGEST as u64 + 1).read_to_end(&mut bytes));
+        if let Err(cause) = read {
             return Err(SourceError::Unreadable { name, cause });
         }
         if bytes.len() > LARGEST {

@@ -1,4 +1,4 @@
-//! From text to TOML, with a guess at the cause where that fails.
+//! Parses TOML, and guesses at the cause where that fails.
 
 use toml::Spanned;
 use toml::de::DeTable;
@@ -8,10 +8,9 @@ use super::problem::{Code, Problem};
 const MOST_VALUES: usize = 50_000;
 
 pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Problem> {
-    // Each of these costs the parser hundreds of bytes, so they are counted before it starts.
+    // Each key or value costs the parser hundreds of bytes, so they are counted before it starts.
     let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    if code.map(|line| line.matches(['[', '{', '.', ',', '=']).count()).sum::<usize>() > MOST_VALUES
-    {
+    if code.flat_map(|line| line.matches(['[', '{', '.', ',', '='])).count() > MOST_VALUES {
         let message =
             format!("the plan is nested too deeply, or has over {MOST_VALUES} keys and values");
         return Err(Problem::new(Code::TooLarge, message, "check that this is the file you meant"));
@@ -45,5 +44,5 @@ fn syntax(error: &toml::de::Error, text: &str) -> Problem {
     } else {
         "a plan is TOML: strings and durations go in double quotes, and each key stands once"
     };
-    Problem::new(Code::Syntax, format!("not valid TOML: {}", error.message()), help).at(span)
+    Code::Syntax.at(span, format!("not valid TOML: {}", error.message()), help)
 }

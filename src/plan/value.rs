@@ -1,4 +1,4 @@
-//! The types that a plan's keys can have.
+//! The types that a plan's keys can have, and how each is read from TOML.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -16,8 +16,16 @@ use crate::engine::OnFailure;
 
 const LONGEST_DURATION: Duration = Duration::from_hours(24 * 365);
 
+/// A TOML value as parsed, with its span in the plan's text.
 pub type Raw<'a> = Spanned<DeValue<'a>>;
 
+/// A type that a key of a plan can have. [`Table::get`](super::Table::get) reads a key through it.
+///
+/// An implementation checks all that can be told from the value alone, and returns the first
+/// mistake as a [`Problem`]. That must point at `raw` or a part of it, and its help must say what
+/// to write instead. The table reports the problem and goes on with the next key.
+///
+/// `read` is called only for a key that is present, so defaults are for the caller to supply.
 pub trait Value: Sized {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem>;
 }
@@ -25,16 +33,16 @@ pub trait Value: Sized {
 pub fn wrong_type(raw: &Raw<'_>, expected: &str, help: &str) -> Problem {
     let message =
         format!("expected {expected}, found a value of type {}", raw.get_ref().type_str());
-    Problem::new(Code::BadValue, message, help).at(raw.span())
+    Code::BadValue.at(raw.span(), message, help)
 }
 
+/// Reads any string, even a blank one.
 pub fn text<'a>(raw: &'a Raw<'_>) -> Result<&'a str, Problem> {
-    raw.get_ref()
-        .as_str()
-        .ok_or_else(|| wrong_type(raw, "a string", "put one value in double quotes"))
+    let help = "put one value in double quotes";
+    raw.get_ref().as_str().ok_or_else(|| wrong_type(raw, "a string", help))
 }
 
-/// A string that is one of a few words.
+/// Reads a string that must be one of `words`, and returns the value beside that word.
 pub fn choice<T: Copy>(raw: &Raw<'_>, what: &str, words: &[(&str, T)]) -> Result<T, Problem> {
     let given = text(raw)?;
     words.iter().find(|(word, _)| *word == given).map(|(_, value)| *value).ok_or_else(|| {
@@ -43,15 +51,15 @@ pub fn choice<T: Copy>(raw: &Raw<'_>, what: &str, words: &[(&str, T)]) -> Result
             Some(near) => format!("did you mean \"{near}\"?"),
             None => format!("use one of {}", words.join(", ")),
         };
-        Problem::new(Code::BadValue, format!("unknown {what} {given:?}"), help).at(raw.span())
+        Code::BadValue.at(raw.span(), format!("unknown {what} {given:?}"), help)
     })
 }
 
-/// A string with a grammar of its own, whose error states the rule.
+/// Reads a string with a grammar of its own. The error of `T::from_str` must state the rule.
 pub fn parsed<T: FromStr<Err = &'static str>>(raw: &Raw<'_>, what: &str) -> Result<T, Problem> {
     let given = text(raw)?;
-    let refuse = |rule| Problem::new(Code::BadValue, format!("{given:?} is not {what}"), rule);
-    given.parse().map_err(|rule| refuse(rule).at(raw.span()))
+    let refuse = |rule| Code::BadValue.at(raw.span(), format!("{given:?} is not {what}"), rule);
+    given.parse().map_err(refuse)
 }
 
 impl<T: Value> Value for Spanned<T> {
@@ -60,13 +68,13 @@ impl<T: Value> Value for Spanned<T> {
     }
 }
 
-/// Never blank: a blank is what an unset variable leaves in a generated plan.
+/// Refuses a blank string, since that is what an unset variable leaves in a generated plan.
 impl Value for String {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         let given = text(raw)?;
         if given.trim().is_empty() {
             let help = "fill it in, or remove it";
-            return Err(Problem::new(Code::BadValue, "this string is blank", help).at(raw.span()));
+            return Err(Code::BadValue.at(raw.span(), "this string is blank", help));
         }
         Ok(given.to_owned())
     }
@@ -74,9 +82,8 @@ impl Value for String {
 
 impl Value for bool {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
-        raw.get_ref()
-            .as_bool()
-            .ok_or_else(|| wrong_type(raw, "true or false", "write it without quotes"))
+        let help = "write it without quotes";
+        raw.get_ref().as_bool().ok_or_else(|| wrong_type(raw, "true or false", help))
     }
 }
 
@@ -84,9 +91,8 @@ impl Value for u32 {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         let help = "write a whole number from 0 up, without quotes";
         let number = raw.get_ref().as_integer().ok_or_else(|| wrong_type(raw, "a number", help))?;
-        Self::from_str_radix(number.as_str(), number.radix()).map_err(|_| {
-            Problem::new(Code::BadValue, format!("{number} is out of range"), help).at(raw.span())
-        })
+        Self::from_str_radix(number.as_str(), number.radix())
+            .map_err(|_| Code::BadValue.at(raw.span(), format!("{number} is out of range"), help))
     }
 }
 
@@ -94,7 +100,7 @@ impl Value for NonZeroU32 {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         let help = "write a number from 1 up, or remove the key for no limit";
         Self::new(u32::read(raw)?)
-            .ok_or_else(|| Problem::new(Code::BadValue, "this cannot be zero", help).at(raw.span()))
+            .ok_or_else(|| Code::BadValue.at(raw.span(), "this cannot be zero", help))
     }
 }
 
@@ -114,21 +120,19 @@ impl<T: Value> Value for NonEmpty<T> {
         let list = Vec::read(raw)?;
         if list.is_empty() {
             let help = "name at least one entry, or remove the key";
-            return Err(Problem::new(Code::EmptySelect, "this list is empty", help).at(raw.span()));
+            return Err(Code::EmptySelect.at(raw.span(), "this list is empty", help));
         }
         Ok(Self(list))
     }
 }
 
-/// Tags. An empty table would look like a guard and check nothing.
+/// Reads tags. An empty table is refused: it would look like a guard, and check nothing.
 impl Value for BTreeMap<String, String> {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         let help = "write tags as { env = \"ci\" }, or remove the key";
         let tags = raw.get_ref().as_table().ok_or_else(|| wrong_type(raw, "a table", help))?;
         if tags.is_empty() {
-            return Err(
-                Problem::new(Code::BadValue, "this table names no tag", help).at(raw.span())
-            );
+            return Err(Code::BadValue.at(raw.span(), "this table names no tag", help));
         }
         tags.iter()
             .map(|(key, value)| Ok((key.get_ref().to_string(), text(value)?.to_owned())))
@@ -139,22 +143,20 @@ impl Value for BTreeMap<String, String> {
 impl Value for Duration {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         let help = "write a number with h, m, s or ms, in quotes: \"90s\", \"20m\", \"1h30m\"";
-        let refuse =
-            |message: String| Problem::new(Code::BadDuration, message, help).at(raw.span());
-        let Some(given) = raw.get_ref().as_str() else {
-            return Err(refuse("a duration needs a unit, and quotes".to_owned()));
-        };
+        let refuse = |message: &str| Code::BadDuration.at(raw.span(), message, help);
+        let given = text(raw).map_err(|_| refuse("a duration needs a unit, and quotes"))?;
         duration(given)
-            .ok_or_else(|| refuse(format!("{given:?} is not a duration between zero and a year")))
+            .ok_or_else(|| refuse(&format!("{given:?} is not a duration between zero and a year")))
     }
 }
 
+/// Parses a duration such as `90s` or `1h30m`, from zero up to a year.
 pub fn duration(text: &str) -> Option<Duration> {
     let signed = text.trim().parse::<SignedDuration>().ok()?;
     Duration::try_from(signed).ok().filter(|duration| *duration <= LONGEST_DURATION)
 }
 
-/// A duration for which zero would mean "never try" or "never pause".
+/// A duration above zero, for keys where zero would mean "never try" or "never pause".
 pub struct Positive(pub Duration);
 
 impl Value for Positive {
@@ -162,7 +164,7 @@ impl Value for Positive {
         let duration = Duration::read(raw)?;
         if duration.is_zero() {
             let help = "give it a length, or remove the key for the default";
-            return Err(Problem::new(Code::BadDuration, "this cannot be zero", help).at(raw.span()));
+            return Err(Code::BadDuration.at(raw.span(), "this cannot be zero", help));
         }
         Ok(Self(duration))
     }
@@ -190,11 +192,8 @@ impl Value for Region {
 impl Value for Account {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         if raw.get_ref().is_integer() {
-            return Err(wrong_type(
-                raw,
-                "a string",
-                "quote all 12 digits: a number loses leading zeros",
-            ));
+            let help = "quote all 12 digits: a number loses leading zeros";
+            return Err(wrong_type(raw, "a string", help));
         }
         parsed(raw, "an account id")
     }

@@ -1,4 +1,4 @@
-//! An action with its options: how to make its step, and what that needs to be allowed.
+//! An action with its options: how to make its step, and which permissions that step needs.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -11,28 +11,33 @@ use crate::leftovers::Family;
 use crate::plan;
 use crate::run::{DeadWebhooks, Program, Selects, SharedStep, Step};
 
+/// One action's row in the list of actions.
 pub type Definition = plan::Definition<Action>;
+/// A compiled plan: a checked DAG of steps, each with one of lastout's actions.
 pub type Plan = plan::Plan<Action>;
 
 type Build = dyn Fn(&Rc<Drains>) -> SharedStep;
 
+/// One action with the options that its step in the plan has given it.
 #[derive(Clone)]
 pub struct Action {
+    /// Makes a fresh step.
     pub build: Rc<Build>,
     pub needs: Permissions,
     pub dead_webhooks: DeadWebhooks,
-    /// Set by `drain-nodes`, whose options concern the whole run.
+    /// The `select` and the policy of a `drain-nodes` step, which concern the whole run.
     pub drain: Option<(Option<Select>, DrainPolicy)>,
-    /// Likewise by `sweep-leftovers`.
+    /// The `also` of a `sweep-leftovers` step, which holds for the whole run.
     pub also: BTreeSet<&'static str>,
-    /// Likewise by `delete-resources`.
+    /// Which objects a `delete-resources` step removes, for other steps to ask.
     pub removes: Option<Selects>,
-    /// By `run`, for a report to show.
+    /// The program of a `run` step, for a report to show.
     pub program: Option<Rc<Program>>,
 }
 
 impl Action {
-    /// `step` is called once for each run, and for each pass of `watch`.
+    /// An action that needs no permission yet. `step` is called once for each run, and for each
+    /// pass of `watch`.
     pub fn new<S: Step + 'static>(step: impl Fn(&Rc<Drains>) -> S + 'static) -> Self {
         Self {
             build: Rc::new(move |drains| Rc::new(Mutex::new(step(drains)))),
@@ -55,13 +60,13 @@ impl Action {
         self
     }
 
-    /// With what listing these leftovers takes.
+    /// Adds the permissions to list these families of leftovers.
     pub fn listing(mut self, families: &[Family]) -> Self {
         self.needs.add_leftovers(families, |_| false);
         self
     }
 
-    /// With what listing and deleting these leftovers takes.
+    /// Adds the permissions to list and delete these families of leftovers.
     pub fn removing(mut self, families: &[Family]) -> Self {
         self.needs.add_leftovers(families, |_| true);
         self

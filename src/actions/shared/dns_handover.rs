@@ -1,5 +1,7 @@
-//! external-dns removes a record only at its first look after the Service has gone. So it stays for that
-//! look, and so must its node.
+//! Waits for external-dns to remove its records.
+//!
+//! external-dns removes a record only at its first sync after the Service has gone. So it must stay
+//! for that sync, and so must its node.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,84 +14,80 @@ use crate::leftovers::dns_record::{self, DnsRecord};
 use crate::run::PassContext;
 use crate::words::span;
 
-/// For the look itself, and its calls.
-const ITS_LOOK_TAKES: Duration = Duration::from_secs(3);
-/// Half of a step's usual deadline.
+/// The time allowed for one sync of external-dns, with its calls to AWS.
+const SYNC_TAKES: Duration = Duration::from_secs(3);
+/// The longest sync interval that is waited for: half of a step's usual deadline.
 const LONGEST_INTERVAL: Duration = Duration::from_mins(10);
 const BETWEEN_LISTINGS: Duration = Duration::from_secs(4);
 
 /// Why external-dns may not go now.
 pub enum Delay {
+    /// The step is to wait for this.
     Awaits(String),
+    /// external-dns is to be kept, for this reason.
     Stays(String),
 }
 
+/// What `delete-workloads` has seen of external-dns's records, from pass to pass.
 #[derive(Default)]
 pub struct DnsHandover {
     /// The owner ids that have had records in Route 53 during this run.
     seen: BTreeSet<String>,
-    /// Those that have now, if that could be read, and when it was.
+    /// The owner ids that had records at the last listing, unless that failed, and when it was
+    /// made.
     present: Option<(Option<BTreeSet<String>>, Instant)>,
+    /// When the wait began, for a run that has seen no balancer source go.
     began: Option<Instant>,
 }
 
 impl DnsHandover {
-    /// `None` once it may go.
+    /// Why this external-dns may not be deleted yet. `None` once it may.
     pub async fn delay(
         &mut self,
         ctx: &PassContext<'_>,
         dns: &ExternalDns,
     ) -> Result<Option<Delay>, Fault> {
         let sources = &ctx.sources().await?.items;
-        let source = sources
-            .iter()
-            .find(|it| it.kind.name != "TargetGroupBinding")
-            .map(|it| it.kind.of(&it.meta));
-        let has_records = self.has_records(ctx, &dns.registry.owner).await?;
-        let (was_seen, interval) = (self.seen.contains(&dns.registry.owner), span(dns.interval));
+        let source = sources.iter().find(|it| it.kind.name != "TargetGroupBinding");
+        let owner = &dns.registry.owner;
+        let has_records = self.has_records(ctx, owner).await?;
         let went_at = ctx.target.scope.facts.borrow().source_went_at;
-        // Its zones may be another account's, or not Route 53's, so only those that were seen can be seen gone.
-        if source.is_none() && if was_seen { has_records == Some(false) } else { went_at.is_none() }
-        {
+        // Its zones may be another account's, or not Route 53's, so only records that were seen can
+        // be seen gone.
+        let is_done =
+            if self.seen.contains(owner) { has_records == Some(false) } else { went_at.is_none() };
+        if source.is_none() && is_done {
             return Ok(None);
         }
+        let interval = span(dns.interval);
         if dns.interval > LONGEST_INTERVAL {
-            return Ok(Some(Delay::Stays(format!(
-                "it looks only every {interval}, and has yet to remove its records"
-            ))));
+            let reason =
+                format!("it looks only every {interval}, and has yet to remove its records");
+            return Ok(Some(Delay::Stays(reason)));
         }
-        // An earlier run may have deleted the last of them a moment ago.
+        // An earlier run may have deleted the last balancer source a moment ago.
         let mut since = || went_at.unwrap_or(*self.began.get_or_insert_with(Instant::now));
         // A preview starts no wait: the time at the prompt must not count towards it.
-        Ok(if ctx.pass.preview || since().elapsed() < dns.interval + ITS_LOOK_TAKES {
-            Some(Delay::Awaits(format!(
-                "external-dns to remove its records; it looks every {interval}"
-            )))
-        } else {
-            source.map(|source| {
-                Delay::Stays(format!("{source} is left, and its records would outlive it"))
-            })
-        })
+        if ctx.pass.preview || since().elapsed() < dns.interval + SYNC_TAKES {
+            let what = format!("external-dns to remove its records; it looks every {interval}");
+            return Ok(Some(Delay::Awaits(what)));
+        }
+        let source = source.map(|it| it.kind.of(&it.meta));
+        Ok(source.map(|it| Delay::Stays(format!("{it} is left, and its records would outlive it"))))
     }
 
+    /// Whether Route 53 has records with this owner id. `None` if that could not be read.
     async fn has_records(
         &mut self,
         ctx: &PassContext<'_>,
         owner: &str,
     ) -> Result<Option<bool>, Fault> {
         if self.present.as_ref().is_none_or(|(_, at)| at.elapsed() >= BETWEEN_LISTINGS) {
-            let listed = ctx
-                .unread
-                .attempt(
-                    dns_record::KIND.family.0,
-                    dns_record::list(&ctx.target.aws, Some(&ctx.target.scope)),
-                )
-                .await?;
+            let list = dns_record::list(&ctx.target.aws, Some(&ctx.target.scope));
+            let listed = ctx.unread.attempt(dns_record::KIND.family.0, list).await?;
             let owners: Option<BTreeSet<_>> = listed.map(|all| {
-                all.iter()
-                    .filter_map(|it| it.detail())
-                    .flat_map(|it: &DnsRecord| it.owners.clone())
-                    .collect()
+                let records = all.iter().filter_map(|resource| resource.detail());
+                records.flat_map(|record: &DnsRecord| record.owners.clone()).collect()
             });
             self.seen.extend(owners.iter().flatten().cloned());
             self.present = Some((owners, Instant::now()));

@@ -25,27 +25,23 @@ impl Select {
         let max_unhealthy = step.get::<Spanned<Share>>("max_unhealthy");
         let problems_before = step.problems.count();
         // A broken `select` still makes the drain a selected one, for the rules that follow.
-        let select = step
-            .table("select")
-            .map(Self::read_keys)
-            .or_else(|| step.has("select").then(Self::default));
+        let select = step.table("select").map(Self::read_keys);
+        let select = select.or_else(|| step.has("select").then(Self::default));
         let Some(share) = max_unhealthy else { return select };
         if step.problems.count() == problems_before
             && !select.as_ref().is_some_and(Self::is_about_health)
         {
             let message =
                 "`max_unhealthy` brakes only `select.conditions` and `select.uninitialized_for`";
-            step.problems.add(
-                Problem::new(Code::BadValue, message, "remove it, or use `max_parallel`")
-                    .at(share.span()),
-            );
+            let help = "remove it, or use `max_parallel`";
+            step.problems.add(Code::BadValue.at(share.span(), message, help));
         }
         select.map(|select| Self { max_unhealthy: share.into_inner(), ..select })
     }
 
     fn read_keys(mut table: Table<'_>) -> Self {
-        let (problems, span, problems_before) =
-            (table.problems, table.span.clone(), table.problems.count());
+        let (problems, span) = (table.problems, table.span.clone());
+        let problems_before = problems.count();
         let select = Self {
             pools: table.get("pools").map(|NonEmpty(pools)| pools).unwrap_or_default(),
             labels: table.get("labels"),
@@ -63,9 +59,7 @@ impl Select {
             && !select.is_by_symptom()
         {
             let help = "name pools, labels or a symptom such as `conditions`; to drain every machine, remove `select`";
-            problems.add(
-                Problem::new(Code::EmptySelect, "`select` narrows nothing down", help).at(span),
-            );
+            problems.add(Code::EmptySelect.at(span, "`select` narrows nothing down", help));
         }
         select
     }
@@ -92,14 +86,11 @@ impl Value for MachineOwner {
 impl Value for Share {
     fn read(raw: &Raw<'_>) -> Result<Self, Problem> {
         let Some(text) = raw.get_ref().as_str() else { return u32::read(raw).map(Self::Count) };
-        let percent = text
-            .strip_suffix('%')
-            .and_then(|number| number.trim().parse().ok())
-            .filter(|it| *it <= 100);
+        let percent = text.strip_suffix('%').and_then(|number| number.trim().parse().ok());
+        if let Some(percent @ ..=100) = percent {
+            return Ok(Self::Percent(percent));
+        }
         let help = "write \"20%\", or a number of machines without quotes";
-        percent.map(Self::Percent).ok_or_else(|| {
-            Problem::new(Code::BadValue, format!("{text:?} is not a percentage"), help)
-                .at(raw.span())
-        })
+        Err(Code::BadValue.at(raw.span(), format!("{text:?} is not a percentage"), help))
     }
 }

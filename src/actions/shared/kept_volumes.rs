@@ -1,46 +1,52 @@
-//! Lists the volumes that stay.
+//! Lists the volumes that a teardown leaves, each with the reason and a way to remove it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::stage;
 use crate::aws::Scope;
+use crate::cluster::Target;
 use crate::engine::Findings;
 use crate::item::Veto;
 use crate::k8s::kind;
 use crate::leftovers::{Resource, volume};
 use crate::run::{Observed, PassContext};
 
-/// Every volume that a PersistentVolume or a tag ties to the cluster, with its size.
+/// Lists every volume that a PersistentVolume or a tag ties to the cluster, with its size. The read
+/// is informational: if it fails, nothing is listed.
 pub async fn kept_volumes(ctx: &PassContext<'_>) -> Observed {
     Ok(ctx.unread.attempt("the volumes that stay", list(ctx)).await?.unwrap_or_default())
 }
 
 async fn list(ctx: &PassContext<'_>) -> Observed {
-    let (target, mut findings) = (ctx.target, Findings::default());
-    let (mut reasons, mut going) = (BTreeMap::new(), BTreeSet::new());
+    let Target { aws, scope, .. } = ctx.target;
+    let mut findings = Findings::default();
+    let mut reasons = BTreeMap::new();
+    let mut reclaimed = BTreeSet::new();
     let volumes = ctx.volumes().await?;
     let has_local = volumes.iter().any(|(it, _)| it.is_local());
     let nodes =
-        if has_local { target.kube()?.list_metadata(&kind::NODE).await? } else { Vec::new() };
+        if has_local { ctx.target.kube()?.list_metadata(&kind::NODE).await? } else { Vec::new() };
     for (volume, claim) in volumes {
-        if volume.is_local()
-            && (ctx.run.plan.has(stage::DELETE_NODE_GROUPS)
-                || !nodes.iter().any(|it| volume.lies_on(it)))
-        {
+        let id = volume.data_id();
+        let has_node = || nodes.iter().any(|node| volume.lies_on(node));
+        if volume.is_local() && (ctx.run.plan.has(stage::DELETE_NODE_GROUPS) || !has_node()) {
             findings.warn(format!(
-                "{} is not kept: it lies on a node's own disk, and goes with that node",
-                volume.data_id()
+                "{id} is not kept: it lies on a node's own disk, and goes with that node"
             ));
             continue;
         }
         if volume.is_being_reclaimed(claim.as_ref()) {
-            let id = volume.data_id();
             findings.warn(format!(
                 "{id} is not kept: somebody has deleted its claim, and its reclaim policy is Delete"
             ));
-            going.insert(id);
+            reclaimed.insert(id);
             continue;
         }
+        let Some(id) = volume.ebs_id() else {
+            let subject = kind::VOLUME.of(&volume.meta).subject().about(volume.size());
+            findings.kept(subject.holding_data(true), other_storage(volume.storage(), scope));
+            continue;
+        };
         let claim =
             claim.as_ref().map(|claim| format!(", claim {}", claim.path())).unwrap_or_default();
         let why = if volume.is_disposable() {
@@ -48,44 +54,33 @@ async fn list(ctx: &PassContext<'_>) -> Observed {
         } else {
             "its reclaim policy is not Delete"
         };
-        match volume.ebs_id() {
-            Some(id) => drop(reasons.insert(
-                id.to_owned(),
-                format!(
-                    "{why} (PersistentVolume {}{claim}). To remove it: `{}`",
-                    volume.meta.name,
-                    volume::command(id, &target.scope)
-                ),
-            )),
-            None => findings.kept(
-                kind::VOLUME.of(&volume.meta).subject().about(volume.size()).holding_data(true),
-                other_storage(volume.storage(), &target.scope),
-            ),
-        }
+        let (name, command) = (&volume.meta.name, volume::command(id, scope));
+        let reason = format!("{why} (PersistentVolume {name}{claim}). To remove it: `{command}`");
+        reasons.insert(id.to_owned(), reason);
     }
 
     let ids: Vec<_> = reasons.keys().cloned().collect();
     let (named, tagged) = futures::try_join!(
-        volume::list_by(&target.aws, "volume-id", &ids),
+        volume::list_by(aws, "volume-id", &ids),
         ctx.inventory(&[volume::FAMILY])
     )?;
     tagged.unknown.first().map_or(Ok(()), |(_, fault)| Err(fault.clone()))?;
     // Unless `also` asks for volumes, each is a near miss.
     let tagged = tagged.near_misses.iter().map(|(volume, _)| volume.as_ref());
-    // The sweep answers for these.
-    let is_requested =
-        |it: &Resource| ctx.run.plan.has(stage::DELETE_CLUSTER) && target.scope.own(it).is_ok();
+    // The sweep answers for the volumes that `also` asks for, once the cluster has gone.
+    let is_swept = |it: &Resource| ctx.run.plan.has(stage::DELETE_CLUSTER) && scope.own(it).is_ok();
     let all: BTreeMap<_, _> =
         tagged.chain(&named).map(|volume| (volume.id.clone(), volume)).collect();
-    for (id, volume) in all.into_iter().filter(|(id, it)| !going.contains(id) && !is_requested(it))
+    for (id, volume) in all.into_iter().filter(|(id, it)| !reclaimed.contains(id) && !is_swept(it))
     {
-        let veto = || target.scope.own(volume).err().unwrap_or(Veto::Data).to_string();
+        let veto = || scope.own(volume).err().unwrap_or(Veto::Data).to_string();
         findings.kept(volume.subject(), reasons.remove(&id).unwrap_or_else(veto));
     }
     Ok(findings)
 }
 
-/// Only the PersistentVolume ties such storage to the cluster, and that goes with the cluster.
+/// The reason to show for storage other than EBS. It names the storage in full, since only the
+/// PersistentVolume ties that to the cluster, and the PersistentVolume goes with the cluster.
 fn other_storage(storage: Option<(&str, String)>, scope: &Scope) -> String {
     let Some((driver, handle)) = storage else { return "it is no EBS volume".to_owned() };
     let part = |start| handle.split(':').find(|it| it.starts_with(start));

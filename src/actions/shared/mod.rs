@@ -1,4 +1,16 @@
-//! What several actions have in common.
+//! The parts that actions are built from. Start with `action`.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `action` | an action with its options, as a compiled plan holds it |
+//! | `stage` | the order rules, and the names of actions that other code asks about |
+//! | `permissions` | the IAM actions and RBAC rules that a plan needs |
+//! | `drain_keys` | reading the keys of `drain-nodes` |
+//! | `removal` | deleting Kubernetes objects that may linger or come back |
+//! | `resources` | listing AWS resources as a step's items |
+//! | `kept_volumes` | listing the volumes that a teardown leaves |
+//! | `operators` | which operators must stay to finalize their custom resources |
+//! | `dns_handover` | waiting for external-dns to remove its records |
 
 pub mod action;
 pub mod dns_handover;

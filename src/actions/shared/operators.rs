@@ -1,5 +1,7 @@
-//! Operators outlive what they must finalize. Without its operator, a custom resource holds up
-//! `helm uninstall` and its namespace's deletion, and what it stands for is orphaned.
+//! Finds the operators that must stay, because their custom resources still have finalizers.
+//!
+//! Without its operator, a custom resource holds up `helm uninstall` and its namespace's deletion,
+//! and what it stands for is orphaned.
 
 use futures::future::try_join;
 
@@ -12,56 +14,58 @@ use crate::plan::setting;
 use crate::run::PassContext;
 use crate::words::{counted, some_of};
 
+/// The custom resources that have finalizers, and the RBAC that shows which workload tends each.
 #[derive(Default)]
 pub struct Operators {
     /// The kinds that have, or may have, an object with a finalizer.
     kinds: Vec<Finalized>,
     /// The objects with a finalizer that a step of the plan has yet to remove.
-    going: Vec<Finalized>,
+    to_remove: Vec<Finalized>,
     grants: Grants,
     /// The Nodes that the plan leaves. They count only if it leaves the cluster.
     lasting: Vec<Node>,
-    unread: Unread,
+    /// The kinds that could not be listed.
+    pub unread: Unread,
 }
 
 impl Operators {
     pub async fn read(ctx: &PassContext<'_>, kube: &Kube) -> Result<Self, Fault> {
-        let (unread, plan) = (Unread::default(), &ctx.run.plan);
+        let plan = &ctx.run.plan;
+        let unread = Unread::default();
         let mut kinds = finalized::list(kube, &unread).await?;
-        let mut going = Vec::new();
+        let mut to_remove = Vec::new();
         for Finalized { kind, objects } in &mut kinds {
-            let removed: Vec<_> = objects
-                .iter_mut()
-                .flat_map(|all| all.extract_if(.., |it| plan.removes(kind, it)))
-                .collect();
+            let Some(objects) = objects else { continue };
+            let removed: Vec<_> = objects.extract_if(.., |it| plan.removes(kind, it)).collect();
             if !removed.is_empty() && !ctx.pass.preview {
-                going.push(Finalized { kind: kind.clone(), objects: Some(removed) });
+                to_remove.push(Finalized { kind: kind.clone(), objects: Some(removed) });
             }
         }
         kinds.retain(|it| it.objects.as_ref().is_none_or(|all| !all.is_empty()));
-        if kinds.is_empty() && going.is_empty() {
+        if kinds.is_empty() && to_remove.is_empty() {
             return Ok(Self::default());
         }
         let (grants, mut lasting) =
             try_join(Grants::read(kube), kube.list::<Node>(&kind::NODE)).await?;
         let loses_groups = plan.has(stage::DELETE_NODE_GROUPS) && !plan.has(stage::DELETE_CLUSTER);
         lasting.retain(|it| !loses_groups && karpenter::pool_of(&it.meta.labels).is_none());
-        Ok(Self { kinds, going, grants, lasting, unread })
+        Ok(Self { kinds, to_remove, grants, lasting, unread })
     }
 
-    /// Why it must stay for good, if it must.
+    /// Why the workload must stay for good, if it tends an object that no step removes.
     pub fn need_for(&self, workload: &Workload) -> Option<String> {
         self.need_among(&self.kinds, workload)
     }
 
-    /// Why it must stay until another step of the plan has done its work, if it must.
+    /// Why the workload must stay for now, if it tends an object that another step has yet to
+    /// remove.
     pub fn passing_need_for(&self, workload: &Workload) -> Option<String> {
-        self.need_among(&self.going, workload)
+        self.need_among(&self.to_remove, workload)
     }
 
     /// Whether another step has yet to remove some of the objects, so that a later read may differ.
     pub fn may_change(&self) -> bool {
-        !self.going.is_empty()
+        !self.to_remove.is_empty()
     }
 
     fn need_among(&self, kinds: &[Finalized], workload: &Workload) -> Option<String> {
@@ -74,6 +78,7 @@ impl Operators {
         })
     }
 
+    /// Whether the workload could run on a Node that the plan leaves.
     pub fn has_a_node_for(&self, workload: &Workload) -> bool {
         self.lasting.iter().any(|node| workload.spec.fits(node))
     }
@@ -83,10 +88,6 @@ impl Operators {
         self.kinds
             .iter()
             .flat_map(|it| it.objects.iter().flatten().map(|object| it.kind.of(object).to_string()))
-    }
-
-    pub fn unread(&self) -> &Unread {
-        &self.unread
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -107,7 +108,7 @@ impl Operators {
     }
 }
 
-/// The `--set` that adds such a step.
+/// The `--set` that adds a `delete-resources` step for this resource to a shipped plan.
 fn removing(step: &str, resource: String) -> String {
     let keys = [
         ("action", "delete-resources".into()),
@@ -115,8 +116,6 @@ fn removing(step: &str, resource: String) -> String {
         ("after", vec!["balancers"].into()),
         ("before", vec!["workloads"].into()),
     ];
-    setting(
-        &["step", step],
-        toml::Table::from_iter(keys.map(|(key, value)| (key.to_owned(), value))),
-    )
+    let table = toml::Table::from_iter(keys.map(|(key, value)| (key.to_owned(), value)));
+    setting(&["step", step], table)
 }

@@ -1,11 +1,12 @@
-//! What a plan needs to be allowed. The lab runs a whole teardown with exactly this.
+//! The IAM actions and RBAC rules that a plan needs. The lab runs a whole teardown with exactly
+//! these.
 //!
-//! Each action names its own needs. Here are those that several have in common.
+//! Each action names its own needs. This file has those that several actions have in common.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::k8s::snapshots;
-use crate::leftovers::{self, Family, vpc};
+use crate::leftovers::{Family, KINDS, ResourceKind, vpc};
 use crate::plan::PlanKind;
 
 /// IAM actions, separated by spaces.
@@ -13,14 +14,16 @@ pub type Iam = &'static str;
 /// Resources as `plural.group`, and verbs on them, each separated by spaces.
 pub type Rule<'a> = (&'a str, &'static str);
 
-/// The regions show where an unknown name does live. The last two look for evidence that a cluster
-/// which is gone was EKS's.
+/// What every command needs. The regions are listed to show where a cluster that is not found does
+/// live. Security groups and interfaces are evidence that a cluster which is gone was EKS's.
 const ALWAYS: Iam = "eks:DescribeCluster eks:ListClusters ec2:DescribeRegions ec2:DescribeInstances \
     ec2:DescribeSecurityGroups ec2:DescribeNetworkInterfaces";
 pub const NAMING_INTERFACES: Iam = "ec2:DescribeNetworkInterfaces ec2:CreateTags";
-/// The reads show what is protected, and which volumes would go with an instance.
+/// What terminating an instance takes. The reads show whether it is protected, and which volumes
+/// would go with it.
 pub const TERMINATING: Iam =
     "ec2:TerminateInstances ec2:DescribeInstanceAttribute ec2:DescribeVolumes";
+/// What listing a cluster's managed node groups and Fargate profiles takes.
 pub const CHILDREN: Iam =
     "eks:ListNodegroups eks:DescribeNodegroup eks:ListFargateProfiles eks:DescribeFargateProfile";
 
@@ -37,8 +40,8 @@ pub const WORKLOADS: &str = "deployments.apps statefulsets.apps jobs.batch cronj
 pub const BALANCER_SOURCES: &str = "services ingresses.networking.k8s.io gateways.gateway.networking.k8s.io \
     targetgroupbindings.elbv2.k8s.aws";
 pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
-/// To see what a delete would bring down, and to save the volumes among that.
-const ADMITTING: &[Rule] = &[
+/// What it takes to see what a delete would bring down, and to retain the volumes among that.
+const CHECKING_DELETES: &[Rule] = &[
     (STORAGE, "list"),
     ("persistentvolumes", "patch"),
     (snapshots::CONTENTS, "list"),
@@ -47,38 +50,40 @@ const ADMITTING: &[Rule] = &[
     (API_SERVICES, "list"),
     ("namespaces replicasets.apps daemonsets.apps", "list"),
 ];
-/// Argo CD keeps the names of clusters in Secrets.
+/// What reading the GitOps objects takes. Argo CD keeps the names of clusters in Secrets.
 pub const SEEING_GITOPS: &[Rule] = &[(GITOPS, "list"), ("secrets", "list")];
 
-/// To connect, and to tell whether a webhook is dead.
-const LOOKING: &[Rule] = &[
+/// What it takes to connect, and to tell whether a webhook is dead.
+const CONNECTING: &[Rule] = &[
     ("nodes endpointslices.discovery.k8s.io", "list"),
     (CRDS, "get list"),
     (WEBHOOKS, "list"),
     ("services", "get"),
 ];
-const CLEARING: &[Rule] = &[(WEBHOOKS, "delete patch"), (CRDS, "patch")];
-/// Under `watch`.
+const REMOVING_WEBHOOKS: &[Rule] = &[(WEBHOOKS, "delete patch"), (CRDS, "patch")];
+/// What `watch` needs to write Events.
 const ANNOUNCING: &[Rule] = &[("events", "create")];
 
+/// The IAM actions and RBAC rules that an action, a plan or a command needs.
 #[derive(Clone, Default)]
 pub struct Permissions {
     pub iam: BTreeSet<&'static str>,
-    /// Whether it writes its own tags on volumes and snapshots.
+    /// Whether lastout writes its own tags on volumes and snapshots.
     pub tags_data: bool,
-    /// Verbs, by `plural.group`.
+    /// The verbs that are needed on each resource, which is named as `plural.group`.
     pub rbac: BTreeMap<String, BTreeSet<&'static str>>,
 }
 
 impl Permissions {
+    /// Adds up the steps' own needs, and those of any run of this kind of plan.
     pub fn for_steps<'a>(kind: PlanKind, steps: impl Iterator<Item = &'a Self>) -> Self {
         // `finish` makes the read that `verify` makes, for a live plan too if its cluster has gone.
         let mut all = Self::for_surveys();
-        all.add_rbac(LOOKING);
+        all.add_rbac(CONNECTING);
         if kind == PlanKind::Teardown {
             all.tags_data = true;
-            all.add_rbac(CLEARING);
-            all.add_rbac(ADMITTING);
+            all.add_rbac(REMOVING_WEBHOOKS);
+            all.add_rbac(CHECKING_DELETES);
         } else {
             all.add_rbac(ANNOUNCING);
         }
@@ -91,17 +96,12 @@ impl Permissions {
         all
     }
 
-    /// For `verify` and `scan`.
+    /// What `verify` and `scan` need, which only read AWS.
     pub fn for_surveys() -> Self {
         let mut all = Self::default();
         all.add_iam(&[ALWAYS]);
-        all.iam.extend(
-            leftovers::KINDS
-                .iter()
-                .flat_map(|kind| kind.reads)
-                .chain([&vpc::DESCRIBE_ENDPOINTS])
-                .map(|it| it.action),
-        );
+        let reads = KINDS.iter().flat_map(|kind| kind.reads);
+        all.iam.extend(reads.chain([&vpc::DESCRIBE_ENDPOINTS]).map(|read| read.action));
         all
     }
 
@@ -118,12 +118,10 @@ impl Permissions {
         self.iam.extend(iam.iter().flat_map(|actions| actions.split_whitespace()));
     }
 
-    pub fn add_leftovers(
-        &mut self,
-        families: &[Family],
-        deletes: impl Fn(&leftovers::ResourceKind) -> bool,
-    ) {
-        for kind in leftovers::KINDS.iter().filter(|it| families.contains(&it.family)) {
+    /// Adds the reads of every kind in `families`, and the writes of each kind that `deletes`
+    /// accepts.
+    pub fn add_leftovers(&mut self, families: &[Family], deletes: impl Fn(&ResourceKind) -> bool) {
+        for kind in KINDS.iter().filter(|it| families.contains(&it.family)) {
             let writes = if deletes(kind) { kind.writes } else { &[] };
             self.iam.extend(kind.reads.iter().chain(writes).map(|it| it.action));
         }

@@ -18,24 +18,30 @@ const MOST_DELETES: usize = 3;
 
 /// What to do about an object that has been deleted and is still there.
 pub enum IfLingering {
-    /// After a short wait.
+    /// Wait briefly, and then block the item.
     GiveUp,
-    /// Until the step's deadline, for this reason.
+    /// Wait until the step's deadline, for this reason.
     Wait(String),
     /// Remove these of its finalizers, whose work is done. If it has none of them, give up.
     RemoveFinalizers(Vec<String>),
 }
 
+/// A step's memory of the Kubernetes objects that it deletes.
+///
+/// In each pass, the step calls [`Self::list`] for every object that is still there, and then
+/// [`Self::await_recreation`] if something may put one back.
 #[derive(Default)]
 pub struct Removal {
-    /// By object, every UID that it has had.
+    /// Every UID that each object's name has had. More than one means that it was re-created.
     lives: BTreeMap<String, BTreeSet<String>>,
-    /// By UID.
+    /// When this step first saw each object being deleted, by UID.
     deleting_since: BTreeMap<String, Instant>,
-    /// The UIDs of what something may put back, as listed in this pass, and in the one before.
-    reconciled: [BTreeSet<String>; 2],
+    /// The UIDs, of the objects listed in this pass, that something may put back.
+    reconciled: BTreeSet<String>,
+    /// The UIDs that were in `reconciled` at the end of the last pass.
+    reconciled_before: BTreeSet<String>,
     recreation: RecreationWindow,
-    /// What it removes is what the run otherwise guards.
+    /// Whether its deletes are privileged, and so may take protected objects.
     is_privileged: bool,
 }
 
@@ -44,6 +50,8 @@ impl Removal {
         Self { is_privileged: true, ..Self::default() }
     }
 
+    /// Lists an object that is to go, with what it needs next: a delete, a wait, or the removal of
+    /// finalizers.
     pub fn list(
         &mut self,
         findings: &mut Findings<Write>,
@@ -54,6 +62,7 @@ impl Removal {
         self.list_as(findings, kind.of(seen).subject(), kind, seen, if_lingering);
     }
 
+    /// As [`Self::list`], but with a subject that the caller has made.
     pub fn list_as(
         &mut self,
         findings: &mut Findings<Write>,
@@ -62,7 +71,8 @@ impl Removal {
         seen: &Meta,
         if_lingering: IfLingering,
     ) {
-        let (object, lives) = (kind.of(seen), self.lives(kind, seen));
+        let object = kind.of(seen);
+        let lives = self.lives(kind, seen);
         // A workload that its operator puts back is left to the drain.
         let has_an_operator = !seen.owner_references.is_empty() && !workloads::KINDS.contains(kind);
         if lives > 1 || has_an_operator || gitops::is_applied(seen) {
@@ -83,11 +93,8 @@ impl Removal {
         match if_lingering {
             IfLingering::RemoveFinalizers(names) if !names.is_empty() => {
                 let reason = format!("remove the finalizer {}", names.join(", "));
-                findings.ready(
-                    subject,
-                    reason,
-                    Write::RemoveFinalizers(object, Box::new(seen.clone()), names),
-                );
+                let write = Write::RemoveFinalizers(object, Box::new(seen.clone()), names);
+                findings.ready(subject, reason, write);
             }
             IfLingering::Wait(reason) => findings.waiting(subject, reason),
             _ if self.deleting_for(seen) < FINALIZER_WAIT => {
@@ -107,7 +114,7 @@ impl Removal {
         uids.len()
     }
 
-    /// Since this run first saw it being deleted.
+    /// How long ago this step first saw the object being deleted. Zero if it is not being deleted.
     pub fn deleting_for(&mut self, seen: &Meta) -> Duration {
         if !seen.is_deleting() {
             return Duration::ZERO;
@@ -115,24 +122,23 @@ impl Removal {
         self.deleting_since.entry(seen.uid.clone()).or_insert_with(Instant::now).elapsed()
     }
 
-    /// For an object of this pass that something is known to reconcile.
+    /// Notes that something reconciles this object of the current pass, and so may put it back.
     pub fn expect_recreation(&mut self, uid: &str) {
-        self.reconciled[0].insert(uid.to_owned());
+        self.reconciled.insert(uid.to_owned());
     }
 
-    /// At the end of a pass. Keeps the step open long enough to see such an object come back. For any
-    /// other, the closing check and the verdict look.
+    /// Ends a pass. If a reconciled object has just gone, this keeps the step open long enough to
+    /// see it come back. Any other that comes back is found by the closing check or by `finish`.
     pub fn await_recreation(&mut self, ctx: &PassContext<'_>, findings: &mut Findings<Write>) {
-        let [now, before] = &mut self.reconciled;
-        if before.difference(now).any(|uid| !ctx.run.kept.has(uid)) {
+        if self.reconciled_before.difference(&self.reconciled).any(|uid| !ctx.run.kept.has(uid)) {
             self.recreation.note_gone();
         }
-        *before = std::mem::take(now);
+        self.reconciled_before = std::mem::take(&mut self.reconciled);
         self.recreation.wait(findings, ctx.began);
     }
 }
 
-/// Those of an object's finalizers that pass the test.
+/// The object's finalizers that pass the test.
 pub fn finalizers(seen: &Meta, test: impl Fn(&str) -> bool) -> Vec<String> {
     seen.finalizers.iter().filter(|name| test(name)).cloned().collect()
 }

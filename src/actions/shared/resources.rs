@@ -1,4 +1,4 @@
-//! Lists what the inventory has found in AWS.
+//! Turns what the inventory has found in AWS into a step's items.
 
 use std::rc::Rc;
 
@@ -8,17 +8,16 @@ use crate::item::Item;
 use crate::leftovers::{Inventory, Readiness, Resource};
 use crate::run::Write;
 
-/// Lists an owned resource as the inventory has judged it.
+/// Lists an owned resource: with its delete if it is free, and otherwise with the reason why not.
 pub fn list(findings: &mut Findings<Write>, resource: &Rc<Owned<Resource>>, readiness: Readiness) {
     let subject = resource.subject();
     match readiness {
         Readiness::Free { named_in } => {
             let holders: Vec<_> = named_in.iter().map(|group| group.id.as_str()).collect();
-            let reason = match holders.as_slice() {
-                [] => "delete".to_owned(),
-                holders => {
-                    format!("revoke the rules that name it in {}, then delete", holders.join(", "))
-                }
+            let reason = if holders.is_empty() {
+                "delete".to_owned()
+            } else {
+                format!("revoke the rules that name it in {}, then delete", holders.join(", "))
             };
             findings.ready(subject, reason, Write::DeleteResource(Rc::clone(resource), named_in));
         }
@@ -35,7 +34,7 @@ pub fn all(inventory: &Inventory) -> Findings<Write> {
     findings
 }
 
-/// The near misses, and what could not be listed at all.
+/// Lists the near misses as kept, and the families that could not be listed as unread.
 pub fn unowned(inventory: &Inventory) -> Findings<Write> {
     let mut findings = Findings::default();
     for (resource, veto) in &inventory.near_misses {

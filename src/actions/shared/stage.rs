@@ -2,10 +2,10 @@
 
 use crate::plan::Stage;
 
-/// Between them, these two retire every machine.
+// The two required actions. Between them, they retire every machine.
 pub const DRAIN_NODES: &str = "drain-nodes";
 pub const TERMINATE_ORPHANS: &str = "terminate-orphans";
-/// Other steps ask whether the plan has these.
+// The actions for which other steps ask whether the plan has them.
 pub const DELETE_NODE_GROUPS: &str = "delete-node-groups";
 pub const DELETE_CLUSTER: &str = "delete-cluster";
 pub const REMOVE_PROVISIONERS: &str = "remove-provisioners";
