@@ -1,4 +1,4 @@
-//! A plan's steps on their way: the preview, the steps before `finish`, and the programs that wait for it.
+//! The preview and the execution of a plan's steps.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -46,11 +46,12 @@ impl Steps {
     }
 }
 
-/// Steps that have run as far as `finish`.
+/// One execution of a plan's steps. Call [`start`](Self::start), then [`finish`](Self::finish),
+/// then [`end`](Self::end).
 pub struct Execution<'a> {
     pub(super) run: &'a Run,
     pub(super) walk: Walk<StepLoop>,
-    /// By name, for `finish` to have them observe again.
+    /// Each step and its settings by name, so that `finish` can have it observe again.
     pub(super) steps: BTreeMap<String, (SharedStep, OnFailure, DeadWebhooks)>,
     pub(super) finished: Rc<FinishedSteps>,
     pub(super) events: &'a Events,
@@ -58,7 +59,7 @@ pub struct Execution<'a> {
 }
 
 impl<'a> Execution<'a> {
-    /// Runs every step but the programs that come after `delete-cluster`.
+    /// Runs every step except the programs that wait for `finish`.
     pub async fn start(
         run: &'a Run,
         Steps { dag, finished }: Steps,
@@ -67,14 +68,12 @@ impl<'a> Execution<'a> {
     ) -> Self {
         run.target.scope.facts.borrow_mut().is_under_way = true;
         let entry = |Job { name, step, on_failure, .. }: &Job<StepLoop>| {
-            (
-                name.clone(),
-                (Rc::clone(&step.step), *on_failure, step.checks.webhooks.allowed.clone()),
-            )
+            let dead_webhooks = step.checks.webhooks.allowed.clone();
+            (name.clone(), (Rc::clone(&step.step), *on_failure, dead_webhooks))
         };
         let steps = dag.node_weights().map(entry).collect();
-        let mut execution =
-            Self { run, walk: Walk::new(dag, interrupt), steps, finished, events, interrupt };
+        let walk = Walk::new(dag, interrupt);
+        let mut execution = Self { run, walk, steps, finished, events, interrupt };
         execution.advance(|job| run.programs.place_of(&job.name) != Some(Place::AfterFinish)).await;
         execution
     }

@@ -1,5 +1,15 @@
-//! Every run ends here, also after a step has failed. The verdict is about the world as it now is,
-//! and not about what the steps did.
+//! The end of a run, also after a step has failed. The verdict is about the world as it now is, and
+//! not about what the steps did. Only a signal or a tripped guard skips it.
+//!
+//! Start at [`Execution::finish`].
+//!
+//! | File | What it does |
+//! |---|---|
+//! | `last_pass` | Has the steps observe again, and remove what has come back or come late. |
+//! | `verdict` | Makes the read that `verify` makes, for leftovers that no step lists. |
+//! | `named_leftovers` | Lists what stays and is only named, such as log groups and stacks. |
+//! | `reports` | Brings the steps' reports up to date with all that. |
+//! | `stopping_pods` | Confirms, after the last program, that deleted pods have gone. |
 
 mod last_pass;
 pub mod named_leftovers;
@@ -7,7 +17,7 @@ mod reports;
 pub mod stopping_pods;
 pub mod verdict;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -40,8 +50,8 @@ impl Execution<'_> {
         let is_deleting = match self.read(run.plan.policy, run.target.api_has_gone()).await {
             Ok(is_deleting) => is_deleting,
             Err(fault) => {
-                return self
-                    .fail(&format!("nothing shows whether the cluster is still there: {fault}"));
+                let cause = format!("nothing shows whether the cluster is still there: {fault}");
+                return self.fail(&cause);
             }
         };
         // A live plan answers only for what it selects, and its steps have observed that.
@@ -59,8 +69,7 @@ impl Execution<'_> {
     /// Runs [`LastPass`] in a loop like any step's, so that its writes pass the same checks.
     async fn run_last_pass(&mut self, is_deleting: bool) -> Closing {
         let run = self.run;
-        let mut last =
-            LastPass { revisits: Vec::new(), has_run_through: true, owners: BTreeMap::new() };
+        let mut last = LastPass { has_run_through: true, ..LastPass::default() };
         let mut dead_webhooks = &DeadWebhooks::Report;
         for report in self.walk.reports() {
             let Some((step, on_failure, allowed)) = self.steps.get(&report.step) else { continue };
@@ -125,6 +134,7 @@ impl Execution<'_> {
         self.walk.block_the_rest(&culprit);
     }
 
+    /// Makes reads outside any step, under `policy`. A signal ends them early.
     async fn read<T>(
         &self,
         policy: Policy,

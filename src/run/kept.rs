@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use crate::item::{Item, Reason, Status, Subject};
 
-/// All that a run has decided to leave. A thing in here stays for the rest of the run, even if the reason goes.
+/// All that a run has decided to leave. An entry lasts for the whole run, even if its reason goes.
 ///
 /// The cascade check holds each ordinary delete of a Kubernetes object to this record. A step that
-/// adds a thing also asks for it, so that its other items do not queue behind a delete that will not come.
+/// adds a thing should also [`recall`](Self::recall) it, so that its other items do not queue
+/// behind a delete that will not come.
 #[derive(Default)]
 pub struct Kept(RefCell<BTreeMap<String, Item>>);
 
@@ -34,7 +35,7 @@ impl Kept {
         self.0.borrow().contains_key(uid)
     }
 
-    /// By UID, the names of the objects that the saved plan has withheld.
+    /// The names of the objects that the saved plan has withheld, by UID.
     pub(super) fn withheld(&self) -> BTreeMap<String, String> {
         let items = self.0.borrow();
         let blocked = items.iter().filter(|(_, item)| item.status == Status::Blocked);
@@ -47,7 +48,7 @@ impl Kept {
     }
 }
 
-/// An object's later namesake is another thing.
+/// An object's key is its UID, since a later object of the same name is another thing.
 fn key(subject: &Subject) -> &str {
     subject.object().map_or(&subject.id, |object| &object.uid)
 }

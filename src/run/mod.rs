@@ -1,18 +1,29 @@
-//! What holds for a whole run, whichever steps it has.
+//! The machinery of one run, whichever steps its plan has.
 //!
-//! An action is an [`Observer`]: it reads through a [`PassContext`], and returns the [`Write`]s that it
-//! wants. It cannot send them, since that takes a [`Permit`]. An [`Execution`] drives the steps, and
-//! then `finish`. Each pass of either goes through `checks`:
+//! Start with [`Step`], the contract that every action implements. A step reads the world and lists
+//! the [`Write`]s that it wants. It cannot send them, since that takes a [`Permit`]. An
+//! [`Execution`] gives each step a [`StepLoop`], which repeats the first three of these four groups
+//! until the step has ended:
 //!
-//! | File | Its promise |
+//! | Group | Its job | Start at |
+//! |---|---|---|
+//! | `read` | Makes the reads that the steps and the checks share. | [`PassContext`] |
+//! | `check` | Holds back each write that would break a promise. | its table of checks |
+//! | `write` | Defines the writes, and sends those that have passed. | [`Write`], `Run::send` |
+//! | `finish` | Observes again after the steps, for the verdict. | [`Execution::finish`] |
+//!
+//! The other files drive those groups, and hold what they share:
+//!
+//! | File | What it holds |
 //! |---|---|
-//! | `admit` | Kept means kept: a delete is judged with all that it brings down. |
-//! | `facts`, `dns_first` | A rerun knows what this run knows: no delete destroys the only proof. |
-//! | `review` | A saved plan is a ceiling: what it does not cover is blocked. |
-//! | `follow` | Gone means seen gone: what was taken on is followed by its id. |
-//! | `guards` | Guards hold to the end: they are read again before each round of deletes. |
-//! | `contents` | A group or an instance goes only if all that it holds may. |
-//! | `webhooks` | A dead webhook is removed or named, and not waited for. |
+//! | `step` | The trait [`Step`]. |
+//! | `step_loop` | The loop of one step: observe, check, send. |
+//! | `execution` | The preview of all steps, and their execution in the plan's order. |
+//! | `state` | [`Run`], the state that lasts as long as the run does. |
+//! | `kept` | The record of what the run has said will stay. |
+//! | `finished_steps` | The steps that have ended, and can be asked what has come back. |
+//! | `plan_summary` | What a step may know of the rest of the plan. |
+//! | `programs` | Which of the plan's `run` steps have succeeded. |
 
 mod check;
 mod execution;

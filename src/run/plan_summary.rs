@@ -1,4 +1,5 @@
-//! What one step may know of the others: enough for a preview to say what will have gone by then.
+//! What one step may know of the others: enough for a preview to say what will have gone by its
+//! turn.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -6,16 +7,20 @@ use std::rc::Rc;
 use crate::engine::Policy;
 use crate::k8s::{Kind, Meta};
 
+/// A step's test of whether it deletes an object.
 pub type Selects = Rc<dyn Fn(&Kind, &Meta) -> bool>;
 
+/// The facts about a whole plan that single steps and checks depend on.
 #[derive(Default)]
 pub struct PlanSummary {
+    /// The names of the plan's actions, such as `delete-cluster`.
     pub actions: BTreeSet<&'static str>,
-    /// One for each step that deletes custom resources.
+    /// The selector of each step that deletes custom resources.
     pub removals: Vec<Selects>,
-    /// No step after the closing check takes node groups or the cluster away.
+    /// Whether this is a teardown that takes neither node groups nor the cluster away after its
+    /// closing check.
     pub ends_in_the_closing_check: bool,
-    /// For `finish`: the plan's defaults.
+    /// The plan's default timeout and retries, which `finish` uses.
     pub policy: Policy,
 }
 
@@ -24,6 +29,7 @@ impl PlanSummary {
         self.actions.contains(action)
     }
 
+    /// Whether some step of the plan deletes this custom resource.
     pub fn removes(&self, kind: &Kind, object: &Meta) -> bool {
         self.removals.iter().any(|selects| selects(kind, object))
     }

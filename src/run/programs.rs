@@ -1,4 +1,6 @@
-//! What the plan's `run` steps have come to. One of them may be a backup, so data waits for them all.
+//! The progress of the plan's `run` steps, each of which runs a program of the user's.
+//!
+//! Any of them may be a backup, so no data is deleted until they have succeeded.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -6,28 +8,29 @@ use std::collections::BTreeMap;
 use super::write::Write;
 use crate::aws::Scope;
 use crate::engine::Findings;
-use crate::item::{Item, Reason, Status, Subject};
+use crate::item::{Reason, Status, Subject};
 
 /// Where a `run` step stands in its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
-    /// `delete-cluster` comes after it, so it is skipped once the cluster is going.
+    /// `delete-cluster` comes after it, so it is skipped once the cluster is deleting or gone.
     BeforeDeletion,
-    /// It comes after `delete-cluster`, and only other programs come after it.
+    /// It comes after `delete-cluster` with only programs after it, so it waits for `finish`.
     AfterFinish,
     Elsewhere,
 }
 
+/// Whether a `run` step is known to have succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProgramState {
     /// It has yet to run, or has failed.
     Due,
     Succeeded,
-    /// The cluster was going, and nothing shows whether it has succeeded in an earlier run.
+    /// The cluster was deleting or gone, and nothing shows that an earlier run ran it.
     Skipped,
 }
 
-/// By step.
+/// The place and progress of each `run` step, by the step's name.
 #[derive(Default)]
 pub struct Programs(RefCell<BTreeMap<String, Entry>>);
 
@@ -41,33 +44,30 @@ impl Programs {
         self.0.borrow_mut().insert(step.to_owned(), Entry { place, progress: ProgramState::Due });
     }
 
-    /// `None` for a step that is no program.
+    /// Where this step stands in the plan, or `None` if it is not a `run` step.
     pub fn place_of(&self, step: &str) -> Option<Place> {
         self.0.borrow().get(step).map(|it| it.place)
     }
 
     pub fn note(&self, step: &str, progress: ProgramState) {
-        self.0.borrow_mut().get_mut(step).into_iter().for_each(|it| it.progress = progress);
+        self.0.borrow_mut().entry(step.to_owned()).and_modify(|entry| entry.progress = progress);
     }
 
-    /// Of those that must precede the cluster's deletion.
+    /// The progress of each program that must precede the cluster's deletion.
     pub(super) fn before_deletion(&self) -> Vec<ProgramState> {
-        self.0
-            .borrow()
-            .values()
-            .filter(|it| it.place == Place::BeforeDeletion)
-            .map(|it| it.progress)
-            .collect()
+        let programs = self.0.borrow();
+        let earlier = programs.values().filter(|it| it.place == Place::BeforeDeletion);
+        earlier.map(|it| it.progress).collect()
     }
 
-    /// Keeps all data in `findings`, unless each program before `finish` is known to have succeeded.
-    /// A preview takes for granted that those which are due will.
+    /// Keeps each resource in `findings` that holds data, unless every program before `finish` is
+    /// known to have succeeded. A preview assumes that the programs which are due will.
     pub fn withhold_data(&self, scope: &Scope, is_preview: bool, findings: &mut Findings<Write>) {
         let programs = self.0.borrow();
         let withheld = |subject: &Subject| {
             let data = subject.resource().filter(|_| subject.holds_data)?;
             let mut earlier = programs.iter().filter(|(_, it)| it.place != Place::AfterFinish);
-            let why = earlier.find_map(|(step, it)| match it.progress {
+            let why = earlier.find_map(|(step, program)| match program.progress {
                 ProgramState::Due if !is_preview => {
                     Some(format!("step {step} has not succeeded, and may be what backs it up"))
                 }
@@ -80,8 +80,6 @@ impl Programs {
             Some((Status::Kept, Reason::from(why)))
         };
         findings.overrule(|subject, _| withheld(subject));
-        findings.amend(|Item { subject, status, .. }| {
-            withheld(subject).filter(|_| status.is_planned())
-        });
+        findings.amend(|item| withheld(&item.subject).filter(|_| item.status.is_planned()));
     }
 }

@@ -1,4 +1,4 @@
-//! What a run knows for as long as it lasts.
+//! The state that all steps of a run share.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,39 +25,43 @@ use crate::k8s::{Changes, Controllers, Kube};
 use crate::leftovers::Family;
 use crate::plan::{ClusterSpec, PlanKind};
 
+/// One run of a plan against one cluster: its target, and all that outlasts a single pass.
+///
+/// Its methods that check and send writes are in `check` and `write`.
 pub struct Run {
     pub target: Target,
     pub kind: PlanKind,
     pub plan: PlanSummary,
     pub programs: Programs,
-    /// The informational reads of all passes.
+    /// The informational reads that all passes have tried, and which of them failed.
     pub unread: Unread,
-    /// The custom resources that have gone unfinalized. What each stood for may remain.
+    /// The custom resources that went without their operator finalizing them. What each stood for
+    /// outside the cluster may remain.
     pub outside: RefCell<BTreeSet<String>>,
     /// Whether somebody reads the preview before anything is written.
     pub is_attended: bool,
-    /// Under `apply --saved`.
+    /// What the saved plan allows, under `apply --saved`.
     pub approved: Option<ApprovedSet>,
-    /// By id. `delete-volumes` would take these, but they can go only after a node group.
+    /// The ids of volumes that `delete-volumes` would take, but that can go only after a node
+    /// group.
     pub deferred_volumes: RefCell<BTreeSet<String>>,
-    /// Under `watch`, all passes share one run.
+    /// Whether this is `watch`, whose passes all share one run.
     pub is_watching: bool,
     /// What EC2 has said of each instance.
     pub instances: Mutex<InstancePoller>,
-    /// Tells of each change that a watch brings.
+    /// Signals each change that a Kubernetes watch brings.
     pub changes: Changes,
     pub pods: Pods,
-
     pub settle_timer: SettleTimer,
-    /// Of all objects, whichever step has deleted them.
+    /// The wait for any deleted object to come back, whichever step has deleted it.
     pub(super) recreation: RecreationWindow,
     controllers: OnceCell<Controllers>,
     pub(super) guards: Guards,
     pub kept: Kept,
     pub(super) stopping: StoppingPods,
-    /// Set during a preview, whose steps all look at the same moment.
+    /// The one read cache of a preview, whose steps all observe at the same moment.
     pub(super) shared_reads: RefCell<Option<Rc<Reads>>>,
-    /// These did not answer when last asked, so nobody waits long for them again.
+    /// The families whose service did not answer when last asked. Nobody waits long for them again.
     pub(super) silent: RefCell<BTreeMap<Family, Fault>>,
 }
 
@@ -76,16 +80,14 @@ impl Run {
             plan,
             approved: None,
             deferred_volumes: RefCell::default(),
-
             is_watching,
             instances: Mutex::default(),
             pods: Pods::new(&changes),
-
             settle_timer: SettleTimer::default(),
             recreation: RecreationWindow::default(),
             changes,
             controllers: OnceCell::new(),
-            guards: Guards::new(spec),
+            guards: Guards { spec, ..Guards::default() },
             kept: Kept::default(),
             stopping: StoppingPods::default(),
             shared_reads: RefCell::default(),
@@ -97,8 +99,9 @@ impl Run {
         }
     }
 
-    /// In a cluster that outlives its teardown, a pool or a Service that came back just after the
-    /// closing check or the verdict would make them false. So those wait a moment for that.
+    /// Makes a closing pass wait a moment for deleted objects to come back, if the cluster outlives
+    /// its teardown. A pool or a Service that came back just afterwards would make the closing
+    /// check or the verdict false.
     pub(super) fn await_recreation<W>(&self, pass_began: Instant, findings: &mut Findings<W>) {
         let outlives_it = self.target.api().is_some() && !self.target.scope.options.deletes_cluster;
         if outlives_it && findings.is_settled() {
@@ -106,15 +109,16 @@ impl Run {
         }
     }
 
+    /// What tells which pods and workloads are controllers. It is read once, and remembered.
     pub async fn controllers(&self, kube: &Kube) -> Result<&Controllers, Fault> {
         self.controllers.get_or_try_init(|| Controllers::read(kube)).await
     }
 
     /// Whether a launch that the freeze came too late for would have shown by now.
     pub async fn has_settled(&self, settle: Duration) -> bool {
-        let (instances, Target { clock, .. }) = (self.instances.lock().await, &self.target);
+        let states = &self.instances.lock().await.states;
         let has_frozen = self.target.api().is_some();
-        self.settle_timer.has_lasted(settle, &instances.states, has_frozen, clock.now().steady)
+        self.settle_timer.has_lasted(settle, states, has_frozen, self.target.clock.now().steady)
     }
 
     /// Between two passes of `watch`: forgets what is over, and stops following pods.

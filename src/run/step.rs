@@ -12,7 +12,7 @@ use super::state::Run;
 use super::write::{Receipt, Write};
 use crate::engine::{Fault, Findings};
 
-/// What one pass of a step has found, or the read that has failed it.
+/// The result of one pass of a step: its findings, or the fault of a read that failed.
 pub type Observed = Result<Findings<Write>, Fault>;
 
 /// A step that its own loop, the later steps and `finish` can all ask to observe.
@@ -69,7 +69,8 @@ pub trait Step {
         Duration::from_secs(1)
     }
 
-    /// Whether the guards or the join of machines rest on its preview, so that no run starts without that.
+    /// Whether the run must not start if this step's preview fails, because the guards or the list
+    /// of machines rest on it.
     fn is_prerequisite(&self, _: &Run) -> bool {
         false
     }
@@ -80,8 +81,8 @@ pub trait Step {
         false
     }
 
-    /// Whether its last pass speaks for the whole run. What has come back, of all that the finished
-    /// steps dealt with, is then added to that pass.
+    /// Whether the pass that has just ended speaks for the whole run. If so, the finished steps
+    /// observe again, and whatever has come back is added to that pass.
     fn is_closing(&self) -> bool {
         false
     }

@@ -1,4 +1,4 @@
-//! The loop of one step: observe, check, send, and again.
+//! The loop of one step: observe, check, send, and repeat.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -24,7 +24,7 @@ pub struct StepLoop {
     finished: Rc<FinishedSteps>,
     /// How long the reads of a pass go on trying a service that does not answer.
     pub(super) retry_limit: RetryLimit,
-    /// The warnings that it is not to repeat.
+    /// Warnings that have been given already, and that this loop must not repeat.
     pub(super) old_warnings: BTreeSet<String>,
     /// Whether a pass has made all its reads, so that what the step does not list is gone.
     pub(super) has_seen_everything: bool,
@@ -66,7 +66,8 @@ impl StepLoop {
                 Directive::Send(tasks) => supervisor.record(self.send(run, tasks).await).await?,
                 Directive::Rest => {
                     let mut step = self.step.lock().await;
-                    // The passes of a teardown also keep its freeze up, for as long as the cluster has pools.
+                    // The passes of a teardown also renew its freeze, so they do not back off for
+                    // as long as the cluster has pools.
                     let has_pools = run.target.api().is_some() && !run.target.is_deleting();
                     let backs_off = run.kind == PlanKind::Live || !has_pools;
                     let longest = supervisor.rest(step.pace(), backs_off);
@@ -76,8 +77,8 @@ impl StepLoop {
         }
     }
 
-    /// The step's pass in a preview. A failed read holds up only this step and those after it, unless
-    /// the whole run rests on it.
+    /// Makes the step's one pass of a preview. A failed read holds up only this step and those
+    /// after it, unless the whole run rests on it.
     pub(super) async fn preview(&mut self, run: &Run, pass: &Pass) -> Observed {
         match self.pass(run, pass).await {
             Err(fault)
@@ -120,10 +121,11 @@ impl StepLoop {
         Ok(findings)
     }
 
-    /// A failed read is no failure if a webhook is dead, or if somebody else has deleted the cluster.
+    /// Gets past a failed read if a webhook has failed it, or if somebody else has deleted the
+    /// cluster. Any other fault is returned.
     async fn recover(&mut self, run: &Run, pass: &Pass, fault: Fault) -> Observed {
         if let Cause::Webhook(webhook) = fault.cause.clone() {
-            return self.checks.webhooks.look_past(run, &webhook, fault, pass).await;
+            return self.checks.webhooks.recover(run, &webhook, fault, pass).await;
         }
         let may_go_on =
             run.kind == PlanKind::Teardown && fault.class != Class::Fatal && !pass.preview;
@@ -139,7 +141,7 @@ impl StepLoop {
     async fn send(&mut self, run: &Run, tasks: Vec<Task<Write>>) -> Failures {
         self.checks.deletes.note_sending(&tasks);
         let receipt = run.send(tasks).await;
-        self.checks.deletes.note_failures(&receipt.failures);
+        self.checks.deletes.dns.note_failures(&receipt.failures);
         self.step.lock().await.note_sent(run, &receipt).await;
         self.checks.webhooks.amend(run, receipt.failures).await
     }

@@ -1,4 +1,4 @@
-//! Adds up what a run would do, for the guards, and knows whether it has written yet.
+//! The blast radius of a run: the sum of what its steps would do, which the guards go by.
 
 use std::cell::{Cell, RefCell};
 
@@ -11,9 +11,13 @@ use crate::item::{Reason, ResourceHandle, Veto};
 use crate::plan::ClusterSpec;
 use crate::run::write::Write;
 
-pub(in crate::run) struct Guards {
+/// The state of a run's guards: what the plan demands, the blast radius so far, and whether
+/// anything has been written.
+#[derive(Default)]
+pub struct Guards {
     pub spec: ClusterSpec,
     pub blast_radius: RefCell<BlastRadius>,
+    /// When the guards last asked EKS for the cluster.
     pub read_at: Cell<Option<Instant>>,
     pub has_written: Cell<bool>,
     /// A guard that has tripped before the first write.
@@ -21,16 +25,6 @@ pub(in crate::run) struct Guards {
 }
 
 impl Guards {
-    pub fn new(spec: ClusterSpec) -> Self {
-        Self {
-            spec,
-            blast_radius: RefCell::default(),
-            read_at: Cell::default(),
-            has_written: Cell::default(),
-            refusal: RefCell::default(),
-        }
-    }
-
     pub fn start_anew(&self) {
         self.blast_radius.take();
         self.refusal.take();
@@ -42,7 +36,8 @@ impl Guards {
         self.blast_radius.borrow_mut().instances.extend(instances);
     }
 
-    /// It fails if another step has meanwhile been refused, on the word that nothing was changed.
+    /// Notes that the run is about to write. It fails if a guard has meanwhile refused another
+    /// step, since that refusal says that nothing was changed.
     pub fn begin_writing(&self) -> Result<(), Fault> {
         let refusal = self.refusal.borrow().clone();
         self.has_written.set(refusal.is_none());
@@ -54,16 +49,14 @@ impl Guards {
         let mut blast_radius = self.blast_radius.borrow_mut();
         for item in findings.items() {
             let id = &item.subject.id;
-            // An earlier run has checked the tags for it, or EKS would have taken it along with the cluster.
+            // Such a resource is no change: an earlier run has checked the tags for it, or EKS
+            // would have taken it along with the cluster.
             let is_cleared = |it: &ResourceHandle| {
                 scope.is_tagged_deletable(&it.tags) || (it.awaits_cluster && !it.is_on_request)
             };
             blast_radius.changes_anything |=
                 item.status.is_outstanding() && !item.subject.resource().is_some_and(is_cleared);
-            if item.status.is_planned()
-                && item.subject.instance_id().is_some()
-                && !blast_radius.instances.contains(id)
-            {
+            if item.status.is_planned() && item.subject.instance_id().is_some() {
                 blast_radius.instances.insert(id.clone());
             }
             if matches!(item.reason, Reason::RunningHere) {

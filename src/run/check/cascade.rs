@@ -1,5 +1,7 @@
-//! Whether a delete may be sent. Data in its way is made `Retain` first. For anything else in its
-//! way, the object stays.
+//! The cascade check, which decides whether a delete may be sent by what it would take along.
+//!
+//! A volume in its way is set to `Retain` first. For any other protected object in its way, the
+//! delete is held back. The check makes no reads: `protected` and `deletes` do.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -40,7 +42,7 @@ pub enum Harm {
 
 impl Harm {
     /// Whether the harm is only feared. The object may then be one that has to go, so it fails the run.
-    fn is_a_doubt(&self) -> bool {
+    fn is_only_feared(&self) -> bool {
         matches!(
             self,
             Self::Unproven(_)
@@ -52,9 +54,10 @@ impl Harm {
     }
 }
 
-/// Why a delete is not admitted.
+/// Why a delete is refused.
 struct Refusal {
-    /// What it would take along, unless the harm is in the object itself.
+    /// The protected object that the delete would take along, unless that is the deleted object
+    /// itself.
     through: Option<Ref>,
     harm: Harm,
 }
@@ -69,21 +72,23 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// Whether its deletion sets off code that lastout knows nothing about.
+/// Whether this is a custom resource whose deletion sets off code that lastout knows nothing about.
 pub fn has_an_operator(Ref { kind, .. }: &Ref) -> bool {
     kind.is_custom && !balancers::is_source(kind) && !kind.group.starts_with("karpenter.")
 }
 
-/// Holds back each write in `findings` that would do harm, and adds what stays to `kept`. `balancers` is by UID.
+/// Holds back each write in `findings` that would do harm, and adds what stays to `kept`.
+/// `balancers` holds the harm of deleting each balancer source, by its UID.
 pub fn check_cascade(
     protected: &ProtectedObjects,
     balancers: &BTreeMap<String, Harm>,
     kept: &Kept,
     findings: &mut Findings<Write>,
 ) {
-    let (mut saves, mut has_kept) = (BTreeMap::new(), false);
+    let mut to_retain = BTreeMap::new();
+    let mut has_kept = false;
     findings.overrule(|subject, write| {
-        // A later step may remove what was in its way. It has been called kept all the same.
+        // What has been called kept stays, even if a later step has removed what was in its way.
         let is_ordinary = write.deleted_object().is_some() && !write.is_privileged();
         if is_ordinary && let Some(Item { status, reason, .. }) = kept.recall(subject) {
             has_kept |= status == Status::Kept;
@@ -92,7 +97,7 @@ pub fn check_cascade(
         if let Some(refusal) = refusal(write, protected, balancers) {
             let reason = Reason::from(refusal.to_string());
             // A machine that stays is never clean, nor is a balancer that may be the cluster's.
-            if write.deleted_object().is_none() || refusal.harm.is_a_doubt() {
+            if write.deleted_object().is_none() || refusal.harm.is_only_feared() {
                 return Some((Status::Blocked, reason));
             }
             if is_ordinary {
@@ -104,30 +109,26 @@ pub fn check_cascade(
         let mut is_safe = true;
         for guarded in claims_at_risk(write, protected) {
             if let Protection::Data(volume) = &guarded.protection {
-                saves.insert(&volume.uid, (volume, &guarded.object));
+                to_retain.insert(&volume.uid, (volume, &guarded.object));
                 is_safe = false;
             }
         }
         let what = if write.deleted_object().is_some() { "delete" } else { "goes" };
-        (!is_safe)
-            .then(|| (Status::Queued, Reason::from(format!("{what}, once the volumes are safe"))))
+        (!is_safe).then(|| (Status::Queued, format!("{what}, once the volumes are safe").into()))
     });
 
     let mut first = Findings::default();
-    for (volume, Ref { namespace, name, .. }) in saves.into_values() {
+    for (volume, Ref { namespace, name, .. }) in to_retain.into_values() {
         let claim = format!("{}/{name}", namespace.as_deref().unwrap_or_default());
         let reason =
             format!("set its reclaim policy to Retain, or its data would go with claim {claim}");
-        first.ready(
-            kind::VOLUME.of(volume).subject().changing(),
-            reason,
-            Write::RetainVolume(volume.clone()),
-        );
+        let subject = kind::VOLUME.of(volume).subject().changing();
+        first.ready(subject, reason, Write::RetainVolume(volume.clone()));
     }
     first.include(std::mem::take(findings));
     *findings = first;
 
-    // Whatever is queued then waits for something that will never go.
+    // If something is kept and nothing else moves, the queued items wait for what will never go.
     if has_kept
         && [Status::Ready, Status::Waiting, Status::Blocked].iter().all(|it| !findings.has(*it))
     {
@@ -138,21 +139,23 @@ pub fn check_cascade(
     }
 }
 
+/// Why this write must not be sent: it reaches a protected object, may reach one through an
+/// unreadable owner, or rests on a read that was denied.
 fn refusal(
     write: &Write,
     protected: &ProtectedObjects,
     balancers: &BTreeMap<String, Harm>,
 ) -> Option<Refusal> {
-    let is_meant = |guarded: &ProtectedObject| {
-        write.deleted_object().is_some_and(|it| it.uid == guarded.object.uid)
-    };
+    let deleted = write.deleted_object();
+    let is_meant =
+        |guarded: &ProtectedObject| deleted.is_some_and(|it| it.uid == guarded.object.uid);
     let refusal = |guarded: &ProtectedObject| {
         let harm = match &guarded.protection {
             Protection::Data(_) => None,
             Protection::Balancer(_) => balancers.get(&guarded.object.uid).cloned(),
             Protection::Remote(place) => Some(Harm::Remote(place.clone())),
             Protection::Controller(_) | Protection::Runner | Protection::Pool
-                if write.deleted_object().is_none() =>
+                if deleted.is_none() =>
             {
                 None
             }
@@ -169,7 +172,8 @@ fn refusal(
         Some(Refusal { harm: harm?, through: (!is_meant(guarded)).then(|| guarded.object.clone()) })
     };
     let untraced = |guarded: &ProtectedObject| {
-        let owner = guarded.lineage.unknown.clone().filter(|_| may_be_above(write, guarded))?;
+        let object = deleted?;
+        let owner = guarded.lineage.unknown.clone().filter(|_| may_be_above(object, guarded))?;
         let Refusal { through, harm } = refusal(guarded)?;
         Some(Refusal { through, harm: Harm::Untraced(owner, Box::new(harm)) })
     };
@@ -177,24 +181,21 @@ fn refusal(
         let (_, fault) = protected.gaps.iter().find(|(gap, _)| rests_on(write, *gap))?;
         Some(Refusal { through: None, harm: Harm::Unread(fault.clone()) })
     };
-    let mut reached = write.deleted_uids().flat_map(|uid| protected.at_or_below(uid));
-    reached
-        .find_map(refusal)
-        .or_else(|| write.deleted_object().and_then(|_| protected.all.iter().find_map(untraced)))
-        .or_else(unread)
+    let traced = protected.reached_by(write).find_map(refusal);
+    traced.or_else(|| protected.all.iter().find_map(untraced)).or_else(unread)
 }
 
-/// Whether the object to be deleted may own, unseen, a stake whose owners could not all be read.
-fn may_be_above(write: &Write, guarded: &ProtectedObject) -> bool {
-    write.deleted_object().is_some_and(|object| {
-        let is_near = object.namespace.is_none() || object.namespace == guarded.object.namespace;
-        // A workload that owns a custom resource is rare, and worth a doubt only if AWS would lose something.
-        let may_own = has_an_operator(object)
-            || (workloads::KINDS.contains(&object.kind) && guarded.source().is_some());
-        is_near && may_own
-    })
+/// Whether `object` may own, unseen, a protected object whose owners could not all be read.
+fn may_be_above(object: &Ref, guarded: &ProtectedObject) -> bool {
+    let is_near = object.namespace.is_none() || object.namespace == guarded.object.namespace;
+    // A workload rarely owns a custom resource, so it is suspected only if AWS would lose
+    // something.
+    let may_own = has_an_operator(object)
+        || (workloads::KINDS.contains(&object.kind) && guarded.source().is_some());
+    is_near && may_own
 }
 
+/// Whether this write is safe only with the read that is missing.
 fn rests_on(write: &Write, gap: Gap) -> bool {
     let object = write.deleted_object().filter(|_| !write.is_privileged());
     match (gap, write) {
@@ -205,14 +206,15 @@ fn rests_on(write: &Write, gap: Gap) -> bool {
     }
 }
 
-/// Generous, since `Retain` costs little, and `thaw` or `delete-volumes` undoes it.
+/// The claims that this write might delete. It errs towards more, since `Retain` costs little, and
+/// `thaw` or `delete-volumes` undoes it.
 fn claims_at_risk<'a>(write: &Write, protected: &'a ProtectedObjects) -> Vec<&'a ProtectedObject> {
     let all = protected.all.iter();
     let Some(object) = write.deleted_object() else {
         return match write {
-            // Its pods go with it, and nobody has looked which those are.
+            // A group's pods go with it, and nothing has read which those are.
             Write::DeleteGroup { .. } => all.filter(|it| it.lineage.has_pod).collect(),
-            _ => write.deleted_uids().flat_map(|uid| protected.at_or_below(uid)).collect(),
+            _ => protected.reached_by(write).collect(),
         };
     };
     let is_workload = object.kind == kind::POD || workloads::KINDS.contains(&object.kind);
@@ -263,8 +265,8 @@ mod tests {
         guarded(&kind::VOLUME_CLAIM, name, Protection::Data(meta(&format!("pv-{name}"))), above)
     }
 
-    /// The name and status of each item, once `write` of the object "it" has been judged.
-    fn ruled(
+    /// The name and status of each item, once `write` of the object "it" has been checked.
+    fn checked(
         protected: Vec<ProtectedObject>,
         kind: &Kind,
         write: fn(Ref) -> Write,
@@ -280,42 +282,46 @@ mod tests {
         findings.items().map(|it| (it.subject.object().unwrap().name.clone(), it.status)).collect()
     }
 
-    fn saved(protected: Vec<ProtectedObject>, kind: &Kind, write: fn(Ref) -> Write) -> Vec<String> {
-        let mut items = ruled(protected, kind, write);
+    fn retained(
+        protected: Vec<ProtectedObject>,
+        kind: &Kind,
+        write: fn(Ref) -> Write,
+    ) -> Vec<String> {
+        let mut items = checked(protected, kind, write);
         let (_, status) = items.pop().unwrap();
         assert_eq!(status, if items.is_empty() { Status::Ready } else { Status::Queued });
         items.into_iter().map(|(name, _)| name).collect()
     }
 
     #[test]
-    fn the_less_is_known_of_a_kind_the_more_volumes_are_saved() {
+    fn the_less_is_known_of_a_kind_the_more_volumes_are_retained() {
         let claims = || {
             vec![claim("below", &["between", "it"]), claim("free", &[]), claim("owned", &["other"])]
         };
         let custom = Kind { is_custom: true, ..kind::CONFIG_MAP };
-        assert_eq!(saved(claims(), &kind::CONFIG_MAP, Write::Delete), ["pv-below"]);
-        assert_eq!(saved(claims(), &kind::JOB, Write::Delete), ["pv-below", "pv-owned"]);
-        assert_eq!(saved(claims(), &custom, Write::Delete), ["pv-below", "pv-free", "pv-owned"]);
+        assert_eq!(retained(claims(), &kind::CONFIG_MAP, Write::Delete), ["pv-below"]);
+        assert_eq!(retained(claims(), &kind::JOB, Write::Delete), ["pv-below", "pv-owned"]);
+        assert_eq!(retained(claims(), &custom, Write::Delete), ["pv-below", "pv-free", "pv-owned"]);
     }
 
     #[test]
-    fn a_claim_under_an_unknown_owner_is_saved() {
+    fn a_claim_under_an_unknown_owner_is_retained() {
         let mut unknown = claim("data", &["other"]);
         unknown.lineage.unknown = Some("Widget other".into());
-        assert_eq!(saved(vec![unknown], &kind::CONFIG_MAP, Write::Delete), ["pv-data"]);
+        assert_eq!(retained(vec![unknown], &kind::CONFIG_MAP, Write::Delete), ["pv-data"]);
     }
 
     #[test]
     fn a_claim_takes_its_volume_along_only_when_that_is_meant() {
-        assert_eq!(saved(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::Delete), ["pv-it"]);
+        assert_eq!(retained(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::Delete), ["pv-it"]);
         assert_eq!(
-            saved(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::DeleteProtected),
+            retained(vec![claim("it", &[])], &kind::VOLUME_CLAIM, Write::DeleteProtected),
             [""; 0]
         );
     }
 
     #[test]
-    fn dismantling_takes_the_controller_that_it_names_and_no_other() {
+    fn a_privileged_delete_takes_the_controller_that_it_names_and_no_other() {
         let status = |name, above: &[&str], write| {
             let backend = guarded(
                 &kind::DEPLOYMENT,
@@ -323,7 +329,7 @@ mod tests {
                 Protection::Controller(Controller::Webhook),
                 above,
             );
-            ruled(vec![backend], &kind::DEPLOYMENT, write)[0].1
+            checked(vec![backend], &kind::DEPLOYMENT, write)[0].1
         };
         assert_eq!(status("it", &[], Write::Delete), Status::Kept);
         assert_eq!(status("it", &[], Write::DeleteProtected), Status::Ready);
@@ -377,7 +383,7 @@ mod tests {
             let (act, takes_along) = (Act::Stop(Vec::new()), vec![pod.uid.into()]);
             Write::Retire(Retirement { act, takes_along, has_claims: false })
         };
-        assert_eq!(ruled(vec![backend], &kind::POD, drain)[0].1, Status::Ready);
+        assert_eq!(checked(vec![backend], &kind::POD, drain)[0].1, Status::Ready);
     }
 
     #[test]
@@ -396,15 +402,21 @@ mod tests {
             let group = Group::Managed(cluster, child);
             Write::DeleteGroup { group, members: [].into() }
         };
-        assert_eq!(saved(vec![ephemeral, claim("free", &[])], &kind::NODE, delete), ["pv-scratch"]);
+        assert_eq!(
+            retained(vec![ephemeral, claim("free", &[])], &kind::NODE, delete),
+            ["pv-scratch"]
+        );
     }
 
     #[test]
-    fn nothing_is_saved_for_an_object_that_stays() {
+    fn nothing_is_retained_for_an_object_that_stays() {
         let remote =
             guarded(&kind::CONFIG_MAP, "child", Protection::Remote("prod".into()), &["it"]);
-        let items =
-            ruled(vec![claim("data", &["it"]), remote], &kind::CONFIG_MAP, Write::DeleteProtected);
+        let items = checked(
+            vec![claim("data", &["it"]), remote],
+            &kind::CONFIG_MAP,
+            Write::DeleteProtected,
+        );
         assert_eq!(items, [("it".to_owned(), Status::Kept)]);
     }
 }

@@ -1,5 +1,5 @@
-//! Gone means seen gone. What a step has taken on and no longer lists is asked for by its id, in
-//! the system that holds it.
+//! The check that gone means seen gone. An item that a step has taken on and no longer lists is
+//! asked for by its id, in the system that holds it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,9 +11,8 @@ use crate::cluster::Target;
 use crate::engine::{Class, Fault, Findings};
 use crate::item::{Effect, Item, Reason, Status, Subject, Veto};
 use crate::k8s::kind;
-use crate::leftovers;
-use crate::leftovers::Resource;
 use crate::leftovers::volume::EbsVolume;
+use crate::leftovers::{self, Resource};
 use crate::run::read::context::PassContext;
 use crate::run::read::instance_states::Presence;
 use crate::run::write::Write;
@@ -28,17 +27,21 @@ enum Sighting {
     Unreadable(Fault),
 }
 
+/// The items that one step has taken on and that have not been seen gone, by id.
 #[derive(Default)]
 pub struct Followed(BTreeMap<String, Taken>);
 
 struct Taken {
     subject: Subject,
-    /// It has been more than blocked.
+    /// Whether it was planned for removal, and has not been kept since. One that has only ever been
+    /// blocked was not.
     was_to_go: bool,
     unlisted_since: Option<Instant>,
 }
 
 impl Followed {
+    /// Notes what this pass lists, asks for each earlier item that it no longer lists, and adds
+    /// those that are not seen gone to `findings`.
     pub async fn follow(
         &mut self,
         ctx: &PassContext<'_>,
@@ -61,24 +64,25 @@ impl Followed {
             instances.into_iter().chain(objects).chain(resources).collect();
 
         for subject in unlisted {
-            let standing = self.0.get_mut(&subject.id).zip(sightings.remove(&subject.id));
-            let standing = standing.map(|(taken, sighting)| taken.standing(sighting));
-            let Some((status, reason)) = standing else {
+            let taken = self.0.get_mut(&subject.id);
+            let Some((taken, sighting)) = taken.zip(sightings.remove(&subject.id)) else {
                 self.0.remove(&subject.id);
                 if subject.object().is_some() {
                     ctx.run.recreation.note_gone();
                 }
                 continue;
             };
+            let (status, reason) = taken.status_after(sighting);
             if status == Status::Kept {
-                self.hand_back(&subject.id);
+                taken.was_to_go = false;
             }
             findings.add(Item { subject, status, reason: Reason::from(reason) });
         }
         Ok(())
     }
 
-    /// Losing its tags does not hand a thing back. Somebody's claim to it does.
+    /// Blocks an item that was to go, and is now kept only because it has lost its tags. Only an
+    /// explicit veto, such as a rival's tag, lets such an item stay.
     fn unproven(&self, item: &Item) -> Option<(Status, Reason)> {
         let veto =
             item.reason.veto().filter(|veto| item.status == Status::Kept && !veto.is_explicit())?;
@@ -86,27 +90,23 @@ impl Followed {
         Some((Status::Blocked, Reason::from(NotGone::Unproven(veto.clone()))))
     }
 
-    /// It is still followed: what a step has taken on and no longer lists would count as done.
-    fn hand_back(&mut self, id: &str) {
-        self.0.get_mut(id).into_iter().for_each(|taken| taken.was_to_go = false);
-    }
-
-    /// Goes on where another look has left off, also with what that one listed only because it followed it.
+    /// Follows an item that another step's loop has left, even one that it listed only because it
+    /// was following it.
     pub fn resume(&mut self, item: &Item) {
-        self.take(
-            &item.subject,
-            item.status.is_planned() || matches!(item.reason, Reason::NotGone(_)),
-        );
+        let was_to_go = item.status.is_planned() || matches!(item.reason, Reason::NotGone(_));
+        self.take(&item.subject, was_to_go);
     }
 
-    pub fn note(&mut self, Item { subject, status, reason }: &Item) {
+    fn note(&mut self, Item { subject, status, reason }: &Item) {
+        let taken = self.0.get_mut(&subject.id);
         if *status == Status::Kept {
-            self.hand_back(&subject.id);
+            // It stays followed: what a step has taken on and no longer lists would count as done.
+            if let Some(taken) = taken {
+                taken.was_to_go = false;
+            }
         } else if !matches!(reason, Reason::NotGone(_)) {
-            self.take(
-                subject,
-                status.is_planned() || self.0.get(&subject.id).is_some_and(|it| it.was_to_go),
-            );
+            let was_to_go = status.is_planned() || taken.is_some_and(|it| it.was_to_go);
+            self.take(subject, was_to_go);
         }
     }
 
@@ -119,7 +119,7 @@ impl Followed {
 }
 
 impl Taken {
-    fn standing(&mut self, sighting: Sighting) -> (Status, NotGone) {
+    fn status_after(&mut self, sighting: Sighting) -> (Status, NotGone) {
         let may_lag = self.unlisted_since.get_or_insert_with(Instant::now).elapsed() < LAG;
         match sighting {
             Sighting::Deleting => (Status::Waiting, NotGone::Unconfirmed),
@@ -141,7 +141,7 @@ impl Taken {
     }
 }
 
-/// By id. What has been seen gone is not among them.
+/// The sighting of each item, with its id. An item that has been seen gone has none.
 type Sightings = Result<Vec<(String, Sighting)>, Fault>;
 
 async fn instances(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
@@ -178,40 +178,41 @@ async fn objects(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
 }
 
 async fn resources(ctx: &PassContext<'_>, subjects: &[Subject]) -> Sightings {
-    let (Target { aws, scope, .. }, mut sightings) = (ctx.target, Vec::new());
-    for kind @ leftovers::ResourceKind { family, .. } in leftovers::KINDS {
+    let Target { aws, scope, .. } = ctx.target;
+    let mut sightings = Vec::new();
+    for kind in leftovers::KINDS {
         let is_of_kind = |it: &&Subject| it.resource().is_some() && it.kind == kind.noun;
         let ids: Vec<_> = subjects.iter().filter(is_of_kind).map(|it| it.id.clone()).collect();
         if ids.is_empty() {
             continue;
         }
         let found = async {
-            if kind.find.is_none() || ctx.run.silent.borrow().contains_key(family) {
-                ctx.list(*family).await?;
+            if kind.find.is_none() || ctx.run.silent.borrow().contains_key(&kind.family) {
+                ctx.list(kind.family).await?;
             }
             ctx.listing().find(kind, &ids, aws, scope).await
         };
-        // Only a preview has listed it. The sweep takes it on once the cluster has gone.
+        // Only a preview has listed such a resource. The sweep takes it on once the cluster has
+        // gone.
         let is_for_later = |it: &Resource| {
             !scope.has_gone_as_previewed() && it.detail.awaits_cluster(it) && scope.own(it).is_ok()
         };
-        let sighting = |it: Resource| match it.detail::<EbsVolume>() {
-            Some(_) if it.goes_with_its_host() => (it.id, Sighting::Deleting),
-            Some(_) => {
-                (it.id.clone(), Sighting::Exists(scope.own(&it).err().filter(Veto::is_explicit)))
-            }
-            None if it.goes_with_its_host() => (it.id, Sighting::Deselected),
-            None => (it.id.clone(), Sighting::Exists(scope.own(&it).err())),
+        let sighting = |resource: &Resource| match resource.detail::<EbsVolume>() {
+            Some(_) if resource.goes_with_its_host() => Sighting::Deleting,
+            Some(_) => Sighting::Exists(scope.own(resource).err().filter(Veto::is_explicit)),
+            None if resource.goes_with_its_host() => Sighting::Deselected,
+            None => Sighting::Exists(scope.own(resource).err()),
         };
         match found.await {
             Ok(found) => {
-                sightings.extend(found.into_iter().filter(|it| !is_for_later(it)).map(sighting));
+                let due = found.iter().filter(|it| !is_for_later(it));
+                sightings.extend(due.map(|it| (it.id.clone(), sighting(it))));
             }
-            Err(fault) if fault.class != Class::Fatal => {
-                sightings
-                    .extend(ids.into_iter().map(|id| (id, Sighting::Unreadable(fault.clone()))));
+            Err(fault) if fault.class == Class::Fatal => return Err(fault),
+            Err(fault) => {
+                let unreadable = |id| (id, Sighting::Unreadable(fault.clone()));
+                sightings.extend(ids.into_iter().map(unreadable));
             }
-            Err(fault) => return Err(fault),
         }
     }
     Ok(sightings)

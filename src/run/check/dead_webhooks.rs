@@ -1,11 +1,11 @@
-//! The key `remove_dead_webhooks`.
+//! The plan's setting `remove_dead_webhooks`.
 
 use crate::plan::{Problem, Raw, Value};
 
 /// Which admission webhooks a step may remove, once one blocks a write and has no backend.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DeadWebhooks {
-    /// None: a live plan only reports them.
+    /// No webhook: a live plan only reports them.
     Report,
     /// Karpenter's, the balancer controller's, and these webhooks or configurations.
     KnownAnd(Vec<String>),

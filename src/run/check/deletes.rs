@@ -1,6 +1,6 @@
-//! Kept means kept. A delete is admitted together with all that it brings down.
+//! The checks of a delete, in their order: `cascade`, `rerun_tags`, `dns_first` and `lost_data`.
 //!
-//! Here are the reads that this takes. The decision is in `diagnosis`.
+//! The reads that the cascade check needs are started here, and its decision is in `cascade`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,25 +11,26 @@ use super::cascade::{Harm, check_cascade, has_an_operator};
 use super::dns_first::DnsFirst;
 use super::protected::{CascadeScope, ProtectedObject, ProtectedObjects};
 use super::{lost_data, rerun_tags};
-use crate::engine::{Failures, Fault, Findings, Task};
+use crate::engine::{Fault, Findings, Task};
 use crate::item::{Reason, Status};
 use crate::k8s::balancers::BalancerSource;
 use crate::leftovers::balancer::Balancer;
 use crate::leftovers::target_group::TargetGroup;
-use crate::leftovers::{Inventory, Readiness, Resource, balancing};
+use crate::leftovers::{Inventory, Readiness, balancing};
 use crate::plan::PlanKind;
 use crate::run::read::context::PassContext;
 use crate::run::write::Write;
 
-/// A drain passes several times a second, so it goes by one reading for this long, or for ten
-/// times as long as that took.
+/// How long a drain goes by one read of the protected objects, since it makes several passes a
+/// second. A slow read lasts ten times as long as it took.
 const DRAIN_READING_LASTS: Duration = Duration::from_secs(2);
 
+/// What the checks of deletes remember of one step, from pass to pass.
 #[derive(Default)]
 pub struct DeleteChecks {
-    /// With the end of its use.
+    /// The last read of the protected objects, and until when a drain may reuse it.
     for_drains: Option<(ProtectedObjects, Instant)>,
-    dns: DnsFirst,
+    pub dns: DnsFirst,
 }
 
 impl DeleteChecks {
@@ -42,32 +43,29 @@ impl DeleteChecks {
             let cause = write.deleted_object()?.unreadable.as_ref()?;
             Some((Status::Blocked, Reason::from(format!("lastout cannot read it: {cause}"))))
         });
-        let scope = findings.writes().filter_map(scope).max();
         let traces = ctx.run.kind == PlanKind::Teardown && ctx.target.api().is_some();
-        let (started, mut until) = (Instant::now(), None);
-        let protected = match (scope.filter(|_| traces), self.for_drains.take()) {
-            (None, kept) => {
-                self.for_drains = kept;
-                None
-            }
-            (Some(CascadeScope::Machines), Some((protected, end))) if started < end => {
-                until = Some(end);
-                Some(protected)
-            }
-            (Some(scope), _) => Some(ProtectedObjects::read(ctx, scope).await?),
-        };
-        let until =
-            until.unwrap_or(Instant::now() + DRAIN_READING_LASTS.max(started.elapsed() * 10));
-        if let Some(protected) = &protected {
-            let balancers = balancer_harms(ctx, protected, findings).await?;
-            check_cascade(protected, &balancers, &ctx.run.kept, findings);
+        let mut reading = None;
+        if traces && let Some(scope) = findings.writes().filter_map(scope).max() {
+            let started = Instant::now();
+            let (protected, until) = match self.for_drains.take() {
+                Some(last @ (_, until)) if scope == CascadeScope::Machines && started < until => {
+                    last
+                }
+                _ => (
+                    ProtectedObjects::read(ctx, scope).await?,
+                    Instant::now() + DRAIN_READING_LASTS.max(started.elapsed() * 10),
+                ),
+            };
+            let balancers = balancer_harms(ctx, &protected, findings).await?;
+            check_cascade(&protected, &balancers, &ctx.run.kept, findings);
+            reading = Some((protected, until));
         }
         rerun_tags::secure(ctx, findings).await?;
-        self.dns
-            .order(ctx, protected.as_ref().unwrap_or(&ProtectedObjects::default()), findings)
-            .await?;
-        if let Some(protected) = protected.filter(|_| !ctx.pass.preview) {
-            self.for_drains = Some((protected, until));
+        let none = ProtectedObjects::default();
+        let protected = reading.as_ref().map_or(&none, |(protected, _)| protected);
+        self.dns.order(ctx, protected, findings).await?;
+        if reading.is_some() && !ctx.pass.preview {
+            self.for_drains = reading;
         }
         lost_data::list(ctx, findings).await
     }
@@ -78,13 +76,9 @@ impl DeleteChecks {
         }
         self.dns.note_sending(tasks);
     }
-
-    pub fn note_failures(&mut self, failures: &Failures) {
-        self.dns.note_failures(failures);
-    }
 }
 
-/// `None` for a write that takes no object along.
+/// How far this write can cascade, or `None` if it takes no object along.
 fn scope(write: &Write) -> Option<CascadeScope> {
     match (write, write.deleted_object()) {
         (_, Some(object)) if object.namespace.is_none() || has_an_operator(object) => {
@@ -96,74 +90,63 @@ fn scope(write: &Write) -> Option<CascadeScope> {
     }
 }
 
-/// By UID, the fronts in the way of these writes whose controllers would delete too much.
+/// The harm of deleting each balancer source that these writes may reach, by UID. A source whose
+/// controller would delete only what may go has no entry.
 async fn balancer_harms(
     ctx: &PassContext<'_>,
     protected: &ProtectedObjects,
     findings: &Findings<Write>,
 ) -> Result<BTreeMap<String, Harm>, Fault> {
     let reached = findings.writes().flat_map(|write| protected.sources_reached_by(write));
-    let untraced = protected
-        .all
-        .iter()
-        .filter(|it| it.lineage.unknown.is_some())
-        .filter_map(ProtectedObject::source);
-    let sources: Vec<_> = reached.chain(untraced).collect();
+    let untraced = protected.all.iter().filter(|it| it.lineage.unknown.is_some());
+    let sources: Vec<_> = reached.chain(untraced.filter_map(ProtectedObject::source)).collect();
     if sources.is_empty() {
         return Ok(BTreeMap::new());
     }
     let inventory = ctx.inventory(&[balancing::FAMILY]).await?;
-    let harm = |source: &BalancerSource| {
-        let unknown = inventory.unknown.first().map(|(_, fault)| Harm::Unknown(fault.to_string()));
-        let harm = unknown.or_else(|| balancer_harm(source, &inventory))?;
+    let harms = sources.into_iter().filter_map(|source| {
+        let mut harm = match inventory.unknown.first() {
+            Some((_, fault)) => Harm::Unknown(fault.to_string()),
+            None => balancer_harm(source, &inventory)?,
+        };
         // An object of a kind that cannot be listed may stand for the same balancer.
-        Some(
-            protected
-                .unlisted_sources
-                .as_ref()
-                .map_or(harm.clone(), |fault| Harm::Partly(Box::new(harm), fault.clone())),
-        )
-    };
-    Ok(sources
-        .into_iter()
-        .filter_map(|source| Some((source.meta.uid.clone(), harm(source)?)))
-        .collect())
+        if let Some(fault) = &protected.unlisted_sources {
+            harm = Harm::Partly(Box::new(harm), fault.clone());
+        }
+        Some((source.meta.uid.clone(), harm))
+    });
+    Ok(harms.collect())
 }
 
+/// What would be lost if the controller of `source` deleted the balancer behind it.
 fn balancer_harm(source: &BalancerSource, inventory: &Inventory) -> Option<Harm> {
     let made = inventory.proven().filter(|it| source.stands_for(it));
     let balancers = made.flat_map(|it| {
         it.detail().map_or(std::slice::from_ref(&it.id), |group: &TargetGroup| &group.balancers)
     });
     for id in balancers {
-        if let Some(Readiness::Stays(Status::Unread, why)) =
-            inventory.find_proven(id).map(|it| inventory.readiness(it))
-        {
+        let Some(balancer) = inventory.find_proven(id) else { continue };
+        if let Readiness::Stays(Status::Unread, why) = inventory.readiness(balancer) {
             return Some(Harm::Unknown(why.to_string()));
         }
-        match inventory.find_proven(id).and_then(Resource::detail) {
+        match balancer.detail() {
             // The controller would switch off a protection that was set outside Kubernetes.
             Some(Balancer { is_protected: true, .. }) => return Some(Harm::Protected(id.clone())),
             Some(Balancer { endpoint_service: Some(service), .. }) => {
-                return Some(Harm::Shared(
-                    id.clone(),
-                    format!("it is behind the endpoint service {service}"),
-                ));
+                let why = format!("it is behind the endpoint service {service}");
+                return Some(Harm::Shared(id.clone(), why));
             }
             _ => {}
         }
     }
     // Deleting a binding only takes targets out of a group.
     let is_binding = source.kind.name == "TargetGroupBinding";
-    let shared = inventory
-        .near_misses
-        .iter()
-        .find(|(it, veto)| veto.is_explicit() && source.stands_for(it) && !is_binding);
-    if let Some((resource, veto)) = shared {
-        return Some(Harm::Shared(resource.id.clone(), veto.to_string()));
+    for (resource, veto) in &inventory.near_misses {
+        if veto.is_explicit() && source.stands_for(resource) && !is_binding {
+            return Some(Harm::Shared(resource.id.clone(), veto.to_string()));
+        }
     }
-    let unproven = inventory
-        .all()
-        .find(|it| source.is_served_by(it) && inventory.find_proven(&it.id).is_none());
-    unproven.map(|balancer| Harm::Unproven(balancer.id.clone()))
+    let mut served = inventory.all().filter(|it| source.is_served_by(it));
+    let unproven = served.find(|it| inventory.find_proven(&it.id).is_none())?;
+    Some(Harm::Unproven(unproven.id.clone()))
 }

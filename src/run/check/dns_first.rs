@@ -1,4 +1,5 @@
-//! A DNS record's only proof is the balancer that it points at, so it goes before that balancer does.
+//! The check that deletes a DNS record before its load balancer, which is the only proof of whose
+//! the record is.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -11,9 +12,11 @@ use crate::leftovers::{Inventory, Readiness, Resource, balancing, dns_record, so
 use crate::run::read::context::PassContext;
 use crate::run::write::Write;
 
+/// The state of that check, for one step.
 #[derive(Default)]
 pub struct DnsFirst {
-    /// By id. A living external-dns may put one back, and that must not hold its balancer for ever.
+    /// The ids of the records whose delete has been sent. A living external-dns may put one back,
+    /// and that must not hold its balancer for ever.
     deleted: BTreeSet<String>,
 }
 
@@ -35,22 +38,18 @@ impl DnsFirst {
         {
             return Ok(());
         }
-        // They say how external-dns names and signs its records.
+        // The workloads show how external-dns names and signs its records.
         ctx.workloads().await?;
         let inventory = ctx.inventory(&[balancing::FAMILY, dns_record::KIND.family]).await?;
         let mut first = Findings::default();
         findings.overrule(|_, write| {
-            if let Some((_, fault)) = inventory
-                .unknown
-                .first()
-                .filter(|_| may_end_one(write) && !write.ends_the_cluster())
+            if let Some((_, fault)) = inventory.unknown.first()
+                && may_end_one(write)
+                && !write.ends_the_cluster()
             {
-                return Some((
-                    Status::Blocked,
-                    Reason::from(format!(
-                        "its DNS records would lose their proof, and are unknown: {fault}"
-                    )),
-                ));
+                let why =
+                    format!("its DNS records would lose their proof, and are unknown: {fault}");
+                return Some((Status::Blocked, why.into()));
             }
             let ends = |balancer: &Resource| match write {
                 Write::DeleteResource(it, _) => it.id == balancer.id,
@@ -58,19 +57,16 @@ impl DnsFirst {
                 _ => protected.sources_reached_by(write).any(|source| source.stands_for(balancer)),
             };
             let mut must_wait = false;
-            for it in &inventory.owned {
-                let Some(record) = it.detail::<DnsRecord>() else { continue };
+            for owned in &inventory.owned {
+                let Some(record) = owned.detail::<DnsRecord>() else { continue };
                 if inventory.proven().any(|balancer| record.points_at(balancer) && ends(balancer))
                     && has_no_lasting_target(record, &inventory)
                 {
-                    must_wait |= !self.deleted.contains(&it.id);
-                    let mut delete = Findings::default();
-                    delete.ready(
-                        it.subject(),
-                        "delete, before its balancer",
-                        Write::DeleteResource(Rc::clone(it), Vec::new()),
-                    );
-                    first.merge(delete);
+                    must_wait |= !self.deleted.contains(&owned.id);
+                    if first.items().all(|item| item.subject.id != owned.id) {
+                        let delete = Write::DeleteResource(Rc::clone(owned), Vec::new());
+                        first.ready(owned.subject(), "delete, before its balancer", delete);
+                    }
                 }
             }
             must_wait.then(|| (Status::Queued, Reason::from("delete, after its DNS records")))
@@ -81,11 +77,11 @@ impl DnsFirst {
     }
 
     pub fn note_sending(&mut self, tasks: &[Task<Write>]) {
-        let is_a_record = |task: &&Task<Write>| match &task.work {
-            Write::DeleteResource(it, _) => it.detail::<DnsRecord>().is_some(),
-            _ => false,
-        };
-        self.deleted.extend(tasks.iter().filter(is_a_record).map(|task| task.id.clone()));
+        for Task { id, work } in tasks {
+            if matches!(work, Write::DeleteResource(it, _) if it.detail::<DnsRecord>().is_some()) {
+                self.deleted.insert(id.clone());
+            }
+        }
     }
 
     pub fn note_failures(&mut self, failures: &Failures) {
@@ -95,11 +91,10 @@ impl DnsFirst {
     }
 }
 
-/// A balancer that stays must stay reachable.
+/// Whether every balancer that the record points at is to go. One that stays must stay reachable.
 fn has_no_lasting_target(record: &DnsRecord, inventory: &Inventory) -> bool {
-    let goes = |it: &Resource| {
-        let proven = inventory.find_proven(&it.id);
+    inventory.all().filter(|it| record.points_at(it)).all(|balancer| {
+        let proven = inventory.find_proven(&balancer.id);
         proven.is_some_and(|it| matches!(inventory.readiness(it), Readiness::Free { .. }))
-    };
-    inventory.all().filter(|it| record.points_at(it)).all(goes)
+    })
 }

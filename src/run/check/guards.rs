@@ -1,4 +1,6 @@
-//! Guards hold to the end. What they say is in `cluster::guards`; here is when they are asked.
+//! When the guards are checked: before the first write, and again before each round of writes.
+//!
+//! What each guard demands is in `cluster::guards`.
 
 use std::time::Duration;
 
@@ -12,13 +14,14 @@ use crate::run::state::Run;
 use crate::run::write::Write;
 use crate::run::write::retirement::Act;
 
-/// A large drain stops pods in many quick rounds, and EKS allows few calls a second.
+/// How long one read of the cluster serves for stopping pods. A large drain does that in many quick
+/// rounds, and EKS allows few calls a second.
 const READING_LASTS_FOR_STOPS: Duration = Duration::from_millis(500);
-/// Likewise for the writes that `thaw` could undo.
+/// How long one read of the cluster serves for writes that `thaw` could undo.
 const READING_LASTS_FOR_MARKS: Duration = Duration::from_secs(2);
 
 impl Run {
-    /// The guards that go by what the steps have found. It reads nothing.
+    /// Checks the guards that go by what the steps have found. It reads nothing.
     pub fn check_blast_radius(&self) -> Result<(), Fault> {
         let mut blast_radius = self.guards.blast_radius.borrow_mut();
         blast_radius.has_unchecked_tags = self.target.has_unchecked_tags;
@@ -32,7 +35,6 @@ impl Run {
     /// Reads again who the caller is, as after a prompt, and then the cluster.
     pub async fn check_identity(&self) -> Result<(), Fault> {
         guards::account(Some(&self.target.identity.account), &self.target.aws.account().await?)?;
-
         self.check_cluster().await
     }
 
@@ -45,7 +47,8 @@ impl Run {
         self.guards.refusal.borrow().clone()
     }
 
-    /// To be called after the reads that `tasks` rest on.
+    /// Checks the guards for one round of writes, which ends the instances in `losing`. Call it
+    /// after the reads that `tasks` rest on.
     pub(in crate::run) async fn check_before(
         &self,
         tasks: &[Task<Write>],
@@ -59,20 +62,17 @@ impl Run {
             self.check_blast_radius()?;
             let is_newer_than =
                 |age| self.guards.read_at.get().is_some_and(|at| at.elapsed() < age);
-            let can_skip = |task: &Task<Write>| match &task.work {
-                Write::Retire(it) if matches!(it.act, Act::Stop(_)) => {
-                    is_newer_than(READING_LASTS_FOR_STOPS)
-                }
-                write => write.is_reversible() && is_newer_than(READING_LASTS_FOR_MARKS),
+            let can_skip = |Task { work, .. }: &Task<Write>| match work.act() {
+                Some(Act::Stop(_)) => is_newer_than(READING_LASTS_FOR_STOPS),
+                _ => work.is_reversible() && is_newer_than(READING_LASTS_FOR_MARKS),
             };
             if tasks.iter().all(can_skip) { Ok(()) } else { self.check_cluster().await }
         };
         check.await.map_err(|fault| {
-            let Cause::Guard { advice } = &fault.cause else { return fault };
+            let Cause::Guard { advice } = fault.cause.clone() else { return fault };
             if !self.guards.has_written.get() {
                 self.guards.refusal.replace(Some(fault.clone()));
             }
-            let advice = advice.clone();
             fault.worded(|fault| format!("{fault}; {advice}"))
         })
     }

@@ -10,16 +10,12 @@ use crate::plan::PlanKind;
 use crate::run::read::context::PassContext;
 use crate::run::write::Write;
 
-/// Outside a preview it only warns, and only in a live plan: a teardown's closing check does the rest.
-pub(in crate::run) async fn list(
-    ctx: &PassContext<'_>,
-    findings: &mut Findings<Write>,
-) -> Result<(), Fault> {
-    let going = findings
-        .items()
-        .filter(|item| item.status.is_planned())
-        .filter_map(|item| item.subject.instance_id());
-    let instances: BTreeSet<_> = going.cloned().collect();
+/// Warns of each volume that goes with a machine, and in a preview lists it too. Outside a preview
+/// it does so only in a live plan: a teardown's closing check does the rest.
+pub async fn list(ctx: &PassContext<'_>, findings: &mut Findings<Write>) -> Result<(), Fault> {
+    let planned = findings.items().filter(|item| item.status.is_planned());
+    let instances: BTreeSet<_> =
+        planned.filter_map(|it| it.subject.instance_id().cloned()).collect();
     let is_live = ctx.run.kind == PlanKind::Live;
     let stops_a_user =
         || findings.writes().any(|write| matches!(write, Write::Retire(it) if it.has_claims));
@@ -31,32 +27,28 @@ pub(in crate::run) async fn list(
     }
     let read = async {
         let volumes = ctx.volumes().await?;
-        let has_local = volumes.iter().any(|(it, _)| it.is_local());
-        let nodes = if has_local {
-            ctx.target.kube()?.list::<Node>(&kind::NODE).await?
-        } else {
-            Vec::new()
-        };
+        let mut nodes = Vec::<Node>::new();
+        if volumes.iter().any(|(it, _)| it.is_local()) {
+            nodes = ctx.target.kube()?.list(&kind::NODE).await?;
+        }
         Ok((volumes, nodes))
     };
     let Some((volumes, mut nodes)) = ctx.unread.attempt("the data on the machines", read).await?
     else {
         return Ok(());
     };
-    nodes.retain(|it| {
-        provider_id::instance_id(&it.spec.provider_id).is_some_and(|id| instances.contains(id))
+    nodes.retain(|node| {
+        provider_id::instance_id(&node.spec.provider_id).is_some_and(|id| instances.contains(id))
     });
     let uids: BTreeSet<_> =
         findings.writes().flat_map(Write::deleted_uids).map(str::to_owned).collect();
     let mut lost = BTreeMap::new();
     for (volume, claim) in volumes {
-        let on_disk = nodes
-            .iter()
-            .find(|node| volume.lies_on(&node.meta))
-            .map(|node| format!("node {}, on whose disk it lies", node.meta.name));
-        let cause = on_disk.or_else(|| {
-            claim.as_ref().filter(|_| is_live).and_then(|claim| with_its_pod(volume, claim, &uids))
-        });
+        let cause = match (nodes.iter().find(|node| volume.lies_on(&node.meta)), claim) {
+            (Some(node), _) => Some(format!("node {}, on whose disk it lies", node.meta.name)),
+            (None, Some(claim)) if is_live => with_its_pod(volume, claim, &uids),
+            _ => None,
+        };
         lost.extend(cause.map(|cause| (volume.data_id(), (volume, claim, cause))));
     }
     for (data, (volume, claim, cause)) in lost {
@@ -71,16 +63,14 @@ pub(in crate::run) async fn list(
     Ok(())
 }
 
-/// On a live cluster, a claim that a pod owns goes with that pod, as on any eviction. Keeping each
-/// such volume would leak them for ever.
+/// Names the `deleted` pod that takes this volume along. On a live cluster, a claim that a pod owns
+/// goes with that pod, as on any eviction. Keeping each such volume would leak them for ever.
 fn with_its_pod(
     volume: &PersistentVolume,
     claim: &Meta,
-    going: &BTreeSet<String>,
+    deleted: &BTreeSet<String>,
 ) -> Option<String> {
-    let owner = claim
-        .owner_references
-        .iter()
-        .find(|it| volume.goes_with_claim() && going.contains(&it.uid))?;
+    let mut owners = claim.owner_references.iter();
+    let owner = owners.find(|it| volume.goes_with_claim() && deleted.contains(&it.uid))?;
     Some(format!("{} {}, which owns its claim {}", owner.kind, owner.name, claim.path()))
 }

@@ -1,4 +1,31 @@
-//! The run's rules, which stand between what a step wants and what is sent. `finish` passes them too.
+//! The checks that stand between what a step wants and what is sent.
+//!
+//! Start at [`Checks::check`], which every pass goes through, in a preview and in `finish` too. It
+//! makes these checks, in this order. The promises are the rules of `docs/concepts/safety.md`.
+//!
+//! | Check | Its promise | It rests on |
+//! |---|---|---|
+//! | `cascade` | Kept means kept: no delete takes along what is to stay. | `protected` |
+//! | `rerun_tags` | A rerun knows what this run knew: a fact is tagged before it is lost. | |
+//! | `dns_first` | A DNS record goes before the balancer that is its only proof. | |
+//! | `lost_data` | Data that goes with a machine is named beforehand. | |
+//! | `saved_plan` | Nothing is removed that a saved plan does not cover. | `approved` |
+//! | `confirm_gone` | Gone means seen gone: an item is followed by its id. | `not_gone` |
+//!
+//! `deletes` runs the first four. It also blocks the delete of an object that cannot be parsed.
+//!
+//! The other checks are made at other times:
+//!
+//! | Check | When | Its promise |
+//! |---|---|---|
+//! | `guards` | before each round of writes | Guards hold to the end. |
+//! | `blast_radius` | after each pass | The guards count all that any step would do. |
+//! | `contents` | before an instance ends | No protection is bypassed, and no kept volume lost. |
+//! | `termination_protection` | in a preview | A reviewer sees which instances will not go. |
+//! | `webhooks` | after a webhook fails a call | A dead one is removed or named, not waited for. |
+//!
+//! `dead_webhooks` is the plan's setting for the last of these. `saved_plan` also refuses a whole
+//! preview that goes beyond the saved plan.
 
 pub mod approved;
 pub mod blast_radius;
@@ -25,7 +52,7 @@ use super::read::context::PassContext;
 use super::write::Write;
 use crate::engine::{Fault, Findings};
 
-/// What the rules remember of one step, from pass to pass.
+/// What the checks remember of one step, from pass to pass.
 pub(super) struct Checks {
     pub deletes: DeleteChecks,
     pub followed: Followed,

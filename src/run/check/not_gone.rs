@@ -1,4 +1,4 @@
-//! What is said of a thing that was taken on and is not done, and the read of objects by UID.
+//! The reasons why an item is not seen gone, and the read of Kubernetes objects by UID.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::k8s::{Kind, Kube, Meta, Ref};
 /// A listing and a read by id get this long to agree.
 pub const LAG: Duration = Duration::from_secs(5);
 
-/// Why something that was taken on is not done.
+/// Why an item that a step has taken on, and no longer lists, is not done.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum NotGone {
     #[error("this run took it on, and it still exists, but {0}")]
@@ -35,14 +35,11 @@ impl From<NotGone> for Reason {
     }
 }
 
-/// Those that still exist.
+/// Returns those of `objects` that still exist, each with its current metadata.
 pub async fn find<'a>(kube: &Kube, objects: &[&'a Ref]) -> Result<Vec<(&'a Ref, Meta)>, Fault> {
     let mut by_kind = BTreeMap::<&Kind, Vec<_>>::new();
-    for object in objects {
-        by_kind
-            .entry(&object.kind)
-            .or_default()
-            .push((object.namespace.as_deref(), object.uid.as_str()));
+    for Ref { kind, namespace, uid, .. } in objects {
+        by_kind.entry(kind).or_default().push((namespace.as_deref(), uid.as_str()));
     }
     let found = try_join_all(by_kind.iter().map(|(kind, wanted)| kube.find(kind, wanted))).await?;
     let mut found: BTreeMap<_, _> =

@@ -8,27 +8,31 @@ use futures::future::try_join_all;
 use crate::cause::Cause;
 use crate::engine::Fault;
 use crate::k8s::balancers::BalancerSource;
+use crate::k8s::gitops::Reconciler;
 use crate::k8s::{Controller, Kind, Listed, Meta, Ref, karpenter, kind};
 use crate::leftovers::{Readiness, Resource, balancing, sources};
 use crate::run::read::context::PassContext;
 use crate::run::read::owners::{Lineage, Parents};
 use crate::run::write::Write;
 
-/// Why an object matters.
+/// Why an object is protected from a cascade.
 #[derive(Clone)]
 pub enum Protection {
-    /// A claim. The data of this PersistentVolume goes with it.
+    /// A claim, which takes the data of this PersistentVolume with it.
     Data(Meta),
-    /// Its controller deletes its balancer with it, whoever else may need that.
+    /// A balancer source, whose controller deletes the balancer too, whoever else may need that.
     Balancer(BalancerSource),
     /// A GitOps object that applies to this other cluster.
     Remote(String),
+    /// A controller that the teardown still needs.
     Controller(Controller),
+    /// A workload that lastout itself may be running in.
     Runner,
-    /// Deleting it would hand its machines to Karpenter's own, laxer termination.
+    /// A pool, whose deletion would hand its machines to Karpenter's own, laxer termination.
     Pool,
 }
 
+/// An object that no delete may take along unchecked, with everything above it.
 pub struct ProtectedObject {
     pub object: Ref,
     pub protection: Protection,
@@ -36,22 +40,25 @@ pub struct ProtectedObject {
     pub lineage: Lineage,
 }
 
+/// A cluster's protected objects, as far as one pass needs them and could read them.
 #[derive(Default)]
 pub struct ProtectedObjects {
     pub all: Vec<ProtectedObject>,
     /// What could not be read, so that nothing shows what a delete would take along.
     pub gaps: Vec<(Gap, Fault)>,
-    /// A kind of the objects that stand for balancers could not be listed.
+    /// The fault, if some kind of balancer source could not be listed.
     pub unlisted_sources: Option<Fault>,
-    /// By the UID of an object, the places in `all` of itself and of what it would take along.
+    /// For the UID of any object, the places in `all` of itself and of what it would take along.
     below: BTreeMap<String, Vec<usize>>,
 }
 
-/// Which stakes are missing.
+/// Which protected objects are missing, because a read was denied.
 #[derive(Clone, Copy, Debug)]
 pub enum Gap {
+    /// Volumes and their claims.
     Data,
-    /// And AWS has a balancer that is to stay, and that was made for an object of the unlisted kind.
+    /// Balancer sources, where AWS has a balancer that is to stay and was made for the unlisted
+    /// kind.
     Balancers,
     /// Controllers, pools and namespaces.
     Needed,
@@ -63,7 +70,7 @@ impl ProtectedObject {
     }
 }
 
-/// How far the deletes of one pass can reach.
+/// How far the deletes of one pass can cascade, which decides how much must be read.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CascadeScope {
     /// Pods and the records of machines, which a drain must remove whatever runs in them.
@@ -90,43 +97,30 @@ impl ProtectedObjects {
         }
         for (volume, claim) in volumes.iter().filter(|(it, _)| it.goes_with_claim()) {
             // A claim that is already being deleted is somebody's own decision.
-            let claim = claim.as_ref().filter(|claim| !claim.is_deleting());
-            objects.extend(claim.map(|it| {
-                (kind::VOLUME_CLAIM.of(it), it.clone(), Protection::Data(volume.meta.clone()))
-            }));
+            if let Some(claim) = claim.as_ref().filter(|claim| !claim.is_deleting()) {
+                let data = Protection::Data(volume.meta.clone());
+                objects.push(untraced(&kind::VOLUME_CLAIM, claim, data));
+            }
         }
         for source in &sources.items {
-            objects.push((
-                source.kind.of(&source.meta),
-                source.meta.clone(),
-                Protection::Balancer(source.clone()),
-            ));
+            let balancer = Protection::Balancer(source.clone());
+            objects.push(untraced(&source.kind, &source.meta, balancer));
         }
-        for it in reconcilers {
-            let meta = &it.object.meta;
-            objects.extend(
-                it.elsewhere
-                    .clone()
-                    .map(|place| (it.kind.of(meta), meta.clone(), Protection::Remote(place))),
-            );
+        for Reconciler { kind, object, elsewhere, .. } in reconcilers {
+            let remote = elsewhere.clone().map(Protection::Remote);
+            objects.extend(remote.map(|remote| untraced(kind, &object.meta, remote)));
         }
 
-        let mut parents = Parents {
-            pruning: reconcilers.iter().filter(|it| it.prunes()).collect(),
-            ..Parents::default()
-        };
+        let pruning = reconcilers.iter().filter(|it| it.prunes()).collect();
+        let mut parents = Parents { pruning, namespaces: Vec::new() };
         if scope == CascadeScope::Anything && !objects.is_empty() {
             let namespaces = ctx.target.kube()?.list_metadata(&kind::NAMESPACE).await;
             parents.namespaces = or_gap(namespaces, Gap::Needed, &gaps)?;
         }
         let protected = objects.into_iter().map(async |(object, meta, protection)| {
             let lineage = ctx.lineage_among(&meta, &parents).await?;
-            Ok::<_, Fault>(ProtectedObject {
-                object,
-                protection,
-                has_owner: !meta.owner_references.is_empty(),
-                lineage,
-            })
+            let has_owner = !meta.owner_references.is_empty();
+            Ok::<_, Fault>(ProtectedObject { object, protection, has_owner, lineage })
         });
         let unlisted_sources = sources.denied.first().map(|(_, fault)| fault.clone());
         let all = try_join_all(protected).await?;
@@ -143,37 +137,36 @@ impl ProtectedObjects {
         Self { all, below, ..Self::default() }
     }
 
-    /// The objects that stand for a balancer, and that would go with this write.
-    pub fn sources_reached_by<'a>(
-        &'a self,
-        write: &'a Write,
-    ) -> impl Iterator<Item = &'a BalancerSource> {
-        write
-            .deleted_uids()
-            .flat_map(|uid| self.at_or_below(uid))
-            .filter_map(ProtectedObject::source)
+    /// The balancer sources that would go with this write.
+    pub fn sources_reached_by(&self, write: &Write) -> impl Iterator<Item = &BalancerSource> {
+        self.reached_by(write).filter_map(ProtectedObject::source)
     }
 
-    /// The object with this UID, and all that would go with it.
-    pub fn at_or_below<'a>(
-        &'a self,
-        uid: &str,
-    ) -> impl Iterator<Item = &'a ProtectedObject> + use<'a> {
-        self.below.get(uid).into_iter().flatten().filter_map(|at| self.all.get(*at))
+    /// The protected objects that this write would delete, directly or by a cascade.
+    pub fn reached_by(&self, write: &Write) -> impl Iterator<Item = &ProtectedObject> {
+        let places = write.deleted_uids().filter_map(|uid| self.below.get(uid)).flatten();
+        places.filter_map(|at| self.all.get(*at))
     }
+}
+
+/// A protected object whose owners have yet to be read.
+type Untraced = (Ref, Meta, Protection);
+
+fn untraced(kind: &Kind, meta: &Meta, protection: Protection) -> Untraced {
+    (kind.of(meta), meta.clone(), protection)
 }
 
 type Gaps = RefCell<Vec<(Gap, Fault)>>;
 
-/// A denied read is no empty list: its gap blocks the deletes that rest on it.
+/// Records a denied read as a gap, which blocks the deletes that rest on it.
 fn or_gap<T: Default>(read: Result<T, Fault>, gap: Gap, gaps: &Gaps) -> Result<T, Fault> {
-    read.or_else(|fault| {
-        if fault.cause != Cause::Denied {
-            return Err(fault);
+    match read {
+        Err(fault) if fault.cause == Cause::Denied => {
+            gaps.borrow_mut().push((gap, fault));
+            Ok(T::default())
         }
-        gaps.borrow_mut().push((gap, fault));
-        Ok(T::default())
-    })
+        read => read,
+    }
 }
 
 /// The fault of an unlisted kind, if an object of it may stand for a balancer that has to stay.
@@ -185,9 +178,9 @@ async fn guarded_but_unlisted(
         return Ok(None);
     }
     let inventory = ctx.inventory(&[balancing::FAMILY]).await?;
-    let stays = |it: &&Resource| match inventory.find_proven(&it.id) {
-        Some(it) => !matches!(inventory.readiness(it), Readiness::Free { .. }),
-        None => it.vpc == ctx.target.scope.cluster.vpc,
+    let stays = |balancer: &&Resource| match inventory.find_proven(&balancer.id) {
+        Some(proven) => !matches!(inventory.readiness(proven), Readiness::Free { .. }),
+        None => balancer.vpc == ctx.target.scope.cluster.vpc,
     };
     let guarded = inventory.all().filter(|it| sources::address(it).is_some()).filter(stays);
     let kinds: Vec<_> = guarded.filter_map(sources::made_for).collect();
@@ -197,23 +190,19 @@ async fn guarded_but_unlisted(
     Ok(objects.denied.iter().find(|(kind, _)| matters(kind)).map(|(_, fault)| fault.clone()))
 }
 
-/// What the teardown itself still leans on.
-async fn needed(ctx: &PassContext<'_>, gaps: &Gaps) -> Result<Vec<(Ref, Meta, Protection)>, Fault> {
+/// The objects that the teardown itself still needs: controllers, the runner and pools.
+async fn needed(ctx: &PassContext<'_>, gaps: &Gaps) -> Result<Vec<Untraced>, Fault> {
     let Some(api) = ctx.target.api() else { return Ok(Vec::new()) };
     let pools =
         async { or_gap(karpenter::pools(&api.kube, &api.karpenter).await, Gap::Needed, gaps) };
     let (workloads, pools) = futures::try_join!(ctx.workloads(), pools)?;
-    gaps.borrow_mut()
-        .extend(workloads.denied.iter().map(|(_, fault)| (Gap::Needed, fault.clone())));
-    let workloads = workloads.items.iter().filter_map(|it| {
-        let runner = ctx.target.runner.may_belong_to(&it.meta).then_some(Protection::Runner);
-        Some((
-            it.kind.of(&it.meta),
-            it.meta.clone(),
-            runner.or(it.controller.map(Protection::Controller))?,
-        ))
+    let denied = workloads.denied.iter().map(|(_, fault)| (Gap::Needed, fault.clone()));
+    gaps.borrow_mut().extend(denied);
+    let workloads = workloads.items.iter().filter_map(|workload| {
+        let runner = ctx.target.runner.may_belong_to(&workload.meta).then_some(Protection::Runner);
+        let protection = runner.or(workload.controller.map(Protection::Controller))?;
+        Some(untraced(workload.kind, &workload.meta, protection))
     });
-    let pools =
-        pools.into_iter().map(|it| (it.kind.of(&it.pool.meta), it.pool.meta, Protection::Pool));
+    let pools = pools.iter().map(|it| untraced(&it.kind, &it.pool.meta, Protection::Pool));
     Ok(workloads.chain(pools).collect())
 }

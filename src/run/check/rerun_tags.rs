@@ -1,8 +1,9 @@
-//! A rerun knows what the first run knew.
+//! The check that a rerun knows what the first run knew.
 //!
 //! Some proofs, and some reasons to keep a thing, lie only in Kubernetes or in EKS. Before a delete
 //! destroys one, it is written as a tag on the thing itself. If that cannot be done, the delete waits.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::cascade::has_an_operator;
@@ -10,10 +11,9 @@ use crate::aws::tag::{DELETABLE_TAG, KEEP_TAG};
 use crate::cause::Cause;
 use crate::cluster::Target;
 use crate::engine::{Fault, Findings};
-use crate::item::{Reason, Status, Subject};
+use crate::item::{Item, Reason, Status, Subject};
 use crate::k8s::Kind;
-use crate::leftovers;
-use crate::leftovers::{Resource, oidc_provider, snapshot, sources, volume};
+use crate::leftovers::{self, Resource, oidc_provider, snapshot, sources, volume};
 use crate::run::programs::ProgramState;
 use crate::run::read::context::PassContext;
 use crate::run::step::Observed;
@@ -22,7 +22,8 @@ use crate::run::write::{Tag, Write};
 /// The value of [`KEEP_TAG`] on what has been seen under `Retain`.
 const RETAIN: &str = "retain";
 
-/// Holds back each delete in `findings` that would destroy a fact, and adds the writes that save those.
+/// Holds back each delete in `findings` that would destroy a fact, and adds the writes that tag
+/// those facts first.
 pub(super) async fn secure(
     ctx: &PassContext<'_>,
     findings: &mut Findings<Write>,
@@ -50,39 +51,39 @@ pub(super) async fn secure(
     if ends_the_cluster {
         first.include(deletable_tags(ctx).await?);
     }
-    let held = match first.items().find(|item| item.status == Status::Unread) {
-        Some(unread) => (
-            Status::Blocked,
-            format!(
-                "a rerun could not tell what is to stay: {} are {}",
-                unread.subject.id, unread.reason
-            ),
-        ),
+    let (status, why) = match first.items().find(|item| item.status == Status::Unread) {
+        Some(Item { subject, reason, .. }) => {
+            let why =
+                format!("a rerun could not tell what is to stay: {} are {reason}", subject.id);
+            (Status::Blocked, why)
+        }
         None if first.has_outstanding() => {
             (Status::Queued, "delete, once the tags that a rerun needs are written".to_owned())
         }
         None => return Ok(()),
     };
-    findings
-        .overrule(|_, write| destroys_facts(write).then(|| (held.0, Reason::from(held.1.clone()))));
+    findings.overrule(|_, write| destroys_facts(write).then(|| (status, why.as_str().into())));
     first.retain(|item| item.status != Status::Unread);
     findings.merge(first);
     Ok(())
 }
 
-/// The tags that say "keep": for what is under `Retain`, for a backup that this teardown has made,
-/// and for a volume that a stranger has had attached.
+/// Lists the keep tags that have yet to be written: for what is under `Retain`, for a backup that
+/// this teardown has made, and for a volume that a stranger has had attached.
 pub async fn unwritten(ctx: &PassContext<'_>) -> Observed {
-    let (scope, mut findings) = (&ctx.target.scope, Findings::default());
+    let scope = &ctx.target.scope;
+    let mut findings = Findings::default();
     match to_keep(ctx).await {
         Ok(found) => {
-            let is_due =
-                |it: &Resource| !it.tags.has(KEEP_TAG) && scope.is_unshared(&it.tags).is_ok();
-            let mut due: Vec<_> = found.into_iter().filter(|(it, _)| is_due(it)).collect();
-            due.sort_by(|(one, _), (other, _)| one.id.cmp(&other.id));
-            due.dedup_by(|(one, _), (other, _)| one.id == other.id);
-            for (it, value) in due {
-                list(&mut findings, it, KEEP_TAG, value, "so that no later run takes it");
+            // By id. The first value for a resource stands.
+            let mut due = BTreeMap::new();
+            for (resource, value) in found {
+                if !resource.tags.has(KEEP_TAG) && scope.is_unshared(&resource.tags).is_ok() {
+                    due.entry(resource.id.clone()).or_insert((resource, value));
+                }
+            }
+            for (resource, value) in due.into_values() {
+                list(&mut findings, resource, KEEP_TAG, value, "so that no later run takes it");
             }
         }
         Err(fault) if fault.cause != Cause::Denied => return Err(fault),
@@ -91,7 +92,8 @@ pub async fn unwritten(ctx: &PassContext<'_>) -> Observed {
     Ok(findings)
 }
 
-/// Each with the value for its tag. Those under `Retain` come last, since the other values hold more firmly.
+/// The resources that need a keep tag, each with its value. Those under `Retain` come last, since
+/// the other values hold more firmly.
 async fn to_keep(ctx: &PassContext<'_>) -> Result<Vec<(Resource, &'static str)>, Fault> {
     let Target { aws, scope, .. } = ctx.target;
     ctx.read_policies().await?;
@@ -102,7 +104,7 @@ async fn to_keep(ctx: &PassContext<'_>) -> Result<Vec<(Resource, &'static str)>,
         let is_requested = snapshot::KIND.is_requested(&scope.options.also);
         if is_requested { snapshot::list(aws, Some(scope)).await } else { Ok(Vec::new()) }
     };
-    // Once it has detached, nothing else shows that it was in use.
+    // Once a stranger's volume has detached, nothing else shows that it was in use.
     let may_delete_volumes =
         ctx.run.plan.has(volume::KIND.removed_by) || volume::KIND.is_requested(&scope.options.also);
     let is_at_risk = |id: &&String| may_delete_volumes && id.starts_with("vol-");
@@ -113,19 +115,18 @@ async fn to_keep(ctx: &PassContext<'_>) -> Result<Vec<(Resource, &'static str)>,
         volume::list_by(aws, "volume-id", &volumes),
         snapshot::find(aws, &snapshots)
     )?;
-    let backups = backups
-        .into_iter()
-        .filter(|it| snapshot::is_new(it, scope))
-        .map(|it| (it, snapshot::BACKUP));
+    let backups = backups.into_iter().filter(|it| snapshot::is_new(it, scope));
+    let backups = backups.map(|it| (it, snapshot::BACKUP));
     let used = used.into_iter().map(|it| (it, volume::IN_USE));
     let retained = volumes.into_iter().chain(snapshots).map(|it| (it, RETAIN));
     Ok(backups.chain(used).chain(retained).collect())
 }
 
-/// The tags for what `also` is to take after the cluster, where a rerun could not tell that by itself:
-/// its proof goes with the cluster, or a guard or a program had to pass first.
+/// Lists the tags for what `also` is to take after the cluster, where a rerun could not tell that
+/// by itself: its proof goes with the cluster, or a guard or a program had to pass first.
 async fn deletable_tags(ctx: &PassContext<'_>) -> Observed {
-    let (scope, mut findings) = (&ctx.target.scope, Findings::default());
+    let scope = &ctx.target.scope;
+    let mut findings = Findings::default();
     let programs = ctx.run.programs.before_deletion();
     let has_passed_more = !ctx.run.guards.spec.require_tags.is_empty() || !programs.is_empty();
     let may_need_it = |kind: &&&leftovers::ResourceKind| {
@@ -146,13 +147,8 @@ async fn deletable_tags(ctx: &PassContext<'_>) -> Observed {
         if (has_passed_more || !it.detail.has_lasting_proof(it, scope))
             && (are_done || !it.kind().holds_data)
         {
-            list(
-                &mut findings,
-                it.clone(),
-                DELETABLE_TAG,
-                scope.cluster.name.as_str(),
-                "so that a rerun still takes it",
-            );
+            let why = "so that a rerun still takes it";
+            list(&mut findings, it.clone(), DELETABLE_TAG, scope.cluster.name.as_str(), why);
         }
     }
     Ok(findings)
@@ -164,7 +160,8 @@ fn list(findings: &mut Findings<Write>, on: Resource, key: &'static str, value: 
     findings.ready(subject, format!("write {key}={value}, {why}"), Write::Tag(tag));
 }
 
-/// Something in AWS that this plan should remove, and to which only a record in Kubernetes leads.
+/// Why the cluster must stay, if only a record in Kubernetes leads to something in AWS that this
+/// plan should remove.
 async fn only_link(ctx: &PassContext<'_>) -> Result<Option<String>, Fault> {
     if ctx.target.api().is_none() {
         return Ok(None);
@@ -188,6 +185,7 @@ async fn only_link(ctx: &PassContext<'_>) -> Result<Option<String>, Fault> {
     }))
 }
 
+/// Why the cluster must stay, if a balancer source may be all that ties a load balancer to it.
 async fn unproven_balancer(ctx: &PassContext<'_>) -> Result<Option<String>, Fault> {
     let objects = ctx.sources().await?;
     if objects.items.is_empty() && objects.denied.is_empty() {
@@ -201,11 +199,11 @@ async fn unproven_balancer(ctx: &PassContext<'_>) -> Result<Option<String>, Faul
     }
     let scope = &ctx.target.scope;
     let is_unproven = |it: &&Resource| {
-        inventory.find_proven(&it.id).is_none()
+        sources::address(it).is_some()
+            && inventory.find_proven(&it.id).is_none()
             && !scope.own(*it).is_err_and(|veto| veto.is_explicit() && it.names(scope))
     };
-    for balancer in inventory.all().filter(|it| sources::address(it).is_some()).filter(is_unproven)
-    {
+    for balancer @ Resource { id, .. } in inventory.all().filter(is_unproven) {
         let made_for = sources::made_for(balancer);
         // ingress-nginx shows the address of a balancer that is not its own, and has no finalizer.
         let mut linked = objects.items.iter().filter(|it| it.is_served_by(balancer));
@@ -214,17 +212,13 @@ async fn unproven_balancer(ctx: &PassContext<'_>) -> Result<Option<String>, Faul
         {
             let object = source.kind.of(&source.meta);
             return Ok(Some(format!(
-                "only {object} ties {} to this cluster. Delete that balancer and the object, and run again",
-                balancer.id
+                "only {object} ties {id} to this cluster. Delete that balancer and the object, and run again"
             )));
         }
         let may_link =
             |kind: &Kind| balancer.vpc == scope.cluster.vpc && sources::is_made_for(balancer, kind);
         if let Some((_, fault)) = objects.denied.iter().find(|(kind, _)| may_link(kind)) {
-            return Ok(Some(format!(
-                "nothing shows whether {} is this cluster's: {fault}",
-                balancer.id
-            )));
+            return Ok(Some(format!("nothing shows whether {id} is this cluster's: {fault}")));
         }
     }
     Ok(None)

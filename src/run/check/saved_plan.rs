@@ -1,4 +1,4 @@
-//! Holds a run to its saved plan.
+//! The check that holds a run to its saved plan. What that plan covers is decided in `approved`.
 
 use std::collections::BTreeMap;
 
@@ -44,11 +44,8 @@ pub async fn enforce(ctx: &PassContext<'_>, findings: &mut Findings<Write>) -> R
     if findings.writes().any(|write| matches!(write, Write::Retire(_))) {
         for pod in ctx.run.pods.read(&api.kube).await?.unwrap_or_default() {
             let above = ctx.lineage(&pod.meta()).await?.above;
-            let owner = above
-                .iter()
-                .map(String::as_str)
-                .chain([&*pod.uid])
-                .find_map(|uid| withheld.get(uid));
+            let mut uids = above.iter().map(String::as_str).chain([&*pod.uid]);
+            let owner = uids.find_map(|uid| withheld.get(uid));
             by_pod.extend(owner.map(|owner| (pod.uid.to_string(), owner)));
         }
     }
@@ -63,26 +60,30 @@ pub async fn enforce(ctx: &PassContext<'_>, findings: &mut Findings<Write>) -> R
     Ok(())
 }
 
-/// By id, for those of `items` that are to be removed.
+/// Why the saved plan does not cover each removal among `items`, by id.
 async fn objections(
     ctx: &PassContext<'_>,
     approved: &ApprovedSet,
     items: impl Iterator<Item = &Item>,
 ) -> Result<BTreeMap<String, Unapproved>, Fault> {
     let mut found = BTreeMap::new();
-    for Item { subject, .. } in
-        items.filter(|it| it.status.is_planned() && it.subject.effect == Effect::Remove)
-    {
+    for Item { subject, .. } in items.filter(|item| is_removal(item)) {
+        // The read for a Job is made only if nothing else covers it.
         if approved.objection(subject, false).is_some() {
-            let objection =
-                approved.objection(subject, is_a_covered_job(ctx, approved, subject).await?);
+            let is_covered = is_a_covered_job(ctx, approved, subject).await?;
+            let objection = approved.objection(subject, is_covered);
             found.extend(objection.map(|it| (subject.id.clone(), it)));
         }
     }
     Ok(found)
 }
 
-/// A pod that has an owner is no item: it goes with that, or with its machine.
+fn is_removal(item: &Item) -> bool {
+    item.status.is_planned() && item.subject.effect == Effect::Remove
+}
+
+/// Whether this is a new Job that counts as churn. Pods need no such test: one that has an owner is
+/// no item, and goes with that owner or with its machine.
 async fn is_a_covered_job(
     ctx: &PassContext<'_>,
     approved: &ApprovedSet,
@@ -114,8 +115,9 @@ impl Run {
             .await?;
         let mut named = Vec::new();
         for item in previews.iter_mut().flat_map(|it| &mut it.items) {
-            let is_removal = item.status.is_planned() && item.subject.effect == Effect::Remove;
-            if let Some(objection) = is_removal.then(|| found.remove(&item.subject.id)).flatten() {
+            if is_removal(item)
+                && let Some(objection) = found.remove(&item.subject.id)
+            {
                 named.push(format!("{} ({objection})", item.subject.id));
                 (item.status, item.reason) = (Status::Blocked, objection.to_string().into());
             }
@@ -124,9 +126,9 @@ impl Run {
             return Ok(());
         }
         let more = named.split_off(named.len().min(NAMED_IN_A_REFUSAL)).len();
-        named.extend(
-            (more > 0).then(|| format!("and {more} more, which the preview lists as blocked")),
-        );
+        if more > 0 {
+            named.push(format!("and {more} more, which the preview lists as blocked"));
+        }
         Err(guards::beyond_review(&named.join(", ")))
     }
 }

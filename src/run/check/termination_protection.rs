@@ -1,4 +1,5 @@
-//! Shows a reviewer which instances will refuse to go. No listing says so, and each takes two calls.
+//! The check that shows a reviewer which instances will refuse to go. No listing says so, and each
+//! instance takes two calls.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,18 +9,18 @@ use tokio::time::timeout;
 
 use crate::aws::Instance;
 use crate::engine::{Fault, StepPreview, Unread};
-use crate::item::{Item, Reason, Status};
-use crate::run::read::instance_states::Presence;
+use crate::item::{Item, Status};
 use crate::run::state::Run;
 use crate::words::counted;
 
-/// That is some 150 instances, at the rate that EC2 allows.
+/// The time limit of the whole check: some 150 instances, at the rate that EC2 allows.
 const WITHIN: Duration = Duration::from_secs(12);
 const AT_ONCE: usize = 16;
 const WHAT: &str = "termination protection";
 
 impl Run {
-    /// Shows as blocked each instance that is `wanted`, is to go and must not, and the group that it is in.
+    /// Marks as blocked each instance in `previews` that is to go and must not, and the group that
+    /// it is in. It asks only about the ids that are `wanted`.
     pub async fn look_for_protection(
         &self,
         previews: &mut [StepPreview],
@@ -28,18 +29,19 @@ impl Run {
         let mut asked = BTreeMap::new();
         {
             let states = &self.instances.lock().await.states;
-            let going =
-                previews.iter().flat_map(|it| &it.items).filter(|it| it.status.is_planned());
-            for id in going.filter_map(|it| it.subject.instance_id()).filter(|id| wanted(id)) {
+            let items = previews.iter().flat_map(|preview| &preview.items);
+            let planned = items.filter(|it| it.status.is_planned());
+            for id in planned.filter_map(|it| it.subject.instance_id()).filter(|id| wanted(id)) {
                 // The drain's scan leaves out a group's member that lacks the cluster's tag.
-                let unscanned = || Instance { id: id.clone(), ..Instance::default() };
-                let instance = states
-                    .presence(id)
-                    .map_or_else(|| Some(unscanned()), |it| Presence::seen(it).cloned());
+                let instance = match states.presence(id) {
+                    Some(presence) => presence.seen().cloned(),
+                    None => Some(Instance { id: id.clone(), ..Instance::default() }),
+                };
                 asked.extend(instance.filter(|it| !it.is_deleting()).map(|it| (id.clone(), it)));
             }
         }
-        let (mut answers, unread) = (BTreeMap::new(), Unread::default());
+        let mut answers = BTreeMap::new();
+        let unread = Unread::default();
         let reads = stream::iter(&asked)
             .map(async |(id, instance)| Ok((id, self.protection_of(instance).await?)))
             .buffer_unordered(AT_ONCE)
@@ -61,36 +63,24 @@ impl Run {
         }
         Ok(())
     }
-
-    async fn protection_of(&self, instance: &Instance) -> Result<Option<String>, Fault> {
-        match self.target.aws.protection_of(&instance.id).await? {
-            Some(protection) => {
-                Ok(Some(protection.words(&instance.id, &self.target.identity.region)))
-            }
-            None => self.data_lost_with(instance).await,
-        }
-    }
 }
 
-/// `objection` says by id why an instance must not go.
+/// Blocks each instance for whose id `objection` has a reason, and then its group.
 fn block(items: &mut [Item], objection: impl Fn(&String) -> Option<String>) {
     let mut groups = BTreeMap::new();
-    for item in items.iter_mut() {
-        if let Some(why) = objection(&item.subject.id) {
-            groups.extend(
-                item.subject
-                    .pool
-                    .clone()
-                    .map(|pool| (pool, format!("member {}: {why}", item.subject.id))),
-            );
-            (item.status, item.reason) = (Status::Blocked, Reason::from(why));
+    for Item { subject, status, reason } in items.iter_mut() {
+        if let Some(why) = objection(&subject.id) {
+            let for_group = format!("member {}: {why}", subject.id);
+            groups.extend(subject.pool.clone().map(|pool| (pool, for_group)));
+            (*status, *reason) = (Status::Blocked, why.into());
         }
     }
-    for item in
-        items.iter_mut().filter(|it| it.status.is_planned() && it.subject.kind.ends_with(" group"))
-    {
-        if let Some(why) = item.subject.pool.as_ref().and_then(|pool| groups.get(pool)) {
-            (item.status, item.reason) = (Status::Blocked, Reason::from(why.clone()));
+    for Item { subject, status, reason } in items {
+        if status.is_planned()
+            && subject.kind.ends_with(" group")
+            && let Some(why) = subject.pool.as_ref().and_then(|pool| groups.get(pool))
+        {
+            (*status, *reason) = (Status::Blocked, why.as_str().into());
         }
     }
 }

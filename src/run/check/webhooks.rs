@@ -1,4 +1,5 @@
-//! A webhook with nothing behind it can fail any step's reads and writes.
+//! The check for dead admission webhooks. One whose Service has no backend can fail any step's
+//! reads and writes, so it is removed if the plan allows that, and named if not.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,14 +13,15 @@ use crate::run::state::Run;
 use crate::run::step::Observed;
 use crate::run::write::Write;
 
-/// Karpenter's, and the load balancer controller's.
+/// The webhooks that any teardown may remove: Karpenter's, and the load balancer controller's.
 const KNOWN_DOMAINS: [&str; 3] = [".karpenter.sh", ".karpenter.k8s.aws", ".elbv2.k8s.aws"];
 /// Passes in a row that a webhook may spoil without being found dead.
 const MOST_SPOILT_PASSES: u32 = 10;
 
+/// What one step has learnt of the webhooks that have failed its calls.
 pub struct Webhooks {
     pub allowed: DeadWebhooks,
-    /// Those that have blocked this step, and may be removed.
+    /// The dead webhooks that have blocked this step, and that it may remove.
     dead: BTreeSet<Webhook>,
     spoilt_passes: u32,
 }
@@ -45,11 +47,12 @@ impl Webhooks {
         self.spoilt_passes = 0;
     }
 
-    /// Lists the removal of those that are still dead.
+    /// Adds a write that removes each of those webhooks, if it is still dead.
     pub async fn list(&mut self, run: &Run, findings: &mut Findings<Write>) -> Result<(), Fault> {
         for webhook in std::mem::take(&mut self.dead) {
             for hook in webhook.locate(run.target.kube()?).await? {
-                if let Some(service) = hook.dead_service.clone().filter(|_| self.may_remove(&hook))
+                if let Some(service) = &hook.dead_service
+                    && self.may_remove(&hook)
                 {
                     let reason = format!(
                         "remove: it blocks the run, and its Service {service} has no backend"
@@ -63,23 +66,23 @@ impl Webhooks {
     }
 
     /// Gives each write that a webhook has failed its true class, and advice.
-    pub async fn amend(&mut self, run: &Run, failures: Failures) -> Failures {
-        let (mut by_webhook, mut amended) = (BTreeMap::new(), Failures::new());
-        for (id, mut fault) in failures {
-            if let Cause::Webhook(webhook) = fault.cause.clone() {
+    pub async fn amend(&mut self, run: &Run, mut failures: Failures) -> Failures {
+        let mut by_webhook = BTreeMap::new();
+        for (_, fault) in &mut failures {
+            if let Cause::Webhook(webhook) = &fault.cause {
                 let diagnosis = match by_webhook.entry(webhook.clone()) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(self.diagnose(run, &webhook).await),
+                    Entry::Vacant(new) => new.insert(self.diagnose(run, webhook).await),
                 };
-                fault = diagnosis.amend(fault);
+                *fault = diagnosis.amend(fault.clone());
             }
-            amended.push((id, fault));
         }
-        amended
+        failures
     }
 
-    /// For a look that a webhook has failed.
-    pub async fn look_past(
+    /// Handles a pass whose read a webhook has failed. The step waits if that webhook is being
+    /// removed or may yet answer, and else gets the fault with advice.
+    pub async fn recover(
         &mut self,
         run: &Run,
         webhook: &Webhook,
@@ -112,15 +115,13 @@ impl Webhooks {
         let hooks = match located.await {
             Ok(hooks) => hooks,
             Err(fault) => {
-                return WebhookDiagnosis {
-                    class: fault.class.max(Class::Transient),
-                    advice: format!("; {fault}"),
-                };
+                let class = fault.class.max(Class::Transient);
+                return WebhookDiagnosis { class, advice: format!("; {fault}") };
             }
         };
         let dead: Vec<_> =
             hooks.iter().filter_map(|hook| Some((hook, hook.dead_service.as_ref()?))).collect();
-        match dead.iter().find(|(hook, _)| !self.may_remove(hook)) {
+        let (class, advice) = match dead.iter().find(|(hook, _)| !self.may_remove(hook)) {
             Some((hook, service)) => {
                 let next = match (&self.allowed, hook.names.last()) {
                     (DeadWebhooks::KnownAnd(allowed), Some(name)) => {
@@ -132,20 +133,16 @@ impl Webhooks {
                 };
                 let advice =
                     format!("; its Service {service} has no backend: restore that, or {next}");
-                WebhookDiagnosis { class: Class::Permanent, advice }
+                (Class::Permanent, advice)
             }
             // It has a backend, or has just been removed: the next try may get through.
-            None if dead.is_empty() => {
-                WebhookDiagnosis { class: Class::Transient, advice: String::new() }
-            }
+            None if dead.is_empty() => (Class::Transient, String::new()),
             None => {
                 self.dead.insert(webhook.clone());
-                WebhookDiagnosis {
-                    class: Class::Waiting,
-                    advice: "; that webhook is dead, and is being removed".to_owned(),
-                }
+                (Class::Waiting, "; that webhook is dead, and is being removed".to_owned())
             }
-        }
+        };
+        WebhookDiagnosis { class, advice }
     }
 
     fn may_remove(&self, hook: &Hook) -> bool {

@@ -21,16 +21,17 @@ pub(super) struct Revisit {
     pub name: String,
     step: SharedStep,
     has_failed: bool,
-    /// What it has left undone.
+    /// The items that the step has left undone.
     left: Vec<Item>,
 }
 
 /// The last step of a run, which speaks for all the others.
+#[derive(Default)]
 pub(super) struct LastPass {
     pub revisits: Vec<Revisit>,
     /// Whether every step has had its turn, with no failure in its way.
     pub has_run_through: bool,
-    /// By an item's id, the step that answers for it.
+    /// The step that answers for each item, by the item's id.
     pub owners: BTreeMap<String, String>,
 }
 
@@ -64,7 +65,7 @@ impl Revisit {
 }
 
 impl LastPass {
-    /// Has its loop go on where the steps have left off.
+    /// Prepares the loop of `finish` to go on where the steps have left off.
     pub fn resume_in(&mut self, step: &mut StepLoop) {
         for Revisit { name, left, .. } in &self.revisits {
             for item in left {

@@ -1,16 +1,18 @@
-//! What is the cluster's and stays, of the kinds that no delete rests on. They are dear to list.
+//! The cluster's leftovers that a report only names, such as log groups and stacks.
+//!
+//! No delete rests on them and they are costly to list, so they are read apart from the rest.
 
 use futures::future::try_join_all;
 
 use crate::cluster::Target;
-use crate::engine::{Fault, Findings};
-use crate::leftovers;
-use crate::leftovers::{Family, Inventory};
+use crate::engine::Findings;
+use crate::leftovers::{self, Family, Inventory};
 use crate::run::read::context::PassContext;
 use crate::run::step::Observed;
 
+/// Lists those leftovers as kept. A listing that fails is noted as unread.
 pub async fn named(ctx: &PassContext<'_>) -> Observed {
-    let (Target { aws, scope, .. }, mut findings) = (ctx.target, Findings::default());
+    let Target { aws, scope, .. } = ctx.target;
     if !ctx.target.is_deleting() && scope.facts.borrow().registries.is_none() {
         ctx.unread.attempt("workloads", ctx.workloads()).await?;
     }
@@ -19,14 +21,15 @@ pub async fn named(ctx: &PassContext<'_>) -> Observed {
         let silent = ctx.run.silent.borrow().get(&family).cloned();
         let read = async {
             silent.map_or(Ok(()), Err)?;
-            ctx.list(family).await
+            ctx.list(family).await.map(|()| family)
         };
-        Ok::<_, Fault>(ctx.unread.attempt(family.0, read).await?.map(|()| family))
+        ctx.unread.attempt(family.0, read).await
     };
-    let readable =
-        try_join_all(leftovers::named_families(&scope.options.also).into_iter().map(list)).await?;
+    let families = leftovers::named_families(&scope.options.also);
+    let readable = try_join_all(families.into_iter().map(list)).await?;
     let readable: Vec<_> = readable.into_iter().flatten().collect();
     let listed = ctx.listing().of(&readable, aws, Some(scope)).await?;
+    let mut findings = Findings::default();
     for (resource, veto) in Inventory::sort(listed, scope).recalling(scope).near_misses {
         findings.kept(resource.subject(), veto);
     }

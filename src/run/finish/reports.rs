@@ -14,7 +14,7 @@ pub(super) struct Closing {
     pub has_seen_everything: bool,
     /// The steps that have observed again.
     pub revisited: BTreeSet<String>,
-    /// By an item's id, the step that answers for it.
+    /// The step that answers for each item, by the item's id.
     pub owners: BTreeMap<String, String>,
 }
 
@@ -22,9 +22,8 @@ impl Closing {
     /// Puts these findings in place of what the steps have said.
     pub fn update(&self, run: &Run, reports: &mut [&mut StepReport]) {
         let fallback = last_step(run, reports);
-        if self.has_seen_everything {
-            for report in reports.iter_mut().filter(|report| self.revisited.contains(&report.step))
-            {
+        for report in reports.iter_mut() {
+            if self.has_seen_everything && self.revisited.contains(&report.step) {
                 self.close_what_has_gone(run, report);
             }
         }
@@ -41,7 +40,7 @@ impl Closing {
         }
     }
 
-    /// What a step has left, and the last pass no longer lists, is done after all.
+    /// Counts as done each item that a step has left, and that the last pass no longer lists.
     fn close_what_has_gone(&self, run: &Run, report: &mut StepReport) {
         let listed: BTreeSet<_> = self.report.left.iter().map(|item| item.subject.key()).collect();
         let is_gone =
@@ -64,7 +63,8 @@ impl Closing {
         let kept = reports.iter().flat_map(|report| &report.left).filter(is_kept);
         let kept: BTreeSet<_> = kept.map(|item| item.subject.key()).collect();
         let is_news = |item: &&Item| !(is_kept(item) && kept.contains(&item.subject.key()));
-        let (done, left) = (self.report.done.iter(), self.report.left.iter().filter(is_news));
+        let done = self.report.done.iter();
+        let left = self.report.left.iter().filter(is_news);
 
         let outdated: BTreeSet<_> =
             done.clone().chain(left.clone()).map(|item| item.subject.key()).collect();
@@ -79,8 +79,8 @@ impl Closing {
         }
     }
 
-    /// A step that ended well now fails if something of its work is left. The failure of any other
-    /// is moot if nothing is.
+    /// Corrects a step's outcome by what is left of its work. A step that ended well now fails if
+    /// something is, and a failed step is moot if nothing is.
     fn settle_outcome(&self, run: &Run, report: &mut StepReport, is_fallback: bool) {
         let is_whole = report.left.iter().all(|item| item.status == Status::Kept);
         if report.outcome != Outcome::Done {
@@ -104,11 +104,10 @@ impl Closing {
 /// Reports that `finish` has failed, and returns the step that takes the blame for the run.
 pub(super) fn fail(run: &Run, reports: &mut [&mut StepReport], cause: &str) -> String {
     let last = last_step(run, reports);
-    let has_failed = |report: &&&mut StepReport| {
-        report.has_started && report.outcome != Outcome::Done && !report.is_moot
-    };
-    let failed =
-        reports.iter().find(has_failed).map(|report| (report.step.clone(), report.outcome.clone()));
+    let failed = reports
+        .iter()
+        .find(|it| it.has_started && it.outcome != Outcome::Done && !it.is_moot)
+        .map(|it| (it.step.clone(), it.outcome.clone()));
     if let Some(report) = reports.iter_mut().find(|report| report.step == last) {
         match &failed {
             None => {
@@ -123,11 +122,12 @@ pub(super) fn fail(run: &Run, reports: &mut [&mut StepReport], cause: &str) -> S
     failed.map_or(last, |(step, _)| step)
 }
 
-/// The step under which is reported what no other answers for: one that has failed, or else the last.
+/// The step that reports what no other answers for: the last that has failed, or else the last that
+/// has started. A `run` step is chosen only if no other has started.
 fn last_step(run: &Run, reports: &[&mut StepReport]) -> String {
-    let rank = |report: &&&mut StepReport| {
-        (run.programs.place_of(&report.step).is_none(), report.outcome != Outcome::Done)
-    };
     let started = reports.iter().filter(|report| report.has_started);
-    started.max_by_key(rank).map(|report| report.step.clone()).unwrap_or_default()
+    let last = started.max_by_key(|report| {
+        (run.programs.place_of(&report.step).is_none(), report.outcome != Outcome::Done)
+    });
+    last.map(|report| report.step.clone()).unwrap_or_default()
 }

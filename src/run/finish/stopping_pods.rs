@@ -8,16 +8,18 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Target;
 use crate::engine::StepReport;
-use crate::item::{Item, Reason, Status};
+use crate::item::{Item, Status};
 use crate::k8s::Ref;
 use crate::run::check::not_gone::{LAG, NotGone, find};
 
-/// Deleted pods. Their step does not wait for them, since the drain does.
+/// The deleted pods that were still terminating when last read. The step that deleted them does not
+/// wait for them, since the drain does.
 #[derive(Default)]
 pub struct StoppingPods(pub RefCell<Vec<Ref>>);
 
 impl StoppingPods {
-    /// At the end of a run: those that have not been seen gone no longer count as done.
+    /// Reads the pods once more at the end of a run. One that is not seen gone is reported as kept,
+    /// and no longer as done.
     pub async fn confirm(
         &self,
         target: &Target,
@@ -25,19 +27,18 @@ impl StoppingPods {
         stop: &CancellationToken,
     ) {
         let pods = self.0.take();
-        let (pods, Some(api)): (Vec<_>, _) = (pods.iter().collect(), target.api()) else { return };
-        let left: BTreeSet<_> =
-            match stop.run_until_cancelled(timeout(LAG, find(&api.kube, &pods))).await {
-                Some(Ok(Ok(found))) => found.into_iter().map(|(pod, _)| pod.to_string()).collect(),
-                _ => pods.iter().map(ToString::to_string).collect(),
-            };
+        let Some(api) = target.api() else { return };
+        let pods = Vec::from_iter(&pods);
+        let read = stop.run_until_cancelled(timeout(LAG, find(&api.kube, &pods)));
+        let left: BTreeSet<_> = match read.await {
+            Some(Ok(Ok(found))) => found.into_iter().map(|(pod, _)| pod.to_string()).collect(),
+            _ => pods.iter().map(ToString::to_string).collect(),
+        };
         for StepReport { done, left: stays, .. } in reports {
-            let unconfirmed = done.extract_if(.., |item| left.contains(&item.subject.id));
-            stays.extend(unconfirmed.map(|item| Item {
-                status: Status::Kept,
-                reason: Reason::from(NotGone::Stopping),
-                ..item
-            }));
+            for Item { subject, .. } in done.extract_if(.., |it| left.contains(&it.subject.id)) {
+                let reason = NotGone::Stopping.into();
+                stays.push(Item { subject, status: Status::Kept, reason });
+            }
         }
     }
 }

@@ -1,38 +1,35 @@
-//! The read that `verify` makes, held against what the steps answer for.
+//! The read that `verify` makes, compared with what the steps answer for.
 //!
 //! While the cluster stays, a plan answers for what one of its steps lists, and the rest is named.
-//! Once it is going, the plan answers for everything that `verify` would fail on.
+//! Once the cluster is deleting or gone, the plan answers for everything that `verify` would fail
+//! on.
 
 use std::collections::BTreeSet;
 
 use crate::cluster::Target;
 use crate::engine::{Fault, Findings, RetryLimit};
 use crate::item::{Item, Reason, Status, Subject};
-use crate::leftovers;
 use crate::leftovers::{
-    Inventory, Leftover, Readiness, Resource, balancing, interface, leftovers, sources,
+    self, Inventory, Leftover, Readiness, Resource, balancing, interface, leftovers, sources,
 };
 use crate::run::read::context::PassContext;
 use crate::run::step::Observed;
 use crate::run::write::Write;
 use crate::words::some_of;
 
+/// The reason given for an instance that turned up too late to be retired.
 pub const LAUNCHED_LATE: &str = "it was launched after the closing check; run again to retire it";
 
 /// What is left, and is not among the `answered` items that the steps have listed.
-pub(in crate::run) async fn unanswered(
-    ctx: &PassContext<'_>,
-    answered: &Findings<Write>,
-) -> Observed {
-    let (Target { aws, scope, .. }, is_deleting) = (ctx.target, ctx.target.is_deleting());
-    let (families, mut findings) = (leftovers::families(&scope.options.also), Findings::default());
+pub async fn unanswered(ctx: &PassContext<'_>, answered: &Findings<Write>) -> Observed {
+    let Target { aws, scope, .. } = ctx.target;
+    let is_deleting = ctx.target.is_deleting();
+    let families = leftovers::families(&scope.options.also);
+    let mut findings = Findings::default();
     // While the cluster stays, a step has insisted already on each listing that matters.
     let inventory = async {
-        if is_deleting {
-            ctx.inventory(&families).await
-        } else {
-            RetryLimit::Brief.over(ctx.inventory(&families)).await
-        }
+        let read = ctx.inventory(&families);
+        if is_deleting { read.await } else { RetryLimit::Brief.over(read).await }
     };
     let (instances, inventory) =
         futures::try_join!(aws.instances_of(&scope.cluster.name), inventory)?;
@@ -47,10 +44,9 @@ pub(in crate::run) async fn unanswered(
         let items = answered.items().filter(|item| (item.status == Status::Kept) == is_kept);
         items.map(|item| &item.subject.id).collect::<BTreeSet<_>>()
     });
-    let found = leftovers(scope, !is_deleting, &instances, &inventory);
-    for Leftover { subject, resource, readiness } in
-        found.into_iter().filter(|it| !taken.contains(&it.subject.id))
-    {
+    let mut found = leftovers(scope, !is_deleting, &instances, &inventory);
+    found.retain(|it| !taken.contains(&it.subject.id));
+    for Leftover { subject, resource, readiness } in found {
         match (readiness, resource) {
             // Somebody else has deleted the cluster, after the preview had called this kept.
             (_, Some(it))
@@ -83,10 +79,11 @@ pub(in crate::run) async fn unanswered(
     Ok(findings)
 }
 
-fn left_behind(ctx: &PassContext<'_>, it: &Resource) -> String {
+/// The reason given for a resource that outlives its cluster, with the command that removes it.
+fn left_behind(ctx: &PassContext<'_>, resource: &Resource) -> String {
     let Target { identity, scope, login, .. } = ctx.target;
-    let verb = if it.kind().is_swept { "apply orphans" } else { "apply full" };
-    let command = match it.kind().request {
+    let verb = if resource.kind().is_swept { "apply orphans" } else { "apply full" };
+    let command = match resource.kind().request {
         Some(_) => "run this again".to_owned(),
         None => format!("`{}`", identity.command(verb, scope.cluster.vpc.as_deref(), login)),
     };
@@ -95,7 +92,8 @@ fn left_behind(ctx: &PassContext<'_>, it: &Resource) -> String {
     )
 }
 
-/// The closing check retires it, unless a later step has begun to take the cluster apart.
+/// Lists an owned instance that no step has listed. The closing check gets to retire it, unless a
+/// later step has begun to take the cluster apart.
 async fn note_latecomer(ctx: &PassContext<'_>, subject: Subject, findings: &mut Findings<Write>) {
     // It may have been launched between the closing check's own scan and this read.
     let mut poller = ctx.run.instances.lock().await;
@@ -108,13 +106,15 @@ async fn note_latecomer(ctx: &PassContext<'_>, subject: Subject, findings: &mut 
     }
 }
 
-/// AWS releases a balancer's interfaces some time after the balancer, and they hold its subnets until then.
+/// Waits for the network interfaces of deleted load balancers. AWS deletes them some time after the
+/// balancer, and they hold its subnets until then.
 async fn await_balancers_interfaces(
     ctx: &PassContext<'_>,
     inventory: &Inventory,
     findings: &mut Findings<Write>,
 ) -> Result<(), Fault> {
-    let (Target { aws, scope, .. }, plan) = (ctx.target, &ctx.run.plan);
+    let Target { aws, scope, .. } = ctx.target;
+    let plan = &ctx.run.plan;
     let is_unknown =
         inventory.unknown.iter().any(|(it, _)| [balancing::FAMILY, interface::FAMILY].contains(it));
     if is_unknown || !(plan.has(balancing::REMOVED_BY) || plan.has(leftovers::SWEEP)) {

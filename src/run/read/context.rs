@@ -1,7 +1,8 @@
-//! The reads of one pass. Each is made once, so that an action and the rules that judge its writes
-//! see the same world. The steps of a preview all share theirs.
+//! The reads of one pass. Each is made once, so that a step and the checks of its writes see the
+//! same world. The steps of a preview all share theirs.
 //!
-//! What must be remembered once the cluster cannot be asked any more is noted here, as it is read.
+//! What must be remembered once the cluster is gone goes into the cluster facts here, as it is
+//! read.
 
 use std::rc::Rc;
 
@@ -26,13 +27,14 @@ use crate::run::state::Run;
 /// AWS gives its clock and a snapshot's start in whole seconds, so a backup can seem older than its run.
 const CLOCK_STEPS: SignedDuration = SignedDuration::from_secs(2);
 
+/// What a step is given for one pass: the run, the cluster, and a cache of reads.
 pub struct PassContext<'a> {
     pub run: &'a Run,
     pub target: &'a Target,
     pub pass: &'a Pass,
     /// The informational reads of this pass.
     pub unread: Unread,
-    /// Before its first read.
+    /// When the pass began, before its first read.
     pub began: Instant,
     reads: Rc<Reads>,
 }
@@ -53,11 +55,10 @@ impl<'a> PassContext<'a> {
     /// The PersistentVolumes, each with its claim.
     pub async fn volumes(&self) -> Result<&[(PersistentVolume, Option<Meta>)], Fault> {
         let read = async |api: &Api| {
-            let (volumes, facts) = (storage::volumes(&api.kube).await?, &self.target.scope.facts);
+            let volumes = storage::volumes(&api.kube).await?;
+            let facts = &mut *self.target.scope.facts.borrow_mut();
             for (volume, claim) in &volumes {
-                let (Some(id), facts) = (volume.ebs_id(), &mut *facts.borrow_mut()) else {
-                    continue;
-                };
+                let Some(id) = volume.ebs_id() else { continue };
                 facts.claims.extend(claim.as_ref().map(|it| (id.to_owned(), it.path())));
                 let seen = if volume.is_disposable() {
                     &mut facts.disposable
@@ -66,8 +67,9 @@ impl<'a> PassContext<'a> {
                 };
                 seen.insert(id.to_owned());
             }
-            let going = volumes.iter().filter(|(it, claim)| it.is_being_reclaimed(claim.as_ref()));
-            facts.borrow_mut().reclaimed = going.map(|(it, _)| it.data_id()).collect();
+            let reclaimed =
+                volumes.iter().filter(|(it, claim)| it.is_being_reclaimed(claim.as_ref()));
+            facts.reclaimed = reclaimed.map(|(it, _)| it.data_id()).collect();
             Ok(volumes)
         };
         self.once(&self.reads.volumes, read).await.map(Vec::as_slice)
@@ -93,23 +95,22 @@ impl<'a> PassContext<'a> {
         futures::try_join!(self.volumes(), self.once(&self.reads.snapshots, snapshots)).map(drop)
     }
 
+    /// The cluster's workloads. It also notes the interruption queues and external-dns registries
+    /// that they name.
     pub async fn workloads(&self) -> Result<&Listed<Workload>, Fault> {
         let read = async |api: &Api| {
             let all = workloads::list(&api.kube, self.run.controllers(&api.kube).await?).await?;
             let facts = &mut *self.target.scope.facts.borrow_mut();
-            facts.queues.extend(
-                all.items.iter().filter_map(Workload::interruption_queue).map(str::to_owned),
-            );
-            facts
-                .registries
-                .get_or_insert_default()
-                .extend(all.items.iter().filter_map(ExternalDns::of).map(|it| it.registry));
+            let queues = all.items.iter().filter_map(Workload::interruption_queue);
+            facts.queues.extend(queues.map(str::to_owned));
+            let registries = all.items.iter().filter_map(ExternalDns::of).map(|it| it.registry);
+            facts.registries.get_or_insert_default().extend(registries);
             Ok(all)
         };
         self.once(&self.reads.workloads, read).await
     }
 
-    /// The objects that stand for a balancer.
+    /// The balancer sources: Services, Ingresses, Gateways and target group bindings.
     pub async fn sources(&self) -> Result<&Listed<BalancerSource>, Fault> {
         let read = async |api: &Api| {
             let sources = balancers::sources(&api.kube).await?;
@@ -131,23 +132,24 @@ impl<'a> PassContext<'a> {
         self.once(&self.reads.reconcilers, read).await.map(Vec::as_slice)
     }
 
-    /// A family that cannot be listed is left out, and named in [`Inventory::unknown`].
+    /// Lists these families in AWS, and sorts them by ownership. A family that cannot be listed is
+    /// left out, and named in [`Inventory::unknown`].
     pub async fn inventory(&self, families: &[Family]) -> Result<Inventory, Fault> {
         let Target { aws, scope, .. } = self.target;
-        // Objects first: a balancer made after the second read would otherwise seem to have none.
+        // Sources first: a balancer made after the second read would otherwise seem to have none.
         if families.contains(&balancing::FAMILY) && !self.target.is_deleting() {
             self.sources().await?;
         }
         let listed = join_all(families.iter().map(|family| self.list(*family))).await;
-        let (mut facts, mut unknown) = (Vec::new(), Vec::new());
+        let (mut readable, mut unknown) = (Vec::new(), Vec::new());
         for (family, listed) in families.iter().zip(listed) {
             match listed {
-                Ok(()) => facts.push(*family),
+                Ok(()) => readable.push(*family),
                 Err(fault) if fault.class == Class::Fatal => return Err(fault),
                 Err(fault) => unknown.push((*family, fault)),
             }
         }
-        let listed = self.listing().of(&facts, aws, Some(scope)).await?;
+        let listed = self.listing().of(&readable, aws, Some(scope)).await?;
         let mut inventory =
             self.retry_limit(false).over(Inventory::read(listed, self.examiner())).await?;
         inventory.unknown = unknown;
@@ -156,11 +158,8 @@ impl<'a> PassContext<'a> {
 
     pub fn examiner(&self) -> Examiner<'_> {
         let Target { aws, scope, .. } = self.target;
-        Examiner {
-            aws,
-            scope,
-            kube: self.target.api().filter(|_| !self.target.is_deleting()).map(|api| &api.kube),
-        }
+        let api = if self.target.is_deleting() { None } else { self.target.api() };
+        Examiner { aws, scope, kube: api.map(|api| &api.kube) }
     }
 
     pub(in crate::run) fn listing(&self) -> &Listing {
@@ -169,7 +168,8 @@ impl<'a> PassContext<'a> {
 
     /// Fills [`Self::listing`] with one family.
     pub(in crate::run) async fn list(&self, family: Family) -> Result<(), Fault> {
-        let (Target { aws, scope, .. }, silent) = (self.target, &self.run.silent);
+        let Target { aws, scope, .. } = self.target;
+        let silent = &self.run.silent;
         let retry_limit = self.retry_limit(silent.borrow().contains_key(&family));
         let listed = retry_limit.over(self.listing().of(&[family], aws, Some(scope))).await;
         match &listed {
@@ -181,7 +181,8 @@ impl<'a> PassContext<'a> {
         listed.map(drop)
     }
 
-    /// One service must not hold up a whole preview, nor be waited for in full a second time.
+    /// The retry limit for one listing. One service must not hold up a whole preview, nor be waited
+    /// for in full a second time.
     fn retry_limit(&self, was_silent: bool) -> RetryLimit {
         match RetryLimit::current() {
             _ if was_silent => RetryLimit::Brief,
@@ -190,8 +191,9 @@ impl<'a> PassContext<'a> {
         }
     }
 
-    /// The objects among which an owner reference must be. `None`, with a warning, if their kind
-    /// is not served, or cannot be listed by this role: none can be asked to allow every kind.
+    /// Lists the objects among which an owner reference must be. It returns `None`, with a warning,
+    /// if their kind is not served or this role may not list it: no role can be asked to allow
+    /// every kind.
     pub(in crate::run) async fn owners(
         &self,
         api_version: &str,
@@ -204,28 +206,25 @@ impl<'a> PassContext<'a> {
             if fault.class == Class::Fatal { Err(fault) } else { Ok(None) }
         };
         let discover = RetryLimit::Bounded.over(kube.discover(api_version, name));
-        let (kind, is_namespaced) =
-            match self.reads.kinds.get((api_version.to_owned(), name.to_owned()), discover).await {
-                Ok(served) => served,
-                Err(fault) => return unknown(fault),
-            };
+        let key = (api_version.to_owned(), name.to_owned());
+        let (kind, is_namespaced) = match self.reads.kinds.get(key, discover).await {
+            Ok(served) => served,
+            Err(fault) => return unknown(fault),
+        };
         let namespace = namespace.filter(|_| is_namespaced);
         let list = async {
             let objects = kube.metadata_in(&kind, namespace).await?;
             Ok(Rc::new(objects.into_iter().map(|it| (it.uid.clone(), it)).collect()))
         };
         match self.reads.objects.get((kind.clone(), namespace.map(str::to_owned)), list).await {
-            Err(fault)
-                if matches!(fault.cause, Cause::Denied | Cause::Webhook(_))
-                    || fault.class == Class::Gone =>
-            {
-                unknown(fault)
-            }
+            Err(fault @ Fault { cause: Cause::Denied | Cause::Webhook(_), .. }) => unknown(fault),
+            Err(fault) if fault.class == Class::Gone => unknown(fault),
             read => read.map(Some),
         }
     }
 
-    /// Nothing, when the run goes by AWS alone.
+    /// Makes a Kubernetes read once for this pass. Its result is empty if the run goes by AWS
+    /// alone.
     async fn once<'b, T: Default>(
         &self,
         cell: &'b Read<T>,

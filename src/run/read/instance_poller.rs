@@ -1,4 +1,4 @@
-//! When EC2 is asked, and for how much.
+//! The polling of EC2 for instances: when it is asked, and for how much.
 //!
 //! A scan lists every instance of the cluster, so it is slow for a large one. Between two scans,
 //! only the instances whose fate is open are followed up.
@@ -17,16 +17,19 @@ use crate::engine::Fault;
 
 const SOONEST_SCAN: Duration = Duration::from_millis(400);
 const LATEST_SCAN: Duration = Duration::from_secs(30);
-/// Between those two, by the number of owned instances that the last scan found.
+/// How long a scan stays fresh for each owned instance that it found, within the two limits above.
 const SCAN_LASTS_PER_INSTANCE: Duration = Duration::from_millis(250);
-/// By the number of calls that a follow-up takes. That is a quarter of what EC2 allows.
+/// How long a follow-up stays fresh for each call that it took. That is a quarter of the rate that
+/// EC2 allows.
 const FOLLOW_UP_LASTS_PER_CALL: Duration = Duration::from_millis(200);
 
-/// While no instance changes, scans and follow-ups come as rarely as these parts of that time.
+/// While no instance changes, the pause before a scan or a follow-up grows to the idle time divided
+/// by these.
 const IDLE_TIME_PER_SCAN: u32 = 4;
 const IDLE_TIME_PER_FOLLOW_UP: u32 = 30;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
+/// The instance states of a run, and the schedule on which they are refreshed.
 #[derive(Default)]
 pub struct InstancePoller {
     pub states: InstanceStates,
@@ -49,7 +52,8 @@ impl InstancePoller {
         self.scan_lasts = SOONEST_SCAN;
     }
 
-    /// `None` if no scan is due.
+    /// Lists the cluster's instances, or returns `None` if no scan is due. Pass the result to
+    /// [`Self::complete`].
     pub async fn scan(&self, target: &Target) -> Result<Option<Vec<Instance>>, Fault> {
         if self.scanned_at.is_some_and(|at| at.elapsed() < self.scan_lasts) {
             return Ok(None);
@@ -59,15 +63,11 @@ impl InstancePoller {
         if self.states.scans > 0 {
             return aws.instances_of(&scope.cluster.name).await.map(Some);
         }
-        // Never owned by Karpenter's tag alone, but worth a line in the report.
+        // The first scan also goes by Karpenter's tag. That alone proves nothing, but is worth a
+        // line in the report.
         let mut found = aws.instances_with_tag_key(&[&tag, KARPENTER_CLUSTER_TAG]).await?;
-        found.retain(|it| {
-            it.tags.has(&tag)
-                || it
-                    .tags
-                    .get(KARPENTER_CLUSTER_TAG)
-                    .is_some_and(|name| name == scope.cluster.name.as_str())
-        });
+        let name = scope.cluster.name.as_str();
+        found.retain(|it| it.tags.has(&tag) || it.tags.get(KARPENTER_CLUSTER_TAG) == Some(name));
         Ok(Some(found))
     }
 
@@ -88,8 +88,10 @@ impl InstancePoller {
         scanned: Option<Vec<Instance>>,
         wanted: &BTreeSet<&str>,
     ) -> Result<(), Fault> {
-        let (aws, states, is_scan) = (&target.aws, &mut self.states, scanned.is_some());
-        let (mut found, asked, going) = match scanned {
+        let Target { aws, scope, clock, .. } = target;
+        let states = &mut self.states;
+        let is_scan = scanned.is_some();
+        let (mut found, asked, terminating) = match scanned {
             Some(found) => {
                 let asked = states.to_look_up(wanted, &found);
                 (found, asked, Vec::new())
@@ -102,25 +104,24 @@ impl InstancePoller {
             None => (Vec::new(), states.unanswered(wanted), states.shutting_down()),
         };
         let (named, terminated) =
-            try_join(aws.instances_by_id(&asked), aws.terminated_among(&going)).await?;
+            try_join(aws.instances_by_id(&asked), aws.terminated_among(&terminating)).await?;
         found.extend(named.into_iter().chain(terminated));
         states.scans += u64::from(is_scan);
-        let now = target.clock.now().steady;
-        states.record(&found, &asked, &target.scope, now);
+        let now = clock.now().steady;
+        states.record(&found, &asked, scope, now);
         // With no instance at all, the time counts from the first scan.
         if states.scans == 1 && is_scan {
             states.changed_at = now;
         }
-        let backoff = |part: u32| {
-            (now.duration_since(states.changed_at).unsigned_abs() / part).min(LONGEST_BACKOFF)
-        };
+        let idle = now.duration_since(states.changed_at).unsigned_abs();
+        let backoff = |part: u32| (idle / part).min(LONGEST_BACKOFF);
         if is_scan {
-            let lasts =
-                times(SCAN_LASTS_PER_INSTANCE, states.owned()).max(backoff(IDLE_TIME_PER_SCAN));
-            (self.scanned_at, self.scan_lasts) =
-                (Some(Instant::now()), lasts.clamp(SOONEST_SCAN, LATEST_SCAN));
+            let lasts = times(SCAN_LASTS_PER_INSTANCE, states.owned());
+            self.scan_lasts =
+                lasts.max(backoff(IDLE_TIME_PER_SCAN)).clamp(SOONEST_SCAN, LATEST_SCAN);
+            self.scanned_at = Some(Instant::now());
         }
-        let calls = (asked.len() + going.len()).div_ceil(MOST_FILTER_VALUES).max(1);
+        let calls = (asked.len() + terminating.len()).div_ceil(MOST_FILTER_VALUES).max(1);
         let lasts = times(FOLLOW_UP_LASTS_PER_CALL, calls).max(backoff(IDLE_TIME_PER_FOLLOW_UP));
         self.next_follow_up = Some(Instant::now() + lasts);
         Ok(())

@@ -19,11 +19,14 @@ const EC2_MEMORY: SignedDuration = SignedDuration::from_hours(1);
 /// Shutting down cannot be undone, so silence after it only has to outlast a lagging read.
 const LAG: SignedDuration = SignedDuration::from_mins(1);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What EC2 last said of a machine's instance.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Presence {
-    /// The records name no instance.
+    /// The machine's records name no instance.
+    #[default]
     Unlaunched,
     Owned(Rc<Owned<Instance>>),
+    /// It is alive, and the veto says why it does not count as this cluster's.
     Foreign(Rc<Instance>, Veto),
     Terminated,
     /// EC2 does not list it. That is evidence only once `is_settled`.
@@ -52,24 +55,29 @@ impl Presence {
     }
 }
 
+#[derive(Default)]
 struct Entry {
     presence: Presence,
     silent_reads: u32,
     silent_since: Option<Timestamp>,
-    /// The number of scans when EC2 was last asked for it.
+    /// How many scans there had been when EC2 was last asked for this instance.
     last_scan: u64,
-    /// Until then, a silent EC2 is contradicting itself about an instance of ours.
+    /// For an owned instance, until when EC2 must still list it. Silence before then is not
+    /// believed.
     expected_until: Option<Timestamp>,
 }
 
+/// The presence of every instance that the run has seen or asked for.
 #[derive(Default)]
 pub struct InstanceStates {
     entries: BTreeMap<String, Entry>,
+    /// How many full listings of the cluster's instances there have been.
     pub scans: u64,
     /// When any instance was last seen to change.
     pub(super) changed_at: Timestamp,
-    /// When an owned instance last turned up, and when one was last seen alive or ending.
+    /// When an owned instance last turned up.
     pub(super) arrived_at: Timestamp,
+    /// When an owned instance was last seen alive or ending.
     pub(super) alive_at: Timestamp,
 }
 
@@ -84,13 +92,12 @@ impl InstanceStates {
             Presence::Missing { is_settled, .. } => !is_settled && entry.expected_until.is_some(),
             _ => entry.presence.seen().is_some(),
         };
-        self.entries
-            .iter()
-            .filter(move |(_, entry)| is_unfinished(entry))
-            .map(|(id, it)| (id, &it.presence))
+        let unfinished = self.entries.iter().filter(move |(_, entry)| is_unfinished(entry));
+        unfinished.map(|(id, entry)| (id, &entry.presence))
     }
 
-    /// Keeps what is alive, and what the last read still had to ask for.
+    /// Forgets every instance but the unfinished ones, and those that the last read asked for in
+    /// vain.
     pub fn forget_the_finished(&mut self) {
         let unfinished: BTreeSet<_> = self.unfinished().map(|(id, _)| id.clone()).collect();
         self.entries.retain(|id, entry| {
@@ -101,21 +108,16 @@ impl InstanceStates {
     /// The ids that a tag scan left unaccounted for. `wanted` are those that records name.
     pub fn to_look_up(&self, wanted: &BTreeSet<&str>, scanned: &[Instance]) -> Vec<String> {
         let scanned: BTreeSet<_> = scanned.iter().map(|instance| instance.id.as_str()).collect();
-        let mut ids: Vec<_> = (self
-            .unfinished()
-            .map(|(id, _)| id.as_str())
-            .chain(wanted.iter().copied()))
-        .filter(|id| !scanned.contains(id) && self.presence(id) != Some(&Presence::Terminated))
-        .map(str::to_owned)
-        .collect();
-        ids.sort_unstable();
-        ids.dedup();
-        ids
+        let mut ids = wanted.clone();
+        ids.extend(self.unfinished().map(|(id, _)| id.as_str()));
+        ids.retain(|id| !scanned.contains(id) && self.presence(id) != Some(&Presence::Terminated));
+        ids.into_iter().map(str::to_owned).collect()
     }
 
-    /// Those of `wanted` that EC2 has not shown, and those that have vanished unexplained.
+    /// The ids among `wanted` that EC2 has not shown, and those of instances that have vanished
+    /// unexplained.
     ///
-    /// A settled silence is among them: records must not be released on an old one.
+    /// A settled silence is among them, since records must not be removed on an old one.
     pub fn unanswered(&self, wanted: &BTreeSet<&str>) -> Vec<String> {
         let is_silent = |it: &Presence| matches!(it, Presence::Missing { .. });
         let vanished =
@@ -125,25 +127,24 @@ impl InstanceStates {
     }
 
     pub fn shutting_down(&self) -> Vec<String> {
-        let going =
+        let terminating =
             self.unfinished().filter(|(_, it)| it.seen().is_some_and(Instance::is_deleting));
-        going.map(|(id, _)| id.clone()).collect()
+        terminating.map(|(id, _)| id.clone()).collect()
     }
 
     pub(in crate::run) fn owned(&self) -> usize {
         self.unfinished().filter(|(_, it)| matches!(it, Presence::Owned(_))).count()
     }
 
-    /// EC2 has accepted its termination. The next scan corrects this if that came to nothing.
+    /// Marks an instance as shutting down, since EC2 has accepted its termination. The next scan
+    /// corrects this if that came to nothing.
     pub fn note_shutdown(&mut self, id: &str, scope: &Scope, now: Timestamp) {
         self.changed_at = now;
         if let Some(Entry { presence, .. }) = self.entries.get_mut(id)
             && let Some(seen) = presence.seen()
         {
-            *presence = Presence::of(
-                &Instance { state: InstanceState::ShuttingDown, ..seen.clone() },
-                scope,
-            );
+            let instance = Instance { state: InstanceState::ShuttingDown, ..seen.clone() };
+            *presence = Presence::of(&instance, scope);
         }
     }
 
@@ -164,29 +165,16 @@ impl InstanceStates {
             if self.presence(&instance.id) != Some(&presence) {
                 self.changed_at = now;
             }
-            self.entries.insert(
-                instance.id.clone(),
-                Entry {
-                    presence,
-                    silent_reads: 0,
-                    silent_since: None,
-                    last_scan: self.scans,
-                    expected_until,
-                },
-            );
+            let entry =
+                Entry { presence, last_scan: self.scans, expected_until, ..Entry::default() };
+            self.entries.insert(instance.id.clone(), entry);
         }
         let found: BTreeSet<_> = found.iter().map(|instance| &instance.id).collect();
         for id in asked.iter().filter(|id| !found.contains(id)) {
-            let unseen = || Entry {
-                presence: Presence::Unlaunched,
-                silent_reads: 0,
-                silent_since: None,
-                last_scan: 0,
-                expected_until: None,
-            };
-            let entry = self.entries.entry(id.clone()).or_insert_with(unseen);
+            let entry = self.entries.entry(id.clone()).or_default();
             let lasted = now.duration_since(*entry.silent_since.get_or_insert(now));
-            (entry.silent_reads, entry.last_scan) = (entry.silent_reads + 1, self.scans);
+            entry.silent_reads += 1;
+            entry.last_scan = self.scans;
             self.changed_at = now;
             let is_settled = entry.silent_reads >= READS_TO_BELIEVE_SILENCE
                 && lasted >= SHORTEST_SILENCE

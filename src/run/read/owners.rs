@@ -1,7 +1,7 @@
-//! What stands above an object: everything whose deletion would take it along.
+//! The owners of an object: everything whose deletion would take it along.
 //!
-//! It is traced upwards, from the few objects that matter. Downwards, every kind would have to be
-//! listed.
+//! They are traced upwards, from the few objects that matter. Downwards, every kind would have to
+//! be listed.
 
 use std::collections::BTreeSet;
 
@@ -12,14 +12,16 @@ use crate::engine::Fault;
 use crate::k8s::Meta;
 use crate::k8s::gitops::Reconciler;
 
+/// All that stands above one object, as far as it could be read.
 #[derive(Default)]
 pub struct Lineage {
     /// The UIDs of its owners, of theirs, and so on.
     pub above: BTreeSet<String>,
-    /// One of those whose own owners could not be read, as `KIND NAME`.
+    /// An owner whose kind could not be listed, as `KIND NAME`. Tracing has ended there.
     pub unknown: Option<String>,
-    /// One of those that is being deleted or gone, likewise.
+    /// An owner that is being deleted or is gone, as `KIND NAME`.
     pub going: Option<String>,
+    /// Whether a pod is among the owners.
     pub has_pod: bool,
     /// When the oldest of its owners was made.
     pub top_created: Option<Timestamp>,
@@ -28,23 +30,25 @@ pub struct Lineage {
 /// What can take an object along without being its owner.
 #[derive(Default)]
 pub struct Parents<'a> {
-    /// Those that delete what they have applied.
+    /// The GitOps objects that delete what they have applied.
     pub pruning: Vec<&'a Reconciler>,
     pub namespaces: Vec<Meta>,
 }
 
 impl PassContext<'_> {
-    /// By owner references alone.
+    /// Traces an object upwards by its owner references alone.
     pub async fn lineage(&self, object: &Meta) -> Result<Lineage, Fault> {
         self.lineage_among(object, &Parents::default()).await
     }
 
+    /// Traces an object upwards by its owner references, and through `parents`.
     pub(in crate::run) async fn lineage_among(
         &self,
         object: &Meta,
         parents: &Parents<'_>,
     ) -> Result<Lineage, Fault> {
-        let (mut lineage, mut children) = (Lineage::default(), vec![object.clone()]);
+        let mut lineage = Lineage::default();
+        let mut children = vec![object.clone()];
         while let Some(child) = children.pop() {
             let appliers =
                 parents.pruning.iter().filter(|it| it.applies(&child)).map(|it| &it.object.meta);
@@ -61,20 +65,17 @@ impl PassContext<'_> {
                 }
                 lineage.has_pod |= owner.kind == "Pod";
                 let name = Some(format!("{} {}", owner.kind, owner.name));
-                let listed = self
-                    .owners(&owner.api_version, &owner.kind, child.namespace.as_deref())
-                    .await?;
+                let namespace = child.namespace.as_deref();
+                let listed = self.owners(&owner.api_version, &owner.kind, namespace).await?;
                 let found = listed.as_ref().map(|all| all.get(&owner.uid));
                 let created = found.flatten().and_then(|it| it.creation_timestamp);
                 lineage.top_created = lineage.top_created.into_iter().chain(created).min();
                 match found {
                     None => lineage.unknown = name,
-                    Some(Some(found)) if !found.is_deleting() => children.push(found.clone()),
-                    Some(found) => {
-                        lineage.going = name;
-                        children.extend(found.cloned());
-                    }
+                    Some(found) if found.is_none_or(Meta::is_deleting) => lineage.going = name,
+                    Some(_) => {}
                 }
+                children.extend(found.flatten().cloned());
             }
         }
         Ok(lineage)

@@ -15,11 +15,13 @@ const MOST_IN_A_BRIEF_PREVIEW: usize = 10_000;
 const LEFT_OUT: &str = "this preview leaves out the pods, since there are more than 10,000 and nobody is to approve it; \
     each step reads them before it acts, and `lastout plan` shows them";
 
+/// The reflector of the cluster's pods, which starts on the first read.
 pub struct Pods {
     reflector: Mutex<Reflector<Pod>>,
     reading: Cell<Reading>,
 }
 
+/// Whether a read returns the pods. It is `All` except in a brief preview.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reading {
     All,
@@ -33,7 +35,7 @@ impl Pods {
         Self { reflector, reading: Cell::new(Reading::All) }
     }
 
-    /// `None` only within [`Self::if_few`].
+    /// Returns all pods, or `None` within [`Self::if_few`] if there are too many.
     pub async fn read(&self, kube: &Kube) -> Result<Option<Vec<Arc<Pod>>>, Fault> {
         let mut reflector = self.reflector.lock().await;
         if self.reading.get() == Reading::UnlessTooMany {
@@ -66,7 +68,7 @@ impl Pods {
         self.reflector.lock().await.invalidate();
     }
 
-    /// Until the next read.
+    /// Stops the watch until the next read.
     pub(in crate::run) fn stop(&mut self) {
         self.reflector.get_mut().stop();
     }

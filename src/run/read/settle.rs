@@ -1,4 +1,6 @@
-//! The quiet period, `settle`. It counts from the last hint of a launch, and so passes while steps work.
+//! The settle timer, which waits for a launch that the freeze came too late for.
+//!
+//! It counts from the last hint of a launch, and so runs while the steps work.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -8,10 +10,10 @@ use jiff::Timestamp;
 use super::instance_states::InstanceStates;
 use crate::clock::has_lasted;
 
-/// The timestamps are steady ones.
+/// The times from which `settle` counts. They are on the steady clock.
 #[derive(Default)]
 pub struct SettleTimer {
-    /// `None` while a pool can launch.
+    /// When all pools were first seen frozen, or `None` while one can launch.
     frozen_since: Cell<Option<Timestamp>>,
     launch_seen_at: Cell<Timestamp>,
 }
@@ -21,7 +23,7 @@ impl SettleTimer {
         self.frozen_since.update(|since| are_frozen.then(|| since.unwrap_or(now)));
     }
 
-    /// A NodeClaim has no instance, so `CreateFleet` may be on its way.
+    /// Restarts the timer because a NodeClaim has no instance, so `CreateFleet` may be on its way.
     pub fn note_launch(&self, now: Timestamp) {
         self.launch_seen_at.set(now);
     }

@@ -1,4 +1,14 @@
-//! Every write that a step can ask for.
+//! Every write that a step can ask for, and the only code that sends one.
+//!
+//! Start at [`Write`], and then at `Run::send`.
+//!
+//! | File | What it holds |
+//! |---|---|
+//! | `send` | One round of writes: the guards, a second read of the instances, and the calls. |
+//! | `retirement` | The moves that retire a machine, from the cordon to its last record. |
+//! | `send_moves` | The calls that make those moves. |
+//! | `program` | The running of a plan's own program. |
+//! | `permit` | The token without which no call can write. |
 
 pub mod permit;
 pub mod program;
@@ -20,50 +30,55 @@ use crate::k8s::webhooks::Hook;
 use crate::k8s::{Meta, Pod, Ref};
 use crate::leftovers::Resource;
 
+/// A change that a step wants made. It is only data until the checks have passed it.
 pub enum Write {
+    /// An ordinary delete of a Kubernetes object.
     Delete(Ref),
-    /// Deletes a pool, a part of Karpenter, or the records of a volume that is gone. The run
-    /// guards those against any other delete.
+    /// A privileged delete: of a pool, a part of Karpenter, or the records of a volume that is
+    /// gone. The cascade check guards those against an ordinary delete.
     DeleteProtected(Ref),
-    /// Removes these finalizers.
+    /// Removes the named finalizers from the object, as it was seen.
     RemoveFinalizers(Ref, Box<Meta>, Vec<String>),
     /// A merge patch, for the object at this version.
     Patch(Ref, String, Value),
+    /// Sets the reclaim policy of a PersistentVolume to `Retain`.
     RetainVolume(Meta),
+    /// Undoes [`Self::RetainVolume`].
     UnretainVolume(Meta),
     /// Gives up lastout's place among the field managers of the object, as it was seen.
     DisownFields(Ref, Box<Meta>),
     Tag(Tag),
     RemoveWebhook(Hook),
     Retire(Retirement),
-    /// With the security groups whose rules name it.
+    /// Deletes a resource in AWS. The list holds the security groups whose rules name it.
     DeleteResource(Rc<Owned<Resource>>, Vec<Resource>),
-
+    /// Deletes a group, whose `members` end with it.
     DeleteGroup {
         group: Group,
         members: Rc<[Owned<Instance>]>,
     },
     DeleteCapability(Owned<Cluster>, String),
     DeleteCluster(Owned<Cluster>),
-    /// Nothing is known of what it does, so it passes every guard that a delete does.
+    /// Runs a plan's program. Nothing is known of what that does, so it is guarded as a delete is.
     Run(Rc<Program>),
 }
 
-/// A fact, written on the thing in AWS that it is about.
+/// A tag to be written on a resource in AWS, so that a rerun knows a fact about it.
 pub struct Tag {
     pub on: Rc<Resource>,
     pub key: &'static str,
     pub value: String,
 }
 
-/// What takes instances or pods with it.
+/// An Auto Scaling group, or a child of an EKS cluster such as a node group. Deleting one takes its
+/// instances or pods along.
 pub enum Group {
     Scaling(Rc<Owned<Resource>>),
     Managed(Rc<Owned<Cluster>>, Child),
 }
 
 impl Write {
-    /// The object that it deletes, or lets go of.
+    /// The object that this write deletes, or whose deletion it completes by removing finalizers.
     pub(super) fn deleted_object(&self) -> Option<&Ref> {
         match self {
             Self::Delete(object) | Self::DeleteProtected(object) => Some(object),
@@ -72,20 +87,26 @@ impl Write {
         }
     }
 
-    /// Every object that goes as a direct result.
+    /// The UIDs of all objects that go as a direct result of this write.
     pub(super) fn deleted_uids(&self) -> impl Iterator<Item = &str> {
         let along = if let Self::Retire(it) = self { it.takes_along.as_slice() } else { &[] };
-        self.deleted_object()
-            .map(|it| it.uid.as_str())
-            .into_iter()
-            .chain(along.iter().map(|uid| &**uid))
+        let object = self.deleted_object().map(|it| it.uid.as_str());
+        object.into_iter().chain(along.iter().map(|uid| &**uid))
     }
 
-    /// A capability goes only if its cluster can.
+    /// The move, if this write is a part of retiring a machine.
+    pub(super) fn act(&self) -> Option<&Act> {
+        if let Self::Retire(retirement) = self { Some(&retirement.act) } else { None }
+    }
+
+    /// Whether it deletes the cluster. A capability counts too, since it goes only if its cluster
+    /// can.
     pub(super) fn ends_the_cluster(&self) -> bool {
         matches!(self, Self::DeleteCluster(_) | Self::DeleteCapability(..))
     }
 
+    /// Whether it may remove a pool or a controller that it names, which an ordinary delete may
+    /// not.
     pub(super) fn is_privileged(&self) -> bool {
         matches!(self, Self::DeleteProtected(_) | Self::RemoveFinalizers(..))
     }
@@ -112,7 +133,8 @@ impl Write {
     }
 }
 
-/// By what it is meant to achieve, not by the version that it was decided on.
+/// Hashes what a write is meant to achieve, and not the version that it was decided on, so that the
+/// engine can recognise a resend.
 impl Hash for Write {
     fn hash<H: Hasher>(&self, state: &mut H) {
         std::mem::discriminant(self).hash(state);
@@ -143,8 +165,9 @@ pub struct Receipt {
     pub stopped: Vec<Arc<Pod>>,
     /// The machines for which a termination was due, whether it failed or not.
     pub terminating: Vec<String>,
-    /// Likewise, a release.
+    /// The machines whose records were due to be removed, whether that failed or not.
     pub removing_records: Vec<String>,
+    /// Whether any node's mark was due to be written.
     pub has_marked: bool,
     /// The ids of all items for which a write was due, whether it failed or not.
     pub ids: Vec<String>,

@@ -1,6 +1,7 @@
-//! What makes this module the only way out.
+//! The token that keeps every write inside `run::write`.
 
-/// Every call of `k8s` and `aws` that writes asks for one, and only `run` can make it.
+/// The permission to write. Every call in `k8s` and `aws` that writes asks for one, and only
+/// `run::write` can make it, so no step can get around the checks.
 pub struct Permit(());
 
 impl Permit {

@@ -10,6 +10,7 @@ use crate::aws::{Instance, Owned};
 use crate::k8s::{Mark, Node, Pod, Ref};
 use crate::words::some_of;
 
+/// The next move in retiring a machine, with what the checks need to know of that machine.
 pub struct Retirement {
     pub act: Act,
     /// The UIDs of the machine's pods and records, which its retirement will remove.
@@ -18,9 +19,10 @@ pub struct Retirement {
     pub has_claims: bool,
 }
 
+/// One move in retiring a machine.
 #[derive(Clone, Debug)]
 pub enum Act {
-    /// Also for a change to the mark, such as the start of the detach clock.
+    /// Cordons and taints the node, or changes its mark, as to start the detach clock.
     Mark(Arc<Node>, Mark),
     Unmark(Arc<Node>),
     Stop(Vec<Stop>),
@@ -28,32 +30,37 @@ pub enum Act {
     RemoveRecords(StaleRecords),
 }
 
+/// The eviction or deletion of one pod.
 #[derive(Clone, Debug)]
 pub struct Stop {
     pub pod: Arc<Pod>,
-    /// Through the eviction API, which honours budgets.
+    /// Whether to use the eviction API, which honours disruption budgets.
     pub evict: bool,
-    /// Budgets will stop counting, so even a refusal that is final can be waited out.
+    /// Whether budgets will stop counting later, so that even a final refusal can be waited out.
     pub will_be_forced: bool,
-    /// Only where it is shorter than the pod's own.
+    /// The grace period, if it is to be shorter than the pod's own.
     pub grace: Option<Duration>,
 }
 
-/// The Node and claim are what lead a later run to the rest, so they go last.
+/// The Kubernetes objects of a machine that has no instance, in the order of their removal.
 #[derive(Clone, Debug, Default)]
 pub struct StaleRecords {
     pub pods: Vec<Ref>,
-    /// Released only once EC2 confirms that nothing is attached to the instance.
+    /// The volume attachments. They go only once EC2 confirms that nothing is attached to the
+    /// instance.
     pub attachments: Vec<Record>,
+    /// The Node or NodeClaims. They lead a later run to the rest, so they go last.
     pub records: Vec<Record>,
 }
 
+/// A Node, NodeClaim or volume attachment that is to be deleted.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub object: Ref,
     /// The one finalizer whose work lastout has done, if any.
     pub finalizer: Option<&'static str>,
-    /// The evidence is this very version: a claim may get its instance at any moment.
+    /// The version that the object must still have, since a NodeClaim may get its instance at any
+    /// moment.
     pub unchanged_since: Option<String>,
 }
 
@@ -106,11 +113,8 @@ impl fmt::Display for Act {
             }
             Self::Terminate(_) => f.write_str("terminate"),
             Self::RemoveRecords(removed) => {
-                write!(
-                    f,
-                    "remove {}",
-                    some_of(&removed.objects().map(Ref::to_string).collect::<Vec<_>>())
-                )
+                let objects: Vec<_> = removed.objects().map(Ref::to_string).collect();
+                write!(f, "remove {}", some_of(&objects))
             }
         }
     }

@@ -1,11 +1,12 @@
 //! Sends one round of writes, behind the guards.
 
 use std::collections::BTreeMap;
+use std::slice;
 
 use futures::future::join3;
 
 use super::permit::Permit;
-use super::retirement::Act;
+use super::retirement::{Act, Retirement};
 use super::{Group, Receipt, Tag, Write};
 use crate::aws::{Instance, Owned};
 use crate::cluster::Target;
@@ -16,34 +17,26 @@ use crate::leftovers::{Order, Tagging};
 use crate::run::check::cascade::has_an_operator;
 use crate::run::state::Run;
 
-pub(super) const UNCONFIRMED: &str = "a second read has not confirmed its tags";
+const UNCONFIRMED: &str = "a second read has not confirmed its tags";
 
 impl Run {
+    /// Sends the writes that have passed the checks of a pass. If a guard trips, none is sent.
     pub(in crate::run) async fn send(&self, tasks: Vec<Task<Write>>) -> Receipt {
-        let is_move = |task: &Task<Write>, test: fn(&Act) -> bool| matches!(&task.work, Write::Retire(it) if test(&it.act));
-        let ids = |test| {
-            tasks
-                .iter()
-                .filter(|task| is_move(task, test))
-                .map(|task| task.id.clone())
-                .collect::<Vec<_>>()
-        };
-        let mut receipt = Receipt {
-            terminating: ids(|act| matches!(act, Act::Terminate(_))),
-            removing_records: ids(|act| matches!(act, Act::RemoveRecords(_))),
-            has_marked: !ids(|act| matches!(act, Act::Mark(..))).is_empty(),
-            ids: tasks.iter().map(|task| task.id.clone()).collect(),
-            ..Receipt::default()
-        };
-        let losing: Vec<_> = tasks
-            .iter()
-            .flat_map(|task| instances_lost_by(&task.work))
-            .map(|it| (&it.id, it))
-            .collect::<BTreeMap<_, _>>()
-            .into_values()
-            .collect();
-        let doubtful = match self.prepare(&tasks, &losing).await {
-            Ok(doubtful) => doubtful,
+        let mut receipt = Receipt::default();
+        let mut losing = BTreeMap::new();
+        for Task { id, work } in &tasks {
+            receipt.ids.push(id.clone());
+            losing.extend(instances_lost_by(work).iter().map(|it| (&it.id, it)));
+            match work.act() {
+                Some(Act::Terminate(_)) => receipt.terminating.push(id.clone()),
+                Some(Act::RemoveRecords(_)) => receipt.removing_records.push(id.clone()),
+                Some(Act::Mark(..)) => receipt.has_marked = true,
+                _ => {}
+            }
+        }
+        let losing: Vec<_> = losing.into_values().collect();
+        let objections = match self.prepare(&tasks, &losing).await {
+            Ok(objections) => objections,
             Err(fault) => {
                 receipt.failures = tasks.into_iter().map(|task| (task.id, fault.clone())).collect();
                 return receipt;
@@ -53,17 +46,14 @@ impl Run {
         let (mut moves, mut tags, mut others) = (Vec::new(), Vec::new(), Vec::new());
         for Task { id, work } in tasks {
             let objection =
-                instances_lost_by(&work).iter().find_map(|it| doubtful.get_key_value(&it.id));
+                instances_lost_by(&work).iter().find_map(|it| objections.get_key_value(&it.id));
             match (objection, work) {
                 (Some((instance, fault)), _) => {
-                    let whose = if *instance == id {
-                        String::new()
-                    } else {
-                        format!("member {instance}: ")
-                    };
-                    receipt
-                        .failures
-                        .push((id, fault.clone().worded(|fault| format!("{whose}{fault}"))));
+                    let mut fault = fault.clone();
+                    if *instance != id {
+                        fault = fault.worded(|fault| format!("member {instance}: {fault}"));
+                    }
+                    receipt.failures.push((id, fault));
                 }
                 (None, Write::Retire(retirement)) => moves.push(Task { id, work: retirement.act }),
                 (None, Write::Tag(tag)) => tags.push(Task { id, work: tag }),
@@ -71,14 +61,14 @@ impl Run {
             }
         }
         let others = each(others, async |write| self.send_one(write).await);
-        let ((failed_moves, stopped), failed_tags, mut failed) =
+        let ((failed_moves, stopped), failed_tags, failed_others) =
             join3(self.send_moves(moves), self.send_tags(tags), others).await;
-        failed.extend(failed_tags);
-        receipt.failures.extend(failed_moves.into_iter().chain(failed));
+        receipt.failures.extend([failed_moves, failed_others, failed_tags].into_iter().flatten());
         Receipt { stopped, ..receipt }
     }
 
-    /// Writes an Event, for a machine whose termination or release has been accepted.
+    /// Writes a Kubernetes Event for a machine whose termination, or the removal of whose records,
+    /// has been accepted.
     pub async fn announce(
         &self,
         machine: &str,
@@ -88,28 +78,25 @@ impl Run {
         self.target.kube()?.announce_retirement(Permit::GRANTED, machine, record, message).await
     }
 
-    /// The proofs of `losing` may be half a minute old. It returns, by id, why any of them must not end now.
+    /// Checks the guards, and tags the network interfaces of the instances that are about to end.
+    /// Returns, by id, why any of `losing` must not end now.
     async fn prepare(
         &self,
         tasks: &[Task<Write>],
         losing: &[&Owned<Instance>],
     ) -> Result<BTreeMap<String, Fault>, Fault> {
         let Target { aws, scope, .. } = &self.target;
-        let (allowed, doubtful, unnamed) = futures::join!(
+        let (allowed, objections, unnamed) = futures::join!(
             self.check_before(tasks, losing),
             self.objections_to(losing),
             Unnamed::find(aws, losing)
         );
-        let doubtful = allowed.and(doubtful)?;
+        let objections = allowed.and(objections)?;
         self.guards.begin_writing()?;
-        let named = async {
-            unnamed?
-                .without(&doubtful.keys().cloned().collect())
-                .name(aws, Permit::GRANTED, scope)
-                .await
-        };
+        let spared = objections.keys().cloned().collect();
+        let named = async { unnamed?.without(&spared).name(aws, Permit::GRANTED, scope).await };
         match named.await {
-            // Not worth a stranded instance: for an hour yet, the instance itself is the proof.
+            // A tag is not worth a stranded instance, which is itself the proof for an hour yet.
             Err(fault) if fault.class == Class::Permanent => {
                 tracing::warn!("{fault}; interfaces that leak can be swept only within the hour");
             }
@@ -119,41 +106,44 @@ impl Run {
             }
             named => named?,
         }
-        Ok(doubtful)
+        Ok(objections)
     }
 
+    /// Reads the instances again, since their proofs may be half a minute old. Returns, by id, why
+    /// any of them must not end.
     async fn objections_to(
         &self,
         instances: &[&Owned<Instance>],
     ) -> Result<BTreeMap<String, Fault>, Fault> {
         let Target { aws, scope, .. } = &self.target;
-        let proven: BTreeMap<_, _> = instances.iter().map(|it| (it.id.clone(), &it.tags)).collect();
+        let ids: Vec<_> = instances.iter().map(|it| it.id.clone()).collect();
         let mut objections: BTreeMap<_, _> =
-            proven.keys().map(|id| (id.clone(), Fault::transient(UNCONFIRMED))).collect();
-        let mut confirmed =
-            aws.instances_by_id(&proven.keys().cloned().collect::<Vec<_>>()).await?;
-        confirmed.retain(|it| {
+            ids.iter().map(|id| (id.clone(), Fault::transient(UNCONFIRMED))).collect();
+        let proven: BTreeMap<_, _> = instances.iter().map(|it| (&it.id, &it.tags)).collect();
+        let mut confirmed = aws.instances_by_id(&ids).await?;
+        confirmed.retain(|fresh| {
             // A group's member is proven by more than its tags, so for one, any change counts.
-            proven.get(&it.id).is_some_and(|tags| {
-                **tags == it.tags || it.is_deleting() || scope.own_instance(it).is_ok()
+            proven.get(&fresh.id).is_some_and(|tags| {
+                **tags == fresh.tags || fresh.is_deleting() || scope.own_instance(fresh).is_ok()
             })
         });
-        let reads = confirmed.iter().map(async |it| {
-            if it.is_deleting() { Ok(None) } else { self.objection_to_ending(it).await }
+        let reads = confirmed.iter().map(async |instance| {
+            if instance.is_deleting() { Ok(None) } else { self.objection_to_ending(instance).await }
         });
-        for (it, objection) in confirmed.iter().zip(concurrently(reads).await) {
+        for (Instance { id, .. }, objection) in confirmed.iter().zip(concurrently(reads).await) {
             match objection {
-                Ok(None) => objections.remove(&it.id),
-                Ok(Some(why)) => objections.insert(it.id.clone(), Fault::permanent(why)),
-                Err(fault) => objections.insert(it.id.clone(), fault),
+                Ok(None) => objections.remove(id),
+                Ok(Some(why)) => objections.insert(id.clone(), Fault::permanent(why)),
+                Err(fault) => objections.insert(id.clone(), fault),
             };
         }
         Ok(objections)
     }
 
-    /// EC2 takes many resources in one call.
+    /// Writes the tags, in batches where EC2 takes many resources in one call.
     async fn send_tags(&self, tasks: Vec<Task<Tag>>) -> Failures {
-        let (aws, permit, mut failures) = (&self.target.aws, Permit::GRANTED, Failures::new());
+        let (aws, permit) = (&self.target.aws, Permit::GRANTED);
+        let mut failures = Failures::new();
         let mut batches = BTreeMap::<_, Vec<_>>::new();
         for Task { id, work: Tag { on, key, value } } in &tasks {
             match on.detail.tag(Tagging { aws, permit, it: on, key, value }) {
@@ -171,61 +161,56 @@ impl Run {
     }
 
     async fn send_one(&self, write: Write) -> Result<(), Fault> {
-        // lastout has done no operator's work, so what the resource stood for may still be there.
-        let forced = match &write {
-            Write::RemoveFinalizers(object, ..) if has_an_operator(object) => {
-                Some(object.to_string())
+        let target = &self.target;
+        let (aws, permit) = (&target.aws, Permit::GRANTED);
+        match write {
+            Write::Delete(object) | Write::DeleteProtected(object) => {
+                target.kube()?.delete(permit, &object, DeleteOptions::default()).await.map(drop)
             }
-            _ => None,
-        };
-        self.outside.borrow_mut().extend(forced);
-        send_one(write, &self.target).await
+            Write::RemoveFinalizers(object, seen, names) => {
+                // lastout has done no operator's work, so what the object stood for may remain.
+                if has_an_operator(&object) {
+                    self.outside.borrow_mut().insert(object.to_string());
+                }
+                target.kube()?.remove_finalizers(permit, &object, &seen, &names).await
+            }
+            Write::Patch(object, version, patch) => {
+                target.kube()?.update(permit, &object, &version, patch).await
+            }
+            Write::RetainVolume(volume) => target.kube()?.retain_volume(permit, &volume).await,
+            Write::UnretainVolume(volume) => target.kube()?.unretain_volume(permit, &volume).await,
+            Write::DisownFields(object, seen) => {
+                target.kube()?.disown_fields(permit, &object, &seen).await
+            }
+            Write::RemoveWebhook(hook) => hook.remove(permit, target.kube()?).await,
+            Write::DeleteResource(it, named_in) => {
+                it.detail.delete(Order { aws, permit, it: &it, named_in: &named_in }).await
+            }
+            Write::DeleteGroup { group: Group::Scaling(it), .. } => {
+                it.detail.delete(Order { aws, permit, it: &it, named_in: &[] }).await
+            }
+            Write::DeleteGroup { group: Group::Managed(cluster, child), .. } => {
+                aws.delete_child(permit, &cluster, &child).await
+            }
+            Write::DeleteCapability(cluster, name) => {
+                aws.delete_capability(permit, &cluster, &name).await
+            }
+            Write::DeleteCluster(cluster) => aws.delete_cluster(permit, &cluster).await,
+            Write::Run(program) => program.run(target).await,
+            Write::Retire(_) | Write::Tag(_) => {
+                Err(Fault::permanent("such writes are sent together"))
+            }
+        }
     }
 }
 
+/// The instances that end if this write succeeds.
 fn instances_lost_by(write: &Write) -> &[Owned<Instance>] {
     match write {
         Write::DeleteGroup { members, .. } => members,
-        Write::Retire(it) => match &it.act {
-            Act::Terminate(instance) => std::slice::from_ref(instance),
-            _ => &[],
-        },
+        Write::Retire(Retirement { act: Act::Terminate(instance), .. }) => {
+            slice::from_ref(instance)
+        }
         _ => &[],
-    }
-}
-
-async fn send_one(write: Write, target: &Target) -> Result<(), Fault> {
-    let (aws, permit) = (&target.aws, Permit::GRANTED);
-    match write {
-        Write::Delete(object) | Write::DeleteProtected(object) => {
-            target.kube()?.delete(permit, &object, DeleteOptions::default()).await.map(drop)
-        }
-        Write::RemoveFinalizers(object, seen, names) => {
-            target.kube()?.remove_finalizers(permit, &object, &seen, &names).await
-        }
-        Write::Patch(object, version, patch) => {
-            target.kube()?.update(permit, &object, &version, patch).await
-        }
-        Write::RetainVolume(volume) => target.kube()?.retain_volume(permit, &volume).await,
-        Write::UnretainVolume(volume) => target.kube()?.unretain_volume(permit, &volume).await,
-        Write::DisownFields(object, seen) => {
-            target.kube()?.disown_fields(permit, &object, &seen).await
-        }
-        Write::RemoveWebhook(hook) => hook.remove(permit, target.kube()?).await,
-        Write::DeleteResource(it, named_in) => {
-            it.detail.delete(Order { aws, permit, it: &it, named_in: &named_in }).await
-        }
-        Write::DeleteGroup { group: Group::Scaling(it), .. } => {
-            it.detail.delete(Order { aws, permit, it: &it, named_in: &[] }).await
-        }
-        Write::DeleteGroup { group: Group::Managed(cluster, child), .. } => {
-            aws.delete_child(permit, &cluster, &child).await
-        }
-        Write::DeleteCapability(cluster, name) => {
-            aws.delete_capability(permit, &cluster, &name).await
-        }
-        Write::DeleteCluster(cluster) => aws.delete_cluster(permit, &cluster).await,
-        Write::Run(program) => program.run(target).await,
-        Write::Retire(_) | Write::Tag(_) => Err(Fault::permanent("such writes are sent together")),
     }
 }

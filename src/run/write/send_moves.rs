@@ -1,4 +1,5 @@
-//! Sends the moves of machines, batching those that EC2 takes in bulk.
+//! Sends the moves that retire machines. Terminations go to EC2 in a batch, and the rest to
+//! Kubernetes.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -6,6 +7,7 @@ use std::sync::Arc;
 
 use futures::future::join;
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::permit::Permit;
 use super::retirement::{Act, Record, StaleRecords, Stop};
@@ -13,28 +15,20 @@ use crate::cause::Cause;
 use crate::cluster::Target;
 use crate::engine::{Class, Failures, Fault, Task, concurrently, each};
 use crate::k8s::{DeleteOptions, Kube, Node, Pod, kind};
-use crate::leftovers::volume::EbsVolume;
-use crate::leftovers::{Resource, volume};
+use crate::leftovers::volume::{self, EbsVolume};
 use crate::run::state::Run;
 
 impl Run {
-    /// Also returns the pods whose stop was accepted.
-    pub(in crate::run) async fn send_moves(
-        &self,
-        tasks: Vec<Task<Act>>,
-    ) -> (Failures, Vec<Arc<Pod>>) {
+    /// Returns the moves that have failed, and the pods whose stop was accepted.
+    pub(super) async fn send_moves(&self, tasks: Vec<Task<Act>>) -> (Failures, Vec<Arc<Pod>>) {
         let (terminations, others): (Vec<_>, Vec<_>) =
             tasks.into_iter().partition(|it| matches!(it.work, Act::Terminate(_)));
-        let (target, stopped) = (&self.target, RefCell::default());
+        let stopped = RefCell::default();
         let in_kubernetes = async {
-            let Some(api) = target.api() else { return Failures::new() };
-            let attached = attached_volumes(&others, target).await;
-            let writer = Writer {
-                kube: &api.kube,
-                stopped: &stopped,
-                attached,
-                now: target.clock.now().kubernetes,
-            };
+            let Some(api) = self.target.api() else { return Failures::new() };
+            let attached = attached_volumes(&others, &self.target).await;
+            let now = self.target.clock.now().kubernetes;
+            let writer = Writer { kube: &api.kube, stopped: &stopped, attached, now };
             let others =
                 others.into_iter().map(|Task { id, work }| Task { work: (id.clone(), work), id });
             each(others.collect(), async |(id, act)| writer.write(&id, act).await).await
@@ -45,49 +39,45 @@ impl Run {
     }
 
     async fn terminate(&self, tasks: &[Task<Act>]) -> Failures {
-        let instances: Vec<_> = (tasks.iter())
-            .filter_map(|task| {
-                if let Act::Terminate(instance) = &task.work {
-                    Some(instance.as_ref())
-                } else {
-                    None
-                }
-            })
-            .collect();
+        let Target { aws, scope, clock, .. } = &self.target;
+        let instances = tasks.iter().filter_map(|task| match &task.work {
+            Act::Terminate(instance) => Some(instance.as_ref()),
+            _ => None,
+        });
+        let instances: Vec<_> = instances.collect();
         if instances.is_empty() {
             return Failures::new();
         }
-        let failures = self.target.aws.terminate(Permit::GRANTED, &instances).await;
+        let failures = aws.terminate(Permit::GRANTED, &instances).await;
         let states = &mut self.instances.lock().await.states;
         for instance in instances.iter().filter(|it| !failures.contains_key(&it.id)) {
-            states.note_shutdown(&instance.id, &self.target.scope, self.target.clock.now().steady);
+            states.note_shutdown(&instance.id, scope, clock.now().steady);
         }
         failures.into_iter().collect()
     }
 }
 
-/// By instance id, a volume that EC2 still has attached to it.
+/// A volume that EC2 still has attached to each instance, by instance id.
 type Attached = Result<BTreeMap<String, String>, Fault>;
 
 async fn attached_volumes(tasks: &[Task<Act>], target: &Target) -> Attached {
     let has_attachments = |task: &&Task<Act>| matches!(&task.work, Act::RemoveRecords(it) if !it.attachments.is_empty());
     let instances: Vec<_> =
         tasks.iter().filter(has_attachments).map(|task| task.id.clone()).collect();
-    let volumes = volume::list_by(&target.aws, "attachment.instance-id", &instances).await?;
-    let hosts = |volume: &Resource| {
-        volume.detail::<EbsVolume>().map(|it| it.attached_to.clone()).unwrap_or_default()
-    };
-    Ok(volumes
-        .iter()
-        .flat_map(|volume| hosts(volume).into_iter().map(|host| (host, volume.id.clone())))
-        .collect())
+    let mut attached = BTreeMap::new();
+    for volume in volume::list_by(&target.aws, "attachment.instance-id", &instances).await? {
+        let hosts = volume.detail::<EbsVolume>().into_iter().flat_map(|it| &it.attached_to);
+        attached.extend(hosts.map(|host| (host.clone(), volume.id.clone())));
+    }
+    Ok(attached)
 }
 
+/// The sender of the moves that go to Kubernetes.
 struct Writer<'a> {
     kube: &'a Kube,
     stopped: &'a RefCell<Vec<Arc<Pod>>>,
     attached: Attached,
-    /// For the clocks that marks start.
+    /// The API server's time, for the clocks that marks start.
     now: Timestamp,
 }
 
@@ -106,11 +96,7 @@ impl Writer<'_> {
         }
     }
 
-    async fn update(
-        &self,
-        Node { meta, .. }: &Node,
-        patch: serde_json::Value,
-    ) -> Result<(), Fault> {
+    async fn update(&self, Node { meta, .. }: &Node, patch: Value) -> Result<(), Fault> {
         self.kube.update(Permit::GRANTED, &kind::NODE.of(meta), &meta.resource_version, patch).await
     }
 
@@ -154,20 +140,14 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Deletes first: on an object that is not being deleted, a live controller would put its
-    /// finalizer back.
-    async fn remove(
-        &self,
-        Record { object, finalizer, unchanged_since }: &Record,
-    ) -> Result<(), Fault> {
-        let how = DeleteOptions {
-            unchanged_since: unchanged_since.as_deref(),
-            ..DeleteOptions::default()
-        };
-        let left = self.kube.delete(Permit::GRANTED, object, how).await?;
-        let Some(finalizer) = finalizer else { return Ok(()) };
-        self.kube
-            .remove_finalizers(Permit::GRANTED, object, &left, &[(*finalizer).to_owned()])
-            .await
+    /// Deletes a record, and only then removes its finalizer. On an object that is not being
+    /// deleted, a live controller would put the finalizer back.
+    async fn remove(&self, record: &Record) -> Result<(), Fault> {
+        let unchanged_since = record.unchanged_since.as_deref();
+        let how = DeleteOptions { unchanged_since, ..DeleteOptions::default() };
+        let left = self.kube.delete(Permit::GRANTED, &record.object, how).await?;
+        let Some(finalizer) = record.finalizer else { return Ok(()) };
+        let names = [finalizer.to_owned()];
+        self.kube.remove_finalizers(Permit::GRANTED, &record.object, &left, &names).await
     }
 }
