@@ -4,6 +4,7 @@
 use std::error::Error;
 use std::fmt;
 
+/// Why a call has failed, as far as some decision depends on that.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Cause {
     /// IAM or RBAC does not allow the call.
@@ -11,21 +12,22 @@ pub enum Cause {
     /// The service has given no answer, or none but its own failure.
     Unreachable,
     AlreadyExists,
-    /// Something else depends on it, for now or for good.
+    /// Something else depends on the resource, for now or for good.
     InUse,
     /// The API server will refuse every eviction of a pod that has two budgets.
     SeveralBudgets,
-    /// The API server could not call it.
+    /// The API server could not call this webhook.
     Webhook(Webhook),
     /// A guard has tripped.
     Guard {
         advice: String,
     },
-    /// Nothing depends on which.
+    /// Any other cause. No decision tells these apart.
     #[default]
     Other,
 }
 
+/// An admission or conversion webhook, as the API server's error names it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Webhook {
     Admission { name: String },

@@ -11,13 +11,17 @@ use tokio::time::Instant;
 /// A `Date` header counts whole seconds.
 const RESOLUTION: Duration = Duration::from_secs(1);
 
+/// A server that stamps times on its objects by a clock of its own.
 #[derive(Clone, Copy, Debug)]
 pub enum Server {
     Kubernetes,
     Aws,
 }
 
-/// Runs on the monotonic clock, and is set by the `Date` of each answer. Clones share the setting.
+/// A clock that tells the time of Kubernetes and of AWS.
+///
+/// It runs on the monotonic clock, and is set by the `Date` of each answer. Clones share the
+/// setting.
 #[derive(Clone, Debug)]
 pub struct Clock {
     origin: (Timestamp, Instant),
@@ -31,28 +35,30 @@ struct Leads {
     aws: SignedDuration,
 }
 
-/// One moment, as each side tells it.
+/// One moment, by the clocks of Kubernetes, of AWS and of lastout itself.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
     pub kubernetes: Timestamp,
     pub aws: Timestamp,
-    /// For lastout's own waits. It never jumps, and says nothing of a time on an object.
+    /// The time for lastout's own waits. It never jumps, and says nothing of a time on an object.
     pub steady: Timestamp,
 }
 
 impl Clock {
-    /// The system's time is only a first guess, which stands for as long as the servers agree.
+    /// Starts at the system's time, a first guess that stands for as long as the servers agree.
     #[expect(clippy::disallowed_methods, reason = "the one place that reads the system's time")]
     pub fn start() -> Self {
         Self::starting_at(Timestamp::now())
     }
 
+    /// Starts at `guess` in place of the system's time, as a simulation needs.
     pub fn starting_at(guess: Timestamp) -> Self {
         Self { origin: (guess, Instant::now()), leads: Arc::default() }
     }
 
     pub(crate) fn now(&self) -> Now {
-        let (steady, leads) = (self.steady(), self.leads());
+        let steady = self.steady();
+        let leads = self.leads();
         let ahead = |lead| steady.checked_add(lead).unwrap_or(steady);
         Now { kubernetes: ahead(leads.kubernetes), aws: ahead(leads.aws), steady }
     }
@@ -83,7 +89,8 @@ impl Clock {
     }
 }
 
-/// A start in the future, as another machine's clock can give, counts as now.
+/// Whether `wait` has passed since `since`. A start in the future, as another machine's clock can
+/// give, counts as now.
 pub fn has_lasted(since: Timestamp, wait: Duration, now: Timestamp) -> bool {
     Duration::try_from(now.duration_since(since)).unwrap_or_default() >= wait
 }

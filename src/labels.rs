@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use internment::ArcIntern;
 use serde::Deserialize;
 
+/// An immutable map of labels, annotations or tags, whose keys and values are interned.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
 pub struct Labels(Box<[(ArcIntern<String>, ArcIntern<String>)]>);
@@ -16,7 +17,7 @@ impl From<BTreeMap<String, String>> for Labels {
 }
 
 impl FromIterator<(String, String)> for Labels {
-    /// By way of a map, so that equal sets are equal whatever their order was.
+    /// Sorts the pairs by way of a map, so that equal sets are equal whatever their order was.
     fn from_iter<Pairs: IntoIterator<Item = (String, String)>>(pairs: Pairs) -> Self {
         BTreeMap::from_iter(pairs).into()
     }
@@ -43,7 +44,7 @@ impl Labels {
         self.0.is_empty()
     }
 
-    /// For selectors.
+    /// A copy as a plain map, which is what kube's label selectors take.
     pub fn to_map(&self) -> BTreeMap<String, String> {
         self.iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }

@@ -7,16 +7,21 @@ use std::thread;
 use std::time::Duration;
 
 /// A reader that takes nothing for this long is not waited for, until it takes something again.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// In bytes. What comes beyond this is dropped, and counted.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// The most bytes that wait for the reader. What comes beyond this is dropped, and counted.
 const MOST_BACKLOG: usize = 8 << 20;
-/// In bytes, what a text costs beside its own. For a short line that is the greater part.
+/// The bytes that a waiting text costs beside its own. For a short line that is the greater part.
 const OVERHEAD: usize = 48;
 
+/// The process's standard error.
 pub static STDERR: LazyLock<Sink> = LazyLock::new(|| Sink::start(|| Ok(io::stderr())));
 
+/// A queue of texts that a thread writes out, so that a stalled reader cannot hold up the run.
 #[derive(Clone, Default)]
-pub struct Sink(Arc<(Mutex<State>, Condvar)>);
+pub struct Sink {
+    state: Arc<Mutex<State>>,
+    changed: Arc<Condvar>,
+}
 
 #[derive(Default)]
 struct State {
@@ -25,13 +30,14 @@ struct State {
     bytes: usize,
     /// Counts whatever the thread has got done, the opening too.
     progress: u64,
+    /// The `progress` at which a flush last waited. While that stands, the reader has stalled.
     stalled_at: Option<u64>,
     dropped_lines: usize,
     error: Option<String>,
 }
 
 impl Sink {
-    /// Opening can wait for a reader too, as with a FIFO.
+    /// Starts the thread, which calls `open`. Opening can wait for a reader too, as with a FIFO.
     pub fn start<W: Write>(open: impl FnOnce() -> io::Result<W> + Send + 'static) -> Self {
         let sink = Self::default();
         let writer = sink.clone();
@@ -41,7 +47,7 @@ impl Sink {
         sink
     }
 
-    /// Never waits. The text is written whole, in one call, or not at all.
+    /// Queues a text, and never waits. The text is written whole, in one call, or not at all.
     pub fn put(&self, text: &str) {
         if text.is_empty() {
             return;
@@ -52,7 +58,7 @@ impl Sink {
         } else {
             state.bytes += text.len() + OVERHEAD;
             state.backlog.push_back(text.into());
-            self.0.1.notify_all();
+            self.changed.notify_all();
         }
     }
 
@@ -63,8 +69,8 @@ impl Sink {
             && state.stalled_at != Some(state.progress)
         {
             let before = state.progress;
-            let waited =
-                self.0.1.wait_timeout_while(state, PATIENCE, |state| state.progress == before);
+            let is_stalled = |state: &mut State| state.progress == before;
+            let waited = self.changed.wait_timeout_while(state, STALL_TIMEOUT, is_stalled);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
             state.stalled_at = Some(before);
         }
@@ -81,17 +87,15 @@ impl Sink {
         self.state().error.clone()
     }
 
+    /// The thread's loop, which writes each queued text in turn.
     fn serve(&self, mut out: io::Result<impl Write>) {
         let mut state = self.state();
         state.error = out.as_ref().err().map(ToString::to_string);
         loop {
             state.progress += 1;
-            self.0.1.notify_all();
-            state = self
-                .0
-                .1
-                .wait_while(state, |state| state.backlog.is_empty())
-                .unwrap_or_else(PoisonError::into_inner);
+            self.changed.notify_all();
+            let waited = self.changed.wait_while(state, |state| state.backlog.is_empty());
+            state = waited.unwrap_or_else(PoisonError::into_inner);
             let text = state.backlog.front().cloned().unwrap_or_default();
             drop(state);
             let written =
@@ -106,7 +110,7 @@ impl Sink {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::aws::{Cluster, ClusterState, Instance, Scope, Tags};
 use crate::drain::Machine;
 use crate::run::Presence;
 
-/// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
+/// Has proptest try the same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 pub fn seeded(cases: u32) -> Config {
     let config = Config { cases, failure_persistence: None, ..Config::default() };
     match config.rng_seed {
@@ -16,6 +16,7 @@ pub fn seeded(cases: u32) -> Config {
     }
 }
 
+/// The scope of the cluster `c1`, in `eu-west-1` and `vpc-1`.
 pub fn scope() -> Scope {
     let mut scope = Scope::named("c1".parse().unwrap(), "eu-west-1".parse().unwrap());
     scope.cluster.created = Some(Timestamp::UNIX_EPOCH);
@@ -29,7 +30,7 @@ pub fn instance(id: &str) -> Instance {
     Instance { id: id.into(), tags, vpc: Some("vpc-1".into()), ..Instance::default() }
 }
 
-/// With neither an instance nor records.
+/// A machine with neither an instance nor records.
 pub fn machine(id: &str) -> Machine {
     Machine::new(id, Presence::Unlaunched)
 }
@@ -55,6 +56,7 @@ pub fn cluster() -> Cluster {
     }
 }
 
+/// The time this many seconds after a fixed moment.
 pub fn at(second: i64) -> Timestamp {
     Timestamp::from_second(1_800_000_000 + second).unwrap()
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-/// `2m`, `1h 30m`, `250ms`.
+/// A duration, as in `2m`, `1h 30m`, `250ms`.
 pub fn span(duration: Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }
 
-/// In its largest unit: `40s`, `12m`, `5h`, `31d`.
+/// The time since `since` in its largest unit, as in `40s`, `12m`, `5h`, `31d`.
 pub fn age(since: Timestamp, now: Timestamp) -> String {
     match now.duration_since(since).as_secs().max(0) {
         seconds @ ..120 => format!("{seconds}s"),
@@ -31,7 +31,7 @@ pub fn some_of(names: &[impl Borrow<str>]) -> String {
     }
 }
 
-/// `1 instance`, `2 instances`, `3 EC2NodeClasses`.
+/// A count with its noun, as in `1 instance`, `2 instances`, `3 EC2NodeClasses`.
 pub fn counted(count: usize, noun: &str) -> String {
     match noun.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o'])) {
         _ if count == 1 => format!("1 {noun}"),
@@ -41,26 +41,26 @@ pub fn counted(count: usize, noun: &str) -> String {
     }
 }
 
-/// One of Karpenter's, as [`crate::engine::Subject::pool`] has it.
+/// The name of a Karpenter pool, as [`crate::item::Subject::pool`] has it.
 pub fn pool(name: &str) -> String {
     format!("pool {name}")
 }
 
-/// Likewise, a managed node group or an Auto Scaling group.
+/// The name of a node group or Auto Scaling group, as [`crate::item::Subject::pool`] has it.
 pub fn group(name: &str) -> String {
     format!("group {name}")
 }
 
-/// As one would type it into a shell.
+/// A command as one would type it into a shell.
 pub fn command_line(words: &[String]) -> String {
     let quoted = |word: &String| {
         // shlex would quote `--cluster=dev` too.
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_=+:,./@".contains(c);
         let needs_quotes = word.is_empty() || !word.chars().all(is_plain);
-        shlex::try_quote(word)
-            .ok()
-            .filter(|_| needs_quotes)
-            .map_or_else(|| word.clone(), String::from)
+        match shlex::try_quote(word) {
+            Ok(quoted) if needs_quotes => quoted.into_owned(),
+            _ => word.clone(),
+        }
     };
     words.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }

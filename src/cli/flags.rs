@@ -1,4 +1,6 @@
-//! Flags that several commands share.
+//! Flags that several commands share, and their conversion into what `ops` takes.
+//!
+//! clap turns the doc comments of these structs into help, so other remarks are plain comments.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -12,9 +14,10 @@ use crate::actions::Plan;
 use crate::aws::Login;
 use crate::cluster::{ClusterSelector, Route, TargetError};
 use crate::ops::{Error, Regions, Session, load, require_tags};
-use crate::plan::{Account, ClusterRef, ClusterSpec, Region, Source, Vpc};
+use crate::plan::{Account, ClusterRef, ClusterSpec, PlanKind, Region, Source, Vpc};
 use crate::report::{Command, Format, Report, Style};
 
+// The plan to load, with its `--set` lines.
 #[derive(Args)]
 pub struct PlanArg {
     /// A file (with a `/` or `.toml`), `-` for standard input, or a shipped plan: full, ephemeral,
@@ -42,7 +45,8 @@ pub struct GuardedPlan {
     require_tag: Vec<(String, String)>,
 }
 
-#[derive(Args)]
+// The flags that name one cluster, and pin its region, VPC and account.
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Target")]
 pub struct PinFlags {
     /// The cluster's name, or its ARN, which pins region and account too
@@ -72,7 +76,7 @@ impl NotFoundFlag {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct AccountFlag {
     /// Refuse to run with credentials for any other account
     #[arg(long, env = "LASTOUT_ACCOUNT", value_name = "ID")]
@@ -93,6 +97,7 @@ pub struct RegionFlags {
     pub account: AccountFlag,
 }
 
+// One cluster, and the credentials with which to reach it.
 #[derive(Args)]
 pub struct ClusterFlags {
     #[command(flatten)]
@@ -101,7 +106,7 @@ pub struct ClusterFlags {
     login: LoginFlags,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "AWS access")]
 pub struct LoginFlags {
     /// The AWS profile
@@ -128,6 +133,7 @@ pub struct KubeconfigFlags {
     context: Option<String>,
 }
 
+// The way to the Kubernetes API, or the choice to do without it.
 #[derive(Args)]
 pub struct RouteFlags {
     #[command(flatten)]
@@ -167,6 +173,7 @@ pub struct AllFlag {
 }
 
 impl PlanArg {
+    /// Compiles the plan, and notes it in `report`, so that the report of a later error names it.
     pub fn load(&self, report: &mut Report) -> Result<Plan, Error> {
         let plan = load(&Source::find(self.plan.as_deref().unwrap_or_default())?, &self.set.set)?;
         report.set_plan(&plan);
@@ -179,6 +186,7 @@ impl GuardedPlan {
         self.guard(self.plan.load(report)?)
     }
 
+    /// Adds the tags of `--require-tag` to the plan's own guard.
     pub fn guard(&self, plan: Plan) -> Result<Plan, Error> {
         require_tags(plan, "--require-tag", &self.require_tag)
     }
@@ -186,19 +194,16 @@ impl GuardedPlan {
 
 impl RegionFlags {
     pub fn regions(&self) -> Regions {
-        Regions {
-            named: self.region.clone(),
-            are_all: self.all_regions,
-            account: self.account.account.clone(),
-        }
+        let account = self.account.account.clone();
+        Regions { named: self.region.clone(), are_all: self.all_regions, account }
     }
 }
 
 impl PinFlags {
+    /// The flags in the form of a plan's `[cluster]` table.
     pub fn spec(&self) -> ClusterSpec {
-        let (name, region, account) =
-            (self.cluster.clone(), self.region.clone(), self.account.account.clone());
-        ClusterSpec { name, region, account, vpc: self.vpc.clone(), ..ClusterSpec::default() }
+        let Self { cluster: name, region, vpc, account: AccountFlag { account } } = self.clone();
+        ClusterSpec { name, region, account, vpc, ..ClusterSpec::default() }
     }
 }
 
@@ -210,19 +215,15 @@ impl ClusterFlags {
 
 impl LoginFlags {
     pub fn login(&self) -> Login {
-        Login {
-            profile: self.profile.clone(),
-            role_arn: self.role_arn.clone(),
-            external_id: self.external_id.clone(),
-        }
+        let Self { profile, role_arn, external_id } = self.clone();
+        Login { profile, role_arn, external_id }
     }
 }
 
 impl KubeconfigFlags {
     pub fn route(&self) -> Route {
-        self.kubeconfig
-            .clone()
-            .map_or(Route::Direct, |path| Route::Kubeconfig { path, context: self.context.clone() })
+        let context = self.context.clone();
+        self.kubeconfig.clone().map_or(Route::Direct, |path| Route::Kubeconfig { path, context })
     }
 }
 
@@ -230,8 +231,8 @@ impl RouteFlags {
     pub fn route(&self, plan: &Plan) -> Result<Route, TargetError> {
         match (self.aws_only, plan.kind) {
             (false, _) => Ok(self.kubeconfig.route()),
-            (true, crate::plan::PlanKind::Teardown) => Ok(Route::AwsOnly),
-            (true, crate::plan::PlanKind::Live) => Err(TargetError::usage(
+            (true, PlanKind::Teardown) => Ok(Route::AwsOnly),
+            (true, PlanKind::Live) => Err(TargetError::usage(
                 "--aws-only would make every working node look like an orphan, and this is a live plan",
                 "drop the flag, or use a teardown plan such as `terraform`",
             )),
@@ -239,6 +240,7 @@ impl RouteFlags {
     }
 }
 
+/// Parses `--format` for the commands that draw no graph.
 fn tabular_format() -> impl TypedValueParser<Value = Format> {
     PossibleValuesParser::new(["text", "json", "markdown"])
         .try_map(|name| Format::from_str(&name, false))
@@ -250,9 +252,8 @@ pub fn tag(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    crate::plan::duration(text)
-        .filter(|it| !it.is_zero())
-        .ok_or("write a duration such as 30s, 5m or 8h")
+    let duration = crate::plan::duration(text).filter(|it| !it.is_zero());
+    duration.ok_or("write a duration such as 30s, 5m or 8h")
 }
 
 fn role_arn(text: &str) -> Result<String, &'static str> {
@@ -267,7 +268,7 @@ fn role_arn(text: &str) -> Result<String, &'static str> {
 }
 
 impl FormatFlag {
-    /// For a command that only reads, and has no long list to fold.
+    /// Runs and prints a command that only reads, and has no long list to fold.
     pub fn finish(
         &self,
         command: Command,
@@ -278,13 +279,14 @@ impl FormatFlag {
 }
 
 impl AllFlag {
-    /// For standard output.
+    /// The style of the report on standard output.
     pub fn style(&self) -> Style {
         Style { has_colour: console::colors_enabled(), lists_all: self.all }
     }
 }
 
 impl OutputFlags {
+    /// Runs a command, and prints its report as these flags ask.
     pub fn finish(
         &self,
         command: Command,

@@ -18,6 +18,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const TEXT: &str = "text/plain";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// The state behind the two endpoints: the metrics, and whether passes still end on time.
 pub struct Health {
     pub metrics: Metrics,
     /// When the next pass should have ended. A failed pass counts: a restart mends no outage.
@@ -27,13 +28,11 @@ pub struct Health {
 
 impl Health {
     pub fn new(longest_gap: Duration) -> Arc<Self> {
-        Arc::new(Self {
-            metrics: Metrics::new(),
-            due: Mutex::new(Instant::now() + longest_gap),
-            longest_gap,
-        })
+        let due = Mutex::new(Instant::now() + longest_gap);
+        Arc::new(Self { metrics: Metrics::new(), due, longest_gap })
     }
 
+    /// Notes that a pass has ended.
     pub fn beat(&self) {
         *self.due.lock().unwrap_or_else(PoisonError::into_inner) =
             Instant::now() + self.longest_gap;
@@ -43,10 +42,7 @@ impl Health {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    drop(tokio::spawn(timeout(
-                        REQUEST_TIMEOUT,
-                        Arc::clone(&self).converse(stream),
-                    )));
+                    tokio::spawn(timeout(REQUEST_TIMEOUT, Arc::clone(&self).converse(stream)));
                 }
                 // Out of file descriptors, most likely.
                 Err(_) => sleep(Duration::from_millis(100)).await,

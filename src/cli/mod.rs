@@ -1,17 +1,25 @@
-//! The command line: one file for each command.
+//! The command line: it turns flags into a request for `ops`, and prints the report that returns.
+//!
+//! Start at [`run`], and follow one command into `commands`.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `commands` | each command's own flags, and its call into `ops` |
+//! | `flags` | the flags that several commands share |
+//! | `terminal` | the runtime and the front end of an operation |
+//! | `prompt`, `signals` | the confirmation, and SIGINT and SIGTERM |
+//! | `output` | results, errors and logs on the two streams |
+//! | `saved_file` | the reading and writing of a saved plan |
+//! | `invocation` | this process's command line, for a rerun |
+//! | `health` | the HTTP endpoints of `watch` |
 
 mod commands;
-
 mod flags;
 mod health;
-
 mod invocation;
-
 mod output;
 mod prompt;
-
 mod saved_file;
-
 mod signals;
 mod terminal;
 
@@ -23,6 +31,7 @@ use clap_complete::Shell;
 use self::commands::{
     apply, explain, iam_policy, init, plan, reap, scan, thaw, validate, verify, watch,
 };
+use crate::actions::Action;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -118,18 +127,18 @@ fn dispatch() -> ExitCode {
         Command::Thaw(args) => args.run(),
         Command::Init(args) => args.run(),
         Command::IamPolicy(args) => args.run(),
-        Command::Schema { of: Document::Plan } => output::print_or_explain(Ok(format!(
-            "{:#}\n",
-            crate::plan::schema::<crate::actions::Action>()
-        ))),
-        Command::Schema { of: Document::Report } => {
-            output::print_or_explain(Ok(format!("{:#}\n", crate::report::schema())))
+        Command::Schema { of } => {
+            let schema = match of {
+                Document::Plan => format!("{:#}\n", crate::plan::schema::<Action>()),
+                Document::Report => format!("{:#}\n", crate::report::schema()),
+            };
+            output::print(&schema, 0)
         }
-        Command::Completions { shell } => output::print_or_explain(Ok(completions(shell))),
+        Command::Completions { shell } => output::print(&completions(shell), 0),
     }
 }
 
-/// Into memory, since the generator panics if a write fails.
+/// Generates a shell's completion script into memory, since the generator panics if a write fails.
 fn completions(shell: Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "lastout", &mut script);

@@ -1,7 +1,6 @@
 //! Standard output and standard error. A closed pipe or a full disk must not cause a panic.
 
-use std::io;
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme};
@@ -14,18 +13,20 @@ use crate::ops::Error;
 use crate::report::{Command, Format, Report, Style, escape, github};
 use crate::sink::STDERR;
 
+/// Sends lastout's own logs to standard error, at the level of `--verbose` or `RUST_LOG`.
 pub fn start_logging(verbose: u8) {
     let level = ["warn", "info"].get(usize::from(verbose)).unwrap_or(&"debug");
-    let selector = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
+    let by_level = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
     // The libraries' own logs can hold tokens, and the bodies of Secrets.
     let only_ours = filter_fn(|event| event.target().starts_with("lastout"));
     let lines = tracing_subscriber::fmt::layer()
         .with_ansi(false)
         .with_target(false)
         .with_writer(|| LogLine);
-    let _ = tracing_subscriber::registry().with(selector).with(only_ours).with(lines).try_init();
+    let _ = tracing_subscriber::registry().with(by_level).with(only_ours).with(lines).try_init();
 }
 
+/// A writer that puts each log event on standard error, as one escaped line.
 struct LogLine;
 
 impl Write for LogLine {
@@ -39,7 +40,7 @@ impl Write for LogLine {
     }
 }
 
-/// To standard error. It never waits for the reader.
+/// Writes to standard error, and never waits for the reader.
 pub fn note(text: &str) {
     STDERR.put(text);
 }
@@ -60,23 +61,22 @@ pub fn print(text: &str, exit_code: u8) -> ExitCode {
 
 /// Ends a command whose result is plain text.
 pub fn print_or_explain(result: Result<String, Error>) -> ExitCode {
-    result.map_or_else(
-        |error| {
+    match result {
+        Ok(text) => print(&text, 0),
+        Err(error) => {
             explain(&error);
             error.exit_code().into()
-        },
-        |text| print(&text, 0),
-    )
+        }
+    }
 }
 
 /// Ends a run whose command line could not be read, or asked only for help.
 pub fn usage(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() {
         let text = error.render();
-        return print(
-            &if console::colors_enabled() { text.ansi().to_string() } else { text.to_string() },
-            0,
-        );
+        let text =
+            if console::colors_enabled() { text.ansi().to_string() } else { text.to_string() };
+        return print(&text, 0);
     }
     let text = error.to_string();
     note(&escape::lines(&text));
@@ -123,6 +123,7 @@ pub fn conclude(mut so_far: Report, ended: Result<Report, Error>) -> (Report, Op
     }
 }
 
+/// Under GitHub Actions, sets the step's outputs, summary and annotations.
 fn publish(report: &Report, style: Style) {
     if github::is_running() {
         if let Err(error) = github::publish(report, style) {

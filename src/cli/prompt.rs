@@ -1,7 +1,6 @@
-//! Asks for the cluster's name.
+//! The prompt at which a person confirms a run, by typing the cluster's name.
 
-use std::io;
-use std::io::{BufRead, IsTerminal, Read};
+use std::io::{self, BufRead, IsTerminal, Read};
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
@@ -11,7 +10,7 @@ use super::output::note;
 use crate::cluster::{Identity, TargetError};
 use crate::ops::Error;
 
-/// A job's standard input can be open, with nobody behind it.
+/// How long to wait for an answer from a pipe. A job's input can be open with nobody behind it.
 const PIPE_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_ANSWER: u64 = 1024;
 
@@ -33,6 +32,6 @@ pub async fn confirm(Identity { cluster, region, account }: &Identity) -> Result
         Some(_) => "the answer is not the cluster's name",
         None => "no confirmation was given",
     };
-    Err(TargetError::refused(message, format!("type {cluster} at the prompt, or pass --yes"))
-        .into())
+    let help = format!("type {cluster} at the prompt, or pass --yes");
+    Err(TargetError::refused(message, help).into())
 }

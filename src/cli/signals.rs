@@ -8,10 +8,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::ops::Interrupt;
 use crate::sink::STDERR;
 
-/// To wind up and print the report. Only a reader that has stopped makes that take longer.
+/// The time allowed after a signal to wind up and print the report. Only a reader that has stopped
+/// makes that take longer.
 const GRACE: Duration = Duration::from_secs(6);
 
-/// Raises the interrupt that it returns at the first signal, for the rest of the process's life.
+/// Returns an interrupt that the first signal raises. If the process has not ended [`GRACE`] after
+/// that signal, the listening thread ends it.
 pub fn listen() -> io::Result<Interrupt> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let (mut interrupts, mut terminations) = {

@@ -18,22 +18,20 @@ use crate::report::{Format, Journal, Progress, Report, Style};
 use crate::sink::STDERR;
 use crate::words::counted;
 
-/// Gives `work` this process's signals, streams and network. After a signal it is expected to wind
-/// up at once.
+/// Runs `work` to its end, in a session that has this process's signals, streams and network. After
+/// a signal, `work` is expected to wind up at once.
 pub fn run<T>(
     journal: Option<&Path>,
     lists_all: bool,
     work: impl AsyncFnOnce(&Session) -> T,
 ) -> Result<T, Error> {
     crate::cluster::check_sdk_files()?;
-    let (interrupt, host) = (signals::listen().map_err(cannot_start)?, Host::detect());
+    let interrupt = signals::listen().map_err(cannot_start)?;
+    let host = Host::detect();
     let progress = Progress::start().map_err(cannot_start)?;
     let journal = journal.map(|path| open(path, &host.clock)).transpose()?;
-    let session = Session::new(
-        host,
-        Rc::new(Terminal { progress, journal, lists_all, has_warned: Cell::new(false) }),
-        interrupt,
-    );
+    let terminal = Terminal { progress, journal, lists_all, has_warned: Cell::new(false) };
+    let session = Session::new(host, Rc::new(terminal), interrupt);
     // One thread, so that what a watch allocates can reuse what a list has freed.
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
@@ -47,6 +45,7 @@ struct Terminal {
     progress: Progress,
     journal: Option<Journal>,
     lists_all: bool,
+    /// Whether a gap in the journal has been logged, which is done only once.
     has_warned: Cell<bool>,
 }
 
@@ -78,8 +77,8 @@ impl FrontEnd for Terminal {
     }
 
     fn gaps(&self) -> Vec<String> {
-        let unread = Some(STDERR.unwritten_lines()).filter(|lines| *lines > 0);
-        let unread = unread.map(|lines| {
+        let lines = STDERR.unwritten_lines();
+        let unread = (lines > 0).then(|| {
             format!("nobody has read {} of progress on standard error", counted(lines, "line"))
         });
         self.journal.as_ref().and_then(Journal::gap).into_iter().chain(unread).collect()
@@ -92,17 +91,13 @@ impl FrontEnd for Terminal {
 
 fn open(path: &Path, clock: &Clock) -> Result<Journal, TargetError> {
     Journal::open(path, clock.clone()).map_err(|error| {
-        TargetError::usage(
-            format!("cannot open {}: {error}", path.display()),
-            "check the path given to --events",
-        )
+        let message = format!("cannot open {}: {error}", path.display());
+        TargetError::usage(message, "check the path given to --events")
     })
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "the shape that `map_err` takes")]
 fn cannot_start(error: io::Error) -> TargetError {
-    TargetError::unverified(
-        format!("cannot start: {error}"),
-        "check the limits on threads and open files",
-    )
+    let help = "check the limits on threads and open files";
+    TargetError::unverified(format!("cannot start: {error}"), help)
 }

@@ -1,4 +1,4 @@
-//! Timeouts and retries for single calls.
+//! The deadline of a step, and the timeouts and retries of the calls that it makes.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -16,25 +16,25 @@ use crate::words::span;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
-/// How long a read goes on trying a service that does not answer. Throttling is an answer.
+/// How long a read goes on trying a service that does not answer. Throttling counts as an answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RetryLimit {
-    /// As the step's policy says.
+    /// Only the step's [`Policy`] limits the read.
     #[default]
     Full,
-    /// For a read that must not hold up the rest of the run.
+    /// Gives up after about 15 seconds, for a read that must not hold up the rest of the run.
     Bounded,
-    /// For a first contact, and for a read that the run can do without.
+    /// Gives up after about 5 seconds, for a first contact or a read that the run can do without.
     Brief,
 }
 
 impl RetryLimit {
-    /// The patience that the nearest enclosing [`over`](Self::over) has set, or else the default.
+    /// The limit that the nearest enclosing [`over`](Self::over) has set, or else the default.
     pub fn current() -> Self {
         RETRY_LIMIT.try_with(|it| *it).unwrap_or_default()
     }
 
-    /// Applies to every read that `work` makes.
+    /// Runs `work` with this limit on every read that it makes.
     pub async fn over<T>(self, work: impl Future<Output = T>) -> T {
         RETRY_LIMIT.scope(self, Box::pin(work)).await
     }
@@ -52,7 +52,7 @@ impl RetryLimit {
     }
 }
 
-/// How patient a step is.
+/// A step's deadline, and how it retries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub timeout: Duration,
@@ -76,7 +76,8 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// Doubles with each failure. The upper half is random, so that many callers spread out.
+    /// The pause before a retry, which doubles with each failure. Its upper half is random, so that
+    /// many callers spread out.
     pub(super) fn pause_after(self, failures: u32) -> Duration {
         let doubled = self.backoff.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1)));
         let full = doubled.min(LONGEST_BACKOFF.max(self.backoff));
@@ -84,22 +85,21 @@ impl Policy {
     }
 }
 
-/// Whose time a call is spending.
+/// The step on whose behalf the calls are made. [`within`] sets it as a task-local.
 struct CallScope {
     step: String,
     policy: Policy,
     events: Events,
-    /// For the message at the deadline: why a call is being put off, or what a program has last said.
+    /// What the message at the deadline quotes: why a call is put off, or a program's last output.
     last_words: RefCell<Option<String>>,
 }
 
 impl CallScope {
-    /// Tells why a call is put off, or that none is.
-    fn note(&self, fault: Option<Fault>) {
-        let cause = fault.map(|fault| fault.to_string());
-        self.last_words.replace(cause.as_ref().map(|cause| format!("last error: {cause}")));
-        if let Some(cause) = cause {
-            self.events.emit(Event::Retrying { step: self.step.clone(), cause });
+    /// Reports the fault for which a call is put off. `None` clears the last one.
+    fn note(&self, fault: Option<&Fault>) {
+        self.last_words.replace(fault.map(|fault| format!("last error: {fault}")));
+        if let Some(fault) = fault {
+            self.events.emit(Event::Retrying { step: self.step.clone(), cause: fault.to_string() });
         }
     }
 }
@@ -120,10 +120,8 @@ pub async fn within<T, E: From<Fault>>(
     let (step, events) = (step.to_owned(), events.clone());
     let scope = Rc::new(CallScope { step, policy, events, last_words: RefCell::default() });
     timeout(policy.timeout, SCOPE.scope(Rc::clone(&scope), work)).await.unwrap_or_else(|_| {
-        let last = scope.last_words.take().map(|words| format!("; {words}"));
-        let message =
-            format!("timed out after {}{}", span(policy.timeout), last.unwrap_or_default());
-        Err(Fault::permanent(message).into())
+        let last = scope.last_words.take().map_or(String::new(), |words| format!("; {words}"));
+        Err(Fault::permanent(format!("timed out after {}{last}", span(policy.timeout))).into())
     })
 }
 
@@ -134,14 +132,15 @@ impl Limiter {
         call: impl Into<Call>,
         send: impl AsyncFn() -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let (call, scope) = (call.into(), SCOPE.try_with(Rc::clone).ok());
+        let call = call.into();
+        let scope = SCOPE.try_with(Rc::clone).ok();
         let policy = scope.as_ref().map(|scope| scope.policy).unwrap_or_default();
         let retry_limit = RetryLimit::current();
         let (mut failures, mut transient, mut unanswered) = (0, 0, 0);
         let mut answered_at = Instant::now();
         let result = loop {
             let attempt = once(&call, retry_limit.call_timeout(), Box::pin(send()));
-            let fault = match self.admit(&call, attempt).await {
+            let fault = match self.in_slot(&call, attempt).await {
                 Err(fault) if matches!(fault.class, Class::Waiting | Class::Transient) => fault,
                 answered => break answered,
             };
@@ -159,7 +158,7 @@ impl Limiter {
                 break Err(Fault::permanent(message).because(Cause::Unreachable));
             }
             if let Some(scope) = &scope {
-                scope.note(Some(fault));
+                scope.note(Some(&fault));
             }
             sleep(policy.pause_after(failures)).await;
         };
@@ -169,7 +168,7 @@ impl Limiter {
         result
     }
 
-    /// Makes a call that changes something, once.
+    /// Makes a call that changes something, once. The step's next pass decides on any resend.
     pub async fn write<T>(
         &self,
         call: Call,
@@ -177,12 +176,12 @@ impl Limiter {
     ) -> Result<T, Fault> {
         let attempt = async {
             let result = announced(&call, once(&call, CALL_TIMEOUT, Box::pin(send))).await;
-            // The next calls wait at the gate, and the batch may not end before the deadline does.
-            let throttled = result.as_ref().err().filter(|it| it.slow_down.is_some());
-            let _ = SCOPE.try_with(|scope| scope.note(throttled.cloned()));
+            // The next calls wait in the limiter, so the deadline may fall before the batch ends.
+            let throttled = result.as_ref().err().filter(|fault| fault.slow_down.is_some());
+            let _ = SCOPE.try_with(|scope| scope.note(throttled));
             result
         };
-        self.admit(&call, attempt).await
+        self.in_slot(&call, attempt).await
     }
 }
 
@@ -194,15 +193,12 @@ pub async fn announced<T>(
     tracing::info!("{call}");
     announce(|step| Event::Writing { step, call: call.to_string() });
     let result = send.await;
-    announce(|step| Event::Wrote {
-        step,
-        call: call.to_string(),
-        fault: result.as_ref().err().cloned(),
-    });
+    let fault = result.as_ref().err().cloned();
+    announce(|step| Event::Wrote { step, call: call.to_string(), fault });
     result
 }
 
-/// Shows a line of a program's output. `last_lines` explain the step's deadline, should that come next.
+/// Shows a line of a program's output. If the step's deadline comes next, it quotes `last_lines`.
 pub fn relay(line: String, last_lines: String) {
     let _ = SCOPE.try_with(|scope| scope.last_words.replace(Some(last_lines)));
     announce(|step| Event::Output { step, line });
@@ -212,6 +208,7 @@ fn announce(event: impl FnOnce(String) -> Event) {
     let _ = SCOPE.try_with(|scope| scope.events.emit(event(scope.step.clone())));
 }
 
+/// Makes one attempt at a call, within `limit`. A failure gets the call's name in front.
 async fn once<T>(
     call: &Call,
     limit: Duration,

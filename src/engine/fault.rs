@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use crate::cause::Cause;
 
-/// For a server that asks for less, and names no time.
-const SHORT_BREATH: Duration = Duration::from_millis(100);
+/// The pause after a server has throttled a call without saying for how long.
+const DEFAULT_SLOW_DOWN: Duration = Duration::from_millis(100);
 
-/// What a failure allows, from the mildest to the gravest.
+/// The class of a failure, which decides whether to retry. The order is from mildest to gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     /// The thing is already gone. For a write, that is success.
@@ -22,10 +22,13 @@ pub enum Class {
     Fatal,
 }
 
+/// A failure of a call or a step. Code decides by its class and its cause, never by its message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Fault {
+    /// Whether to retry.
     pub class: Class,
+    /// Why it has failed, where some decision depends on that.
     pub cause: Cause,
     /// Private, so that it can be shown and not searched.
     message: String,
@@ -43,13 +46,15 @@ impl Fault {
     }
 
     pub(crate) fn throttled(message: impl Into<String>, retry_after: Option<Duration>) -> Self {
-        Self { slow_down: retry_after.or(Some(SHORT_BREATH)), ..Self::waiting(message) }
+        Self { slow_down: retry_after.or(Some(DEFAULT_SLOW_DOWN)), ..Self::waiting(message) }
     }
 
+    /// A failure with no clear answer, which is retried a limited number of times.
     pub fn transient(message: impl Into<String>) -> Self {
         Self::new(Class::Transient, message)
     }
 
+    /// A failure that asking again would not change.
     pub fn permanent(message: impl Into<String>) -> Self {
         Self::new(Class::Permanent, message)
     }
@@ -76,7 +81,7 @@ impl Fault {
         }
     }
 
-    /// The gravest failure of several writes. "Already gone" is none.
+    /// The gravest failure of several writes. "Already gone" counts as success.
     pub(crate) fn gravest(results: impl IntoIterator<Item = Result<(), Self>>) -> Result<(), Self> {
         let faults = results.into_iter().filter_map(|result| Self::unless_gone(result).err());
         faults.max_by_key(|fault| fault.class).map_or(Ok(()), Err)

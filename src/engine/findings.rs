@@ -1,17 +1,22 @@
-//! What a step sees when it looks.
+//! What a step finds in one pass.
 
 use std::collections::BTreeSet;
 
 use super::fault::Fault;
 use crate::item::{Item, LISTING, Reason, Status, Subject};
 
-/// One observation. `W` is the step's own description of a write.
+/// What one pass of a step has found: its items, the write for each ready one, and its warnings.
+///
+/// `W` is the step's own description of a write.
 #[derive(Debug)]
 pub struct Findings<W> {
     pub(super) entries: Vec<(Item, Option<W>)>,
     pub(super) warnings: Vec<String>,
+    /// What the step is waiting for, apart from its items.
     pub(super) awaited: Option<String>,
+    /// How many writes may be sent for the first time after this pass.
     pub(super) most_first_tries: Option<usize>,
+    /// Whether a read has failed, so that an item which is not listed may still exist.
     pub(super) is_blind: bool,
 }
 
@@ -29,36 +34,37 @@ impl<W> Default for Findings<W> {
 
 impl<W> Findings<W> {
     pub fn ready(&mut self, subject: Subject, reason: impl Into<Reason>, work: W) {
-        self.push(subject, Status::Ready, reason, Some(work));
+        let item = Item { subject, status: Status::Ready, reason: reason.into() };
+        self.entries.push((item, Some(work)));
     }
 
     pub fn waiting(&mut self, subject: Subject, reason: impl Into<Reason>) {
-        self.push(subject, Status::Waiting, reason, None);
+        self.push(subject, Status::Waiting, reason);
     }
 
     pub fn queued(&mut self, subject: Subject, reason: impl Into<Reason>) {
-        self.push(subject, Status::Queued, reason, None);
+        self.push(subject, Status::Queued, reason);
     }
 
     pub fn blocked(&mut self, subject: Subject, reason: impl Into<Reason>) {
-        self.push(subject, Status::Blocked, reason, None);
+        self.push(subject, Status::Blocked, reason);
     }
 
     pub fn kept(&mut self, subject: Subject, reason: impl Into<Reason>) {
-        self.push(subject, Status::Kept, reason, None);
+        self.push(subject, Status::Kept, reason);
     }
 
-    /// Stands for the things that could not be listed. `what` is a plural noun.
+    /// Adds one item that stands for the things that could not be listed. `what` is a plural noun.
     pub fn unlisted(&mut self, what: impl Into<String>, fault: &Fault) {
-        self.push(Subject::new(LISTING, what), Status::Unread, format!("unknown: {fault}"), None);
+        self.push(Subject::new(LISTING, what), Status::Unread, format!("unknown: {fault}"));
     }
 
-    /// With any status but ready.
+    /// Adds an item that has no write, so its status must not be `Ready`.
     pub fn add(&mut self, item: Item) {
         self.entries.push((item, None));
     }
 
-    /// Says that the look has failed. What was listed before then stands, and is not done.
+    /// Says that the pass could not read. The items of earlier passes then stand, and are not done.
     pub fn go_blind(&mut self) {
         self.is_blind = true;
     }
@@ -75,7 +81,7 @@ impl<W> Findings<W> {
         self.items().any(|item| item.status == status)
     }
 
-    /// Gives another status and reason to each item, of those without a write, that `judge` has one for.
+    /// Lets `judge` give another status and reason to each item that has no write.
     pub fn amend(&mut self, mut judge: impl FnMut(&Item) -> Option<(Status, Reason)>) {
         for (item, _) in self.entries.iter_mut().filter(|(_, work)| work.is_none()) {
             if let Some(amended) = judge(item) {
@@ -84,15 +90,13 @@ impl<W> Findings<W> {
         }
     }
 
-    /// As [`Self::include`], for a second opinion: an item that is outstanding here stands.
+    /// Adds a second observation that may list the same items. Where both list one, the entry here
+    /// stands, unless it is kept here and not there.
     pub fn merge(&mut self, mut other: Self) {
-        let ids = |findings: &Self| -> BTreeSet<String> {
-            let outstanding = findings.items().filter(|item| item.status != Status::Kept);
-            outstanding.map(|item| item.subject.id.clone()).collect()
-        };
-        let theirs = ids(&other);
+        let theirs = other.items().filter(|item| item.status != Status::Kept);
+        let theirs: BTreeSet<_> = theirs.map(|item| &item.subject.id).collect();
         self.retain(|item| item.status != Status::Kept || !theirs.contains(&item.subject.id));
-        let ours: BTreeSet<_> = self.items().map(|item| item.subject.id.clone()).collect();
+        let ours: BTreeSet<_> = self.items().map(|item| &item.subject.id).collect();
         other.retain(|item| !ours.contains(&item.subject.id));
         self.include(other);
     }
@@ -109,7 +113,7 @@ impl<W> Findings<W> {
         self.entries.retain(|(item, _)| keep(item));
     }
 
-    /// Takes its write from each ready item for which `judge` has another status.
+    /// Lets `judge` give another status and reason to each ready item, which then loses its write.
     pub fn overrule(&mut self, mut judge: impl FnMut(&Subject, &W) -> Option<(Status, Reason)>) {
         for (item, work) in &mut self.entries {
             if let Some((status, reason)) = work.as_ref().and_then(|it| judge(&item.subject, it)) {
@@ -127,7 +131,7 @@ impl<W> Findings<W> {
         self.warnings.extend(warnings);
     }
 
-    /// For a step that looks twice in one pass.
+    /// Takes the warnings alone, for a step that observes twice in one pass.
     pub fn into_warnings(self) -> Vec<String> {
         self.warnings
     }
@@ -137,7 +141,7 @@ impl<W> Findings<W> {
         self.awaited = Some(reason.into());
     }
 
-    /// Leaves all but the first so many new writes to later passes, which decide them afresh.
+    /// Limits how many new writes follow this pass. Later passes decide the others afresh.
     pub fn act_on_at_most(&mut self, tasks: usize) {
         self.most_first_tries = Some(tasks);
     }
@@ -169,13 +173,7 @@ impl<W> Findings<W> {
         !self.has_outstanding() && self.awaited.is_none()
     }
 
-    fn push(
-        &mut self,
-        subject: Subject,
-        status: Status,
-        reason: impl Into<Reason>,
-        work: Option<W>,
-    ) {
-        self.entries.push((Item { subject, status, reason: reason.into() }, work));
+    fn push(&mut self, subject: Subject, status: Status, reason: impl Into<Reason>) {
+        self.add(Item { subject, status, reason: reason.into() });
     }
 }

@@ -1,4 +1,4 @@
-//! How hard one API may be pressed: a bound on calls in flight, quotas, and its own word.
+//! The client-side rate limiter of one API.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,14 +11,18 @@ use tokio::time::{Instant, sleep_until};
 use super::fault::Fault;
 use super::operation::{Call, Quota};
 
+/// The most calls that one API has in flight.
 pub(super) const MOST_SLOTS: usize = 32;
 /// More than one, so that a call that hangs does not hold up all others.
 const FEWEST_SLOTS: usize = 2;
-/// Slow, since finding the limit again costs every caller a pause.
+/// The answers that win back one slot. It takes many, since being throttled pauses every caller.
 const ANSWERS_FOR_A_SLOT: u32 = 50;
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
-/// Every call to one API goes through its limiter.
+/// The rate limiter that every call to one API goes through.
+///
+/// It bounds the calls in flight, and keeps each within its [`Quota`]. When the server throttles a
+/// call, all calls pause, and fewer may be in flight for a while.
 pub struct Limiter {
     slots: Semaphore,
     state: Mutex<State>,
@@ -26,28 +30,24 @@ pub struct Limiter {
 
 struct State {
     slots: usize,
-    /// Since the number of seats last changed.
+    /// The answers since a call was last throttled, or a slot was last won back.
     answers: u32,
     closed_until: Instant,
-    /// By name, each made at its first use.
+    /// The token bucket of each quota by its name, made at its first use.
     buckets: BTreeMap<&'static str, Arc<RateLimiter>>,
 }
 
 impl Default for Limiter {
     fn default() -> Self {
-        let state = State {
-            slots: MOST_SLOTS,
-            answers: 0,
-            closed_until: Instant::now(),
-            buckets: BTreeMap::new(),
-        };
+        let closed_until = Instant::now();
+        let state = State { slots: MOST_SLOTS, answers: 0, closed_until, buckets: BTreeMap::new() };
         Self { slots: Semaphore::new(MOST_SLOTS), state: Mutex::new(state) }
     }
 }
 
 impl Limiter {
-    /// Starts a call when its turn has come, and learns from how it ends.
-    pub(super) async fn admit<T>(
+    /// Makes a call once its quota and a free slot allow, and adapts the limit to how it ends.
+    pub(super) async fn in_slot<T>(
         &self,
         call: &Call,
         send: impl Future<Output = Result<T, Fault>>,
@@ -122,7 +122,7 @@ mod tests {
             answer.clone()
         };
         let what = what.into();
-        join_all((0..calls).map(|_| limiter.admit(&what, call()))).await;
+        join_all((0..calls).map(|_| limiter.in_slot(&what, call()))).await;
         most.get()
     }
 

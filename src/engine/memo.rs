@@ -8,7 +8,8 @@ use tokio::sync::OnceCell;
 
 use super::fault::Fault;
 
-/// One read for each key, however many ask for it at once. They all get its result, a failure too.
+/// A cache that makes one read for each key, however many ask for it at once. They all get its
+/// result, a failure too.
 pub struct Memo<K, V>(RefCell<BTreeMap<K, Rc<Answer<V>>>>);
 
 type Answer<V> = OnceCell<Result<V, Fault>>;

@@ -4,23 +4,23 @@ use std::fmt;
 
 use super::fault::Fault;
 
-/// A token bucket that the server keeps.
+/// A server's rate limit, as the size and the refill rate of its token bucket.
 #[derive(Clone, Copy, Debug)]
 pub struct Quota {
     pub burst: usize,
     pub per_second: u32,
 }
 
-/// A kind of call.
+/// A kind of API call, with the quota that it counts against.
 #[derive(Clone, Copy, Debug)]
 pub struct Operation {
-    /// For AWS, as IAM spells it.
+    /// The call's name, which for AWS is its IAM action.
     pub action: &'static str,
-    /// With the name of the bucket.
+    /// The name of its token bucket, and that bucket's limit.
     pub(super) quota: Option<(&'static str, Quota)>,
 }
 
-/// What a call does, and to what.
+/// One API call: an operation and its target, as logs and errors name it.
 #[derive(Clone, Debug)]
 pub struct Call {
     pub(super) operation: Operation,
@@ -34,11 +34,12 @@ impl Operation {
         Self { action, quota: None }
     }
 
-    /// With a bucket of its own.
+    /// An operation with a token bucket of its own.
     pub const fn limited(action: &'static str, quota: Quota) -> Self {
         Self::sharing(action, action, quota)
     }
 
+    /// An operation that shares its quota with all others that name the same `bucket`.
     pub const fn sharing(action: &'static str, bucket: &'static str, quota: Quota) -> Self {
         Self { action, quota: Some((bucket, quota)) }
     }
@@ -69,8 +70,8 @@ impl Call {
         Operation::new(action).on(target)
     }
 
-    /// Puts the call in front of a fault's words.
-    pub fn blame(&self, fault: Fault) -> Fault {
+    /// Puts the call's name in front of a fault's message.
+    pub(super) fn blame(&self, fault: Fault) -> Fault {
         let target = if self.is_batch { "" } else { &self.target };
         fault.worded(|fault| format!("{}{target}: {fault}", self.operation.action))
     }

@@ -7,27 +7,29 @@ use futures::{FutureExt, StreamExt, stream};
 use super::fault::Fault;
 use super::limiter::MOST_SLOTS;
 
-/// What the engine knows that a step cannot see for itself.
+/// What the engine tells a step before a pass, since the step cannot see it for itself.
 #[derive(Debug, Default)]
 pub struct Pass {
-    /// No `act` will follow this observation.
+    /// Whether this is the preview, which no write follows.
     pub preview: bool,
     /// Ids of the items that the last pass left blocked.
     pub blocked: BTreeSet<String>,
-    /// Those among them whose write has failed for good.
+    /// Ids of the blocked items whose write has failed for good.
     pub refused: BTreeSet<String>,
 }
 
+/// A write that is due, with the id of its item.
 #[derive(Debug)]
 pub struct Task<W> {
     pub id: String,
     pub work: W,
 }
 
-/// The tasks that failed, by item id.
+/// The tasks that have failed, each as its item's id and the fault.
 pub type Failures = Vec<(String, Fault)>;
 
-/// Awaits a batch of calls and keeps their order. It starts no more at once than a gate lets through.
+/// Awaits a batch of calls and keeps their order. It starts no more at once than a limiter has
+/// slots.
 pub async fn concurrently<T>(calls: impl IntoIterator<Item: Future<Output = T>>) -> Vec<T> {
     let numbered = calls.into_iter().enumerate().map(|(at, call)| call.map(move |done| (at, done)));
     let mut done: Vec<_> = stream::iter(numbered).buffer_unordered(MOST_SLOTS).collect().await;

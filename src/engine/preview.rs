@@ -1,4 +1,4 @@
-//! Observation alone: what a run would do.
+//! The preview: one observation of every step, which shows what a run would do.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,6 +10,7 @@ use super::pass::Pass;
 use super::walk::{Dag, order};
 use crate::item::{Item, Status};
 
+/// What one step would do, as its pass in the preview has found.
 #[derive(Clone, Debug)]
 pub struct StepPreview {
     pub step: String,
@@ -25,7 +26,8 @@ pub async fn preview<S, W>(
     dag: &mut Dag<S>,
     observe: impl AsyncFn(&mut S, &Pass) -> Result<Findings<W>, Fault>,
 ) -> Result<Vec<StepPreview>, Fault> {
-    let (order, pass) = (order(dag), Pass { preview: true, ..Pass::default() });
+    let order = order(dag);
+    let pass = Pass { preview: true, ..Pass::default() };
     let passes = dag.node_indices().zip(dag.node_weights_mut()).map(async |(at, job)| {
         let Findings { entries, warnings, .. } = Box::pin(observe(&mut job.step, &pass)).await?;
         let items = entries.into_iter().map(|(item, _)| item).collect();

@@ -20,21 +20,22 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const REST_PER_EFFORT: u32 = 4;
 const LONGEST_EARNED_REST: Duration = Duration::from_secs(2);
 /// A step does not yield straight after an accepted write, whose effect may be about to show.
-const QUIET_BEFORE_YIELDING: Duration = Duration::from_millis(1500);
+const WAIT_BEFORE_YIELDING: Duration = Duration::from_millis(1500);
 
-/// A step that backs off rests for this part of the time since it last saw a change. So it is late by
-/// about that part at most.
+/// A step that backs off rests for the time since it last saw a change, divided by this. So it
+/// notices the next change late by about that fraction at most.
 const IDLE_TIME_PER_REST: u32 = 30;
 const LONGEST_REST: Duration = Duration::from_secs(10);
 
 /// The engine's side of one running step.
 ///
 /// The step's loop calls [`next`](Self::next) and does as it is told. It reports each round of
-/// writes to [`record`](Self::record), and after each [`Directive::Rest`] it rests for [`rest`](Self::rest).
+/// writes to [`record`](Self::record), and after each [`Directive::Rest`] it rests for as long as
+/// [`rest`](Self::rest) says.
 pub struct Supervisor {
     pub(super) tracker: Tracker,
     pause: Duration,
-    /// The part of `pause` that has passed already.
+    /// The part of `pause` that [`Self::next`] has slept already, to make up for its computing.
     earned: Duration,
     accepted_at: Instant,
     /// When a write was last sent, or an item last came or went.
@@ -70,9 +71,9 @@ impl Supervisor {
         if items != self.tracker.items.len() || !matches!(directive, Ok(Directive::Rest)) {
             self.changed_at = Instant::now();
         }
-        let may_yield = self.accepted_at.elapsed() >= QUIET_BEFORE_YIELDING;
+        let may_yield = self.accepted_at.elapsed() >= WAIT_BEFORE_YIELDING;
         match &directive {
-            Ok(Directive::Rest) if may_yield && self.tracker.has_had_its_turn() => {
+            Ok(Directive::Rest) if may_yield && self.tracker.is_time_to_yield() => {
                 return Ok(Directive::End(Outcome::Waiting));
             }
             Ok(Directive::Rest) => {
@@ -107,9 +108,10 @@ impl Supervisor {
     }
 }
 
-/// Also returns how long `work` has computed, without the time that it has waited.
+/// Runs `work`, and measures how long it has computed, without the time that it has waited.
 async fn with_effort<T>(work: impl Future<Output = T>) -> (T, Duration) {
-    let (mut work, mut effort) = (pin!(work), Duration::ZERO);
+    let mut work = pin!(work);
+    let mut effort = Duration::ZERO;
     let polled = poll_fn(|context| {
         let start = Instant::now();
         let state = work.as_mut().poll(context);

@@ -19,7 +19,7 @@ const fn secs(seconds: u64) -> Duration {
 struct Thing {
     id: &'static str,
     answers: Vec<Class>,
-    /// Given for ever once `answers` is used up.
+    /// The answer for ever, once `answers` is used up.
     always: Option<Class>,
     lingers: Duration,
     write_takes: Duration,
@@ -32,7 +32,7 @@ fn thing(id: &'static str) -> Thing {
     Thing { id, ..Thing::default() }
 }
 
-/// Of each pass that wrote.
+/// The ids that were written, in one batch for each pass that wrote.
 type Writes = Rc<RefCell<Vec<Vec<&'static str>>>>;
 
 const ROOM: usize = 8;

@@ -24,9 +24,9 @@ const MOST_REFUSALS: u32 = 3;
 
 /// What a step is to do after a pass.
 pub enum Directive<W> {
-    /// It has ended without a failure.
+    /// The step has ended without a failure.
     End(Outcome),
-    /// Nothing can be written now, so it is to rest and observe again.
+    /// Nothing can be written now, so the step is to rest and observe again.
     Rest,
     /// These writes are due.
     Send(Vec<Task<W>>),
@@ -34,10 +34,11 @@ pub enum Directive<W> {
 
 /// How one write for one item has fared.
 struct Attempts {
-    /// The write's hash. Another write is progress, and starts anew.
+    /// The write's hash. A different write for the item counts as progress, and starts anew.
     intent: u64,
     accepted: u32,
     failures: u32,
+    /// Transient failures in a row.
     transient: u32,
     last_fault: Option<Fault>,
     not_before: Instant,
@@ -61,17 +62,15 @@ impl Attempts {
     /// Takes up a changed write. Its failures so far still count, or one that changes at each pass
     /// would be sent for ever.
     fn change_to(&mut self, intent: u64, retries: u32, now: Instant) {
-        let is_hopeless = self.refusals >= MOST_REFUSALS || self.transient > retries;
+        let Self { transient, refusals, .. } = *self;
+        let is_hopeless = refusals >= MOST_REFUSALS || transient > retries;
         if !is_hopeless || now >= self.not_before + LATEST_RESEND {
-            *self = Self {
-                refusals: self.refusals,
-                transient: self.transient,
-                ..Self::new(intent, now)
-            };
+            *self = Self { transient, refusals, ..Self::new(intent, now) };
         }
     }
 }
 
+/// One step's items and the attempts at their writes, from which it decides what is due.
 pub(super) struct Tracker {
     step: String,
     policy: Policy,
@@ -79,6 +78,7 @@ pub(super) struct Tracker {
     started: Instant,
     has_started: bool,
     attempts: BTreeMap<String, Attempts>,
+    /// The items of the last pass.
     pub items: Vec<Item>,
     awaited: Option<String>,
     /// Every item that was ever outstanding, as first seen.
@@ -107,26 +107,22 @@ impl Tracker {
         self.events.emit(Event::Started { step: self.step.clone(), place });
     }
 
+    /// What the step is told before its next pass.
     pub fn pass(&self) -> Pass {
+        // A refused write counts before a pass has shown its item as blocked. The step would end on
+        // that pass, and never get to act on the refusal.
+        let refused = self.attempts.iter().filter(|(_, attempts)| {
+            attempts.last_fault.as_ref().is_some_and(|fault| fault.class == Class::Permanent)
+                || attempts.transient > self.policy.retries
+                || attempts.accepted >= MOST_SENDS
+        });
+        let refused: BTreeSet<_> = refused.map(|(id, _)| id.clone()).collect();
         let blocked = self.items.iter().filter(|item| item.status == Status::Blocked);
-        // These count at once: the step would end on finding them blocked, and never act on that.
-        let is_refused = |it: &Attempts| {
-            it.last_fault.as_ref().is_some_and(|fault| fault.class == Class::Permanent)
-                || it.transient > self.policy.retries
-                || it.accepted >= MOST_SENDS
-        };
-        let refused: BTreeSet<_> = self
-            .attempts
-            .iter()
-            .filter(|(_, it)| is_refused(it))
-            .map(|(id, _)| id.clone())
-            .collect();
-        let blocked =
-            blocked.map(|item| item.subject.id.clone()).chain(refused.iter().cloned()).collect();
+        let blocked = blocked.map(|item| item.subject.id.clone()).chain(refused.clone()).collect();
         Pass { preview: false, blocked, refused }
     }
 
-    pub fn has_had_its_turn(&self) -> bool {
+    pub fn is_time_to_yield(&self) -> bool {
         self.policy.yields_after.is_some_and(|turn| self.started.elapsed() >= turn)
     }
 
@@ -138,28 +134,26 @@ impl Tracker {
             }
         }
         let (mut items, mut tasks) = (Vec::new(), Vec::new());
-        let (mut room, now) = (findings.most_first_tries.unwrap_or(usize::MAX), Instant::now());
+        let mut room = findings.most_first_tries.unwrap_or(usize::MAX);
+        let now = Instant::now();
         for (mut item, work) in findings.entries {
-            let is_a_thing = item.status != Status::Kept && item.subject.kind != LISTING;
-            if is_a_thing && !self.seen.contains_key(&item.subject.id) {
+            let is_tracked = item.status != Status::Kept && item.subject.kind != LISTING;
+            if is_tracked && !self.seen.contains_key(&item.subject.id) {
                 self.seen.insert(item.subject.id.clone(), item.clone());
             }
-            if let Some(work) = work.filter(|work| self.admit(&mut item, work, &mut room, now)) {
+            if let Some(work) = work.filter(|work| self.check(&mut item, work, &mut room, now)) {
                 tasks.push(Task { id: item.subject.id.clone(), work });
             }
             items.push(item);
         }
         let listed: BTreeSet<_> = items.iter().map(|item| item.subject.id.clone()).collect();
         if findings.is_blind {
-            let unseen = self.items.drain(..).filter(|item| !listed.contains(&item.subject.id));
-            items.extend(unseen.map(|item| match item.status {
-                Status::Kept => item,
-                _ => Item {
-                    status: Status::Queued,
-                    reason: Reason::from("it cannot be read"),
-                    ..item
-                },
-            }));
+            for mut item in self.items.drain(..).filter(|item| !listed.contains(&item.subject.id)) {
+                if item.status != Status::Kept {
+                    (item.status, item.reason) = (Status::Queued, "it cannot be read".into());
+                }
+                items.push(item);
+            }
         } else {
             // What is done and comes back starts anew.
             self.attempts.retain(|id, _| listed.contains(id));
@@ -188,15 +182,13 @@ impl Tracker {
         }
     }
 
-    /// Whether a ready item may be written now. If not, its status and reason say why.
+    /// Checks whether a ready item may be written now. If not, its status and reason say why.
     ///
     /// Only first tries take `room`, or items that keep failing would starve the rest.
-    fn admit(&mut self, item: &mut Item, work: &impl Hash, room: &mut usize, now: Instant) -> bool {
+    fn check(&mut self, item: &mut Item, work: &impl Hash, room: &mut usize, now: Instant) -> bool {
         let intent = BuildHasherDefault::<DefaultHasher>::default().hash_one(work);
-        let attempts = self
-            .attempts
-            .entry(item.subject.id.clone())
-            .or_insert_with(|| Attempts::new(intent, now));
+        let id = item.subject.id.clone();
+        let attempts = self.attempts.entry(id).or_insert(Attempts::new(intent, now));
         if attempts.intent != intent {
             attempts.change_to(intent, self.policy.retries, now);
         }
@@ -234,19 +226,20 @@ impl Tracker {
     /// back as many calls.
     pub fn record(&mut self, ids: Vec<String>, failures: Failures) -> Result<(), Fault> {
         let mut failures: BTreeMap<_, _> = failures.into_iter().collect();
-        let (mut pauses, now) = (BTreeMap::new(), Instant::now());
+        let mut pauses = BTreeMap::new();
+        let now = Instant::now();
         for id in ids {
             let Some(attempts) = self.attempts.get_mut(&id) else { continue };
             let fault = failures.remove(&id).filter(|fault| fault.class != Class::Gone);
-            let transient = fault.as_ref().is_some_and(|fault| fault.class == Class::Transient);
-            attempts.transient = if transient { attempts.transient + 1 } else { 0 };
-            let is_final = fault.as_ref().is_some_and(|fault| fault.class == Class::Permanent);
+            let class = fault.as_ref().map(|fault| fault.class);
+            let is_transient = class == Some(Class::Transient);
+            attempts.transient = if is_transient { attempts.transient + 1 } else { 0 };
+            let is_final = class == Some(Class::Permanent);
             attempts.refusals = if is_final { attempts.refusals + 1 } else { 0 };
             let pause = match &fault {
                 Some(fault) if fault.class == Class::Fatal => return Err(fault.clone()),
                 Some(fault) => {
-                    if fault.class != Class::Permanent && attempts.transient <= self.policy.retries
-                    {
+                    if !is_final && attempts.transient <= self.policy.retries {
                         let (step, cause) = (self.step.clone(), fault.to_string());
                         self.events.emit(Event::Retrying { step, cause });
                     }
@@ -276,11 +269,13 @@ impl Tracker {
         });
     }
 
+    /// The items that were once outstanding, and that the last pass no longer lists.
     fn done(&self) -> impl Iterator<Item = &Item> {
         let listed: BTreeSet<_> = self.items.iter().map(|item| &item.subject.id).collect();
         self.seen.values().filter(move |item| !listed.contains(&item.subject.id))
     }
 
+    /// Ends the step, and makes its report.
     pub fn close(self, mut outcome: Outcome) -> StepReport {
         if let (Outcome::Failed { cause }, Some(awaited)) = (&mut outcome, &self.awaited)
             && self.items.iter().all(|item| item.status != Status::Blocked)

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use super::call::RetryLimit;
 use super::fault::{Class, Fault};
 
-/// By what was to be read, why the last try has failed. `None` once a try has succeeded.
+/// A record of the informational reads that have failed.
+///
+/// It maps what was to be read to why the last try has failed, or to `None` if that has succeeded.
 #[derive(Debug, Default)]
 pub struct Unread(RefCell<BTreeMap<String, Option<String>>>);
 
@@ -32,6 +34,7 @@ impl Unread {
         }
     }
 
+    /// Records that `what` could not be read, and why.
     pub fn note(&self, what: &str, why: &impl ToString) {
         self.0.borrow_mut().insert(what.to_owned(), Some(why.to_string()));
     }
@@ -43,11 +46,8 @@ impl Unread {
 
     /// What has gone unread, each with the cause.
     pub fn failures(&self) -> Vec<(String, String)> {
-        self.0
-            .borrow()
-            .iter()
-            .filter_map(|(what, why)| Some((what.clone(), why.clone()?)))
-            .collect()
+        let tries = self.0.borrow();
+        tries.iter().filter_map(|(what, why)| Some((what.clone(), why.clone()?))).collect()
     }
 
     pub fn subjects(&self) -> Vec<String> {

@@ -31,7 +31,7 @@ pub struct Job<S> {
     pub step: S,
 }
 
-/// An edge points from a step to one that comes after it.
+/// The graph of a plan's steps. An edge points from a step to one that comes after it.
 pub type Dag<S> = DiGraph<Job<S>, ()>;
 
 /// A topological order that keeps the order of insertion wherever the edges leave a choice.
@@ -58,7 +58,8 @@ pub struct Walk<S> {
     unstarted: BTreeMap<NodeIndex, Job<S>>,
     /// For each ended step, what becomes of its dependents, if they are not to run.
     fates: BTreeMap<NodeIndex, Option<Outcome>>,
-    reports: BTreeMap<NodeIndex, StepReport>,
+    /// The reports of the ended steps, by their number in the running order.
+    reports: BTreeMap<usize, StepReport>,
     stop: CancellationToken,
 }
 
@@ -76,7 +77,7 @@ impl<S> Walk<S> {
         }
     }
 
-    /// Runs the steps that are `due`, each as soon as all before it have ended.
+    /// Runs each step for which `is_due` holds with `drive`, as soon as all before it have ended.
     pub async fn advance(
         &mut self,
         events: &Events,
@@ -97,10 +98,10 @@ impl<S> Walk<S> {
                 let (stop, drive) = (&*stop, &drive);
                 let place = Some((number, order.len()));
                 running.push(async move {
-                    (at, job.on_failure, work(job, drive, place, fate, events, stop).await)
+                    (at, number, job.on_failure, work(job, drive, place, fate, events, stop).await)
                 });
             }
-            let Some((at, on_failure, report)) = running.next().await else { break };
+            let Some((at, number, on_failure, report)) = running.next().await else { break };
             let fate = match &report.outcome {
                 Outcome::Failed { .. } if on_failure == OnFailure::Block => {
                     Some(Outcome::Blocked { by: report.step.clone() })
@@ -112,7 +113,7 @@ impl<S> Walk<S> {
                 | Outcome::Stopped => None,
             };
             fates.insert(at, fate);
-            reports.insert(at, report);
+            reports.insert(number, report);
         }
     }
 
@@ -126,7 +127,7 @@ impl<S> Walk<S> {
         work(job, &drive, None, None, events, &self.stop).await
     }
 
-    /// Whether a signal or a fatal fault has stopped it.
+    /// Whether a signal or a fatal fault has stopped the walk.
     pub fn is_stopped(&self) -> bool {
         self.stop.is_cancelled()
     }
@@ -138,17 +139,17 @@ impl<S> Walk<S> {
         }
     }
 
-    /// Those of the steps that have ended, in running order.
+    /// The reports of the steps that have ended, in running order.
     pub fn reports(&mut self) -> Vec<&mut StepReport> {
-        let mut reports: BTreeMap<_, _> = self.reports.iter_mut().collect();
-        self.order.iter().filter_map(|at| reports.remove(at)).collect()
+        self.reports.values_mut().collect()
     }
 
-    pub fn into_reports(mut self) -> Vec<StepReport> {
-        self.order.iter().filter_map(|at| self.reports.remove(at)).collect()
+    pub fn into_reports(self) -> Vec<StepReport> {
+        self.reports.into_values().collect()
     }
 }
 
+/// Runs one step to its report. A step that has a `fate` ends with that outcome, and never starts.
 async fn work<S>(
     job: Job<S>,
     drive: &impl AsyncFn(S, &mut Supervisor) -> Result<Outcome, Fault>,
@@ -167,19 +168,15 @@ async fn work<S>(
     tracker.start(place);
     let mut supervisor = Supervisor::new(tracker);
     let driven = within(&job.name, job.policy, events, Box::pin(drive(job.step, &mut supervisor)));
-    let ended = tokio::select! {
+    let outcome = tokio::select! {
         biased;
-        () = stop.cancelled() => None,
-        ended = driven => Some(ended),
-    };
-    supervisor.tracker.close(match ended {
-        None => Outcome::Stopped,
-        Some(Ok(outcome)) => outcome,
-        Some(Err(fault)) => {
+        () = stop.cancelled() => Outcome::Stopped,
+        ended = driven => ended.unwrap_or_else(|fault| {
             if fault.class == Class::Fatal {
                 stop.cancel();
             }
             Outcome::Failed { cause: fault.to_string() }
-        }
-    })
+        }),
+    };
+    supervisor.tracker.close(outcome)
 }

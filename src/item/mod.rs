@@ -1,6 +1,7 @@
 //! Items: the things that a step deals with, each with its status and the reason for that.
 //!
 //! Every layer makes or reads them, so this module is plain data and imports no layer.
+//! Start at [`Item`], which joins a [`Subject`], a [`Status`] and a [`Reason`].
 
 mod object;
 mod reason;

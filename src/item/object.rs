@@ -1,4 +1,4 @@
-//! The name of one Kubernetes object. `k8s` has the kinds themselves, and the methods.
+//! References to Kubernetes kinds and objects. `k8s` defines the known kinds, and the methods.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,11 +11,12 @@ pub struct Kind {
     pub version: Cow<'static, str>,
     pub name: Cow<'static, str>,
     pub plural: Cow<'static, str>,
-    /// Defined by a CRD, which can be deleted while a run goes on.
+    /// Whether a CRD defines the kind. Such a kind can be deleted while a run goes on.
     pub is_custom: bool,
 }
 
-/// One object, and never its later namesake: every write carries the UID.
+/// A reference to one Kubernetes object. Every write carries its UID, so none can hit a later
+/// object of the same name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ref {
     pub kind: Kind,

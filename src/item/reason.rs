@@ -1,4 +1,4 @@
-//! Why an item stands as it does.
+//! The reason that an item gives for its status.
 
 use super::veto::Veto;
 
@@ -11,25 +11,25 @@ pub enum Reason {
     /// The proof of ownership has failed.
     #[error("{0}")]
     Veto(Box<Veto>),
-    /// The same, for a resource that its step would not have deleted anyway. It trips no guard.
+    /// The proof has failed for a resource that its step would not delete anyway. No guard trips.
     #[error("{0}")]
     NotSwept(Box<Veto>),
-    /// A write for it has failed, or has had no effect yet.
+    /// The item's write has failed, or has had no effect yet.
     #[error("{0}")]
     Setback(String),
-    /// Its step no longer lists it, and it has not been seen gone.
+    /// The item's step no longer lists it, and it has not been seen gone.
     #[error("{0}")]
     NotGone(String),
-    /// It is a machine with a blocker that `force_after` would get past.
+    /// The item is a machine with a blocker that `force_after` would get past.
     #[error("{0}, or set `force_after`")]
     Forceable(String),
-    /// It is the machine that this process runs on.
+    /// The item is the machine that this process runs on.
     #[error("lastout is running on it")]
     RunningHere,
-    /// It is a leftover that this action would remove.
+    /// The item is a leftover that the named action would remove, and the plan has no such step.
     #[error("this plan has no step for it; a `{0}` step would remove it")]
     NoStep(&'static str),
-    /// It is a load balancer with a target that nothing ties to the cluster.
+    /// The item is a load balancer with a target that nothing ties to the cluster.
     #[error(
         "it still has a healthy target, {0}. If that lasts, it serves something else under this name"
     )]

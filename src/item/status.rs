@@ -3,21 +3,22 @@
 use super::reason::Reason;
 use super::subject::Subject;
 
+/// Where an item stands after a pass. An item that is done has no status: it is no longer listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {
-    /// Cannot go, and waiting will not help.
+    /// The item cannot be dealt with, and waiting will not help.
     Blocked,
-    /// A read that it rests on has failed. That fails the step, but holds up nothing else.
+    /// A read that the item rests on has failed. That fails the step, but holds up nothing else.
     Unread,
-    /// It was on its way when its step ran out of time, and is not waited for again.
+    /// The item was still waiting when its step ran out of time, and is not waited for again.
     Overdue,
-    /// On its way.
+    /// The item needs only time, as when it is being deleted or its write is to be retried.
     Waiting,
-    /// Needs a write.
+    /// The item needs a write.
     Ready,
-    /// Goes after the step's other items, so it cannot keep a stuck step alive.
+    /// The item comes after the step's other items, so it cannot keep a stuck step alive.
     Queued,
-    /// Stays on purpose.
+    /// The item stays on purpose.
     Kept,
 }
 
@@ -27,11 +28,13 @@ impl Status {
         !matches!(self, Self::Kept | Self::Unread)
     }
 
+    /// Whether the run means to deal with the item, and nothing is known to prevent that.
     pub(crate) fn is_planned(self) -> bool {
         matches!(self, Self::Ready | Self::Waiting | Self::Queued)
     }
 }
 
+/// One thing that a step deals with, and where it stands.
 #[derive(Clone, Debug)]
 pub struct Item {
     pub subject: Subject,

@@ -11,12 +11,12 @@ use crate::labels::Labels;
 /// The kind of a subject that stands for a failed read.
 pub const LISTING: &str = "listing";
 
-/// A thing that a step deals with.
+/// The thing that an item is about, such as a Kubernetes object, an instance or an AWS resource.
 #[derive(Clone, Debug)]
 pub struct Subject {
     /// A singular noun, for totals.
     pub kind: Cow<'static, str>,
-    /// The same in every pass and every step.
+    /// Identifies it, and is the same in every pass and every step.
     pub id: String,
     /// What a reader needs in order to recognise it.
     pub about: String,
@@ -24,7 +24,7 @@ pub struct Subject {
     pub created: Option<Timestamp>,
     /// The pool that it is in, or is, as in `pool default`. Members of one come and go.
     pub pool: Option<String>,
-    /// Removing it destroys data.
+    /// Whether removing it destroys data.
     pub holds_data: bool,
     pub handle: Option<Arc<Handle>>,
 }
@@ -38,7 +38,7 @@ pub enum Handle {
     Resource(ResourceHandle),
 }
 
-/// What the checks go by for an AWS resource that is no instance.
+/// What the run's checks need to know of an AWS resource other than an instance.
 #[derive(Debug)]
 pub struct ResourceHandle {
     pub tags: Labels,
@@ -52,8 +52,9 @@ pub struct ResourceHandle {
 /// Which machines a resource came with. A saved plan covers the resource if it covers those.
 #[derive(Debug)]
 pub enum Origin {
-    /// It is no part of any machine.
+    /// The resource is no part of any machine.
     Itself,
+    /// The resource came with this machine.
     Machine(Subject),
     /// Machines bring such things, and nothing shows which one has.
     AnyMachine,
@@ -115,11 +116,12 @@ impl Subject {
         matches!(self.handle.as_deref()?, Handle::Instance).then_some(&self.id)
     }
 
+    /// Marks it as a thing that its step changes, and does not remove.
     pub fn changing(self) -> Self {
         Self { effect: Effect::Change, ..self }
     }
 
-    /// Equal for two steps that mean the same thing: freezing a pool is not deleting it.
+    /// Identifies an item across steps. The effect counts: freezing a pool is not deleting it.
     pub fn key(&self) -> (Effect, String) {
         (self.effect, self.id.clone())
     }

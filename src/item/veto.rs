@@ -48,12 +48,13 @@ pub enum Veto {
 }
 
 impl Veto {
-    /// For a proof that comes down to one test.
+    /// Vetoes a resource as not made by `maker`, unless the one test that proves this has passed.
     pub fn unless(is_proven: bool, maker: &'static str) -> Result<(), Self> {
         is_proven.then_some(()).ok_or(Self::OtherMaker(maker))
     }
 
-    /// Whether it is the cluster's, and stays only because lastout was not asked, or never would.
+    /// Whether the veto says how to remove the resource. Such a resource is the cluster's, and
+    /// stays only because lastout was not asked to delete it, or never would.
     pub fn has_advice(&self) -> bool {
         matches!(
             self,
@@ -64,7 +65,7 @@ impl Veto {
         )
     }
 
-    /// Whether somebody has said or shown that it must stay. Other vetoes only lack proof.
+    /// Whether somebody has said or shown that the resource must stay. Others only lack proof.
     pub fn is_explicit(&self) -> bool {
         matches!(
             self,

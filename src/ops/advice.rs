@@ -4,7 +4,8 @@ use super::request::Request;
 use crate::cluster::{Route, Target};
 use crate::words::command_line;
 
-/// The request's own command, with the cluster's ARN and VPC, which EKS will not tell a rerun once the cluster is gone.
+/// The command that repeats a request. It has the cluster's ARN and VPC, which EKS will not tell a
+/// rerun once the cluster is gone.
 pub fn rerun(
     Request { selector, saved, rerun, .. }: &Request<'_>,
     Target { identity, scope, .. }: &Target,
@@ -13,7 +14,7 @@ pub fn rerun(
     if saved.is_some() {
         return command_line(&words);
     }
-    // Together the two vouch that the cluster was EKS's, and only EKS or the user may say that.
+    // An ARN with a VPC vouches that the cluster was EKS's, and only EKS or the user may say that.
     let may_vouch = scope.cluster.created.is_some()
         || selector.has_arn
         || selector.pin.is_some()
@@ -27,7 +28,7 @@ pub fn rerun(
     command_line(&words)
 }
 
-/// In place of the flag's value, if it has one.
+/// Gives a flag this value, in place of the one that it has, or else after the other flags.
 fn set(words: &mut Vec<String>, flag: &str, value: &str) {
     let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
     let given =
@@ -37,13 +38,13 @@ fn set(words: &mut Vec<String>, flag: &str, value: &str) {
     words.splice(old, [format!("{flag}={value}")]);
 }
 
+/// The `thaw` command that undoes a run's changes, with the run's own way to the cluster.
 pub fn thaw(Target { identity, login, .. }: &Target, route: &Route) -> String {
     let mut words = Vec::new();
     if let Route::Kubeconfig { path, context } = route {
         words.extend(["--kubeconfig".to_owned(), path.display().to_string()]);
         words.extend(context.iter().flat_map(|it| ["--context".to_owned(), it.clone()]));
     }
-    format!("{} {}", identity.command("thaw", None, login), command_line(&words))
-        .trim_end()
-        .to_owned()
+    let command = format!("{} {}", identity.command("thaw", None, login), command_line(&words));
+    command.trim_end().to_owned()
 }

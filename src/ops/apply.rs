@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
+
 use super::advice;
 use super::error::Error;
 use super::plan::{connect, preview};
@@ -14,11 +16,13 @@ use crate::plan::PlanKind;
 use crate::report::{Command, Report};
 use crate::run::{Run, Steps};
 
+/// The time allowed for listing what others keep in the VPC, after a teardown.
 const HOLDERS_WITHIN: Duration = Duration::from_mins(1);
 
 /// Previews a plan, has it confirmed, and runs it.
 ///
-/// Whatever happens, the report says how it has ended. Running the same request again goes on from there.
+/// Whatever happens, the report says how it has ended. Running the same request again goes on from
+/// there.
 pub async fn apply(session: &Session, request: &Request<'_>) -> Report {
     let mut report = Report::of_plan(Command::Apply, request.plan);
     let ended = Box::pin(run(session, request, &mut report)).await;
@@ -38,13 +42,10 @@ async fn run(session: &Session, request: &Request<'_>, report: &mut Report) -> R
     run.refusal().map_or(Ok(()), Err)?;
     report.set_results(results);
     report.set_remarks(run);
-    report.advise(
-        &run.target,
-        advice::rerun(request, &run.target),
-        advice::thaw(&run.target, &request.route),
-    );
+    let target = &run.target;
+    report.advise(target, advice::rerun(request, target), advice::thaw(target, &request.route));
     if request.plan.kind == PlanKind::Teardown && !session.is_interrupted() {
-        name_holders(session, request.plan.defaults, &run.target, report).await;
+        name_holders(session, request.plan.defaults, target, report).await;
     }
     Ok(())
 }
@@ -64,7 +65,7 @@ async fn confirm(
         return Ok(());
     }
     session.unless_interrupted(session.front_end.confirm(&run.target.identity)).await?;
-    // The answer may have taken hours.
+    // The answer may have taken hours, so the guards are checked again on fresh reads.
     let recheck = async {
         run.check_identity().await?;
         run.instances.lock().await.scan_next_time();
@@ -74,12 +75,9 @@ async fn confirm(
     session.read("preview", request.plan.defaults, recheck).await
 }
 
-/// Adds what others keep in the VPC. The teardown has ended, and this must not change how.
+/// Adds what others keep in the VPC. A failure here must not change the teardown's verdict.
 async fn name_holders(session: &Session, defaults: Policy, target: &Target, report: &mut Report) {
-    let listing = async {
-        add_holders(target, report).await;
-        Ok(())
-    };
+    let listing = add_holders(target, report).map(Ok);
     if session.read("vpc", Policy { timeout: HOLDERS_WITHIN, ..defaults }, listing).await.is_err() {
         let unread = Unread::default();
         unread.note("the VPC", &"its listing was cut short");

@@ -7,20 +7,25 @@ use crate::engine::Fault;
 use crate::plan::{Invalid, SourceError};
 use crate::report::{Problem, Report};
 
+/// What has ended a command early.
 #[derive(Debug, thiserror::Error, Diagnostic)]
 pub enum Error {
+    /// The plan could not be found or read.
     #[error(transparent)]
     #[diagnostic(transparent)]
     Source(#[from] SourceError),
 
+    /// The plan has mistakes.
     #[error(transparent)]
     #[diagnostic(transparent)]
     Invalid(Invalid),
 
+    /// The usage is wrong, a guard has refused, or something could not be verified.
     #[error(transparent)]
     #[diagnostic(transparent)]
     Target(#[from] TargetError),
 
+    /// An [`Interrupt`](crate::Interrupt) was raised.
     #[error("interrupted by {name}")]
     #[diagnostic(
         code(lastout::interrupted),
@@ -28,10 +33,16 @@ pub enum Error {
             "run the same command again to go on, or `lastout thaw --cluster NAME` to undo any marks"
         )
     )]
-    Interrupted { name: &'static str, exit_code: u8 },
+    Interrupted {
+        /// What has raised it, such as `SIGINT`.
+        name: &'static str,
+        /// The exit code that it has asked for.
+        exit_code: u8,
+    },
 }
 
 impl Error {
+    /// The exit code of a command that this error has ended.
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Target(TargetError::Unverified { .. }) => 1,

@@ -16,7 +16,8 @@ pub async fn explain(
     route: &Route,
     name: Option<&str>,
 ) -> Report {
-    let (host, spec) = (&session.host, ClusterSpec::default());
+    let host = &session.host;
+    let spec = ClusterSpec::default();
     let reads = async |report: &mut Report| {
         let target = Target::resolve(selector, &spec, PlanKind::Live, route, host).await?;
         report.set_target(&target);
@@ -42,13 +43,11 @@ fn find<'a>(machines: &'a [Machine], name: &str) -> Result<&'a Machine, TargetEr
     };
     machines.iter().find(|machine| names(machine).any(|it| it == name)).ok_or_else(|| {
         let near = nearest(name, &machines.iter().flat_map(names).collect::<Vec<_>>());
-        let help = near
-            .map_or("leave the name out to see every stuck machine".to_owned(), |near| {
-                format!("did you mean {near}?")
-            });
-        TargetError::usage(
-            format!("no machine of Karpenter's or of a node group is called {name:?}"),
-            help,
-        )
+        let help = match near {
+            Some(near) => format!("did you mean {near}?"),
+            None => "leave the name out to see every stuck machine".to_owned(),
+        };
+        let message = format!("no machine of Karpenter's or of a node group is called {name:?}");
+        TargetError::usage(message, help)
     })
 }

@@ -42,15 +42,17 @@ pub fn iam_policy(
         condition
     };
     let in_eks = ["cluster/C", "nodegroup/C/*", "fargateprofile/C/*", "capability/C/*"]
-        .map(|it| arn("eks", region, &it.replace('C', cluster)));
+        .map(|pattern| arn("eks", region, &pattern.replace('C', cluster)));
     let profiles = [format!("karpenter/{region}/{cluster}/*"), format!("{cluster}_*")]
-        .map(|it| arn("iam", "", &format!("instance-profile/{it}")));
+        .map(|path| arn("iam", "", &format!("instance-profile/{path}")));
     let logs = [format!("/aws/eks/{cluster}/*"), format!("/aws/containerinsights/{cluster}/*")]
-        .map(|it| arn("logs", region, &format!("log-group:{it}")));
+        .map(|group| arn("logs", region, &format!("log-group:{group}")));
     let providers = [arn("iam", "", &format!("oidc-provider/oidc.eks.{region}.*"))];
     let anything = ["*".to_owned()];
 
-    let (mut simple, mut conditional) = (BTreeMap::<(_, &[String]), Vec<_>>::new(), Vec::new());
+    // Actions with the same id and resources share a statement. One with a condition has its own.
+    let mut simple = BTreeMap::<_, Vec<_>>::new();
+    let mut conditional = Vec::new();
     for &action in &needed.iam {
         let statement: (_, &[String]) = match action.split_once(':').unwrap_or_default() {
             (_, "TerminateInstances") => {
@@ -100,7 +102,8 @@ pub fn rbac(plan: &Plan, only_reads: bool) -> Value {
     }
     let rule = |((group, verbs), resources)| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
     let rules: Vec<_> = grouped.into_iter().map(rule).collect();
-    let (version, metadata) = (format!("{GROUP}/v1"), json!({"name": "lastout"}));
+    let version = format!("{GROUP}/v1");
+    let metadata = json!({"name": "lastout"});
     json!({"apiVersion": "v1", "kind": "List", "items": [
         {"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules},
         {

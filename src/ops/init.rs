@@ -23,14 +23,12 @@ pub fn init(shipped: &str, mut spec: ClusterSpec) -> Result<String, Error> {
         ("account", spec.account.map(|it| it.to_string())),
         ("vpc", spec.vpc.map(|it| it.to_string())),
     ];
-    let fill_in = |line: &str| match values
-        .iter()
-        .find(|(key, _)| line.starts_with(&format!("# {key} = ")))
-    {
+    let has_values = values.iter().any(|(_, value)| value.is_some());
+    let entry_for =
+        |line: &str| values.iter().find(|(key, _)| line.starts_with(&format!("# {key} = ")));
+    let fill_in = |line: &str| match entry_for(line) {
         Some((key, Some(value))) => format!("{key} = \"{value}\"\n"),
-        _ if line == "# [cluster]" && values.iter().any(|(_, value)| value.is_some()) => {
-            "[cluster]\n".to_owned()
-        }
+        _ if line == "# [cluster]" && has_values => "[cluster]\n".to_owned(),
         _ => format!("{line}\n"),
     };
     Ok(plan.lines().map(fill_in).collect())

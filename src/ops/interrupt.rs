@@ -6,7 +6,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::error::Error;
 
-/// Asks an operation to wind up at once, with no further write. Clones share it, also across threads.
+/// A handle that asks an operation to wind up at once, with no further write. Clones share it, also
+/// across threads.
 #[derive(Clone, Default)]
 pub struct Interrupt {
     pub(super) token: CancellationToken,

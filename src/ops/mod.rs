@@ -2,6 +2,16 @@
 //!
 //! An operation takes a [`Session`] and a request, and returns a concluded [`Report`](crate::Report)
 //! however it has ended. Start at `apply`, which the others are parts or repetitions of.
+//!
+//! Each command has the file of its name. The other files are:
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `session`, `interrupt` | an operation's host and front end, and the way to stop it |
+//! | `request`, `saved_plan` | what `plan` and `apply` are asked to do, and a saved review of it |
+//! | `regions` | the reads of `scan` and `reap` across regions |
+//! | `not_found` | the refusal of a cluster name of which there is no trace |
+//! | `error`, `advice` | what ends a command early, and what a failed run says to type |
 
 mod advice;
 mod apply;

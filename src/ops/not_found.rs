@@ -1,4 +1,5 @@
-//! A bare name that neither EKS nor any resource knows is a slip, until the user says otherwise.
+//! The refusal of a bare cluster name that neither EKS nor any resource knows. Such a name is more
+//! likely a slip than a finished teardown, until the user says otherwise.
 
 use std::time::Duration;
 
@@ -11,10 +12,10 @@ use crate::leftovers;
 use crate::plan::Region;
 use crate::words::some_of;
 
-/// For all other regions together. What they say is only a hint.
+/// The time allowed for listing the clusters of all other regions, which gives only a hint.
 const SEARCH_WITHIN: Duration = Duration::from_secs(10);
 
-/// Refuses such a name, and says where it, or one like it, does live.
+/// Refuses a name of which there is no trace, and says where it, or one like it, does live.
 pub async fn refuse_a_slip(
     target: &Target,
     selector: &ClusterSelector,
@@ -35,7 +36,8 @@ pub async fn refuse_a_slip(
         // If a listing fails, the run meets that too, and names it.
         Ok(true) | Err(_) => return Ok(()),
     }
-    let (mut same, mut similar) = (Vec::new(), target.similar_names.clone());
+    let mut same = Vec::new();
+    let mut similar = target.similar_names.clone();
     for (other, name) in clusters_elsewhere(target, host).await {
         if name == cluster.as_str() {
             same.push(other.to_string());
@@ -58,6 +60,7 @@ pub async fn refuse_a_slip(
     ))
 }
 
+/// The clusters of the account's other regions. A region that cannot be read is left out.
 async fn clusters_elsewhere(target: &Target, host: &Host) -> Vec<(Region, String)> {
     let regions = RetryLimit::Brief.over(target.aws.enabled_regions()).await.unwrap_or_default();
     let read = async |region: Region| {
@@ -65,7 +68,6 @@ async fn clusters_elsewhere(target: &Target, host: &Host) -> Vec<(Region, String
         let names = timeout(SEARCH_WITHIN, RetryLimit::Brief.over(names)).await;
         names.into_iter().flatten().flatten().map(|name| (region.clone(), name)).collect::<Vec<_>>()
     };
-    join_all(regions.into_iter().filter(|it| *it != target.identity.region).map(read))
-        .await
-        .concat()
+    let others = regions.into_iter().filter(|region| *region != target.identity.region);
+    join_all(others.map(read)).await.concat()
 }

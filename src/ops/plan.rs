@@ -14,14 +14,14 @@ use crate::run::{ApprovedItem, Steps};
 
 /// Shows what a run would do, and writes nothing. If the preview is whole, it can also be saved.
 pub async fn plan(session: &Session, request: &Request<'_>) -> (Report, Option<SavedPlan>) {
-    let (mut report, mut saved) = (Report::of_plan(Command::Plan, request.plan), None);
+    let mut report = Report::of_plan(Command::Plan, request.plan);
+    let mut saved = None;
     let review = async {
         let context = connect(session, request, &mut report).await?;
-        let Preview { items, unread, .. } =
-            preview(session, request, &context, &mut report).await?;
-        unread.map_or(Ok(()), Err)?;
+        let preview = preview(session, request, &context, &mut report).await?;
+        preview.unread.map_or(Ok(()), Err)?;
         let Request { plan, selector, route, .. } = request;
-        saved = Some(SavedPlan::new(plan, selector, route, &context.run.target, items));
+        saved = Some(SavedPlan::new(plan, selector, route, &context.run.target, preview.items));
         Ok(())
     };
     let ended = review.await;
@@ -44,16 +44,16 @@ pub(super) async fn connect(
     report: &mut Report,
 ) -> Result<Context, Error> {
     let Request { plan, selector, route, saved, is_confirmed, .. } = request;
+    let host = &session.host;
     let reads = async {
         let target =
-            Target::resolve(selector.clone(), &plan.cluster, plan.kind, route, &session.host)
-                .await?;
+            Target::resolve(selector.clone(), &plan.cluster, plan.kind, route, host).await?;
         report.set_target(&target);
-        refuse_a_slip(&target, selector, &session.host).await?;
+        refuse_a_slip(&target, selector, host).await?;
         Ok(target)
     };
-    let mut context =
-        Context::new(session.read("preview", plan.defaults, reads).await?, plan, None);
+    let target = session.read("preview", plan.defaults, reads).await?;
+    let mut context = Context::new(target, plan, None);
     context.run.approved = saved.map(|saved| saved.approved_set(&context.run.target));
     context.run.is_attended = !is_confirmed;
     Ok(context)
@@ -66,7 +66,8 @@ pub(super) async fn preview(
     context: &Context,
     report: &mut Report,
 ) -> Result<Preview, Error> {
-    let (run, mut steps) = (&context.run, context.steps(request.plan));
+    let run = &context.run;
+    let mut steps = context.steps(request.plan);
     let reads = async {
         let mut previews = steps.preview(run).await?;
         let mut items = Vec::new();
@@ -75,10 +76,10 @@ pub(super) async fn preview(
             items.extend(previews.iter().flat_map(|step| &step.items).map(ApprovedItem::from));
         }
         let is_covered = run.check_saved_plan(&mut previews).await;
-        let unread =
-            previews.iter().flat_map(|step| &step.items).find(|item| item.status == Status::Unread);
-        let unread =
-            unread.map(|item| Fault::permanent(format!("{}: {}", item.subject.id, item.reason)));
+        let mut listed = previews.iter().flat_map(|step| &step.items);
+        let unread = listed
+            .find(|item| item.status == Status::Unread)
+            .map(|item| Fault::permanent(format!("{}: {}", item.subject.id, item.reason)));
         report.set_preview(previews);
         run.check_blast_radius().and(is_covered)?;
         Ok(Preview { steps, unread, items })

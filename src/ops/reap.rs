@@ -1,4 +1,4 @@
-//! Finds the clusters that `reap` is to take, and gives each an ordinary run, side by side.
+//! `reap`: finds clusters by their tags or their leftovers, and gives each an ordinary run.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::apply::apply;
 use super::error::Error;
-use super::regions::{InRegions, Regions, read_regions};
+use super::regions::{Regions, read_regions};
 use super::request::Request;
 use super::session::Session;
 use crate::actions::Plan;
@@ -28,28 +28,29 @@ pub struct Reap<'a> {
     pub plan: &'a Plan,
     /// Whose credentials to use.
     pub login: Login,
-    /// Where to look.
+    /// The regions to search.
     pub regions: Regions,
     /// Which clusters to take.
     pub clusters: Clusters,
-    /// If it finds more than this, it takes none.
+    /// The most clusters to take. If `reap` finds more, it takes none.
     pub max_clusters: usize,
     /// Whether it runs the plan, and does not only list the clusters.
     pub acts: bool,
-    /// The words of the `apply` that does the same to one cluster, which `reap` would not find once it has gone.
+    /// The words of the `apply` that does the same to one cluster. A failed run advises that, since
+    /// `reap` would not find the cluster again once it has gone.
     pub rerun: Vec<String>,
 }
 
 /// Which clusters [`reap`] takes.
 pub enum Clusters {
-    /// Those that EKS has.
+    /// The clusters that EKS has, chosen by their tags and age.
     Tagged {
-        /// A cluster must have all of them.
+        /// The tags that a cluster must all have.
         tags: Vec<(String, String)>,
         /// The least time since its creation.
         older_than: Duration,
     },
-    /// Those that EKS no longer knows, and that have left something.
+    /// The clusters that EKS no longer knows, and that have left something.
     Deleted,
 }
 
@@ -58,17 +59,17 @@ struct Found {
     name: ClusterName,
     region: Region,
     created: Option<Timestamp>,
-    /// For a deleted cluster, the one in which it has left evidence.
+    /// For a deleted cluster, the VPC in which it has left evidence that it was EKS's.
     vpc: Option<Vpc>,
     skipped: Option<String>,
-    /// It is skipped, though it has left something that a run on it would remove.
+    /// Whether it is skipped though it has left something that a run on it would remove.
     has_leftovers: bool,
 }
 
 /// Runs a plan on each cluster that fits, side by side. The report holds one of its own for each run.
 pub async fn reap(session: &Session, mut request: Reap<'_>) -> Report {
     let mut report = Report::of_plan(Command::Reap, request.plan);
-    // Each cluster's own report has them.
+    // The steps belong in each cluster's own report.
     report.steps.clear();
     // Each run checks that the request and the plan agree.
     let ClusterSpec { region, account, profile, .. } = request.plan.cluster.clone();
@@ -88,76 +89,67 @@ impl Reap<'_> {
     ///
     /// If the plan is pinned to one cluster, or would do too much to a deleted one.
     pub fn check(&self) -> Result<(), Error> {
-        let (plan, are_deleted) = (self.plan, matches!(self.clusters, Clusters::Deleted));
-        let refuse = |fault: &str, help| {
-            Err(TargetError::usage(format!("{} {fault}", plan.name), help).into())
-        };
-        if plan.cluster.name.is_some() || plan.cluster.vpc.is_some() {
-            refuse(
+        let plan = self.plan;
+        let are_deleted = matches!(self.clusters, Clusters::Deleted);
+        let has_also = plan.graph.node_weights().any(|step| !step.action.also.is_empty());
+        let (fault, help) = if plan.cluster.name.is_some() || plan.cluster.vpc.is_some() {
+            (
                 "is pinned to one cluster",
                 "remove `name` and `vpc` from its [cluster], or use `apply`",
             )
         } else if are_deleted && plan.kind != PlanKind::Live {
-            refuse("is a teardown plan", "--deleted takes a live plan, such as `orphans`")
-        } else if are_deleted && plan.graph.node_weights().any(|step| !step.action.also.is_empty())
-        {
-            refuse(
+            ("is a teardown plan", "--deleted takes a live plan, such as `orphans`")
+        } else if are_deleted && has_also {
+            (
                 "has `also`, and --deleted never deletes data under a name that nobody has chosen",
                 "remove `also`, or give each cluster to `apply`",
             )
         } else {
-            Ok(())
-        }
+            return Ok(());
+        };
+        Err(TargetError::usage(format!("{} {fault}", plan.name), help).into())
     }
 
     async fn run(&self, session: &Session, report: &mut Report) -> Result<(), Error> {
         self.check()?;
         let finding = self.find(&session.host, report);
-        let (account, found, unread) = session.read("reap", self.plan.defaults, finding).await?;
+        let (account, found, failures) = session.read("reap", self.plan.defaults, finding).await?;
         report.now = session.host.clock.now();
         report.reaped = found.iter().map(Found::listed).collect();
         report.has_skipped_leftovers = self.acts && found.iter().any(|it| it.has_leftovers);
 
-        let taken: BTreeSet<_> = found
-            .iter()
-            .filter(|it| it.skipped.is_none())
-            .map(|it| (&it.name, &it.region))
-            .collect();
-        if taken.len() > self.max_clusters {
-            let names: Vec<_> = taken.iter().map(|(name, _)| name.as_str()).collect();
-            return Err(TargetError::refused(
-                format!(
-                    "{} would be reaped, and --max-clusters is {}: {}",
-                    counted(names.len(), "cluster"),
-                    self.max_clusters,
-                    names.join(", ")
-                ),
-                "check that each of them is to go, then raise --max-clusters",
-            )
-            .into());
+        let taken = found.iter().filter(|it| it.skipped.is_none());
+        let taken: BTreeSet<_> = taken.map(|it| (&it.name, &it.region)).collect();
+        let most = self.max_clusters;
+        if taken.len() > most {
+            let count = counted(taken.len(), "cluster");
+            let names = taken.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+            let message = format!("{count} would be reaped, and --max-clusters is {most}: {names}");
+            let help = "check that each of them is to go, then raise --max-clusters";
+            return Err(TargetError::refused(message, help).into());
         }
         let has_regions = taken.iter().map(|(_, region)| region).collect::<BTreeSet<_>>().len() > 1;
-        let runs = found.iter().map(async |it| {
-            if !self.acts || it.skipped.is_some() {
+        let runs = found.iter().map(async |cluster| {
+            if !self.acts || cluster.skipped.is_some() {
                 return None;
             }
-            let region = has_regions.then(|| it.region.to_string());
-            let name = [region, Some(it.name.to_string()), it.vpc.as_ref().map(Vpc::to_string)];
-            let session = session.beside(name.into_iter().flatten().collect::<Vec<_>>().join("/"));
-            Some(self.apply(&session, it, &account).await)
+            let region = if has_regions { format!("{}/", cluster.region) } else { String::new() };
+            let vpc = cluster.vpc.as_ref().map_or(String::new(), |vpc| format!("/{vpc}"));
+            let session = session.beside(format!("{region}{}{vpc}", cluster.name));
+            Some(self.apply(&session, cluster, &account).await)
         });
         for (run, listed) in join_all(runs).await.into_iter().zip(&mut report.reaped) {
             listed.report = run;
         }
-        if unread.is_empty() {
+        if failures.is_empty() {
             return Ok(());
         }
         let help = "mend the cause, or name the regions with --region";
-        Err(TargetError::unverified(format!("could not look in {}", unread.join("; ")), help)
-            .into())
+        let message = format!("could not look in {}", failures.join("; "));
+        Err(TargetError::unverified(message, help).into())
     }
 
-    /// Also says which regions it could not read. One that is denied must not hide the others.
+    /// Returns the account, the clusters that fit, and a line for each region that has failed.
     async fn find(
         &self,
         host: &Host,
@@ -171,35 +163,35 @@ impl Reap<'_> {
             }
             Clusters::Deleted => deleted(aws, region, (&account, &self.login), unread).await,
         };
-        let InRegions { found, unread, failures } =
-            read_regions(&regions, host, &self.login, read).await;
-        report.add_unread(&unread);
+        let (found, failures) = read_regions(&regions, host, &self.login, report, read).await;
         Ok((account, found, failures))
     }
 
-    async fn apply(&self, session: &Session, it: &Found, account: &Account) -> Report {
+    /// Runs the plan on one cluster, which is pinned to what the listing has found.
+    async fn apply(&self, session: &Session, cluster: &Found, account: &Account) -> Report {
         let spec = ClusterSpec {
-            name: Some(ClusterRef { name: it.name.clone(), region: None, account: None }),
-            region: Some(it.region.clone()),
+            name: Some(ClusterRef { name: cluster.name.clone(), region: None, account: None }),
+            region: Some(cluster.region.clone()),
             account: Some(account.clone()),
-            vpc: it.vpc.clone(),
+            vpc: cluster.vpc.clone(),
             ..ClusterSpec::default()
         };
         let selector = match ClusterSelector::new(&spec, &self.plan.cluster, self.login.clone()) {
             Ok(selector) => selector,
             Err(error) => {
-                return session
-                    .conclude(Report::of_plan(Command::Apply, self.plan), Err(error.into()));
+                let report = Report::of_plan(Command::Apply, self.plan);
+                return session.conclude(report, Err(error.into()));
             }
         };
-        // One that has taken its name since the listing would be young, or alive.
-        let pin = Some(Pin { created: it.created, was_reviewed: false });
+        // A namesake that has turned up since the listing would be too young, or not deleted.
+        let pin = Some(Pin { created: cluster.created, was_reviewed: false });
         let request = Request::new(self.plan, ClusterSelector { pin, ..selector }, Route::Direct);
         let rerun = self.rerun.iter().cloned().chain(self.login.flags()).collect();
         apply(session, &Request { is_confirmed: true, rerun, ..request }).await
     }
 }
 
+/// Finds a region's clusters that have all of `tags`.
 async fn tagged(
     aws: &Aws,
     region: &Region,
@@ -219,19 +211,13 @@ async fn tagged(
             ClusterState::Other(status) => Some(format!("EKS reports it as {status}")),
             _ => None,
         };
-        Found {
-            name,
-            region: region.clone(),
-            created: Some(created),
-            vpc: None,
-            skipped,
-            has_leftovers: false,
-        }
+        Found { created: Some(created), skipped, ..Found::new(name, region) }
     };
     Ok(clusters.into_iter().map(found).collect())
 }
 
-/// Nobody has named these, so each is taken only in a VPC where AWS's own tag shows that it was EKS's.
+/// Finds a region's deleted clusters that have left something. Nobody has named these, so each is
+/// taken only in a VPC where AWS's own tag shows that it was EKS's.
 async fn deleted(
     aws: &Aws,
     region: &Region,
@@ -239,26 +225,16 @@ async fn deleted(
     unread: &Unread,
 ) -> Result<Vec<Found>, Fault> {
     let mut surveys = leftovers::scan(aws, region, unread).await?;
-    surveys.retain(|it| it.items.iter().any(|item| item.status != Status::Kept));
+    surveys.retain(|survey| survey.items.iter().any(|item| item.status != Status::Kept));
     flattened(surveys.iter().map(async |survey| {
         let Survey { scope, vpcs, .. } = survey;
         let proven = evidence(aws, scope).await?;
-        let found = |vpc, skipped| Found {
-            name: scope.cluster.name.clone(),
-            region: region.clone(),
-            created: None,
-            vpc,
-            skipped,
-            has_leftovers: false,
-        };
-        let mut all: Vec<_> =
-            proven.iter().filter_map(|vpc| Some(found(Some(vpc.parse().ok()?), None))).collect();
-        let unproven: Vec<_> = vpcs
-            .iter()
-            .chain(scope.facts.borrow().alive.keys())
-            .filter(|vpc| !proven.contains(*vpc))
-            .cloned()
-            .collect();
+        let found = || Found::new(scope.cluster.name.clone(), region);
+        let proven_vpcs = proven.iter().filter_map(|vpc| vpc.parse().ok());
+        let mut all: Vec<_> = proven_vpcs.map(|vpc| Found { vpc: Some(vpc), ..found() }).collect();
+        let mut unproven: Vec<_> =
+            vpcs.iter().chain(scope.facts.borrow().alive.keys()).cloned().collect();
+        unproven.retain(|vpc| !proven.contains(vpc));
         if all.is_empty() || !unproven.is_empty() {
             let place = if unproven.is_empty() {
                 String::new()
@@ -267,13 +243,12 @@ async fn deleted(
             };
             let is_unreaped = all.is_empty() || vpcs.iter().any(|vpc| !proven.contains(vpc));
             let command = survey.command(account, login).filter(|_| is_unreaped);
-            let next = command
-                .as_ref()
-                .map_or("`lastout scan` lists what carries its name".to_owned(), |it| {
-                    format!("if it is to go: `{it}`")
-                });
+            let next = match &command {
+                Some(command) => format!("if it is to go: `{command}`"),
+                None => "`lastout scan` lists what carries its name".to_owned(),
+            };
             let why = format!("nothing{place} shows that it was EKS's; {next}");
-            all.push(Found { has_leftovers: command.is_some(), ..found(None, Some(why)) });
+            all.push(Found { skipped: Some(why), has_leftovers: command.is_some(), ..found() });
         }
         Ok(all)
     }))
@@ -281,6 +256,11 @@ async fn deleted(
 }
 
 impl Found {
+    fn new(name: ClusterName, region: &Region) -> Self {
+        let region = region.clone();
+        Self { name, region, created: None, vpc: None, skipped: None, has_leftovers: false }
+    }
+
     fn listed(&self) -> Reaped {
         Reaped {
             cluster: self.name.to_string(),

@@ -1,4 +1,4 @@
-//! Looks at several regions, for `scan` and `reap`.
+//! The reads of `scan` and `reap` across several regions.
 
 use futures::{StreamExt, stream};
 
@@ -7,13 +7,15 @@ use crate::aws::{Aws, Login};
 use crate::cluster::{Host, guards, region_in_use};
 use crate::engine::{Fault, Unread};
 use crate::plan::{Account, Region};
+use crate::report::Report;
 
+/// How many regions are read side by side.
 const AT_ONCE: usize = 4;
 
 /// The regions that [`scan`](crate::scan) and [`reap`](crate::reap) look in.
 #[derive(Clone, Default)]
 pub struct Regions {
-    /// If there are none, the AWS SDK's own region is meant.
+    /// The regions that the user has named. If there are none, the AWS SDK's own region is meant.
     pub named: Vec<Region>,
     /// Whether every region that the account has enabled is meant instead.
     pub are_all: bool,
@@ -43,32 +45,33 @@ impl Regions {
     }
 }
 
-/// A region that is denied, as by a service control policy, must not hide the others.
-pub struct InRegions<T> {
-    pub found: Vec<T>,
-    pub unread: Unread,
-    pub failures: Vec<String>,
-}
-
+/// Calls `read` in each region, and returns all that it has found, and a line for each region where
+/// it has failed. One that is denied, as by a service control policy, must not hide the others.
+///
+/// The informational reads that have failed are added to `report`.
 pub async fn read_regions<T>(
     regions: &[Region],
     host: &Host,
     login: &Login,
+    report: &mut Report,
     read: impl AsyncFn(&Aws, &Region, &Unread) -> Result<Vec<T>, Fault>,
-) -> InRegions<T> {
-    let looks = regions.iter().map(async |region| {
-        let (aws, unread) = (host.aws(Some(region), login).await, Unread::default());
+) -> (Vec<T>, Vec<String>) {
+    let reads = regions.iter().map(async |region| {
+        let aws = host.aws(Some(region), login).await;
+        let unread = Unread::default();
         (region, Box::pin(read(&aws, region, &unread)).await, unread)
     });
-    let mut all = InRegions { found: Vec::new(), unread: Unread::default(), failures: Vec::new() };
-    for (region, found, unread) in stream::iter(looks).buffered(AT_ONCE).collect::<Vec<_>>().await {
+    let (mut all, mut failures) = (Vec::new(), Vec::new());
+    let all_unread = Unread::default();
+    for (region, found, unread) in stream::iter(reads).buffered(AT_ONCE).collect::<Vec<_>>().await {
         for (what, why) in unread.failures() {
-            all.unread.note(&format!("{what} in {region}"), &why);
+            all_unread.note(&format!("{what} in {region}"), &why);
         }
         match found {
-            Ok(found) => all.found.extend(found),
-            Err(fault) => all.failures.push(format!("{region}: {fault}")),
+            Ok(found) => all.extend(found),
+            Err(fault) => failures.push(format!("{region}: {fault}")),
         }
     }
-    all
+    report.add_unread(&all_unread);
+    (all, failures)
 }

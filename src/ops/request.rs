@@ -1,4 +1,4 @@
-//! A plan, and the cluster that it is to meet.
+//! The request to run a plan on a cluster, and the loading of that plan.
 
 use super::error::Error;
 use super::saved_plan::SavedPlan;
@@ -16,7 +16,8 @@ pub struct Request<'a> {
     pub route: Route,
     /// The review that the run is held to. Its own [plan](SavedPlan::plan) must be the one above.
     pub saved: Option<&'a SavedPlan>,
-    /// Whether the run goes ahead without asking. If not, the preview also makes the reads that only a person needs.
+    /// Whether the run goes ahead without asking. If not, the preview also makes the reads that
+    /// only a person needs.
     pub is_confirmed: bool,
     /// The words of the command that would repeat this request. A failed run advises it.
     pub rerun: Vec<String>,
@@ -34,7 +35,8 @@ impl<'a> Request<'a> {
     ///
     /// If it would leave Kubernetes out, and the review did not.
     pub fn held_to(self, saved: &'a SavedPlan) -> Result<Self, Error> {
-        let (selector, route) = (saved.pin(self.selector), saved.route(self.route)?);
+        let selector = saved.pin(self.selector);
+        let route = saved.route(self.route)?;
         Ok(Self { selector, route, saved: Some(saved), is_confirmed: true, ..self })
     }
 }

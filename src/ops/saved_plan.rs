@@ -15,13 +15,15 @@ use crate::run::{ApprovedItem, ApprovedSet};
 
 const FORMAT: &str = "lastout saved plan";
 const VERSION: u64 = 1;
+
+/// A reviewed preview, as `plan --out` saves it: the plan, its cluster, and the approved items.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SavedPlan {
     plan: PlanText,
     cluster: SavedCluster,
     aws_only: bool,
-    /// By AWS's clock.
+    /// When the preview began, by AWS's clock.
     reviewed_at: Option<Timestamp>,
     /// The volumes and snapshots that were under the user's own `Retain`.
     retained: BTreeSet<String>,
@@ -52,7 +54,7 @@ struct SavedCluster {
     account: Account,
     vpc: Option<Vpc>,
     created: Option<Timestamp>,
-    /// EKS knew it, or the reviewer named it by its ARN.
+    /// Whether EKS knew the cluster, or the reviewer named it by its ARN.
     is_eks: bool,
     require_tags: BTreeMap<String, String>,
 }
@@ -62,10 +64,10 @@ impl SavedPlan {
         plan: &Plan,
         selector: &ClusterSelector,
         route: &Route,
-        target: &Target,
+        Target { identity, scope, .. }: &Target,
         items: Vec<ApprovedItem>,
     ) -> Self {
-        let (Target { identity, scope, .. }, facts) = (target, target.scope.facts.borrow());
+        let facts = scope.facts.borrow();
         Self {
             plan: PlanText { name: plan.name.clone(), text: plan.text.clone() },
             cluster: SavedCluster {
@@ -84,6 +86,7 @@ impl SavedPlan {
         }
     }
 
+    /// The text of the file: JSON, with its format, version and checksum.
     pub fn to_text(&self) -> String {
         let mut file = json!(self);
         let head = json!({"format": FORMAT, "version": VERSION, "checksum": checksum(&mut file)});
@@ -93,6 +96,7 @@ impl SavedPlan {
         escape::json(&format!("{file:#}\n"))
     }
 
+    /// Parses a file, and checks its version and checksum. `name` is what an error calls the file.
     pub fn read(name: &str, bytes: &[u8]) -> Result<Self, TargetError> {
         let damaged = |cause: &dyn std::fmt::Display| {
             let message = format!("{name} is damaged, or is no saved plan: {cause}");
@@ -101,28 +105,27 @@ impl SavedPlan {
         // The head alone first: a tree of other JSON can take fifty times its size.
         let Head { format, version, checksum: sum } =
             serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-        match version.filter(|_| format == FORMAT) {
-            Some(VERSION) => {
-                let mut file: Map<_, _> =
-                    serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-                file.retain(|key, _| !["format", "version", "checksum"].contains(&key.as_str()));
-                let mut file = Value::Object(file);
-                if sum != checksum(&mut file) {
-                    return Err(damaged(&"its checksum does not match"));
-                }
-                Self::deserialize(file).map_err(|error| damaged(&error))
-            }
-            Some(newer @ VERSION..) => Err(TargetError::usage(
+        let Some(version @ VERSION..) = version.filter(|_| format == FORMAT) else {
+            return Err(damaged(&"it does not state its format and version"));
+        };
+        if version > VERSION {
+            return Err(TargetError::usage(
                 format!(
-                    "{name} is a saved plan of version {newer}, and this lastout reads version {VERSION}"
+                    "{name} is a saved plan of version {version}, and this lastout reads version {VERSION}"
                 ),
                 "apply it with the lastout that has saved it, or upgrade this one",
-            )),
-            _ => Err(damaged(&"it does not state its format and version")),
+            ));
         }
+        let mut file: Map<_, _> = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        file.retain(|key, _| !["format", "version", "checksum"].contains(&key.as_str()));
+        let mut file = Value::Object(file);
+        if sum != checksum(&mut file) {
+            return Err(damaged(&"its checksum does not match"));
+        }
+        Self::deserialize(file).map_err(|error| damaged(&error))
     }
 
-    /// Pinned to its cluster, so that a flag which says otherwise is an error.
+    /// Compiles the plan, pinned to its cluster, so that a flag which says otherwise is an error.
     pub fn plan(&self) -> Result<Plan, Error> {
         let PlanText { name, text } = self.plan.clone();
         let SavedCluster { name: cluster, region, account, vpc, require_tags, .. } =
@@ -130,18 +133,17 @@ impl SavedPlan {
         let plan: Plan = compile(&Source { name, text }, &[])?;
         let name = Some(ClusterRef { name: cluster, region: None, account: None });
         let (region, account) = (Some(region), Some(account));
-        Ok(Plan {
-            cluster: ClusterSpec { name, region, account, vpc, require_tags, ..plan.cluster },
-            ..plan
-        })
+        let cluster = ClusterSpec { name, region, account, vpc, require_tags, ..plan.cluster };
+        Ok(Plan { cluster, ..plan })
     }
 
+    /// Holds a selector to the very cluster that was reviewed, and not a namesake.
     pub(super) fn pin(&self, selector: ClusterSelector) -> ClusterSelector {
         let pin = Some(Pin { created: self.cluster.created, was_reviewed: true });
         ClusterSelector { has_arn: self.cluster.is_eks, pin, ..selector }
     }
 
-    /// `asked` is what the flags say.
+    /// The route that keeps to the review, given the one that the flags have `asked` for.
     pub(super) fn route(&self, asked: Route) -> Result<Route, TargetError> {
         match (self.aws_only, asked) {
             (true, _) => Ok(Route::AwsOnly),
@@ -153,7 +155,8 @@ impl SavedPlan {
         }
     }
 
-    /// Tells a run what the review knew. For a saved plan, the run began with that.
+    /// Returns what the review has approved, and gives `target` the facts that the review knew. The
+    /// run counts as having begun with the review.
     pub(super) fn approved_set(&self, target: &Target) -> ApprovedSet {
         let facts = &mut *target.scope.facts.borrow_mut();
         facts.run_began = self.reviewed_at.or(facts.run_began);
@@ -164,7 +167,8 @@ impl SavedPlan {
     }
 }
 
-/// Against accidents, not against whoever can write the file. Its layout and the order of its keys do not count.
+/// A checksum that guards against accidents, not against whoever can write the file. The file's
+/// layout and the order of its keys do not count.
 fn checksum(content: &mut Value) -> String {
     content.sort_all_objects();
     let mut crc = flate2::Crc::new();

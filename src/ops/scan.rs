@@ -1,6 +1,6 @@
 //! `scan`: what all deleted clusters have left in an account.
 
-use super::regions::{InRegions, Regions, read_regions};
+use super::regions::{Regions, read_regions};
 use super::session::Session;
 use crate::aws::Login;
 use crate::cluster::TargetError;
@@ -12,9 +12,8 @@ pub async fn scan(session: &Session, regions: &Regions, login: &Login) -> Report
     let reads = async |report: &mut Report| {
         let (account, regions) = regions.resolve(&session.host, login).await?;
         report.set_scanned(&account, &regions);
-        let InRegions { found, unread, failures } =
-            read_regions(&regions, &session.host, login, leftovers::scan).await;
-        report.add_unread(&unread);
+        let (found, failures) =
+            read_regions(&regions, &session.host, login, report, leftovers::scan).await;
         for survey in found {
             report.add_survey(survey, &account, login);
         }

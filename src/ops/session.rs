@@ -47,6 +47,7 @@ pub trait FrontEnd {
 }
 
 /// An operation's only way to the world outside the process.
+#[derive(Clone)]
 pub struct Session {
     pub(super) host: Host,
     pub(super) front_end: Rc<dyn FrontEnd>,
@@ -61,17 +62,13 @@ impl Session {
         Self { host, front_end, events: Events::new(move |event| listener.show(event)), interrupt }
     }
 
-    /// For one of several runs side by side. Its steps are shown under this name.
+    /// A session for one of several runs side by side, whose steps are shown under `name`.
     pub(super) fn beside(&self, name: String) -> Self {
-        let (mut host, listener) = (self.host.clone(), Rc::clone(&self.front_end));
+        let mut host = self.host.clone();
         host.network = host.network.for_run(&name).unwrap_or(host.network);
+        let listener = Rc::clone(&self.front_end);
         let events = Events::new(move |event| listener.show(event.of_run(&name)));
-        Self {
-            host,
-            front_end: Rc::clone(&self.front_end),
-            events,
-            interrupt: self.interrupt.clone(),
-        }
+        Self { host, events, ..self.clone() }
     }
 
     /// Ends an operation. An interrupt overrides how it has ended.
@@ -129,7 +126,7 @@ impl Session {
     pub(super) async fn results(&self, execution: Execution<'_>) -> Vec<StepReport> {
         let mut results = execution.end().await;
         self.front_end.flush();
-        // In the result, since standard error may be just what nobody reads.
+        // The gaps go into the report, since standard error may be just what nobody reads.
         if let Some(last) = results.last_mut() {
             last.warnings.extend(self.front_end.gaps());
         }

@@ -10,7 +10,8 @@ use crate::report::{Command, Report};
 
 /// Lists what a cluster's controllers have left. It only reads, and only from AWS.
 pub async fn verify(session: &Session, selector: &ClusterSelector) -> Report {
-    let (host, spec) = (&session.host, ClusterSpec::default());
+    let host = &session.host;
+    let spec = ClusterSpec::default();
     let reads = async |report: &mut Report| {
         let target =
             Target::resolve(selector.clone(), &spec, PlanKind::Live, &Route::AwsOnly, host).await?;
@@ -26,7 +27,7 @@ pub async fn verify(session: &Session, selector: &ClusterSelector) -> Report {
     session.inspect(Command::Verify, "verify", reads).await
 }
 
-/// Adds what others keep in the cluster's VPC. Whatever goes wrong costs only that.
+/// Adds what others keep in the cluster's VPC. A failure is noted, and fails nothing else.
 pub(super) async fn add_holders(target: &Target, report: &mut Report) {
     let unread = Unread::default();
     match Box::pin(vpc::holders(&target.aws, &target.scope, &unread)).await {

@@ -1,7 +1,8 @@
-//! The loop of `watch`: a live plan, on repeat, for as long as its cluster lasts.
+//! `watch`: a live plan, on repeat, for as long as its cluster lasts.
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::time::{Instant, sleep_until};
 
 use super::error::Error;
@@ -15,18 +16,18 @@ use crate::plan::PlanKind;
 use crate::report::{Command, Fate, Report};
 use crate::words::span;
 
-/// For the reads that open a pass. The next pass is their retry.
+/// The deadline of the reads that open a pass. The next pass is their retry.
 const LONGEST_READ: Duration = Duration::from_mins(2);
 
 /// What [`watch`] is asked to do.
 pub struct Watch<'a> {
-    /// A live plan.
+    /// The plan to repeat, which must be a live one.
     pub plan: &'a Plan,
     /// Which cluster, and with whose credentials.
     pub selector: ClusterSelector,
     /// The way to the Kubernetes API.
     pub route: Route,
-    /// From the start of one pass to the start of the next.
+    /// The time from the start of one pass to the start of the next.
     pub interval: Duration,
     /// Whether it acts on what it finds, and does not only report it.
     pub acts: bool,
@@ -55,10 +56,8 @@ impl Watch<'_> {
     /// If it is a teardown, or selects healthy machines.
     pub fn check(plan: &Plan) -> Result<(), TargetError> {
         if plan.kind != PlanKind::Live {
-            return Err(TargetError::usage(
-                format!("{} is a teardown plan", plan.name),
-                "`watch` takes a live plan, such as `janitor`",
-            ));
+            let help = "`watch` takes a live plan, such as `janitor`";
+            return Err(TargetError::usage(format!("{} is a teardown plan", plan.name), help));
         }
         let is_endless = |action: &Action| matches!(&action.drain, Some((Some(select), _)) if !select.is_by_symptom());
         match plan.graph.node_weights().find(|step| is_endless(&step.action)) {
@@ -81,7 +80,8 @@ impl Watch<'_> {
 
     async fn run(&self, session: &Session, publish: impl Fn(WatchPass)) -> Result<(), Error> {
         Self::check(self.plan)?;
-        let mut context = session.read("watch", self.policy(), self.connect(session)).await?;
+        let policy = self.policy();
+        let mut context = session.read("watch", policy, self.connect(session)).await?;
         let mode = if self.acts { "" } else { ", and only reporting, since --yes is not given" };
         let (cluster, interval) = (&self.selector.cluster, span(self.interval));
         session.front_end.note(&format!("Watching cluster {cluster} every {interval}{mode}.\n"));
@@ -89,31 +89,24 @@ impl Watch<'_> {
             let next_pass = Instant::now() + self.interval;
             let mut report = Report::of_plan(Command::Watch, self.plan);
             report.set_target(&context.run.target);
-            let ended =
-                match session.read("watch", self.policy(), outlook(&context.run.target)).await {
-                    Ok(Outlook::Same) => self.pass(session, &context, &mut report).await,
-                    Ok(Outlook::Changed) => {
-                        session
-                            .read("watch", self.policy(), self.reconnect(session, &mut context))
-                            .await
-                    }
-                    Ok(Outlook::Over(cause)) => return Err(over(cause).into()),
-                    Err(failure) => Err(failure),
-                };
+            let ended = match session.read("watch", policy, outlook(&context.run.target)).await {
+                Ok(Outlook::Same) => self.pass(session, &context, &mut report).await,
+                Ok(Outlook::Changed) => {
+                    session.read("watch", policy, self.reconnect(session, &mut context)).await
+                }
+                Ok(Outlook::Over(cause)) => return Err(over(cause).into()),
+                Err(failure) => Err(failure),
+            };
             report.leave_out_kept();
             report.end_with(ended.err().as_ref());
             report.now = session.host.clock.now();
             publish(WatchPass { report, terminated: context.drains.terminated.take() });
             context.tidy();
-            let rest = async {
-                sleep_until(next_pass).await;
-                Ok(())
-            };
-            session.unless_interrupted(rest).await?;
+            session.unless_interrupted(sleep_until(next_pass).map(Ok)).await?;
         }
     }
 
-    /// For the reads outside its steps.
+    /// The policy of the reads outside the plan's steps.
     fn policy(&self) -> Policy {
         Policy { timeout: self.plan.defaults.timeout.min(LONGEST_READ), ..self.plan.defaults }
     }
@@ -124,12 +117,8 @@ impl Watch<'_> {
             Target::resolve(selector.clone(), &plan.cluster, plan.kind, route, &session.host)
                 .await?;
         if target.api().is_none() {
-            return Err(over(format!(
-                "cluster {} is {}",
-                selector.cluster,
-                target.cluster_access().name()
-            ))
-            .into());
+            let state = target.cluster_access().name();
+            return Err(over(format!("cluster {} is {state}", selector.cluster)).into());
         }
         Ok(Context::new(target, plan, Some(self.interval)))
     }
@@ -143,7 +132,7 @@ impl Watch<'_> {
         Ok(())
     }
 
-    /// An idle pass ends with its preview.
+    /// Previews the plan, and runs it if there is something to do and the watch acts.
     async fn pass(
         &self,
         session: &Session,
@@ -167,8 +156,9 @@ impl Watch<'_> {
 /// What a pass found out about the cluster itself.
 enum Outlook {
     Same,
-    /// Karpenter's CRDs have changed.
+    /// Karpenter's CRDs have changed, or the API is no longer in use, so the watch connects anew.
     Changed,
+    /// The watch cannot go on, for this reason.
     Over(String),
 }
 
@@ -182,16 +172,13 @@ async fn outlook(target: &Target) -> Result<Outlook, Error> {
     }
     let Some(api) = target.api() else { return Ok(Outlook::Changed) };
     let now = karpenter::discover(&api.kube).await?;
-    Ok(if now.iter().map(Installed::kinds).eq(api.karpenter.iter().map(Installed::kinds)) {
-        Outlook::Same
-    } else {
-        Outlook::Changed
-    })
+    let is_same = now.iter().map(Installed::kinds).eq(api.karpenter.iter().map(Installed::kinds));
+    Ok(if is_same { Outlook::Same } else { Outlook::Changed })
 }
 
+/// The error with which a watch ends.
 fn over(cause: String) -> TargetError {
-    TargetError::unverified(
-        cause,
-        "`watch` stops here. For what a deleted cluster has left, run `lastout apply orphans`",
-    )
+    let help =
+        "`watch` stops here. For what a deleted cluster has left, run `lastout apply orphans`";
+    TargetError::unverified(cause, help)
 }

@@ -1,12 +1,11 @@
-//! `lastout apply`.
+//! `lastout apply`: previews a plan, has it confirmed, and runs it.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::cli::flags::{ClusterFlags, GuardedPlan, NotFoundFlag, OutputFlags, RouteFlags};
 use crate::cli::{invocation, saved_file};
-use crate::ops;
-use crate::ops::Request;
+use crate::ops::{self, Request};
 use crate::report::Command;
 
 const EXAMPLES: &str = "\

@@ -1,4 +1,4 @@
-//! `lastout explain`.
+//! `lastout explain`: says what holds a machine, and what to do about it.
 
 use std::process::ExitCode;
 
@@ -25,11 +25,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let (route, node) = (self.access.route(), self.node.as_deref());
         self.output.finish(Command::Explain, |_| {
             let selector = self.cluster.selector(&ClusterSpec::default())?;
             terminal::run(None, false, async |session| {
-                ops::explain(session, selector, &route, node).await
+                ops::explain(session, selector, &self.access.route(), self.node.as_deref()).await
             })
         })
     }

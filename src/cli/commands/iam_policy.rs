@@ -1,4 +1,4 @@
-//! `lastout iam-policy`.
+//! `lastout iam-policy`: prints the IAM policy or the RBAC that a plan needs.
 
 use std::process::ExitCode;
 
@@ -8,8 +8,7 @@ use crate::aws::Login;
 use crate::cli::flags::{PinFlags, SetFlag};
 use crate::cli::output::print_or_explain;
 use crate::cluster::ClusterSelector;
-use crate::ops;
-use crate::ops::Error;
+use crate::ops::{self, Error};
 use crate::plan::Source;
 
 const EXAMPLES: &str = "\

@@ -1,4 +1,4 @@
-//! `lastout init`.
+//! `lastout init`: writes a commented plan to start from.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
@@ -8,8 +8,7 @@ use std::process::ExitCode;
 use crate::cli::flags::PinFlags;
 use crate::cli::output::print_or_explain;
 use crate::cluster::TargetError;
-use crate::ops;
-use crate::ops::Error;
+use crate::ops::{self, Error};
 use crate::report::escape;
 
 #[derive(clap::Args)]
@@ -37,23 +36,22 @@ impl Args {
         if self.file.as_os_str() == "-" {
             return Ok(text);
         }
-        // As `plan` would have to be given it.
+        // The path is shown as `plan` must be given it, which takes a bare word for a shipped plan.
         let path = if self.file.components().count() > 1 {
             self.file.clone()
         } else {
             PathBuf::from(".").join(&self.file)
         };
         let path = escape::line(&path.to_string_lossy());
-        File::create_new(&self.file).and_then(|mut file| file.write_all(text.as_bytes())).map_err(
-            |error| {
-                let help = if error.kind() == ErrorKind::AlreadyExists {
-                    "name another file, or remove that one"
-                } else {
-                    "check the path"
-                };
-                TargetError::usage(format!("cannot write {path}: {error}"), help)
-            },
-        )?;
+        let written =
+            File::create_new(&self.file).and_then(|mut file| file.write_all(text.as_bytes()));
+        if let Err(error) = written {
+            let help = match error.kind() {
+                ErrorKind::AlreadyExists => "name another file, or remove that one",
+                _ => "check the path",
+            };
+            return Err(TargetError::usage(format!("cannot write {path}: {error}"), help).into());
+        }
         Ok(format!("Wrote {path}. Preview it with: lastout plan {path}\n"))
     }
 }

@@ -1,4 +1,7 @@
 //! One file for each command: its flags, and what it prints.
+//!
+//! Each has an `Args`, whose `run` builds a request, hands it to `ops` and returns the exit code.
+//! Start at `apply`.
 
 pub mod apply;
 pub mod explain;

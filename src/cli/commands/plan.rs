@@ -1,4 +1,4 @@
-//! `lastout plan`.
+//! `lastout plan`: shows what a run would do, and can save that for `apply --saved`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,7 @@ use std::process::ExitCode;
 use crate::cli::flags::{AllFlag, ClusterFlags, GuardedPlan, NotFoundFlag, RouteFlags};
 use crate::cli::{output, saved_file, terminal};
 use crate::cluster::TargetError;
-use crate::ops;
-use crate::ops::{Error, Request};
+use crate::ops::{self, Error, Request};
 use crate::report::{Command, Format, Report};
 
 const EXAMPLES: &str = "\

@@ -1,13 +1,11 @@
-//! `lastout reap`: its flags, and what it refuses outright. The work is in `reaper`.
+//! `lastout reap`: runs a plan on each cluster that has a tag, or that is deleted.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::actions::Plan;
-use crate::cli::flags;
-use crate::cli::flags::{LoginFlags, OutputFlags, PlanArg, RegionFlags};
-use crate::ops;
-use crate::ops::{Clusters, Reap, require_tags};
+use crate::cli::flags::{self, LoginFlags, OutputFlags, PlanArg, RegionFlags};
+use crate::ops::{self, Clusters, Reap, require_tags};
 use crate::report::Command;
 
 const EXAMPLES: &str = "\
@@ -50,7 +48,7 @@ impl Args {
             let plan = &require_tags(self.plan.load(report)?, "--tag", &self.tag)?;
             report.steps.clear();
             let request = self.request(plan);
-            // Before the journal's file is made.
+            // `ops::reap` checks this too, but only after the journal's file has been made.
             request.check()?;
             self.output.run(async |session| ops::reap(session, request).await)
         })
@@ -74,7 +72,7 @@ impl Args {
     }
 }
 
-/// A blank value is what an unset variable leaves.
+/// Parses `--tag`. It refuses a blank key or value, which is what an unset shell variable leaves.
 fn tag(text: &str) -> Result<(String, String), &'static str> {
     let is_whole =
         |(key, value): &(String, String)| !key.trim().is_empty() && !value.trim().is_empty();

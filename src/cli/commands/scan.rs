@@ -1,4 +1,4 @@
-//! `lastout scan`. It only reads, and only from AWS.
+//! `lastout scan`: lists what deleted clusters have left. It only reads, and only from AWS.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `lastout thaw`.
+//! `lastout thaw`: undoes what an unfinished run has changed.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `lastout validate`.
+//! `lastout validate`: checks a plan, with no network.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `lastout verify`. It only reads, and only from AWS.
+//! `lastout verify`: lists what one cluster has left. It only reads, and only from AWS.
 
 use std::process::ExitCode;
 

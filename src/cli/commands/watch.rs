@@ -1,4 +1,4 @@
-//! `lastout watch`: its flags, and what it prints and serves. The loop is in `watcher`.
+//! `lastout watch`: its flags, and what it prints and serves. The loop is in `ops::watch`.
 
 use std::io;
 use std::net::SocketAddr;
@@ -13,8 +13,7 @@ use crate::cli::flags::{ClusterFlags, GuardedPlan, KubeconfigFlags, OutputFlags,
 use crate::cli::health::Health;
 use crate::cli::output;
 use crate::cluster::TargetError;
-use crate::ops;
-use crate::ops::{Error, Session, Watch, WatchPass};
+use crate::ops::{self, Error, Session, Watch, WatchPass};
 use crate::report::{Command, Format, Report};
 use crate::sink::Sink;
 use crate::words::counted;
@@ -61,19 +60,16 @@ impl Args {
     }
 
     async fn watch(&self, session: &Session, plan: &Plan, out: &Sink) -> Result<Report, Error> {
-        let (selector, route) = (self.cluster.selector(&plan.cluster)?, self.access.route());
+        let selector = self.cluster.selector(&plan.cluster)?;
+        let route = self.access.route();
         let request = Watch { plan, selector, route, interval: self.interval, acts: self.yes };
         let health = Health::new(request.longest_gap());
         if let Some(address) = self.listen {
-            let refuse = |error| {
-                TargetError::usage(
-                    format!("cannot listen on {address}: {error}"),
-                    "choose another --listen address",
-                )
-            };
-            tokio::spawn(
-                Arc::clone(&health).serve(TcpListener::bind(address).await.map_err(refuse)?),
-            );
+            let listener = TcpListener::bind(address).await.map_err(|error| {
+                let message = format!("cannot listen on {address}: {error}");
+                TargetError::usage(message, "choose another --listen address")
+            })?;
+            tokio::spawn(Arc::clone(&health).serve(listener));
         }
         let publish = |WatchPass { report, terminated }| {
             health.metrics.record(&report, terminated);
