@@ -1,23 +1,21 @@
-//! What calls to all services share: paging, batching and filters.
+//! Helpers for calls to any AWS service: paging, batching, filters and conversions.
 
 use std::collections::BTreeSet;
 
-use aws_sdk_ec2::config::http::HttpResponse;
-use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_ec2::types::{Filter, Tag};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::LocalBoxFuture;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::client::Aws;
-use super::error;
 use super::tag::Tags;
 use crate::engine::{Call, Fault, concurrently};
 use crate::run::Permit;
 
-/// EC2 takes 200 filter values in a call. This leaves room for other filters.
+/// How many values go into one filter. EC2 takes 200 in a call; this leaves room for other filters.
 pub const MOST_FILTER_VALUES: usize = 190;
-/// The SDK holds each answer whole, in megabytes.
+/// How many lists [`by_values`] reads at once. The SDK holds each answer whole, in megabytes.
 const LISTS_AT_ONCE: usize = 4;
 
 /// A page's items, if the answer had a list at all, and the token for the next page.
@@ -33,7 +31,7 @@ impl Aws {
         self.pages_keeping(action, |_| true, page).await
     }
 
-    /// For a list too long to hold whole.
+    /// Reads every page, and holds only the items that pass `keep`, to save memory on a long list.
     pub async fn pages_keeping<T>(
         &self,
         action: impl Into<Call>,
@@ -43,13 +41,11 @@ impl Aws {
         let (mut all, mut token, mut tokens) = (Vec::new(), None, BTreeSet::new());
         let action = action.into();
         loop {
-            let (items, next) = self
-                .limiter
-                .read(action.clone(), async || match page(token.clone()).await? {
-                    (None, None) => Err(Fault::transient("the answer holds no list")),
-                    (items, next) => Ok((items.unwrap_or_default(), next)),
-                })
-                .await?;
+            let read = async || match page(token.clone()).await? {
+                (None, None) => Err(Fault::transient("the answer holds no list")),
+                (items, next) => Ok((items.unwrap_or_default(), next)),
+            };
+            let (items, next) = self.limiter.read(action.clone(), read).await?;
             all.extend(items.into_iter().filter(&keep));
             // An empty page may still carry a token, so only a missing token is the end.
             let Some(next) = next.filter(|next| !next.is_empty()) else { return Ok(all) };
@@ -61,20 +57,15 @@ impl Aws {
     }
 
     /// Sends a write whose answer holds nothing of interest.
-    pub fn send<T, E>(
-        &self,
+    pub fn send<'a, T: 'a, E: Into<Fault> + 'a>(
+        &'a self,
         _: &Permit,
         what: Call,
-        call: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
-    ) -> impl Future<Output = Result<(), Fault>>
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
+        call: impl Future<Output = Result<T, E>> + 'a,
+    ) -> LocalBoxFuture<'a, Result<(), Fault>> {
         // The SDK's futures take kilobytes, which every caller up the chain would carry.
-        let call = Box::pin(call);
-        async move {
-            self.limiter.write(what, async { call.await.map(drop).map_err(error::classify) }).await
-        }
+        let call = Box::pin(call).map_ok(drop).err_into();
+        Box::pin(self.limiter.write(what, call))
     }
 }
 
@@ -97,15 +88,15 @@ pub async fn flattened<T, Found: IntoIterator<Item = T>>(
     Ok(found.into_iter().flatten().collect())
 }
 
-/// For an entry without the field that identifies it. Skipping it would hide a resource.
+/// Converts every entry of a page, and fails if `read` finds one incomplete. Skipping that entry
+/// would hide a resource.
 pub fn whole<T, U>(
     listed: Option<Vec<T>>,
     read: impl FnMut(T) -> Option<U>,
 ) -> Result<Option<Vec<U>>, Fault> {
     let partial = || Fault::transient("an entry in the answer is incomplete");
-    listed
-        .map(|all| all.into_iter().map(read).collect::<Option<_>>().ok_or_else(partial))
-        .transpose()
+    let entries = listed.map(|all| all.into_iter().map(read).collect::<Option<_>>());
+    entries.map(|all| all.ok_or_else(partial)).transpose()
 }
 
 pub fn filter(name: impl Into<String>, values: &[impl AsRef<str>]) -> Filter {
@@ -113,11 +104,14 @@ pub fn filter(name: impl Into<String>, values: &[impl AsRef<str>]) -> Filter {
     Filter::builder().name(name).set_values(Some(values)).build()
 }
 
+/// An EC2 filter for the resources whose tag `key` has this value.
+pub fn tag_filter(key: &str, value: &str) -> Filter {
+    filter(format!("tag:{key}"), &[value])
+}
+
 pub fn ec2_tags(tags: Option<Vec<Tag>>) -> Tags {
-    tags.into_iter()
-        .flatten()
-        .filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())))
-        .collect()
+    let pair = |tag: Tag| Some((tag.key?, tag.value.unwrap_or_default()));
+    tags.into_iter().flatten().filter_map(pair).collect()
 }
 
 pub fn timestamp(time: DateTime) -> Option<Timestamp> {

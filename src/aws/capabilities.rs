@@ -1,16 +1,16 @@
-//! EKS capabilities, such as its managed Argo CD. EKS keeps a cluster that has one.
+//! EKS capabilities, such as its managed Argo CD. EKS refuses to delete a cluster that has one.
 
 use aws_sdk_eks::types::{CapabilityStatus, CapabilitySummary};
 
 use super::calls::whole;
 use super::client::Aws;
 use super::eks::Cluster;
-use super::error::classify;
 use super::ownership::Owned;
 use crate::engine::{Call, Fault};
 use crate::item::Subject;
 use crate::run::Permit;
 
+/// A piece of software that EKS runs for a cluster, outside its nodes.
 pub struct Capability {
     pub name: String,
     pub is_deleting: bool,
@@ -35,13 +35,13 @@ impl Aws {
     pub async fn capabilities(&self, cluster: &Cluster) -> Result<Vec<Capability>, Fault> {
         let listed = self.pages("eks:ListCapabilities", async |token| {
             let request = self.eks.list_capabilities().cluster_name(cluster.name.as_str());
-            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            let page = request.set_next_token(token).send().await?;
             Ok((whole(page.capabilities, Capability::from_sdk)?, page.next_token))
         });
         Ok(Fault::unless_gone(listed.await)?.unwrap_or_default())
     }
 
-    /// EKS retains all that it has managed.
+    /// Deletes the capability alone: EKS retains all that it has managed.
     pub async fn delete_capability(
         &self,
         permit: &Permit,

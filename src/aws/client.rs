@@ -1,4 +1,4 @@
-//! The SDK's clients for one account and region, behind one gate.
+//! The SDK's clients for one account and region, behind one rate limiter.
 
 use std::cell::LazyCell;
 use std::rc::Rc;
@@ -13,6 +13,7 @@ use super::error::no_credentials;
 use crate::clock::Clock;
 use crate::engine::{Fault, Limiter};
 
+/// A connection to one AWS account and region. Every call must go through its `limiter`.
 pub struct Aws {
     pub limiter: Rc<Limiter>,
     pub ec2: aws_sdk_ec2::Client,
@@ -20,7 +21,7 @@ pub struct Aws {
     pub(super) sts: aws_sdk_sts::Client,
     pub(super) config: SdkConfig,
     pub(super) clock: Clock,
-    /// For messages.
+    /// The name of the profile that was asked for. Only error messages use it.
     pub(super) profile: Option<String>,
     pub iam: OnDemand<aws_sdk_iam::Client>,
     pub autoscaling: OnDemand<aws_sdk_autoscaling::Client>,
@@ -40,7 +41,7 @@ impl Aws {
     ) -> Self {
         // The engine retries, so that every wait is named and has a deadline.
         let config = config.into_builder().retry_config(RetryConfig::disabled()).build();
-        // The two whose answers carry times that matter: launches, and the validity of a token.
+        // Only EC2 and STS set the clock. Their times matter: launches, and a token's validity.
         let ec2 = aws_sdk_ec2::config::Builder::from(&config).interceptor(HearDate(clock.clone()));
         let sts = aws_sdk_sts::config::Builder::from(&config).interceptor(HearDate(clock.clone()));
         Self {
@@ -61,7 +62,7 @@ impl Aws {
         }
     }
 
-    /// Fresh ones, for a program that is to act as this run does.
+    /// Fetches fresh credentials, for a program that is to act as this run does.
     pub async fn credentials(&self) -> Result<Credentials, Fault> {
         credentials(&self.config).await
     }

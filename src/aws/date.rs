@@ -1,4 +1,4 @@
-//! Sets the clock by AWS's answers.
+//! Sets the clock by the `Date` header of AWS's answers.
 
 use std::time::Duration;
 
@@ -8,9 +8,11 @@ use aws_sdk_ec2::error::BoxError;
 
 use crate::clock::{Clock, Server};
 
-/// An answer that took longer sets the clock back until the next, which only makes things look younger.
+/// How long an answer is taken to have travelled. A slower one sets the clock back until the next
+/// answer, which only makes things look younger.
 const USUAL_LATENCY: Duration = Duration::from_secs(1);
 
+/// An SDK interceptor that passes the date of each successful answer to the clock.
 #[derive(Debug)]
 pub struct HearDate(pub Clock);
 

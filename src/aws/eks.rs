@@ -9,7 +9,6 @@ use tokio::time::sleep;
 
 use super::calls::{flattened, timestamp};
 use super::client::Aws;
-use super::error::classify;
 use super::tag::Tags;
 use crate::engine::Fault;
 use crate::item::Subject;
@@ -20,6 +19,7 @@ use crate::words;
 const NOT_FOUNDS_TO_BELIEVE: u32 = 3;
 const BETWEEN_NOT_FOUNDS: Duration = Duration::from_millis(400);
 
+/// An EKS cluster, as one `DescribeCluster` has shown it.
 #[derive(Clone, Debug)]
 pub struct Cluster {
     pub name: ClusterName,
@@ -32,34 +32,37 @@ pub struct Cluster {
     pub certificate_authority: Option<String>,
     pub vpc: Option<String>,
     pub security_group: Option<String>,
-    /// Without `https://`.
+    /// The issuer of its service accounts' tokens, without `https://`.
     pub issuer: Option<String>,
     pub tags: Tags,
+    /// Whether deletion protection is on.
     pub is_protected: bool,
 }
 
+/// A cluster's status in EKS, reduced to the cases that lastout tells apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ClusterState {
-    /// Updating too: its API answers meanwhile.
+    /// Active or updating. The Kubernetes API answers during an update too.
     Active,
     Deleting,
     Failed,
-    /// Still being created, or a status that this release does not know.
+    /// Still being created, or a status that this version does not know.
     Other(String),
 }
 
-/// What EKS wants gone before it deletes a cluster.
+/// A managed node group or a Fargate profile. EKS deletes a cluster only once these are gone.
 #[derive(Clone, Debug)]
 pub struct Child {
     pub kind: ChildKind,
     pub name: String,
-    /// With the name, this tells it from its namesakes.
+    /// With the name, this tells a child from its namesakes.
     pub created: Option<Timestamp>,
     pub is_deleting: bool,
     /// Why an earlier deletion failed, if one did.
     pub failure: Option<String>,
 }
 
+/// Which of the two sorts a [`Child`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChildKind {
     NodeGroup,
@@ -100,7 +103,8 @@ impl Child {
 }
 
 impl Aws {
-    /// `None` only after EKS has said "not found" several times in a row.
+    /// Describes the cluster. It is `None` only after EKS has said "not found" several times in a
+    /// row.
     pub async fn cluster(&self, name: &ClusterName) -> Result<Option<Cluster>, Fault> {
         for answers in 0..NOT_FOUNDS_TO_BELIEVE {
             if answers > 0 {
@@ -113,21 +117,20 @@ impl Aws {
         Ok(None)
     }
 
-    /// By one answer, so its `None` can only confirm what is known.
+    /// Describes the cluster by a single answer. A `None` may be wrong, so it can only confirm what
+    /// is already known: otherwise use [`Self::cluster`].
     pub async fn describe_cluster(&self, name: &ClusterName) -> Result<Option<Cluster>, Fault> {
         let described = self.limiter.read("eks:DescribeCluster", async || {
             let request = self.eks.describe_cluster().name(name.as_str());
-            let cluster = request.send().await.map_err(classify)?.cluster;
-            let cluster = cluster.and_then(|cluster| Cluster::from_sdk(name, cluster));
-            cluster.ok_or_else(undescribed)
+            let cluster = request.send().await?.cluster;
+            cluster.and_then(|it| Cluster::from_sdk(name, it)).ok_or_else(undescribed)
         });
         Fault::unless_gone(described.await)
     }
 
     pub async fn cluster_names(&self) -> Result<Vec<String>, Fault> {
         self.pages("eks:ListClusters", async |token| {
-            let page =
-                self.eks.list_clusters().set_next_token(token).send().await.map_err(classify)?;
+            let page = self.eks.list_clusters().set_next_token(token).send().await?;
             Ok((page.clusters, page.next_token))
         })
         .await
@@ -146,12 +149,12 @@ impl Aws {
     async fn child_names(&self, cluster: &str, kind: ChildKind) -> Result<Vec<String>, Fault> {
         let groups = async |token| {
             let request = self.eks.list_nodegroups().cluster_name(cluster);
-            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            let page = request.set_next_token(token).send().await?;
             Ok((page.nodegroups, page.next_token))
         };
         let profiles = async |token| {
             let request = self.eks.list_fargate_profiles().cluster_name(cluster);
-            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            let page = request.set_next_token(token).send().await?;
             Ok((page.fargate_profile_names, page.next_token))
         };
         match kind {
@@ -168,28 +171,18 @@ impl Aws {
     ) -> Result<Option<Child>, Fault> {
         let group = async || {
             let request = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
-            let it = request.send().await.map_err(classify)?.nodegroup.ok_or_else(undescribed)?;
+            let it = request.send().await?.nodegroup.ok_or_else(undescribed)?;
             let issues = it.health().into_iter().flat_map(|health| &health.issues).flatten();
-            Child::new(
-                kind,
-                name,
-                it.created_at(),
-                it.status(),
-                issues.filter_map(|issue| issue.message.clone()),
-            )
+            let issues = issues.filter_map(|issue| issue.message.clone());
+            Child::new(kind, name, it.created_at(), it.status(), issues)
         };
         let profile = async || {
             let request = self.eks.describe_fargate_profile().cluster_name(cluster);
-            let answer = request.fargate_profile_name(name).send().await.map_err(classify)?;
+            let answer = request.fargate_profile_name(name).send().await?;
             let it = answer.fargate_profile.ok_or_else(undescribed)?;
             let issues = it.health().into_iter().flat_map(|health| &health.issues).flatten();
-            Child::new(
-                kind,
-                name,
-                it.created_at(),
-                it.status(),
-                issues.filter_map(|issue| issue.message.clone()),
-            )
+            let issues = issues.filter_map(|issue| issue.message.clone());
+            Child::new(kind, name, it.created_at(), it.status(), issues)
         };
         Fault::unless_gone(match kind {
             ChildKind::NodeGroup => self.limiter.read("eks:DescribeNodegroup", group).await,
@@ -206,10 +199,9 @@ fn undescribed() -> Fault {
 
 impl Cluster {
     fn from_sdk(name: &ClusterName, cluster: aws_sdk_eks::types::Cluster) -> Option<Self> {
-        let (vpc, security_group) = cluster
-            .resources_vpc_config
-            .map(|it| (it.vpc_id, it.cluster_security_group_id))
-            .unwrap_or_default();
+        let network =
+            cluster.resources_vpc_config.map(|it| (it.vpc_id, it.cluster_security_group_id));
+        let (vpc, security_group) = network.unwrap_or_default();
         let issuer = cluster.identity.and_then(|it| it.oidc?.issuer);
         Some(Self {
             name: cluster.name.is_some_and(|it| it == name.as_str()).then(|| name.clone())?,

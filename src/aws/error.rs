@@ -1,4 +1,5 @@
-//! The one place where AWS's errors are classed.
+//! Turns the SDK's errors into faults. This is the one place that decides which [`Class`] an error
+//! of AWS has, and so whether it is retried.
 
 use std::error::Error;
 
@@ -46,24 +47,22 @@ const DENIED: &[&str] = &["AccessDenied", "AccessDeniedException", "Unauthorized
 
 const EXPIRED: &[&str] = &["ExpiredToken", "ExpiredTokenException", "RequestExpired"];
 
-#[expect(clippy::needless_pass_by_value, reason = "the shape that `map_err` takes")]
-pub fn classify<E>(error: SdkError<E, HttpResponse>) -> Fault
-where
-    E: ProvideErrorMetadata + Error + 'static,
-{
-    let status = error.raw_response().map(|response| response.status().as_u16());
-    match (status, error.code()) {
-        (Some(status), Some(code)) => answered(status, code, error.message().unwrap_or_default()),
-        (Some(429), None) => Fault::throttled("HTTP 429", None),
-        (Some(status @ 500..), None) => Fault::waiting(format!("HTTP {status}")),
-        // A proxy's 404 says nothing about the resource.
-        (Some(status), None) => {
-            Fault::transient(format!("HTTP {status}, with no answer from AWS in it"))
+impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E, HttpResponse>> for Fault {
+    fn from(error: SdkError<E, HttpResponse>) -> Self {
+        let Some(response) = error.raw_response() else { return unanswered(&error) };
+        match (response.status().as_u16(), error.code()) {
+            (status, Some(code)) => answered(status, code, error.message().unwrap_or_default()),
+            (429, None) => Self::throttled("HTTP 429", None),
+            (status @ 500.., None) => Self::waiting(format!("HTTP {status}")),
+            // A proxy's 404 says nothing about the resource.
+            (status, None) => {
+                Self::transient(format!("HTTP {status}, with no answer from AWS in it"))
+            }
         }
-        (None, _) => unanswered(&error),
     }
 }
 
+/// The fault for a call that got no HTTP response.
 fn unanswered(error: &(dyn Error + 'static)) -> Fault {
     let mut chain = std::iter::successors(Some(error), |&error| error.source());
     match chain.find_map(|error| error.downcast_ref::<CredentialsError>()) {
@@ -81,12 +80,11 @@ pub fn no_credentials(error: &CredentialsError) -> Fault {
         }
         _ => Class::Transient,
     };
-    Fault::new(
-        class,
-        format!("no AWS credentials ({cause}); sign in, or check --profile and --role-arn"),
-    )
+    let advice = "sign in, or check --profile and --role-arn";
+    Fault::new(class, format!("no AWS credentials ({cause}); {advice}"))
 }
 
+/// The fault for a call that AWS answered with an error code.
 fn answered(status: u16, code: &str, message: &str) -> Fault {
     // EC2 appends a kilobyte of base64 to a denial.
     let message = message.split(" Encoded authorization failure message").next().unwrap_or(message);

@@ -1,8 +1,7 @@
-//! Where AWS's own tag shows that a cluster was EKS's.
+//! Lists the resources on which AWS's own tag shows that a cluster was EKS's.
 
-use super::calls::{ec2_tags, filter};
+use super::calls::{ec2_tags, tag_filter, whole};
 use super::client::Aws;
-use super::error::classify;
 use super::quotas;
 use super::tag::{EVIDENCE_TAG, Tags};
 use crate::engine::{Fault, Operation};
@@ -19,15 +18,10 @@ type Found = Result<Vec<(Tags, Option<String>)>, Fault>;
 impl Aws {
     pub async fn security_groups_of_eks(&self, cluster: &ClusterName) -> Found {
         self.pages(DESCRIBE_SECURITY_GROUPS, async |token| {
-            let request = self
-                .ec2
-                .describe_security_groups()
-                .filters(filter(format!("tag:{EVIDENCE_TAG}"), &[cluster.as_str()]));
-            let page =
-                request.max_results(1000).set_next_token(token).send().await.map_err(classify)?;
-            let found = page
-                .security_groups
-                .map(|all| all.into_iter().map(|it| (ec2_tags(it.tags), it.vpc_id)).collect());
+            let request = self.ec2.describe_security_groups().max_results(1000);
+            let request = request.filters(tag_filter(EVIDENCE_TAG, cluster.as_str()));
+            let page = request.set_next_token(token).send().await?;
+            let found = whole(page.security_groups, |it| Some((ec2_tags(it.tags), it.vpc_id)))?;
             Ok((found, page.next_token))
         })
         .await
@@ -35,15 +29,11 @@ impl Aws {
 
     pub async fn interfaces_of_eks(&self, cluster: &ClusterName) -> Found {
         self.pages(DESCRIBE_INTERFACES, async |token| {
-            let request = self
-                .ec2
-                .describe_network_interfaces()
-                .filters(filter(format!("tag:{EVIDENCE_TAG}"), &[cluster.as_str()]));
-            let request = request.include_managed_resources(true).max_results(1000);
-            let page = request.set_next_token(token).send().await.map_err(classify)?;
-            let found = page
-                .network_interfaces
-                .map(|all| all.into_iter().map(|it| (ec2_tags(it.tag_set), it.vpc_id)).collect());
+            let request = self.ec2.describe_network_interfaces().include_managed_resources(true);
+            let request = request.filters(tag_filter(EVIDENCE_TAG, cluster.as_str()));
+            let page = request.max_results(1000).set_next_token(token).send().await?;
+            let found =
+                whole(page.network_interfaces, |it| Some((ec2_tags(it.tag_set), it.vpc_id)))?;
             Ok((found, page.next_token))
         })
         .await

@@ -1,54 +1,63 @@
-//! What a run has learnt while the cluster could still tell. Some proofs rest on it, since no tag says as much.
+//! What a run has learnt while the cluster could still tell. Some proofs of ownership rest on these
+//! facts, since no tag says as much.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+/// The facts about a cluster that a run gathers as it reads. They live only in memory.
 #[derive(Debug, Default)]
 pub struct ClusterFacts {
     /// Whether the run is past its preview.
     pub is_under_way: bool,
-    /// By AWS's clock. For a rerun, when the first run began, if its freeze says so.
+    /// When the run began, by AWS's clock. For a rerun it is when the first run began, if that
+    /// run's freeze says so.
     pub run_began: Option<Timestamp>,
-    /// EKS had the cluster at the start, and has since stopped knowing it.
+    /// Whether EKS has stopped knowing the cluster since the run began.
     pub has_gone: bool,
-    /// By VPC, a sign of life that no evidence of EKS explains. Empty while EKS knows the cluster.
+    /// The signs of life that no evidence of EKS explains, as an instance id for each VPC. It is
+    /// empty while EKS knows the cluster.
     pub alive: BTreeMap<String, String>,
-    /// Those that Karpenter reads for interruptions.
+    /// The names of the SQS queues that Karpenter reads for interruptions.
     pub queues: BTreeSet<String>,
     /// The EBS volumes that have been seen under the user's own reclaim policy `Delete`.
     pub disposable: BTreeSet<String>,
     /// The volumes and snapshots that have been seen under `Retain`. That outweighs `Delete`.
     pub retained: BTreeSet<String>,
-    /// Those whose claims somebody had deleted at the last read. Their driver is about to delete them.
+    /// The volumes whose claims somebody had deleted at the last read. Their driver is about to
+    /// delete them.
     pub reclaimed: BTreeSet<String>,
-    /// By volume, its claim as `namespace/name`.
+    /// The PersistentVolumeClaim of each volume, as `namespace/name`, by the volume's id.
     pub claims: BTreeMap<String, String>,
-    /// The CNI's, of the instances that the run has terminated.
+    /// The network interfaces that the CNI made, without a cluster tag, for instances that the run
+    /// terminates.
     pub interfaces: BTreeSet<String>,
-    /// Those of the run's first listing.
+    /// The snapshots in the run's first listing. Any other has been made since.
     pub snapshots: Option<BTreeSet<String>>,
-    /// The DNS names of its load balancers.
+    /// The DNS names of the cluster's load balancers, in lower case.
     pub addresses: BTreeSet<String>,
-    /// Those balancers' own names.
+    /// The names of the cluster's load balancers.
     pub balancers: BTreeSet<String>,
-    /// What its Services, Ingresses and Gateways have stood for, as in `BalancerSource::keys`.
+    /// The `BalancerSource::keys` of every Service, Ingress and other balancer source seen so far.
     pub source_keys: BTreeSet<String>,
-    /// The UIDs of those objects at the last read, and when one of them was last found gone.
+    /// The UIDs of the balancer sources at the last read.
     pub sources: BTreeSet<String>,
+    /// When a balancer source was last found to be gone.
     pub source_went_at: Option<Instant>,
-    /// By id, what a living stranger has been seen to use, and that user. It stays for the rest of the run.
+    /// The user of each resource that something outside the cluster has been seen to use, by the
+    /// resource's id. Such a resource stays for the rest of the run.
     pub users: BTreeMap<String, String>,
-    /// The instances behind its Nodes, once an instance without a cluster's tag has made that matter.
+    /// The instances behind the cluster's Nodes. They are read only once an instance without any
+    /// cluster's tag is found to use something.
     pub nodes: BTreeSet<String>,
-    /// By VPC and address, the instance that has a target's address, if any does.
+    /// The instance, if any, that has a load balancer target's IP address, by VPC and address.
     pub address_holders: BTreeMap<(String, String), Option<String>>,
-    /// One for each external-dns. `None` unless the workloads have been read.
+    /// The registry of each external-dns in the cluster. `None` until the workloads have been read.
     pub registries: Option<BTreeSet<Registry>>,
 }
 
-/// How an external-dns names and signs the TXT record that it puts beside each of its own.
+/// How an external-dns names and signs the TXT record that it puts beside each of its DNS records.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Registry {
     pub owner: String,

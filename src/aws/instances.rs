@@ -1,15 +1,15 @@
-//! EC2: instances.
+//! EC2 instances: what lastout reads of one, and the ways to list them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use aws_sdk_ec2::types::{Filter, InstanceAttributeName, InstanceStateName};
+use aws_sdk_ec2::types::InstanceAttributeName::{DisableApiStop, DisableApiTermination};
+use aws_sdk_ec2::types::{Filter, InstanceStateName};
 use internment::ArcIntern;
 use jiff::Timestamp;
 
-use super::calls::{by_values, ec2_tags, filter, timestamp, whole};
+use super::calls::{by_values, ec2_tags, filter, tag_filter, timestamp, whole};
 use super::client::Aws;
-use super::error::classify;
 use super::quotas;
 use super::tag::{
     CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS,
@@ -28,6 +28,7 @@ const NOT_TERMINATED: [&str; 5] = ["pending", "running", "stopping", "stopped", 
 /// The kind of every subject whose removal terminates an instance.
 pub const INSTANCE: &str = "instance";
 
+/// An EC2 instance, reduced to the fields that lastout decides or reports by.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
     pub id: String,
@@ -35,10 +36,11 @@ pub struct Instance {
     pub tags: Tags,
     pub vpc: Option<String>,
     pub launched: Option<Timestamp>,
-    /// What EKS names its Node.
+    /// Its private DNS name, after which EKS names its Node.
     pub private_dns: Option<String>,
+    /// Its instance type, such as `m5.large`.
     pub size: String,
-    /// Run by an AWS service, as EKS Auto Mode's instances are.
+    /// Whether an AWS service runs it, as EKS Auto Mode runs its own.
     pub is_managed: bool,
     /// The ARN of its instance profile.
     pub profile: Option<ArcIntern<String>>,
@@ -63,13 +65,14 @@ impl InstanceProtection {
     }
 }
 
+/// An instance's state in EC2.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum InstanceState {
     Pending,
-    /// Also any state that this release does not know: running is the careful guess.
+    /// Running, or a state that this version does not know: running is the careful guess.
     #[default]
     Running,
-    /// Stopping too.
+    /// Stopped or stopping.
     Stopped,
     ShuttingDown,
     Terminated,
@@ -88,7 +91,7 @@ impl InstanceState {
 }
 
 impl Aws {
-    /// By id, those of these instances that EC2 still knows.
+    /// Reads those of these instances that EC2 still knows, and returns them by id.
     pub async fn hosts(
         &self,
         ids: impl Iterator<Item = String>,
@@ -102,20 +105,18 @@ impl Aws {
         self.unterminated(vec![filter("tag-key", keys)]).await
     }
 
-    /// Those that are not terminated and have the cluster's tag, whatever its value.
+    /// Instances that are not terminated and have the cluster's tag, whatever its value.
     pub async fn instances_of(&self, cluster: &ClusterName) -> Result<Vec<Instance>, Fault> {
         self.instances_with_tag_key(&[&format!("{CLUSTER_TAG_PREFIX}{cluster}")]).await
     }
 
-    /// Whether EC2 lists any instance whose tags name the cluster, be it terminated.
+    /// Whether EC2 lists any instance whose tags name the cluster, even a terminated one.
     pub async fn remembers(&self, cluster: &ClusterName) -> Result<bool, Fault> {
-        let by_value = [EKS_CLUSTER_TAG, KARPENTER_CLUSTER_TAG]
-            .map(|key| filter(format!("tag:{key}"), &[cluster.as_str()]));
-        let names_it =
-            |it: &Instance| clusters_named(&it.tags).any(|name| name == cluster.as_str());
-        for filter in [filter("tag-key", &[format!("{CLUSTER_TAG_PREFIX}{cluster}")])]
-            .into_iter()
-            .chain(by_value)
+        let name = cluster.as_str();
+        let by_key = filter("tag-key", &[format!("{CLUSTER_TAG_PREFIX}{name}")]);
+        let names_it = |it: &Instance| clusters_named(&it.tags).any(|named| named == name);
+        for filter in
+            [by_key, tag_filter(EKS_CLUSTER_TAG, name), tag_filter(KARPENTER_CLUSTER_TAG, name)]
         {
             if !self.instances_keeping(&[filter], names_it).await?.is_empty() {
                 return Ok(true);
@@ -124,11 +125,10 @@ impl Aws {
         Ok(false)
     }
 
-    /// Those that are not terminated, among the groups' members that have this tag.
+    /// Members of node groups and Auto Scaling groups that have this tag and are not terminated.
     pub async fn members_tagged(&self, key: &str, value: &str) -> Result<Vec<Instance>, Fault> {
         let in_a_group = filter("tag-key", &[NODE_GROUP_TAG, SCALING_GROUP_TAG]);
-        let mut found =
-            self.unterminated(vec![filter(format!("tag:{key}"), &[value]), in_a_group]).await?;
+        let mut found = self.unterminated(vec![tag_filter(key, value), in_a_group]).await?;
         found.retain(|it| it.tags.get(key) == Some(value));
         Ok(found)
     }
@@ -141,7 +141,8 @@ impl Aws {
         Ok(found)
     }
 
-    /// The cheapest way to wait for a shutdown: most answers are empty.
+    /// Lists which of these instances are terminated. It is the cheapest way to wait for a
+    /// shutdown, since most answers are empty.
     pub async fn terminated_among(&self, ids: &[String]) -> Result<Vec<Instance>, Fault> {
         by_values("instance-id", ids, async |mut filters| {
             filters.push(filter("instance-state-name", &["terminated"]));
@@ -150,39 +151,33 @@ impl Aws {
         .await
     }
 
-    /// By filter, because one unknown id in `InstanceIds` fails the whole call.
+    /// Reads these instances through a filter, since one unknown id in `InstanceIds` fails the
+    /// whole call.
     pub async fn instances_by_id(&self, ids: &[String]) -> Result<Vec<Instance>, Fault> {
         by_values("instance-id", ids, async |filters| self.instances(&filters).await).await
     }
 
-    /// No listing shows this, so it takes two calls for each instance.
+    /// Reads whether an instance is protected. No listing shows that, so it takes two calls.
     pub async fn protection_of(&self, id: &str) -> Result<Option<InstanceProtection>, Fault> {
-        let has = async |protection: InstanceProtection| {
+        use InstanceProtection::{Stop, Termination};
+        let has = async |protection| {
             let read = self.limiter.read(DESCRIBE_ATTRIBUTE, async || {
                 let request = self.ec2.describe_instance_attribute().instance_id(id);
-                let request = request.attribute(match protection {
-                    InstanceProtection::Termination => InstanceAttributeName::DisableApiTermination,
-                    InstanceProtection::Stop => InstanceAttributeName::DisableApiStop,
-                });
-                let answer = request.send().await.map_err(classify)?;
+                let ask = |attribute| request.attribute(attribute).send();
                 let found = match protection {
-                    InstanceProtection::Termination => answer.disable_api_termination,
-                    InstanceProtection::Stop => answer.disable_api_stop,
+                    Termination => ask(DisableApiTermination).await?.disable_api_termination,
+                    Stop => ask(DisableApiStop).await?.disable_api_stop,
                 };
-                found
-                    .and_then(|it| it.value)
-                    .ok_or_else(|| Fault::transient("the answer does not say"))
+                let is_on = found.and_then(|it| it.value);
+                is_on.ok_or_else(|| Fault::transient("the answer does not say"))
             });
             Ok::<_, Fault>((Fault::unless_gone(read.await)? == Some(true)).then_some(protection))
         };
-        let (termination, stop) = futures::try_join!(
-            has(InstanceProtection::Termination),
-            has(InstanceProtection::Stop)
-        )?;
+        let (termination, stop) = futures::try_join!(has(Termination), has(Stop))?;
         Ok(termination.or(stop))
     }
 
-    /// Those that are not terminated, and have one of these instance profiles.
+    /// Instances that are not terminated and have one of these instance profiles.
     pub async fn instances_with_profile(&self, arns: &[&str]) -> Result<Vec<Instance>, Fault> {
         let has_one =
             |it: &Instance| it.profile.as_ref().is_some_and(|arn| arns.contains(&arn.as_str()));
@@ -201,7 +196,7 @@ impl Aws {
         self.pages_keeping(DESCRIBE, keep, async |token| {
             let request = self.ec2.describe_instances().set_filters(Some(filters.to_vec()));
             let request = request.include_managed_resources(true).max_results(1000);
-            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            let page = request.set_next_token(token).send().await?;
             let instances = page.reservations.map(|reservations| {
                 reservations.into_iter().flat_map(|it| it.instances.unwrap_or_default()).collect()
             });
@@ -225,7 +220,7 @@ impl Instance {
         self.node_group().or(self.scaling_group())
     }
 
-    /// May be blank: one Karpenter release wrote it so.
+    /// Its Karpenter NodePool or Provisioner. The name may be blank: one version wrote it so.
     pub fn pool(&self) -> Option<&str> {
         POOL_TAGS.iter().find_map(|key| self.tags.get(key))
     }
@@ -246,14 +241,11 @@ impl Instance {
 
     fn from_sdk(instance: aws_sdk_ec2::types::Instance) -> Option<Self> {
         let mappings = instance.block_device_mappings.into_iter().flatten();
-        let disks = mappings
-            .filter(|it| it.device_name != instance.root_device_name)
-            .filter_map(|it| it.ebs);
+        let disks = mappings.filter(|it| it.device_name != instance.root_device_name);
+        let disks =
+            disks.filter_map(|it| it.ebs.filter(|ebs| ebs.delete_on_termination == Some(true)));
         Some(Self {
-            disks: disks
-                .filter(|it| it.delete_on_termination == Some(true))
-                .filter_map(|it| it.volume_id)
-                .collect(),
+            disks: disks.filter_map(|it| it.volume_id).collect(),
             profile: instance.iam_instance_profile.and_then(|it| it.arn).map(ArcIntern::new),
             id: instance.instance_id?,
             state: match instance.state?.name? {

@@ -1,7 +1,9 @@
-//! Calls to AWS about the account, the cluster and its instances, and what all calls share.
+//! lastout's access to AWS: the clients, the calls about the account, the cluster and its
+//! instances, and the proof that a resource is the cluster's to delete.
 //!
-//! Every write takes a permit, and every delete an [`Owned`]. The calls about other resources are
-//! in `leftovers`.
+//! Start with [`Aws`] for the calls, and with [`Scope`] and `ownership.rs` for the proof. Every
+//! write takes a permit, and every delete an [`Owned`]. The calls about other resources, such as
+//! load balancers and volumes, are in `leftovers`.
 
 mod account;
 mod calls;
@@ -23,11 +25,13 @@ mod tagging;
 mod terminate;
 mod token;
 
-pub use calls::{MOST_FILTER_VALUES, by_values, ec2_tags, filter, flattened, timestamp, whole};
+pub use calls::{
+    MOST_FILTER_VALUES, by_values, ec2_tags, filter, flattened, tag_filter, timestamp, whole,
+};
 pub use client::Aws;
 pub use eks::{Child, ChildKind, Cluster, ClusterState};
-pub use error::classify;
 pub use evidence::{DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS};
+pub use facts::Registry;
 pub use instances::{INSTANCE, Instance, InstanceState};
 pub use login::Login;
 pub use ownership::{Owned, Provable, has_no_keep_tag};
@@ -35,5 +39,3 @@ pub use scope::{PlanOptions, Scope};
 pub use tag::Tags;
 pub use tagging::CREATE_TAGS;
 pub use token::TokenSigner;
-
-pub use self::facts::Registry;

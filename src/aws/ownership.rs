@@ -14,6 +14,9 @@ use super::tag::{
 };
 use crate::item::Veto;
 
+/// A thing that has been proved to be this cluster's to delete. Every delete in AWS takes one.
+///
+/// The proof is as old as the read that it was made from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owned<T>(T);
 
@@ -25,23 +28,40 @@ impl<T> Deref for Owned<T> {
     }
 }
 
-/// A resource that is no instance.
+/// An AWS resource, other than an instance, that [`Scope::own`] can prove to be the cluster's.
+///
+/// # What an implementer must do
+///
+/// Judge only by the resource as it was read and by the [`Scope`], and compare names and tags
+/// exactly. Any doubt is a [`Veto`], whose words go into the report.
+///
+/// # What it may rely on
+///
+/// [`Scope::own`] makes the checks that hold for every kind: a rival's tag, a stranger's use, the
+/// VPC, and signs of life. It asks [`is_unretained`](Self::is_unretained) before
+/// [`prove`](Self::prove), and the first veto wins.
+///
+/// # Caveats
+///
+/// The scope's facts change during a run, so the same resource may get another answer later.
 pub trait Provable {
+    /// The id under which a stranger's use of the resource is recorded.
     fn id(&self) -> &str;
 
     fn tags(&self) -> &Tags;
 
+    /// The resource's VPC. Without one, a sign of life in any VPC vetoes the resource, unless it is
+    /// tagged deletable.
     fn vpc(&self) -> Option<&str>;
 
-    /// That one of the cluster's controllers has made it.
+    /// Checks that one of the cluster's controllers has made the resource.
     fn prove(&self, scope: &Scope) -> Result<(), Veto>;
 
-    /// That its owner has not asked for it to be kept.
-    fn is_unretained(&self, _scope: &Scope) -> Result<(), Veto> {
-        has_no_keep_tag(self.tags())
-    }
+    /// Checks that the resource's owner has not asked for it to be kept.
+    fn is_unretained(&self, scope: &Scope) -> Result<(), Veto>;
 }
 
+/// Vetoes whatever is tagged [`KEEP_TAG`].
 pub fn has_no_keep_tag(tags: &Tags) -> Result<(), Veto> {
     if !tags.has(KEEP_TAG) {
         return Ok(());
@@ -53,7 +73,8 @@ pub fn has_no_keep_tag(tags: &Tags) -> Result<(), Veto> {
 }
 
 impl Scope {
-    /// Whether its tags put it in one of the cluster's groups. Terminating it takes [`Self::own_member`].
+    /// Whether an instance's tags put it in one of the cluster's groups. That is too little to
+    /// terminate it, which takes [`Self::own_member`].
     pub fn has_member(&self, instance: &Instance) -> bool {
         let tags = &instance.tags;
         instance.group().is_some()
@@ -61,12 +82,13 @@ impl Scope {
             && self.is_unshared(tags).is_ok()
     }
 
+    /// The key `kubernetes.io/cluster/NAME`.
     pub fn cluster_tag(&self) -> String {
         format!("{CLUSTER_TAG_PREFIX}{}", self.cluster.name)
     }
 
-    /// An instance of the cluster's that neither Karpenter nor EKS has made: a control plane or a
-    /// worker of a cluster that may never have been EKS's.
+    /// Whether this is a living instance with the cluster's tag that neither Karpenter nor EKS has
+    /// made: a control plane or a worker of a cluster that may never have been EKS's.
     pub fn is_sign_of_life(&self, instance: &Instance) -> bool {
         let is_explained = instance.pool().is_some()
             || instance.node_group().is_some()
@@ -75,12 +97,13 @@ impl Scope {
         instance.tags.has(&self.cluster_tag()) && !is_explained && !instance.is_deleting()
     }
 
-    /// `None` for a namesake.
+    /// Proves that this is the cluster that the run began with. `None` for a namesake.
     pub fn own_cluster(&self, cluster: Cluster) -> Option<Owned<Cluster>> {
         (cluster.name == self.cluster.name && Some(cluster.created) == self.cluster.created)
             .then_some(Owned(cluster))
     }
 
+    /// Proves that Karpenter has launched this instance for the cluster, and that it may go.
     pub fn own_instance(&self, instance: &Instance) -> Result<Owned<Instance>, Veto> {
         let tags = &instance.tags;
         if instance.is_managed || tags.has(AUTO_MODE_TAG) {
@@ -102,7 +125,9 @@ impl Scope {
         Ok(Owned(instance.clone()))
     }
 
-    /// For a Node of this cluster that is to be replaced, or an instance whose group is to go.
+    /// Proves that this instance is in one of the cluster's Auto Scaling groups, and that it may
+    /// go. It serves for a Node that is to be replaced, and for an instance whose group is to be
+    /// deleted.
     pub fn own_member(
         &self,
         instance: &Instance,
@@ -121,7 +146,8 @@ impl Scope {
         Ok(Owned(instance.clone()))
     }
 
-    /// What holds for every kind comes on top of the kind's own proof.
+    /// Proves that a resource is the cluster's to delete, by its kind's own proof and by the checks
+    /// that hold for every kind.
     pub fn own<T: Provable + Clone>(&self, thing: &T) -> Result<Owned<T>, Veto> {
         self.is_unshared(thing.tags())?;
         if let Some(user) = self.facts.borrow().users.get(thing.id()) {
@@ -132,7 +158,7 @@ impl Scope {
         if thing.vpc().is_some() {
             self.is_in_vpc(thing.vpc())?;
         } else if let Some(vpc) = self.facts.borrow().alive.keys().next()
-            // A released thing was proved while the cluster still existed, so it is no namesake's.
+            // What is tagged deletable was proved while the cluster existed, so is no namesake's.
             && !self.is_tagged_deletable(thing.tags())
         {
             return Err(Veto::Namesake(vpc.clone()));
@@ -154,7 +180,7 @@ impl Scope {
 
     /// Whether this tag's value is the cluster's name.
     pub fn is_named_by(&self, tags: &Tags, key: &str) -> bool {
-        tags.get(key) == Some(self.cluster.name.as_str())
+        tags.get(key) == Some(self.cluster_name())
     }
 
     /// Whether a run that was about to delete the cluster has tagged this as due to go afterwards.
@@ -162,12 +188,12 @@ impl Scope {
         self.is_named_by(tags, DELETABLE_TAG)
     }
 
-    /// With `kubernetes.io/cluster/NAME=owned`.
+    /// Whether these tags include `kubernetes.io/cluster/NAME=owned`.
     pub fn has_tagged(&self, tags: &Tags) -> bool {
         self.has_cluster_tag(tags).is_ok()
     }
 
-    /// That no tag gives it to another cluster, or to several.
+    /// Checks that no tag marks a thing as shared, or as another cluster's.
     pub fn is_unshared(&self, tags: &Tags) -> Result<(), Veto> {
         match self.has_cluster_tag(tags) {
             Err(veto @ Veto::NotOwned { .. }) => Err(veto),
@@ -185,23 +211,21 @@ impl Scope {
     }
 
     fn has_no_rival(&self, tags: &Tags) -> Result<(), Veto> {
-        let rival = clusters_named(tags).find(|name| *name != self.cluster.name.as_str());
+        let rival = clusters_named(tags).find(|name| *name != self.cluster_name());
         rival.map_or(Ok(()), |name| Err(Veto::OtherCluster(name.to_owned())))
     }
 
+    /// Checks that this is the cluster's VPC, if that is known, and that it holds no sign of life.
     fn is_in_vpc(&self, found: Option<&str>) -> Result<(), Veto> {
-        match &self.cluster.vpc {
-            Some(expected) if found != Some(expected) => Err(Veto::OtherVpc {
-                found: found.unwrap_or("no known VPC").to_owned(),
-                expected: expected.clone(),
-            }),
-            _ => match found
-                .and_then(|vpc| Some((vpc, self.facts.borrow().alive.get(vpc)?.clone())))
-            {
-                Some((vpc, sign)) => Err(Veto::Alive { vpc: vpc.to_owned(), sign }),
-                None => Ok(()),
-            },
+        if let Some(expected) = &self.cluster.vpc
+            && found != Some(expected)
+        {
+            let found = found.unwrap_or("no known VPC").to_owned();
+            return Err(Veto::OtherVpc { found, expected: expected.clone() });
         }
+        let Some(vpc) = found else { return Ok(()) };
+        let sign = self.facts.borrow().alive.get(vpc).cloned();
+        sign.map_or(Ok(()), |sign| Err(Veto::Alive { vpc: vpc.to_owned(), sign }))
     }
 }
 

@@ -1,4 +1,5 @@
-//! What a proof of ownership is judged against: which cluster, what the plan asks, and what is known.
+//! What a proof of ownership is judged against: the cluster, the plan's options, and the cluster
+//! facts.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -15,11 +16,12 @@ use crate::plan::{ClusterName, Region};
 pub struct Scope {
     pub cluster: PinnedCluster,
     pub options: PlanOptions,
-    /// Clones share them.
+    /// What the run has learnt so far. Clones of a scope share it.
     pub facts: Rc<RefCell<ClusterFacts>>,
 }
 
-/// The cluster's identity, as EKS gave it at the start of a run. EKS will not say it again once the cluster is gone.
+/// The cluster's identity, as EKS gave it at the start of a run. EKS will not say it again once the
+/// cluster is gone.
 #[derive(Clone, Debug)]
 pub struct PinnedCluster {
     pub name: ClusterName,
@@ -40,7 +42,7 @@ pub struct PinnedCluster {
 pub struct PlanOptions {
     /// The words of the plan's `also`.
     pub also: BTreeSet<&'static str>,
-    /// The name of the step that takes that key.
+    /// The name of the plan's `sweep-leftovers` step, which is where `also` is set.
     pub sweep: String,
     /// Whether the plan has a `delete-cluster` step.
     pub deletes_cluster: bool,
@@ -77,6 +79,10 @@ impl Scope {
             stack: None,
         };
         Self { cluster, options: PlanOptions::default(), facts: Rc::default() }
+    }
+
+    pub fn cluster_name(&self) -> &str {
+        self.cluster.name.as_str()
     }
 
     /// Whether EKS did not know the cluster when it was last asked.

@@ -1,5 +1,6 @@
 //! The tags by which controllers and AWS say whose a thing is.
 
+/// The tags of an AWS resource.
 pub type Tags = crate::labels::Labels;
 
 pub const CLUSTER_TAG_PREFIX: &str = "kubernetes.io/cluster/";
@@ -18,12 +19,13 @@ pub const CNI_CLUSTER_TAG: &str = "cluster.k8s.amazonaws.com/name";
 pub const CNI_INSTANCE_TAG: &str = "node.k8s.amazonaws.com/instance_id";
 pub const CSI_CLUSTER_TAG: &str = "ebs.csi.aws.com/cluster-name";
 
-/// With any value, it keeps a thing from being deleted. lastout writes it, and users may.
+/// The tag that keeps a thing from being deleted, with any value. lastout writes it, and users may.
 pub const KEEP_TAG: &str = "lastout.sh/keep";
-/// Its value is a cluster's name. A run that had passed its guards, and was about to delete that
-/// cluster, has found this thing to be the cluster's and due to go after it.
+/// The tag that marks a thing as deletable once the cluster named in its value is gone. A run
+/// writes it after passing its guards, when it is about to delete that cluster and has found the
+/// thing to be the cluster's.
 pub const DELETABLE_TAG: &str = "lastout.sh/released";
-/// Only AWS can write it, so it shows that the cluster of that name was EKS's.
+/// A tag that only AWS can write, so it shows that the cluster of that name was EKS's.
 pub const EVIDENCE_TAG: &str = "aws:eks:cluster-name";
 
 /// The tags by which the load balancer controller names the object behind a resource, and its kind.
@@ -34,13 +36,14 @@ pub const STACK_TAGS: [(&str, &str); 4] = [
     ("gateway.k8s.aws.nlb/stack", "gateway"),
 ];
 
-/// Likewise for EKS Auto Mode, which writes [`KARPENTER_CLUSTER_TAG`] beside them.
+/// The tags by which EKS Auto Mode names the object behind a resource, and its kind. It writes
+/// [`KARPENTER_CLUSTER_TAG`] beside them.
 pub const AUTO_MODE_STACK_TAGS: [(&str, &str); 2] = [
     ("service.eks.amazonaws.com/stack", "service"),
     ("ingress.eks.amazonaws.com/stack", "ingress"),
 ];
 
-/// The present one, and that of older releases. They are on what eksctl has made for a cluster.
+/// The tags by which eksctl names the cluster on what it makes: the present one, and an older one.
 pub const EKSCTL_TAGS: [&str; 2] =
     ["alpha.eksctl.io/cluster-name", "eksctl.cluster.k8s.io/v1alpha1/cluster-name"];
 

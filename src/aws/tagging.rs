@@ -12,7 +12,8 @@ pub const CREATE_TAGS: Operation = Operation::limited("ec2:CreateTags", quotas::
 const BATCH: usize = 500;
 
 impl Aws {
-    /// One resource that has gone fails its whole batch.
+    /// Puts one tag on these resources, in batches. One resource that has gone fails its whole
+    /// batch.
     pub async fn create_tags(
         &self,
         permit: &Permit,

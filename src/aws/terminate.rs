@@ -1,4 +1,5 @@
-//! The deletes of instances, node groups and the cluster. Each takes its proof.
+//! The calls that delete instances, node groups, Fargate profiles and the cluster. Each takes a
+//! proof of ownership.
 
 use std::collections::BTreeMap;
 
@@ -42,35 +43,31 @@ impl Aws {
         while let Some(batch) = batches.pop() {
             let ids: Vec<_> = batch.iter().map(|instance| instance.id.clone()).collect();
             let what = TERMINATE.on_all(&ids);
-            let request = self.ec2.terminate_instances().set_instance_ids(Some(ids.clone()));
-            match self.send(permit, what, request.send()).await {
-                Ok(()) => has_been_allowed = true,
-                Err(fault)
-                    if fault.cause == Cause::Denied && batch.len() == 1 && !has_been_allowed =>
-                {
-                    denials += 1;
-                    let untried = if denials < DENIALS_TO_BELIEVE {
-                        Vec::new()
-                    } else {
-                        std::mem::take(&mut batches)
-                    };
-                    let denied = untried.into_iter().flatten().chain(batch);
-                    failures.extend(denied.map(|it| (it.id.clone(), fault.clone())));
-                    // The next try comes from the far end, since neighbours tend to share a pool and its tags.
-                    batches.reverse();
-                }
-                Err(fault)
-                    if batch.len() > 1 && matches!(fault.class, Class::Permanent | Class::Gone) =>
-                {
-                    batches.extend(batch.chunks(batch.len().div_ceil(2)));
-                }
-                Err(fault) => failures.extend(ids.into_iter().map(|id| (id, fault.clone()))),
+            let request = self.ec2.terminate_instances().set_instance_ids(Some(ids));
+            let Err(fault) = self.send(permit, what, request.send()).await else {
+                has_been_allowed = true;
+                continue;
+            };
+            if batch.len() > 1 && matches!(fault.class, Class::Permanent | Class::Gone) {
+                batches.extend(batch.chunks(batch.len().div_ceil(2)));
+                continue;
             }
+            let mut failed = vec![batch];
+            if fault.cause == Cause::Denied && batch.len() == 1 && !has_been_allowed {
+                denials += 1;
+                if denials >= DENIALS_TO_BELIEVE {
+                    failed.append(&mut batches);
+                }
+                // Try the far end next, since neighbours tend to share a pool and its tags.
+                batches.reverse();
+            }
+            failures.extend(failed.into_iter().flatten().map(|it| (it.id.clone(), fault.clone())));
         }
         failures
     }
 
-    /// The group launches another in its place, and runs its lifecycle hooks.
+    /// Terminates an instance through its Auto Scaling group, which runs its lifecycle hooks and
+    /// launches another in its place.
     async fn terminate_member(
         &self,
         permit: &Permit,
@@ -96,12 +93,9 @@ impl Aws {
                 self.send(permit, Call::on("eks:DeleteNodegroup", name), request.send()).await
             }
             ChildKind::FargateProfile => {
-                let request = self
-                    .eks
-                    .delete_fargate_profile()
-                    .cluster_name(cluster)
-                    .fargate_profile_name(name);
-                self.send(permit, Call::on("eks:DeleteFargateProfile", name), request.send()).await
+                let request = self.eks.delete_fargate_profile().cluster_name(cluster);
+                let call = request.fargate_profile_name(name).send();
+                self.send(permit, Call::on("eks:DeleteFargateProfile", name), call).await
             }
         }
     }

@@ -22,6 +22,7 @@ use crate::plan::ClusterName;
 const LIFETIME: Duration = Duration::from_mins(9);
 const BEFORE_CREDENTIALS_EXPIRE: Duration = Duration::from_mins(1);
 
+/// Signs and caches the tokens for one cluster's Kubernetes API.
 pub struct TokenSigner {
     config: SdkConfig,
     clock: Clock,
@@ -53,7 +54,7 @@ impl TokenSigner {
         self.current.lock().await.take();
     }
 
-    /// STS judges the signature by its own time.
+    /// The time by AWS's clock, since STS judges the signature by its own time.
     fn now(&self) -> SystemTime {
         self.clock.now().aws.into()
     }
@@ -77,9 +78,8 @@ impl TokenSigner {
         let region = self.config.region().ok_or("no region is set")?.as_ref();
         // lastout never calls this URL; EKS does, and insists on STS's own host. So no endpoint
         // override applies.
-        let (resolver, params) =
-            (DefaultResolver::new(), Params::builder().region(region).build()?);
-        let mut url = Url::parse(resolver.resolve_endpoint(&params).await?.url())?;
+        let params = Params::builder().region(region).build()?;
+        let mut url = Url::parse(DefaultResolver::new().resolve_endpoint(&params).await?.url())?;
         url.set_query(Some("Action=GetCallerIdentity&Version=2011-06-15"));
 
         let mut settings = SigningSettings::default();

@@ -11,7 +11,7 @@ use futures::TryFutureExt;
 use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
 use super::target_group::TargetGroup;
 use super::{balancing, targets};
-use crate::aws::{Aws, Scope, Tags, classify, quotas, timestamp, whole};
+use crate::aws::{Aws, Scope, quotas, timestamp, whole};
 use crate::cause::Cause;
 use crate::engine::{Class, Fault, Operation, concurrently};
 use crate::item::{Status, Veto};
@@ -34,14 +34,17 @@ pub static KIND: ResourceKind = ResourceKind {
     ..ResourceKind::new("load balancer", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
+/// The detail of an ALB or NLB. Its protection and its endpoint service are read only if it is the
+/// cluster's own.
 #[derive(Clone, Debug, Default)]
 pub struct Balancer {
     pub dns: String,
     pub security_groups: Vec<String>,
-    /// Nothing else can stand behind an endpoint service.
+    /// Whether it is an NLB. Nothing else can stand behind an endpoint service.
     is_network: bool,
-    /// The rest is known only for the cluster's own.
+    /// Whether deletion protection is on.
     pub is_protected: bool,
+    /// The id of the VPC endpoint service that it stands behind.
     pub endpoint_service: Option<String>,
     /// Why the read of its protection or of the endpoint services has failed, if one has.
     unread: Option<Fault>,
@@ -81,7 +84,7 @@ impl Detail for Balancer {
         // Whatever uses a balancer was set up by somebody, and never lets go by itself.
         let for_good = move |fault: Fault| match fault.cause {
             Cause::InUse => {
-                fault.worded(|it| format!("{it}; {advice}")).with_class(Class::Permanent)
+                fault.worded(|text| format!("{text}; {advice}")).with_class(Class::Permanent)
             }
             _ => fault,
         };
@@ -91,13 +94,7 @@ impl Detail for Balancer {
 
 async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     let listed = aws.pages(DESCRIBE, async |marker| {
-        let page = aws
-            .elbv2
-            .describe_load_balancers()
-            .set_marker(marker)
-            .send()
-            .await
-            .map_err(classify)?;
+        let page = aws.elbv2.describe_load_balancers().set_marker(marker).send().await?;
         Ok((whole(page.load_balancers, resource)?, page.next_marker))
     });
     balancing::with_tags(aws, listed.await?).await
@@ -110,7 +107,7 @@ async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
     let services = if has_network { endpoint_services(aws).await } else { Ok(BTreeMap::new()) };
     for (it, is_protected) in owned.iter_mut().zip(protections) {
         let balancer: Balancer = it.detail().cloned().unwrap_or_default();
-        // A read that fails holds only the balancers that it is about.
+        // A read that fails blocks only the balancers that it is about.
         let unread =
             is_protected.as_ref().err().or(services.as_ref().err().filter(|_| balancer.is_network));
         if let Some(fault) = unread.filter(|fault| fault.class == Class::Fatal) {
@@ -131,21 +128,19 @@ pub fn target_groups_of<'a>(balancer: &str, listed: &'a [Rc<Resource>]) -> Vec<&
     listed.iter().filter(|it| it.detail().is_some_and(is_its)).map(|it| it.id.as_str()).collect()
 }
 
-/// Each balancer that stands behind one, with that service's id.
+/// The id of each VPC endpoint service, by the ARN of a balancer that stands behind it.
 async fn endpoint_services(aws: &Aws) -> Result<BTreeMap<String, String>, Fault> {
     let services = aws.pages(DESCRIBE_SERVICES, async |token| {
         let request = aws.ec2.describe_vpc_endpoint_service_configurations().max_results(1000);
-        let page = request.set_next_token(token).send().await.map_err(classify)?;
+        let page = request.set_next_token(token).send().await?;
         Ok((page.service_configurations, page.next_token))
     });
     let behind = |it: ServiceConfiguration| {
         let is_deleting =
             matches!(it.service_state, Some(ServiceState::Deleting | ServiceState::Deleted));
         let id = it.service_id.filter(|_| !is_deleting);
-        it.network_load_balancer_arns
-            .into_iter()
-            .flatten()
-            .filter_map(move |arn| Some((arn, id.clone()?)))
+        let balancers = it.network_load_balancer_arns.into_iter().flatten();
+        balancers.filter_map(move |arn| Some((arn, id.clone()?)))
     };
     Ok(services.await?.into_iter().flat_map(behind).collect())
 }
@@ -153,7 +148,7 @@ async fn endpoint_services(aws: &Aws) -> Result<BTreeMap<String, String>, Fault>
 async fn has_deletion_protection(aws: &Aws, balancer: &str) -> Result<bool, Fault> {
     let attributes = aws.limiter.read(DESCRIBE_ATTRIBUTES, async || {
         let request = aws.elbv2.describe_load_balancer_attributes().load_balancer_arn(balancer);
-        let attributes = request.send().await.map_err(classify)?.attributes;
+        let attributes = request.send().await?.attributes;
         attributes.ok_or_else(|| Fault::transient("the answer holds no attributes"))
     });
     let mut attributes = Fault::unless_gone(attributes.await)?.into_iter().flatten();
@@ -162,19 +157,12 @@ async fn has_deletion_protection(aws: &Aws, balancer: &str) -> Result<bool, Faul
 }
 
 fn resource(it: LoadBalancer) -> Option<Resource> {
-    let (dns, security_groups) =
-        (it.dns_name.unwrap_or_default(), it.security_groups.unwrap_or_default());
-    Some(Resource {
-        id: it.load_balancer_arn?,
-        name: it.load_balancer_name?,
-        tags: Tags::default(),
-        vpc: it.vpc_id,
-        created: it.created_time.and_then(timestamp),
-        detail: Arc::new(Balancer {
-            dns,
-            security_groups,
-            is_network: it.r#type == Some(LoadBalancerTypeEnum::Network),
-            ..Balancer::default()
-        }),
-    })
+    let detail = Balancer {
+        dns: it.dns_name.unwrap_or_default(),
+        security_groups: it.security_groups.unwrap_or_default(),
+        is_network: it.r#type == Some(LoadBalancerTypeEnum::Network),
+        ..Balancer::default()
+    };
+    let resource = Resource::new(it.load_balancer_arn?, it.load_balancer_name?, detail);
+    Some(Resource { vpc: it.vpc_id, created: it.created_time.and_then(timestamp), ..resource })
 }

@@ -8,19 +8,19 @@ use super::kind::{Family, Resource};
 use crate::aws::tag::{
     AUTO_MODE_STACK_TAGS, BALANCER_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, STACK_TAGS,
 };
-use crate::aws::{Aws, Scope, Tags, classify, flattened};
+use crate::aws::{Aws, Scope, Tags, flattened};
 use crate::engine::{Fault, Operation, Quota};
 use crate::item::Veto;
 
 pub const FAMILY: Family = Family("load balancers, target groups and security groups");
 pub const REMOVED_BY: &str = "delete-load-balancers";
 
-/// All reads of one load balancing API share a bucket of 40 tokens that refills at 10 a second, and
-/// share it with every controller in the account. This leaves those a fifth.
+/// The rate limit for reads. All reads of one load balancing API share a bucket of 40 tokens that
+/// refills at 10 a second, with every controller in the account. This leaves those a fifth.
 const READS: Quota = Quota { burst: 32, per_second: 8 };
 pub const DESCRIBE_TAGS: Operation = read("elasticloadbalancing:DescribeTags");
 
-/// Of the second version of the API.
+/// A read of the second version of the API, which serves ALBs, NLBs and target groups.
 pub const fn read(action: &'static str) -> Operation {
     Operation::sharing(action, "elbv2 reads", READS)
 }
@@ -29,20 +29,20 @@ pub const fn classic_read(action: &'static str) -> Operation {
     Operation::sharing(action, "elb reads", READS)
 }
 
-/// `in_tree` is the mark by which Kubernetes' own controller's work is known.
+/// Checks that one of the cluster's load balancer controllers has made the resource. `in_tree` says
+/// whether it bears the mark of Kubernetes' own controller.
 pub fn prove(it: &Resource, scope: &Scope, in_tree: bool) -> Result<(), Veto> {
     // Users add the controller's cluster tag to their own resources, so that it may change them.
     let from_a_stack = scope.is_named_by(&it.tags, BALANCER_CLUSTER_TAG)
         && (STACK_TAGS.iter().any(|(key, _)| it.tags.has(key))
             || it.tag("elbv2.k8s.aws/resource") == Some("backend-sg"));
     let by_auto_mode = is_auto_modes(it) && scope.is_named_by(&it.tags, KARPENTER_CLUSTER_TAG);
-    Veto::unless(
-        from_a_stack || by_auto_mode || (in_tree && scope.has_tagged(&it.tags)),
-        "a load balancer controller",
-    )
+    let by_kubernetes = in_tree && scope.has_tagged(&it.tags);
+    Veto::unless(from_a_stack || by_auto_mode || by_kubernetes, "a load balancer controller")
 }
 
-/// EKS runs that controller itself, so it lives for as long as the cluster does.
+/// Whether EKS Auto Mode has made the resource. EKS runs that controller itself, so it lives for as
+/// long as the cluster does.
 pub fn is_auto_modes(it: &Resource) -> bool {
     AUTO_MODE_STACK_TAGS.iter().any(|(key, _)| it.tags.has(key))
 }
@@ -51,7 +51,8 @@ pub fn prove_for_a_service(it: &Resource, scope: &Scope) -> Result<(), Veto> {
     prove(it, scope, it.tags.has(SERVICE_TAG))
 }
 
-/// The load balancer controller begins a name with `k8s-`. Kubernetes' own makes it of `a` and a UID.
+/// Whether a controller may have chosen this name. The load balancer controller begins a name with
+/// `k8s-`. Kubernetes' own makes it of `a` and a UID.
 pub fn is_a_controllers_name(name: &str) -> bool {
     let is_a_uid = |rest: &str| rest.len() == 31 && rest.chars().all(|c| c.is_ascii_hexdigit());
     name.starts_with("k8s-") || name.strip_prefix('a').is_some_and(is_a_uid)
@@ -59,26 +60,24 @@ pub fn is_a_controllers_name(name: &str) -> bool {
 
 pub const SERVICE_TAG: &str = "kubernetes.io/service-name";
 
-/// For the second version of the API. What has gone meanwhile is left out.
+/// Reads the tags of resources of the API's second version. What has gone meanwhile is left out.
 pub async fn with_tags(aws: &Aws, listed: Vec<Resource>) -> Result<Vec<Resource>, Fault> {
     let describe = async |arns: &[String]| {
         let request = aws.elbv2.describe_tags().set_resource_arns(Some(arns.to_vec()));
-        let described = request.send().await.map_err(classify)?.tag_descriptions;
+        let described = request.send().await?.tag_descriptions;
         Ok(described.into_iter().flatten().filter_map(tags).collect())
     };
     add_tags(aws, DESCRIBE_TAGS, listed, |it| &it.id, describe).await
 }
 
 fn tags(it: TagDescription) -> Option<(String, Tags)> {
-    let tags = it
-        .tags
-        .into_iter()
-        .flatten()
-        .filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
+    let tags = it.tags.into_iter().flatten();
+    let tags = tags.filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
     Some((it.resource_arn?, tags.collect()))
 }
 
-/// Both APIs give tags for 20 at a time, and fail them all if one has gone meanwhile.
+/// Reads the tags of listed resources through `describe`. Both APIs give tags for 20 at a time, and
+/// fail them all if one has gone meanwhile, so such a batch is read again one by one.
 pub async fn add_tags(
     aws: &Aws,
     operation: Operation,
@@ -98,14 +97,9 @@ pub async fn add_tags(
     let keys: Vec<_> = listed.iter().map(|it| key(it).clone()).collect();
     let batches = keys.chunks(20).map(async |keys| match batch(keys).await? {
         Some(found) => Ok(found),
-        None => {
-            flattened(keys.chunks(1).map(async |key| Ok(batch(key).await?.unwrap_or_default())))
-                .await
-        }
+        None => Ok(flattened(keys.chunks(1).map(&batch)).await?.concat()),
     });
     let mut tags: BTreeMap<_, _> = flattened(batches).await?.into_iter().collect();
-    Ok(listed
-        .into_iter()
-        .filter_map(|it| Some(Resource { tags: tags.remove(key(&it))?, ..it }))
-        .collect())
+    let tagged = |it: Resource| Some(Resource { tags: tags.remove(key(&it))?, ..it });
+    Ok(listed.into_iter().filter_map(tagged).collect())
 }

@@ -1,13 +1,11 @@
 //! Classic load balancers.
 
-use std::sync::Arc;
-
 use aws_sdk_elasticloadbalancing::types::{LoadBalancerDescription, TagDescription};
 
 use super::balancing;
 use super::kind::{Calls, Detail, Order, Resource, ResourceKind};
 use super::targets::{self, RegisteredTarget};
-use crate::aws::{Aws, Scope, Tags, classify, timestamp, whole};
+use crate::aws::{Aws, Scope, Tags, timestamp, whole};
 use crate::engine::{Fault, Operation};
 use crate::item::Veto;
 
@@ -29,6 +27,7 @@ pub static KIND: ResourceKind = ResourceKind {
     ..ResourceKind::new("load balancer", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
+/// The detail of a classic load balancer.
 #[derive(Debug)]
 pub struct ClassicBalancer {
     pub dns: String,
@@ -47,20 +46,18 @@ impl Detail for ClassicBalancer {
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = aws.elb.delete_load_balancer().load_balancer_name(&it.name);
-        Box::pin(aws.send(permit, DELETE.on(&it.name), request.send()))
+        aws.send(permit, DELETE.on(&it.name), request.send())
     }
 }
 
 async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
-    let client = &aws.elb;
     let listed = aws.pages(DESCRIBE, async |marker| {
-        let page =
-            client.describe_load_balancers().set_marker(marker).send().await.map_err(classify)?;
+        let page = aws.elb.describe_load_balancers().set_marker(marker).send().await?;
         Ok((whole(page.load_balancer_descriptions, resource)?, page.next_marker))
     });
     let describe = async |names: &[String]| {
-        let request = client.describe_tags().set_load_balancer_names(Some(names.to_vec()));
-        let described = request.send().await.map_err(classify)?.tag_descriptions;
+        let request = aws.elb.describe_tags().set_load_balancer_names(Some(names.to_vec()));
+        let described = request.send().await?.tag_descriptions;
         Ok(described.into_iter().flatten().filter_map(tags).collect())
     };
     balancing::add_tags(aws, DESCRIBE_TAGS, listed.await?, |it| &it.name, describe).await
@@ -68,20 +65,13 @@ async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
 
 fn resource(it: LoadBalancerDescription) -> Option<Resource> {
     let name = it.load_balancer_name?;
-    let (dns, security_groups) =
-        (it.dns_name.unwrap_or_default(), it.security_groups.unwrap_or_default());
-    Some(Resource {
-        id: format!("classic-load-balancer/{name}"),
-        name,
-        tags: Tags::default(),
-        vpc: it.vpc_id,
-        created: it.created_time.and_then(timestamp),
-        detail: Arc::new(ClassicBalancer {
-            dns,
-            security_groups,
-            instances: it.instances.into_iter().flatten().filter_map(|it| it.instance_id).collect(),
-        }),
-    })
+    let detail = ClassicBalancer {
+        dns: it.dns_name.unwrap_or_default(),
+        security_groups: it.security_groups.unwrap_or_default(),
+        instances: it.instances.into_iter().flatten().filter_map(|it| it.instance_id).collect(),
+    };
+    let resource = Resource::new(format!("classic-load-balancer/{name}"), name, detail);
+    Some(Resource { vpc: it.vpc_id, created: it.created_time.and_then(timestamp), ..resource })
 }
 
 fn tags(it: TagDescription) -> Option<(String, Tags)> {

@@ -1,8 +1,9 @@
-//! The Route 53 records of one host name that external-dns has made, with the TXT records that say so.
+//! The Route 53 records that external-dns has made for a host name, with the TXT records that say
+//! so.
 //!
-//! Its owner id need not be the cluster's name, and is `default` for many. So the proof is the target:
-//! a load balancer that this run has seen to be the cluster's. A record has no tags that could outlive
-//! that proof, so it goes just before its balancer.
+//! The owner id of an external-dns need not be the cluster's name, and is `default` for many. So
+//! the proof is the target: a load balancer that this run has seen to be the cluster's. A record
+//! has no tags that could outlive that proof, so it is deleted just before its balancer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
 use super::sources;
-use crate::aws::{Aws, Registry, Scope, classify, flattened};
+use crate::aws::{Aws, Registry, Scope, flattened};
 use crate::engine::{Fault, Operation, Quota};
 use crate::item::{Status, Veto};
 use crate::words::command_line;
@@ -32,10 +33,11 @@ pub static KIND: ResourceKind = ResourceKind {
     })
 };
 
+/// The detail of one host name: its address records, and the TXT records that vouch for them.
 #[derive(Debug)]
 pub struct DnsRecord {
     zone: String,
-    /// As the TXT records have them. Two mean a quarrel.
+    /// The owner ids in its TXT records. More than one means that the host is disputed.
     pub owners: BTreeSet<String>,
     targets: BTreeSet<String>,
     sets: Vec<ResourceRecordSet>,
@@ -47,7 +49,8 @@ impl DnsRecord {
             .is_some_and(|address| self.targets.contains(&address.to_lowercase()))
     }
 
-    /// Route 53 deletes a record only if it is given every field of it.
+    /// The command that deletes it by hand. Route 53 deletes a record only if it is given every
+    /// field.
     fn command(&self) -> String {
         let change = |set| json!({"Action": "DELETE", "ResourceRecordSet": as_json(set)});
         let batch = json!({"Changes": self.sets.iter().map(change).collect::<Vec<_>>()});
@@ -82,24 +85,18 @@ impl Detail for DnsRecord {
     fn prove(&self, _: &Resource, scope: &Scope) -> Result<(), Veto> {
         let facts = scope.facts.borrow();
         let command = self.command();
-        let spared =
-            |why: &str| Err(Veto::Spared { why: why.to_owned(), command: command.clone() });
         // With no external-dns left to ask, the target alone decides.
         let own: BTreeSet<_> =
             facts.registries.iter().flatten().map(|it| it.owner.clone()).collect();
-        if self.owners.len() > 1 || !(own.is_empty() || self.owners.is_subset(&own)) {
-            spared("another external-dns than the cluster's owns it")
+        let why = if self.owners.len() > 1 || !(own.is_empty() || self.owners.is_subset(&own)) {
+            "another external-dns than the cluster's owns it"
         } else if self.targets.is_empty() || !self.targets.is_subset(&facts.addresses) {
-            spared(
-                "external-dns has made it, and this run has not seen its target to be the cluster's",
-            )
+            "external-dns has made it, and this run has not seen its target to be the cluster's"
         } else {
-            KIND.if_requested_in_time(
-                scope,
-                "it is left to external-dns, which deletes it only with `--policy=sync`",
-                command,
-            )
-        }
+            let why = "it is left to external-dns, which deletes it only with `--policy=sync`";
+            return KIND.if_requested_in_time(scope, why, command);
+        };
+        Err(Veto::Spared { why: why.to_owned(), command })
     }
 
     fn awaits_cluster(&self, _: &Resource) -> bool {
@@ -108,31 +105,25 @@ impl Detail for DnsRecord {
 
     /// A balancer that stays must stay reachable.
     fn readiness(&self, _: &Resource, around: Surroundings<'_>) -> Readiness {
-        match around.listed.iter().find(|it| self.points_at(it)) {
+        let target = around.listed.iter().find(|it| self.points_at(it));
+        match target.map(|balancer| &balancer.id) {
             None => Readiness::FREE,
-            Some(it) if around.is_owned(&it.id) => {
-                Readiness::stays(Status::Queued, format!("delete, just before {}", it.id))
+            Some(id) if around.is_owned(id) => {
+                Readiness::stays(Status::Queued, format!("delete, just before {id}"))
             }
-            Some(it) => {
-                Readiness::stays(Status::Kept, format!("it points at {}, which stays", it.id))
-            }
+            Some(id) => Readiness::stays(Status::Kept, format!("it points at {id}, which stays")),
         }
     }
 
-    /// In one batch, which Route 53 refuses whole if any value has changed since it was read.
+    /// Deletes all its records in one batch, which Route 53 refuses whole if any value has changed
+    /// since it was read.
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         Box::pin(async move {
-            let delete = |set: &ResourceRecordSet| {
-                Change::builder()
-                    .action(ChangeAction::Delete)
-                    .resource_record_set(set.clone())
-                    .build()
+            let delete = |set| {
+                Change::builder().action(ChangeAction::Delete).resource_record_set(set).build()
             };
-            let batch = self
-                .sets
-                .iter()
-                .map(delete)
-                .collect::<Result<_, _>>()
+            let changes: Result<_, _> = self.sets.iter().cloned().map(delete).collect();
+            let batch = changes
                 .and_then(|changes| ChangeBatch::builder().set_changes(Some(changes)).build())
                 .map_err(|error| Fault::permanent(error.to_string()))?;
             let request = aws.route53.change_resource_record_sets().hosted_zone_id(&self.zone);
@@ -142,12 +133,8 @@ impl Detail for DnsRecord {
 
     fn concerns(&self, _: &Resource, scope: &Scope) -> bool {
         let facts = scope.facts.borrow();
-        let ids = facts
-            .registries
-            .iter()
-            .flatten()
-            .map(|it| it.owner.as_str())
-            .chain([scope.cluster.name.as_str()]);
+        let registered = facts.registries.iter().flatten().map(|it| it.owner.as_str());
+        let ids = registered.chain([scope.cluster_name()]);
         !self.targets.is_disjoint(&facts.addresses)
             || ids.filter(|id| *id != "default").any(|id| self.owners.contains(id))
     }
@@ -158,7 +145,8 @@ impl Detail for DnsRecord {
     }
 }
 
-/// It reads every zone whole, so it spares that where it could find nothing of the cluster's.
+/// Lists the hosts of every external-dns. That reads every zone whole, so it is skipped where it
+/// could find nothing of the cluster's.
 pub async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
     let Some(scope) = scope else { return Ok(Vec::new()) };
     let seen = scope.facts.borrow().registries.clone();
@@ -166,19 +154,11 @@ pub async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fau
         return Ok(Vec::new());
     }
     let registries: Vec<_> = seen.into_iter().flatten().chain([Registry::default()]).collect();
-    let zones = aws
-        .pages(LIST_ZONES, async |marker| {
-            let page = aws
-                .route53
-                .list_hosted_zones()
-                .set_marker(marker)
-                .send()
-                .await
-                .map_err(classify)?;
-            Ok((Some(page.hosted_zones), page.next_marker.filter(|_| page.is_truncated)))
-        })
-        .await?;
-    flattened(zones.iter().map(async |zone| {
+    let zones = aws.pages(LIST_ZONES, async |marker| {
+        let page = aws.route53.list_hosted_zones().set_marker(marker).send().await?;
+        Ok((Some(page.hosted_zones), page.next_marker.filter(|_| page.is_truncated)))
+    });
+    flattened(zones.await?.iter().map(async |zone| {
         let id = zone.id.trim_start_matches("/hostedzone/");
         let sets = Fault::unless_gone(sets_in(aws, id).await)?.unwrap_or_default();
         Ok(hosts(id, &sets, &registries))
@@ -197,7 +177,7 @@ async fn sets_in(aws: &Aws, zone: &str) -> Result<Vec<ResourceRecordSet>, Fault>
             .set_start_record_name(start.next())
             .set_start_record_type(start.next().map(|it| it.as_str().into()))
             .set_start_record_identifier(start.next());
-        let page = request.send().await.map_err(classify)?;
+        let page = request.send().await?;
         let next = [
             page.next_record_name,
             page.next_record_type.map(|it| it.to_string()),
@@ -239,14 +219,14 @@ pub(super) fn hosts(
             targets: sets.iter().flat_map(|it| targets_of(it)).collect(),
             sets: sets.iter().copied().chain(vouching).cloned().collect(),
         };
-        let (name, variant) =
-            (name.trim_end_matches('.'), variant.map(|it| format!("/{it}")).unwrap_or_default());
+        let name = name.trim_end_matches('.');
+        let variant = variant.map(|it| format!("/{it}")).unwrap_or_default();
         Some(Resource::new(format!("dns/{zone}/{name}{variant}"), name.to_owned(), record))
     };
     addresses.iter().filter_map(host).collect()
 }
 
-/// `None` for a set that holds anybody else's text.
+/// The owner id in a TXT record of external-dns. `None` for a set that holds anybody else's text.
 fn owner_in(set: &ResourceRecordSet) -> Option<String> {
     let [record] = set.resource_records() else { return None };
     let mut fields = record.value.trim_matches('"').split(',');
@@ -254,7 +234,7 @@ fn owner_in(set: &ResourceRecordSet) -> Option<String> {
         .then(|| fields.find_map(|it| it.strip_prefix("external-dns/owner=")).map(str::to_owned))?
 }
 
-/// The old form, and the new one for each type of record.
+/// The names that a host's TXT record may have: the old form, and the new one for each record type.
 fn text_names(host: &str, Registry { prefix, suffix, .. }: &Registry) -> [String; 4] {
     const TYPE: &str = "%{record_type}";
     let (label, rest) = host.split_once('.').unwrap_or((host, ""));

@@ -7,7 +7,7 @@ use aws_sdk_iam::types;
 
 use super::kind::{Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Use, User};
 use crate::aws::tag::{CLASS_TAG, REGION_TAG};
-use crate::aws::{Aws, Instance, Scope, classify, flattened, timestamp};
+use crate::aws::{Aws, Instance, Scope, flattened, timestamp};
 use crate::engine::{Fault, Operation};
 use crate::item::Veto;
 
@@ -25,6 +25,7 @@ pub static KIND: ResourceKind = ResourceKind {
     ..ResourceKind::new("instance profile", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
 };
 
+/// The detail of an IAM instance profile.
 #[derive(Debug)]
 pub struct InstanceProfile {
     pub arn: String,
@@ -38,36 +39,26 @@ impl Detail for InstanceProfile {
     }
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
+        let region = scope.cluster.region.as_str();
         // IAM is global, and clusters' names repeat from region to region.
-        if it.tag(REGION_TAG) != Some(scope.cluster.region.as_str()) {
-            return Err(Veto::OtherRegion(scope.cluster.region.to_string()));
+        if it.tag(REGION_TAG) != Some(region) {
+            return Err(Veto::OtherRegion(region.to_owned()));
         }
-        let named_for =
-            cluster_in_profile_name(&self.path, &it.name, scope.cluster.region.as_str());
-        Veto::unless(
-            scope.has_tagged(&it.tags)
-                && it.tags.has(CLASS_TAG)
-                && named_for == Some(scope.cluster.name.as_str()),
-            "Karpenter",
-        )
+        let is_tagged = scope.has_tagged(&it.tags) && it.tags.has(CLASS_TAG);
+        let named_for = cluster_in_profile_name(&self.path, &it.name, region);
+        Veto::unless(is_tagged && named_for == Some(scope.cluster_name()), "Karpenter")
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         Box::pin(async move {
-            let (iam, name) = (&aws.iam, &it.name);
+            let name = &it.name;
             for role in &self.roles {
-                let request = iam
-                    .remove_role_from_instance_profile()
-                    .instance_profile_name(name)
-                    .role_name(role);
-                Fault::unless_gone(aws.send(permit, REMOVE_ROLE.on(name), request.send()).await)?;
+                let request = aws.iam.remove_role_from_instance_profile().role_name(role);
+                let call = request.instance_profile_name(name).send();
+                Fault::unless_gone(aws.send(permit, REMOVE_ROLE.on(name), call).await)?;
             }
-            aws.send(
-                permit,
-                DELETE.on(name),
-                iam.delete_instance_profile().instance_profile_name(name).send(),
-            )
-            .await
+            let request = aws.iam.delete_instance_profile().instance_profile_name(name);
+            aws.send(permit, DELETE.on(name), request.send()).await
         })
     }
 }
@@ -76,39 +67,36 @@ impl Detail for InstanceProfile {
 async fn uses(Inquiry { aws, about, .. }: Inquiry<'_>) -> Result<Vec<Use>, Fault> {
     let by_arn: BTreeMap<_, _> = about
         .iter()
-        .filter_map(|it| Some((it.detail::<InstanceProfile>()?.arn.as_str(), &it.id)))
+        .filter_map(|it| Some((it.detail::<InstanceProfile>()?.arn.as_str(), it)))
         .collect();
     let arns: Vec<_> = by_arn.keys().copied().collect();
     let users = aws.instances_with_profile(&arns).await?;
     let using = |user: Instance| {
-        let of = by_arn.get(user.profile.as_ref()?.as_str())?;
-        Some(Use { of: (*of).clone(), by: User::Instance(Arc::new(user)) })
+        let profile = by_arn.get(user.profile.as_ref()?.as_str())?;
+        Some(profile.use_by(User::Instance(Arc::new(user))))
     };
     Ok(users.into_iter().filter_map(using).collect())
 }
 
-/// Those named as Karpenter names them for this cluster, or without one, for any.
+/// Lists the profiles that are named as Karpenter names them for the cluster, or without a scope
+/// for any cluster.
 async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
-    let iam = &aws.iam;
-    let mut listed = aws
-        .pages(LIST, async |marker| {
-            let request = iam.list_instance_profiles().max_items(1000);
-            let page = request.set_marker(marker).send().await.map_err(classify)?;
-            Ok((Some(page.instance_profiles), page.marker.filter(|_| page.is_truncated)))
-        })
-        .await?;
-    let region = aws.region().unwrap_or_default();
-    listed.retain(|it| {
+    let is_karpenters = |it: &types::InstanceProfile| {
+        let region = aws.region().unwrap_or_default();
         let cluster = cluster_in_profile_name(&it.path, &it.instance_profile_name, region);
-        cluster
-            .is_some_and(|cluster| scope.is_none_or(|scope| scope.cluster.name.as_str() == cluster))
+        cluster.is_some_and(|name| scope.is_none_or(|scope| scope.cluster_name() == name))
+    };
+    let listed = aws.pages_keeping(LIST, is_karpenters, async |marker| {
+        let request = aws.iam.list_instance_profiles().max_items(1000);
+        let page = request.set_marker(marker).send().await?;
+        Ok((Some(page.instance_profiles), page.marker.filter(|_| page.is_truncated)))
     });
     // The listing leaves the tags out.
-    flattened(listed.iter().map(async |it| {
+    flattened(listed.await?.iter().map(async |it| {
         let described = aws.limiter.read(GET, async || {
             let request =
-                iam.get_instance_profile().instance_profile_name(&it.instance_profile_name);
-            let found = request.send().await.map_err(classify)?.instance_profile;
+                aws.iam.get_instance_profile().instance_profile_name(&it.instance_profile_name);
+            let found = request.send().await?.instance_profile;
             found.map(resource).ok_or_else(|| Fault::transient("the answer holds no profile"))
         });
         Fault::unless_gone(described.await)
@@ -126,16 +114,12 @@ fn cluster_in_profile_name<'a>(path: &'a str, name: &'a str, region: &str) -> Op
 }
 
 fn resource(it: types::InstanceProfile) -> Resource {
+    let name = it.instance_profile_name;
+    let roles = it.roles.into_iter().map(|role| role.role_name).collect();
+    let detail = InstanceProfile { arn: it.arn, path: it.path, roles };
     Resource {
-        id: format!("instance-profile/{}", it.instance_profile_name),
-        name: it.instance_profile_name,
         tags: it.tags.into_iter().flatten().map(|tag| (tag.key, tag.value)).collect(),
-        vpc: None,
         created: timestamp(it.create_date),
-        detail: Arc::new(InstanceProfile {
-            arn: it.arn,
-            path: it.path,
-            roles: it.roles.into_iter().map(|it| it.role_name).collect(),
-        }),
+        ..Resource::new(format!("instance-profile/{name}"), name, detail)
     }
 }

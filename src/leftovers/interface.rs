@@ -9,8 +9,8 @@ use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus};
 use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
 use crate::aws::tag::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG, POOL_TAGS, clusters_named};
 use crate::aws::{
-    Aws, DESCRIBE_INTERFACES, INSTANCE, Instance, Owned, Scope, by_values, classify, ec2_tags,
-    filter, flattened, quotas, whole,
+    Aws, DESCRIBE_INTERFACES, INSTANCE, Instance, Owned, Scope, by_values, ec2_tags, filter,
+    flattened, quotas, whole,
 };
 use crate::engine::{Fault, Operation};
 use crate::item::{Origin, Status, Subject, Veto};
@@ -22,6 +22,7 @@ const DELETE: Operation =
     Operation::limited("ec2:DeleteNetworkInterface", quotas::EC2_FREQUENT_WRITE);
 const CILIUM_DESCRIPTION: &str = "Cilium-CNI (";
 const CILIUM_CLUSTER_TAG: &str = "io.cilium/cluster-name";
+
 pub static KIND: ResourceKind = ResourceKind {
     find: Some(|aws, ids| Box::pin(list_by(aws, "network-interface-id", ids))),
     reads: &[DESCRIBE_INTERFACES],
@@ -29,10 +30,11 @@ pub static KIND: ResourceKind = ResourceKind {
     ..ResourceKind::new("network interface", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
 };
 
+/// The detail of a network interface.
 #[derive(Clone, Debug, Default)]
 pub struct Interface {
     pub is_available: bool,
-    /// An AWS service made it, and will release it.
+    /// Whether an AWS service has made it, and will delete it.
     pub is_managed: bool,
     pub attached_to: Option<String>,
     pub groups: Vec<String>,
@@ -59,38 +61,28 @@ impl Detail for Interface {
                 Some(host) if clusters_named(&host.tags).next().is_some() => {
                     self.has_owned_host(it, scope)
                 }
-                _ => named_by_cilium(it) == Some(scope.cluster.name.as_str()),
+                _ => named_by_cilium(it) == Some(scope.cluster_name()),
             };
         let from_a_pool = POOL_TAGS.iter().any(|key| it.tags.has(key));
-        Veto::unless(
-            by_the_cni
-                || by_cilium
-                || (scope.has_tagged(&it.tags) && (is_for_a_pods_groups(it) || from_a_pool)),
-            "the CNI or Karpenter",
-        )
+        let by_tags = scope.has_tagged(&it.tags) && (is_for_a_pods_groups(it) || from_a_pool);
+        Veto::unless(by_the_cni || by_cilium || by_tags, "the CNI or Karpenter")
     }
 
     fn readiness(&self, _: &Resource, _: Surroundings<'_>) -> Readiness {
-        match &self.host {
-            // The CNI makes an interface first, and attaches it afterwards.
-            Some(host) if !host.is_deleting() => Readiness::stays(
-                Status::Kept,
-                format!("it was made for {}, which still runs", host.id),
-            ),
-            _ if self.is_available => Readiness::FREE,
-            _ => {
-                let user = self.attached_to.as_deref().unwrap_or("its user");
-                Readiness::stays(
-                    Status::Waiting,
-                    format!("waiting for AWS to detach it from {user}"),
-                )
-            }
+        // The CNI makes an interface first, and attaches it afterwards.
+        if let Some(host) = self.host.as_ref().filter(|host| !host.is_deleting()) {
+            Readiness::stays(Status::Kept, format!("it was made for {}, which still runs", host.id))
+        } else if self.is_available {
+            Readiness::FREE
+        } else {
+            let user = self.attached_to.as_deref().unwrap_or("its user");
+            Readiness::stays(Status::Waiting, format!("waiting for AWS to detach it from {user}"))
         }
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = aws.ec2.delete_network_interface().network_interface_id(&it.id);
-        Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()))
+        aws.send(permit, DELETE.on(&it.id), request.send())
     }
 
     fn hosts(&self) -> Vec<&Instance> {
@@ -135,6 +127,7 @@ fn is_the_cnis(it: &Resource) -> bool {
     it.name.starts_with("aws-K8S-")
 }
 
+/// Whether EKS's VPC resource controller has made it, for security groups for pods.
 fn is_for_a_pods_groups(it: &Resource) -> bool {
     it.tag("eks:eni:owner") == Some("eks-vpc-resource-controller")
         && it.name.to_lowercase().starts_with("aws-k8s-")
@@ -154,7 +147,7 @@ fn named_by_cilium(it: &Resource) -> Option<&str> {
         .filter(|name| *name != "default" && it.tag("io.cilium/cilium-managed") == Some("true"))
 }
 
-/// Each comes with its host, and some come twice.
+/// Lists the interfaces that may be leftovers, each with its host. Some come twice.
 async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
     let queries = scope.map_or(vec![vec![]], |scope| {
         let keys = [CNI_INSTANCE_TAG, CNI_CLUSTER_TAG, CILIUM_CLUSTER_TAG, &scope.cluster_tag()];
@@ -162,21 +155,20 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
         let untagged = filter("description", &[format!("{CILIUM_DESCRIPTION}*")]);
         vec![vec![filter("tag-key", &keys)], vec![untagged, filter("status", &["available"])]]
     });
-    // One that is in use matters only if it is about to be left behind. The name that shows that may
-    // have been denied, or be missing from a stale answer.
+    // An interface that is in use matters only if it is about to be left behind. The cluster tag
+    // that shows this may have been denied, or be missing from a stale answer, so the
+    // cluster facts count too.
     let may_matter = |it: &Resource| {
-        it.detail().is_some_and(|it: &Interface| it.is_available)
+        it.detail().is_some_and(|interface: &Interface| interface.is_available)
             || scope.is_some_and(|scope| {
                 it.names(scope) || scope.facts.borrow().interfaces.contains(&it.id)
             })
     };
-    with_hosts(
-        aws,
-        flattened(queries.into_iter().map(|filters| describe(aws, filters, may_matter))).await?,
-    )
-    .await
+    let found = flattened(queries.into_iter().map(|filters| describe(aws, filters, may_matter)));
+    with_hosts(aws, found.await?).await
 }
 
+/// Adds to each interface the instance that it is attached to or was made for.
 pub async fn with_hosts(aws: &Aws, mut found: Vec<Resource>) -> Result<Vec<Resource>, Fault> {
     let hosts = aws.hosts(found.iter().filter_map(host_id)).await?;
     for it in &mut found {
@@ -186,16 +178,18 @@ pub async fn with_hosts(aws: &Aws, mut found: Vec<Resource>) -> Result<Vec<Resou
     Ok(found)
 }
 
-/// By one of EC2's filters, such as `group-id`. They come without their hosts.
+/// Lists interfaces by one of EC2's filters, such as `group-id`. They come without their hosts.
 pub async fn list_by(aws: &Aws, name: &str, values: &[String]) -> Result<Vec<Resource>, Fault> {
-    by_values(name, values, async |filters| describe(aws, filters, |_| true).await).await
+    by_values(name, values, |filters| describe(aws, filters, |_| true)).await
 }
 
-/// By interface, the owned instance that it was made for.
+/// The CNI's interfaces that do not name their cluster. It maps the id of each to the owned
+/// instance that it was made for.
 pub struct Unnamed(BTreeMap<String, String>);
 
 impl Unnamed {
-    /// Those that the CNI made for these instances, and that do not name their cluster.
+    /// Finds the interfaces that the CNI made for these instances, and that do not name their
+    /// cluster.
     pub async fn find(aws: &Aws, hosts: &[&Owned<Instance>]) -> Result<Self, Fault> {
         let hosts: Vec<_> = hosts.iter().map(|host| host.id.clone()).collect();
         let found = list_by(aws, &format!("tag:{CNI_INSTANCE_TAG}"), &hosts).await?;
@@ -212,15 +206,17 @@ impl Unnamed {
         self
     }
 
-    /// An hour after an instance has died, nothing else would show whose its interfaces were.
+    /// Tags the interfaces with the cluster's name. An hour after an instance has died, nothing
+    /// else would show whose they were.
     pub async fn name(self, aws: &Aws, permit: &Permit, scope: &Scope) -> Result<(), Fault> {
         scope.facts.borrow_mut().interfaces.extend(self.0.keys().cloned());
         let ids: Vec<_> = self.0.into_keys().collect();
-        aws.create_tags(permit, &ids, CNI_CLUSTER_TAG, scope.cluster.name.as_str()).await
+        aws.create_tags(permit, &ids, CNI_CLUSTER_TAG, scope.cluster_name()).await
     }
 }
 
-/// By address, the instance that has it. A pod's may be one of a whole prefix, which no filter finds.
+/// Finds the instance that has each of these addresses. It reads the whole VPC, since a pod's
+/// address may be one of a whole prefix, which no filter finds.
 pub async fn holders_of(
     aws: &Aws,
     vpc: &str,
@@ -237,7 +233,7 @@ pub async fn holders_of(
     Ok(found.iter().flat_map(held).collect())
 }
 
-/// `range` is an address, or a prefix such as `10.0.1.16/28`.
+/// Whether `range` includes the address. It is an address, or a prefix such as `10.0.1.16/28`.
 pub(super) fn covers(range: &str, address: IpAddr) -> bool {
     let bits = |address| match address {
         IpAddr::V4(it) => u128::from(it.to_bits()) << 96,
@@ -250,22 +246,17 @@ pub(super) fn covers(range: &str, address: IpAddr) -> bool {
     start.is_ipv4() == address.is_ipv4() && (bits(start) ^ bits(address)).leading_zeros() >= length
 }
 
-/// Those that Elastic Load Balancing keeps for its balancers, each with its balancer's name.
+/// Lists the interfaces that Elastic Load Balancing keeps, each with its balancer's name.
 pub async fn of_balancers(aws: &Aws, vpc: Option<&str>) -> Result<Vec<(Resource, String)>, Fault> {
-    let filters = [filter("description", &["ELB *"])]
-        .into_iter()
-        .chain(vpc.map(|vpc| filter("vpc-id", &[vpc])));
+    let mut filters = vec![filter("description", &["ELB *"])];
+    filters.extend(vpc.map(|vpc| filter("vpc-id", &[vpc])));
     // The description is `ELB NAME` for a classic one, and otherwise `ELB TYPE/NAME/ID`.
     let with_name = |it: Resource| {
         let rest = it.name.strip_prefix("ELB ")?;
         let name = rest.split('/').nth(1).unwrap_or(rest).to_owned();
         Some((it, name))
     };
-    Ok(describe(aws, filters.collect(), |_| true)
-        .await?
-        .into_iter()
-        .filter_map(with_name)
-        .collect())
+    Ok(describe(aws, filters, |_| true).await?.into_iter().filter_map(with_name).collect())
 }
 
 async fn describe(
@@ -274,30 +265,17 @@ async fn describe(
     keep: impl Fn(&Resource) -> bool,
 ) -> Result<Vec<Resource>, Fault> {
     aws.pages_keeping(DESCRIBE_INTERFACES, keep, async |token| {
-        let request = aws
-            .ec2
-            .describe_network_interfaces()
-            .set_filters(Some(filters.clone()).filter(|all| !all.is_empty()));
-        let page = request
-            .include_managed_resources(true)
-            .max_results(1000)
-            .set_next_token(token)
-            .send()
-            .await
-            .map_err(classify)?;
+        let request = aws.ec2.describe_network_interfaces().include_managed_resources(true);
+        let request = request.set_filters(Some(filters.clone()).filter(|all| !all.is_empty()));
+        let page = request.max_results(1000).set_next_token(token).send().await?;
         Ok((whole(page.network_interfaces, resource)?, page.next_token))
     })
     .await
 }
 
 fn host_id(resource: &Resource) -> Option<String> {
-    let interface: &Interface = resource.detail()?;
-    interface
-        .attached_to
-        .as_deref()
-        .or(made_for(resource))
-        .filter(|id| id.starts_with("i-"))
-        .map(str::to_owned)
+    let attached_to = resource.detail::<Interface>()?.attached_to.as_deref();
+    attached_to.or(made_for(resource)).filter(|id| id.starts_with("i-")).map(str::to_owned)
 }
 
 fn resource(it: NetworkInterface) -> Option<Resource> {

@@ -12,25 +12,30 @@ use crate::aws::{Owned, Scope};
 use crate::engine::Fault;
 use crate::item::{Status, Veto};
 
+/// The listed resources that concern one cluster, sorted by whether they are its to delete.
+#[derive(Default)]
 pub struct Inventory {
+    /// The cluster's resources that need not wait for the cluster to go, each with its proof.
     pub owned: Vec<Rc<Owned<Resource>>>,
-    /// They are the cluster's too, and may go only once it has. They bring no proof, so none can be deleted.
+    /// The cluster's resources that may go only once the cluster has. They come without a proof, so
+    /// none can be deleted.
     pub later: Vec<Resource>,
-    /// Those that carry the cluster's name, and stay.
+    /// The resources that carry the cluster's name and stay, each with the reason.
     pub near_misses: Vec<(Rc<Resource>, Veto)>,
     /// The families that could not be listed, so that nothing is known of them.
     pub unknown: Vec<(Family, Fault)>,
     listed: Rc<[Rc<Resource>]>,
-    /// By id, what its examination has shown to be in the way of each.
+    /// What an examination has shown to stand in the way of a resource, by the resource's id.
     held: BTreeMap<String, Readiness>,
 }
 
 impl Inventory {
+    /// Sorts a listing, and makes the reads that show who uses the cluster's own resources.
     pub async fn read(listed: Rc<[Rc<Resource>]>, examiner: Examiner<'_>) -> Result<Self, Fault> {
         let scope = examiner.scope;
         let mut inventory = Self::sort(listed, scope);
         let mut proven: Vec<_> = inventory.owned.drain(..).map(|it| Resource::clone(&it)).collect();
-        // Every node uses EKS's group. Who does matters only once the cluster has gone.
+        // Every node uses EKS's security group, so its users matter only once the cluster has gone.
         proven.extend(inventory.later.extract_if(.., |it| !security_group::is_ekss(it)));
         proven.sort_by_key(|it| it.kind().noun);
         let by_kind = proven.chunk_by_mut(|one, next| std::ptr::eq(one.kind(), next.kind()));
@@ -43,30 +48,21 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Without the reads that show what stands in a resource's way.
+    /// Sorts a listing, without the reads that show what stands in a resource's way.
     pub fn sort(listed: Rc<[Rc<Resource>]>, scope: &Scope) -> Self {
-        // First, since they are the proof of DNS records, which outlast them.
+        // The cluster's balancers are noted first: they are the proof for DNS records, which
+        // outlast them.
         let balancers = listed.iter().filter_map(|it| Some((it.as_ref(), sources::address(it)?)));
         for (it, address) in balancers.filter(|(it, _)| scope.own(*it).is_ok()) {
             let facts = &mut *scope.facts.borrow_mut();
             facts.addresses.insert(address.to_lowercase());
             facts.balancers.insert(it.name.clone());
         }
-        let mut inventory = Self {
-            owned: Vec::new(),
-            later: Vec::new(),
-            near_misses: Vec::new(),
-            unknown: Vec::new(),
-            held: BTreeMap::new(),
-            listed,
-        };
-        for resource in Rc::clone(&inventory.listed)
-            .iter()
-            .filter(|it| it.concerns(scope) && !it.goes_with_its_host())
-        {
+        let mut inventory = Self::default();
+        for resource in listed.iter().filter(|it| it.concerns(scope) && !it.goes_with_its_host()) {
             inventory.place(Rc::clone(resource), scope);
         }
-        inventory
+        Self { listed, ..inventory }
     }
 
     /// Adds what only the cluster has told of.
@@ -89,12 +85,12 @@ impl Inventory {
         }
     }
 
-    /// Everybody's.
+    /// Every listed resource, whoever it belongs to.
     pub fn all(&self) -> impl Iterator<Item = &Resource> {
         self.listed.iter().map(Rc::as_ref)
     }
 
-    /// The cluster's, whether they may go yet or not.
+    /// The cluster's resources, whether they may go yet or not.
     pub fn proven(&self) -> impl Iterator<Item = &Resource> {
         self.owned.iter().map(|it| &***it).chain(&self.later)
     }
@@ -103,7 +99,7 @@ impl Inventory {
         self.proven().find(|it| it.id == id)
     }
 
-    /// The ids of what a balancer cannot do without.
+    /// The ids of a load balancer's target groups and security groups.
     pub fn parts_of(&self, id: &str) -> Vec<String> {
         users::parts_of(id, &self.listed)
     }

@@ -1,4 +1,7 @@
-//! What the file of a kind of leftover must say.
+//! What the file of a kind of leftover provides: a [`ResourceKind`], which is its row in the table,
+//! and a [`Detail`] for each [`Resource`] that it lists.
+//!
+//! The row lists resources and each resource names its row, so the two share this file.
 
 use std::any::Any;
 use std::collections::BTreeSet;
@@ -6,25 +9,29 @@ use std::fmt::Debug;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, err};
 use jiff::Timestamp;
 
 use crate::aws::tag::{KEEP_TAG, clusters_named};
-use crate::aws::{Aws, Instance, Owned, Provable, Scope, Tags, has_no_keep_tag};
+use crate::aws::{Aws, Instance, Owned, PlanOptions, Provable, Scope, Tags, has_no_keep_tag};
 use crate::engine::{Fault, Operation};
 use crate::item::{Handle, Origin, Reason, ResourceHandle, Status, Subject, Veto};
 use crate::plan::setting;
 use crate::run::Permit;
 
+/// The name of the action that deletes leftovers.
 pub const SWEEP: &str = "sweep-leftovers";
 
+/// One or more calls to AWS, boxed so that a table or a trait object can return them.
 pub type Calls<'a, T> = LocalBoxFuture<'a, Result<T, Fault>>;
 
-/// Kinds that hold on to each other, so that all of them are known or none is. It is a plural noun.
+/// A set of kinds that hold on to each other, so that all of them are listed or none is. Its name
+/// is a plural noun, for reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Family(pub &'static str);
 
-/// A scope only narrows the listing: what it returns may be anybody's. `scan` gives none.
+/// Lists a kind. A scope only narrows the listing, so what comes back may be anybody's. `scan`
+/// gives no scope.
 type List = for<'a> fn(&'a Aws, Option<&'a Scope>) -> Calls<'a, Vec<Resource>>;
 type Find = for<'a> fn(&'a Aws, &'a [String]) -> Calls<'a, Vec<Resource>>;
 type Examine = for<'a> fn(&'a Aws, &'a mut [Resource]) -> Calls<'a, ()>;
@@ -33,40 +40,45 @@ type FindUses = for<'a> fn(Inquiry<'a>) -> Calls<'a, Vec<Use>>;
 /// The word in `also` that lets `volumes` and `snapshots` take what is under `Retain` too.
 pub const RETAINED: &str = "retained";
 
+/// One kind of AWS resource, as a row of the table: how to read it, and which action deletes it.
 #[derive(Debug)]
 pub struct ResourceKind {
-    /// Singular, for reports.
+    /// What reports call one such resource.
     pub noun: &'static str,
     pub family: Family,
     pub list: List,
-    /// By id, whatever the tags. It is needed only if `list` narrows by tags.
+    /// Reads resources by id, whatever their tags. It is needed only if `list` narrows by tags.
     pub find: Option<Find>,
-    /// Adds to the cluster's own what a listing does not show, for [`Detail::readiness`].
+    /// Completes the cluster's own resources with what a listing does not show, for
+    /// [`Detail::readiness`].
     pub examine: Option<Examine>,
-    /// Finds out who uses the cluster's own. A kind without it has no use that AWS shows and
-    /// that its [`Detail::readiness`] does not.
+    /// Finds out who uses the cluster's own resources. A kind can do without it if
+    /// [`Detail::readiness`] already covers every use that AWS shows.
     pub uses: Option<FindUses>,
-    /// Every call that the file makes. `iam-policy` prints these.
+    /// Every read that the kind's file makes. `iam-policy` prints these.
     pub reads: &'static [Operation],
+    /// Every write that a delete makes. `iam-policy` prints these for a plan that deletes the kind.
     pub writes: &'static [Operation],
     /// The call behind [`Detail::tag`], if lastout ever tags this kind.
     pub tagged_by: Option<Operation>,
-    /// The action that a warning names.
+    /// The action that deletes this kind, for a warning to name.
     pub removed_by: &'static str,
     /// Whether `sweep-leftovers` deletes it, as a controller would have.
     pub is_swept: bool,
-    /// The word in `also` without which the sweep only names it.
+    /// The word in `also` that lets the sweep delete this kind. Without it, the sweep only names
+    /// it.
     pub request: Option<&'static str>,
-    /// Its listing only serves to name things, unless `also` asks for it.
+    /// Whether the kind is listed only to be named in a report, unless `also` asks for it.
     pub is_informational: bool,
-    /// A preview shows its removal first, and never folds it.
+    /// Whether deleting it destroys data. A preview shows such a delete first, and never folds it.
     pub holds_data: bool,
-    /// Those that the cluster itself has told of. They are named even if the listing fails.
+    /// Gives the resources that the cluster itself has told of. They are named even if the listing
+    /// fails.
     pub recall: fn(&Scope) -> Vec<Resource>,
 }
 
 impl ResourceKind {
-    /// One that only `sweep-leftovers` deletes.
+    /// A kind that `sweep-leftovers` deletes without being asked.
     pub const fn new(noun: &'static str, family: Family, list: List) -> Self {
         Self {
             noun,
@@ -87,7 +99,7 @@ impl ResourceKind {
         }
     }
 
-    /// One that goes only if `also` has this word, and only once the cluster has.
+    /// A kind that is deleted only if `also` has this word, and only once the cluster is gone.
     pub const fn on_request(
         word: &'static str,
         noun: &'static str,
@@ -97,6 +109,7 @@ impl ResourceKind {
         Self { request: Some(word), ..Self::only_named(noun, family, list) }
     }
 
+    /// A kind that reports name, and that lastout never deletes.
     pub const fn only_named(noun: &'static str, family: Family, list: List) -> Self {
         Self { is_swept: false, is_informational: true, ..Self::new(noun, family, list) }
     }
@@ -105,22 +118,22 @@ impl ResourceKind {
         self.request.is_some_and(|word| also.contains(word))
     }
 
-    /// The last part of its proof. `why` names its owner, and `command` would remove it.
+    /// Ends a proof: vetoes the resource unless `also` asks for this kind. `why` says whose the
+    /// resource is, and `command` would remove it by hand.
     pub fn if_requested(&self, scope: &Scope, why: &str, command: String) -> Result<(), Veto> {
         let why = why.to_owned();
         match self.request {
             Some(word) if scope.options.also.contains(word) => Ok(()),
-            Some(word) => Err(Veto::Unrequested {
-                why,
-                word,
-                set: asking_for(scope, &[word]).into(),
-                command,
-            }),
+            Some(word) => {
+                let set = asking_for(scope, &[word]).into();
+                Err(Veto::Unrequested { why, word, set, command })
+            }
             None => Err(Veto::Spared { why, command }),
         }
     }
 
-    /// Likewise, for a proof that the teardown destroys. `also` is advised only while it can still work.
+    /// Ends a proof that the teardown itself destroys. It vetoes as [`Self::if_requested`] does,
+    /// but advises `also` only while that can still work.
     pub fn if_requested_in_time(
         &self,
         scope: &Scope,
@@ -139,7 +152,8 @@ impl ResourceKind {
         })
     }
 
-    /// For a kind that Kubernetes can put under `Retain`. `command` would remove it.
+    /// Vetoes a volume or snapshot that is under `Retain` or tagged to be kept, unless `also` has
+    /// [`RETAINED`]. `command` would remove it by hand.
     pub fn unless_retained(&self, it: &Resource, scope: &Scope, command: &str) -> Result<(), Veto> {
         let has_the_policy = scope.facts.borrow().retained.contains(&it.id);
         if scope.options.also.contains(RETAINED) || !(has_the_policy || it.tags.has(KEEP_TAG)) {
@@ -151,27 +165,26 @@ impl ResourceKind {
             format!("it is tagged {KEEP_TAG}")
         };
         let words: Vec<_> = self.request.into_iter().chain([RETAINED]).collect();
-        let by_also = format!(
-            "`also = {words:?}` once the cluster is gone ({}), or ",
-            asking_for(scope, &words)
-        );
-        let by_also = if it.detail.has_lasting_proof(it, scope) { by_also.as_str() } else { "" };
-        Err(Veto::Retained { why, advice: format!("{by_also}`{command}`") })
+        let mut advice = format!("`{command}`");
+        if it.detail.has_lasting_proof(it, scope) {
+            let set = asking_for(scope, &words);
+            advice = format!("`also = {words:?}` once the cluster is gone ({set}), or {advice}");
+        }
+        Err(Veto::Retained { why, advice })
     }
 }
 
 /// The `--set` that adds these words to the plan's `also`.
 fn asking_for(scope: &Scope, words: &[&str]) -> String {
-    let new = words.iter().copied().filter(|word| !scope.options.also.contains(word));
-    setting(
-        &["step", &scope.options.sweep, "also"],
-        scope.options.also.iter().copied().chain(new).collect::<Vec<_>>(),
-    )
+    let PlanOptions { also, sweep, .. } = &scope.options;
+    let new = words.iter().filter(|word| !also.contains(*word));
+    setting(&["step", sweep, "also"], also.iter().chain(new).copied().collect::<Vec<_>>())
 }
 
+/// An AWS resource of any kind in the table, as it was listed. It may be anybody's.
 #[derive(Clone, Debug)]
 pub struct Resource {
-    /// Its id or ARN. For what has only a name, the kind and the name.
+    /// Its id or ARN. A resource that has only a name gets its kind and that name.
     pub id: String,
     pub name: String,
     pub tags: Tags,
@@ -180,19 +193,47 @@ pub struct Resource {
     pub detail: Arc<dyn Detail>,
 }
 
-/// What is particular to a resource of one kind. In each method, `it` is that resource.
+/// What is particular to a resource of one kind: its own fields, its proof and its delete.
+///
+/// In each method, `it` is the [`Resource`] that holds this detail.
+///
+/// # Expected flow
+///
+/// 1. [`concerns`](Self::concerns) picks the cluster's resources and near misses from a listing.
+/// 2. [`Scope::own`] asks [`is_unretained`](Self::is_unretained) and [`prove`](Self::prove).
+/// 3. The kind's `examine` and `uses` run on what has been proved, and the proof is made again.
+/// 4. [`readiness`](Self::readiness) says what stands in the way.
+/// 5. If nothing does, and the run's checks pass, [`delete`](Self::delete) is called.
+///
+/// # What an implementer must do
+///
+/// - Compare names and tags exactly in `prove`. A listing's filters prove nothing.
+/// - Call AWS only in `tag` and `delete`, and name each such call in the kind's row.
+/// - Make `delete` safe to repeat, with no retry loop: a later pass sends it again if need be.
+///
+/// # What it may rely on
+///
+/// - [`Scope::own`] checks for a rival's tag, a stranger's use and the VPC.
+/// - `delete` is given only a resource that has been proved, as an [`Owned`].
+///
+/// # Caveats
+///
+/// - Most methods are also called on strangers' resources, where what `examine` adds is missing.
+/// - A kind that can go unproved once the cluster is gone must say so in
+///   [`has_lasting_proof`](Self::has_lasting_proof), or a rerun will miss it.
 pub trait Detail: Any + Debug + Send + Sync {
     fn kind(&self) -> &'static ResourceKind;
 
-    /// That a controller of this cluster has made it. [`Scope::own`] checks rival claims and the VPC.
+    /// Checks that a controller of this cluster has made the resource.
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto>;
 
-    /// Whether its own tags or name prove it, so that a run after the cluster's deletion can too.
+    /// Whether the resource's own tags or name prove it, so that a run can still do so after the
+    /// cluster is gone.
     fn has_lasting_proof(&self, _it: &Resource, _scope: &Scope) -> bool {
         true
     }
 
-    /// That its owner has not asked for it to be kept.
+    /// Checks that the resource's owner has not asked for it to be kept.
     fn is_unretained(&self, it: &Resource, _scope: &Scope) -> Result<(), Veto> {
         has_no_keep_tag(&it.tags)
     }
@@ -202,49 +243,49 @@ pub trait Detail: Any + Debug + Send + Sync {
         None
     }
 
-    /// A kind that is only named leaves this out: nothing proves it, so it gets no order.
+    /// Deletes the resource. A kind that is only named leaves this out: its proof never passes, so
+    /// it gets no order.
     fn delete<'a>(&'a self, Order { it, .. }: Order<'a>) -> Calls<'a, ()> {
-        Box::pin(async move {
-            Err(Fault::permanent(format!("lastout has no call that deletes {}", it.id)))
-        })
+        Box::pin(err(Fault::permanent(format!("lastout has no call that deletes {}", it.id))))
     }
 
-    /// Whether it can be deleted now, and if not, exactly what stands in the way.
+    /// Whether the resource can be deleted now, and if not, exactly what stands in the way.
     fn readiness(&self, _it: &Resource, _around: Surroundings<'_>) -> Readiness {
         Readiness::FREE
     }
 
-    /// Whether it may go only once the cluster has.
+    /// Whether the resource may be deleted only once the cluster is gone.
     fn awaits_cluster(&self, _it: &Resource) -> bool {
         self.kind().request.is_some()
     }
 
-    /// The instances whose end would free it, if nothing else holds it.
+    /// The instances whose termination would free the resource, if nothing else holds it.
     fn hosts(&self) -> Vec<&Instance> {
         Vec::new()
     }
 
-    /// The names under which `scan` looks at it.
+    /// The clusters that the resource names. `scan` finds deleted clusters by these.
     fn clusters<'a>(&self, it: &'a Resource) -> Vec<&'a str> {
         clusters_named(&it.tags).collect()
     }
 
-    /// Whether it is the cluster's or a near miss, and so worth a line in a report.
+    /// Whether the resource is the cluster's or a near miss, and so worth a line in a report.
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
         it.names(scope)
     }
 
-    /// As a part of a running instance or of a node group does, which speaks for it in a report.
+    /// Whether the resource goes with something else, as a part of a running instance or of a node
+    /// group does. It then gets no line of its own in a report.
     fn goes_with_its_host(&self, _it: &Resource) -> bool {
         false
     }
 
-    /// The pool that it is, if it has members.
+    /// The name of the pool of machines that the resource is, if it has members.
     fn pool(&self, _it: &Resource) -> Option<String> {
         None
     }
 
-    /// Which machines it came with. A saved plan covers it if it covers those.
+    /// Which machines the resource came with. A saved plan covers it if it covers those.
     fn origin(&self, _it: &Resource) -> Origin {
         Origin::Itself
     }
@@ -255,17 +296,17 @@ pub trait Detail: Any + Debug + Send + Sync {
     }
 }
 
-/// A delete that the run has admitted.
+/// A delete that has passed the run's checks, with all that it takes to send it.
 #[derive(Clone, Copy)]
 pub struct Order<'a> {
     pub aws: &'a Aws,
     pub permit: &'a Permit,
     pub it: &'a Owned<Resource>,
-    /// From its verdict.
+    /// The security groups whose rules name the resource, from [`Readiness::Free`].
     pub named_in: &'a [Resource],
 }
 
-/// A tag that the run has admitted.
+/// A tag that has passed the run's checks, with all that it takes to write it.
 #[derive(Clone, Copy)]
 pub struct Tagging<'a> {
     pub aws: &'a Aws,
@@ -275,50 +316,53 @@ pub struct Tagging<'a> {
     pub value: &'a str,
 }
 
-/// The question of who uses what the tags give to the cluster.
+/// What a kind is given to find out who uses the resources that are tagged as the cluster's.
 #[derive(Clone, Copy)]
 pub struct Inquiry<'a> {
     pub aws: &'a Aws,
     pub scope: &'a Scope,
-    /// The cluster's own, of one kind.
+    /// The cluster's own resources of this kind.
     pub about: &'a [Resource],
-    /// Everybody's.
+    /// All that was listed with them, whoever it belongs to.
     pub listed: &'a [Rc<Resource>],
 }
 
-/// Something uses the resource with the id `of`.
+/// A sighting of something that uses the resource with the id `of`.
 pub struct Use {
     pub of: String,
     pub by: User,
 }
 
+/// Who uses a resource.
 #[derive(Clone)]
 pub enum User {
-    /// It may well be the cluster's own.
+    /// An instance, which may well be the cluster's own.
     Instance(Arc<Instance>),
+    /// Something that is known not to be the cluster's, by the name that a report gives it.
     Stranger(String),
     /// A healthy target, at an address that no instance has.
     Unknown(String),
 }
 
-/// All that was listed together with a resource.
+/// All that was listed together with a resource, for [`Detail::readiness`] to find its holders in.
 #[derive(Clone, Copy, Default)]
 pub struct Surroundings<'a> {
-    /// Everybody's, since anybody's may hold on to something of the cluster's.
+    /// Every listed resource, since anybody's may hold on to something of the cluster's.
     pub listed: &'a [Rc<Resource>],
     pub owned: &'a [Rc<Owned<Resource>>],
 }
 
+/// Whether one resource can be deleted now, and if not, why.
 #[derive(Clone, Debug)]
 pub enum Readiness {
-    /// Once the rules that name it are revoked in these security groups.
+    /// It can be deleted, once the rules that name it are revoked in these security groups.
     Free { named_in: Vec<Resource> },
-    /// With any status but ready.
+    /// It stays, for now or for good. The status is never ready.
     Stays(Status, Reason),
 }
 
 impl Readiness {
-    /// For a thing whose delete rests on a read that has failed.
+    /// The readiness of a resource whose delete rests on a read that has failed.
     pub fn unread(fault: &Fault) -> Self {
         Self::stays(Status::Unread, format!("nothing shows whether it may go: {fault}"))
     }
@@ -329,7 +373,7 @@ impl Readiness {
         Self::Stays(status, reason.into())
     }
 
-    /// Blocked before queued, and queued before waiting.
+    /// The gravest of several: blocked before queued, and queued before waiting.
     pub fn worst(all: impl Iterator<Item = Self>) -> Self {
         let rank = |readiness: &Self| match readiness {
             Self::Free { .. } => 0,
@@ -346,15 +390,14 @@ impl Surroundings<'_> {
         self.owned.iter().any(|it| it.id == id)
     }
 
-    /// For what `user` uses. A user that has just gone holds nothing; if AWS has yet to let go, it says so.
+    /// The readiness of a resource that the resource with the id `user` uses. A user that has just
+    /// gone holds nothing: if AWS has yet to let go, it refuses the delete.
     pub fn used_by(self, user: &str) -> Readiness {
         if self.is_owned(user) {
             Readiness::stays(Status::Queued, format!("it is used by {user}, which goes first"))
         } else if self.listed.iter().any(|it| it.id == user) {
-            Readiness::stays(
-                Status::Blocked,
-                format!("it is used by {user}, which is not this cluster's"),
-            )
+            let why = format!("it is used by {user}, which is not this cluster's");
+            Readiness::stays(Status::Blocked, why)
         } else {
             Readiness::FREE
         }
@@ -362,7 +405,7 @@ impl Surroundings<'_> {
 }
 
 impl Resource {
-    /// With no tags, no VPC and no age.
+    /// A resource with no tags, no VPC and no age.
     pub fn new(id: String, name: String, detail: impl Detail) -> Self {
         Self { id, name, tags: Tags::default(), vpc: None, created: None, detail: Arc::new(detail) }
     }
@@ -371,10 +414,15 @@ impl Resource {
         self.detail.kind()
     }
 
-    /// `None` for another kind.
+    /// Its detail as a `T`. `None` if it is of another kind.
     pub fn detail<T: Detail>(&self) -> Option<&T> {
         let detail: &dyn Any = &*self.detail;
         detail.downcast_ref()
+    }
+
+    /// Pairs it with one of its users.
+    pub fn use_by(&self, by: User) -> Use {
+        Use { of: self.id.clone(), by }
     }
 
     pub fn subject(&self) -> Subject {
@@ -395,8 +443,9 @@ impl Resource {
         self.tags.get(key)
     }
 
+    /// Whether its tags or its name point at the scope's cluster.
     pub fn names(&self, scope: &Scope) -> bool {
-        self.detail.clusters(self).contains(&scope.cluster.name.as_str())
+        self.detail.clusters(self).contains(&scope.cluster_name())
     }
 
     /// Whether this run's `sweep-leftovers` deletes it, if it is the cluster's.
@@ -404,7 +453,7 @@ impl Resource {
         self.kind().is_swept || self.kind().is_requested(&scope.options.also)
     }
 
-    /// The action that a warning names.
+    /// The action that deletes it, for a warning to name.
     pub fn removed_by(&self) -> &'static str {
         if self.detail.awaits_cluster(self) { SWEEP } else { self.kind().removed_by }
     }

@@ -1,13 +1,11 @@
 //! Karpenter's launch templates.
 
-use std::sync::Arc;
-
 use super::kind::{Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Use, User};
 use super::scaling_group::{self, ScalingGroup};
 use crate::aws::tag::{
     CLASS_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS, TEMPLATE_CLUSTER_TAG,
 };
-use crate::aws::{Aws, Scope, classify, ec2_tags, quotas, timestamp, whole};
+use crate::aws::{Aws, Scope, ec2_tags, quotas, timestamp, whole};
 use crate::engine::{Fault, Operation};
 use crate::item::{Origin, Veto};
 
@@ -23,8 +21,10 @@ pub static KIND: ResourceKind = ResourceKind {
     ..ResourceKind::new("launch template", FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
+/// The detail of a launch template.
 #[derive(Debug)]
 pub struct LaunchTemplate {
+    /// Whether an AWS service, such as EKS Auto Mode, manages it.
     pub is_managed: bool,
 }
 
@@ -39,15 +39,13 @@ impl Detail for LaunchTemplate {
         }
         let for_a_class = scope.is_named_by(tags, KARPENTER_CLUSTER_TAG) && tags.has(CLASS_TAG);
         let from_a_pool = scope.has_tagged(tags) && POOL_TAGS.iter().any(|key| tags.has(key));
-        Veto::unless(
-            scope.is_named_by(tags, TEMPLATE_CLUSTER_TAG) || for_a_class || from_a_pool,
-            "Karpenter",
-        )
+        let is_named = scope.is_named_by(tags, TEMPLATE_CLUSTER_TAG);
+        Veto::unless(is_named || for_a_class || from_a_pool, "Karpenter")
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = aws.ec2.delete_launch_template().launch_template_id(&it.id);
-        Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()))
+        aws.send(permit, DELETE.on(&it.id), request.send())
     }
 
     fn origin(&self, _: &Resource) -> Origin {
@@ -70,30 +68,26 @@ async fn uses(Inquiry { aws, scope, about, .. }: Inquiry<'_>) -> Result<Vec<Use>
         let ours = about
             .iter()
             .filter(|it| templates.clone().any(|named| [&it.id, &it.name].contains(&named)));
-        uses.extend(ours.map(|it| Use { of: it.id.clone(), by: User::Stranger(group.id.clone()) }));
+        uses.extend(ours.map(|it| it.use_by(User::Stranger(group.id.clone()))));
     }
     Ok(uses)
 }
 
-/// All of them: which tag names the cluster has changed from release to release.
+/// Lists every template, since the tag that names the cluster varies with Karpenter's version.
 async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     aws.pages(DESCRIBE, async |token| {
         let request = aws.ec2.describe_launch_templates().max_results(200);
-        let page = request.set_next_token(token).send().await.map_err(classify)?;
+        let page = request.set_next_token(token).send().await?;
         Ok((whole(page.launch_templates, resource)?, page.next_token))
     })
     .await
 }
 
 fn resource(it: aws_sdk_ec2::types::LaunchTemplate) -> Option<Resource> {
+    let detail = LaunchTemplate { is_managed: it.operator.and_then(|by| by.managed) == Some(true) };
     Some(Resource {
-        id: it.launch_template_id?,
-        name: it.launch_template_name?,
         tags: ec2_tags(it.tags),
-        vpc: None,
         created: it.create_time.and_then(timestamp),
-        detail: Arc::new(LaunchTemplate {
-            is_managed: it.operator.and_then(|it| it.managed) == Some(true),
-        }),
+        ..Resource::new(it.launch_template_id?, it.launch_template_name?, detail)
     })
 }

@@ -10,51 +10,49 @@ use super::kind::{Family, Resource, ResourceKind};
 use crate::aws::{Aws, Scope};
 use crate::engine::{Fault, Memo};
 
-/// Those that a sweep and a verdict read.
+/// The families that a sweep and a run's verdict have to read.
 pub fn families(also: &BTreeSet<&str>) -> Vec<Family> {
     families_of(|kind| !kind.is_informational || kind.is_requested(also))
 }
 
-/// The others, which are listed only so as to be named.
+/// The families that are listed only so that a report can name their resources.
 pub fn named_families(also: &BTreeSet<&str>) -> Vec<Family> {
     let read = families(also);
     families_of(|kind| !read.contains(&kind.family))
 }
 
-/// In the order of the table.
+/// The families of the kinds that pass `test`, in the order of the table.
 fn families_of(test: impl Fn(&ResourceKind) -> bool) -> Vec<Family> {
     let mut all = Vec::new();
-    for kind in KINDS.iter().filter(|kind| test(kind)) {
-        all.extend(Some(kind.family).filter(|it| !all.contains(it)));
+    for kind in KINDS {
+        if test(kind) && !all.contains(&kind.family) {
+            all.push(kind.family);
+        }
     }
     all
 }
 
-/// What has been listed of each family so far.
+/// A cache of what has been listed of each family so far.
 #[derive(Default)]
 pub struct Listing(Memo<Family, Vec<Rc<Resource>>>);
 
 impl Listing {
-    /// Those of `wanted` that still exist, whatever has become of their tags.
+    /// Reads those of these resources that still exist, whatever has become of their tags.
     pub async fn find(
         &self,
         kind: &ResourceKind,
-        wanted: &[String],
+        ids: &[String],
         aws: &Aws,
         scope: &Scope,
     ) -> Result<Vec<Resource>, Fault> {
         if let Some(find) = kind.find {
-            return find(aws, wanted).await;
+            return find(aws, ids).await;
         }
         let listed = self.of(&[kind.family], aws, Some(scope)).await?;
-        Ok(listed
-            .iter()
-            .filter(|it| wanted.contains(&it.id))
-            .map(|it| Resource::clone(it))
-            .collect())
+        Ok(listed.iter().filter(|it| ids.contains(&it.id)).map(|it| Resource::clone(it)).collect())
     }
 
-    /// Each resource once, by kind and then by id.
+    /// Lists these families. Each resource comes once, sorted by kind and then by id.
     pub async fn of(
         &self,
         families: &[Family],

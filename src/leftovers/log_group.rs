@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::kind::{
     Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings, Tagging,
 };
-use crate::aws::{Aws, Scope, classify, flattened, whole};
+use crate::aws::{Aws, Scope, flattened, whole};
 use crate::engine::{Fault, Operation, Quota};
 use crate::item::{Status, Veto};
 
@@ -29,6 +29,7 @@ pub static KIND: ResourceKind = ResourceKind {
     })
 };
 
+/// The detail of a CloudWatch log group.
 #[derive(Debug, Default)]
 pub struct LogGroup {
     arn: String,
@@ -58,7 +59,7 @@ impl Detail for LogGroup {
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = aws.logs.delete_log_group().log_group_name(&it.name);
-        Box::pin(aws.send(permit, DELETE.on(&it.name), request.send()))
+        aws.send(permit, DELETE.on(&it.name), request.send())
     }
 
     fn tag<'a>(
@@ -66,18 +67,18 @@ impl Detail for LogGroup {
         Tagging { aws, permit, it, key, value }: Tagging<'a>,
     ) -> Option<Calls<'a, ()>> {
         let request = aws.logs.tag_resource().resource_arn(&self.arn).tags(key, value);
-        Some(Box::pin(aws.send(permit, TAG.on(&it.name), request.send())))
+        Some(aws.send(permit, TAG.on(&it.name), request.send()))
     }
 
-    /// The agent of Container Insights runs on any Kubernetes, so its groups point at no deleted cluster.
+    /// Only EKS's own log group counts. The agent of Container Insights runs on any Kubernetes, so
+    /// its groups point at no deleted cluster.
     fn clusters<'a>(&self, it: &'a Resource) -> Vec<&'a str> {
         cluster_in(&it.name, OF_EKS, &["cluster"]).into_iter().collect()
     }
 
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
         let streams = ["application", "dataplane", "host", "performance"];
-        it.names(scope)
-            || cluster_in(&it.name, OF_INSIGHTS, &streams) == Some(scope.cluster.name.as_str())
+        it.names(scope) || cluster_in(&it.name, OF_INSIGHTS, &streams) == Some(scope.cluster_name())
     }
 
     fn about(&self, _: &Resource) -> String {
@@ -96,7 +97,7 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
         aws.pages(DESCRIBE, async |token| {
             let request =
                 aws.logs.describe_log_groups().log_group_name_prefix(format!("{start}{cluster}"));
-            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            let page = request.set_next_token(token).send().await?;
             Ok((whole(page.log_groups, resource)?, page.next_token))
         })
         .await
@@ -104,13 +105,13 @@ async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> 
     .await
 }
 
-/// The listing leaves the tags out.
+/// Reads the groups' tags, which the listing leaves out.
 async fn examine(aws: &Aws, owned: &mut [Resource]) -> Result<(), Fault> {
     for it in owned {
         let arn = it.detail().map(|group: &LogGroup| group.arn.clone());
         let tags = aws.limiter.read(LIST_TAGS, async || {
             let request = aws.logs.list_tags_for_resource().set_resource_arn(arn.clone());
-            Ok(request.send().await.map_err(classify)?.tags)
+            Ok(request.send().await?.tags)
         });
         it.tags = Fault::unless_gone(tags.await)?.into_iter().flatten().flatten().collect();
     }

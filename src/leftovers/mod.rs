@@ -1,7 +1,22 @@
-//! What a cluster has in AWS beside its machines: one file for each kind, and their table.
+//! What a cluster has in AWS beside its machines: one file for each kind of resource, and their
+//! table, [`KINDS`].
 //!
-//! A kind's file says how it is listed, proved, held up and deleted, with the rate limit of each
-//! call. The actions, `verify`, `scan` and `iam-policy` all read the table. It calls only AWS.
+//! A kind's file says how it is listed, proved to be the cluster's, found to be in use and deleted,
+//! with the rate limit of each call. The actions, `verify`, `scan` and `iam-policy` all read the
+//! table. Start with `kind.rs`, and then `launch_template.rs`, which is a short kind. The files
+//! that are not kinds are:
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `kind.rs` | what a kind must provide: [`ResourceKind`], and the `Detail` of a [`Resource`] |
+//! | `listing.rs` | the cache that lists each family of kinds once |
+//! | `inventory.rs` | a listing, sorted into the cluster's resources and near misses |
+//! | `users.rs` | the rule that what a stranger uses stays |
+//! | `survey.rs` | the judgement behind `verify`, `scan` and the end of a teardown |
+//! | `balancing.rs` | what load balancers, target groups and security groups share |
+//! | `targets.rs` | the instances behind a load balancer |
+//! | `sources.rs` | the Service, Ingress or Gateway that a load balancer serves |
+//! | `vpc.rs` | what others keep in the cluster's VPC |
 
 pub mod balancer;
 pub mod balancing;
@@ -38,6 +53,7 @@ pub use listing::{Listing, families, named_families};
 pub use survey::{AWAITS_CLUSTER, Leftover, Survey, has_trace, leftovers, scan, verify};
 pub use users::Examiner;
 
+/// Every kind of leftover. Families are listed in the order in which they first appear here.
 pub static KINDS: &[&ResourceKind] = &[
     &balancer::KIND,
     &classic_balancer::KIND,

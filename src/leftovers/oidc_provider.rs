@@ -6,7 +6,7 @@ use super::kind::{
     Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Tagging, Use, User,
 };
 use crate::aws::tag::{DELETABLE_TAG, EKSCTL_TAGS};
-use crate::aws::{Aws, Scope, classify, flattened, timestamp, whole};
+use crate::aws::{Aws, Scope, flattened, timestamp, whole};
 use crate::engine::{Fault, Operation, Quota};
 use crate::item::Veto;
 
@@ -29,6 +29,7 @@ pub static KIND: ResourceKind = ResourceKind {
     )
 };
 
+/// The detail of an OIDC provider. The resource's name is its issuer.
 #[derive(Debug)]
 pub struct OidcProvider;
 
@@ -39,15 +40,11 @@ impl Detail for OidcProvider {
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
         Veto::unless(self.concerns(it, scope), "eksctl")?;
-        let maker = if EKSCTL_TAGS.iter().any(|key| it.tags.has(key)) {
-            "eksctl"
-        } else {
-            "Terraform or somebody"
-        };
-        let command = format!(
-            "aws iam delete-open-id-connect-provider --open-id-connect-provider-arn {}",
-            it.id
-        );
+        let is_eksctls = EKSCTL_TAGS.iter().any(|key| it.tags.has(key));
+        let maker = if is_eksctls { "eksctl" } else { "Terraform or somebody" };
+        let arn = &it.id;
+        let command =
+            format!("aws iam delete-open-id-connect-provider --open-id-connect-provider-arn {arn}");
         let why = format!("{maker} has made it for the cluster's service accounts");
         if self.has_lasting_proof(it, scope) {
             KIND.if_requested(scope, &why, command)
@@ -65,11 +62,8 @@ impl Detail for OidcProvider {
         Tagging { aws, permit, it, key, value }: Tagging<'a>,
     ) -> Option<Calls<'a, ()>> {
         Some(Box::pin(async move {
-            let tag = Tag::builder()
-                .key(key)
-                .value(value)
-                .build()
-                .map_err(|error| Fault::permanent(error.to_string()))?;
+            let tag = Tag::builder().key(key).value(value).build();
+            let tag = tag.map_err(|error| Fault::permanent(error.to_string()))?;
             let request =
                 aws.iam.tag_open_id_connect_provider().open_id_connect_provider_arn(&it.id);
             aws.send(permit, TAG.on(&it.id), request.tags(tag).send()).await
@@ -78,11 +72,7 @@ impl Detail for OidcProvider {
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = aws.iam.delete_open_id_connect_provider();
-        Box::pin(aws.send(
-            permit,
-            DELETE.on(&it.id),
-            request.open_id_connect_provider_arn(&it.id).send(),
-        ))
+        aws.send(permit, DELETE.on(&it.id), request.open_id_connect_provider_arn(&it.id).send())
     }
 
     fn clusters<'a>(&self, it: &'a Resource) -> Vec<&'a str> {
@@ -98,7 +88,8 @@ impl Detail for OidcProvider {
     }
 }
 
-/// A copied tag can name a deleted cluster on the provider of one that lives.
+/// Finds the living clusters that have these issuers. A copied tag can name a deleted cluster on
+/// the provider of one that lives.
 async fn uses(Inquiry { aws, scope, about, .. }: Inquiry<'_>) -> Result<Vec<Use>, Fault> {
     if scope.cluster.issuer.is_some() || about.iter().all(|it| scope.is_tagged_deletable(&it.tags))
     {
@@ -109,7 +100,7 @@ async fn uses(Inquiry { aws, scope, about, .. }: Inquiry<'_>) -> Result<Vec<Use>
     let living = flattened(names.iter().map(|name| aws.describe_cluster(name))).await?;
     let using = |it: &Resource| {
         let user = living.iter().find(|cluster| cluster.issuer.as_ref() == Some(&it.name))?;
-        Some(Use { of: it.id.clone(), by: User::Stranger(format!("cluster {}", user.name)) })
+        Some(it.use_by(User::Stranger(format!("cluster {}", user.name))))
     };
     Ok(about.iter().filter_map(using).collect())
 }
@@ -118,27 +109,23 @@ fn is_in(issuer: &str, region: &str) -> bool {
     ["oidc.eks", "oidc-eks"].iter().any(|host| issuer.starts_with(&format!("{host}.{region}.")))
 }
 
-/// The cluster's, if its issuer is known, and else all of the region's.
+/// Lists the cluster's provider if its issuer is known, and otherwise all of the region's.
 async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
-    let iam = &aws.iam;
-    let arns = aws
-        .pages(LIST, async |_| {
-            let answer = iam.list_open_id_connect_providers().send().await.map_err(classify)?;
-            Ok((whole(answer.open_id_connect_provider_list, |it| it.arn)?, None))
-        })
-        .await?;
-    let wanted = scope.and_then(|it| it.cluster.issuer.clone());
-    let may_matter = |issuer: &str| {
-        wanted
-            .as_ref()
-            .map_or_else(|| is_in(issuer, aws.region().unwrap_or_default()), |it| it == issuer)
+    let arns = aws.pages(LIST, async |_| {
+        let answer = aws.iam.list_open_id_connect_providers().send().await?;
+        Ok((whole(answer.open_id_connect_provider_list, |it| it.arn)?, None))
+    });
+    let arns = arns.await?;
+    let may_matter = |issuer: &str| match scope.and_then(|it| it.cluster.issuer.as_ref()) {
+        Some(own) => own == issuer,
+        None => is_in(issuer, aws.region().unwrap_or_default()),
     };
     let listed = arns.iter().filter_map(|arn| Some((arn, arn.split_once(":oidc-provider/")?.1)));
     // The listing leaves the tags out.
     flattened(listed.filter(|(_, issuer)| may_matter(issuer)).map(async |(arn, issuer)| {
         let described = aws.limiter.read(GET, async || {
-            let request = iam.get_open_id_connect_provider().open_id_connect_provider_arn(arn);
-            let it = request.send().await.map_err(classify)?;
+            let request = aws.iam.get_open_id_connect_provider().open_id_connect_provider_arn(arn);
+            let it = request.send().await?;
             Ok(Resource {
                 tags: it.tags.into_iter().flatten().map(|tag| (tag.key, tag.value)).collect(),
                 created: it.create_date.and_then(timestamp),

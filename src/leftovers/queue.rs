@@ -1,8 +1,8 @@
 //! Karpenter's interruption queue. A stack or Terraform has made it, so it is only ever named.
 //!
-//! Nothing but the controller's settings says which it is, so it takes no call.
+//! Only the controller's settings say which queue it is, so listing it takes no call to AWS.
 
-use std::future::ready;
+use futures::future::ok;
 
 use super::kind::{Detail, Family, Resource, ResourceKind};
 use crate::aws::Scope;
@@ -13,9 +13,10 @@ pub static KIND: ResourceKind = ResourceKind {
         let queue = |name: &String| Resource::new(format!("queue/{name}"), name.clone(), Queue);
         scope.facts.borrow().queues.iter().map(queue).collect()
     },
-    ..ResourceKind::only_named("queue", Family("queues"), |_, _| Box::pin(ready(Ok(Vec::new()))))
+    ..ResourceKind::only_named("queue", Family("queues"), |_, _| Box::pin(ok(Vec::new())))
 };
 
+/// The detail of an SQS queue, of which only the name is known.
 #[derive(Debug)]
 pub struct Queue;
 

@@ -1,15 +1,12 @@
 //! Auto Scaling groups, and the proof for their members.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 
 use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
 use crate::aws::tag::{EKS_CLUSTER_TAG, NODE_GROUP_TAG, clusters_named};
-use crate::aws::{
-    Aws, Instance, Owned, Scope, by_values, classify, deleting, quotas, timestamp, whole,
-};
+use crate::aws::{Aws, Instance, Owned, Scope, by_values, deleting, quotas, timestamp, whole};
 use crate::engine::{Fault, Operation};
 use crate::item::{Status, Veto};
 use crate::words;
@@ -27,6 +24,7 @@ pub static KIND: ResourceKind = ResourceKind {
     ..ResourceKind::new("Auto Scaling group", FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
+/// The detail of an Auto Scaling group.
 #[derive(Debug, Default)]
 pub struct ScalingGroup {
     is_deleting: bool,
@@ -51,19 +49,17 @@ impl Detail for ScalingGroup {
         if self.is_deleting {
             Readiness::stays(Status::Waiting, deleting::RESOURCE)
         } else if self.is_protected {
-            Readiness::stays(
-                Status::Blocked,
-                "it has deletion protection; if it is to go, set that to none",
-            )
+            let advice = "it has deletion protection; if it is to go, set that to none";
+            Readiness::stays(Status::Blocked, advice)
         } else {
             Readiness::FREE
         }
     }
 
-    /// It terminates its members and its warm pool too, and does not wait for them.
+    /// A forced delete terminates the members and the warm pool too, and does not wait for them.
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = aws.autoscaling.delete_auto_scaling_group().auto_scaling_group_name(&it.name);
-        Box::pin(aws.send(permit, DELETE.on(&it.name), request.force_delete(true).send()))
+        aws.send(permit, DELETE.on(&it.name), request.force_delete(true).send())
     }
 
     fn pool(&self, it: &Resource) -> Option<String> {
@@ -75,7 +71,8 @@ impl Detail for ScalingGroup {
     }
 }
 
-/// Through a group that is the cluster's own, or that of one of its managed node groups.
+/// Proves an instance through its Auto Scaling group, which must be the cluster's own or that of
+/// one of its managed node groups.
 pub fn own_member(
     scope: &Scope,
     instance: &Instance,
@@ -90,7 +87,7 @@ pub fn own_member(
     })
 }
 
-/// All of them, but only those whose tags name a cluster with their VPC.
+/// Lists every group. The VPC is looked up only for those whose tags name a cluster.
 pub async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     let groups = describe(aws).await?;
     let named = groups.iter().filter(|(group, _)| clusters_named(&group.tags).next().is_some());
@@ -103,11 +100,11 @@ pub async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     Ok(groups.into_iter().map(located).collect())
 }
 
-/// Each with one of its subnets, and without its VPC.
+/// Lists every group with one of its subnets, and without its VPC.
 pub(super) async fn describe(aws: &Aws) -> Result<Vec<(Resource, Option<String>)>, Fault> {
     aws.pages(DESCRIBE, async |token| {
         let request = aws.autoscaling.describe_auto_scaling_groups().max_records(100);
-        let page = request.set_next_token(token).send().await.map_err(classify)?;
+        let page = request.set_next_token(token).send().await?;
         Ok((whole(page.auto_scaling_groups, group)?, page.next_token))
     })
     .await
@@ -117,7 +114,7 @@ async fn vpcs_of(aws: &Aws, subnets: &[String]) -> Result<BTreeMap<String, Strin
     let found = by_values("subnet-id", subnets, async |filters| {
         aws.pages(DESCRIBE_SUBNETS, async |token| {
             let request = aws.ec2.describe_subnets().set_filters(Some(filters.clone()));
-            let page = request.set_next_token(token).send().await.map_err(classify)?;
+            let page = request.set_next_token(token).send().await?;
             Ok((whole(page.subnets, |it| it.subnet_id.zip(it.vpc_id))?, page.next_token))
         })
         .await
@@ -128,31 +125,24 @@ async fn vpcs_of(aws: &Aws, subnets: &[String]) -> Result<BTreeMap<String, Strin
 /// The group, and one of its subnets.
 fn group(it: AutoScalingGroup) -> Option<(Resource, Option<String>)> {
     let name = it.auto_scaling_group_name?;
-    let tags = it
-        .tags
-        .into_iter()
-        .flatten()
-        .filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
+    let tags = it.tags.into_iter().flatten();
+    let tags = tags.filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
     let subnet =
         it.vpc_zone_identifier.and_then(|list| Some(list.split(',').next()?.trim().to_owned()));
-    let mixed = it.mixed_instances_policy.and_then(|it| it.launch_template).map(|it| {
+    let mixed = it.mixed_instances_policy.and_then(|policy| policy.launch_template).map(|base| {
         let overrides =
-            it.overrides.into_iter().flatten().map(|it| it.launch_template_specification);
-        overrides.chain([it.launch_template_specification])
+            base.overrides.into_iter().flatten().map(|it| it.launch_template_specification);
+        overrides.chain([base.launch_template_specification])
     });
     let templates = mixed.into_iter().flatten().chain([it.launch_template]).flatten();
-    let detail = Arc::new(ScalingGroup {
-        templates: templates
-            .flat_map(|it| [it.launch_template_id, it.launch_template_name])
-            .flatten()
-            .collect(),
+    let templates = templates.flat_map(|it| [it.launch_template_id, it.launch_template_name]);
+    let detail = ScalingGroup {
+        templates: templates.flatten().collect(),
         // The field is there only while a deletion goes on.
         is_deleting: it.status.is_some_and(|status| status.to_lowercase().contains("delet")),
         is_protected: it.deletion_protection.is_some_and(|level| level.as_str() != "none"),
-    });
-    let (id, created) = (format!("auto-scaling-group/{name}"), it.created_time.and_then(timestamp));
-    Some((
-        Resource { id, name, tags: tags.collect(), vpc: None, created, detail },
-        subnet.filter(|id| !id.is_empty()),
-    ))
+    };
+    let group = Resource::new(format!("auto-scaling-group/{name}"), name, detail);
+    let created = it.created_time.and_then(timestamp);
+    Some((Resource { tags: tags.collect(), created, ..group }, subnet.filter(|id| !id.is_empty())))
 }

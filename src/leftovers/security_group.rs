@@ -1,4 +1,5 @@
-//! The security groups that a load balancer controller makes, and the one that EKS makes for the cluster.
+//! The security groups that a load balancer controller makes, and the one that EKS makes for the
+//! cluster.
 
 use std::sync::Arc;
 
@@ -11,8 +12,8 @@ use super::interface::{self, Interface};
 use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
 use crate::aws::tag::EVIDENCE_TAG;
 use crate::aws::{
-    Aws, DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS, Instance, Scope, classify, ec2_tags,
-    filter, quotas, whole,
+    Aws, DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS, Instance, Scope, ec2_tags, filter, quotas,
+    whole,
 };
 use crate::engine::{Fault, Operation};
 use crate::item::{Status, Veto};
@@ -27,16 +28,17 @@ pub static KIND: ResourceKind = ResourceKind {
     examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
     reads: &[DESCRIBE_SECURITY_GROUPS, DESCRIBE_INTERFACES],
     writes: &[REVOKE_INGRESS, REVOKE_EGRESS, DELETE],
-
     removed_by: balancing::REMOVED_BY,
-    ..ResourceKind::new("security group", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
+    // Every group is listed: any one may have a rule that names a group of the cluster's.
+    ..ResourceKind::new("security group", balancing::FAMILY, |aws, _| Box::pin(describe(aws, None)))
 };
 
+/// The detail of a security group.
 #[derive(Clone, Debug, Default)]
 pub struct SecurityGroup {
     ingress: Vec<IpPermission>,
     egress: Vec<IpPermission>,
-    /// The interfaces that use it. Known only for the cluster's own.
+    /// The interfaces that use it. They are read only for the cluster's own groups.
     users: Vec<Resource>,
 }
 
@@ -49,12 +51,10 @@ impl Detail for SecurityGroup {
         if !is_ekss(it) {
             return balancing::prove(it, scope, it.name.starts_with("k8s-elb-"));
         }
-        // That of an earlier cluster of this name has the same tags.
+        // The group of an earlier cluster of this name has the same tags.
         let is_pinned = scope.cluster.security_group.as_ref().is_none_or(|id| *id == it.id);
-        Veto::unless(
-            is_pinned && scope.is_named_by(&it.tags, EVIDENCE_TAG),
-            "EKS, for this very cluster,",
-        )
+        let is_named = scope.is_named_by(&it.tags, EVIDENCE_TAG);
+        Veto::unless(is_pinned && is_named, "EKS, for this very cluster,")
     }
 
     fn awaits_cluster(&self, it: &Resource) -> bool {
@@ -67,67 +67,45 @@ impl Detail for SecurityGroup {
     }
 
     fn readiness(&self, it: &Resource, around: Surroundings<'_>) -> Readiness {
-        let balancers =
-            around.listed.iter().filter(|other| groups_of_balancer(other).contains(&it.id));
+        let listed = around.listed.iter().map(AsRef::as_ref);
+        let balancers = listed.clone().filter(|other| groups_of_balancer(other).contains(&it.id));
         let interfaces = self.users.iter().map(|user| used_by_interface(user, around));
+        let names_it = |other: &&Resource| {
+            other.id != it.id && rules_naming(other, &it.id).iter().any(|rules| !rules.is_empty())
+        };
         match Readiness::worst(balancers.map(|user| around.used_by(&user.id)).chain(interfaces)) {
             Readiness::Free { .. } => {
-                let names_it = |other: &&Resource| {
-                    other.id != it.id
-                        && rules_naming(other, &it.id).iter().any(|rules| !rules.is_empty())
-                };
-                Readiness::Free {
-                    named_in: around
-                        .listed
-                        .iter()
-                        .map(AsRef::as_ref)
-                        .filter(names_it)
-                        .cloned()
-                        .collect(),
-                }
+                Readiness::Free { named_in: listed.filter(names_it).cloned().collect() }
             }
             stays @ Readiness::Stays(..) => stays,
         }
     }
 
-    /// It revokes the rules that name it, and nothing that shares a port with them.
+    /// First revokes the rules that name the group, and nothing that shares a port with them.
     fn delete<'a>(&'a self, Order { aws, permit, it, named_in }: Order<'a>) -> Calls<'a, ()> {
         Box::pin(async move {
             for other in named_in {
-                let ([ingress, egress], place) =
-                    (rules_naming(other, &it.id), format!("in {}, of {}", other.id, it.id));
+                let [ingress, egress] = rules_naming(other, &it.id);
+                let place = format!("in {}, of {}", other.id, it.id);
                 if !ingress.is_empty() {
-                    let request = aws
-                        .ec2
-                        .revoke_security_group_ingress()
-                        .group_id(&other.id)
-                        .set_ip_permissions(Some(ingress));
-                    Fault::unless_gone(
-                        aws.send(permit, REVOKE_INGRESS.on(&place), request.send()).await,
-                    )?;
+                    let request = aws.ec2.revoke_security_group_ingress().group_id(&other.id);
+                    let call = request.set_ip_permissions(Some(ingress)).send();
+                    Fault::unless_gone(aws.send(permit, REVOKE_INGRESS.on(&place), call).await)?;
                 }
                 if !egress.is_empty() {
-                    let request = aws
-                        .ec2
-                        .revoke_security_group_egress()
-                        .group_id(&other.id)
-                        .set_ip_permissions(Some(egress));
-                    Fault::unless_gone(
-                        aws.send(permit, REVOKE_EGRESS.on(&place), request.send()).await,
-                    )?;
+                    let request = aws.ec2.revoke_security_group_egress().group_id(&other.id);
+                    let call = request.set_ip_permissions(Some(egress)).send();
+                    Fault::unless_gone(aws.send(permit, REVOKE_EGRESS.on(&place), call).await)?;
                 }
             }
-            aws.send(
-                permit,
-                DELETE.on(&it.id),
-                aws.ec2.delete_security_group().group_id(&it.id).send(),
-            )
-            .await
+            let request = aws.ec2.delete_security_group().group_id(&it.id);
+            aws.send(permit, DELETE.on(&it.id), request.send()).await
         })
     }
 }
 
-/// Every node uses it. EKS deletes it with the cluster, and leaves it in silence if anything still does.
+/// Whether this is the security group that EKS makes for a cluster, which every node uses. EKS
+/// deletes it with the cluster, and leaves it in silence if anything still uses it.
 pub fn is_ekss(it: &Resource) -> bool {
     let is_named_for = |cluster| it.name.starts_with(&format!("eks-cluster-sg-{cluster}-"));
     it.detail::<SecurityGroup>().is_some() && it.tag(EVIDENCE_TAG).is_some_and(is_named_for)
@@ -137,16 +115,11 @@ pub async fn in_vpc(aws: &Aws, vpc: &str) -> Result<Vec<Resource>, Fault> {
     describe(aws, Some(vec![filter("vpc-id", &[vpc])])).await
 }
 
-/// All of them: any one may have a rule that names a group of the cluster's.
-async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
-    describe(aws, None).await
-}
-
 async fn describe(aws: &Aws, filters: Option<Vec<Filter>>) -> Result<Vec<Resource>, Fault> {
     aws.pages(DESCRIBE_SECURITY_GROUPS, async |token| {
         let request =
             aws.ec2.describe_security_groups().set_filters(filters.clone()).max_results(1000);
-        let page = request.set_next_token(token).send().await.map_err(classify)?;
+        let page = request.set_next_token(token).send().await?;
         Ok((whole(page.security_groups, resource)?, page.next_token))
     })
     .await
@@ -172,18 +145,14 @@ pub(super) fn groups_of_balancer(it: &Resource) -> &[String] {
 
 fn used_by_interface(user: &Resource, around: Surroundings<'_>) -> Readiness {
     let Resource { id, name, .. } = user;
-    // These outlive their balancer, control plane or instance by a minute or so.
     let is_dying = |it: &Interface| {
         !it.is_available && it.host.as_ref().is_some_and(|host| host.is_deleting())
     };
-    if name.starts_with("ELB ")
-        || name.starts_with("Amazon EKS ")
-        || user.detail().is_some_and(is_dying)
-    {
-        return Readiness::stays(
-            Status::Waiting,
-            format!("waiting for AWS to release {id} ({name})"),
-        );
+    let is_of_a_service = name.starts_with("ELB ") || name.starts_with("Amazon EKS ");
+    // Such interfaces outlive their balancer, control plane or instance by a minute or so.
+    if is_of_a_service || user.detail().is_some_and(is_dying) {
+        let why = format!("waiting for AWS to release {id} ({name})");
+        return Readiness::stays(Status::Waiting, why);
     }
     if around.is_owned(id) {
         return around.used_by(id);
@@ -194,7 +163,7 @@ fn used_by_interface(user: &Resource, around: Surroundings<'_>) -> Readiness {
     Readiness::stays(Status::Blocked, format!("it is used by {id}{about}{host}"))
 }
 
-/// Inbound, then outbound.
+/// The inbound and the outbound rules of `it` that name `group`, each narrowed to that group.
 fn rules_naming(it: &Resource, group: &str) -> [Vec<IpPermission>; 2] {
     let Some(SecurityGroup { ingress, egress, .. }) = it.detail() else {
         return Default::default();
@@ -204,27 +173,18 @@ fn rules_naming(it: &Resource, group: &str) -> [Vec<IpPermission>; 2] {
             rule.user_id_group_pairs().iter().find(|pair| pair.group_id() == Some(group))?;
         let pair = UserIdGroupPair::builder().group_id(group).set_user_id(named.user_id.clone());
         let ports = IpPermission::builder().set_from_port(rule.from_port).set_to_port(rule.to_port);
-        Some(
-            ports
-                .set_ip_protocol(rule.ip_protocol.clone())
-                .user_id_group_pairs(pair.build())
-                .build(),
-        )
+        let ports = ports.set_ip_protocol(rule.ip_protocol.clone());
+        Some(ports.user_id_group_pairs(pair.build()).build())
     };
     [ingress, egress].map(|rules| rules.iter().filter_map(narrowed).collect())
 }
 
 fn resource(it: types::SecurityGroup) -> Option<Resource> {
-    Some(Resource {
-        id: it.group_id?,
-        name: it.group_name?,
-        tags: ec2_tags(it.tags),
-        vpc: it.vpc_id,
-        created: None,
-        detail: Arc::new(SecurityGroup {
-            ingress: it.ip_permissions.unwrap_or_default(),
-            egress: it.ip_permissions_egress.unwrap_or_default(),
-            users: Vec::new(),
-        }),
-    })
+    let detail = SecurityGroup {
+        ingress: it.ip_permissions.unwrap_or_default(),
+        egress: it.ip_permissions_egress.unwrap_or_default(),
+        users: Vec::new(),
+    };
+    let resource = Resource::new(it.group_id?, it.group_name?, detail);
+    Some(Resource { tags: ec2_tags(it.tags), vpc: it.vpc_id, ..resource })
 }

@@ -5,15 +5,14 @@ use aws_sdk_ec2::types::{self, Filter};
 use super::kind::{Calls, Detail, Family, Order, Resource, ResourceKind};
 use super::volume::has_drivers_tags;
 use crate::aws::tag::KEEP_TAG;
-use crate::aws::{
-    Aws, CREATE_TAGS, Scope, by_values, classify, ec2_tags, filter, quotas, timestamp, whole,
-};
+use crate::aws::{Aws, CREATE_TAGS, Scope, by_values, ec2_tags, filter, quotas, timestamp, whole};
 use crate::engine::{Fault, Operation};
 use crate::item::Veto;
 
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeSnapshots", quotas::EC2_READ);
 const DELETE: Operation = Operation::limited("ec2:DeleteSnapshot", quotas::EC2_FREQUENT_WRITE);
-/// Backup tools copy a volume's tags to their own snapshots, so the cluster's name proves too little.
+/// The CSI driver's own tag on a snapshot. Backup tools copy a volume's tags to their own
+/// snapshots, so the cluster's name proves too little.
 const DRIVERS_MARK: &str = "CSIVolumeSnapshotName";
 
 /// The value of [`KEEP_TAG`] on a snapshot that was made during a teardown.
@@ -30,6 +29,7 @@ pub static KIND: ResourceKind = ResourceKind {
     })
 };
 
+/// The detail of an EBS snapshot.
 #[derive(Debug)]
 pub struct EbsSnapshot {
     pub gib: i32,
@@ -50,7 +50,8 @@ impl Detail for EbsSnapshot {
     }
 
     fn is_unretained(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
-        // No word of `also` takes a teardown's own backup, or a rerun would destroy what the first run kept.
+        // No word of `also` deletes a backup made during a teardown. Otherwise a rerun would
+        // destroy what the first run kept.
         if it.tag(KEEP_TAG) == Some(BACKUP) {
             return Err(Veto::NewBackup { command: command(&it.id, scope) });
         }
@@ -58,11 +59,7 @@ impl Detail for EbsSnapshot {
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
-        Box::pin(aws.send(
-            permit,
-            DELETE.on(&it.id),
-            aws.ec2.delete_snapshot().snapshot_id(&it.id).send(),
-        ))
+        aws.send(permit, DELETE.on(&it.id), aws.ec2.delete_snapshot().snapshot_id(&it.id).send())
     }
 
     fn about(&self, _: &Resource) -> String {
@@ -74,7 +71,7 @@ fn command(id: &str, scope: &Scope) -> String {
     format!("aws ec2 delete-snapshot --snapshot-id {id} --region {}", scope.cluster.region)
 }
 
-/// Whether the CSI driver has made it for the cluster since the teardown began.
+/// Whether the CSI driver has made the snapshot for the cluster since the teardown began.
 pub fn is_new(it: &Resource, scope: &Scope) -> bool {
     let facts = scope.facts.borrow();
     // Times are too coarse to go by alone, and the first listing comes too late.
@@ -84,18 +81,16 @@ pub fn is_new(it: &Resource, scope: &Scope) -> bool {
 }
 
 pub async fn find(aws: &Aws, ids: &[String]) -> Result<Vec<Resource>, Fault> {
-    by_values("snapshot-id", ids, async |filters| describe(aws, filters).await).await
+    by_values("snapshot-id", ids, |filters| describe(aws, filters)).await
 }
 
-/// Every cluster's.
+/// Lists the CSI driver's snapshots for every cluster, and notes a run's first listing in its
+/// facts.
 pub async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
     let listed = describe(aws, vec![filter("tag-key", &[DRIVERS_MARK])]).await?;
     if let Some(scope) = scope {
-        scope
-            .facts
-            .borrow_mut()
-            .snapshots
-            .get_or_insert_with(|| listed.iter().map(|it| it.id.clone()).collect());
+        let first = &mut scope.facts.borrow_mut().snapshots;
+        first.get_or_insert_with(|| listed.iter().map(|it| it.id.clone()).collect());
     }
     Ok(listed)
 }
@@ -104,18 +99,17 @@ async fn describe(aws: &Aws, filters: Vec<Filter>) -> Result<Vec<Resource>, Faul
     aws.pages(DESCRIBE, async |token| {
         let request =
             aws.ec2.describe_snapshots().owner_ids("self").set_filters(Some(filters.clone()));
-        let page =
-            request.max_results(1000).set_next_token(token).send().await.map_err(classify)?;
+        let page = request.max_results(1000).set_next_token(token).send().await?;
         Ok((whole(page.snapshots, resource)?, page.next_token))
     })
     .await
 }
 
 fn resource(it: types::Snapshot) -> Option<Resource> {
-    let (id, detail) = (it.snapshot_id?, EbsSnapshot { gib: it.volume_size.unwrap_or_default() });
+    let id = it.snapshot_id?;
     Some(Resource {
         tags: ec2_tags(it.tags),
         created: it.start_time.and_then(timestamp),
-        ..Resource::new(id.clone(), id, detail)
+        ..Resource::new(id.clone(), id, EbsSnapshot { gib: it.volume_size.unwrap_or_default() })
     })
 }

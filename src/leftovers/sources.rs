@@ -1,4 +1,5 @@
-//! Which of a balancer's resources a Service, Ingress or Gateway stands for.
+//! Matches load balancers, target groups and security groups to their balancer source: the Service,
+//! Ingress, Gateway or TargetGroupBinding that they serve.
 
 use super::balancer::Balancer;
 use super::balancing::SERVICE_TAG;
@@ -21,23 +22,24 @@ impl BalancerSource {
         address(resource).is_some_and(|dns| self.keys.contains(dns))
     }
 
-    /// By address, ARN or stack. Another cluster may have a stack of the same name.
+    /// Whether the resource matches this source by address, ARN or stack. That is no proof of
+    /// ownership: another cluster may have a stack of the same name.
     pub fn stands_for(&self, resource: &Resource) -> bool {
         keys_of(resource).any(|key| self.keys.contains(&key))
     }
 }
 
-/// Whether this run has seen an object of the cluster that stands for it.
+/// Whether this run has seen a balancer source in the cluster that stands for the resource.
 pub fn has_had_an_object(resource: &Resource, scope: &Scope) -> bool {
     keys_of(resource).any(|key| scope.facts.borrow().source_keys.contains(&key))
 }
 
-/// The kind of object, in lower case, for which its tags say that a controller has made it.
+/// The kind of balancer source, in lower case, that the resource's tags say it was made for.
 pub fn made_for(resource: &Resource) -> Option<&'static str> {
     stacks(resource).next().map(|(kind, _)| kind)
 }
 
-/// Whether its tags say that a controller has made it for an object of this kind.
+/// Whether the resource's tags say that it was made for a balancer source of this kind.
 pub fn is_made_for(resource: &Resource, kind: &Kind) -> bool {
     made_for(resource).is_some_and(|name| kind.name.eq_ignore_ascii_case(name))
 }

@@ -4,13 +4,13 @@ use aws_sdk_cloudformation::types;
 
 use super::kind::{Detail, Family, Resource, ResourceKind};
 use crate::aws::tag::EKSCTL_TAGS;
-use crate::aws::{Aws, Scope, classify, timestamp, whole};
+use crate::aws::{Aws, Scope, timestamp, whole};
 use crate::engine::{Fault, Operation, Quota};
 use crate::item::Veto;
 
 const DESCRIBE: Operation =
     Operation::limited("cloudformation:DescribeStacks", Quota { burst: 5, per_second: 5 });
-/// IAM asks for this too, when no stack is named.
+/// Never called, but IAM asks for this action too when `DescribeStacks` names no stack.
 const LIST: Operation = Operation::new("cloudformation:ListStacks");
 
 pub static KIND: ResourceKind = ResourceKind {
@@ -23,6 +23,7 @@ pub static KIND: ResourceKind = ResourceKind {
     })
 };
 
+/// The detail of a CloudFormation stack.
 #[derive(Debug, Default)]
 pub struct Stack {
     status: String,
@@ -35,34 +36,26 @@ impl Detail for Stack {
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
         let place = format!("--stack-name {} --region {}", it.name, scope.cluster.region);
-        let delete = format!("aws cloudformation delete-stack {place}");
-        if it.names(scope) || it.name == format!("eksctl-{}-cluster", scope.cluster.name) {
-            let unprotect = format!(
-                "aws cloudformation update-termination-protection --no-enable-termination-protection {place}"
-            );
-            KIND.if_requested(
-                scope,
-                "eksctl has made it, and the cluster's own stack must go last",
-                format!("{unprotect} && {delete}"),
-            )
+        let mut command = format!("aws cloudformation delete-stack {place}");
+        let why = if it.names(scope) || it.name == format!("eksctl-{}-cluster", scope.cluster.name)
+        {
+            let unprotect = "update-termination-protection --no-enable-termination-protection";
+            command = format!("aws cloudformation {unprotect} {place} && {command}");
+            "eksctl has made it, and the cluster's own stack must go last"
         } else if is_karpenters(it, scope) {
-            KIND.if_requested(scope, "it is named as in Karpenter's guide, where it holds the roles and the interruption queue", delete)
+            "it is named as in Karpenter's guide, where it holds the roles and the interruption queue"
         } else {
-            KIND.if_requested(
-                scope,
-                "CloudFormation has made the cluster from it, and it may hold much else",
-                delete,
-            )
-        }
+            "CloudFormation has made the cluster from it, and it may hold much else"
+        };
+        KIND.if_requested(scope, why, command)
     }
 
     /// eksctl makes the stack before the cluster, which would seem to be a deleted one meanwhile.
     fn clusters<'a>(&self, it: &'a Resource) -> Vec<&'a str> {
-        EKSCTL_TAGS
-            .iter()
-            .filter_map(|key| it.tag(key))
-            .filter(|_| self.status != "CREATE_IN_PROGRESS")
-            .collect()
+        if self.status == "CREATE_IN_PROGRESS" {
+            return Vec::new();
+        }
+        EKSCTL_TAGS.iter().filter_map(|key| it.tag(key)).collect()
     }
 
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
@@ -77,7 +70,7 @@ impl Detail for Stack {
 }
 
 fn is_karpenters(it: &Resource, scope: &Scope) -> bool {
-    it.name.strip_prefix("Karpenter-") == Some(scope.cluster.name.as_str())
+    it.name.strip_prefix("Karpenter-") == Some(scope.cluster_name())
 }
 
 fn named(name: String, detail: Stack) -> Resource {
@@ -86,10 +79,9 @@ fn named(name: String, detail: Stack) -> Resource {
 
 async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     let exists =
-        |it: &Resource| it.detail().is_some_and(|it: &Stack| it.status != "DELETE_COMPLETE");
+        |it: &Resource| it.detail().is_some_and(|stack: &Stack| stack.status != "DELETE_COMPLETE");
     aws.pages_keeping(DESCRIBE, exists, async |token| {
-        let request = aws.cloudformation.describe_stacks();
-        let page = request.set_next_token(token).send().await.map_err(classify)?;
+        let page = aws.cloudformation.describe_stacks().set_next_token(token).send().await?;
         Ok((whole(page.stacks, resource)?, page.next_token))
     })
     .await

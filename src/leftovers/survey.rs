@@ -7,7 +7,7 @@ use std::rc::Rc;
 use futures::future::try_join;
 
 use super::inventory::Inventory;
-use super::kind::{Family, Readiness, Resource};
+use super::kind::{Readiness, Resource};
 use super::listing::{Listing, families, named_families};
 use super::users::Examiner;
 use super::volume::EbsVolume;
@@ -19,17 +19,19 @@ use crate::engine::{Fault, Unread};
 use crate::item::{Item, Reason, Status, Subject, Veto};
 use crate::plan::{Account, ClusterName, Region};
 
+/// What `verify` or `scan` has found of one cluster.
 pub struct Survey {
     pub scope: Scope,
-    /// Any that is not kept is left over.
+    /// All that carries the cluster's name. Any item that is not kept is left over.
     pub items: Vec<Item>,
-    /// It has something that no sweep deletes.
+    /// Whether the cluster has left something that no sweep deletes.
     pub needs_a_teardown: bool,
-    /// Those that hold something that a run could remove.
+    /// The VPCs that hold something that a run could remove.
     pub vpcs: BTreeSet<String>,
 }
 
-/// Something that carries the cluster's name. Unless its verdict is "kept", the cluster is not clean.
+/// An instance or a resource that carries the cluster's name. Unless its readiness is "kept", the
+/// cluster is not clean.
 pub struct Leftover<'a> {
     pub subject: Subject,
     /// `None` for an instance.
@@ -48,7 +50,7 @@ pub fn leftovers<'a>(
     inventory: &'a Inventory,
 ) -> Vec<Leftover<'a>> {
     let vetoed = |veto: &Veto| {
-        // It may well be a leftover, so it must not pass for clean.
+        // What a sign of life vetoes may well be a leftover, so it must not pass for clean.
         let status =
             if matches!(veto, Veto::Alive { .. }) { Status::Blocked } else { Status::Kept };
         Readiness::stays(status, veto.clone())
@@ -83,52 +85,39 @@ pub fn leftovers<'a>(
     instances.chain(resources).collect()
 }
 
+/// Surveys what is left of one cluster.
 pub async fn verify(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<Survey, Fault> {
-    let listing = Listing::default();
-    let (instances, families) = try_join(
-        aws.instances_of(&scope.cluster.name),
-        list_all(&listing, aws, Some(scope), unread),
-    )
-    .await?;
-    let listed = listing.of(&families, aws, Some(scope)).await?;
+    let instances = aws.instances_of(&scope.cluster.name);
+    let (instances, listed) = try_join(instances, list_all(aws, Some(scope), unread)).await?;
     let inventory = Inventory::read(listed, Examiner { aws, scope, kube: None }).await?;
     Ok(Survey::new(scope.clone(), &instances, &inventory.recalling(scope)))
 }
 
-/// Returns the families that `listing` then holds.
+/// Lists every family. An informational one that cannot be read is noted in `unread`, and left out.
 async fn list_all(
-    listing: &Listing,
     aws: &Aws,
     scope: Option<&Scope>,
     unread: &Unread,
-) -> Result<Vec<Family>, Fault> {
+) -> Result<Rc<[Rc<Resource>]>, Fault> {
+    let listing = Listing::default();
     let (needed, optional) = (families(&BTreeSet::new()), named_families(&BTreeSet::new()));
-    let attempt = async |family: Family| {
+    let attempts = optional.into_iter().map(async |family| {
         Ok(unread.attempt(family.0, listing.of(&[family], aws, scope)).await?.map(|_| family))
-    };
-    let (_, readable) =
-        try_join(listing.of(&needed, aws, scope), flattened(optional.into_iter().map(attempt)))
-            .await?;
-    Ok([needed, readable].concat())
+    });
+    let (_, readable) = try_join(listing.of(&needed, aws, scope), flattened(attempts)).await?;
+    listing.of(&[needed, readable].concat(), aws, scope).await
 }
 
 /// Whether anything in AWS names the cluster as its own. An instance that is terminated counts too.
 pub async fn has_trace(aws: &Aws, scope: &Scope, unread: &Unread) -> Result<bool, Fault> {
-    if aws.remembers(&scope.cluster.name).await? {
-        return Ok(true);
-    }
-    let listing = Listing::default();
-    let families = list_all(&listing, aws, Some(scope), unread).await?;
-    Ok(listing.of(&families, aws, Some(scope)).await?.iter().any(|it| it.concerns(scope)))
+    Ok(aws.remembers(&scope.cluster.name).await?
+        || list_all(aws, Some(scope), unread).await?.iter().any(|it| it.concerns(scope)))
 }
 
 /// One survey for each cluster that EKS no longer knows, and that has left something in the region.
 pub async fn scan(aws: &Aws, region: &Region, unread: &Unread) -> Result<Vec<Survey>, Fault> {
-    let listing = Listing::default();
-    let (instances, families) =
-        try_join(aws.instances_with_tag_key(&POOL_TAGS), list_all(&listing, aws, None, unread))
-            .await?;
-    let listed = listing.of(&families, aws, None).await?;
+    let instances = aws.instances_with_tag_key(&POOL_TAGS);
+    let (instances, listed) = try_join(instances, list_all(aws, None, unread)).await?;
     // Asked afterwards, so that a cluster created meanwhile is not taken for a dead one.
     let living = aws.cluster_names().await?;
     let hosts = instances.iter().chain(listed.iter().flat_map(|it| it.detail.hosts()));
@@ -143,27 +132,22 @@ pub async fn scan(aws: &Aws, region: &Region, unread: &Unread) -> Result<Vec<Sur
     flattened(names.into_iter().map(async |name| {
         let scope = Scope::named(name, region.clone());
         let inventory = Inventory::sort(Rc::clone(&listed), &scope);
-        let has_data = inventory
-            .near_misses
-            .iter()
-            .any(|(it, veto)| veto.has_advice() || it.detail::<EbsVolume>().is_some());
-        if inventory.owned.is_empty()
-            && !has_data
-            && !instances.iter().any(|it| scope.own_instance(it).is_ok())
-        {
+        let mut kept = inventory.near_misses.iter();
+        let has_data =
+            kept.any(|(it, veto)| veto.has_advice() || it.detail::<EbsVolume>().is_some());
+        let has_instances = instances.iter().any(|it| scope.own_instance(it).is_ok());
+        if inventory.owned.is_empty() && !has_data && !has_instances {
             return Ok(None);
         }
-        let (cluster, tagged) =
-            try_join(aws.cluster(&scope.cluster.name), aws.instances_of(&scope.cluster.name))
-                .await?;
+        let name = &scope.cluster.name;
+        let (cluster, tagged) = try_join(aws.cluster(name), aws.instances_of(name)).await?;
         if cluster.is_some() || no_other_control_plane(&tagged, &scope).is_err() {
             return Ok(None);
         }
         let life = look_for_life(aws, &scope, &tagged, BTreeSet::new()).await?;
         scope.facts.borrow_mut().alive = life.unexplained;
-        let inventory =
-            Inventory::read(Rc::clone(&listed), Examiner { aws, scope: &scope, kube: None })
-                .await?;
+        let examiner = Examiner { aws, scope: &scope, kube: None };
+        let inventory = Inventory::read(Rc::clone(&listed), examiner).await?;
         Ok(Some(Survey::new(scope, &tagged, &inventory)))
     }))
     .await
@@ -173,15 +157,12 @@ impl Survey {
     /// The command that removes what a deleted cluster has left, if there is any such thing.
     pub fn command(&self, account: &Account, login: &Login) -> Option<String> {
         let Self { scope, items, needs_a_teardown, vpcs } = self;
+        let may_be_alive = !scope.facts.borrow().alive.is_empty();
         let can_be_cleaned = scope.cluster.created.is_none()
             && items.iter().any(|item| item.status != Status::Kept)
-            && (scope.facts.borrow().alive.is_empty() || !vpcs.is_empty());
+            && (!may_be_alive || !vpcs.is_empty());
         // Beside a sign of life, a run is let through only if it is pinned to another VPC.
-        let vpc = scope
-            .cluster
-            .vpc
-            .as_ref()
-            .or(vpcs.first().filter(|_| !scope.facts.borrow().alive.is_empty()));
+        let vpc = scope.cluster.vpc.as_ref().or(vpcs.first().filter(|_| may_be_alive));
         let identity = Identity {
             cluster: scope.cluster.name.clone(),
             region: scope.cluster.region.clone(),

@@ -1,12 +1,10 @@
 //! Target groups.
 
-use std::sync::Arc;
-
 use aws_sdk_elasticloadbalancingv2::types;
 
 use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
 use super::{balancing, targets};
-use crate::aws::{Aws, Scope, Tags, classify, whole};
+use crate::aws::{Aws, Scope, whole};
 use crate::engine::{Fault, Operation};
 use crate::item::Veto;
 
@@ -21,8 +19,10 @@ pub static KIND: ResourceKind = ResourceKind {
     ..ResourceKind::new("target group", balancing::FAMILY, |aws, _| Box::pin(list(aws)))
 };
 
+/// The detail of a target group.
 #[derive(Debug)]
 pub struct TargetGroup {
+    /// The ARNs of the load balancers that send to it.
     pub balancers: Vec<String>,
 }
 
@@ -45,26 +45,20 @@ impl Detail for TargetGroup {
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
         let request = aws.elbv2.delete_target_group().target_group_arn(&it.id);
-        Box::pin(aws.send(permit, DELETE.on(&it.id), request.send()))
+        aws.send(permit, DELETE.on(&it.id), request.send())
     }
 }
 
 async fn list(aws: &Aws) -> Result<Vec<Resource>, Fault> {
     let listed = aws.pages(DESCRIBE, async |marker| {
-        let page =
-            aws.elbv2.describe_target_groups().set_marker(marker).send().await.map_err(classify)?;
+        let page = aws.elbv2.describe_target_groups().set_marker(marker).send().await?;
         Ok((whole(page.target_groups, resource)?, page.next_marker))
     });
     balancing::with_tags(aws, listed.await?).await
 }
 
 fn resource(it: types::TargetGroup) -> Option<Resource> {
-    Some(Resource {
-        id: it.target_group_arn?,
-        name: it.target_group_name?,
-        tags: Tags::default(),
-        vpc: it.vpc_id,
-        created: None,
-        detail: Arc::new(TargetGroup { balancers: it.load_balancer_arns.unwrap_or_default() }),
-    })
+    let detail = TargetGroup { balancers: it.load_balancer_arns.unwrap_or_default() };
+    let resource = Resource::new(it.target_group_arn?, it.target_group_name?, detail);
+    Some(Resource { vpc: it.vpc_id, ..resource })
 }

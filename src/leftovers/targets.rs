@@ -1,44 +1,42 @@
-//! Whom a load balancer or a target group sends its traffic to.
+//! The targets that a load balancer or a target group sends its traffic to, which count as its
+//! users.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use aws_sdk_elasticloadbalancingv2::types::TargetHealthStateEnum;
+use aws_sdk_elasticloadbalancingv2::types::TargetHealthStateEnum::{Draining, Healthy};
 
 use super::kind::{Inquiry, Resource, Use, User};
 use super::{balancing, interface};
-use crate::aws::{Aws, classify, flattened, whole};
+use crate::aws::{Aws, flattened, whole};
 use crate::engine::{Fault, Operation};
 
 pub const DESCRIBE_HEALTH: Operation = balancing::read("elasticloadbalancing:DescribeTargetHealth");
 
-/// An instance id, an address, or the ARN of a function or of another balancer.
+/// One target of a load balancer. Its id is an instance id, an IP address, or the ARN of a function
+/// or of another balancer.
 pub struct RegisteredTarget {
     pub id: String,
     pub is_healthy: bool,
 }
 
-/// Those that are being taken out of the group are left out.
+/// Reads the targets of a target group, but not those that are being taken out of it.
 pub async fn of_group(aws: &Aws, group: &str) -> Result<Vec<RegisteredTarget>, Fault> {
     let described = aws.limiter.read(DESCRIBE_HEALTH, async || {
         let request = aws.elbv2.describe_target_health().target_group_arn(group);
-        let described = request.send().await.map_err(classify)?.target_health_descriptions;
+        let described = request.send().await?.target_health_descriptions;
         let targets = whole(described, |it| {
             Some((it.target?.id?, it.target_health.and_then(|health| health.state)))
         })?;
         targets.ok_or_else(|| Fault::transient("the answer has no list"))
     });
     let targets = Fault::unless_gone(described.await)?.into_iter().flatten();
-    let targets = targets.filter(|(_, state)| *state != Some(TargetHealthStateEnum::Draining));
-    Ok(targets
-        .map(|(id, state)| RegisteredTarget {
-            id,
-            is_healthy: state == Some(TargetHealthStateEnum::Healthy),
-        })
-        .collect())
+    let targets = targets.filter(|(_, state)| *state != Some(Draining));
+    let target = |(id, state)| RegisteredTarget { id, is_healthy: state == Some(Healthy) };
+    Ok(targets.map(target).collect())
 }
 
-/// `groups_of` gives the target groups through which a resource sends.
+/// Finds the users of resources that send through target groups, which `groups_of` gives.
 pub async fn uses_through<'a>(
     inquiry: Inquiry<'a>,
     groups_of: impl Fn(&'a Resource) -> Vec<&'a str>,
@@ -62,9 +60,9 @@ pub async fn uses(
     };
     let mut unplaced = BTreeMap::<_, BTreeSet<_>>::new();
     for (it, target) in &targets {
-        let (place, address) = (place(it, target), target.id.parse::<IpAddr>());
-        if let (Ok(address), false) =
-            (address, scope.facts.borrow().address_holders.contains_key(&place))
+        let place = place(it, target);
+        if let Ok(address) = target.id.parse::<IpAddr>()
+            && !scope.facts.borrow().address_holders.contains_key(&place)
         {
             unplaced.entry(place.0).or_default().insert(address);
         }
@@ -76,32 +74,23 @@ pub async fn uses(
         scope.facts.borrow_mut().address_holders.extend(placed);
     }
     let instance_of = |it: &Resource, target: &RegisteredTarget| {
+        if target.id.starts_with("i-") {
+            return Some(target.id.clone());
+        }
+        let holder = scope.facts.borrow().address_holders.get(&place(it, target)).cloned()?;
         // An address passes from pod to pod, so one that does not answer may be long out of date.
-        let holder = || {
-            scope
-                .facts
-                .borrow()
-                .address_holders
-                .get(&place(it, target))
-                .cloned()?
-                .filter(|_| target.is_healthy)
-        };
-        target.id.starts_with("i-").then(|| target.id.clone()).or_else(holder)
+        holder.filter(|_| target.is_healthy)
     };
     let instances =
         aws.hosts(targets.iter().filter_map(|(it, target)| instance_of(it, target))).await?;
-    let user = |it, target: &RegisteredTarget| match (
-        instance_of(it, target),
-        listed.iter().find(|other| other.id == target.id),
-    ) {
-        (Some(id), _) => instances.get(&id).cloned().map(User::Instance),
-        (_, Some(balancer)) => {
+    let user = |it, target: &RegisteredTarget| {
+        if let Some(id) = instance_of(it, target) {
+            instances.get(&id).cloned().map(User::Instance)
+        } else if let Some(balancer) = listed.iter().find(|other| other.id == target.id) {
             scope.own(balancer.as_ref()).is_err().then(|| User::Stranger(balancer.id.clone()))
+        } else {
+            target.is_healthy.then(|| User::Unknown(target.id.clone()))
         }
-        _ => target.is_healthy.then(|| User::Unknown(target.id.clone())),
     };
-    Ok(targets
-        .iter()
-        .filter_map(|(it, target)| Some(Use { of: it.id.clone(), by: user(it, target)? }))
-        .collect())
+    Ok(targets.iter().filter_map(|(it, target)| Some(it.use_by(user(it, target)?))).collect())
 }

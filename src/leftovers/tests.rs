@@ -289,10 +289,8 @@ fn a_sign_of_life_vetoes_its_own_vpc_and_what_is_in_none() {
 
 #[test]
 fn ekss_group_is_the_one_that_eks_has_named() {
-    let (group, mut scope) = (
-        resource(SecurityGroup::default(), "eks-cluster-sg-c1-12", &[(EVIDENCE_TAG, "c1")]),
-        scope(),
-    );
+    let group = resource(SecurityGroup::default(), "eks-cluster-sg-c1-12", &[(EVIDENCE_TAG, "c1")]);
+    let mut scope = scope();
     scope.cluster.security_group = Some("sg-of-a-namesake".into());
     assert!(scope.own(&group).is_err());
 }

@@ -1,4 +1,5 @@
-//! Use outranks tags. A tag says who made a thing, not who needs it now.
+//! Finds out which of the cluster's resources something outside it uses. Use outranks tags: a tag
+//! says who made a thing, not who needs it now.
 //!
 //! Each kind says how its uses show. Here is the one decision that follows: whatever a living
 //! stranger uses is no longer the cluster's to delete, for the rest of the run.
@@ -19,7 +20,8 @@ use crate::k8s::{Kube, Node, kind, provider_id};
 pub struct Examiner<'a> {
     pub aws: &'a Aws,
     pub scope: &'a Scope,
-    /// If there is one, a Node can vouch for an instance that has no cluster's tag.
+    /// The cluster's API, if it is usable. A Node can vouch for an instance that has no cluster's
+    /// tag.
     pub kube: Option<&'a Kube>,
 }
 
@@ -41,10 +43,8 @@ impl Examiner<'_> {
     }
 
     async fn uses(self, own: &mut [Resource], listed: &[Rc<Resource>]) -> Result<Vec<Use>, Fault> {
-        let (Self { aws, scope, kube }, Some(of_kind)) = (self, own.first().map(Resource::kind))
-        else {
-            return Ok(Vec::new());
-        };
+        let Self { aws, scope, kube } = self;
+        let Some(of_kind) = own.first().map(Resource::kind) else { return Ok(Vec::new()) };
         if let Some(examine) = of_kind.examine {
             examine(aws, own).await?;
         }
@@ -54,7 +54,9 @@ impl Examiner<'_> {
             |it: &Instance| scope.is_a_stranger(it) && clusters_named(&it.tags).next().is_none();
         let needs_nodes =
             uses.iter().any(|it| matches!(&it.by, User::Instance(host) if is_nameless(host)));
-        if let Some(kube) = kube.filter(|_| needs_nodes) {
+        if let Some(kube) = kube
+            && needs_nodes
+        {
             let nodes = kube.list::<Node>(&kind::NODE).await?;
             let instances =
                 nodes.iter().filter_map(|it| provider_id::instance_id(&it.spec.provider_id));
@@ -63,6 +65,8 @@ impl Examiner<'_> {
         Ok(uses)
     }
 
+    /// Records what strangers use in the cluster facts. Returns, by id, what has to wait because it
+    /// serves an unknown target.
     fn judge(
         self,
         uses: Vec<Use>,
@@ -76,7 +80,8 @@ impl Examiner<'_> {
                 User::Instance(_) => continue,
                 User::Stranger(name) => name,
                 User::Unknown(target) => {
-                    // Pods on Fargate look like this too, and the cluster's own object vouches for them.
+                    // Pods on Fargate look like this too. A balancer source in the cluster vouches
+                    // for them.
                     if own.iter().any(|it| it.id == of && !sources::has_had_an_object(it, scope)) {
                         waiting
                             .insert(of, Readiness::stays(Status::Waiting, Reason::Serving(target)));
@@ -94,21 +99,14 @@ impl Examiner<'_> {
     }
 }
 
-/// What a balancer cannot do without.
+/// The ids of a load balancer's target groups and security groups, which it cannot do without.
 pub(super) fn parts_of(id: &str, listed: &[Rc<Resource>]) -> Vec<String> {
-    let groups = listed
-        .iter()
-        .filter(|it| it.id == id)
-        .flat_map(|it| security_group::groups_of_balancer(it));
-    balancer::target_groups_of(id, listed)
-        .into_iter()
-        .map(str::to_owned)
-        .chain(groups.cloned())
-        .collect()
+    let balancer = listed.iter().filter(|it| it.id == id);
+    let security_groups = balancer.flat_map(|it| security_group::groups_of_balancer(it)).cloned();
+    let target_groups = balancer::target_groups_of(id, listed).into_iter().map(str::to_owned);
+    target_groups.chain(security_groups).collect()
 }
 
-fn described(user: &Instance) -> String {
-    clusters_named(&user.tags)
-        .next()
-        .map_or(user.id.clone(), |cluster| format!("{} of cluster {cluster}", user.id))
+fn described(Instance { id, tags, .. }: &Instance) -> String {
+    clusters_named(tags).next().map_or(id.clone(), |cluster| format!("{id} of cluster {cluster}"))
 }

@@ -1,24 +1,25 @@
 //! EBS volumes. No tag says whether their data may go: only a PersistentVolume does, or `also`.
 
 use std::collections::BTreeSet;
-use std::future::ready;
 use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState as SdkState};
+use futures::future::ok;
 
 use super::kind::{
     Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings, Use, User,
 };
 use crate::aws::tag::{CSI_CLUSTER_TAG, DELETABLE_TAG, KARPENTER_CLUSTER_TAG, KEEP_TAG};
 use crate::aws::{
-    Aws, CREATE_TAGS, Instance, MOST_FILTER_VALUES, Owned, Scope, by_values, classify, deleting,
-    ec2_tags, filter, flattened, quotas, timestamp, whole,
+    Aws, CREATE_TAGS, Instance, MOST_FILTER_VALUES, Owned, Scope, by_values, deleting, ec2_tags,
+    filter, flattened, quotas, tag_filter, timestamp, whole,
 };
 use crate::engine::{Fault, Operation};
 use crate::item::{Status, Subject, Veto};
 
 pub const FAMILY: Family = Family("volumes");
-/// The value of [`KEEP_TAG`] on a volume that a stranger has had attached. No word of `also` takes it.
+/// The value of [`KEEP_TAG`] on a volume that a stranger has had attached. No word of `also`
+/// deletes such a volume.
 pub const IN_USE: &str = "in-use";
 const DESCRIBE: Operation = Operation::limited("ec2:DescribeVolumes", quotas::EC2_READ);
 const DELETE: Operation = Operation::limited("ec2:DeleteVolume", quotas::EC2_FREQUENT_WRITE);
@@ -32,28 +33,30 @@ pub static KIND: ResourceKind = ResourceKind {
     is_swept: false,
     request: Some("volumes"),
     examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
-    uses: Some(|inquiry| Box::pin(ready(Ok(inquiry.about.iter().flat_map(uses).collect())))),
+    uses: Some(|inquiry| Box::pin(ok(inquiry.about.iter().flat_map(uses).collect()))),
     tagged_by: Some(CREATE_TAGS),
     ..ResourceKind::new("volume", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
 };
 
+/// The detail of an EBS volume.
 #[derive(Clone, Debug, Default)]
 pub struct EbsVolume {
     pub gib: i32,
     pub is_managed: bool,
     pub state: VolumeState,
     pub attached_to: Vec<String>,
-    /// Known only for the cluster's own.
+    /// The instances that it is attached to. They are read only for the cluster's own volumes.
     pub(super) hosts: Vec<Arc<Instance>>,
-    /// It goes with its instance, as a root volume does.
+    /// Whether EC2 deletes it with its instance, as it does a root volume.
     pub deletes_on_termination: bool,
-    /// A PersistentVolume says that its data may go.
+    /// Whether its PersistentVolume has the policy `Delete`, so that its data may go.
     pub(super) has_delete_policy: bool,
 }
 
+/// A volume's state in EC2, reduced to what matters for a delete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum VolumeState {
-    /// Also while it is being created.
+    /// Attached, or still being created.
     #[default]
     InUse,
     Available,
@@ -68,6 +71,7 @@ impl Detail for EbsVolume {
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
         const WHY: &str = "it may hold data, and only `delete-volumes` or `also` deletes that";
         if self.has_delete_policy {
+            // The reclaim policy is both the proof and the request.
         } else if self.has_lasting_proof(it, scope) {
             KIND.if_requested(scope, WHY, command(&it.id, scope))?;
         } else if has_had_a_record(&it.id, scope) {
@@ -117,17 +121,13 @@ impl Detail for EbsVolume {
 
     fn concerns(&self, it: &Resource, scope: &Scope) -> bool {
         let facts = scope.facts.borrow();
-        // While the driver lives, it must not be called kept.
+        // While the driver lives to delete a reclaimed volume, that must not be called kept.
         let is_deleting = facts.reclaimed.contains(&it.id) && !scope.is_gone();
         !is_deleting && (it.names(scope) || has_had_a_record(&it.id, scope))
     }
 
     fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
-        Box::pin(aws.send(
-            permit,
-            DELETE.on(&it.id),
-            aws.ec2.delete_volume().volume_id(&it.id).send(),
-        ))
+        aws.send(permit, DELETE.on(&it.id), aws.ec2.delete_volume().volume_id(&it.id).send())
     }
 
     fn goes_with_its_host(&self, _: &Resource) -> bool {
@@ -139,7 +139,7 @@ impl Detail for EbsVolume {
     }
 }
 
-/// Whether this run has seen a PersistentVolume that names it.
+/// Whether this run has seen a PersistentVolume that names the volume.
 fn has_had_a_record(id: &str, scope: &Scope) -> bool {
     let facts = scope.facts.borrow();
     facts.disposable.contains(id) || facts.retained.contains(id)
@@ -147,17 +147,18 @@ fn has_had_a_record(id: &str, scope: &Scope) -> bool {
 
 fn uses(it: &Resource) -> impl Iterator<Item = Use> {
     let hosts = it.detail().into_iter().flat_map(|volume: &EbsVolume| &volume.hosts);
-    hosts.map(|host| Use { of: it.id.clone(), by: User::Instance(Arc::clone(host)) })
+    hosts.map(|host| it.use_by(User::Instance(Arc::clone(host))))
 }
 
-/// The cluster's name, and `mark`, by which a storage driver names the object that it has made this for.
+/// Whether the resource names the cluster and has the tag `mark`, in which a storage driver names
+/// the object that it made the resource for.
 pub fn has_drivers_tags(it: &Resource, scope: &Scope, mark: &str) -> bool {
     let is_named =
         [CSI_CLUSTER_TAG, KARPENTER_CLUSTER_TAG].iter().any(|key| scope.is_named_by(&it.tags, key));
     it.tags.has(mark) && (is_named || scope.has_tagged(&it.tags))
 }
 
-/// As `namespace/name`, by its PersistentVolume or else by the driver's tags.
+/// A volume's claim as `namespace/name`, from its PersistentVolume or else from the driver's tags.
 pub fn claim_of(subject: &Subject, scope: &Scope) -> Option<String> {
     let tags = &subject.resource()?.tags;
     let part = |name| tags.get(&format!("kubernetes.io/created-for/pvc/{name}"));
@@ -165,11 +166,13 @@ pub fn claim_of(subject: &Subject, scope: &Scope) -> Option<String> {
     scope.facts.borrow().claims.get(&subject.id).cloned().or_else(tagged)
 }
 
+/// The command that deletes a volume by hand.
 pub fn command(id: &str, scope: &Scope) -> String {
     format!("aws ec2 delete-volume --volume-id {id} --region {}", scope.cluster.region)
 }
 
-/// `deletable` are the handles of the PersistentVolumes whose reclaim policy is `Delete`.
+/// Proves that a volume is the cluster's to delete. `deletable` holds the handles of the
+/// PersistentVolumes whose reclaim policy is `Delete`.
 pub fn own(
     scope: &Scope,
     it: &Resource,
@@ -182,27 +185,27 @@ pub fn own(
     scope.own(&Resource { detail: Arc::new(volume), ..it.clone() })
 }
 
-/// Those tagged for this cluster, some of them twice; or without a cluster, the unattached.
-/// Root volumes and the like, which go with their instance, are left out.
+/// Lists the volumes that are tagged for the cluster, some of them twice, or without a scope all
+/// that are unattached. Root volumes and others that go with their instance are left out.
 async fn list(aws: &Aws, scope: Option<&Scope>) -> Result<Vec<Resource>, Fault> {
     let mut queries = match scope {
         None => vec![filter("status", &["available"])],
         Some(scope) => vec![
             filter("tag-key", &[scope.cluster_tag()]),
-            filter(format!("tag:{CSI_CLUSTER_TAG}"), &[scope.cluster.name.as_str()]),
-            // Auto Mode's.
-            filter(format!("tag:{KARPENTER_CLUSTER_TAG}"), &[scope.cluster.name.as_str()]),
-            filter(format!("tag:{DELETABLE_TAG}"), &[scope.cluster.name.as_str()]),
+            tag_filter(CSI_CLUSTER_TAG, scope.cluster_name()),
+            // EKS Auto Mode's driver writes this tag.
+            tag_filter(KARPENTER_CLUSTER_TAG, scope.cluster_name()),
+            tag_filter(DELETABLE_TAG, scope.cluster_name()),
         ],
     };
-    // Without an option, the driver tags none for its cluster.
-    let requested = scope.filter(|it| KIND.is_requested(&it.options.also));
-    let recorded = requested.map(|it| {
-        let facts = it.facts.borrow();
-        &facts.disposable | &facts.retained
-    });
-    let ids: Vec<_> = recorded.into_iter().flatten().filter(|id| id.starts_with("vol-")).collect();
-    queries.extend(ids.chunks(MOST_FILTER_VALUES).map(|ids| filter("volume-id", ids)));
+    // Unless it is given an option, the driver does not tag volumes with their cluster. So also ask
+    // for each one that a PersistentVolume has named.
+    if let Some(scope) = scope.filter(|it| KIND.is_requested(&it.options.also)) {
+        let facts = scope.facts.borrow();
+        let recorded = facts.disposable.union(&facts.retained);
+        let ids: Vec<_> = recorded.filter(|id| id.starts_with("vol-")).collect();
+        queries.extend(ids.chunks(MOST_FILTER_VALUES).map(|ids| filter("volume-id", ids)));
+    }
     let lasts = |it: &Resource| {
         it.detail().is_some_and(|volume: &EbsVolume| !volume.deletes_on_termination)
     };
@@ -220,9 +223,9 @@ async fn examine(aws: &Aws, volumes: &mut [Resource]) -> Result<(), Fault> {
     Ok(())
 }
 
-/// By one of EC2's filters, such as `volume-id`.
+/// Lists volumes by one of EC2's filters, such as `volume-id`.
 pub async fn list_by(aws: &Aws, name: &str, values: &[String]) -> Result<Vec<Resource>, Fault> {
-    by_values(name, values, async |filters| describe(aws, filters, |_| true).await).await
+    by_values(name, values, |filters| describe(aws, filters, |_| true)).await
 }
 
 async fn describe(
@@ -231,12 +234,9 @@ async fn describe(
     keep: impl Fn(&Resource) -> bool,
 ) -> Result<Vec<Resource>, Fault> {
     aws.pages_keeping(DESCRIBE, keep, async |token| {
-        let request = aws
-            .ec2
-            .describe_volumes()
-            .set_filters(Some(filters.clone()))
-            .include_managed_resources(true);
-        let page = request.max_results(500).set_next_token(token).send().await.map_err(classify)?;
+        let request = aws.ec2.describe_volumes().set_filters(Some(filters.clone()));
+        let request = request.include_managed_resources(true).max_results(500);
+        let page = request.set_next_token(token).send().await?;
         let mut volumes = page.volumes;
         if let Some(all) = &mut volumes {
             all.retain(|it| it.state != Some(SdkState::Deleted));
@@ -247,14 +247,14 @@ async fn describe(
 }
 
 fn resource(it: aws_sdk_ec2::types::Volume) -> Option<Resource> {
-    let (id, state) = (it.volume_id?, it.state?);
+    let id = it.volume_id?;
     let mut attachments = it.attachments.unwrap_or_default();
     attachments.retain(|it| it.state != Some(VolumeAttachmentState::Detached));
     let detail = Arc::new(EbsVolume {
         has_delete_policy: false,
         hosts: Vec::new(),
         gib: it.size.unwrap_or_default(),
-        state: match state {
+        state: match it.state? {
             SdkState::Available | SdkState::Error => VolumeState::Available,
             SdkState::Deleting => VolumeState::Deleting,
             _ => VolumeState::InUse,
