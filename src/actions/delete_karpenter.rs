@@ -101,11 +101,11 @@ impl Step for DeleteKarpenter {
             if !is_controller && chart != Some(CHART) && !is_labelled(object) {
                 if recorded.is_some_and(|release| hosts.contains(&release)) {
                     let reason = "its release holds more than Karpenter's own chart";
-                    stage.kept(kind.of(object).subject(), reason);
+                    stage.kept(kind.subject(object), reason);
                 }
             } else if let Some(other) = serves_other(object) {
                 let reason = format!("it belongs to a Karpenter that serves the cluster {other}");
-                stage.kept(kind.of(object).subject(), reason);
+                stage.kept(kind.subject(object), reason);
             } else {
                 self.removal.list(stage, kind, object, IfLingering::GiveUp);
             }

@@ -117,7 +117,7 @@ impl DeleteLoadBalancers {
         inventory: &Inventory,
     ) {
         let BalancerSource { kind, meta, .. } = source;
-        let subject = kind.of(meta).subject();
+        let subject = kind.subject(meta);
         let made = inventory.owned.iter().find(|resource| source.stands_for(resource));
         let ours = finalizers(meta, is_balancer_finalizer);
         let if_lingering = match (made, inventory.all().find(|it| source.is_served_by(it))) {

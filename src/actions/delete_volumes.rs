@@ -172,7 +172,7 @@ impl DeleteVolumes {
     ) {
         if let Some(claim) = claim {
             self.removal.list(findings, &kind::VOLUME_CLAIM, claim, IfLingering::GiveUp);
-            findings.queued(kind::VOLUME.of(record).subject(), "delete, after its claim");
+            findings.queued(kind::VOLUME.subject(record), "delete, after its claim");
         } else {
             let done = finalizers(record, |name| VOLUME_FINALIZERS.contains(&name));
             self.removal.list(findings, &kind::VOLUME, record, IfLingering::RemoveFinalizers(done));
@@ -184,8 +184,8 @@ impl DeleteVolumes {
 fn queue_records(findings: &mut Findings<Write>, record: &Meta, claim: Option<&Meta>, id: &str) {
     if let Some(claim) = claim {
         let reason = format!("delete, once {id} is gone");
-        findings.queued(kind::VOLUME_CLAIM.of(claim).subject(), reason);
+        findings.queued(kind::VOLUME_CLAIM.subject(claim), reason);
     }
     let reason = format!("delete with its claim, once {id} is gone");
-    findings.queued(kind::VOLUME.of(record).subject(), reason);
+    findings.queued(kind::VOLUME.subject(record), reason);
 }

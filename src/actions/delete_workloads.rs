@@ -92,7 +92,7 @@ impl Step for DeleteWorkloads {
             let is_free = self.is_ordinary(workload) && !ctx.run.kept.has(&meta.uid);
             // The closing check deletes such an operator, once its resources have gone.
             if is_free && let Some(need) = operators.passing_need_for(workload) {
-                findings.kept(kind.of(meta).subject(), need);
+                findings.kept(kind.subject(meta), need);
             } else if !self.must_wait_or_stay(ctx, &mut findings, workload).await? {
                 self.list(&mut findings, kind, meta);
             }
@@ -145,7 +145,7 @@ impl DeleteWorkloads {
         workload: &Workload,
     ) -> Result<bool, Fault> {
         let Workload { kind, meta, is_scaled_to_zero, .. } = workload;
-        let subject = kind.of(meta).subject();
+        let subject = kind.subject(meta);
         let stays = self.keeps(meta.namespace.as_deref());
         let mut delay = None;
         match ExternalDns::of(workload) {
@@ -184,7 +184,7 @@ impl DeleteWorkloads {
         if is_back && let Some(owner) = object.owner_references.first() {
             let reason =
                 format!("{} {} puts it back; the drain stops its pods", owner.kind, owner.name);
-            return findings.kept(kind.of(object).subject(), reason);
+            return findings.kept(kind.subject(object), reason);
         }
         self.removal.list(findings, kind, object, IfLingering::GiveUp);
     }

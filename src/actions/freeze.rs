@@ -103,7 +103,7 @@ impl Freeze {
                 && pause.is_empty()
             {
                 let reason = format!("it applies to {elsewhere}, not to this cluster");
-                level.kept(kind.of(&object.meta).subject(), reason);
+                level.kept(kind.subject(&object.meta), reason);
             } else {
                 self.list(level, kind, object, (pause, None), "pause");
             }
@@ -134,7 +134,7 @@ impl Freeze {
         let pools = karpenter::pools(&api.kube, &api.karpenter).await?;
         for ListedPool { kind, pool, freezing, .. } in pools {
             if pool.is_auto_mode() {
-                findings.kept(kind.of(&pool.meta).subject(), AUTO_MODE);
+                findings.kept(kind.subject(&pool.meta), AUTO_MODE);
             } else if pool.may_launch() {
                 let what = "stop launches and consolidation";
                 self.list(&mut findings, &kind, &pool, (&freezing, since), what);

@@ -76,7 +76,7 @@ impl RemoveProvisioners {
             if let Some(kind) = installed.pools.as_ref().map(Crd::kind) {
                 for pool in target.kube()?.list::<Pool>(&kind).await? {
                     if pool.is_auto_mode() {
-                        findings.kept(kind.of(&pool.meta).subject(), AUTO_MODE);
+                        findings.kept(kind.subject(&pool.meta), AUTO_MODE);
                     } else {
                         // No machine is left for the finalizer of `watch` to guard.
                         let ours = finalizers(&pool.meta, |it| it == opt_in::FINALIZER);
@@ -94,7 +94,7 @@ impl RemoveProvisioners {
         for (kind, class) in &node_classes {
             // A kept class is recorded, since a later listing may fail, and would then show no
             // reason.
-            let subject = kind.of(class).subject();
+            let subject = kind.subject(class);
             if let Some(why) = would_take_along(class, &made, &target.scope) {
                 ctx.run.kept.keep(&subject, why);
             }

@@ -50,7 +50,7 @@ impl Step for Thaw {
         let operator =
             if retained.is_empty() { None } else { resource_being_deleted(&api.kube).await? };
         for (volume, claim) in retained {
-            let subject = kind::VOLUME.of(&volume.meta).subject().changing();
+            let subject = kind::VOLUME.subject(&volume.meta).changing();
             if let Some(danger) = danger(ctx, claim.as_ref()).await?.or_else(|| operator.clone()) {
                 let reason = format!(
                     "{danger}, so restoring the reclaim policy Delete would delete its data"
@@ -94,9 +94,10 @@ async fn danger(ctx: &PassContext<'_>, claim: Option<&Meta>) -> Result<Option<St
         return Ok(Some("its claim is gone".to_owned()));
     };
     let lineage = ctx.lineage(claim).await?;
-    let going =
-        lineage.going.map(|owner| format!("its claim goes with {owner}, which has been deleted"));
-    Ok(going.or(lineage
+    let deleted = lineage
+        .deleted_owner
+        .map(|owner| format!("its claim goes with {owner}, which has been deleted"));
+    Ok(deleted.or(lineage
         .unknown
         .map(|owner| format!("its claim may be going with {owner}, which cannot be read"))))
 }

@@ -17,7 +17,7 @@ use crate::ops::{Error, Regions, Session, load, require_tags};
 use crate::plan::{Account, ClusterRef, ClusterSpec, PlanKind, Region, Source, Vpc};
 use crate::report::{Command, Format, Report, Style};
 
-// The plan to load, with its `--set` lines.
+/// The plan to load, with its `--set` lines.
 #[derive(Args)]
 pub struct PlanArg {
     /// A file (with a `/` or `.toml`), `-` for standard input, or a shipped plan: full, ephemeral,
@@ -28,6 +28,7 @@ pub struct PlanArg {
     pub set: SetFlag,
 }
 
+/// The lines of TOML to lay over a plan.
 #[derive(Args)]
 pub struct SetFlag {
     /// A line of TOML to lay over the plan, as in `step.drain.max_grace="5m"`; may be repeated. It cannot loosen a guard
@@ -45,7 +46,7 @@ pub struct GuardedPlan {
     require_tag: Vec<(String, String)>,
 }
 
-// The flags that name one cluster, and pin its region, VPC and account.
+/// The flags that name one cluster, and pin its region, VPC and account.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Target")]
 pub struct PinFlags {
@@ -63,6 +64,7 @@ pub struct PinFlags {
     account: AccountFlag,
 }
 
+/// The choice to accept a name that nothing in AWS knows.
 #[derive(Args)]
 pub struct NotFoundFlag {
     /// Exit 0, and not 3, if neither EKS nor anything in AWS knows the name
@@ -76,6 +78,7 @@ impl NotFoundFlag {
     }
 }
 
+/// The only account that the credentials may be for.
 #[derive(Args, Clone)]
 pub struct AccountFlag {
     /// Refuse to run with credentials for any other account
@@ -97,7 +100,7 @@ pub struct RegionFlags {
     pub account: AccountFlag,
 }
 
-// One cluster, and the credentials with which to reach it.
+/// One cluster, and the credentials with which to reach it.
 #[derive(Args)]
 pub struct ClusterFlags {
     #[command(flatten)]
@@ -106,6 +109,7 @@ pub struct ClusterFlags {
     login: LoginFlags,
 }
 
+/// Whose credentials to use.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "AWS access")]
 pub struct LoginFlags {
@@ -121,6 +125,7 @@ pub struct LoginFlags {
     external_id: Option<String>,
 }
 
+/// A kubeconfig to use in place of the endpoint that EKS reports.
 #[derive(Args)]
 #[command(next_help_heading = "Kubernetes access")]
 pub struct KubeconfigFlags {
@@ -133,7 +138,7 @@ pub struct KubeconfigFlags {
     context: Option<String>,
 }
 
-// The way to the Kubernetes API, or the choice to do without it.
+/// The way to the Kubernetes API, or the choice to do without it.
 #[derive(Args)]
 pub struct RouteFlags {
     #[command(flatten)]
@@ -144,6 +149,7 @@ pub struct RouteFlags {
     aws_only: bool,
 }
 
+/// The format of the result.
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct FormatFlag {
@@ -165,6 +171,7 @@ pub struct OutputFlags {
     pub list: AllFlag,
 }
 
+/// The choice not to fold a long report.
 #[derive(Args)]
 pub struct AllFlag {
     /// List every item, where a long report would fold them

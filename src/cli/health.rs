@@ -29,7 +29,7 @@ pub struct Health {
 impl Health {
     pub fn new(longest_gap: Duration) -> Arc<Self> {
         let due = Mutex::new(Instant::now() + longest_gap);
-        Arc::new(Self { metrics: Metrics::new(), due, longest_gap })
+        Arc::new(Self { metrics: Metrics::default(), due, longest_gap })
     }
 
     /// Notes that a pass has ended.

@@ -26,12 +26,11 @@
 //! | `secrets.rs` | the search for secrets in what the program is given |
 //! | `mask.rs` | the hiding of those secrets in its output |
 //! | `watchdog.rs` | the process that ends the program even if lastout is killed |
-//! | `family.rs` | the program's process tree, as the watchdog sees it |
+//! | `process_tree.rs` | the program's process tree, as the watchdog sees it |
 
 mod connect;
 mod environment;
 mod error;
-mod family;
 mod files;
 pub mod guards;
 mod hint;
@@ -41,6 +40,7 @@ mod launch;
 mod life;
 mod mask;
 mod process;
+mod process_tree;
 mod runner;
 mod secrets;
 mod selector;

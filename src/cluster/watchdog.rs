@@ -15,7 +15,7 @@ use std::{env, fs, thread};
 
 use serde::{Deserialize, Serialize};
 
-use super::family::{BETWEEN_POLLS, ProcessTree};
+use super::process_tree::{BETWEEN_POLLS, ProcessTree};
 
 const FLAG: &str = "--as-watchdog";
 

@@ -17,7 +17,7 @@ use crate::k8s::Maker;
 use crate::plan::{LabelSelector, PlanKind};
 use crate::words::span;
 
-/// `NodeClaims` made before the freeze still launch, so a few rounds of new machines are normal.
+/// NodeClaims made before the freeze still launch, so a few rounds of new machines are normal.
 const MOST_LATE_ROUNDS: usize = 5;
 
 /// What a step does about one machine.

@@ -197,7 +197,7 @@ impl Decision {
                 }
                 (Choice::Unmark, Some(node)) => {
                     findings.ready(
-                        kind::NODE.of(&node.meta).subject().changing(),
+                        kind::NODE.subject(&node.meta).changing(),
                         "unmark: it has recovered",
                         unmark(node),
                     );

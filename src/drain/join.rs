@@ -1,4 +1,4 @@
-//! Joins instances, `NodeClaims` and Nodes into machines. Pure.
+//! Joins instances, NodeClaims and Nodes into machines. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -56,7 +56,7 @@ pub fn join(parts: &Parts<'_>, owner: MachineOwner, node_names: &mut NodeNames) 
     machines
 }
 
-/// The ids of the instances that the `NodeClaims` and this owner's Nodes name.
+/// The ids of the instances that the NodeClaims and this owner's Nodes name.
 pub fn instance_ids(records: &Records, owner: MachineOwner) -> BTreeSet<&str> {
     let nodes = records.nodes.iter().filter(|it| owner == MachineOwner::Any || is_karpenters(it));
     let of_nodes = nodes.map(|node| node.spec.provider_id.as_str());
@@ -64,7 +64,7 @@ pub fn instance_ids(records: &Records, owner: MachineOwner) -> BTreeSet<&str> {
     of_nodes.chain(of_node_claims).filter_map(instance_id).collect()
 }
 
-/// Gives each machine its pods and `VolumeAttachments`, and finds the one that lastout runs on.
+/// Gives each machine its pods and VolumeAttachments, and finds the one that lastout runs on.
 fn add_contents(machines: &mut [Machine], parts: &Parts<'_>, node_names: &NodeNames) {
     let Records { nodes, pods, attachments, .. } = &parts.records;
     let taken: BTreeSet<_> = nodes.iter().map(|node| &node.meta.name).collect();

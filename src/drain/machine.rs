@@ -19,7 +19,7 @@ use crate::words::{self, counted};
 const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(1);
 
 /// An EC2 instance with its NodeClaim and its Node, any of which may be missing, and what runs on
-/// it. The Node and the `NodeClaims` are called its *records*.
+/// it. The Node and the NodeClaims are called its *records*.
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
     /// The instance id, or failing that, a reference to the Node or NodeClaim.
@@ -28,7 +28,7 @@ pub struct Machine {
     pub node: Option<Arc<Node>>,
     /// It had a Node earlier in this run.
     pub had_node: bool,
-    /// Its `NodeClaims`. There is more than one only while a cluster changes API generation.
+    /// Its NodeClaims. There is more than one only while a cluster changes API generation.
     pub node_claims: Vec<(Rc<Kind>, Arc<NodeClaim>)>,
     pub pods: Vec<BoundPod>,
     pub attachments: Vec<Arc<Attachment>>,
@@ -58,19 +58,19 @@ impl Machine {
         Self { id: id.to_owned(), instance, ..Self::default() }
     }
 
-    /// The metadata of its Node and then of its `NodeClaims`.
+    /// The metadata of its Node and then of its NodeClaims.
     pub fn records(&self) -> impl Iterator<Item = &Meta> {
         let node = self.node.iter().map(|node| &node.meta);
         node.chain(self.node_claims().map(|node_claim| &node_claim.meta))
     }
 
-    /// References to its Node and then its `NodeClaims`.
+    /// References to its Node and then its NodeClaims.
     pub fn references(&self) -> impl Iterator<Item = Ref> {
         let node = self.node.iter().map(|node| kind::NODE.of(&node.meta));
         node.chain(self.node_claims.iter().map(|(kind, node_claim)| kind.of(&node_claim.meta)))
     }
 
-    /// Its `NodeClaims`, without their kinds.
+    /// Its NodeClaims, without their kinds.
     pub fn node_claims(&self) -> impl Iterator<Item = &NodeClaim> {
         self.node_claims.iter().map(|(_, node_claim)| &**node_claim)
     }

@@ -22,7 +22,7 @@ pub fn freezes(pools: &[ListedPool], select: &Select) -> Findings<Write> {
     let mut findings = Findings::default();
     for ListedPool { kind, pool, freezing, .. } in covered(pools, select) {
         let meta = &pool.meta;
-        let subject = kind.of(meta).subject().changing();
+        let subject = kind.subject(meta).changing();
         match pool.freeze_patch(freezing) {
             _ if !(meta.is_deleting() && opt_in::has_opted_in(meta) && pool.may_launch()) => {}
             Ok(Some(freeze)) => findings.ready(subject, "stop launches", patch(kind, meta, freeze)),
@@ -51,7 +51,7 @@ pub fn finalizers(
         if !opt_in::has_opted_in(pool) || (is_watching && !pool.is_deleting()) {
             list_marks(&mut findings, kind, pool, &members, snapshot.cluster_uid);
         } else if pool.is_deleting() && pool.has_finalizer(FINALIZER) {
-            let subject = kind.of(pool).subject();
+            let subject = kind.subject(pool);
             let since = *before.get(&pool.uid).unwrap_or(&scans);
             if members.into_iter().any(may_have_instance) {
                 findings.queued(subject, "release, once its last instance is gone");
@@ -134,10 +134,10 @@ fn list_marks(
         } else {
             "unlabel: its pool has opted out"
         };
-        let subject = kind::NODE.of(node).subject().changing();
+        let subject = kind::NODE.subject(node).changing();
         labels.ready(subject, reason, patch(&kind::NODE, node, body));
     }
-    let subject = kind.of(pool).subject().changing();
+    let subject = kind.subject(pool).changing();
     let mut finalizer = Findings::default();
     match (has_opted_in, pool.has_finalizer(FINALIZER)) {
         (true, false) => {

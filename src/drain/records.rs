@@ -17,7 +17,7 @@ const LAUNCHES_END_AFTER: Duration = Duration::from_mins(5);
 /// How long a deleted NodeClaim keeps its finalizer, for a launch in flight to finish.
 const LAUNCH_TAKES: Duration = Duration::from_secs(30);
 
-/// Removes a machine's attachments, pod records and Node, and its `NodeClaims` after those.
+/// Removes a machine's attachments, pod records and Node, and its NodeClaims after those.
 /// What another controller's finalizer holds is kept, and named.
 pub fn remove_records(machine: &Machine, warnings: &mut Vec<String>) -> Next {
     let must_be_unchanged = machine.instance == Presence::Unlaunched;

@@ -13,7 +13,7 @@ use crate::k8s::storage::Attachment;
 use crate::k8s::{Kube, Node, Reflector, kind};
 use crate::run::{InstancePoller, Run};
 
-/// The reflectors of Nodes, `NodeClaims` and `VolumeAttachments` that all drains of a run share.
+/// The reflectors of Nodes, NodeClaims and VolumeAttachments that all drains of a run share.
 pub struct Watches {
     nodes: Reflector<Node>,
     node_claims: Vec<Reflector<NodeClaim>>,

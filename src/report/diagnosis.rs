@@ -55,6 +55,7 @@ pub struct Obstacle {
     pods: Vec<Ref>,
 }
 
+/// The kind of thing that holds a machine.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {

@@ -20,10 +20,6 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// Takes in a pass that has ended, and the number of instances that it has terminated.
     pub fn record(&self, pass: &Report, terminated: u64) {
         let has_failed =

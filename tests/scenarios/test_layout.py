@@ -1,17 +1,27 @@
-"""Imports point down the layout, and no two files of the product import each other, however indirectly."""
+"""The source keeps its layout: imports point down, no two files import each other, and each says what it is."""
 
 import graphlib
 import re
 
+import pytest
+
 from lab.runs import ROOT
 
-SOURCE = ROOT / "src"
-LAYERS = ["cli", "report", "actions", "drain", "run", "leftovers", "cluster", "k8s", "aws", "plan", "engine"]
+SOURCE, SIMULATOR = ROOT / "src", ROOT / "tests/simulator"
+LAYERS = "cli ops report actions drain run leftovers cluster k8s aws plan engine".split()
 PERMIT = ("run", "write", "permit")
 
 
-def module_of(file):
-    return tuple(part for part in file.relative_to(SOURCE).with_suffix("").parts if part not in ("mod", "lib"))
+def module_of(file, root):
+    parts = file.relative_to(root).with_suffix("").parts
+    return tuple(part for part in parts if part not in ("mod", "lib", "main"))
+
+
+def sources(root):
+    """By module, its text without the unit tests."""
+    files = [it for it in root.rglob("*.rs") if it != SOURCE / "main.rs"]
+    texts = {module_of(it, root): it.read_text().split("#[cfg(test)]\nmod tests {")[0] for it in files}
+    return {module: text for module, text in texts.items() if not {"tests", "testing"} & set(module)}
 
 
 def paths_in(tree, start=()):
@@ -29,10 +39,9 @@ def absolute(path):
     return tuple(parts)
 
 
-def imports():
+def imports(root):
     """By module, those that define what it names."""
-    files = [it for it in SOURCE.rglob("*.rs") if not {"simulator", "tests", "testing"} & set(module_of(it))]
-    code = {module_of(it): re.sub(r"//.*", "", it.read_text().split("#[cfg(test)]\nmod tests {")[0]) for it in files}
+    code = {module: re.sub(r"//.*", "", text) for module, text in sources(root).items()}
 
     def named(module, pattern):
         return [absolute(path) for tree in re.findall(pattern, code[module]) for path in paths_in(tree, module)]
@@ -54,10 +63,31 @@ def test_imports_point_down_the_layout():
     def depth(module):
         return LAYERS.index(module[0]) if module[0] in LAYERS else len(LAYERS)
 
-    edges = [(module, other) for module, others in imports().items() for other in others if module and other]
+    edges = [(module, other) for module, others in imports(SOURCE).items() for other in others if module and other]
     assert (("drain", "decide"), ("drain", "join")) in edges
     assert [(it, other) for it, other in edges if depth(other) < depth(it) and other != PERMIT] == []
 
 
-def test_no_files_import_each_other():
-    graphlib.TopologicalSorter(imports()).prepare()
+@pytest.mark.parametrize("root", [SOURCE, SIMULATOR], ids=["product", "simulator"])
+def test_no_files_import_each_other(root):
+    graph = imports(root)
+    assert sum(map(len, graph.values())) > len(graph)
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_the_operations_know_nothing_of_flags_the_terminal_or_the_environment():
+    outside = r"\b(?:clap|console|indicatif|std::(?:env|io|fs|process)|env::|sink::)"
+    operations = {module: text for module, text in sources(SOURCE).items() if module[:1] == ("ops",)}
+    assert ("ops", "apply") in operations
+    assert [module for module, text in operations.items() if re.search(outside, re.sub(r"//.*", "", text))] == []
+
+
+def test_each_module_and_each_type_that_leaves_its_file_says_what_it_is():
+    public_type = r"(?m)^((?:(?:///|#\[| {4}|\)\]).*\n)*)pub(?:\([^)]*\))? (?:struct|enum|trait|type) (\w+)"
+    silent = []
+    for module, text in sources(SOURCE).items():
+        silent += [module] * (not text.startswith("//! "))
+        # clap and schemars would show a comment to users, so those types may have a plain one.
+        types = re.findall(public_type, re.sub(r"(?m)^// ", "/// ", text))
+        silent += [(module, name) for above, name in types if "///" not in above]
+    assert silent == []

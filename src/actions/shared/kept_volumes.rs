@@ -43,7 +43,7 @@ async fn list(ctx: &PassContext<'_>) -> Observed {
             continue;
         }
         let Some(id) = volume.ebs_id() else {
-            let subject = kind::VOLUME.of(&volume.meta).subject().about(volume.size());
+            let subject = kind::VOLUME.subject(&volume.meta).about(volume.size());
             findings.kept(subject.holding_data(true), other_storage(volume.storage(), scope));
             continue;
         };

@@ -59,7 +59,7 @@ impl Removal {
         seen: &Meta,
         if_lingering: IfLingering,
     ) {
-        self.list_as(findings, kind.of(seen).subject(), kind, seen, if_lingering);
+        self.list_as(findings, kind.subject(seen), kind, seen, if_lingering);
     }
 
     /// As [`Self::list`], but with a subject that the caller has made.

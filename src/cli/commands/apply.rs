@@ -16,6 +16,7 @@ Examples:
   lastout apply --saved reviewed.json
   lastout apply teardown.toml --yes --format json --events writes.jsonl";
 
+/// The flags of `lastout apply`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -8,6 +8,7 @@ use crate::ops;
 use crate::plan::ClusterSpec;
 use crate::report::Command;
 
+/// The flags of `lastout explain`.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  lastout explain --cluster dev\n  lastout explain ip-10-0-1-23.ec2.internal --cluster dev --format json"

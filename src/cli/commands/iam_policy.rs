@@ -18,6 +18,7 @@ Examples:
   lastout iam-policy full --read-only           enough for `lastout plan`
   lastout iam-policy                            enough for `lastout verify` and `lastout scan`";
 
+/// The flags of `lastout iam-policy`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -11,6 +11,7 @@ use crate::cluster::TargetError;
 use crate::ops::{self, Error};
 use crate::report::escape;
 
+/// The flags of `lastout init`.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  lastout init\n  lastout init ci.toml --from ephemeral --cluster dev --account 111111111111"

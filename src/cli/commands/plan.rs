@@ -17,6 +17,7 @@ Examples:
   lastout plan teardown.toml --format markdown
   lastout plan full --cluster dev --format dot | dot -Tsvg > plan.svg";
 
+/// The flags of `lastout plan`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

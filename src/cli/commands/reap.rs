@@ -14,6 +14,7 @@ Examples:
   lastout reap ephemeral --tag env=ci --older-than 8h --yes    tears them down, side by side
   lastout reap orphans --deleted --all-regions --yes           cleans up after deleted clusters";
 
+/// The flags of `lastout reap`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -7,6 +7,7 @@ use crate::cli::terminal;
 use crate::ops;
 use crate::report::Command;
 
+/// The flags of `lastout scan`.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  lastout scan --region eu-west-1 --region us-east-1\n  lastout scan --all-regions --format json"

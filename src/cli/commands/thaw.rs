@@ -7,6 +7,7 @@ use crate::ops;
 use crate::plan::ClusterSpec;
 use crate::report::Command;
 
+/// The flags of `lastout thaw`.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  lastout thaw --cluster dev")]
 pub struct Args {

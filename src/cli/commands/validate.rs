@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use crate::cli::flags::{FormatFlag, PlanArg};
 use crate::report::{Command, Report};
 
+/// The flags of `lastout validate`.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  lastout validate teardown.toml")]
 pub struct Args {

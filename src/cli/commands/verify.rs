@@ -8,6 +8,7 @@ use crate::ops;
 use crate::plan::ClusterSpec;
 use crate::report::Command;
 
+/// The flags of `lastout verify`.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  lastout verify --cluster dev --region eu-west-1")]
 pub struct Args {

@@ -23,6 +23,7 @@ Examples:
   lastout watch janitor --cluster dev
   lastout watch janitor --cluster dev --yes --listen 0.0.0.0:8080";
 
+/// The flags of `lastout watch`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

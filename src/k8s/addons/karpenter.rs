@@ -1,4 +1,4 @@
-//! Karpenter: its API generations as one table of data, and views of its pools and `NodeClaims`.
+//! Karpenter: its API generations as one table of data, and views of its pools and NodeClaims.
 
 use futures::future::try_join_all;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use crate::k8s::objects::node::{Condition, Devices, Node};
 use crate::k8s::objects::object::{Meta, Object};
 use crate::labels::Labels;
 
-/// Karpenter's finalizer on Nodes and `NodeClaims`, in every generation.
+/// Karpenter's finalizer on Nodes and NodeClaims, in every generation.
 pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
 pub const CLASS_FINALIZER: &str = "karpenter.k8s.aws/termination";
 pub const INITIALIZED_LABEL: &str = "karpenter.sh/initialized";
@@ -171,7 +171,7 @@ pub fn is_auto_mode_node(node: &Meta) -> bool {
 pub type Pool = Object<Value>;
 
 impl Installed {
-    /// The kinds of the pools, the `NodeClaims` and the node classes, in that order.
+    /// The kinds of the pools, the NodeClaims and the node classes, in that order.
     pub fn kinds(&self) -> [Option<Kind>; 3] {
         [&self.pools, &self.node_claims, &self.classes].map(|crd| crd.as_ref().map(Crd::kind))
     }

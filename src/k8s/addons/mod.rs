@@ -2,7 +2,7 @@
 //!
 //! | File | Knows |
 //! |---|---|
-//! | `karpenter.rs` | Karpenter's API generations, pools and `NodeClaims` |
+//! | `karpenter.rs` | Karpenter's API generations, pools and NodeClaims |
 //! | `gitops.rs` | Argo CD and Flux: what they apply, where, and what pauses them |
 //! | `helm.rs` | Helm's records of a release |
 //! | `external_dns.rs` | the settings of external-dns |

@@ -73,6 +73,11 @@ impl Kind {
         }
     }
 
+    /// An object of this kind, as the subject of an item.
+    pub fn subject(&self, object: &Meta) -> Subject {
+        self.of(object).subject()
+    }
+
     pub(in crate::k8s) fn requests(&self, namespace: Option<&str>) -> kube::core::Request {
         let Self { group, version, plural, .. } = self;
         let root = if group.is_empty() { "api".to_owned() } else { format!("apis/{group}") };

@@ -35,7 +35,7 @@ pub struct Secret {
     pub data: BTreeMap<String, String>,
 }
 
-/// An object's metadata. What thousands of Nodes and `NodeClaims` repeat is kept in memory once.
+/// An object's metadata. What thousands of Nodes and NodeClaims repeat is kept in memory once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {

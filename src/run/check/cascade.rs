@@ -122,7 +122,7 @@ pub fn check_cascade(
         let claim = format!("{}/{name}", namespace.as_deref().unwrap_or_default());
         let reason =
             format!("set its reclaim policy to Retain, or its data would go with claim {claim}");
-        let subject = kind::VOLUME.of(volume).subject().changing();
+        let subject = kind::VOLUME.subject(volume).changing();
         first.ready(subject, reason, Write::RetainVolume(volume.clone()));
     }
     first.include(std::mem::take(findings));

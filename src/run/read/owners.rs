@@ -20,7 +20,7 @@ pub struct Lineage {
     /// An owner whose kind could not be listed, as `KIND NAME`. Tracing has ended there.
     pub unknown: Option<String>,
     /// An owner that is being deleted or is gone, as `KIND NAME`.
-    pub going: Option<String>,
+    pub deleted_owner: Option<String>,
     /// Whether a pod is among the owners.
     pub has_pod: bool,
     /// When the oldest of its owners was made.
@@ -72,7 +72,9 @@ impl PassContext<'_> {
                 lineage.top_created = lineage.top_created.into_iter().chain(created).min();
                 match found {
                     None => lineage.unknown = name,
-                    Some(found) if found.is_none_or(Meta::is_deleting) => lineage.going = name,
+                    Some(found) if found.is_none_or(Meta::is_deleting) => {
+                        lineage.deleted_owner = name
+                    }
                     Some(_) => {}
                 }
                 children.extend(found.flatten().cloned());
