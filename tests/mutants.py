@@ -1,6 +1,6 @@
 """Judges the mutants that cargo-mutants lists on standard input, in the copy of the crate that is named.
 
-A build takes minutes, so all mutants go into one test binary, each as a second body of its function.
+A build takes minutes, so all mutants go into one build, each as a second body of its function.
 `MUTANT` chooses among them. A mutant meets only the tests that reach it, and stops at the first that fails.
 """
 
@@ -28,7 +28,7 @@ fn is_mutant(number: usize) -> bool {
     *CHOSEN == Some(number)
 }
 """
-Test = collections.namedtuple("Test", "seconds name reaches")
+Test = collections.namedtuple("Test", "seconds binary name reaches")
 
 
 def offsets(text, span):
@@ -66,7 +66,7 @@ def switch_in(text, mutants):
 
 
 def build(mutants):
-    """Returns the test binary, having taken those that do not compile out of `mutants`."""
+    """Returns the test binaries, having taken those that do not compile out of `mutants`."""
     texts = {it["file"]: Path(it["file"]).read_text() for it in mutants.values()}
     with open("src/lib.rs", "a") as root:
         root.write(SWITCH)
@@ -75,10 +75,11 @@ def build(mutants):
         for file, text in texts.items():
             switched, blame[file] = switch_in(text, {n: it for n, it in mutants.items() if it["file"] == file})
             Path(file).write_text(switched)
-        command = ["cargo", "test", "--locked", "--quiet", "--lib", "--no-run", "--message-format=json"]
+        command = ["cargo", "test", "--locked", "--quiet", "--lib", "--test=simulator", "--no-run"]
+        command.append("--message-format=json")
         said = list(map(json.loads, subprocess.run(command, stdout=subprocess.PIPE).stdout.splitlines()))
         if said[-1]["success"]:
-            return next(it["executable"] for it in said if it.get("executable"))
+            return [it["executable"] for it in said if it.get("executable") and it["profile"]["test"]]
         errors = [it["message"] for it in said if it.get("message", {}).get("level") == "error"]
         places = [written_at(span) for error in errors for span in error["spans"] if span["is_primary"]]
         unfit = {number for file, line in places if file in blame for number in blame[file][line - 1]}
@@ -101,7 +102,9 @@ def run(binary, name, mutant="", seconds=600):
 def trace(binary, name):
     started, ran = time.monotonic(), run(binary, name)
     assert ran.returncode == 0, ran.stderr
-    return Test(time.monotonic() - started, name, set(map(int, re.findall(r"reaches mutant (\d+)", ran.stderr))))
+    return Test(
+        time.monotonic() - started, binary, name, set(map(int, re.findall(r"reaches mutant (\d+)", ran.stderr)))
+    )
 
 
 def main():
@@ -109,23 +112,24 @@ def main():
     listed = json.load(sys.stdin)
     # An operator in a constant has no body to be switched in.
     mutants = {number: it for number, it in enumerate(listed) if it["function"]}
-    binary = build(mutants)
+    binaries = build(mutants)
     skips = [f"--skip={it}" for it in SKIPPED]
-    names = re.findall(r"(\S+): test", subprocess.check_output([binary, "--list", *skips], text=True))
+    lists = {binary: subprocess.check_output([binary, "--list", *skips], text=True) for binary in binaries}
+    names = [(binary, name) for binary, text in lists.items() for name in re.findall(r"(\S+): test", text)]
     catches = collections.defaultdict(collections.Counter)
 
     def is_caught(number):
         caught_by = catches[mutants[number]["file"]]
         reaching = [it for it in tests if number in it.reaches]
         for test in sorted(reaching, key=lambda it: (-caught_by[it.name], it.seconds)):
-            if run(binary, test.name, number, seconds=5 + 10 * test.seconds).returncode:
+            if run(test.binary, test.name, number, seconds=5 + 10 * test.seconds).returncode:
                 caught_by[test.name] += 1
                 return True
         print("missed:" if reaching else "not reached:", mutants[number]["name"], flush=True)
         return False
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        tests = list(pool.map(lambda it: trace(binary, it), names))
+        tests = list(pool.map(lambda it: trace(*it), names))
         caught = sum(pool.map(is_caught, mutants))
     print(
         f"{len(listed)} mutants: {caught} caught, {len(mutants) - caught} not, {len(listed) - len(mutants)} not built"

@@ -79,7 +79,7 @@ def commands(gateway):
 
 def simulator():
     heading("Workload", "Critical path, s", "Exit, s", "Over the path")
-    command = ["cargo", "test", "--locked", "--quiet", "--lib", "--", "--nocapture", "its_critical_path"]
+    command = ["cargo", "test", "--locked", "--quiet", "--test=simulator", "--", "--nocapture", "its_critical_path"]
     said = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     (line,) = (it for it in said.splitlines() if it.startswith("|"))
     print(line)

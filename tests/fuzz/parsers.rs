@@ -6,6 +6,10 @@
 mod cause;
 #[path = "../../src/engine/mod.rs"]
 mod engine;
+#[path = "../../src/item/mod.rs"]
+mod item;
+#[path = "../../src/labels.rs"]
+mod labels;
 #[path = "../../src/plan/mod.rs"]
 mod plan;
 #[path = "../../src/k8s/objects/provider_id.rs"]
@@ -17,7 +21,12 @@ mod stage;
 #[path = "../../src/words.rs"]
 mod words;
 
-use plan::{Catalogue, Definition, Kind, Requirement, Table};
+/// All that `stage` needs of it.
+mod leftovers {
+    pub const SWEEP: &str = "sweep-leftovers";
+}
+
+use plan::{Catalogue, Definition, PlanKind, Requirement, Table};
 
 /// The real actions' names and places, without the AWS SDK behind them.
 #[derive(Clone)]
@@ -60,9 +69,9 @@ impl Catalogue for Sample {
         Self
     }
 
-    fn common_default(_: Kind) {}
+    fn common_default(_: PlanKind) {}
 
-    fn read_common((): &(), _: &mut Table<'_>, _: Kind) {}
+    fn read_common((): &(), _: &mut Table<'_>, _: PlanKind) {}
 
     fn with_common(self, (): &()) -> Self {
         self
