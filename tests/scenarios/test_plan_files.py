@@ -35,7 +35,7 @@ step.orphans.after = ['drain',]
 SAME = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "PowerShell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
-    "UTF-16 big-endian": CLEAN.encode("utf-16-be"),
+    "UTF-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "CRLF": CLEAN.replace("\n", "\r\n").encode(),
     "tabs": CLEAN.replace(" = ", "\t=\t").replace("\naction", "\n\taction").encode(),
     "no final newline": CLEAN.rstrip().encode(),
@@ -103,6 +103,13 @@ def test_each_way_of_saving_gives_the_same_plan(world):
 def test_where_the_meaning_is_unclear_the_message_names_the_cause(tmp_path, cause):
     done = validate(tmp_path, UNCLEAR[cause].encode())
     assert (done.returncode, cause in done.stderr.decode()) == (2, True), done.stderr.decode()
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_without_its_mark_is_refused_with_the_way_to_save_it(tmp_path, encoding):
+    done = validate(tmp_path, CLEAN.encode(encoding))
+    assert done.returncode == 2
+    assert all(words in done.stderr.decode() for words in ("byte-order mark", "save it as UTF-8"))
 
 
 @pytest.mark.parametrize("source", ["file", "stdin"])
