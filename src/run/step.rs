@@ -37,8 +37,8 @@ pub type SharedStep = Rc<Mutex<dyn Step>>;
 ///
 /// # Assumptions
 ///
-/// - Each pass lists *every* item that is not done, under the same id. The run takes one that is left out for gone, and
-///   confirms that only for objects, instances and AWS resources.
+/// - Each pass lists *every* item that is not done, under the same id. The run takes one that is left
+///   out for gone, and confirms that only for objects, instances and AWS resources.
 /// - A step that has no write to ask for gives the item another status, with a reason.
 /// - A step remembers nothing that a rerun would need. The process can be killed at any point.
 ///
