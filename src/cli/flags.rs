@@ -276,12 +276,12 @@ fn role_arn(text: &str) -> Result<String, &'static str> {
 
 impl FormatFlag {
     /// Runs and prints a command that only reads, and has no long list to fold.
-    pub fn finish(
+    pub fn run_and_print(
         &self,
         command: Command,
         work: impl FnOnce(&mut Report) -> Result<Report, Error>,
     ) -> ExitCode {
-        output::finish(command, self.format, AllFlag { all: false }.style(), work)
+        output::run_and_print(command, self.format, AllFlag { all: false }.style(), work)
     }
 }
 
@@ -294,12 +294,12 @@ impl AllFlag {
 
 impl OutputFlags {
     /// Runs a command, and prints its report as these flags ask.
-    pub fn finish(
+    pub fn run_and_print(
         &self,
         command: Command,
         work: impl FnOnce(&mut Report) -> Result<Report, Error>,
     ) -> ExitCode {
-        output::finish(command, self.result.format, self.list.style(), work)
+        output::run_and_print(command, self.result.format, self.list.style(), work)
     }
 
     /// Runs an operation on the terminal, with the journal if one is asked for.

@@ -88,7 +88,7 @@ pub fn usage(error: &clap::Error) -> ExitCode {
 
 /// Runs a command, and prints its report in whatever way it has ended. If `work` fails before an
 /// operation has taken over, the report is the one that it has filled so far.
-pub fn finish(
+pub fn run_and_print(
     command: Command,
     format: Format,
     style: Style,

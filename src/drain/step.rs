@@ -189,7 +189,7 @@ impl Drain {
             cluster_uid: None,
             changes_seen: 0,
             current_at: None,
-            // `watch` asserts nothing by finding nothing: it reads again at its next pass.
+            // `watch` skips the read that confirms an empty result, since its next pass reads anyway.
             is_confirmed: is_watching,
         }
     }

@@ -8,7 +8,7 @@ use aws_sdk_ec2::types::{ServiceConfiguration, ServiceState};
 use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerTypeEnum};
 use futures::TryFutureExt;
 
-use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
+use super::kind::{Calls, DeleteRequest, Detail, Readiness, Resource, ResourceKind, Surroundings};
 use super::target_group::TargetGroup;
 use super::{balancing, targets};
 use crate::aws::{Aws, Scope, quotas, timestamp, whole};
@@ -78,7 +78,10 @@ impl Detail for Balancer {
         }
     }
 
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         let request = aws.elbv2.delete_load_balancer().load_balancer_arn(&it.id);
         let advice = "look for an endpoint service, a VPC link or a target group that names it";
         // Whatever uses a balancer was set up by somebody, and never lets go by itself.

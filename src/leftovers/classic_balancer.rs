@@ -3,7 +3,7 @@
 use aws_sdk_elasticloadbalancing::types::{LoadBalancerDescription, TagDescription};
 
 use super::balancing;
-use super::kind::{Calls, Detail, Order, Resource, ResourceKind};
+use super::kind::{Calls, DeleteRequest, Detail, Resource, ResourceKind};
 use super::targets::{self, RegisteredTarget};
 use crate::aws::{Aws, Scope, Tags, timestamp, whole};
 use crate::engine::{Fault, Operation};
@@ -44,7 +44,10 @@ impl Detail for ClassicBalancer {
         balancing::prove_for_a_service(it, scope)
     }
 
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         let request = aws.elb.delete_load_balancer().load_balancer_name(&it.name);
         aws.send(permit, DELETE.on(&it.name), request.send())
     }

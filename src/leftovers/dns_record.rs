@@ -12,7 +12,9 @@ use aws_sdk_route53::types::{
 };
 use serde_json::{Value, json};
 
-use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
+use super::kind::{
+    Calls, DeleteRequest, Detail, Family, Readiness, Resource, ResourceKind, Surroundings,
+};
 use super::sources;
 use crate::aws::{Aws, Registry, Scope, flattened};
 use crate::engine::{Fault, Operation, Quota};
@@ -117,7 +119,10 @@ impl Detail for DnsRecord {
 
     /// Deletes all its records in one batch, which Route 53 refuses whole if any value has changed
     /// since it was read.
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         Box::pin(async move {
             let delete = |set| {
                 Change::builder().action(ChangeAction::Delete).resource_record_set(set).build()

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use aws_sdk_iam::types;
 
-use super::kind::{Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Use, User};
+use super::kind::{
+    Calls, DeleteRequest, Detail, Family, Inquiry, Resource, ResourceKind, Use, User,
+};
 use crate::aws::tag::{CLASS_TAG, REGION_TAG};
 use crate::aws::{Aws, Instance, Scope, flattened, timestamp};
 use crate::engine::{Fault, Operation};
@@ -49,7 +51,10 @@ impl Detail for InstanceProfile {
         Veto::unless(is_tagged && named_for == Some(scope.cluster_name()), "Karpenter")
     }
 
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         Box::pin(async move {
             let name = &it.name;
             for role in &self.roles {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, NetworkInterface, NetworkInterfaceStatus};
 
-use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
+use super::kind::{
+    Calls, DeleteRequest, Detail, Family, Readiness, Resource, ResourceKind, Surroundings,
+};
 use crate::aws::tag::{CNI_CLUSTER_TAG, CNI_INSTANCE_TAG, POOL_TAGS, clusters_named};
 use crate::aws::{
     Aws, DESCRIBE_INTERFACES, INSTANCE, Instance, Owned, Scope, by_values, ec2_tags, filter,
@@ -80,7 +82,10 @@ impl Detail for Interface {
         }
     }
 
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         let request = aws.ec2.delete_network_interface().network_interface_id(&it.id);
         aws.send(permit, DELETE.on(&it.id), request.send())
     }

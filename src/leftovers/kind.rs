@@ -245,7 +245,7 @@ pub trait Detail: Any + Debug + Send + Sync {
 
     /// Deletes the resource. A kind that is only named leaves this out: its proof never passes, so
     /// it gets no order.
-    fn delete<'a>(&'a self, Order { it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(&'a self, DeleteRequest { it, .. }: DeleteRequest<'a>) -> Calls<'a, ()> {
         Box::pin(err(Fault::permanent(format!("lastout has no call that deletes {}", it.id))))
     }
 
@@ -298,7 +298,7 @@ pub trait Detail: Any + Debug + Send + Sync {
 
 /// A delete that has passed the run's checks, with all that it takes to send it.
 #[derive(Clone, Copy)]
-pub struct Order<'a> {
+pub struct DeleteRequest<'a> {
     pub aws: &'a Aws,
     pub permit: &'a Permit,
     pub it: &'a Owned<Resource>,

@@ -1,6 +1,8 @@
 //! Karpenter's launch templates.
 
-use super::kind::{Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Use, User};
+use super::kind::{
+    Calls, DeleteRequest, Detail, Family, Inquiry, Resource, ResourceKind, Use, User,
+};
 use super::scaling_group::{self, ScalingGroup};
 use crate::aws::tag::{
     CLASS_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS, TEMPLATE_CLUSTER_TAG,
@@ -43,7 +45,10 @@ impl Detail for LaunchTemplate {
         Veto::unless(is_named || for_a_class || from_a_pool, "Karpenter")
     }
 
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         let request = aws.ec2.delete_launch_template().launch_template_id(&it.id);
         aws.send(permit, DELETE.on(&it.id), request.send())
     }

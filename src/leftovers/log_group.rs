@@ -4,7 +4,7 @@ use aws_sdk_cloudwatchlogs::types;
 use jiff::Timestamp;
 
 use super::kind::{
-    Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings, Tagging,
+    Calls, DeleteRequest, Detail, Family, Readiness, Resource, ResourceKind, Surroundings, Tagging,
 };
 use crate::aws::{Aws, Scope, flattened, whole};
 use crate::engine::{Fault, Operation, Quota};
@@ -57,7 +57,10 @@ impl Detail for LogGroup {
         if self.is_protected { Readiness::stays(Status::Blocked, advice) } else { Readiness::FREE }
     }
 
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         let request = aws.logs.delete_log_group().log_group_name(&it.name);
         aws.send(permit, DELETE.on(&it.name), request.send())
     }

@@ -47,7 +47,8 @@ pub mod vpc;
 
 pub use inventory::Inventory;
 pub use kind::{
-    Family, Order, RETAINED, Readiness, Resource, ResourceKind, SWEEP, Surroundings, Tagging,
+    DeleteRequest, Family, RETAINED, Readiness, Resource, ResourceKind, SWEEP, Surroundings,
+    Tagging,
 };
 pub use listing::{Listing, families, named_families};
 pub use survey::{AWAITS_CLUSTER, Leftover, Survey, has_trace, leftovers, scan, verify};

@@ -3,7 +3,7 @@
 use aws_sdk_iam::types::Tag;
 
 use super::kind::{
-    Calls, Detail, Family, Inquiry, Order, Resource, ResourceKind, Tagging, Use, User,
+    Calls, DeleteRequest, Detail, Family, Inquiry, Resource, ResourceKind, Tagging, Use, User,
 };
 use crate::aws::tag::{DELETABLE_TAG, EKSCTL_TAGS};
 use crate::aws::{Aws, Scope, flattened, timestamp, whole};
@@ -70,7 +70,10 @@ impl Detail for OidcProvider {
         }))
     }
 
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         let request = aws.iam.delete_open_id_connect_provider();
         aws.send(permit, DELETE.on(&it.id), request.open_id_connect_provider_arn(&it.id).send())
     }

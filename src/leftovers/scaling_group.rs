@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 
-use super::kind::{Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings};
+use super::kind::{
+    Calls, DeleteRequest, Detail, Family, Readiness, Resource, ResourceKind, Surroundings,
+};
 use crate::aws::tag::{EKS_CLUSTER_TAG, NODE_GROUP_TAG, clusters_named};
 use crate::aws::{Aws, Instance, Owned, Scope, by_values, deleting, quotas, timestamp, whole};
 use crate::engine::{Fault, Operation};
@@ -57,7 +59,10 @@ impl Detail for ScalingGroup {
     }
 
     /// A forced delete terminates the members and the warm pool too, and does not wait for them.
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         let request = aws.autoscaling.delete_auto_scaling_group().auto_scaling_group_name(&it.name);
         aws.send(permit, DELETE.on(&it.name), request.force_delete(true).send())
     }

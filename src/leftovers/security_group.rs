@@ -9,7 +9,7 @@ use super::balancer::Balancer;
 use super::balancing;
 use super::classic_balancer::ClassicBalancer;
 use super::interface::{self, Interface};
-use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
+use super::kind::{Calls, DeleteRequest, Detail, Readiness, Resource, ResourceKind, Surroundings};
 use crate::aws::tag::EVIDENCE_TAG;
 use crate::aws::{
     Aws, DESCRIBE_INTERFACES, DESCRIBE_SECURITY_GROUPS, Instance, Scope, ec2_tags, filter, quotas,
@@ -82,7 +82,10 @@ impl Detail for SecurityGroup {
     }
 
     /// First revokes the rules that name the group, and nothing that shares a port with them.
-    fn delete<'a>(&'a self, Order { aws, permit, it, named_in }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, named_in }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         Box::pin(async move {
             for other in named_in {
                 let [ingress, egress] = rules_naming(other, &it.id);

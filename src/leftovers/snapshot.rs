@@ -2,7 +2,7 @@
 
 use aws_sdk_ec2::types::{self, Filter};
 
-use super::kind::{Calls, Detail, Family, Order, Resource, ResourceKind};
+use super::kind::{Calls, DeleteRequest, Detail, Family, Resource, ResourceKind};
 use super::volume::has_drivers_tags;
 use crate::aws::tag::KEEP_TAG;
 use crate::aws::{Aws, CREATE_TAGS, Scope, by_values, ec2_tags, filter, quotas, timestamp, whole};
@@ -58,7 +58,10 @@ impl Detail for EbsSnapshot {
         KIND.unless_retained(it, scope, &command(&it.id, scope))
     }
 
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         aws.send(permit, DELETE.on(&it.id), aws.ec2.delete_snapshot().snapshot_id(&it.id).send())
     }
 

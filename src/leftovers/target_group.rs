@@ -2,7 +2,7 @@
 
 use aws_sdk_elasticloadbalancingv2::types;
 
-use super::kind::{Calls, Detail, Order, Readiness, Resource, ResourceKind, Surroundings};
+use super::kind::{Calls, DeleteRequest, Detail, Readiness, Resource, ResourceKind, Surroundings};
 use super::{balancing, targets};
 use crate::aws::{Aws, Scope, whole};
 use crate::engine::{Fault, Operation};
@@ -43,7 +43,10 @@ impl Detail for TargetGroup {
         Readiness::worst(self.balancers.iter().map(|id| around.used_by(id)))
     }
 
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         let request = aws.elbv2.delete_target_group().target_group_arn(&it.id);
         aws.send(permit, DELETE.on(&it.id), request.send())
     }

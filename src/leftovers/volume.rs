@@ -7,7 +7,8 @@ use aws_sdk_ec2::types::{Filter, VolumeAttachmentState, VolumeState as SdkState}
 use futures::future::ok;
 
 use super::kind::{
-    Calls, Detail, Family, Order, Readiness, Resource, ResourceKind, Surroundings, Use, User,
+    Calls, DeleteRequest, Detail, Family, Readiness, Resource, ResourceKind, Surroundings, Use,
+    User,
 };
 use crate::aws::tag::{CSI_CLUSTER_TAG, DELETABLE_TAG, KARPENTER_CLUSTER_TAG, KEEP_TAG};
 use crate::aws::{
@@ -126,7 +127,10 @@ impl Detail for EbsVolume {
         !is_deleting && (it.names(scope) || has_had_a_record(&it.id, scope))
     }
 
-    fn delete<'a>(&'a self, Order { aws, permit, it, .. }: Order<'a>) -> Calls<'a, ()> {
+    fn delete<'a>(
+        &'a self,
+        DeleteRequest { aws, permit, it, .. }: DeleteRequest<'a>,
+    ) -> Calls<'a, ()> {
         aws.send(permit, DELETE.on(&it.id), aws.ec2.delete_volume().volume_id(&it.id).send())
     }
 

@@ -37,7 +37,7 @@ async fn run(session: &Session, request: &Request<'_>, report: &mut Report) -> R
     let mut execution = session.execute(run, steps).await;
     execution.finish().await;
 
-    let results = session.results(execution).await;
+    let results = session.run_the_rest(execution).await;
     // A guard that trips before the first write is a refusal, like one that trips in the preview.
     run.refusal().map_or(Ok(()), Err)?;
     report.set_results(results);

@@ -117,13 +117,13 @@ impl Session {
         self.interrupt.token.is_cancelled()
     }
 
-    /// Runs the steps, as far as `finish`.
+    /// Runs the steps that come before `finish`.
     pub(super) async fn execute<'a>(&'a self, run: &'a Run, steps: Steps) -> Execution<'a> {
         Execution::start(run, steps, &self.events, &self.interrupt.token).await
     }
 
     /// Runs whatever steps remain, and returns a report for each.
-    pub(super) async fn results(&self, execution: Execution<'_>) -> Vec<StepReport> {
+    pub(super) async fn run_the_rest(&self, execution: Execution<'_>) -> Vec<StepReport> {
         let mut results = execution.end().await;
         self.front_end.flush();
         // The gaps go into the report, since standard error may be just what nobody reads.

@@ -17,7 +17,7 @@ pub async fn thaw(session: &Session, selector: ClusterSelector, route: Route) ->
         let context = connect(session, &request, &mut report).await?;
         let steps = preview(session, &request, &context, &mut report).await?.steps;
         let execution = session.execute(&context.run, steps).await;
-        report.set_results(session.results(execution).await);
+        report.set_results(session.run_the_rest(execution).await);
         Ok(())
     };
     let ended = Box::pin(run).await;

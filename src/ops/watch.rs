@@ -147,7 +147,7 @@ impl Watch<'_> {
         };
         if session.read("preview", self.policy(), preview).await? && self.acts {
             let execution = session.execute(&context.run, steps).await;
-            report.set_results(session.results(execution).await);
+            report.set_results(session.run_the_rest(execution).await);
         }
         Ok(())
     }

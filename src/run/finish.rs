@@ -1,5 +1,5 @@
-//! The end of a run, also after a step has failed. The verdict is about the world as it now is, and
-//! not about what the steps did. Only a signal or a tripped guard skips it.
+//! The end of `apply`, also after a step has failed. The verdict is about the world as it now is, and
+//! not about what the steps did.
 //!
 //! Start at [`Execution::finish`].
 //!
@@ -42,7 +42,7 @@ impl Execution<'_> {
     ///
     /// It has no report of its own: what it does or finds is put under the step that answers for it.
     pub async fn finish(&mut self) {
-        // A signal or a tripped guard allows no further write.
+        // A signal or a fatal fault, such as a tripped guard or expired credentials, allows no further write.
         if self.walk.is_stopped() {
             return;
         }
@@ -79,7 +79,8 @@ impl Execution<'_> {
                 Outcome::Blocked { .. } | Outcome::Waiting | Outcome::Stopped => true,
             };
             last.has_run_through &= !has_held_up;
-            // On a cluster that stays, the steps that never ran fail the run whatever a pass would show.
+            // A step that has held up others observes again only if the cluster is being deleted. On a
+            // cluster that stays, the steps that never ran fail the run whatever it would find.
             let is_program = run.programs.place_of(&report.step).is_some();
             if report.has_started && !is_program && (is_deleting || !has_held_up) {
                 last.revisits.push(Revisit::new(Rc::clone(step), report));

@@ -1,4 +1,4 @@
-//! Kept means kept: the one record of what a run has said will stay.
+//! Kept means kept: the one record of what a run has promised to leave.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use crate::item::{Item, Reason, Status, Subject};
 
 /// All that a run has decided to leave. An entry lasts for the whole run, even if its reason goes.
+///
+/// It is for reasons that could go, such as an operator that a later step removes. A reason that each
+/// pass finds anew, such as a missing tag, needs no entry.
 ///
 /// The cascade check holds each ordinary delete of a Kubernetes object to this record. A step that
 /// adds a thing should also [`recall`](Self::recall) it, so that its other items do not queue

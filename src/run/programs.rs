@@ -1,6 +1,6 @@
 //! The progress of the plan's `run` steps, each of which runs a program of the user's.
 //!
-//! Any of them may be a backup, so no data is deleted until they have succeeded.
+//! Any of them may be a backup, so what `also` takes after the cluster stays unless they have succeeded.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

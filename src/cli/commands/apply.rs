@@ -40,7 +40,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        self.output.finish(Command::Apply, |report| {
+        self.output.run_and_print(Command::Apply, |report| {
             let saved = self.saved.as_deref().map(saved_file::open).transpose()?;
             let plan = &match &saved {
                 Some(saved) => self.plan.guard(saved.plan()?)?,

@@ -26,7 +26,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        self.output.finish(Command::Explain, |_| {
+        self.output.run_and_print(Command::Explain, |_| {
             let selector = self.cluster.selector(&ClusterSpec::default())?;
             terminal::run(None, false, async |session| {
                 ops::explain(session, selector, &self.access.route(), self.node.as_deref()).await

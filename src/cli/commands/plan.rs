@@ -41,7 +41,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        output::finish(Command::Plan, self.format, self.list.style(), |report| self.plan(report))
+        output::run_and_print(Command::Plan, self.format, self.list.style(), |report| {
+            self.plan(report)
+        })
     }
 
     fn plan(&self, report: &mut Report) -> Result<Report, Error> {

@@ -45,7 +45,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        self.output.finish(Command::Reap, |report| {
+        self.output.run_and_print(Command::Reap, |report| {
             let plan = &require_tags(self.plan.load(report)?, "--tag", &self.tag)?;
             report.steps.clear();
             let request = self.request(plan);

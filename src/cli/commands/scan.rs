@@ -24,7 +24,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> ExitCode {
         let (regions, login) = (self.regions.regions(), self.login.login());
-        self.output.finish(Command::Scan, |_| {
+        self.output.run_and_print(Command::Scan, |_| {
             terminal::run(None, false, async |session| ops::scan(session, &regions, &login).await)
         })
     }

@@ -24,7 +24,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        self.output.finish(Command::Thaw, |_| {
+        self.output.run_and_print(Command::Thaw, |_| {
             let selector = self.cluster.selector(&ClusterSpec::default())?;
             self.output.run(async |session| ops::thaw(session, selector, self.access.route()).await)
         })

@@ -17,7 +17,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        self.output.finish(Command::Validate, |so_far| {
+        self.output.run_and_print(Command::Validate, |so_far| {
             let mut report = Report::of_plan(Command::Validate, &self.plan.load(so_far)?);
             report.end_with(None);
             Ok(report)

@@ -22,7 +22,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        self.output.finish(Command::Verify, |_| {
+        self.output.run_and_print(Command::Verify, |_| {
             let selector = self.not_found.apply(self.cluster.selector(&ClusterSpec::default())?);
             terminal::run(None, false, async |session| ops::verify(session, &selector).await)
         })

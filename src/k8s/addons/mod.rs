@@ -19,11 +19,14 @@
 //! | If the add-on | Add it to |
 //! |---|---|
 //! | must outlast the other workloads | `Controller` and its `guess`, in `controller.rs` |
-//! | puts deleted objects back | `reconcilers` and `is_applied`, in `gitops.rs` |
+//! | puts deleted objects back | `reconcilers`, `assess`, `prunes`, `applies` and `is_applied`, in `gitops.rs` |
 //! | makes load balancers | `CUSTOM_KINDS` and `FINALIZERS`, in `balancers.rs` |
 //! | has finalizers whose work lastout or EKS does | `TENDED`, in `finalized.rs` |
 //! | is a new API generation of Karpenter | `GENERATIONS`, in `karpenter.rs` |
 //! | has other settings or objects to read | a new file here, modelled on `external_dns.rs` |
+//!
+//! `assess` and `prunes` take every kind that is not Argo CD's for Flux's, so a new one needs its own
+//! arm in both, and its name in `GITOPS` in `actions/shared/permissions.rs`.
 //!
 //! Export a new file from `k8s/mod.rs`. These files only read and describe: what to do about an
 //! add-on is decided by a step in `actions/`, which also declares the RBAC that its reads need.

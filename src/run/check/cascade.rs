@@ -42,7 +42,7 @@ pub enum Harm {
 
 impl Harm {
     /// Whether the harm is only feared. The object may then be one that has to go, so it fails the run.
-    fn is_only_feared(&self) -> bool {
+    fn is_unconfirmed(&self) -> bool {
         matches!(
             self,
             Self::Unproven(_)
@@ -65,8 +65,10 @@ struct Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(object) = &self.through {
-            let verb = if matches!(self.harm, Harm::Untraced(..)) { "may" } else { "would" };
-            write!(f, "{object} {verb} go with it, and ")?;
+            match self.harm {
+                Harm::Untraced(..) => write!(f, "{object} may go with it, and ")?,
+                _ => write!(f, "{object} would go with it, and ")?,
+            }
         }
         self.harm.fmt(f)
     }
@@ -96,8 +98,8 @@ pub fn check_cascade(
         }
         if let Some(refusal) = refusal(write, protected, balancers) {
             let reason = Reason::from(refusal.to_string());
-            // A machine that stays is never clean, nor is a balancer that may be the cluster's.
-            if write.deleted_object().is_none() || refusal.harm.is_only_feared() {
+            // A machine that stays must fail the run, and so must a balancer that may be the cluster's.
+            if write.deleted_object().is_none() || refusal.harm.is_unconfirmed() {
                 return Some((Status::Blocked, reason));
             }
             if is_ordinary {

@@ -73,7 +73,7 @@ impl PassContext<'_> {
                 match found {
                     None => lineage.unknown = name,
                     Some(found) if found.is_none_or(Meta::is_deleting) => {
-                        lineage.deleted_owner = name
+                        lineage.deleted_owner = name;
                     }
                     Some(_) => {}
                 }

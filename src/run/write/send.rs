@@ -13,7 +13,7 @@ use crate::cluster::Target;
 use crate::engine::{Class, Failures, Fault, Task, concurrently, each};
 use crate::k8s::{DeleteOptions, Ref};
 use crate::leftovers::interface::Unnamed;
-use crate::leftovers::{Order, Tagging};
+use crate::leftovers::{DeleteRequest, Tagging};
 use crate::run::check::cascade::has_an_operator;
 use crate::run::state::Run;
 
@@ -96,7 +96,7 @@ impl Run {
         let spared = objections.keys().cloned().collect();
         let named = async { unnamed?.without(&spared).name(aws, Permit::GRANTED, scope).await };
         match named.await {
-            // A tag is not worth a stranded instance, which is itself the proof for an hour yet.
+            // The termination goes ahead untagged. For an hour yet, the instance proves whose they are.
             Err(fault) if fault.class == Class::Permanent => {
                 tracing::warn!("{fault}; interfaces that leak can be swept only within the hour");
             }
@@ -184,10 +184,10 @@ impl Run {
             }
             Write::RemoveWebhook(hook) => hook.remove(permit, target.kube()?).await,
             Write::DeleteResource(it, named_in) => {
-                it.detail.delete(Order { aws, permit, it: &it, named_in: &named_in }).await
+                it.detail.delete(DeleteRequest { aws, permit, it: &it, named_in: &named_in }).await
             }
             Write::DeleteGroup { group: Group::Scaling(it), .. } => {
-                it.detail.delete(Order { aws, permit, it: &it, named_in: &[] }).await
+                it.detail.delete(DeleteRequest { aws, permit, it: &it, named_in: &[] }).await
             }
             Write::DeleteGroup { group: Group::Managed(cluster, child), .. } => {
                 aws.delete_child(permit, &cluster, &child).await
