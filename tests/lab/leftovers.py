@@ -145,7 +145,7 @@ class Leftovers:
         balancer.objects.append((kind, name, finalizer))
 
     def tick(self):
-        """The controller. Like the real one, it lifts a deletion protection that stands in its way."""
+        """The controller, with no pod of its own. Like the real one, it lifts a protection that no object asks for."""
         if not self.controller_is_alive or (self.controller_pod and not self.world.kubelets.runs(self.controller_pod)):
             return
         time.sleep(0.2)

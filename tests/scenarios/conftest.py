@@ -5,6 +5,7 @@ import os
 import pytest
 
 from lab import plumbing
+from lab.addons.played import PlayedAddons
 from lab.gateway import Gateway
 from lab.plane import Plane
 from lab.world import World
@@ -105,6 +106,12 @@ def world(unjudged_world):
     return unjudged_world
 
 
+@pytest.fixture
+def addons(world):
+    """Played ones. The scenario needs the flavour `addons`."""
+    return PlayedAddons(world)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     world = item.funcargs.get("world")
@@ -118,3 +125,5 @@ def pytest_runtest_call(item):
             item.add_report_section("call", f"lastout {run.command}, exit {run.code}", run.err[-TAIL:])
         if world and (log := world.karpenter.log()):
             item.add_report_section("call", "Karpenter", log[-TAIL:])
+        for program, log in item.funcargs["addons"].logs() if "addons" in item.funcargs else []:
+            item.add_report_section("call", program, log[-TAIL:])

@@ -1,0 +1,1 @@
+"""Add-ons that Helm installs and whose programs, played or real, run only while their pods do."""
