@@ -28,12 +28,12 @@ def binary() -> Path:
 
 
 def require_loopback_only() -> None:
-    """Karpenter's metrics and health ports bind every interface."""
+    """Real controllers bind every interface."""
     # Some kernels put idle tunnel devices into each namespace, so what counts is whether any has a route.
     tables = [Path("/proc/net", name) for name in ("route", "ipv6_route")]
     routed = {word for table in tables if table.exists() for word in table.read_text().split()}
     others = [name for _, name in socket.if_nameindex() if name != "lo" and name in routed]
-    assert not others, f"the real Karpenter would listen on {others}; start it with tests/karpenter"
+    assert not others, f"real controllers would listen on {others}; start them with tests/karpenter or tests/addons"
 
 
 class RealKarpenter(Controller):

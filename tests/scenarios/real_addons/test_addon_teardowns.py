@@ -1,0 +1,52 @@
+"""Whole teardowns beside the real add-ons."""
+
+import pytest
+from test_addon_balancers import admitted, made
+from test_addon_dns import OF_WEB, records
+
+from lab.addons import samples
+from lab.addons.catalogue import BALANCER_CONTROLLER, EVERY_ADDON, EXTERNAL_DNS
+from lab.dns import Zone
+from lab.plumbing import until
+
+pytestmark = pytest.mark.flavour("addons")
+
+
+@pytest.mark.parametrize("controller", ["alive", "dead", "uninstalled"])
+def test_full_leaves_nothing_that_the_balancer_controller_and_external_dns_made(world, addons, controller):
+    kube, zone, nodes = world.kube, Zone(world), samples.node_group(world)
+    machine = world.machine(groups=[nodes])
+    addons.install(EXTERNAL_DNS, machine, policy="sync", interval="5s", txtOwnerId="c1")
+    addons.install(BALANCER_CONTROLLER, machine)
+    samples.ingress(kube, "app/web", {samples.HOSTNAME: "web.example.com"})
+    samples.balanced_service(kube, "app/tcp")
+    samples.until_addressed(kube, "Service", "app/tcp")
+    until(lambda: records(zone).keys() >= OF_WEB and admitted(world, nodes), "the records and the nodes' rule")
+    if controller == "dead":
+        addons.crash(BALANCER_CONTROLLER)
+    elif controller == "uninstalled":
+        addons.uninstall(BALANCER_CONTROLLER)
+
+    run = world.apply("full")
+
+    assert (run.code, made(world), records(zone), admitted(world, nodes)) == (0, [], {}, [])
+
+
+@pytest.mark.parametrize("state", ["alive", "dead"])
+def test_full_ends_beside_every_addon_on_one_of_karpenters_machines(world, addons, state):
+    """Kyverno has no policy here, so no webhook of its hears of a pod."""
+    kube, machine = world.kube, world.machine(groups=[samples.node_group(world)])
+    for addon in EVERY_ADDON:
+        addons.install(addon, machine)
+    world.deployment("app/worker", machine)
+    samples.scaled_object(kube, "app/worker")
+    samples.until_finalized_by(kube, "ScaledObject", "app/worker", "finalizer.keda.sh")
+    samples.application(addons, "shop", samples.manifest("ConfigMap", "shop"))
+    samples.ingress(kube, "app/web")
+    samples.until_addressed(kube, "Ingress", "app/web")
+    for addon in EVERY_ADDON if state == "dead" else []:
+        addons.crash(addon)
+
+    run = world.apply("full")
+
+    assert (run.code, made(world), world.alive(), world.cloud.has_cluster("c1")) == (0, [], [], False)
