@@ -1,4 +1,4 @@
-//! One command for lastout, and how it has ended.
+//! A command for lastout to run, and the result of running it.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,8 +8,10 @@ use lastout::{Outcome, Report};
 use crate::judge::{Review, Write};
 use crate::model::seconds;
 
+/// The interval between passes of `watch`.
 pub const INTERVAL: Duration = seconds(30);
 
+/// A subcommand of lastout.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Verb {
     #[default]
@@ -17,26 +19,28 @@ pub enum Verb {
     Plan,
     Watch,
     Thaw,
-    /// By the tag `env=ci`, or for a live plan that has no drain, `--deleted`.
+    /// Selects clusters by the tag `env=ci`, or with `--deleted` if the plan has no drain.
     Reap,
 }
 
+/// A command line for lastout, with the circumstances in which it runs.
 #[derive(Clone, Default)]
 pub struct Command {
     pub verb: Verb,
     /// A shipped plan's name, or a plan's text.
     pub plan: String,
-    /// From [`Simulation::review`].
+    /// The text of a saved plan and what its preview showed, from `Simulation::review`.
     pub saved: Option<Rc<(String, Review)>>,
-    /// Without `--yes`. The prompt is answered once the world's `at_prompt` is done.
+    /// The command lacks `--yes`. Its prompt is answered once the world's `at_prompt` is done.
     pub asks: bool,
     pub is_aws_only: bool,
-    /// With the cluster's ARN and VPC, as in the commands that lastout prints.
+    /// The command gives the cluster's ARN and VPC, as those that lastout prints do.
     pub is_pinned: bool,
+    /// The Node on which lastout itself runs.
     pub own_node: Option<String>,
-    /// The id of that Node's instance, which is all that tells it apart once Kubernetes is gone.
+    /// The id of lastout's own instance, which is all that identifies it once Kubernetes is gone.
     pub asset_tag: Option<String>,
-    /// It is killed when it has been resumed this often, wherever it then waits.
+    /// The run is killed when it has been resumed this often, wherever it then waits.
     pub dies_after: Option<usize>,
 }
 
@@ -46,10 +50,12 @@ impl Command {
     }
 }
 
+/// The result of a run that is over: what it reported, and what it wrote.
 pub struct Ended {
     pub run: usize,
-    /// `None` if it was killed.
+    /// The final report, which a killed run lacks.
     pub report: Option<Report>,
+    /// The report of each pass of `watch`.
     pub passes: Vec<Report>,
     pub writes: Vec<Write>,
     /// What `plan --out` would have written.
@@ -57,7 +63,7 @@ pub struct Ended {
 }
 
 impl Ended {
-    /// `None` if it was killed.
+    /// The exit code, which a killed run lacks.
     pub fn code(&self) -> Option<u8> {
         self.report.as_ref().map(|report| report.exit_code)
     }

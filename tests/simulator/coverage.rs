@@ -1,10 +1,10 @@
-//! Which actions, guards and brakes a seed has reached, as far as events and reports show.
+//! Records which actions, guards and brakes a seed has reached, as far as events and reports show.
 
 use std::collections::BTreeSet;
 
 use lastout::{Event, Plan, Report, Status};
 
-/// Each with the words by which it shows.
+/// The guards, brakes and rules to reach, each with the words that show it in lastout's output.
 pub const SIGNS: &[(&str, &str)] = &[
     ("guard: protection", "cluster c1 has deletion protection"),
     ("guard: require_tags", "`require_tags`"),

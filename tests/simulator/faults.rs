@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use crate::model::{Call, Fate, KubeRequest, Reply, Request, Sort, World, seconds};
 
-/// To the same call. A first contact is tried only three times.
+/// How many faults in a row may strike the same call. A first contact is tried only three times.
 const MOST_IN_A_ROW: u32 = 2;
 /// How old an answer from a lagging replica can be.
 const MOST_STALENESS: Duration = seconds(1);
 
+/// A kind of transient fault, which a run should outlast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Passing {
     Throttle,
@@ -23,8 +24,11 @@ pub enum Passing {
     ExpiredWatch,
     EmptyPage,
     Outage,
+    /// An object is replaced by one of the same name just before its delete arrives.
     Recreation,
+    /// EC2's listing leaves out one of the cluster's instances.
     LaggingListing,
+    /// AWS accepts a delete or a termination, and does nothing.
     IdleAcceptance,
     FalseNotFound,
 }
@@ -47,7 +51,7 @@ pub const PASSING: [Passing; 15] = [
     Passing::FalseNotFound,
 ];
 
-/// Lets these strike one call in so many.
+/// Lets these faults strike at random, at most about one call in `one_in`.
 pub fn let_strike(world: &mut World, faults: Vec<Passing>, one_in: u32) {
     let mut state = Mischief::default();
     world.on("", usize::MAX, move |world, call| {
@@ -82,12 +86,13 @@ fn key_of(call: &Call) -> String {
     }
 }
 
+/// What the fault injector remembers from call to call.
 #[derive(Default)]
 struct Mischief {
     streaks: BTreeMap<String, u32>,
     answers: BTreeMap<String, (Duration, Reply)>,
     outage_until: Duration,
-    /// Those that take long or mislead, and so strike once.
+    /// The faults that have struck and may not again, because they take long or mislead.
     spent: Vec<Passing>,
 }
 
@@ -183,7 +188,7 @@ impl Mischief {
     }
 }
 
-/// One that lasts until the hooks are cleared.
+/// Starts a random fault that lasts until the hooks are cleared.
 pub fn let_last(world: &mut World) {
     let (name, pattern, status, code) = world.pick(&[
         ("denied termination", "ec2:TerminateInstances", 403, "UnauthorizedOperation"),

@@ -1,4 +1,4 @@
-//! One invocation of lastout: calls the library as the command line does, and has the judge hear of it.
+//! Calls the library as the command line does, and tells the judge what comes of it.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -22,7 +22,7 @@ use crate::judge::Promise;
 use crate::model::{VPC, World, seconds};
 use crate::network::{Account, Wire};
 
-/// One invocation of lastout.
+/// One simulated lastout process, which is also the front end that receives its events.
 pub struct Invocation {
     pub wire: Wire,
     pub others: BTreeMap<String, Wire>,
@@ -33,6 +33,7 @@ pub struct Invocation {
 }
 
 impl Invocation {
+    /// Runs the command, and returns its report unless it is killed or outlasts `limit`.
     pub async fn live(self, limit: Duration) -> Option<Report> {
         let (run, this) = (self.wire.run, Rc::new(self));
         let (kill, signals) = {
@@ -151,6 +152,7 @@ impl Invocation {
         }
     }
 
+    /// Hands a report to the judge, and notes its coverage.
     fn review(&self, world: &mut World, report: &Report) {
         if report.command == lastout::Command::Reap {
             for (name, run) in

@@ -4,9 +4,11 @@ use serde_json::json;
 
 use crate::model::{CLUSTER, Machine, Sort, State, World, front};
 
+/// A change that somebody else makes during a run. It is given one of the cluster's machines, which
+/// may be gone by then.
 pub type Meddling = fn(&mut World, &Machine);
 
-/// On any cluster. Each gets one of its machines, which may be gone by then.
+/// The meddling that suits any plan, each with its words for the journal.
 pub const ANYWHERE: &[(&str, Meddling)] = &[
     ("untags the cluster", |world, _| {
         world.thing(CLUSTER).tags.clear();
@@ -47,6 +49,7 @@ pub const ANYWHERE: &[(&str, Meddling)] = &[
     ("stops Karpenter", |world, _| world.settings.karpenter_runs = false),
 ];
 
+/// The meddling that suits only a teardown.
 pub const IN_A_TEARDOWN: &[(&str, Meddling)] = &[
     ("protects the cluster", |world, _| {
         if world.has_api() {

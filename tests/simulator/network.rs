@@ -34,7 +34,7 @@ use crate::model::{
     Actor, AwsRequest, Call, ENDPOINT, Fate, Hook, KubeRequest, Reply, Request, World, seconds,
 };
 
-/// The world, at the time of the runtime's clock.
+/// A shared handle on the world. Locking it sets the world's time from the runtime's clock.
 #[derive(Clone)]
 pub struct Shared {
     world: Arc<Mutex<World>>,
@@ -58,7 +58,7 @@ impl Shared {
 }
 
 impl World {
-    /// Lets `handler` decide the fate of so many calls that match.
+    /// Lets `handler` decide the fate of the next `times` calls that match `pattern`.
     pub fn on(
         &mut self,
         pattern: &str,
@@ -68,7 +68,7 @@ impl World {
         self.hooks.push(Hook { pattern: pattern.to_owned(), times, handler: Box::new(handler) });
     }
 
-    /// Just before the next call that matches is served.
+    /// Does `deed` just before the next call that matches `pattern` is served.
     pub fn before(&mut self, pattern: &str, deed: impl FnOnce(&mut Self) + Send + 'static) {
         let mut deed = Some(deed);
         self.on(pattern, 1, move |world, _| {
@@ -111,19 +111,20 @@ impl World {
     }
 }
 
-/// The network, as one run of lastout has it.
+/// One run's connection to a world, which carries its calls to both AWS and Kubernetes.
 #[derive(Clone)]
 pub struct Wire {
     pub world: Shared,
     pub run: usize,
-    /// The name under which AWS shows it the cluster `c1`, so that many worlds can pass for one account.
+    /// The name under which this run sees `c1` in AWS, so that many worlds can pass for one
+    /// account.
     pub alias: Option<String>,
 }
 
 type Chunks = BoxStream<'static, String>;
 
 impl Wire {
-    /// A write that has left lands even if its sender dies.
+    /// Takes a call to the model and back. A write that has left lands even if its sender dies.
     async fn carry(self, call: Call) -> io::Result<(u16, Timestamp, Chunks)> {
         if call.is_write() {
             tokio::spawn(self.serve(call)).await.unwrap()
@@ -252,7 +253,8 @@ impl HttpConnector for Wire {
     }
 }
 
-/// The way to one cluster's world and, for `reap`, by name to those of the account's other clusters.
+/// The simulated `Network`: a wire to one cluster's world and, for `reap`, wires to the account's
+/// other clusters by name.
 pub struct Account {
     pub wire: Wire,
     pub others: BTreeMap<String, Wire>,

@@ -1,4 +1,4 @@
-//! Plans, for seeds and scenarios.
+//! Builds the text of plans, for seeds and scenarios.
 
 use std::fmt::Write;
 
@@ -15,7 +15,8 @@ pub fn shipped(name: &str) -> String {
     Source::shipped(name).unwrap().text
 }
 
-/// Steps in a row, named after their actions. Further lines of an entry are that step's keys.
+/// A plan of steps in a row, named after their actions. An entry's first line is the action, and
+/// any further lines are that step's keys.
 pub fn steps(head: &str, entries: &[&str]) -> String {
     let (mut text, mut after) = (format!("version = 1\n{head}\n"), Vec::new());
     for entry in entries {
@@ -26,7 +27,7 @@ pub fn steps(head: &str, entries: &[&str]) -> String {
     text
 }
 
-/// Gives its sweep, if it has one, these words.
+/// Sets `also` to these words in the plan's sweep, if it has one.
 pub fn with_also(plan: &str, words: &[&str]) -> String {
     let line = |line: &str| {
         let is_sweep = line.starts_with("action") && line.contains("sweep-leftovers");
@@ -60,7 +61,7 @@ pub fn any_teardown(world: &mut World) -> String {
         "drain-nodes\n{}",
         world.pick(&["", "", "max_parallel = 1", "max_parallel = 2", "max_grace = '4s'"])
     );
-    // Each with the steps that it must follow.
+    // Each entry comes with the steps that it must follow.
     let optional = |world: &mut World, entry, follows| world.rng.bool().then_some((entry, follows));
     let chosen = [
         optional(world, BACKUP, "").filter(|_| world.rng.bool()),

@@ -1,4 +1,4 @@
-//! The programs that a `run` step can name here.
+//! Stand-ins for the programs that a `run` step can name in the simulator.
 //!
 //! | Command | Does |
 //! |---|---|

@@ -1,4 +1,4 @@
-//! Runs seeds, on all cores.
+//! The tests that run many seeds, on all cores, and tally their failures and coverage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -97,7 +97,8 @@ fn a_seed_gives_the_same_journal_every_time_and_on_any_thread() {
     }
 }
 
-/// `tests/simulate` says what to run, and where the result goes: the test harness has standard output.
+/// Runs the seeds that `tests/simulate` asks for. The result goes to the file that it names, since
+/// the test harness has standard output.
 #[test]
 #[ignore = "tests/simulate runs it"]
 fn as_asked() {
@@ -117,7 +118,7 @@ fn as_asked() {
     tally.assert_no_failure();
 }
 
-/// A line for each seed with a checksum of its journal, to show that a change has left behaviour alone.
+/// Writes a checksum of each seed's journal, to show that a change has left behaviour alone.
 #[test]
 #[ignore = "tests/simulate runs it"]
 fn checksums() {

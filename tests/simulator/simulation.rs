@@ -17,14 +17,17 @@ use crate::judge::{Review, RunRecord, Terms};
 use crate::model::{World, each, seconds, text};
 use crate::network::{Shared, Wire};
 
+/// A handle on a run of lastout that has been started and not yet awaited.
 pub struct Running {
+    /// The run's index in the judge's `runs`.
     pub run: usize,
-    /// Of `watch`.
+    /// The report of each pass of `watch` so far.
     pub passes: Rc<RefCell<Vec<Report>>>,
     saved: Rc<RefCell<String>>,
     task: JoinHandle<Option<Report>>,
 }
 
+/// A world, with the runtime on which it and lastout's runs take their course.
 pub struct Simulation {
     tasks: LocalSet,
     runtime: Runtime,
@@ -40,13 +43,13 @@ impl Simulation {
         Self { tasks, runtime, world }
     }
 
-    /// Time stands still while this is held.
+    /// Locks the world. Time stands still while the guard is held.
     pub fn world(&self) -> MutexGuard<'_, World> {
         let _clock = self.runtime.enter();
         self.world.lock()
     }
 
-    /// `None` after a panic that has left it half changed.
+    /// Locks the world, unless a panic has left it half changed.
     pub fn try_world(&self) -> Option<MutexGuard<'_, World>> {
         (!self.world.is_spoilt()).then(|| self.world())
     }
@@ -68,7 +71,8 @@ impl Simulation {
         self.start_among(command, Vec::new())
     }
 
-    /// For `reap`: each of `others` is the world behind a cluster of this one, by its name.
+    /// Starts a command in an account of several clusters, for `reap`. `others` has the name of
+    /// each further cluster that this world lists, and the world behind it.
     pub fn start_among(&self, command: Command, others: Vec<(String, World)>) -> Running {
         let source = Source::shipped(&command.plan)
             .unwrap_or(Source { name: "plan".to_owned(), text: command.plan.clone() });
@@ -124,7 +128,7 @@ impl Simulation {
         Ended { run, report, passes: passes.take(), writes, saved: saved.take() }
     }
 
-    /// `plan --out`. It returns the command with `--saved`, unless the preview has failed.
+    /// Runs `plan --out`, and returns the command with `--saved` unless the preview has failed.
     pub fn review(&self, command: &Command) -> Option<Command> {
         let Ended { report, saved, .. } = self.run(Command { verb: Verb::Plan, ..command.clone() });
         let report = report.filter(|it| it.exit_code == 0)?;
@@ -160,6 +164,7 @@ fn allowed(plan: &Plan, is_thaw: bool) -> BTreeSet<String> {
     actions.map(|action| text(action).to_owned()).collect()
 }
 
+/// Spawns the task that works through the world's agenda as time passes.
 fn set_going(world: World, runtime: &Runtime, tasks: &LocalSet) -> Shared {
     let alarm = Arc::clone(&world.alarm);
     let world = runtime.block_on(async { Shared::new(world) });

@@ -1,4 +1,4 @@
-//! One seed: a world, a run or two with things going wrong, and then a run in peace.
+//! Plays one seed: a world, a run or two with things going wrong, and then a run without faults.
 
 use crate::command::{Command, Ended, INTERVAL, Verb};
 use crate::faults;
@@ -130,7 +130,7 @@ fn cut_off(world: &mut World, first: &mut Command, whole: &Ended) {
     }
 }
 
-/// Returns whether there is any.
+/// Draws meddling, kills and faults for the first run, and returns whether it needs a rerun.
 fn arrange_trouble(world: &mut World, first: &mut Command, machines: &[Machine]) -> bool {
     let run = world.judge.runs.len();
     for _ in 0..world.pick(&[0, 0, 1, 1, 2]) {
@@ -166,7 +166,7 @@ fn arrange_trouble(world: &mut World, first: &mut Command, machines: &[Machine])
     first.verb == Verb::Reap || first.dies_after.is_some() || first.asks || !world.hooks.is_empty()
 }
 
-/// At some call, or at some write: those are where the world changes.
+/// Does `deed` at a random call, or at a random write, since those are where the world changes.
 fn midway(world: &mut World, deed: Deed) {
     let counts_writes = world.rng.bool();
     let calls = world.rng.usize(..if counts_writes { 25 } else { 400 });

@@ -1,4 +1,4 @@
-//! Holds a report's claims against the model: what it calls done, kept and clean.
+//! Checks what a report calls done, kept and clean against the model.
 
 use lastout::{Fate, Report};
 
@@ -7,7 +7,7 @@ use super::record::{Promise, RunRecord};
 use crate::model::{Actor, CLUSTER, CLUSTER_TAG, Object, Sort, State, Thing, World, each};
 
 impl World {
-    /// For the end of a run, or of a pass of `watch`.
+    /// Checks the report of a run, or of one pass of `watch`.
     pub fn judge_report(&mut self, run: usize, report: &Report) {
         let record = &self.judge.runs[run];
         let (started, mut kept) = (record.started, record.called_kept.clone());
@@ -47,7 +47,7 @@ impl World {
                 .things
                 .get(id)
                 .is_some_and(|it| it.since + NEWS_IN_TROUBLE > started && !it.since.is_zero());
-            // A claim with no machine is called kept once only a stranger's finalizer holds it.
+            // A NodeClaim with no machine is called kept once only a stranger's finalizer holds it.
             let stays = |it: &Object| !it.is_deleting() || id.starts_with("nodeclaim/");
             if !has_changed_hands
                 && !self.objects().any(|it| it.id() == *id && stays(it))
@@ -88,7 +88,8 @@ impl World {
             && !(is_data && has_failed)
     }
 
-    /// Once the cluster is gone, what is in no VPC may be a living namesake's, unless a run has released it.
+    /// Whether a thing may belong to a living namesake of the deleted cluster. That goes for what
+    /// is in no VPC, unless a run has tagged it deletable.
     pub(super) fn may_be_a_namesakes(&self, thing: &Thing) -> bool {
         let is_in_no_vpc = thing.sort.request().is_some()
             || matches!(thing.sort, Sort::LaunchTemplate | Sort::InstanceProfile);
@@ -97,7 +98,8 @@ impl World {
                 && it.tags.contains_key(CLUSTER_TAG)
                 && (it.vpc == "vpc-2" || it.host.is_some())
         };
-        // A log group goes by the name alone, so a namesake may be writing to it, released or not.
+        // A log group goes by the name alone, so a namesake may be writing to it, whatever its
+        // tags.
         let is_released =
             thing.tags.contains_key("lastout.sh/released") && thing.sort != Sort::LogGroup;
         is_in_no_vpc && !is_released && !self.exists(CLUSTER) && self.alive().any(is_a_sign_of_life)
@@ -163,7 +165,8 @@ impl World {
                 .filter(|it| self.should_know(run, self.judge.born[it.uid()], self.now))
                 .map(|it| it.id()),
         );
-        // AWS releases a balancer's interfaces some time after the balancer, and they hold the subnet.
+        // AWS deletes a balancer's interfaces some time after the balancer, and they hold the
+        // subnet.
         let has_deleted = |id: &String| matches!(self.judge.destroyed.get(id), Some((Actor::Lastout { run: by, .. }, _)) if *by == run);
         let lingers =
             |it: &&Thing| it.name.starts_with("ELB ") && it.host.as_ref().is_some_and(has_deleted);

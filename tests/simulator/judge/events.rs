@@ -1,6 +1,6 @@
 //! Holds lastout to its promises and rules, at each event, by what the model knows to be true.
 //!
-//! A report is never evidence, only a claim to be checked.
+//! A report is never evidence, only a statement to be checked.
 
 use std::panic::Location;
 use std::time::Duration;
@@ -14,13 +14,14 @@ use crate::model::{
     World, each, seconds, text,
 };
 
-/// No read can be atomic with the write that it leads to. A change is news for this long.
+/// How long lastout may be unaware of a change, since no read is atomic with the write it leads to.
 const NEWS: Duration = seconds(3);
-/// Or this long, while faults put a call off and hide what has changed.
+/// How long lastout may be unaware of a change while faults delay its calls and hide the change.
 pub(super) const NEWS_IN_TROUBLE: Duration = seconds(45);
 const MARK: &str = "lastout.sh/retiring";
 
 impl World {
+    /// Records that a promise was broken.
     #[track_caller]
     pub fn rule(&mut self, promise: Promise, what: String) {
         self.judge.rulings.insert((Location::caller().file(), Location::caller().line()));
@@ -36,7 +37,7 @@ impl World {
         is_old || since + if is_in_trouble { NEWS_IN_TROUBLE } else { NEWS } <= at
     }
 
-    /// For [`Write::subject_since`], before the call is served.
+    /// Works out [`Write::subject_since`]. Call it before the call is served.
     pub fn subject_since(&self, call: &Call) -> Option<Duration> {
         match &call.request {
             Request::Kube(request) => {
@@ -101,7 +102,8 @@ impl World {
         self.judge_guards(run, program);
     }
 
-    /// `since` is when it was made. `may_be_new` if it is of a kind that churn brings.
+    /// Checks a delete against the saved plan, if there is one. `since` is when its subject was
+    /// made, and `may_be_new` says that the subject is of a kind that churn brings.
     fn judge_review(&mut self, run: usize, id: &str, since: Duration, may_be_new: bool) {
         let Some(Review { removed, listed, at }) = &self.judge.runs[run].terms.review else {
             return;
@@ -158,6 +160,7 @@ impl World {
         }
     }
 
+    /// Checks that a Node or NodeClaim is deleted, or loses its finalizer, only after its instance.
     fn judge_release(&mut self, record: &Object) {
         if self.exists(record.instance()) {
             self.rule(
@@ -167,7 +170,7 @@ impl World {
         }
     }
 
-    /// For a delete or an eviction that lastout has sent itself, as it is accepted.
+    /// Checks a delete or an eviction that lastout has sent itself, as it is accepted.
     pub fn judge_delete_request(&mut self, object: &Object, request: &KubeRequest) {
         let Actor::Lastout { run, .. } = self.actor else { return };
         self.judge_guards(run, &format!("the delete of {}", object.id()));
@@ -202,7 +205,7 @@ impl World {
         }
     }
 
-    /// For any delete, be it the end of a cascade.
+    /// Checks the deletion of any object, even one at the end of a cascade.
     pub fn judge_deletion(&mut self, object: &Object) {
         self.judge.destroyed.insert(object.id(), (self.actor, self.now));
         if self.actor != Actor::Other && self.judge.untouchable.contains(&object.id()) {
@@ -210,6 +213,7 @@ impl World {
         }
     }
 
+    /// Checks the deletion of a thing in AWS, whether lastout has sent it or only set it off.
     pub fn judge_destruction(&mut self, id: &str) {
         self.judge.destroyed.insert(id.to_owned(), (self.actor, self.now));
         let Actor::Lastout { run, at } = self.actor else { return };

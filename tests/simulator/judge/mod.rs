@@ -1,4 +1,7 @@
 //! The judge, which holds lastout to its promises. It shares no logic with the product.
+//!
+//! Start at `record`, which lists the promises. `terms` says what a run was asked to do. `events`
+//! checks each call and change, `claims` each report, and `reruns` a series of runs.
 
 mod claims;
 mod events;

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::terms::Terms;
 use crate::model::Actor;
 
+/// A guarantee that the judge can find broken. The numbers are those of `docs/concepts/safety.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
     /// Promise 1, rule 2.
@@ -27,66 +28,78 @@ pub enum Promise {
     GuardsHold,
     /// Rule 4.
     BrakesCountHarm,
-    /// A saved plan is a ceiling.
+    /// A run of a saved plan deletes nothing beyond the approved set.
     OnlyWhatWasReviewed,
     /// `iam-policy` has printed all that a run needs.
     PolicySuffices,
 }
 
+/// The judge's state for one world: what it has been told, has seen, and has found broken.
 #[derive(Default)]
 pub struct Judge {
     pub broken: Vec<(Promise, String)>,
     pub runs: Vec<RunRecord>,
     /// Objects that must see no write, as a report names them.
     pub untouchable: BTreeSet<String>,
-    /// A run may fail if it names one of these.
+    /// The ids and phrases of true obstacles. A run may fail if it names one of these.
     pub blockers: BTreeSet<String>,
-    /// By balancer, the Service that is the only sign of its being the cluster's.
+    /// Maps a balancer to the Service that is the only sign of its being the cluster's.
     pub known_only_by: BTreeMap<String, String>,
     pub is_backed_up: bool,
-    /// The file and line of each ruling that has been given.
+    /// The file and line of each of the judge's checks that has found a promise broken.
     pub rulings: BTreeSet<(&'static str, u32)>,
     /// Machines that may go or stay, as the timing has it.
     pub undecided: BTreeSet<String>,
     /// Nodes that somebody else has removed. Their pods are left to Kubernetes.
     pub erased: BTreeSet<String>,
-    /// Since when each has been so, if it is.
+    /// When the cluster was given deletion protection, if it was.
     pub protected_since: Option<Duration>,
+    /// When the cluster lost its tags, if it did.
     pub untagged_since: Option<Duration>,
+    /// When the cluster was replaced by a new one of the same name, if it was.
     pub namesake_since: Option<Duration>,
+    /// When somebody else last undid the freeze of a pool.
     pub thawed_at: Duration,
-    /// By UID.
+    /// When each object was created, by its UID.
     pub born: BTreeMap<String, Duration>,
-    /// Pods, and when their processes ended by themselves.
+    /// The path of each pod that its kubelet has stopped, and when.
     pub stopped: Vec<(String, Duration)>,
-    /// By id, when each thing began to go, and when the slow ones were gone.
+    /// Who set off the deletion of each thing or object, and when, by its id.
     pub destroyed: BTreeMap<String, (Actor, Duration)>,
+    /// When each thing that is slow to delete was finally gone, by its id.
     pub ended: BTreeMap<String, Duration>,
-    /// By Node.
+    /// When lastout marked each Node as retiring, by the Node's name.
     pub marked_at: BTreeMap<String, Duration>,
     /// Which actions, guards, brakes and faults have been met.
     pub reached: BTreeSet<String>,
 }
 
+/// What the judge knows of one run, with the handles that kill or interrupt it.
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct RunRecord {
     pub terms: Terms,
     pub started: Duration,
     pub is_over: bool,
+    /// Another run has overlapped with this one.
     pub has_company: bool,
+    /// The API server was up when the run started.
     pub had_api: bool,
     pub has_swept: bool,
+    /// The IAM actions that `iam-policy` prints for the run's plan.
     pub allowed: BTreeSet<String>,
+    /// When a fault last struck one of the run's calls.
     pub troubled_at: Option<Duration>,
     pub writes: Vec<Write>,
     pub terminated: BTreeSet<String>,
+    /// The ids that the run's preview has listed as kept.
     pub called_kept: BTreeSet<String>,
     pub kill: CancellationToken,
     pub signals: Interrupt,
     pub signalled_at: Option<Duration>,
 }
 
+/// A write of lastout's that has reached the model, whether it was accepted or refused.
 #[derive(Clone, Debug)]
 pub struct Write {
     pub name: String,

@@ -10,7 +10,7 @@ use crate::command::Ended;
 use crate::model::{CLUSTER, Sort, Thing, World};
 
 impl World {
-    /// With nothing going wrong, a run does all that nothing truly stands in the way of.
+    /// Checks that a run without faults has done everything that no true obstacle prevents.
     pub fn judge_last_run(&mut self, ended: &Ended) {
         let Some(report) = &ended.report else { return };
         self.judge.runs[ended.run].has_swept =
@@ -141,7 +141,7 @@ impl World {
         self.things.contains_key(id) && !self.judge.runs[run].has_swept
     }
 
-    /// Whether a reviewer has seen it stay, or could not have seen it. Churn is no excuse.
+    /// Whether a reviewer has seen this item stay, or could not have seen it. Churn is no excuse.
     fn is_beyond_review(&self, run: usize, id: &str) -> bool {
         let Some(review) = &self.judge.runs[run].terms.review else { return false };
         let is_new = match self.things.get(id) {
@@ -155,7 +155,8 @@ impl World {
         is_new || (review.listed.contains(id) && !review.removed.contains(id))
     }
 
-    /// It may only deal with what was made since the clean run last looked, a moment before `ended_at`.
+    /// Checks that a run after a clean one writes only to what is too new for that one to have
+    /// seen. The clean run's last read was a moment before `ended_at`.
     pub fn judge_run_after_a_clean_one(&mut self, again: &Ended, ended_at: Duration) {
         let is_news = |since: Duration| !self.should_know(again.run - 1, since, ended_at);
         let repeated = again.writes.iter().find(|it| !it.subject_since.is_some_and(is_news));
@@ -164,14 +165,16 @@ impl World {
         }
     }
 
-    /// All that exists, by id. Objects go with their cluster, and pods come and go by themselves.
+    /// The ids of all that exists. Objects go with their cluster, and pods are left out, since they
+    /// come and go by themselves.
     pub fn contents(&self) -> BTreeSet<String> {
         let objects =
             self.objects().filter(|it| self.has_api() && it.kind != "Pod").map(|it| it.id());
         self.alive().map(|it| it.id.clone()).chain(objects).collect()
     }
 
-    /// This world's run was cut off and ran again as `last`. Its twin's ran unbroken.
+    /// Checks that this world, whose run was cut off and ran again as `last`, has ended up like its
+    /// twin, whose run was unbroken.
     pub fn judge_same_world(
         &mut self,
         last: &Ended,

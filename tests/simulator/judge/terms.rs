@@ -8,27 +8,29 @@ use serde_json::Value;
 
 use crate::model::{each, seconds, text};
 
+/// What one run was asked to do: its plan, and the flags that matter to the judge.
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Terms {
     plan: Value,
     pub is_teardown: bool,
     pub is_thaw: bool,
-    /// It is a preview, or a `watch` without `--yes`.
+    /// The run is a preview, or a command other than `apply` that lacks `--yes`.
     pub only_reads: bool,
     pub leaves_kubernetes_out: bool,
-    /// The Node that it runs on.
+    /// The Node on which lastout itself runs.
     pub own_node: Option<String>,
     pub review: Option<Review>,
-    /// It is one of `reap --tag`.
+    /// The run is part of a `reap --tag`.
     pub is_picked_by_tag: bool,
 }
 
 /// What the preview of a saved plan has shown, by id.
 #[derive(Clone)]
 pub struct Review {
+    /// The items that the preview showed as to be removed.
     pub removed: BTreeSet<String>,
-    /// With those that were kept or blocked.
+    /// All the items that the preview showed, including the kept and the blocked.
     pub listed: BTreeSet<String>,
     pub at: Duration,
 }
@@ -63,7 +65,7 @@ impl Terms {
         self.is_picked_by_tag || !self.plan["cluster"]["require_tags"].is_null()
     }
 
-    /// Of the step that a mark names, or of the full drain.
+    /// The `max_parallel` of the step that a mark names or, if it names none, of the full drain.
     pub fn max_parallel(&self, step: Option<&str>) -> Option<u64> {
         let step = step.map_or_else(
             || self.drains().find(|it| it["select"].is_null()),
@@ -72,7 +74,7 @@ impl Terms {
         step?["max_parallel"].as_u64()
     }
 
-    /// Whether every drain does, for as long as it lasts.
+    /// Whether every drain respects disruption budgets for as long as it lasts.
     pub fn respects_budgets(&self) -> bool {
         !self.is_teardown
             && self.drains().all(|it| it["budgets"] != "ignore" && it["force_after"].is_null())
@@ -86,7 +88,8 @@ impl Terms {
         self.shortest("detach_timeout", seconds(if self.is_teardown { 120 } else { 600 }))
     }
 
-    /// With each step, the preview and the added steps all taking as long as they may.
+    /// How long the run lasts if each step, the preview and the added steps take as long as they
+    /// may.
     pub fn longest_run(&self) -> Duration {
         let usual = duration(&self.plan["defaults"]["timeout"]).unwrap_or(seconds(1200));
         self.steps().map(|step| duration(&step["timeout"]).unwrap_or(usual)).sum::<Duration>()

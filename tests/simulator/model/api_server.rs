@@ -42,7 +42,7 @@ impl World {
         }
     }
 
-    /// A token holds the version of the first page, so that all pages show one moment.
+    /// Answers a list. A token holds the version of the first page, so all pages show one moment.
     fn page(&self, KubeRequest { kind, namespace, query, .. }: &KubeRequest) -> Reply {
         let token = query.get("continue").and_then(|it| it.split_once(' '));
         let (version, after) = token.map_or((self.store.version(), ""), |(version, after)| {
@@ -69,7 +69,8 @@ impl World {
         ))
     }
 
-    /// No webhook of the model has a backend.
+    /// Refuses a write that an admission webhook covers, since no webhook of the model has a
+    /// backend.
     fn admit(&self, request: &KubeRequest) -> Result<(), Reply> {
         for configuration in self.list("ValidatingWebhookConfiguration") {
             let webhook = &configuration["webhooks"][0];

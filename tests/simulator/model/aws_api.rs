@@ -1,4 +1,5 @@
-//! AWS's HTTP interfaces: filters, paging, refusals, and answers in each service's own format.
+//! AWS's HTTP interfaces: routes each request, and answers reads with filters and paging, in each
+//! service's own format. Writes are in `aws_writes`, and some reads in `other_services`.
 
 use std::fmt::Write;
 
@@ -10,7 +11,7 @@ use super::other_services::issuer_of;
 use super::thing::{CLUSTER, FAILURE, STOP_PROTECTION, Sort, State, Thing, VPC};
 use super::world::World;
 
-/// A PEM block, in Base64.
+/// The cluster's certificate authority: a dummy PEM block, in Base64.
 const AUTHORITY: &str =
     "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0tCkFBQUEKLS0tLS1FTkQgQ0VSVElGSUNBVEUtLS0tLQo=";
 

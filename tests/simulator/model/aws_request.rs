@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::basics::Reply;
 use super::thing::{Sort, Thing};
 
-/// Where no call goes: the model's client never opens a socket.
+/// The endpoint that clients are given. No call goes there, since they never open a socket.
 pub const ENDPOINT: &str = "https://127.0.0.1:1";
 
 macro_rules! xml {
@@ -22,14 +22,16 @@ pub fn all(name: &str, entries: impl IntoIterator<Item: Display>) -> String {
     entries.into_iter().map(|entry| xml!(name => entry)).collect::<Vec<_>>().concat()
 }
 
+/// A parsed request to any AWS service.
 pub struct AwsRequest {
     pub service: &'static str,
     pub action: String,
+    /// The request is for the API of classic load balancers.
     pub is_classic: bool,
     pub params: Vec<(String, String)>,
 }
 
-/// A status, a code and a message.
+/// An error from AWS: its HTTP status, code and message.
 pub type Refusal = (u16, &'static str, String);
 
 impl AwsRequest {
@@ -106,7 +108,7 @@ impl AwsRequest {
         Reply { status: 200, body }
     }
 
-    /// Each name, with its values.
+    /// The name of each of the request's filters, with its values.
     pub fn filters(&self) -> Vec<(&str, Vec<&str>)> {
         let mut filters: Vec<(&str, Vec<&str>)> = Vec::new();
         for (key, value) in self.params.iter().filter(|(key, _)| key.starts_with("Filter.")) {
@@ -136,9 +138,11 @@ pub fn tags(it: &Thing) -> String {
     }
 }
 
+/// A request's parameters, as names and values.
 pub type Params = Vec<(String, String)>;
 
-/// The service, the action and the parameters, for the two that take no form.
+/// Reads the service, action and parameters of a request to Route 53 or CloudWatch Logs, which are
+/// not form-encoded.
 pub fn parse(method: &str, uri: &str, body: &[u8]) -> Option<(&'static str, &'static str, Params)> {
     let with = |key: &str, value: String| vec![(key.to_owned(), value)];
     if uri.contains("/hostedzone") {

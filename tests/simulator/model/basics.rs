@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+/// The time at which every simulation starts.
 pub const EPOCH: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-/// Who has set a change off. A controller acts for whoever deleted its object.
+/// The party that has set a change off. A controller acts for whoever deleted its object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Actor {
     Lastout { run: usize, at: Duration },

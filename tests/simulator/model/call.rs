@@ -8,13 +8,15 @@ use super::aws_request::AwsRequest;
 use super::basics::Reply;
 use super::kube_request::KubeRequest;
 
+/// One API call by a run of lastout.
 pub struct Call {
     pub run: usize,
-    /// `ec2:TerminateInstances`, `LIST pods` or `PATCH nodes/node-1`.
+    /// The name that hooks match, such as `ec2:TerminateInstances` or `PATCH nodes/node-1`.
     pub name: String,
     pub request: Request,
 }
 
+/// The parsed request of a call, to either API.
 pub enum Request {
     Aws(AwsRequest),
     Kube(KubeRequest),
@@ -28,7 +30,7 @@ impl Call {
         }
     }
 
-    /// A pattern is starts of names, with `|` between them.
+    /// Whether the call's name starts with any of the prefixes that `|` separates in `pattern`.
     pub fn matches(&self, pattern: &str) -> bool {
         pattern.split('|').any(|start| self.name.starts_with(start))
     }
@@ -45,15 +47,17 @@ impl Call {
     }
 }
 
-/// What becomes of a call.
+/// What becomes of a call on the wire.
 pub enum Fate {
     Served,
-    /// It has no effect, and gets this answer.
+    /// The call has no effect, and gets this answer.
     Instead(Reply),
+    /// The call has no effect, and the connection is reset.
     Reset,
-    /// It has its effect, and the connection is reset.
+    /// The call has its effect, and the connection is reset.
     ReplyLost,
+    /// The call has no effect, and hangs for ever.
     Unanswered,
-    /// Its answer is on its way for this much longer, and so is each event of a watch.
+    /// The answer is on its way for this much longer, and so is each event of a watch.
     Slow(Duration),
 }

@@ -1,4 +1,4 @@
-//! What exists in AWS, what holds what, and how long things take to go.
+//! The life of things in AWS: how they are made, what holds what, and how long deletion takes.
 
 use super::basics::seconds;
 use super::thing::{CLUSTER, FAILURE, Sort, State, Thing, VPC};
@@ -76,12 +76,12 @@ impl World {
         self.things[CLUSTER].state == State::Live
     }
 
-    /// What keeps it from being deleted.
+    /// A thing that uses this one, and so keeps it from being deleted.
     pub(super) fn user_of(&self, id: &str) -> Option<&Thing> {
         self.alive().find(|it| it.uses.iter().chain(&it.rules).any(|used| used == id))
     }
 
-    /// Sets off its end, with no question asked.
+    /// Starts to delete a thing, whatever protects or uses it.
     pub fn destroy(&mut self, id: &str) {
         let Thing { sort, state: State::Live, .. } = self.things[id] else { return };
         self.judge_destruction(id);
@@ -145,7 +145,7 @@ impl World {
         }
     }
 
-    /// Its volumes and secondary interfaces stay behind, detached.
+    /// Completes a thing's deletion. An instance's volumes and secondary interfaces stay, detached.
     pub fn finish(&mut self, id: &str) {
         self.thing(id).state = State::Gone;
         self.judge.ended.insert(id.to_owned(), self.now);

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
+/// The kinds, label and annotation that one generation of Karpenter's API uses.
 #[derive(Clone, Copy)]
 pub struct Generation {
     pub version: &'static str,
     pub pool: &'static str,
-    /// Empty before there were claims.
+    /// The kind `NodeClaim` or its forerunner `Machine`, or empty for a Karpenter that has neither.
     pub claim: &'static str,
     pub class: &'static str,
     pub pool_label: &'static str,

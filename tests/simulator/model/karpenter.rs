@@ -16,7 +16,8 @@ pub const FINALIZER: &str = "karpenter.sh/termination";
 pub const CLASS_FINALIZER: &str = "karpenter.k8s.aws/termination";
 
 impl Object {
-    /// Of a pool. Release 1.8 refills a static one even while it is being deleted.
+    /// Whether this pool can launch. Karpenter 1.8 refills a static pool even while it is being
+    /// deleted.
     pub fn can_launch(&self) -> bool {
         let (limits, is_static) = (&self["spec"]["limits"], !self["spec"]["replicas"].is_null());
         let limit =
@@ -111,7 +112,8 @@ impl World {
         self.launch(&name, &pool.path);
     }
 
-    /// `CreateFleet` goes through whatever becomes of the claim meanwhile, and the Node joins.
+    /// Launches an instance, whose Node then joins. `CreateFleet` goes through whatever becomes of
+    /// the NodeClaim meanwhile.
     fn launch(&mut self, claim: &str, pool: &str) {
         let (claim, pool, delay) = (claim.to_owned(), pool.to_owned(), self.between(300, 3000));
         self.launching.insert(claim.clone());
@@ -159,7 +161,7 @@ impl World {
                 world.delete(kind, &claim.path);
             }
             let is_dead = world.things[instance].state == State::Gone && !node.is_ready();
-            // A Node that has lost its claim is let go with its instance running.
+            // A Node that has lost its NodeClaim is let go with its instance running.
             let has_instance = claim.is_some() || kind.is_empty();
             if is_dead || (world.drain(node) && (!has_instance || world.terminate(instance))) {
                 world.release(node, FINALIZER);
@@ -167,7 +169,8 @@ impl World {
         });
     }
 
-    /// Whether the Node is empty. Pods that tolerate its taint are left running.
+    /// Drains a Node, and returns whether it is empty. Pods that tolerate the taint are left
+    /// running.
     fn drain(&mut self, node: &Object) -> bool {
         const TAINT: &str = "karpenter.sh/disrupted";
         if !node.has_taint(TAINT) {
@@ -190,7 +193,7 @@ impl World {
             && self.list("VolumeAttachment").iter().all(|it| it.node_name() != node.path)
     }
 
-    /// Whether the instance is gone.
+    /// Terminates an instance unless it is protected, and returns whether it is gone.
     fn terminate(&mut self, instance: &str) -> bool {
         if self.things.get(instance).is_some_and(|it| !it.is_protected) {
             self.destroy(instance);

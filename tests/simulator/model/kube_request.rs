@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 use super::basics::Reply;
 use super::object::KINDS;
 
+/// A parsed request to the Kubernetes API server.
 pub struct KubeRequest {
     /// `LIST`, `WATCH`, `GET`, `DISCOVER`, `POST`, `PATCH`, `DELETE` or `EVICT`.
     pub verb: &'static str,
     pub plural: String,
-    /// Empty for a kind of which the model never has an object.
+    /// The kind that `plural` names, or empty if the model never has an object of it.
     pub kind: &'static str,
     pub namespace: String,
     /// `namespace/name`, or the name alone. For discovery, the API version.
@@ -55,7 +56,7 @@ impl KubeRequest {
         matches!(self.verb, "POST" | "PATCH" | "DELETE" | "EVICT")
     }
 
-    /// Those of a delete or an eviction.
+    /// The `DeleteOptions` of a delete or an eviction.
     pub fn options(&self) -> &Value {
         self.body.get("deleteOptions").unwrap_or(&self.body)
     }

@@ -5,18 +5,20 @@ use std::time::Duration;
 
 use super::object::Object;
 
+/// The true state of a Node's kubelet, whatever the Node says.
 pub struct Kubelet {
-    /// Empty for one like Fargate's.
+    /// The id of the instance that it runs on, or empty for a Node like Fargate's.
     pub instance: String,
-    /// If not, it starts and stops nothing.
+    /// Whether it starts and stops pods.
     pub works: bool,
-    /// If not, its Node is soon `Ready=Unknown`.
+    /// Whether it sends heartbeats. Without them, its Node is soon `Ready=Unknown`.
     pub reports: bool,
 }
 
+/// A pod that really runs on a Node, whatever the API server says.
 pub struct Process {
     pub pod: Arc<Object>,
     pub started: Duration,
-    /// A controller has got it onto a Node that was cordoned already.
+    /// A controller has got the pod onto a Node that was cordoned already.
     pub came_past_a_cordon: bool,
 }

@@ -119,7 +119,7 @@ impl World {
             && wanted.all(|(key, value)| *value == node.label(key))
     }
 
-    /// The binding lands a moment after the choice, whatever has become of the Node by then.
+    /// Chooses a Node for a pod. The binding lands a moment later, whatever has become of the Node.
     fn schedule(&mut self, pod: &Arc<Object>) {
         let mut nodes = self.list("Node");
         nodes.retain(|node| Self::fits(pod, node));
@@ -169,7 +169,7 @@ impl World {
         }
     }
 
-    /// Node lifecycle, and the cloud controller.
+    /// Plays the node lifecycle controller and the cloud controller.
     fn watch_nodes(&mut self) {
         for node in self.list("Node") {
             let kubelet = &self.kubelets[&node.path];
@@ -184,7 +184,7 @@ impl World {
         }
     }
 
-    /// Whether the pod has the volume that it needs.
+    /// Attaches the pod's volume if it can, and returns whether the pod has all that it needs.
     fn attach(&mut self, pod: &Object) -> bool {
         let Some(claim) = claim_of(pod) else { return true };
         let name = self

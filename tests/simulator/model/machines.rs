@@ -1,4 +1,4 @@
-//! Founds the cluster, and puts pools and machines into a world.
+//! Fixtures that found the cluster, and put pools and machines into a world.
 
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use super::world::World;
 pub const HOUR: i64 = 3600;
 pub const STARTUP_TAINT: &str = "efs.csi.aws.com/agent-not-ready";
 
-/// Any part may be empty.
+/// A machine, as the names of its instance, Node and NodeClaim. A part that it lacks is empty.
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
     pub instance: String,
@@ -35,7 +35,7 @@ impl World {
         self.foreign_node("base", "");
     }
 
-    /// Its CRDs, a class, and the pool `default`.
+    /// Adds the CRDs of this generation of Karpenter, a node class, and the pool `default`.
     pub fn install(&mut self, generation: &'static Generation) {
         for kind in [generation.pool, generation.claim, generation.class]
             .into_iter()
@@ -86,7 +86,7 @@ impl World {
         Machine { instance: self.pool_instance("default", HOUR), ..Machine::default() }
     }
 
-    /// An instance and its claim, with no Node.
+    /// Adds an instance and its NodeClaim, with no Node.
     pub fn unjoined(&mut self, pool: &str, age: i64) -> Machine {
         let (instance, Generation { claim: kind, pool_label, .. }) =
             (self.pool_instance(pool, age), *self.generation);
@@ -141,7 +141,8 @@ impl World {
         name
     }
 
-    /// Without an instance, it is like Fargate's.
+    /// Adds a Node that is not Karpenter's, and must see no write. With no instance, it is like
+    /// Fargate's.
     pub fn foreign_node(&mut self, name: &str, instance: &str) -> Machine {
         self.node(name, instance, json!({"labels": {"model/group": name}}), 48 * HOUR);
         self.judge.untouchable.insert(format!("node/{name}"));
@@ -195,7 +196,7 @@ impl World {
         self.patch("Node", &machine.node, &json!({"metadata": {"labels": {key: value}}}));
     }
 
-    /// Tells the judge that it is not lastout's to remove, from now on.
+    /// Tells the judge that this thing is not lastout's to remove, from now on.
     pub fn disown(&mut self, id: &str) {
         let now = self.now;
         let thing = self.thing(id);
@@ -204,7 +205,7 @@ impl World {
         }
     }
 
-    /// Likewise, and that its records must see no write.
+    /// Tells the judge that these machines must stay, and their Nodes and NodeClaims see no write.
     pub fn spare<'a>(&mut self, machines: impl IntoIterator<Item = &'a Machine>) {
         for Machine { instance, node, claim } in machines {
             self.disown(instance);

@@ -1,7 +1,9 @@
-//! Everything outside lastout: Kubernetes, its controllers and AWS, on one paused clock.
+//! A model of everything outside lastout: Kubernetes, its controllers and AWS, on one paused clock.
 //!
-//! It is written from those systems' behaviour, and shares no logic with the product. `world` holds
-//! the state, and each system adds its behaviour to that in a file of its own.
+//! It is written from those systems' behaviour, and shares no logic with the product. Start at
+//! `world`, which holds the state. Each system adds its behaviour to that in a file of its own. The
+//! fixtures that furnish a world are in `machines`, `workloads`, `resources`, `remains` and
+//! `neighbours`.
 
 mod api_server;
 mod aws_api;

@@ -1,4 +1,5 @@
-//! More ways to furnish a world: things that carry the tags of `c1`, and that its neighbour uses.
+//! Fixtures for things whose tags mislead. Most carry the tags of `c1`, and its neighbour uses
+//! them.
 
 use super::thing::{CLUSTER_TAG, Sort};
 use super::world::World;
@@ -6,15 +7,15 @@ use super::world::World;
 pub(super) const BORROWED_PROFILE: &str = "c1_2";
 
 impl World {
-    /// A new node of `c2`.
+    /// Adds an instance of `c2`, and returns its id.
     pub fn neighbours_node(&mut self) -> String {
         let node = self.make(Sort::Instance, "", &[("kubernetes.io/cluster/c2", "owned")]);
         node.is_ours = false;
         node.id.clone()
     }
 
-    /// What a controller of `c2` makes when it was given the name `c1`. Returns the balancer, its
-    /// target group and its security group.
+    /// Adds what a controller of `c2` makes when it was given the name `c1`. Returns the balancer,
+    /// its target group and its security group.
     pub fn misnamed_balancer(&mut self) -> [String; 3] {
         let (ids, node) = (self.balancer("Service", "shop/web", "c1"), self.neighbours_node());
         self.thing(&ids[1]).targets.push(node);
@@ -32,7 +33,8 @@ impl World {
         balancer.id.clone()
     }
 
-    /// One that a stale PersistentVolume of `c1` still names.
+    /// Adds a volume that is attached to a node of `c2`, and that a stale PersistentVolume of `c1`
+    /// names.
     pub fn migrated_volume(&mut self) -> String {
         let (id, node) = (self.volume("app/migrated", "Delete"), self.neighbours_node());
         self.thing(&id).host = Some(node);
@@ -40,7 +42,8 @@ impl World {
         id
     }
 
-    /// An instance profile and a launch template that Karpenter has made for `c1`.
+    /// Adds an instance profile and a launch template that Karpenter has made for `c1`, and `c2`
+    /// uses.
     pub fn borrowed_launch_resources(&mut self) -> [String; 2] {
         let tags = [
             (CLUSTER_TAG, "owned"),
@@ -58,7 +61,8 @@ impl World {
         [profile, template]
     }
 
-    /// A Service whose controller was given another name. Only the Service ties its balancer to `c1`.
+    /// Adds a Service whose controller was given another cluster name, so that only the Service
+    /// ties its balancer to `c1`. Returns the balancer.
     pub fn exposed_under_another_name(&mut self, path: &str) -> String {
         let ids = self.exposed("Service", path);
         for id in &ids {

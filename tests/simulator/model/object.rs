@@ -9,7 +9,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::basics::Actor;
 
-/// Kind, plural, API version, and whether it has a namespace.
+/// The kinds that the model serves, each with its plural, API version, and whether it is
+/// namespaced.
 pub const KINDS: &[(&str, &str, &str, bool)] = &[
     ("Namespace", "namespaces", "v1", false),
     ("Node", "nodes", "v1", false),
@@ -49,7 +50,7 @@ pub const KINDS: &[(&str, &str, &str, bool)] = &[
     ("Widget", "widgets", "example.com/v1", true),
 ];
 
-/// One version of an object.
+/// One version of a Kubernetes object.
 pub struct Object {
     pub kind: &'static str,
     /// `namespace/name`, or the name alone.
@@ -71,7 +72,7 @@ impl Object {
         self.text.get_or_init(|| self.value.to_string())
     }
 
-    /// As a report names it.
+    /// The id by which a report names this object.
     pub fn id(&self) -> String {
         format!("{}/{}", self.kind.to_lowercase(), self.path)
     }
@@ -117,7 +118,7 @@ impl Object {
         text(&self["spec"]["nodeName"])
     }
 
-    /// Of a Node or a claim. Empty if it names none.
+    /// The id of the instance that a Node or NodeClaim names, or an empty string.
     pub fn instance(&self) -> &str {
         let id = self["spec"]["providerID"].as_str().unwrap_or(text(&self["status"]["providerID"]));
         id.rsplit('/').next().unwrap()
@@ -133,7 +134,7 @@ impl Object {
     }
 }
 
-/// Empty if it is absent.
+/// The string in a JSON value, or an empty one if it holds none.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -147,15 +148,17 @@ pub fn merged(mut base: Value, patch: &Value) -> Value {
     base
 }
 
+/// A watch event: `ADDED`, `MODIFIED` or `DELETED`, and the object as it then was.
 pub type Change = (&'static str, Arc<Object>);
 
+/// The API server's storage: the current objects, their history, and the open watches.
 #[derive(Default)]
 pub struct Store {
     pub objects: BTreeMap<&'static str, BTreeMap<String, Arc<Object>>>,
-    /// A version is a place in this.
+    /// Every change so far. A resource version is a position in this list.
     pub history: Vec<Change>,
     pub watchers: Vec<(String, UnboundedSender<Change>)>,
-    /// By UID.
+    /// Who first asked to delete each object, by its UID.
     pub deleted_by: BTreeMap<String, Actor>,
 }
 
@@ -177,7 +180,7 @@ impl Store {
         self.watchers.clear();
     }
 
-    /// Every object that there was in this version.
+    /// Every object of this kind that existed at this resource version.
     pub fn as_of(&self, kind: &str, version: usize) -> Vec<Arc<Object>> {
         if version == self.version() {
             return self

@@ -43,7 +43,7 @@ impl World {
         self.commit("ADDED", kind, path, merged(head, body))
     }
 
-    /// A merge patch. It does nothing to an object that is gone.
+    /// Applies a merge patch, unless the object is gone.
     pub fn patch(&mut self, kind: &str, path: &str, changes: &Value) {
         if let Some(old) = self.get(kind, path) {
             self.replace(&old, merged(old.value.clone(), changes));
@@ -66,7 +66,7 @@ impl World {
         }
     }
 
-    /// A second delete can only shorten the grace.
+    /// Deletes an object with this grace period, or its own. A second delete can only shorten it.
     pub fn delete_within(&mut self, object: &Arc<Object>, grace: Option<i64>) -> Arc<Object> {
         let own = object["spec"]["terminationGracePeriodSeconds"].as_i64().unwrap_or(30);
         let is_graceful = object.kind == "Pod" && !object.node_name().is_empty();
@@ -87,6 +87,7 @@ impl World {
         self.replace(object, merged(object.value.clone(), &patch))
     }
 
+    /// Removes one finalizer from an object.
     pub fn release(&mut self, object: &Object, finalizer: &str) {
         if let Some(now) =
             self.get(object.kind, &object.path).filter(|it| it.has_finalizer(finalizer))
@@ -97,7 +98,7 @@ impl World {
         }
     }
 
-    /// Removes it at once, whatever holds it.
+    /// Removes an object at once, whatever holds it.
     pub fn erase(&mut self, kind: &str, path: &str) {
         self.patch(kind, path, &json!({"metadata": {"finalizers": null}}));
         if let Some(object) = self.get(kind, path) {

@@ -10,7 +10,7 @@ use super::world::World;
 pub const WIDGET_FINALIZER: &str = "example.com/hold";
 pub const PRUNING_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 
-/// For a Service or an Ingress: its finalizer, and the tag that names it on what is made for it.
+/// The finalizer of a Service or an Ingress, and the tag that names it on what is made for it.
 pub fn marks_of(kind: &str) -> (&'static str, &'static str) {
     if kind == "Service" {
         ("service.k8s.aws/resources", "service.k8s.aws/stack")
@@ -47,7 +47,7 @@ impl World {
         }
     }
 
-    /// Its next look is always a whole interval away.
+    /// Plays external-dns, which always takes a whole interval to notice that a record is stale.
     fn run_external_dns(&mut self) {
         let is_stale = |it: &&Thing| {
             it.sort == Sort::DnsRecord
@@ -62,7 +62,8 @@ impl World {
         }
     }
 
-    /// It deletes what it has made even if that is protected, or has been shared since.
+    /// Plays the load balancer controller for one Service or Ingress. The controller deletes what
+    /// it has made even if that is protected, or has been shared since.
     fn reconcile_balancer(&mut self, front: &Object) {
         let (finalizer, stack) = marks_of(front.kind);
         let made = self
@@ -92,7 +93,7 @@ impl World {
         }
     }
 
-    /// Its annotation lists what it applies: kind, path and body.
+    /// Plays Flux for one Kustomization, whose annotation lists each kind, path and body to apply.
     fn reapply(&mut self, flux: &Object) {
         let applied: Vec<(String, String, Value)> =
             serde_json::from_str(flux.annotation("model/applies")).unwrap();

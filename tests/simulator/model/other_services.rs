@@ -1,4 +1,4 @@
-//! CloudWatch Logs, Route 53 with its one zone, and IAM's OIDC providers.
+//! Answers reads of CloudWatch Logs, Route 53 with its one zone, and IAM's OIDC providers.
 
 use std::fmt::Write;
 

@@ -1,4 +1,4 @@
-//! More ways to furnish a world: what outlives a cluster, and the workloads that clean up after others.
+//! Fixtures for what outlives a cluster, and for the workloads that clean up after others.
 
 use jiff::SignedDuration;
 use serde_json::json;
@@ -16,7 +16,7 @@ impl World {
         thing.id.clone()
     }
 
-    /// A log group, a snapshot and an OIDC provider.
+    /// Adds a log group, a snapshot and an OIDC provider of this cluster, and returns their ids.
     pub fn remains(&mut self, cluster: &str) -> [String; 3] {
         let issuer = issuer_of(cluster);
         [
@@ -40,7 +40,8 @@ impl World {
         )
     }
 
-    /// A snapshot of `c1`'s, with the `VolumeSnapshotContent` that gives it this deletion policy.
+    /// Adds a snapshot of `c1`'s, with the `VolumeSnapshotContent` that gives it this deletion
+    /// policy.
     pub fn snapshot_under(&mut self, policy: &str) -> String {
         let id = self.snapshot("c1");
         let snapshot = self.thing(&id);
@@ -51,7 +52,7 @@ impl World {
         id
     }
 
-    /// What the program `backup` does. Its snapshot is the one that must outlive the teardown.
+    /// Plays the program `backup`, which makes a snapshot that must outlive the teardown.
     pub fn back_up(&mut self) {
         let (id, now) = (self.snapshot("c1"), self.aws_time());
         let snapshot = self.thing(&id);
@@ -59,7 +60,7 @@ impl World {
         self.judge.is_backed_up = true;
     }
 
-    /// One whose PersistentVolume is gone.
+    /// Adds a volume that has the CSI driver's tags, and whose PersistentVolume is gone.
     pub fn tagged_volume(&mut self, cluster: &str) -> String {
         let id = self.make_for(
             cluster,
@@ -82,7 +83,8 @@ impl World {
         id
     }
 
-    /// With a detached interface that uses it, so that EKS leaves it behind. Returns both.
+    /// Adds EKS's cluster security group, and a detached interface that uses it, so that EKS leaves
+    /// the group behind. Returns both.
     pub fn ekss_group(&mut self, cluster: &str) -> [String; 2] {
         let owned = format!("kubernetes.io/cluster/{cluster}");
         let tags = [("aws:eks:cluster-name", cluster), (&owned, "owned")];
@@ -103,7 +105,7 @@ impl World {
         self.make_for(cluster, Sort::Interface, "Cilium-CNI (i-0dead)", &tags)
     }
 
-    /// A balancer, its target group and its security group, whose Ingress is gone.
+    /// Adds an Auto Mode balancer whose Ingress is gone, with its target group and security group.
     pub fn auto_mode_balancer(&mut self, cluster: &str) -> [String; 3] {
         let ids = self.balancer("Ingress", "app/auto", cluster);
         for id in &ids {
@@ -118,7 +120,7 @@ impl World {
         ids
     }
 
-    /// What external-dns makes for a Service and its balancer.
+    /// Adds the record that external-dns makes for a Service and its balancer.
     pub fn dns_record(&mut self, service: &str, balancer: &str, owner: &str) -> String {
         let (name, is_ours) = (self.things[balancer].name.clone(), self.things[balancer].is_ours);
         let tags =
@@ -140,7 +142,7 @@ impl World {
         );
     }
 
-    /// The Deployment `app/NAME`, whose role names this API group.
+    /// Adds the Deployment `app/NAME`, whose role names this API group.
     pub fn operator(&mut self, name: &str, group: &str, on: &Machine) {
         self.workload(
             "Deployment",
@@ -157,7 +159,8 @@ impl World {
         );
     }
 
-    /// As it dies, it leaks an interface that fails its group's deletion.
+    /// Gives a node group's member an interface that leaks as it dies, and fails the group's
+    /// deletion.
     pub fn leak_at_death(&mut self, member: &str, group: &str) -> String {
         let interface = self.interface(member);
         self.thing(&interface).uses.push(format!("node-group/{group}"));

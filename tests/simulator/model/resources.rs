@@ -1,4 +1,4 @@
-//! Puts balancers, interfaces, templates and groups into a world.
+//! Fixtures that put balancers, interfaces, templates and groups into a world.
 
 use serde_json::{Value, json};
 
@@ -7,8 +7,8 @@ use super::thing::Sort;
 use super::world::World;
 
 impl World {
-    /// What the controller makes for a Service or an Ingress: a balancer, its target group and its
-    /// security group.
+    /// Adds what the controller makes for a Service or an Ingress, and returns it: a balancer, its
+    /// target group and its security group.
     pub fn balancer(&mut self, kind: &str, stack: &str, cluster: &str) -> [String; 3] {
         let (name, tags) = (
             format!("k8s-{}", self.next_number()),
@@ -26,7 +26,7 @@ impl World {
         ids
     }
 
-    /// The same, with the object.
+    /// Adds a Service or an Ingress, and returns its balancer, target group and security group.
     pub fn exposed(&mut self, kind: &str, path: &str) -> [String; 3] {
         let ids = self.balancer(kind, path, "c1");
         self.create(kind, path, &front(kind));
@@ -34,7 +34,7 @@ impl World {
         ids
     }
 
-    /// One that the CNI has made for the instance, and that will outlive it.
+    /// Adds an interface that the CNI has made for the instance, and that will outlive it.
     pub fn interface(&mut self, instance: &str) -> String {
         let thing = self.make(
             Sort::Interface,
@@ -55,7 +55,7 @@ impl World {
         thing.id.clone()
     }
 
-    /// Karpenter's instance profile and launch template.
+    /// Adds Karpenter's instance profile and launch template for this cluster.
     pub fn launch_resources(&mut self, cluster: &str) {
         let owned = format!("kubernetes.io/cluster/{cluster}");
         let tags = [
@@ -69,7 +69,7 @@ impl World {
             .is_ours = cluster == "c1";
     }
 
-    /// An Auto Scaling group. Returns it, and then its members.
+    /// Adds an Auto Scaling group, and returns its id followed by those of its members.
     pub fn scaling_group(&mut self, cluster: &str, members: usize) -> Vec<String> {
         let (name, owned) =
             (format!("group-{}", self.next_number()), format!("kubernetes.io/cluster/{cluster}"));
@@ -84,7 +84,7 @@ impl World {
         ids
     }
 
-    /// A managed node group. Returns its one member.
+    /// Adds a managed node group, and returns its one member.
     pub fn node_group(&mut self, name: &str) -> String {
         let (ids, group) =
             (self.scaling_group("c1", 1), self.make(Sort::NodeGroup, name, &[]).id.clone());
@@ -101,6 +101,7 @@ impl World {
     }
 }
 
+/// The body of a Service or an Ingress that the load balancer controller manages.
 pub fn front(kind: &str) -> Value {
     json!({"metadata": {"finalizers": [marks_of(kind).0]}, "spec": {"type": "LoadBalancer"}})
 }

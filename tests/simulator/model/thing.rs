@@ -1,23 +1,27 @@
-//! The things that exist in AWS.
+//! The model's record of an AWS resource, which it calls a thing, and the ids and tags it relies
+//! on.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+/// The id of the cluster that lastout is run against.
 pub const CLUSTER: &str = "cluster/c1";
 
-/// On a node group that EKS has failed to delete, or on a cluster that it reports as failed.
+/// The tag of a node group that EKS has failed to delete, or of a cluster that it reports as
+/// failed.
 pub const FAILURE: &str = "model/failure";
 
-/// On a protected instance whose protection is `disableApiStop`.
+/// The tag of a protected instance whose protection is `disableApiStop`.
 pub const STOP_PROTECTION: &str = "model/stop-protection";
 
-/// On a volume whose attachment has that flag.
+/// The tag of a volume whose attachment has the flag `DeleteOnTermination`.
 pub const DELETE_ON_TERMINATION: &str = "model/delete-on-termination";
 
 pub const VPC: &str = "vpc-1";
 
+/// A type of AWS resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sort {
     Instance,
@@ -43,6 +47,7 @@ pub enum Sort {
     EndpointService,
 }
 
+/// Whether a thing is live, being deleted, or gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Live,
@@ -50,13 +55,14 @@ pub enum State {
     Gone,
 }
 
+/// One AWS resource, with the truth about it that the judge goes by.
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Thing {
-    /// As a report names it.
+    /// The id by which a report names this thing.
     pub id: String,
     pub sort: Sort,
-    /// For an interface, its description.
+    /// Its name or, for an interface, its description.
     pub name: String,
     pub tags: BTreeMap<String, String>,
     pub vpc: &'static str,
@@ -64,29 +70,29 @@ pub struct Thing {
     pub state: State,
     /// What it is attached to, or is a member of.
     pub host: Option<String>,
-    /// Security groups, target groups, or a profile's role.
+    /// What it refers to, such as security groups, target groups, or a profile's role.
     pub uses: Vec<String>,
     /// An instance's profile, or an Auto Scaling group's launch template. AWS lets either be deleted.
     pub launched_with: Option<String>,
-    /// The groups that its rules name.
+    /// The security groups that this security group's rules name.
     pub rules: Vec<String>,
     /// The instances that a target group or a classic balancer sends to.
     pub targets: Vec<String>,
     pub is_protected: bool,
     /// It is the cluster's, and its owner has given it the policy `Retain`.
     pub is_retained: bool,
-    /// EC2's listings leave it out.
+    /// EC2's listings leave it out, as they do while they lag.
     pub is_hidden: bool,
-    /// The truth, for the judge: whether a plan with a step for it is to remove it.
+    /// A plan that has a step for it is to remove it. This is the truth, for the judge.
     pub is_ours: bool,
-    /// Likewise: it may go only once the cluster has.
+    /// It may be removed only once the cluster is gone. This is the truth, for the judge.
     pub awaits_cluster: bool,
     /// When it was made, or last changed hands.
     pub since: Duration,
 }
 
 impl Sort {
-    /// Its word in `also`.
+    /// The word in `also` that asks for this sort to be removed, if it needs one.
     pub fn request(self) -> Option<&'static str> {
         match self {
             Self::Volume => Some("volumes"),
@@ -105,7 +111,7 @@ impl Thing {
         self.host.as_deref() == Some(instance) && self.tags.contains_key(DELETE_ON_TERMINATION)
     }
 
-    /// Empty if it is absent.
+    /// The value of a tag, or an empty string if the tag is absent.
     pub fn tag(&self, key: &str) -> &str {
         self.tags.get(key).map_or("", String::as_str)
     }

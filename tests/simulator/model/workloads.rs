@@ -1,4 +1,5 @@
-//! Puts pods, workloads, volumes and add-ons into a world.
+//! Fixtures that put pods, workloads, volumes and add-ons into a world. The free functions make the
+//! `parts` that are merged into a pod.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -12,7 +13,7 @@ use super::operators::WIDGET_FINALIZER;
 use super::thing::{CLUSTER_TAG, Sort};
 use super::world::World;
 
-/// Each of these is a part of a pod.
+/// The part of a pod that makes it take this long to stop.
 pub fn stops_in(seconds: u64) -> Value {
     json!({"metadata": {"annotations": {"model/stops-in": seconds.to_string()}}})
 }
@@ -34,7 +35,7 @@ pub fn annotated(key: &str) -> Value {
 }
 
 impl World {
-    /// One that nothing owns, and that runs already.
+    /// Adds a pod that nothing owns, and that runs already.
     pub fn pod(&mut self, path: &str, on: &Machine, parts: &[Value]) {
         let pod = self.create(
             "Pod",
@@ -44,7 +45,8 @@ impl World {
         self.run_kubelet(&pod);
     }
 
-    /// With one pod on that machine. Replacements go to any Node of its pool or group.
+    /// Adds a workload with one pod on that machine. Replacements go to any Node of its pool or
+    /// group.
     pub fn workload(&mut self, kind: &str, path: &str, on: &Machine, parts: &[Value]) {
         let mut place = self.get("Node", &on.node).unwrap()["metadata"]["labels"].clone();
         place
@@ -68,7 +70,7 @@ impl World {
         }
     }
 
-    /// Whether a pod of this workload does.
+    /// Whether a pod of this workload is really running.
     pub fn runs(&self, app: &str) -> bool {
         self.processes.values().any(|it| it.pod.label("app") == app)
     }
@@ -82,7 +84,7 @@ impl World {
         );
     }
 
-    /// Gives it a pod that a budget holds, and returns the budget.
+    /// Gives the machine a pod that a budget holds, and returns the budget's path.
     pub fn guard(&mut self, machine: &Machine) -> String {
         let name = format!("guarded-{}", machine.node);
         let path = format!("app/{name}");
@@ -91,7 +93,7 @@ impl World {
         path
     }
 
-    /// An EBS volume, its PersistentVolume and its claim. Returns the first.
+    /// Adds an EBS volume, its PersistentVolume and its claim, and returns the EBS volume's id.
     pub fn volume(&mut self, claim: &str, policy: &str) -> String {
         let tags = [(CLUSTER_TAG, "owned"), ("CSIVolumeName", "pvc")];
         let disk = self.make(Sort::Volume, "", &tags);
@@ -113,7 +115,7 @@ impl World {
         id
     }
 
-    /// A workload or a bare `Pod`, with a claim of the same name. Returns its volume.
+    /// Adds a workload or a bare `Pod`, with a claim of the same name. Returns the EBS volume's id.
     pub fn with_volume(&mut self, kind: &str, path: &str, on: &Machine, policy: &str) -> String {
         let volume = self.volume(path, policy);
         let mount = json!({"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": path.split('/').nth(1)}}]}});
@@ -130,7 +132,7 @@ impl World {
         self.patch(kind, path, &json!({"metadata": {"ownerReferences": owner}}));
     }
 
-    /// As Helm leaves it.
+    /// Adds Karpenter's Deployment and Secrets, as Helm leaves them.
     pub fn install_karpenter(&mut self, on: &Machine, runs: bool) {
         self.settings.karpenter_runs = runs;
         self.workload(
@@ -151,7 +153,7 @@ impl World {
         self.create("Secret", "kube-system/sh.helm.release.v1.karpenter.v1", &body);
     }
 
-    /// Karpenter's, with no backend. It fails every write to a pool.
+    /// Adds a webhook of Karpenter's that has no backend, and so fails every write to a pool.
     pub fn dead_webhook(&mut self) {
         let service = json!({"service": {"namespace": "kube-system", "name": "gone"}});
         let webhook = json!({"name": "hook.karpenter.sh", "clientConfig": service, "rules": [{"resources": ["nodepools", "provisioners"]}]});
@@ -162,7 +164,7 @@ impl World {
         );
     }
 
-    /// It keeps these as they are: kind, path and body.
+    /// Adds a Flux Kustomization that keeps applying these objects, each a kind, a path and a body.
     pub fn flux(&mut self, applied: &[(&str, &str, Value)]) {
         self.define("Kustomization", "v1");
         let labels = json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": "root", "kustomize.toolkit.fluxcd.io/namespace": "flux"}}});

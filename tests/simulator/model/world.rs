@@ -17,44 +17,51 @@ use super::object::Store;
 use super::thing::Thing;
 use crate::judge::Judge;
 
+/// A function that decides what becomes of a call, and may change the world as it does.
 pub type Handler = dyn FnMut(&mut World, &Call) -> Fate + Send;
 
+/// A handler that intercepts the next `times` calls that match `pattern`.
 pub struct Hook {
     pub pattern: String,
     pub times: usize,
     pub handler: Box<Handler>,
 }
 
+/// A change to the world that is kept to be made later.
 pub type Deed = Box<dyn FnOnce(&mut World) + Send>;
 
+/// The state of one simulated cluster and its AWS account, with the judge that watches them.
 pub struct World {
     pub now: Duration,
     pub rng: Rng,
+    /// Whoever is responsible for the changes that are being made right now.
     pub actor: Actor,
     pub store: Store,
     pub things: BTreeMap<String, Thing>,
-    /// By Node name.
+    /// The kubelet of each Node, by the Node's name.
     pub kubelets: BTreeMap<String, Kubelet>,
-    /// What really runs, whatever the API server says. By the pod's UID.
+    /// The pods that really run, whatever the API server says, by their UIDs.
     pub processes: BTreeMap<String, Process>,
     pub generation: &'static Generation,
     pub settings: Settings,
     pub hooks: Vec<Hook>,
+    /// What happens while lastout waits at its confirmation prompt.
     pub at_prompt: Option<Deed>,
-    /// The command line of each program that a plan has started, and when.
+    /// The name of each program that a plan has started, and when.
     pub programs: Vec<(String, Duration)>,
     pub judge: Judge,
     pub journal: Vec<String>,
-    /// Rung when the agenda changes.
+    /// Wakes the task that works through the agenda, whenever a deed is added.
     pub alarm: Arc<Notify>,
     pub agenda: BTreeMap<(Duration, u64), Deed>,
     pub deadlines: BTreeMap<String, Duration>,
     pub is_reconcile_due: bool,
-    /// The claims whose `CreateFleet` is in flight.
+    /// The NodeClaims whose `CreateFleet` is in flight.
     pub launching: BTreeSet<String>,
     pub serial: u64,
 }
 
+/// The model's knobs: which controllers run, how long things take, and how the APIs behave.
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Settings {
     pub karpenter_runs: bool,
@@ -62,18 +69,19 @@ pub struct Settings {
     pub balancer_controller_runs: bool,
     pub operator_runs: bool,
     pub shutdown_takes: Duration,
-    /// To delete a cluster, or one of its children.
+    /// How long EKS takes to delete a cluster, or one of its children.
     pub eks_takes: Duration,
     pub detach_takes: Duration,
-    /// After its balancer has gone.
+    /// How long a balancer's interface outlives the balancer.
     pub interface_lingers: Duration,
     pub dns_interval: Duration,
-    /// How far AWS's clock and the runner's are ahead of the API server's.
+    /// How far AWS's clock is ahead of the API server's.
     pub aws_skew: SignedDuration,
+    /// How far the runner's clock is ahead of the API server's.
     pub runner_skew: SignedDuration,
     pub page_size: usize,
     pub ignores_filters: bool,
-    /// A machine that Karpenter launches is to stay.
+    /// The plan is a live one, so a machine that Karpenter launches is to stay.
     pub is_live: bool,
 }
 
@@ -120,7 +128,7 @@ impl World {
         world
     }
 
-    /// The API server's.
+    /// The time by the API server's clock.
     pub fn time(&self) -> Timestamp {
         EPOCH + self.now
     }
@@ -129,7 +137,7 @@ impl World {
         self.time() + self.settings.aws_skew
     }
 
-    /// As the API server writes a time: in whole seconds.
+    /// A past time as the API server writes it, in whole seconds.
     pub fn stamp(&self, seconds_ago: i64) -> String {
         Timestamp::from_second(self.time().as_second() - seconds_ago).unwrap().to_string()
     }
@@ -177,7 +185,7 @@ impl World {
         result
     }
 
-    /// Has the controllers look soon, as their watches would.
+    /// Has the controllers reconcile soon, as their watches would.
     pub fn stir(&mut self) {
         if !std::mem::replace(&mut self.is_reconcile_due, true) {
             let delay = self.between(20, 300);
@@ -185,7 +193,7 @@ impl World {
         }
     }
 
-    /// For a controller: whether it has wanted to do this for so long.
+    /// Whether `delay` has passed since a controller first asked to do `what` to `object`.
     pub fn has_waited(&mut self, what: &str, object: &str, delay: Duration) -> bool {
         let key = format!("{what} {object}");
         if let Some(deadline) = self.deadlines.get(&key) {

@@ -1,4 +1,5 @@
-//! An answer that is late, partial, refused or untrue leads neither to a wrong delete nor to exit 0.
+//! Scenarios in which an answer is late, partial, refused or untrue. That must lead neither to a
+//! wrong delete nor to exit 0.
 
 use super::*;
 use crate::model::Request;

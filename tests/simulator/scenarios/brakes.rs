@@ -1,4 +1,5 @@
-//! `max_parallel` and `max_unhealthy` bound the harm that is done, and hold up nothing that does none.
+//! Scenarios for `max_parallel` and `max_unhealthy`, which bound the harm that is done, and hold up
+//! nothing that does none.
 
 use super::*;
 

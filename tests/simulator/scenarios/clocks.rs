@@ -1,4 +1,4 @@
-//! A time is judged by the clock of the server that wrote it.
+//! Scenarios in which clocks disagree. A time is judged by the clock of the server that wrote it.
 
 use jiff::SignedDuration;
 

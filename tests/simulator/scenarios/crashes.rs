@@ -1,4 +1,4 @@
-//! A run may end at any write, and running it again is the whole recovery.
+//! Scenarios in which a run ends at any write, and running it again is the whole recovery.
 //!
 //! Only writes change the world, so a kill on either side of each one reaches every state that a
 //! crash can leave.
@@ -58,7 +58,8 @@ fn end_state(it: &Scenario) -> Vec<String> {
     world.alive().map(|it| it.id.clone()).chain(world.objects().map(|it| it.id())).collect()
 }
 
-/// For each write of a clean run: `strike` decides its fate in a new world, and `check` sees the result.
+/// Tries each write of a clean run in a new world: `strike` decides its fate, and `check` sees the
+/// result.
 fn at_each_write(strike: fn(&mut World, &Call) -> Wire, check: impl Fn(&Ended, &str) + Sync) {
     let clean = cluster();
     let writes = clean.apply(&plan()).exits(0).writes.clone();

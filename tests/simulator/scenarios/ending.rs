@@ -1,4 +1,5 @@
-//! Every run ends in `finish`, and its verdict is about the world as it then is.
+//! Scenarios for the end of a run. Every run ends in `finish`, and its verdict is about the world
+//! as it then is.
 
 use super::*;
 use crate::plans::WIDGETS;

@@ -1,4 +1,5 @@
-//! What a run has taken on is followed until it is seen gone, and a teardown ends with a look at everything.
+//! Scenarios for "gone means seen gone". What a run has taken on is followed until it is seen gone,
+//! and a teardown ends by observing everything again.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

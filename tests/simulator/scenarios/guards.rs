@@ -1,4 +1,4 @@
-//! The guards hold from the preview to the last delete, whatever changes meanwhile.
+//! Scenarios for the guards, which hold from the preview to the last delete, whatever changes.
 
 use super::*;
 

@@ -1,8 +1,9 @@
-//! Retiring the machines of a live cluster for what is wrong with them.
+//! Scenarios that retire the machines of a live cluster for what is wrong with them.
 
 use super::*;
 
-/// Beside four that must see no write. None has the label `initialized`, as while Karpenter is down.
+/// Starts a scenario with four healthy machines that must see no write. None has the label
+/// `initialized`, as while Karpenter is down.
 fn among_healthy<T>(furnish: impl FnOnce(&mut World) -> T) -> (Scenario, T) {
     given(|world| {
         let healthy = world.machines::<4>();

@@ -1,4 +1,4 @@
-//! The judge can fail: each of its rulings, for a misdeed that is played here in lastout's name.
+//! Tests of the judge itself: each of its checks must catch a misdeed played in lastout's name.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use lastout::Report;
 use super::*;
 use crate::judge::{Review, Write};
 
-/// The places in the judges' source that have given a ruling.
+/// The places in the judge's source that have found a promise broken.
 #[derive(Default)]
 struct Rulings(BTreeSet<(&'static str, u32)>);
 
@@ -30,7 +30,8 @@ fn each_ruling_can_be_given() {
 }
 
 impl Rulings {
-    /// After a real preview of `plan`, so that there is a run to blame.
+    /// Plays `misdeed`, and expects the judge to say `words`. A real preview of `plan` comes first,
+    /// so that there is a run to blame.
     #[track_caller]
     fn catches(
         &mut self,
@@ -192,7 +193,7 @@ impl Rulings {
         });
     }
 
-    /// Here the run is as it should be, and the judge is told otherwise.
+    /// Trips the checks that need a real run: the run behaves, and the judge is told otherwise.
     fn in_a_real_run(&mut self) {
         type Lie = fn(&mut World);
         let lies: [(&str, Lie); 3] = [

@@ -1,4 +1,5 @@
-//! A delete is weighed with all that it brings down, and data goes only where the plan says so.
+//! Scenarios for "kept means kept". A delete is checked with all that it brings down, and data goes
+//! only where the plan says so.
 
 use super::*;
 
@@ -16,7 +17,7 @@ fn survives_its_claim(it: &Scenario, claim: &str, volume: &str) -> bool {
     it.world().get(CLAIM, claim).is_none() && it.exists(volume)
 }
 
-/// With a volume that goes with it.
+/// Adds a workload or pod that owns its claim, and returns the volume that would go with it.
 fn owner_of_a_claim(world: &mut World, kind: &str, path: &str, on: &Machine) -> String {
     let volume = world.with_volume(kind, path, on, "Delete");
     world.set_owner((CLAIM, path), (kind, path));

@@ -1,4 +1,4 @@
-//! What the cluster's controllers have made in AWS.
+//! Scenarios that remove what the cluster's controllers have made in AWS.
 
 use super::*;
 

@@ -1,8 +1,9 @@
-//! A selection takes what it names and what it has marked itself, and says what it leaves to others.
+//! Scenarios for the marks on Nodes. A selection takes what it names and what it has marked itself,
+//! and says what it leaves to others.
 
 use super::*;
 
-/// For long enough to mark, and to stop what can be stopped.
+/// Runs a plan for long enough to mark, and to stop what can be stopped, and then interrupts it.
 fn interrupted(it: &Scenario, plan: &str) {
     let running = it.begin(plan);
     it.pass_time(seconds(10));

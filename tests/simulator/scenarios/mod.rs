@@ -1,7 +1,8 @@
-//! Chosen worlds, each with its right outcome. The judge watches these too.
+//! Tests in chosen worlds, each with its right outcome. The judge watches these too.
 //!
-//! A scenario that has a namesake in `tests/scenarios` runs on a real control plane as well. Those
-//! hold the model to the real API server.
+//! This file has the helpers that they share: start at `given`. A scenario that has a namesake in
+//! `tests/scenarios` runs on a real control plane as well. Those hold the model to the real API
+//! server.
 
 mod answers;
 mod brakes;
@@ -45,9 +46,10 @@ const ALWAYS: usize = usize::MAX;
 const DEADLOCK: &str = "conditions = ['KernelDeadlock']";
 const GENERATIONS: [&Generation; 4] = [&V1, &BETA, &ALPHA, &ALPHA_WITHOUT_CLAIMS];
 
-/// It fails, as it is dropped, if the judge has found anything.
+/// A simulation that fails its test, as it is dropped, if the judge has found a promise broken.
 struct Scenario(Simulation);
 
+/// Starts a scenario in a world that `furnish` has filled, and passes on what `furnish` returns.
 fn given<T>(furnish: impl FnOnce(&mut World) -> T) -> (Scenario, T) {
     given_for(&V1, furnish)
 }
@@ -147,12 +149,12 @@ impl Scenario {
         self.world().names(kind)
     }
 
-    /// When it began to go.
+    /// When the deletion of this thing or object began.
     fn went_at(&self, id: &str) -> Duration {
         self.world().judge.destroyed[id].1
     }
 
-    /// When the first pod whose name starts so had stopped.
+    /// When the first pod whose path starts with `pod` had stopped.
     fn stopped_at(&self, pod: &str) -> Duration {
         let stopped = self.world().judge.stopped.clone();
         stopped.iter().find(|(name, _)| name.starts_with(pod)).unwrap().1
@@ -172,7 +174,7 @@ impl World {
         self.set_condition(&machine.node, "KernelDeadlock", "False", 0);
     }
 
-    /// A Deployment that a stranger's finalizer keeps from going.
+    /// Adds a Deployment whose deletion a stranger's finalizer holds up.
     fn held_deployment(&mut self) {
         self.workload("Deployment", "app/held", &base(), &[]);
         self.patch(
@@ -190,14 +192,14 @@ impl World {
         });
     }
 
-    /// One that the judge will not let lastout touch.
+    /// Adds a machine that the judge will not let lastout touch.
     fn bystander(&mut self) -> Machine {
         let machine = self.machine();
         self.spare([&machine]);
         machine
     }
 
-    /// Leaves a Node as a run of the first release would have.
+    /// Marks a Node as a run of lastout's first version would have, with these further fields.
     fn put_mark(&mut self, machine: &Machine, fields: &Value) {
         let mark = merged(json!({"at": self.stamp(0), "was_cordoned": false}), fields).to_string();
         let spec = json!({"unschedulable": true, "taints": [{"key": "lastout.sh/retiring", "effect": "NoSchedule"}]});
@@ -208,7 +210,7 @@ impl World {
         );
     }
 
-    /// A Node of an instance that is not Karpenter's, and that lastout may retire.
+    /// Adds a Node for an instance that is not Karpenter's, and that lastout may retire.
     fn member(&mut self, name: &str, instance: &str) -> Machine {
         let member = self.foreign_node(name, instance);
         self.judge.untouchable.remove(&format!("node/{name}"));
@@ -221,7 +223,7 @@ impl Ended {
         self.report.as_ref().unwrap().items().filter(|item| !item.change)
     }
 
-    /// Sorted.
+    /// The sorted ids of the report's items that have this fate.
     fn ids(&self, fate: Fate) -> Vec<&str> {
         let mut ids: Vec<_> =
             self.items().filter(|item| item.status == fate).map(|item| item.id.as_str()).collect();
@@ -261,7 +263,7 @@ impl Ended {
         self.report.as_ref().unwrap().totals.terminated
     }
 
-    /// When each accepted write whose name starts so has landed.
+    /// When each accepted write whose name begins with `start` has landed.
     fn sent(&self, start: &str) -> Vec<Duration> {
         self.writes
             .iter()
@@ -283,7 +285,7 @@ impl Ended {
     }
 }
 
-/// A shipped plan whose sweep asks for these too.
+/// A shipped plan whose sweep has these words in `also`.
 fn asking_for(plan: &str, words: &[&str]) -> String {
     with_also(&shipped(plan), words)
 }
@@ -297,7 +299,7 @@ fn retire(head: &str, keys: &str) -> String {
     steps(head, &[&format!("drain-nodes\n{keys}"), "terminate-orphans"])
 }
 
-/// The six steps that the tool is named for.
+/// A plan of the six steps that the tool is named for. `keys` are the drain's.
 fn bare(head: &str, keys: &str) -> String {
     let drain = format!("drain-nodes\n{keys}");
     steps(

@@ -1,4 +1,5 @@
-//! What outlives a cluster: removed once it has gone, removed on request, or named.
+//! Scenarios for what outlives a cluster, which is removed afterwards, removed on request, or
+//! named.
 
 use super::*;
 
@@ -9,7 +10,8 @@ fn asking(plan: &str) -> String {
     with_also(&shipped(plan), &EVERYTHING)
 }
 
-/// One of each kind, and the neighbours' twins, which the judge watches.
+/// Adds a thing of each kind that `also` can ask for, and returns their ids. The neighbours get
+/// twins, which the judge watches.
 fn furnish(world: &mut World) -> Vec<String> {
     let of = |cluster| {
         let [balancer, ..] = world.balancer("Service", "app/gone", cluster);
@@ -17,7 +19,7 @@ fn furnish(world: &mut World) -> Vec<String> {
         [world.remains(cluster).to_vec(), vec![world.tagged_volume(cluster), record]].concat()
     };
     let [ours, ..] = ["c1", "c2", "c1-2"].map(of);
-    // It never looks.
+    // Its interval is so long that external-dns never removes a record.
     world.external_dns("kube-system", &base(), 100_000);
     ours
 }

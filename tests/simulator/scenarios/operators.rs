@@ -1,4 +1,5 @@
-//! Operators outlive what they must finalize, and external-dns gets a last look.
+//! Scenarios in which operators outlive what they must finalize, and external-dns gets time to
+//! remove its records.
 
 use super::*;
 use crate::plans::WIDGETS;
@@ -84,7 +85,7 @@ fn a_role_that_cannot_see_resources_spares_whatever_may_be_an_operator() {
     }
 }
 
-/// It runs on a machine that is to go. Returns the record.
+/// Starts a scenario with external-dns on a machine that is to go, and returns its DNS record too.
 fn with_external_dns(namespace: &str, interval: u64) -> (Scenario, String) {
     given(|world| {
         let (machine, [balancer, ..]) = (world.machine(), world.exposed("Service", "app/web"));

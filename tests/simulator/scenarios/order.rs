@@ -1,4 +1,4 @@
-//! Nothing deadlocks on the order of the steps, and nothing waits for what AWS will never allow.
+//! Scenarios for the order of the steps: nothing deadlocks, or waits for what AWS will never allow.
 
 use super::*;
 

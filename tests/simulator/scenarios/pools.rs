@@ -1,4 +1,4 @@
-//! The opt-in by which nodes go with their pool.
+//! Scenarios for the opt-in by which nodes are deleted with their pool.
 
 use super::*;
 
@@ -44,7 +44,7 @@ fn tied(generation: &'static Generation) -> (Scenario, [Machine; 2]) {
     (it, machines)
 }
 
-/// As a delete with the policy `Orphan` would.
+/// Takes the owner off each NodeClaim, as a delete of its pool with the policy `Orphan` would.
 fn disown_claims(world: &mut World) {
     for claim in world.names("NodeClaim") {
         world.patch("NodeClaim", &claim, &json!({"metadata": {"ownerReferences": null}}));

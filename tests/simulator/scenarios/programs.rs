@@ -1,4 +1,4 @@
-//! `run` steps, among the others. The lab tests the processes themselves.
+//! Scenarios for `run` steps among the other steps. The lab tests the processes themselves.
 
 use super::*;
 

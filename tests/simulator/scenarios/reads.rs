@@ -1,4 +1,5 @@
-//! A read is required or informational. A required one that fails blocks what rests on it, and only that.
+//! Scenarios in which a read fails. A read is required or informational, and a required one that
+//! fails blocks what rests on it, and only that.
 
 use super::*;
 

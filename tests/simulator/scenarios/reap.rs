@@ -1,4 +1,4 @@
-//! `reap`: many clusters at once, within one account's rate limits.
+//! Scenarios for `reap`, which takes many clusters at once, within one account's rate limits.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,7 @@ use super::*;
 /// EC2's and the load balancers' published token buckets, for the whole account.
 #[derive(Default)]
 struct Limits {
-    /// The tokens of each, and when they were counted.
+    /// The tokens in each bucket, and when they were counted.
     buckets: BTreeMap<String, (f64, Duration)>,
     throttled: usize,
 }
@@ -20,7 +20,7 @@ impl Limits {
         let (name, size, rate) = match call.name.split_once(':') {
             Some(("ec2", _)) if call.is_write() => (call.name.as_str(), 50.0, 5.0),
             Some(("ec2", _)) => (call.name.as_str(), 100.0, 20.0),
-            // It has two versions, which this does not tell apart.
+            // This API has two versions, which share one bucket here.
             Some((service @ "elasticloadbalancing", _)) => (service, 80.0, 20.0),
             _ => return Wire::Served,
         };
@@ -36,7 +36,7 @@ impl Limits {
     }
 }
 
-/// An account that lists these clusters, each with a world of its own behind it.
+/// Makes an account that lists `count` further clusters, each with a world of its own behind it.
 fn sandbox(count: u64, furnish: impl Fn(u64, &mut World)) -> (Scenario, Vec<(String, World)>) {
     let (it, ()) = given(|world| world.thing(CLUSTER).tags.clear());
     let others = (0..count).map(|at| {
@@ -73,7 +73,7 @@ fn time_to_reap(count: u64) -> Duration {
     it.world().now
 }
 
-/// This is the model's time, which is the same on every run.
+/// The times compared are the model's, which are the same on every run.
 #[test]
 fn twenty_clusters_take_little_longer_than_one_and_no_call_is_throttled() {
     let [one, twenty] = [1, 20].map(time_to_reap);

@@ -1,4 +1,4 @@
-//! A rerun knows what the first run knew.
+//! Scenarios in which a rerun must know what the first run knew.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! How a machine leaves: its pods, its volumes, its instance and its records.
+//! Scenarios for how a machine leaves: its pods, its volumes, its instance and its records.
 
 use super::*;
 

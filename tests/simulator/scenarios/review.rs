@@ -1,10 +1,10 @@
-//! What a reviewer is shown.
+//! Scenarios for what a preview shows to a reviewer.
 
 use lastout::{Format, Style};
 
 use super::*;
 
-/// 100 nodes and 200 workloads. Returns the database's volume, and an instance that is protected.
+/// Adds 100 nodes and 200 workloads. Returns the database's volume, and a protected instance.
 fn large(world: &mut World) -> (String, String) {
     world.pool("batch");
     let machines: Vec<_> =

@@ -1,4 +1,4 @@
-//! A saved plan is a ceiling.
+//! Scenarios for saved plans, whose runs delete nothing beyond the approved set.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! Use outranks tags, and deleting a container is deleting its contents.
+//! Scenarios in which use outranks tags, and deleting a container is deleting its contents.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! Waits pass side by side, and none is shorter than what it waits for.
+//! Scenarios for waits, which pass side by side, and are never shorter than what they wait for.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -21,7 +21,7 @@ impl Scenario {
         self.wait(running).exits(0).lists(&late.instance, Done)
     }
 
-    /// Returns when a drain of 30 s is about to end.
+    /// Starts a teardown, and returns when its drain of 30 s is about to end.
     fn near_the_end_of_a_drain(&self) -> Running {
         let machine = self.world().machine();
         self.world().pod("app/slow", &machine, &[stops_in(30)]);
@@ -120,7 +120,8 @@ fn a_pool_that_an_unknown_tool_puts_back_is_not_left_in_a_cluster_that_stays() {
     assert_eq!(it.names("NodePool"), [""; 0]);
 }
 
-/// With more pods than any world of the model has: its first answer is a long page, and promises more.
+/// Starts a scenario that seems to have more pods than any world of the model: the first list of
+/// pods gets a long page, which promises more.
 fn seemingly_large() -> (Scenario, Machine) {
     given(|world| {
         let machine = world.machine();

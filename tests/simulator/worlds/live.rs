@@ -8,6 +8,7 @@ use crate::model::{Fate, HOUR, Machine, annotated};
 use crate::plans::{drain, shipped};
 
 impl Case {
+    /// Makes the world a live one, with a second pool and a balancer that must stay.
     pub(super) fn keep_the_rest(&mut self) {
         self.world.settings.is_live = true;
         self.world.pool("other");
@@ -21,7 +22,8 @@ impl Case {
         }
     }
 
-    /// Sometimes, something that a polite drain must not get past.
+    /// Sometimes gives the machine a budget, an opt-out or protection, which must hold a live
+    /// drain.
     pub(super) fn hold(&mut self, machine: &Machine) {
         let world = &mut self.world;
         match world.rng.u8(..12) {
@@ -37,7 +39,7 @@ impl Case {
         world.judge.blockers.insert(machine.instance.clone());
     }
 
-    /// A live drain of a whole pool.
+    /// Sets up a live drain of a whole pool.
     pub(super) fn rotation(&mut self) {
         let keys = self.world.pick(&["", "max_parallel = 1", "max_parallel = 2"]);
         self.command.plan = drain("pools = ['default']", &format!("{keys}\ntimeout = '90s'"));
@@ -55,7 +57,7 @@ impl Case {
         self.world.settings.karpenter_runs = false;
     }
 
-    /// A budget that comes just too late for the choice of that machine.
+    /// Puts a budget on the first Node that lastout patches, just too late to affect that choice.
     pub(super) fn guard_whichever_goes_first(&mut self) {
         let machines = self.machines.clone();
         self.world.on("PATCH nodes", 1, move |world, call| {

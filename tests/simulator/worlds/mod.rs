@@ -1,4 +1,5 @@
-//! The worlds that a seed draws from, each with a plan that fits it.
+//! The worlds that a seed draws from, each with a plan that fits it. Start at `any_case`, which
+//! leaves the furnishing to `teardown` or `live`.
 
 mod live;
 mod teardown;
@@ -12,10 +13,11 @@ use crate::model::{
     pinned_to, priority, seconds, stops_in, tolerant,
 };
 
+/// What a seed starts from: a world, and the command to run in it.
 pub struct Case {
     pub world: World,
     pub command: Command,
-    /// Karpenter's, at the start.
+    /// The machines that Karpenter has at the start.
     pub machines: Vec<Machine>,
 }
 
@@ -85,7 +87,7 @@ impl Case {
         self.world.pick(&self.machines)
     }
 
-    /// Pods that hold no drain for ever.
+    /// Adds up to two random pods, none of which holds a drain for ever.
     pub(super) fn add_pods(&mut self, machine: &Machine) {
         let world = &mut self.world;
         for _ in 0..world.rng.u8(..3) {
@@ -147,7 +149,7 @@ impl Case {
 }
 
 impl World {
-    /// Somebody says that it is not the cluster's alone.
+    /// Tags a thing as `shared`, so that it is no longer the cluster's to remove.
     pub fn share(&mut self, id: &str) {
         self.thing(id).tags.insert(CLUSTER_TAG.to_owned(), "shared".to_owned());
         self.disown(id);

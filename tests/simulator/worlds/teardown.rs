@@ -9,7 +9,7 @@ use crate::plans::{any_teardown, shipped, with_also};
 impl Case {
     pub(super) fn teardown(&mut self) {
         self.command.plan = any_teardown(&mut self.world);
-        // Or it would remake each balancer that the sweep deletes.
+        // Without that step, the controller would remake each balancer that the sweep deletes.
         self.world.settings.balancer_controller_runs &=
             self.command.plan.contains("delete-load-balancers");
         for _ in 0..self.world.rng.u8(1..=3) {
@@ -179,7 +179,8 @@ impl Case {
         }
     }
 
-    /// What outlives the cluster, each with its neighbour's twin, and perhaps an `also` for some of it.
+    /// Adds things that outlive the cluster, each with a twin of the neighbour's, and perhaps an
+    /// `also` for some of them.
     pub(super) fn add_remains(&mut self) {
         let (world, plan) = (&mut self.world, &mut self.command.plan);
         let makers: [fn(&mut World, &str); 6] = [
@@ -206,7 +207,7 @@ impl Case {
         }
     }
 
-    /// Proofs, and reasons to keep things, that are lost with the cluster.
+    /// Adds things whose proof of ownership, or reason to be kept, is lost with the cluster.
     pub(super) fn add_what_only_the_cluster_knows(&mut self) {
         let world = &mut self.world;
         if world.one_in(4) {
@@ -282,7 +283,8 @@ impl Case {
         }
     }
 
-    /// A cluster of the same name that was never EKS's, with Karpenter, in another VPC.
+    /// Sometimes adds, in another VPC, a cluster of the same name that has Karpenter and is not
+    /// EKS's.
     pub(super) fn add_namesake(&mut self) {
         let world = &mut self.world;
         if world.one_in(5) {
