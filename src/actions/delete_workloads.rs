@@ -164,7 +164,7 @@ impl DeleteWorkloads {
             Some(Delay::Stays(reason)) if !stays => ctx.run.kept.keep(&subject, reason.clone()),
             _ => {}
         }
-        match (ctx.run.kept.recall(&subject), delay) {
+        match (ctx.run.kept.recall(&subject).filter(|_| !meta.is_deleting()), delay) {
             _ if stays => {}
             (Some(kept), _) => findings.add(kept),
             (None, Some(Delay::Awaits(what))) => {

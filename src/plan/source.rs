@@ -48,7 +48,7 @@ pub enum SourceError {
     #[diagnostic(code(lastout::plan::too_large), help("check that this is the file you meant"))]
     TooLarge { name: String },
 
-    #[error("plan {name} is neither UTF-8, nor UTF-16 with a byte-order mark")]
+    #[error("plan {name} is not text in UTF-8, or in UTF-16 with a byte-order mark")]
     #[diagnostic(code(lastout::plan::encoding), help("save it as UTF-8"))]
     Encoding { name: String },
 }
@@ -92,6 +92,7 @@ impl Source {
         }
         // Windows editors and PowerShell write UTF-16, which this reads by its byte-order mark.
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        // UTF-16 without the mark is valid UTF-8, in which every other byte is a NUL.
         if is_malformed || text.contains('\0') {
             return Err(SourceError::Encoding { name });
         }

@@ -82,10 +82,11 @@ def test_the_operations_know_nothing_of_flags_the_terminal_or_the_environment():
     assert [module for module, text in operations.items() if re.search(outside, re.sub(r"//.*", "", text))] == []
 
 
-def test_each_module_and_each_type_that_leaves_its_file_says_what_it_is():
+@pytest.mark.parametrize("root", [SOURCE, SIMULATOR], ids=["product", "simulator"])
+def test_each_module_and_each_type_that_leaves_its_file_says_what_it_is(root):
     public_type = r"(?m)^((?:(?:///|#\[| {4}|\)\]).*\n)*)pub(?:\([^)]*\))? (?:struct|enum|trait|type) (\w+)"
     silent = []
-    for module, text in sources(SOURCE).items():
+    for module, text in sources(root).items():
         silent += [module] * (not text.startswith("//! "))
         # clap and schemars would show a comment to users, so those types may have a plain one.
         types = re.findall(public_type, re.sub(r"(?m)^// ", "/// ", text))

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use crate::cli::flags::{ClusterFlags, KubeconfigFlags, OutputFlags};
-use crate::ops;
 use crate::plan::ClusterSpec;
 use crate::report::Command;
+use crate::{actions, ops};
 
 /// The flags of `lastout thaw`.
 #[derive(clap::Args)]
@@ -24,8 +24,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        self.output.run_and_print(Command::Thaw, |_| {
+        self.output.run_and_print(Command::Thaw, |report| {
             let selector = self.cluster.selector(&ClusterSpec::default())?;
+            report.set_plan(&actions::thaw());
             self.output.run(async |session| ops::thaw(session, selector, self.access.route()).await)
         })
     }
