@@ -64,12 +64,17 @@ impl Step for DeleteLoadBalancers {
         }
         let is_hidden =
             |it: &Resource| objects.denied.iter().any(|(kind, _)| sources::is_made_for(it, kind));
+        // The controller deletes its shared security group with its last object, and never
+        // finishes that object if it finds the group gone.
+        let is_controller_busy = sources.iter().any(BalancerSource::has_a_controllers_finalizer);
         let mut serving = Vec::new();
         // What EKS has made is the sweep's, whose preview lists it.
         for resource in inventory.owned.iter().filter(|it| !it.detail.awaits_cluster(it)) {
             let its_sources = || sources.iter().filter(|source| source.stands_for(resource));
             let live_source = its_sources().find(|source| !source.meta.is_deleting());
             let has_source = its_sources().next().is_some();
+            let is_the_controllers =
+                has_source || (is_controller_busy && balancing::is_backend_group(resource));
             let readiness = match (inventory.readiness(resource), live_source) {
                 // It may serve the cluster's own pods, and those stop before the sweep.
                 (Readiness::Stays(_, Reason::Serving(_)), _) if ctx.run.plan.has(SWEEP) => {
@@ -83,7 +88,7 @@ impl Step for DeleteLoadBalancers {
                 (Readiness::Free { .. }, Some(BalancerSource { kind, meta, .. })) => {
                     Readiness::stays(Status::Queued, format!("goes with {}", kind.of(meta)))
                 }
-                (Readiness::Free { .. }, None) if has_source && !self.has_taken_over => {
+                (Readiness::Free { .. }, None) if is_the_controllers && !self.has_taken_over => {
                     Readiness::stays(Status::Waiting, "waiting for its controller to delete it")
                 }
                 (readiness, _) => readiness,
@@ -122,7 +127,9 @@ impl DeleteLoadBalancers {
         let ours = finalizers(meta, is_balancer_finalizer);
         let if_lingering = match (made, inventory.all().find(|it| source.is_served_by(it))) {
             // Its controller is part of EKS, and does not die.
-            _ if inventory.later.iter().any(|it| source.stands_for(it)) => {
+            _ if source.has_ekss_finalizer()
+                || inventory.later.iter().any(|it| source.stands_for(it)) =>
+            {
                 IfLingering::Wait("waiting for EKS Auto Mode to clean up".to_owned())
             }
             _ if !meta.is_deleting() || ours.is_empty() => IfLingering::GiveUp,

@@ -38,9 +38,11 @@ pub const STACK_TAGS: [(&str, &str); 4] = [
 
 /// The tags by which EKS Auto Mode names the object behind a resource, and its kind. It writes
 /// [`KARPENTER_CLUSTER_TAG`] beside them.
-pub const AUTO_MODE_STACK_TAGS: [(&str, &str); 2] = [
+pub const AUTO_MODE_STACK_TAGS: [(&str, &str); 4] = [
     ("service.eks.amazonaws.com/stack", "service"),
     ("ingress.eks.amazonaws.com/stack", "ingress"),
+    ("gateway.eks.amazonaws.com.alb/stack", "gateway"),
+    ("gateway.eks.amazonaws.com.nlb/stack", "gateway"),
 ];
 
 /// The tags by which eksctl names the cluster on what it makes: the present one, and an older one.

@@ -34,11 +34,15 @@ pub const fn classic_read(action: &'static str) -> Operation {
 pub fn prove(it: &Resource, scope: &Scope, in_tree: bool) -> Result<(), Veto> {
     // Users add the controller's cluster tag to their own resources, so that it may change them.
     let from_a_stack = scope.is_named_by(&it.tags, BALANCER_CLUSTER_TAG)
-        && (STACK_TAGS.iter().any(|(key, _)| it.tags.has(key))
-            || it.tag("elbv2.k8s.aws/resource") == Some("backend-sg"));
+        && (STACK_TAGS.iter().any(|(key, _)| it.tags.has(key)) || is_backend_group(it));
     let by_auto_mode = is_auto_modes(it) && scope.is_named_by(&it.tags, KARPENTER_CLUSTER_TAG);
     let by_kubernetes = in_tree && scope.has_tagged(&it.tags);
     Veto::unless(from_a_stack || by_auto_mode || by_kubernetes, "a load balancer controller")
+}
+
+/// Whether this is the security group that the controller shares between all its load balancers.
+pub fn is_backend_group(it: &Resource) -> bool {
+    it.tag("elbv2.k8s.aws/resource") == Some("backend-sg")
 }
 
 /// Whether EKS Auto Mode has made the resource. EKS runs that controller itself, so it lives for as

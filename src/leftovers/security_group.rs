@@ -24,6 +24,9 @@ const REVOKE_EGRESS: Operation =
     Operation::limited("ec2:RevokeSecurityGroupEgress", quotas::EC2_WRITE);
 const DELETE: Operation = Operation::limited("ec2:DeleteSecurityGroup", quotas::EC2_WRITE);
 
+/// The description of the group that Kubernetes' cloud controller makes for an NLB.
+const MANAGED: &str = "[k8s] Managed SecurityGroup for LoadBalancer";
+
 pub static KIND: ResourceKind = ResourceKind {
     examine: Some(|aws, owned| Box::pin(examine(aws, owned))),
     reads: &[DESCRIBE_SECURITY_GROUPS, DESCRIBE_INTERFACES],
@@ -36,6 +39,7 @@ pub static KIND: ResourceKind = ResourceKind {
 /// The detail of a security group.
 #[derive(Clone, Debug, Default)]
 pub struct SecurityGroup {
+    description: String,
     ingress: Vec<IpPermission>,
     egress: Vec<IpPermission>,
     /// The interfaces that use it. They are read only for the cluster's own groups.
@@ -49,7 +53,8 @@ impl Detail for SecurityGroup {
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
         if !is_ekss(it) {
-            return balancing::prove(it, scope, it.name.starts_with("k8s-elb-"));
+            let in_tree = it.name.starts_with("k8s-elb-") || self.description == MANAGED;
+            return balancing::prove(it, scope, in_tree);
         }
         // The group of an earlier cluster of this name has the same tags.
         let is_pinned = scope.cluster.security_group.as_ref().is_none_or(|id| *id == it.id);
@@ -184,6 +189,7 @@ fn rules_naming(it: &Resource, group: &str) -> [Vec<IpPermission>; 2] {
 
 fn resource(it: types::SecurityGroup) -> Option<Resource> {
     let detail = SecurityGroup {
+        description: it.description.unwrap_or_default(),
         ingress: it.ip_permissions.unwrap_or_default(),
         egress: it.ip_permissions_egress.unwrap_or_default(),
         users: Vec::new(),

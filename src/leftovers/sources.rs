@@ -22,6 +22,13 @@ impl BalancerSource {
         address(resource).is_some_and(|dns| self.keys.contains(dns))
     }
 
+    /// Whether a controller may have made this balancer for it. The address alone does not show
+    /// that: ingress-nginx gives every Ingress the address of whichever balancer is in front of it.
+    pub fn may_have_caused(&self, balancer: &Resource) -> bool {
+        self.is_served_by(balancer)
+            && (self.has_a_controllers_finalizer() || made_for(balancer).is_some())
+    }
+
     /// Whether the resource matches this source by address, ARN or stack. That is no proof of
     /// ownership: another cluster may have a stack of the same name.
     pub fn stands_for(&self, resource: &Resource) -> bool {

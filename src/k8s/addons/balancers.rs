@@ -12,6 +12,7 @@ use crate::k8s::objects::object::{Meta, Object};
 const CUSTOM_KINDS: [&str; 2] =
     ["gateways.gateway.networking.k8s.io", "targetgroupbindings.elbv2.k8s.aws"];
 const GROUP_FINALIZER: &str = "group.ingress.k8s.aws/";
+const AUTO_MODE_GROUP_FINALIZER: &str = "group.ingress.eks.amazonaws.com/";
 const FINALIZERS: [&str; 6] = [
     "service.kubernetes.io/load-balancer-cleanup",
     "service.k8s.aws/resources",
@@ -36,6 +37,16 @@ pub fn is_balancer_finalizer(name: &str) -> bool {
     FINALIZERS.contains(&name) || name.starts_with(GROUP_FINALIZER)
 }
 
+/// Whether a finalizer is EKS Auto Mode's. lastout never removes one, since that controller does
+/// not die.
+fn is_ekss_finalizer(name: &str) -> bool {
+    name.split_once('/').is_some_and(|(domain, _)| domain.ends_with(".eks.amazonaws.com"))
+}
+
+fn has_a_controllers_finalizer(meta: &Meta) -> bool {
+    meta.finalizers.iter().any(|name| is_balancer_finalizer(name) || is_ekss_finalizer(name))
+}
+
 pub fn is_source(kind: &Kind) -> bool {
     [kind::SERVICE, kind::INGRESS].contains(kind)
         || CUSTOM_KINDS.contains(&kind.resource().as_str())
@@ -54,17 +65,23 @@ pub async fn sources(kube: &Kube) -> Result<Listed<BalancerSource>, Fault> {
 
 impl BalancerSource {
     pub fn has_a_controllers_finalizer(&self) -> bool {
-        self.meta.finalizers.iter().any(|name| is_balancer_finalizer(name))
+        has_a_controllers_finalizer(&self.meta)
+    }
+
+    pub fn has_ekss_finalizer(&self) -> bool {
+        self.meta.finalizers.iter().any(|name| is_ekss_finalizer(name))
     }
 
     /// `None` for a Service that is not of type `LoadBalancer` and has no balancer's finalizer.
     fn new(kind: &Kind, Object { meta, spec, status }: Object<Value, Value>) -> Option<Self> {
         let is_plain_service =
             *kind == kind::SERVICE && spec.get("type").is_none_or(|it| it != "LoadBalancer");
-        if is_plain_service && !meta.finalizers.iter().any(|name| is_balancer_finalizer(name)) {
+        if is_plain_service && !has_a_controllers_finalizer(&meta) {
             return None;
         }
-        let groups = meta.finalizers.iter().filter_map(|name| name.strip_prefix(GROUP_FINALIZER));
+        let groups = meta.finalizers.iter().filter_map(|name| {
+            name.strip_prefix(GROUP_FINALIZER).or(name.strip_prefix(AUTO_MODE_GROUP_FINALIZER))
+        });
         let groups = groups.chain(meta.annotation("alb.ingress.kubernetes.io/group.name"));
         let stacks = groups.map(str::to_owned).chain([meta.path()]);
         let stacks = stacks.map(|stack| format!("{}/{stack}", kind.name.to_lowercase()));

@@ -146,7 +146,7 @@ fn balancer_harm(source: &BalancerSource, inventory: &Inventory) -> Option<Harm>
             return Some(Harm::Shared(resource.id.clone(), veto.to_string()));
         }
     }
-    let mut served = inventory.all().filter(|it| source.is_served_by(it));
+    let mut served = inventory.all().filter(|it| source.may_have_caused(it));
     let unproven = served.find(|it| inventory.find_proven(&it.id).is_none())?;
     Some(Harm::Unproven(unproven.id.clone()))
 }

@@ -204,12 +204,7 @@ async fn unproven_balancer(ctx: &PassContext<'_>) -> Result<Option<String>, Faul
             && !scope.own(*it).is_err_and(|veto| veto.is_explicit() && it.names(scope))
     };
     for balancer @ Resource { id, .. } in inventory.all().filter(is_unproven) {
-        let made_for = sources::made_for(balancer);
-        // ingress-nginx shows the address of a balancer that is not its own, and has no finalizer.
-        let mut linked = objects.items.iter().filter(|it| it.is_served_by(balancer));
-        if let Some(source) =
-            linked.find(|it| made_for.is_some() || it.has_a_controllers_finalizer())
-        {
+        if let Some(source) = objects.items.iter().find(|it| it.may_have_caused(balancer)) {
             let object = source.kind.of(&source.meta);
             return Ok(Some(format!(
                 "only {object} ties {id} to this cluster. Delete that balancer and the object, and run again"

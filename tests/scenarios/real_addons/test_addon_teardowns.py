@@ -1,7 +1,7 @@
 """Whole teardowns beside the real add-ons."""
 
 import pytest
-from test_addon_balancers import admitted, made
+from test_addon_balancers import admitted, made, shared_groups
 from test_addon_dns import OF_WEB, records
 
 from lab.addons import samples
@@ -50,3 +50,14 @@ def test_full_ends_beside_every_addon_on_one_of_karpenters_machines(world, addon
     run = world.apply("full")
 
     assert (run.code, made(world), world.alive(), world.cloud.has_cluster("c1")) == (0, [], [], False)
+
+
+def test_a_living_balancer_controller_finishes_its_own_clean_up(world, addons):
+    addons.install(BALANCER_CONTROLLER, world.machine(groups=[samples.node_group(world)]))
+    samples.ingress(world.kube, "app/web")
+    samples.until_addressed(world.kube, "Ingress", "app/web")
+    assert shared_groups(world)
+
+    run = world.apply("terraform", "--set=step.balancers.takeover_after='60s'")
+
+    assert (run.code, made(world), world.aws_calls("ec2:DeleteSecurityGroup")) == (0, [], [])

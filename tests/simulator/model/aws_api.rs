@@ -8,7 +8,7 @@ use serde_json::json;
 use super::aws_request::{AwsRequest, ENDPOINT, Refusal, all, tags, xml};
 use super::basics::Reply;
 use super::other_services::issuer_of;
-use super::thing::{CLUSTER, FAILURE, STOP_PROTECTION, Sort, State, Thing, VPC};
+use super::thing::{CLUSTER, DESCRIPTION, FAILURE, STOP_PROTECTION, Sort, State, Thing, VPC};
 use super::world::World;
 
 /// The cluster's certificate authority: a dummy PEM block, in Base64.
@@ -166,7 +166,7 @@ impl World {
             }
             Sort::SecurityGroup => {
                 let rule = |group| xml!("ipProtocol" => "-1", "groups" => xml!("item" => xml!("groupId" => group)));
-                xml!("groupId" => id, "groupName" => name, "vpcId" => vpc, "ipPermissions" => all("item", it.rules.iter().map(rule)))
+                xml!("groupId" => id, "groupName" => name, "groupDescription" => it.tag(DESCRIPTION), "vpcId" => vpc, "ipPermissions" => all("item", it.rules.iter().map(rule)))
             }
             Sort::LaunchTemplate => xml!("launchTemplateId" => id, "launchTemplateName" => name),
             Sort::Balancer => {

@@ -40,7 +40,8 @@ pub use self::object::{Object, each, merged, text};
 pub use self::operators::{PRUNING_FINALIZER, WIDGET_FINALIZER};
 pub use self::resources::front;
 pub use self::thing::{
-    CLUSTER, CLUSTER_TAG, DELETE_ON_TERMINATION, FAILURE, STOP_PROTECTION, Sort, State, Thing, VPC,
+    CLUSTER, CLUSTER_TAG, DELETE_ON_TERMINATION, DESCRIPTION, FAILURE, STOP_PROTECTION, Sort,
+    State, Thing, VPC,
 };
 pub use self::workloads::{annotated, pinned_to, priority, stops_in, tolerant};
 pub use self::world::{Deed, Hook, World};

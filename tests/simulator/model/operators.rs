@@ -117,7 +117,7 @@ impl World {
         self.release(application, PRUNING_FINALIZER);
     }
 
-    pub(super) fn show_address(&mut self, kind: &str, path: &str, balancer: &str) {
+    pub fn show_address(&mut self, kind: &str, path: &str, balancer: &str) {
         let hostname = format!("{}.elb.test", self.things[balancer].name);
         self.patch(
             kind,

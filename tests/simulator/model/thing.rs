@@ -19,6 +19,9 @@ pub const STOP_PROTECTION: &str = "model/stop-protection";
 /// The tag of a volume whose attachment has the flag `DeleteOnTermination`.
 pub const DELETE_ON_TERMINATION: &str = "model/delete-on-termination";
 
+/// The tag that holds a security group's description.
+pub const DESCRIPTION: &str = "model/description";
+
 pub const VPC: &str = "vpc-1";
 
 /// A type of AWS resource.

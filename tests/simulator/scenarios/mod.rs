@@ -5,6 +5,7 @@
 //! server.
 
 mod answers;
+mod balancers;
 mod brakes;
 mod clocks;
 mod crashes;
