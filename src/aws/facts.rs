@@ -63,4 +63,6 @@ pub struct Registry {
     pub owner: String,
     pub prefix: String,
     pub suffix: String,
+    /// What stands in the TXT record's name for a host's `*`. Empty if the `*` stays.
+    pub wildcard: String,
 }

@@ -75,7 +75,7 @@ enum Command {
     Reap(reap::Args),
     /// Keep applying a live plan. Without --yes, it only reports
     Watch(watch::Args),
-    /// Say what holds a node, or each stuck machine, and what to do about it; writes nothing
+    /// Say what holds each stuck machine or namespace, and what to do about it; writes nothing
     Explain(explain::Args),
     /// Undo an unfinished run's changes: unfreeze pools, resume GitOps, unmark nodes
     Thaw(thaw::Args),

@@ -30,5 +30,5 @@ pub use self::objects::object::{Meta, Object, Secret};
 pub use self::objects::pod::{Pod, Traits};
 pub use self::objects::rbac::Grants;
 pub use self::objects::{
-    frozen, kind, opt_in, provider_id, snapshots, storage, webhooks, workloads,
+    frozen, kind, namespace, opt_in, provider_id, snapshots, storage, webhooks, workloads,
 };

@@ -4,6 +4,8 @@
 //! The owner id of an external-dns need not be the cluster's name, and is `default` for many. So
 //! the proof is the target: a load balancer that this run has seen to be the cluster's. A record
 //! has no tags that could outlive that proof, so it is deleted just before its balancer.
+//!
+//! A record that points at such a balancer, and that no TXT record vouches for, is only named.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -39,7 +41,8 @@ pub static KIND: ResourceKind = ResourceKind {
 #[derive(Debug)]
 pub struct DnsRecord {
     zone: String,
-    /// The owner ids in its TXT records. More than one means that the host is disputed.
+    /// The owner ids in its TXT records. More than one means that the host is disputed, and none
+    /// that anybody may have made it.
     pub owners: BTreeSet<String>,
     targets: BTreeSet<String>,
     sets: Vec<ResourceRecordSet>,
@@ -90,7 +93,9 @@ impl Detail for DnsRecord {
         // With no external-dns left to ask, the target alone decides.
         let own: BTreeSet<_> =
             facts.registries.iter().flatten().map(|it| it.owner.clone()).collect();
-        let why = if self.owners.len() > 1 || !(own.is_empty() || self.owners.is_subset(&own)) {
+        let why = if self.owners.is_empty() {
+            "it points at a load balancer of the cluster's, and no TXT record shows that external-dns has made it"
+        } else if self.owners.len() > 1 || !(own.is_empty() || self.owners.is_subset(&own)) {
             "another external-dns than the cluster's owns it"
         } else if self.targets.is_empty() || !self.targets.is_subset(&facts.addresses) {
             "external-dns has made it, and this run has not seen its target to be the cluster's"
@@ -146,7 +151,8 @@ impl Detail for DnsRecord {
 
     fn about(&self, _: &Resource) -> String {
         let join = |all: &BTreeSet<String>| Vec::from_iter(all.clone()).join(", ");
-        format!("to {}, owner {}", join(&self.targets), join(&self.owners))
+        let owner = if self.owners.is_empty() { "unknown".to_owned() } else { join(&self.owners) };
+        format!("to {}, owner {owner}", join(&self.targets))
     }
 }
 
@@ -195,7 +201,7 @@ async fn sets_in(aws: &Aws, zone: &str) -> Result<Vec<ResourceRecordSet>, Fault>
     .await
 }
 
-/// Each host that a TXT record of external-dns vouches for.
+/// Each host that a TXT record of external-dns vouches for, or that points at a load balancer.
 pub(super) fn hosts(
     zone: &str,
     sets: &[ResourceRecordSet],
@@ -220,10 +226,13 @@ pub(super) fn hosts(
             names.filter_map(|name| texts.get(&(name, *variant)).cloned()).unzip();
         let record = DnsRecord {
             zone: zone.to_owned(),
-            owners: Some(owners).filter(|it| !it.is_empty())?,
+            owners,
             targets: sets.iter().flat_map(|it| targets_of(it)).collect(),
             sets: sets.iter().copied().chain(vouching).cloned().collect(),
         };
+        if record.owners.is_empty() && !record.targets.iter().any(|it| it.contains(".elb.")) {
+            return None;
+        }
         let name = name.trim_end_matches('.');
         let variant = variant.map(|it| format!("/{it}")).unwrap_or_default();
         Some(Resource::new(format!("dns/{zone}/{name}{variant}"), name.to_owned(), record))
@@ -240,9 +249,12 @@ fn owner_in(set: &ResourceRecordSet) -> Option<String> {
 }
 
 /// The names that a host's TXT record may have: the old form, and the new one for each record type.
-fn text_names(host: &str, Registry { prefix, suffix, .. }: &Registry) -> [String; 4] {
+fn text_names(host: &str, Registry { prefix, suffix, wildcard, .. }: &Registry) -> [String; 4] {
     const TYPE: &str = "%{record_type}";
     let (label, rest) = host.split_once('.').unwrap_or((host, ""));
+    // Route 53 lists a `*` in octal.
+    let is_replaced = ["*", r"\052"].contains(&label) && !wildcard.is_empty();
+    let label = if is_replaced { wildcard } else { label };
     let has_template = prefix.contains(TYPE) || suffix.contains(TYPE);
     ["", "a", "aaaa", "cname"].map(|of| {
         let lead = if has_template || of.is_empty() { String::new() } else { format!("{of}-") };

@@ -332,17 +332,18 @@ fn an_oidc_provider_is_known_by_the_issuer_or_else_by_eksctls_tag_and_its_region
     assert!(is_owned(&scope, there, &[]) && !is_owned(&scope, here, &tagged));
 }
 
+fn set(name: &str, of: &str, value: &str) -> ResourceRecordSet {
+    let value = ResourceRecord::builder().value(value).build().unwrap();
+    ResourceRecordSet::builder()
+        .name(name)
+        .r#type(of.into())
+        .resource_records(value)
+        .build()
+        .unwrap()
+}
+
 #[test]
 fn a_host_is_external_dnss_only_with_a_txt_record_in_one_of_its_forms() {
-    let set = |name: &str, of: &str, value: &str| {
-        let value = ResourceRecord::builder().value(value).build().unwrap();
-        ResourceRecordSet::builder()
-            .name(name)
-            .r#type(of.into())
-            .resource_records(value)
-            .build()
-            .unwrap()
-    };
     let hosts = |text_name, text, prefix: &str, suffix: &str| {
         let sets = [
             set("web.x.", "CNAME", "lb"),
@@ -368,4 +369,20 @@ fn a_host_is_external_dnss_only_with_a_txt_record_in_one_of_its_forms() {
         hosts("web.x.", "\"v=spf1\"", "", "").is_empty()
             && hosts("txt.web.x.", signed, "", "").is_empty()
     );
+}
+
+#[test]
+fn a_wildcards_txt_record_has_its_replacement_however_route_53_spells_the_star() {
+    let signed = set("cname-any.apps.x.", "TXT", "\"heritage=external-dns,external-dns/owner=c1\"");
+    for (host, wildcard, is_found) in [
+        ("*.apps.x.", "any", true),
+        (r"\052.apps.x.", "any", true),
+        ("*.apps.x.", "", false),
+        ("web.apps.x.", "any", false),
+    ] {
+        let registry = Registry { wildcard: wildcard.into(), ..Registry::default() };
+        let hosts =
+            dns_record::hosts("Z", &[set(host, "CNAME", "lb"), signed.clone()], &[registry]);
+        assert_eq!(hosts.len(), usize::from(is_found), "{host} {wildcard}");
+    }
 }

@@ -1,53 +1,95 @@
-//! `explain`: what holds a machine, and what to do about it.
+//! `explain`: what holds a machine or a namespace, and what to do about it.
 
+use futures::future::try_join;
+
+use super::error::Error;
 use super::session::Session;
 use crate::cluster::{ClusterSelector, Route, Target, TargetError};
 use crate::drain::{self, Machine};
+use crate::engine::{Fault, Unread};
 use crate::k8s::kind;
+use crate::k8s::namespace::{self, Namespace};
 use crate::plan::{ClusterSpec, PlanKind, nearest};
-use crate::report::{Command, Report, diagnose};
+use crate::report::{Command, Diagnosis, Report, diagnose, diagnose_namespace};
 use crate::run::{PlanSummary, Run};
 
-/// Diagnoses one machine, by the name of its Node or NodeClaim or by its instance id, or else every
-/// stuck one. It writes nothing.
+const NAMESPACE_PREFIX: &str = "namespace/";
+
+/// Diagnoses one thing, or else every stuck machine and namespace. It writes nothing.
+///
+/// `name` is `namespace/NAME`, the name of a Node or NodeClaim, or an instance id.
 pub async fn explain(
     session: &Session,
     selector: ClusterSelector,
     route: &Route,
     name: Option<&str>,
 ) -> Report {
-    let host = &session.host;
     let spec = ClusterSpec::default();
     let reads = async |report: &mut Report| {
-        let target = Target::resolve(selector, &spec, PlanKind::Live, route, host).await?;
+        let target = Target::resolve(selector, &spec, PlanKind::Live, route, &session.host).await?;
         report.set_target(&target);
+        if let Some(id) = name.filter(|name| name.starts_with(NAMESPACE_PREFIX)) {
+            report.namespaces = vec![find_namespace(namespaces(&target).await?, id)?];
+            return Ok(());
+        }
+        if name.is_none() {
+            let unread = Unread::default();
+            let all = unread.attempt("namespaces", namespaces(&target)).await?;
+            report.namespaces = all.into_iter().flatten().filter(|it| it.is_stuck).collect();
+            report.add_unread(&unread);
+        }
         let run = Run::new(target, spec, PlanKind::Live, PlanSummary::default(), false);
-        let machines = Box::pin(drain::machines(&run)).await?;
-        let (budgets, events) = match run.target.api() {
-            Some(api) => (api.kube.list(&kind::BUDGET).await?, api.kube.events().await?),
-            None => Default::default(),
-        };
-        let diagnose = |machine| diagnose(machine, &budgets, &events, host.clock.now().kubernetes);
-        report.machines = match name {
-            Some(name) => vec![diagnose(find(&machines, name)?)],
-            None => machines.iter().map(diagnose).filter(|diagnosis| diagnosis.is_stuck).collect(),
-        };
+        report.machines = machines(&run, name).await?;
         Ok(())
     };
     session.inspect(Command::Explain, "explain", reads).await
 }
 
-fn find<'a>(machines: &'a [Machine], name: &str) -> Result<&'a Machine, TargetError> {
+/// Diagnoses the machine of this name, or else every stuck one.
+async fn machines(run: &Run, name: Option<&str>) -> Result<Vec<Diagnosis>, Error> {
+    let machines = Box::pin(drain::machines(run)).await?;
+    let (budgets, events) = match run.target.api() {
+        Some(api) => (api.kube.list(&kind::BUDGET).await?, api.kube.events().await?),
+        None => Default::default(),
+    };
+    let diagnose =
+        |machine| diagnose(machine, &budgets, &events, run.target.clock.now().kubernetes);
+    Ok(match name {
+        Some(name) => vec![diagnose(find_machine(&machines, name)?)],
+        None => machines.iter().map(diagnose).filter(|diagnosis| diagnosis.is_stuck).collect(),
+    })
+}
+
+async fn namespaces(target: &Target) -> Result<Vec<Diagnosis>, Fault> {
+    let Some(api) = target.api() else { return Ok(Vec::new()) };
+    let (all, apis): (Vec<Namespace>, _) =
+        try_join(api.kube.list(&kind::NAMESPACE), namespace::unavailable_apis(&api.kube)).await?;
+    Ok(all.iter().map(|namespace| diagnose_namespace(namespace, &apis)).collect())
+}
+
+fn find_namespace(all: Vec<Diagnosis>, id: &str) -> Result<Diagnosis, TargetError> {
+    let help = hint(id, &all.iter().map(|it| it.id.as_str()).collect::<Vec<_>>());
+    let found = all.into_iter().find(|it| it.id == id);
+    found.ok_or_else(|| TargetError::usage(format!("the cluster has no {id:?}"), help))
+}
+
+fn find_machine<'a>(machines: &'a [Machine], name: &str) -> Result<&'a Machine, TargetError> {
     let names = |machine: &'a Machine| {
         machine.records().map(|record| record.name.as_str()).chain([machine.id.as_str()])
     };
     machines.iter().find(|machine| names(machine).any(|it| it == name)).ok_or_else(|| {
-        let near = nearest(name, &machines.iter().flat_map(names).collect::<Vec<_>>());
-        let help = match near {
-            Some(near) => format!("did you mean {near}?"),
-            None => "leave the name out to see every stuck machine".to_owned(),
-        };
         let message = format!("no machine of Karpenter's or of a node group is called {name:?}");
-        TargetError::usage(message, help)
+        TargetError::usage(
+            message,
+            hint(name, &machines.iter().flat_map(names).collect::<Vec<_>>()),
+        )
     })
+}
+
+/// The next step for somebody who has asked for a name that is not among the `known`.
+fn hint(name: &str, known: &[&str]) -> String {
+    match nearest(name, known) {
+        Some(near) => format!("did you mean {near}?"),
+        None => "leave the name out to see every stuck machine and namespace".to_owned(),
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::diagnosis::Diagnosis;
 use super::document::{
     Cluster, Command, Fate, Holder, Item, Outcome, Plan, Problem, Reaped, Report, Scanned, Step,
     Target, Totals, VERSION, Vpc,
@@ -164,6 +165,11 @@ impl Report {
         self.unread.extend(unread.subjects());
     }
 
+    /// All that `explain` has looked at.
+    pub(super) fn diagnoses(&self) -> impl Iterator<Item = &Diagnosis> {
+        self.machines.iter().chain(&self.namespaces)
+    }
+
     /// Takes over what a run has learnt beside its steps' items.
     pub(crate) fn set_remarks(&mut self, run: &Run) {
         self.unread = run.unread.subjects();
@@ -211,7 +217,7 @@ impl Report {
         self.clean = failure.is_none()
             && !has_failed
             && self.totals.remaining == 0
-            && self.machines.iter().all(|it| it.obstacles.is_empty());
+            && self.diagnoses().all(|it| it.obstacles.is_empty());
         let is_preview = matches!(self.command, Command::Plan | Command::Explain)
             || (self.command == Command::Reap && !self.has_run() && !self.has_skipped_leftovers);
         self.exit_code =

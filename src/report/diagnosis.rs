@@ -27,7 +27,7 @@ const DAEMONS: [(&str, &str); 7] = [
     ("node.cloudprovider.kubernetes.io/", "aws-cloud-controller-manager"),
 ];
 
-// What `explain` has found out about one machine.
+// What `explain` has found out about one machine or namespace.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Diagnosis {
     pub id: String,
@@ -42,7 +42,7 @@ pub struct Diagnosis {
     pub is_stuck: bool,
 }
 
-// One thing that holds a machine, with advice on it.
+// One thing that holds a machine or a namespace, with advice on it.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Obstacle {
     pub kind: Cause,
@@ -55,7 +55,7 @@ pub struct Obstacle {
     pods: Vec<Ref>,
 }
 
-/// The kind of thing that holds a machine.
+/// The kind of thing that holds a machine or a namespace.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
@@ -69,6 +69,8 @@ pub enum Cause {
     Budget,
     Pod,
     Attachment,
+    ApiService,
+    Content,
 }
 
 impl Obstacle {
@@ -78,7 +80,7 @@ impl Obstacle {
     }
 }
 
-fn obstacle(
+pub(super) fn obstacle(
     kind: Cause,
     what: impl Into<String>,
     since: Option<Timestamp>,

@@ -48,6 +48,8 @@ pub struct Report {
     pub reaped: Vec<Reaped>,
     /// From `explain`.
     pub machines: Vec<Diagnosis>,
+    /// From `explain`, with the same fields as `machines`.
+    pub namespaces: Vec<Diagnosis>,
     /// From a teardown and from `verify`. Nothing in it counts among the totals.
     pub vpc: Option<Vpc>,
     /// What was not looked at, outside any step.

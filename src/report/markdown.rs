@@ -21,7 +21,7 @@ pub fn render(report: &Report, lists_all: bool) -> String {
         });
         blocks.extend(table(["Step", "Outcome", "Seconds", "Detail"], rows));
     }
-    blocks.extend(machines(report));
+    blocks.extend(diagnoses(report));
     let reaped = report.reaped.iter().map(|it| {
         let summary =
             it.report.as_ref().map(|run| format!(": {}", run.summary)).unwrap_or_default();
@@ -53,16 +53,17 @@ fn problems(error: &Problem) -> impl Iterator<Item = String> {
     help(error).into_iter().chain(list(error.related.iter().map(with_help)))
 }
 
-fn machines(report: &Report) -> Vec<String> {
+fn diagnoses(report: &Report) -> Vec<String> {
     let now = report.now.kubernetes;
     let told =
         |it: &Obstacle| format!("{}{}. Next: {}", it.what, text::since(it.since, now), it.advice);
     let mut blocks = Vec::new();
-    for machine in &report.machines {
-        let obstacles = machine.obstacles.iter().map(told);
+    for diagnosis in report.diagnoses() {
+        let obstacles = diagnosis.obstacles.iter().map(told);
         let events =
-            machine.events.iter().map(|event| format!("Event: {}", text::happening(event, now)));
-        blocks.push(format!("#### {}", markdown(&format!("{} ({})", machine.id, machine.about))));
+            diagnosis.events.iter().map(|event| format!("Event: {}", text::happening(event, now)));
+        blocks
+            .push(format!("#### {}", markdown(&format!("{} ({})", diagnosis.id, diagnosis.about))));
         blocks.extend(list(obstacles.chain(events).map(|line| markdown(&line))));
     }
     blocks

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `document`, `schema` | the report's types, and their JSON Schema |
 //! | `build`, `summary`, `advice` | fill a report, and draw its conclusions |
-//! | `diagnosis` | what `explain` says of a machine |
+//! | `diagnosis`, `stuck_namespace` | what `explain` says of a machine, and of a namespace |
 //! | `format`, `style` | the choice of format and layout |
 //! | `text`, `markdown`, `graph` | the formats for people |
 //! | `fold` | shortens long lists of items |
@@ -32,15 +32,17 @@ mod markdown;
 mod metrics;
 mod progress;
 mod schema;
+mod stuck_namespace;
 mod style;
 mod summary;
 mod text;
 
-pub use diagnosis::diagnose;
+pub use diagnosis::{Diagnosis, diagnose};
 pub use document::{Command, Fate, Item, Outcome, Problem, Reaped, Report};
 pub use format::Format;
 pub use journal::Journal;
 pub use metrics::Metrics;
 pub use progress::Progress;
 pub use schema::schema;
+pub use stuck_namespace::diagnose_namespace;
 pub use style::Style;

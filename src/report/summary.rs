@@ -19,8 +19,10 @@ impl Report {
 
     /// What stays on purpose, and what nobody has seen, a sentence each.
     fn remarks(&self) -> String {
-        let has_surveyed = matches!(self.command, Command::Verify | Command::Scan | Command::Reap)
-            && self.error.is_none();
+        let has_surveyed = matches!(
+            self.command,
+            Command::Verify | Command::Scan | Command::Reap | Command::Explain
+        ) && self.error.is_none();
         if !self.has_run() && !has_surveyed {
             return String::new();
         }
@@ -74,10 +76,16 @@ impl Report {
                 format!("{} of {}.", plan.unwrap_or_default(), counted(self.steps.len(), "step"))
             }
             (Command::Explain, _) if self.clean => {
-                format!("Nothing is stuck{}.", if self.machines.is_empty() { "" } else { " here" })
+                format!(
+                    "Nothing is stuck{}.",
+                    if self.diagnoses().next().is_none() { "" } else { " here" }
+                )
             }
             (Command::Explain, _) => {
-                format!("Something holds {}.", counted(self.machines.len(), "machine"))
+                let counts =
+                    [(self.machines.len(), "machine"), (self.namespaces.len(), "namespace")];
+                let held = counts.map(|(count, noun)| (count > 0).then(|| counted(count, noun)));
+                format!("Something holds {}.", joined(held, " and "))
             }
             (Command::Scan, _) if self.clean => {
                 format!(

@@ -47,8 +47,8 @@ pub fn render(report: &Report, style: Style) -> String {
         _ => page.preview(report),
     }
     report.clusters.iter().for_each(|cluster| page.survey(cluster, report));
-    for machine in &report.machines {
-        page.diagnosis(machine, report.now.kubernetes);
+    for diagnosis in report.diagnoses() {
+        page.diagnosis(diagnosis, report.now.kubernetes);
     }
     report.vpc.iter().for_each(|vpc| page.holders(vpc));
     report.warnings.iter().for_each(|warning| page.warning(warning));
@@ -246,13 +246,13 @@ impl Page {
         }
     }
 
-    fn diagnosis(&mut self, machine: &Diagnosis, now: Timestamp) {
-        self.headline(&format!("{} ({})", machine.id, machine.about));
-        for it in &machine.obstacles {
+    fn diagnosis(&mut self, diagnosis: &Diagnosis, now: Timestamp) {
+        self.headline(&format!("{} ({})", diagnosis.id, diagnosis.about));
+        for it in &diagnosis.obstacles {
             self.add(Ink::new().red(), &format!("   ! {}{}", it.what, since(it.since, now)));
             self.plain(&format!("     next: {}", it.advice));
         }
-        for event in &machine.events {
+        for event in &diagnosis.events {
             self.dim(&format!("   event: {}", happening(event, now)));
         }
     }

@@ -48,7 +48,7 @@ def test_also_takes_each_kind_in_its_turn_with_what_iam_policy_prints(world):
     assert (run.code, denied) == (0, [])
     assert list(filter(world.cloud.exists, goes + zone.ids(host))) == []
     assert set(goes) - preview.items("remaining").keys() == {*goes, capability} - run.items("done").keys() == set()
-    assert {retained, attached, *late} - run.items("kept").keys() == set()
+    assert {retained, attached, strangers[1], *late} - run.items("kept").keys() == set()
     gone_at = world.aws_calls("eks:DeleteCluster")[-1].time + world.cloud.deletion_seconds
     deletes = ("DeleteVolume", "DeleteSnapshot", "DeleteLogGroup", "DeleteOpenIDConnectProvider")
     assert [it.name for it in world.aws_writes() if it.action in deletes and it.time < gone_at] == []

@@ -10,6 +10,7 @@ import yaml
 from lab import crds
 from lab.kube import owner
 from lab.plumbing import until
+from lab.proxy import status
 from lab.runs import ROOT
 from lab.watching import Watch, drain, set_condition
 
@@ -158,3 +159,6 @@ def test_explain_says_what_holds_each_stuck_machine(world):
     assert "Nothing is stuck here" in world.run("explain", healthy.instance, "--cluster=c1").out
     unknown = world.run("explain", "nod-1", "--cluster=c1")
     assert (unknown.code, "did you mean node-1?" in unknown.err) == (2, True)
+
+    world.on_kube(r"GET /api/v1/namespaces\?", lambda *_: status(403, "Forbidden", "no role allows it"))
+    assert "Something holds 5 machines. Not looked at: namespaces." in world.run("explain", "--cluster=c1").out

@@ -1,4 +1,4 @@
-//! `lastout explain`: says what holds a machine, and what to do about it.
+//! `lastout explain`: says what holds a machine or a namespace, and what to do about it.
 
 use std::process::ExitCode;
 
@@ -11,11 +11,11 @@ use crate::report::Command;
 /// The flags of `lastout explain`.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  lastout explain --cluster dev\n  lastout explain ip-10-0-1-23.ec2.internal --cluster dev --format json"
+    after_help = "Examples:\n  lastout explain --cluster dev\n  lastout explain namespace/shop --cluster dev\n  lastout explain ip-10-0-1-23.ec2.internal --cluster dev --format json"
 )]
 pub struct Args {
-    /// A Node's or claim's name, or an instance id [default: every stuck machine]
-    node: Option<String>,
+    /// A Node's or NodeClaim's name, an instance id, or namespace/NAME [default: all that is stuck]
+    name: Option<String>,
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
@@ -29,7 +29,7 @@ impl Args {
         self.output.run_and_print(Command::Explain, |_| {
             let selector = self.cluster.selector(&ClusterSpec::default())?;
             terminal::run(None, false, async |session| {
-                ops::explain(session, selector, &self.access.route(), self.node.as_deref()).await
+                ops::explain(session, selector, &self.access.route(), self.name.as_deref()).await
             })
         })
     }

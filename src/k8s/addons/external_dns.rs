@@ -37,9 +37,9 @@ impl ExternalDns {
         };
         let container = containers.iter().find(|it| it.name == NAME || runs_it(&it.image));
         let container = if is_named { container.or(containers.first()) } else { container }?;
-        let setting = |flag: &str, default| {
+        let setting = |flag: &str, default: &str| {
             let variable = format!("EXTERNAL_DNS_{}", flag.to_uppercase().replace('-', "_"));
-            container.setting(flag, &variable).unwrap_or(default).to_owned()
+            container.setting(flag, &variable).unwrap_or_else(|| default.to_owned())
         };
         Some(Self {
             interval: setting("interval", "")
@@ -50,6 +50,7 @@ impl ExternalDns {
                 owner: setting("txt-owner-id", "default"),
                 prefix: setting("txt-prefix", ""),
                 suffix: setting("txt-suffix", ""),
+                wildcard: setting("txt-wildcard-replacement", ""),
             },
         })
     }

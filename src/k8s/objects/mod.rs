@@ -11,12 +11,14 @@
 //! | `provider_id.rs` | the EC2 instance id in a provider id |
 //! | `pod.rs` | pods, in a form that takes little memory |
 //! | `pod_spec.rs` | the spec of a pod or a pod template |
+//! | `container.rs` | a container's flags and variables |
 //! | `workloads.rs` | Deployments, StatefulSets, CronJobs and Jobs |
 //! | `budget.rs` | PodDisruptionBudgets |
 //! | `storage.rs` | PersistentVolumes and their attachments |
 //! | `snapshots.rs` | the EBS snapshots that Kubernetes is to retain |
 //! | `webhooks.rs` | admission and conversion webhooks, and their removal |
 //! | `backend.rs` | the Service behind a webhook or an aggregated API |
+//! | `namespace.rs` | namespaces, and what holds one that is being deleted |
 //! | `rbac.rs` | the API groups that each service account's roles name |
 //! | `events.rs` | Events, read and written |
 //! | `frozen.rs` | the patches that freeze and thaw any object |
@@ -24,10 +26,12 @@
 
 pub mod backend;
 pub mod budget;
+pub mod container;
 pub mod crd;
 pub mod events;
 pub mod frozen;
 pub mod kind;
+pub mod namespace;
 pub mod node;
 pub mod object;
 pub mod opt_in;

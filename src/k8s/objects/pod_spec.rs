@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::container::Container;
 use super::node::{Node, TAINT};
 use crate::labels::Labels;
 
@@ -32,40 +33,6 @@ struct Toleration {
     operator: String,
     value: String,
     effect: String,
-}
-
-/// A container of a pod: its name, its image and its settings.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Container {
-    pub name: String,
-    pub image: String,
-    command: Vec<String>,
-    args: Vec<String>,
-    env: Vec<Variable>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Variable {
-    name: String,
-    value: String,
-}
-
-impl Container {
-    /// The value of `--flag=value` or `--flag value`, or else of the environment variable. Only a
-    /// value that stands in the spec itself is found.
-    pub(in crate::k8s) fn setting(&self, flag: &str, variable: &str) -> Option<&str> {
-        let mut words = self.command.iter().chain(&self.args);
-        let rest = words.find_map(|word| {
-            let rest = word.strip_prefix("--")?.strip_prefix(flag)?;
-            (rest.is_empty() || rest.starts_with('=')).then_some(rest)
-        });
-        let flagged =
-            rest.and_then(|rest| rest.strip_prefix('=').or(words.next().map(String::as_str)));
-        let set = self.env.iter().find(|it| it.name == variable).map(|it| it.value.as_str());
-        flagged.or(set).filter(|value| !value.is_empty())
-    }
 }
 
 impl Toleration {

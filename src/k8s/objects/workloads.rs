@@ -56,7 +56,7 @@ pub async fn list(kube: &Kube, controllers: &Controllers) -> Result<Listed<Workl
 
 impl Workload {
     /// The name of Karpenter's SQS interruption queue, if this workload is Karpenter.
-    pub fn interruption_queue(&self) -> Option<&str> {
+    pub fn interruption_queue(&self) -> Option<String> {
         if self.controller != Some(Controller::Karpenter) {
             return None;
         }

@@ -102,7 +102,7 @@ impl<'a> PassContext<'a> {
             let all = workloads::list(&api.kube, self.run.controllers(&api.kube).await?).await?;
             let facts = &mut *self.target.scope.facts.borrow_mut();
             let queues = all.items.iter().filter_map(Workload::interruption_queue);
-            facts.queues.extend(queues.map(str::to_owned));
+            facts.queues.extend(queues);
             let registries = all.items.iter().filter_map(ExternalDns::of).map(|it| it.registry);
             facts.registries.get_or_insert_default().extend(registries);
             Ok(all)

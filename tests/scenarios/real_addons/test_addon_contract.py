@@ -5,3 +5,4 @@ from test_addon_balancers import *  # noqa: F403
 from test_addon_dns import *  # noqa: F403
 from test_addon_keda import *  # noqa: F403
 from test_addon_kyverno import *  # noqa: F403
+from test_beside_addons import *  # noqa: F403
