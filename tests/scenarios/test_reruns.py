@@ -57,7 +57,7 @@ def test_after_a_thaw_a_server_side_apply_may_change_the_limit(world):
         pool = world.kube.get("NodePool", "default")
         body = {key: pool[key] for key in ("apiVersion", "kind", "spec")} | {"metadata": {"name": "default"}}
         body["spec"]["limits"] = {"cpu": cpu}
-        body["spec"]["disruption"]["budgets"] = [{"nodes": cpu}]
+        body["spec"].setdefault("disruption", {})["budgets"] = [{"nodes": cpu}]
         path = world.kube.path("NodePool", "default") + "?fieldManager=helm" + ("&force=true" if cpu == "10" else "")
         world.kube.call("PATCH", path, body, content_type="application/apply-patch+yaml")
 

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use futures::stream::StreamExt;
-
 use super::aws_request::AwsRequest;
 use super::basics::Reply;
 use super::kube_request::KubeRequest;
