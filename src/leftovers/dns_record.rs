@@ -41,8 +41,8 @@ pub static KIND: ResourceKind = ResourceKind {
 #[derive(Debug)]
 pub struct DnsRecord {
     zone: String,
-    /// The owner ids in its TXT records. More than one means that the host is disputed, and none
-    /// that anybody may have made it.
+    /// The owner ids in its TXT records. With more than one, the host is disputed. With none,
+    /// nothing shows who has made it.
     pub owners: BTreeSet<String>,
     targets: BTreeSet<String>,
     sets: Vec<ResourceRecordSet>,

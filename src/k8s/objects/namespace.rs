@@ -19,6 +19,7 @@ pub struct Conditions {
     conditions: Vec<Condition>,
 }
 
+/// Unlike a Node's condition, this keeps the message, which thousands of Nodes have no room for.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Condition {

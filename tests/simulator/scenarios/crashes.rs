@@ -133,7 +133,8 @@ fn any_write_that_is_refused_for_good_fails_the_run_and_is_named() {
         // Tagging interfaces is not worth a stranded instance.
         let is_optional = write == "ec2:CreateTags";
         // A lagging watch can show a Node that has gone, and a second delete of it does nothing.
-        let is_a_repeat = write.starts_with("DELETE nodes/") && !run.sent(write).is_empty();
+        let is_a_repeat = write.starts_with("DELETE nodes/")
+            && run.writes.iter().any(|it| it.was_accepted && it.name == write);
         assert!(is_optional || is_a_repeat || run.exits(1).says("refused by the model"), "{write}");
     });
 }
