@@ -13,7 +13,7 @@ use super::shared::permissions::{CLASSES, GITOPS, NODE_CLAIMS, POOLS, SEEING_GIT
 use super::shared::stage;
 use crate::engine::{Class, Findings, RetryLimit};
 use crate::item::{Reason, Status};
-use crate::k8s::frozen::{self, Change};
+use crate::k8s::frozen::Change;
 use crate::k8s::karpenter::{self, ListedPool};
 use crate::k8s::{Controller, Kind, Meta, Object, gitops};
 use crate::leftovers::snapshot;
@@ -200,9 +200,8 @@ impl Freeze {
         let since = if deletes_snapshots { scope.facts.borrow().run_began } else { None };
         let pools = karpenter::pools(&api.kube, &api.karpenter).await?;
         if ctx.pass.preview {
-            let is_frozen = |it: &ListedPool| it.pool.meta.annotations.has(frozen::ANNOTATION);
             scope.facts.borrow_mut().is_first_run =
-                !pools.is_empty() && !pools.iter().any(is_frozen);
+                !pools.is_empty() && !pools.iter().any(|it| it.pool.is_frozen());
         }
         for ListedPool { kind, pool, freezing, .. } in pools {
             if !self.takes(&pool.meta) {

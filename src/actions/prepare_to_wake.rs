@@ -13,7 +13,7 @@ use crate::cluster::Api;
 use crate::engine::{Fault, Findings};
 use crate::item::Subject;
 use crate::k8s::sleep::{self, Note, NotedSize};
-use crate::k8s::{Pod, frozen, gitops, karpenter, kind};
+use crate::k8s::{Pod, gitops, karpenter, kind};
 use crate::run::{Observed, PassContext, Run, Step, Write, billing};
 
 const LOCAL_DISKS: &str =
@@ -90,7 +90,7 @@ async fn updated(ctx: &PassContext<'_>, api: &Api, mut note: Note) -> Result<Not
     )?;
     let mut pools = pools.iter().filter(|it| !it.pool.is_auto_mode());
     // A thaw alone does not wake it: the node groups may be at zero, or Karpenter may be yet to launch.
-    let is_awake = !pools.any(|it| it.pool.meta.annotations.has(frozen::ANNOTATION))
+    let is_awake = !pools.any(|it| it.pool.is_frozen())
         && nodes
             .all
             .iter()

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::k8s::frozen;
 use serde_json::{Value, json};
 
 use super::machine::Machine;
@@ -87,7 +86,7 @@ pub fn warnings(
     // Karpenter leaves a machine out of its pool's limit only while it is deleting that itself.
     let full = pools.iter().filter(|it| stalled.contains(&it.id()) && it.pool.has_a_limit());
     // A frozen pool's limit is lastout's own.
-    let full = full.filter(|it| !it.pool.meta.annotations.has(frozen::ANNOTATION)).map(|listed| {
+    let full = full.filter(|it| !it.pool.is_frozen()).map(|listed| {
         format!(
             "pool {} has a limit, and a cordoned machine counts against it; \
              if the evicted pods stay pending, raise the limit or `replicas`",

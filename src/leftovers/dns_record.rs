@@ -31,7 +31,7 @@ const LIST_ZONES: Operation = Operation::sharing("route53:ListHostedZones", "rou
 const LIST: Operation = Operation::sharing("route53:ListResourceRecordSets", "route53", QUOTA);
 const CHANGE: Operation = Operation::sharing("route53:ChangeResourceRecordSets", "route53", QUOTA);
 
-/// A zone can only be read whole, and three a second. Merely naming records is worth ten seconds.
+/// The most zones that are read only to name records. At three calls a second, they take ten seconds.
 pub const MOST_ZONES_UNASKED: usize = 30;
 
 pub static KIND: ResourceKind = ResourceKind {
@@ -188,10 +188,9 @@ pub async fn list_within(
 ) -> Result<Option<Vec<Resource>>, Fault> {
     let (seen, may_have_records) = {
         let facts = scope.facts.borrow();
-        // An earlier run may have deleted the last balancer, and not its records.
-        let may_have_had_one = !facts.is_first_run;
         let has_a_balancer = !(facts.addresses.is_empty() && facts.source_keys.is_empty());
-        (facts.registries.clone(), has_a_balancer || may_have_had_one)
+        // An earlier run may have deleted the last balancer, and not its records.
+        (facts.registries.clone(), has_a_balancer || !facts.is_first_run)
     };
     if !may_be_listed(scope) || (seen.is_some() && !may_have_records) {
         return Ok(Some(Vec::new()));

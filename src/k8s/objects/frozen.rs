@@ -38,6 +38,11 @@ struct Originals {
 pub struct Unreadable;
 
 impl<Status> Object<Value, Status> {
+    /// Whether a freeze has changed the object, and no thaw has undone that.
+    pub fn is_frozen(&self) -> bool {
+        self.meta.annotations.has(ANNOTATION)
+    }
+
     /// The merge patch that makes these changes. `None` if the object has them all.
     pub fn freeze_patch(&self, changes: &[Change]) -> Result<Option<Value>, Unreadable> {
         let needed: Vec<_> =
