@@ -18,6 +18,8 @@ pub enum Cause {
     AlreadyExists,
     /// Something else depends on the resource, for now or for good.
     InUse,
+    /// EC2 will not terminate the instance.
+    Protected(InstanceProtection),
     /// The API server will refuse every eviction of a pod that has two budgets.
     SeveralBudgets,
     /// The API server could not call this webhook.
@@ -29,6 +31,13 @@ pub enum Cause {
     /// Any other cause. No decision tells these apart.
     #[default]
     Other,
+}
+
+/// The attributes of an instance that refuse its termination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstanceProtection {
+    Termination,
+    Stop,
 }
 
 /// An admission or conversion webhook, as the API server's error names it.

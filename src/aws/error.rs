@@ -7,6 +7,7 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ConnectorError, ErrorMetadata, ProvideErrorMetadata, SdkError};
 
+use crate::cause::InstanceProtection::{Stop, Termination};
 use crate::cause::{Cause, root_cause};
 use crate::engine::{Class, Fault};
 
@@ -122,6 +123,14 @@ fn answered(status: u16, code: &str, message: &str) -> Fault {
     }
     if code == "UnknownParameter" && says("includemanagedresources") {
         return Fault::permanent(said).because(Cause::NoManagedResources);
+    }
+    let mut protections =
+        [("disableapitermination", Termination), ("disableapistop", Stop)].into_iter();
+    if let Some((_, protection)) = protections
+        .find(|(attribute, _)| says(attribute))
+        .filter(|_| code == "OperationNotPermitted")
+    {
+        return Fault::permanent(said).because(Cause::Protected(protection));
     }
     let (class, advice) = if BUSY.contains(&code)
         || status >= 500

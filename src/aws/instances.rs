@@ -15,6 +15,7 @@ use super::tag::{
     CLUSTER_TAG_PREFIX, EKS_CLUSTER_TAG, KARPENTER_CLUSTER_TAG, NODE_GROUP_TAG, POOL_TAGS,
     SCALING_GROUP_TAG, Tags, clusters_named,
 };
+use crate::cause::InstanceProtection;
 use crate::cost::{Cost, prices};
 use crate::engine::{Fault, Operation};
 use crate::item::{Handle, Subject};
@@ -48,13 +49,6 @@ pub struct Instance {
     pub profile: Option<ArcIntern<String>>,
     /// The volumes, other than its root, that EC2 deletes together with it.
     pub disks: Box<[String]>,
-}
-
-/// The attributes of an instance that refuse its termination.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InstanceProtection {
-    Termination,
-    Stop,
 }
 
 impl InstanceProtection {

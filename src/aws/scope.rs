@@ -16,6 +16,8 @@ use crate::plan::{ClusterName, Region};
 pub struct Scope {
     pub cluster: PinnedCluster,
     pub options: PlanOptions,
+    /// The command that sweeps once the cluster is gone, for advice to name.
+    pub sweep_command: String,
     /// What the run has learnt so far. Clones of a scope share it.
     pub facts: Rc<RefCell<ClusterFacts>>,
 }
@@ -89,6 +91,7 @@ impl PinnedCluster {
 impl Scope {
     /// The scope of a cluster that EKS does not know, with no plan.
     pub fn named(name: ClusterName, region: Region) -> Self {
+        let sweep_command = format!("lastout apply orphans --cluster {name} --region {region}");
         let cluster = PinnedCluster {
             name,
             region,
@@ -98,7 +101,7 @@ impl Scope {
             issuer: None,
             stack: None,
         };
-        Self { cluster, options: PlanOptions::default(), facts: Rc::default() }
+        Self { cluster, options: PlanOptions::default(), sweep_command, facts: Rc::default() }
     }
 
     pub fn cluster_name(&self) -> &str {

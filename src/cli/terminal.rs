@@ -69,11 +69,13 @@ impl FrontEnd for Terminal {
             lists_all: self.lists_all,
             width: columns(&Term::stderr()),
         };
-        note(&(report.render(Format::Text, style) + "\n"));
+        self.note(&(report.render(Format::Text, style) + "\n"));
     }
 
     fn note(&self, text: &str) {
         note(text);
+        // A live line that starts next is drawn by another thread, and must not come first.
+        STDERR.flush();
     }
 
     fn flush(&self) {

@@ -107,6 +107,7 @@ impl Target {
         let cluster = aws.cluster(&identity.cluster).await?;
         let pinned = selector.vpc.as_ref().map(ToString::to_string);
         let mut scope = Scope::named(identity.cluster.clone(), identity.region.clone());
+        scope.sweep_command = identity.command("apply orphans", None, &selector.login);
         scope.cluster.vpc.clone_from(&pinned);
         scope.facts.borrow_mut().run_began = Some(began);
         let access = cluster_access(cluster.as_ref(), route)?;

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::machine::Machine;
+use super::machine::{BoundPod, Machine};
 use super::moves::{Next, Wait};
 use crate::clock::has_lasted;
 use crate::k8s::karpenter::TERMINATION_FINALIZER;
 use crate::k8s::storage::{EBS_ATTACHER_FINALIZER, EBS_DRIVER};
-use crate::k8s::{Kind, Meta, Ref, kind};
+use crate::k8s::{Kind, Meta, Pod, Ref, kind};
 use crate::run::{Act, Presence, Record, StaleRecords};
 
 /// Karpenter gives up on a NodeClaim that it has not launched within this time.
@@ -52,8 +52,9 @@ pub fn remove_records(machine: &Machine, warnings: &mut Vec<String>) -> Next {
         .filter_map(|(kind, it)| record(kind, &it.meta, TERMINATION_FINALIZER))
         .collect();
 
-    // While somebody holds the Node, its daemons keep coming back.
-    for bound in machine.pods.iter().filter(|bound| !(is_node_held && bound.has_returned)) {
+    // While somebody holds the Node, its daemons keep coming back, as do pods that name it.
+    let comes_back = |bound: &BoundPod| bound.has_returned || was_put_back(&bound.pod, machine);
+    for bound in machine.pods.iter().filter(|bound| !(is_node_held && comes_back(bound))) {
         let pod = bound.pod.reference();
         if machine.node.is_none() && bound.has_returned {
             let (id, node) = (&machine.id, &*bound.pod.node_name);
@@ -74,6 +75,16 @@ pub fn remove_records(machine: &Machine, warnings: &mut Vec<String>) -> Next {
         (true, true) => Next::Retired,
         (true, false) => Next::Kept(format!("its instance is gone, but {}", held.join("; "))),
     }
+}
+
+/// Whether a controller has made this pod after the Node was both deleted and closed to the
+/// scheduler. Unlike the drain's memory, that also holds for another step and for a later run.
+fn was_put_back(pod: &Pod, machine: &Machine) -> bool {
+    let Some(node) = &machine.node else { return false };
+    let closed = node.mark().map(|mark| mark.at).or(node.silent_since());
+    let since =
+        closed.zip(node.meta.deletion_timestamp).map(|(closed, deleted)| closed.max(deleted));
+    since.is_some() && pod.created >= since && pod.traits.owner.is_some() && !pod.is_deleting()
 }
 
 /// The move for a young NodeClaim that names no instance, whose `CreateFleet` may be in flight. It

@@ -35,6 +35,10 @@ pub enum Veto {
     Unrequested { why: String, word: &'static str, for_all: Box<str>, command: String },
     #[error("{why}. To remove it: `{command}`")]
     Spared { why: String, command: String },
+    #[error(
+        "{why}; only this run can prove whose it is, so `also` must ask for it now ({set}). To remove it: `{command}`"
+    )]
+    LastChance { why: String, set: Box<str>, command: String },
     #[error("{why}. To remove it: {advice}")]
     Retained { why: String, advice: String },
     #[error(
@@ -58,6 +62,7 @@ impl Veto {
             self,
             Self::Unrequested { .. }
                 | Self::Spared { .. }
+                | Self::LastChance { .. }
                 | Self::Retained { .. }
                 | Self::NewBackup { .. }
         )
@@ -67,7 +72,9 @@ impl Veto {
     pub fn in_brief(&self) -> Option<String> {
         match self {
             Self::Unrequested { .. } => Some(String::new()),
-            Self::Spared { command, .. } | Self::NewBackup { command } => Some(command.clone()),
+            Self::Spared { command, .. }
+            | Self::LastChance { command, .. }
+            | Self::NewBackup { command } => Some(command.clone()),
             Self::Retained { why, .. } => Some(format!("kept: {why}")),
             _ => None,
         }

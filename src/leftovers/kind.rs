@@ -4,7 +4,6 @@
 //! The row lists resources and each resource names its row, so the two share this file.
 
 use std::any::Any;
-use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,12 +11,11 @@ use std::sync::Arc;
 use futures::future::{LocalBoxFuture, err};
 use jiff::Timestamp;
 
-use crate::aws::tag::{KEEP_TAG, clusters_named};
-use crate::aws::{Aws, Instance, Owned, PlanOptions, Provable, Scope, Tags, has_no_keep_tag};
+use crate::aws::tag::clusters_named;
+use crate::aws::{Aws, Instance, Owned, Provable, Scope, Tags, has_no_keep_tag};
 use crate::cost::Cost;
 use crate::engine::{Fault, Operation};
 use crate::item::{Handle, Origin, Reason, ResourceHandle, Status, Subject, Veto};
-use crate::plan::setting;
 use crate::run::Permit;
 
 /// The name of the action that deletes leftovers.
@@ -37,9 +35,6 @@ type List = for<'a> fn(&'a Aws, Option<&'a Scope>) -> Calls<'a, Vec<Resource>>;
 type Find = for<'a> fn(&'a Aws, &'a [String]) -> Calls<'a, Vec<Resource>>;
 type Examine = for<'a> fn(&'a Aws, &'a mut [Resource]) -> Calls<'a, ()>;
 type FindUses = for<'a> fn(Inquiry<'a>) -> Calls<'a, Vec<Use>>;
-
-/// The word in `also` that lets `volumes` and `snapshots` take what is under `Retain` too.
-pub const RETAINED: &str = "retained";
 
 /// One kind of AWS resource, as a row of the table: how to read it, and which action deletes it.
 #[derive(Debug)]
@@ -118,85 +113,6 @@ impl ResourceKind {
     pub const fn only_named(noun: &'static str, family: Family, list: List) -> Self {
         Self { is_swept: false, is_informational: true, ..Self::new(noun, family, list) }
     }
-
-    pub fn is_requested(&self, also: &BTreeSet<&str>) -> bool {
-        self.request.is_some_and(|word| also.contains(word))
-    }
-
-    /// Ends a proof: vetoes the resource unless `also` asks for this kind. `why` says whose the
-    /// resource is, and `command` would remove it by hand.
-    pub fn if_requested(&self, scope: &Scope, why: &str, command: String) -> Result<(), Veto> {
-        let why = why.to_owned();
-        match self.request {
-            Some(word) if scope.options.also.contains(word) => Ok(()),
-            Some(word) => {
-                let for_all = how_to_ask(scope, &[word]).into();
-                Err(Veto::Unrequested { why, word, for_all, command })
-            }
-            None => Err(Veto::Spared { why, command }),
-        }
-    }
-
-    /// Ends a proof that the teardown itself destroys. It vetoes as [`Self::if_requested`] does,
-    /// but advises `also` only while that can still work.
-    pub fn if_requested_in_time(
-        &self,
-        scope: &Scope,
-        why: &str,
-        command: String,
-    ) -> Result<(), Veto> {
-        let is_in_time = !scope.facts.borrow().is_under_way
-            && (scope.options.ends_the_cluster() || scope.is_gone());
-        self.if_requested(scope, why, command).map_err(|veto| match veto {
-            Veto::Unrequested { why, word, command, .. } if is_in_time => {
-                let set = asking_for(scope, &[word]);
-                let now = "only this run can prove whose it is, so `also` must ask for it now";
-                Veto::Spared { why: format!("{why}; {now} ({set})"), command }
-            }
-            Veto::Unrequested { why, command, .. } => Veto::Spared { why, command },
-            other => other,
-        })
-    }
-
-    /// Vetoes a volume or snapshot that is under `Retain` or tagged to be kept, unless `also` has
-    /// [`RETAINED`]. `command` would remove it by hand.
-    pub fn unless_retained(&self, it: &Resource, scope: &Scope, command: &str) -> Result<(), Veto> {
-        let has_the_policy = scope.facts.borrow().retained.contains(&it.id);
-        if scope.options.also.contains(RETAINED) || !(has_the_policy || it.tags.has(KEEP_TAG)) {
-            return Ok(());
-        }
-        let why = if has_the_policy {
-            "its reclaim policy is not Delete".to_owned()
-        } else {
-            format!("it is tagged {KEEP_TAG}")
-        };
-        let words: Vec<_> = self.request.into_iter().chain([RETAINED]).collect();
-        let mut advice = format!("`{command}`");
-        if it.detail.has_lasting_proof(it, scope) {
-            advice = format!("{advice}. {}", how_to_ask(scope, &words));
-        }
-        Err(Veto::Retained { why, advice })
-    }
-}
-
-/// The `--set` that adds these words to the plan's `also`.
-fn asking_for(scope: &Scope, words: &[&str]) -> String {
-    let PlanOptions { also, sweep, .. } = &scope.options;
-    let new = words.iter().filter(|word| !also.contains(*word));
-    setting(&["step", sweep, "also"], also.iter().chain(new).copied().collect::<Vec<_>>())
-}
-
-/// The sentence that says how to have all resources of a kind deleted.
-fn how_to_ask(scope: &Scope, words: &[&str]) -> String {
-    if scope.options.ends_the_cluster() || scope.is_gone() {
-        let set = asking_for(scope, words);
-        return format!("For all of its kind, run with `also = {words:?}` ({set})");
-    }
-    // This run is over before the cluster is, so the setting is for another.
-    let (name, region) = (&scope.cluster.name, &scope.cluster.region);
-    let set = setting(&["step", &PlanOptions::default().sweep, "also"], words.to_vec());
-    let command = format!("lastout apply orphans --cluster {name} --region {region} {set}");
-    format!("For all of its kind, once the cluster is gone: `{command}`")
 }
 
 /// An AWS resource of any kind in the table, as it was listed. It may be anybody's.

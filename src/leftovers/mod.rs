@@ -11,12 +11,14 @@
 //! | `kind.rs` | what a kind must provide: [`ResourceKind`], and the `Detail` of a [`Resource`] |
 //! | `listing.rs` | the cache that lists each family of kinds once |
 //! | `inventory.rs` | a listing, sorted into the cluster's resources and near misses |
+//! | `request.rs` | the rule that some kinds go only if `also` asks for them |
 //! | `users.rs` | the rule that what a stranger uses stays |
 //! | `survey.rs` | the judgement behind `verify`, `scan` and the end of a teardown |
 //! | `scan.rs` | the search for deleted clusters that have left something |
 //! | `bill.rs` | what a running cluster bills for |
 //! | `stack_contents.rs`, `stack_users.rs` | what a stack holds, and who needs that |
 //! | `balancing.rs` | what load balancers, target groups and security groups share |
+//! | `balancer_tags.rs` | the tags of load balancers and target groups, which take calls of their own |
 //! | `targets.rs` | the instances behind a load balancer |
 //! | `sources.rs` | the Service, Ingress or Gateway that a load balancer serves |
 //! | `vpc.rs` | what others keep in the cluster's VPC |
@@ -38,6 +40,7 @@ mod listing;
 pub mod log_group;
 pub mod oidc_provider;
 pub mod queue;
+mod request;
 pub mod scaling_group;
 mod scan;
 pub mod security_group;
@@ -58,10 +61,10 @@ pub mod vpc;
 pub use bill::{Bills, RunningCluster};
 pub use inventory::Inventory;
 pub use kind::{
-    DeleteRequest, Family, RETAINED, Readiness, Resource, ResourceKind, SWEEP, Surroundings,
-    Tagging,
+    DeleteRequest, Family, Readiness, Resource, ResourceKind, SWEEP, Surroundings, Tagging,
 };
 pub use listing::{Listing, families, named_families};
+pub use request::RETAINED;
 pub use scan::scan;
 pub use survey::{AWAITS_CLUSTER, Leftover, Survey, has_trace, leftovers, verify};
 pub use users::Examiner;

@@ -40,12 +40,12 @@ pub static KIND: ResourceKind = ResourceKind {
     ..ResourceKind::new("volume", FAMILY, |aws, scope| Box::pin(list(aws, scope)))
 };
 
-/// What to add to calling a volume kept, if it may yet go with its claim while the cluster lasts.
+/// What to say first of a volume that is called kept, if it may yet go with its claim while the cluster lasts.
 pub fn caveat(id: &str, scope: &Scope) -> &'static str {
     let facts = scope.facts.borrow();
     let is_disposable = facts.disposable.contains(id) && !facts.retained.contains(id);
     if is_disposable && !scope.options.ends_the_cluster() && !scope.is_gone() {
-        ", but it goes if Terraform or anybody deletes its claim or namespace"
+        "only until Terraform or anybody deletes its claim or namespace; "
     } else {
         ""
     }
@@ -88,7 +88,7 @@ impl Detail for EbsVolume {
 
     fn prove(&self, it: &Resource, scope: &Scope) -> Result<(), Veto> {
         let why = "it may hold data, and only `delete-volumes` or `also` deletes that";
-        let why = &format!("{why}{}", caveat(&it.id, scope));
+        let why = &format!("{}{why}", caveat(&it.id, scope));
         if self.has_delete_policy {
             // The reclaim policy is both the proof and the request.
         } else if self.has_lasting_proof(it, scope) {

@@ -209,7 +209,12 @@ impl Report {
     /// Takes over what a run has learnt beside its steps' items.
     pub(crate) fn set_remarks(&mut self, run: &Run) {
         self.unread.extend(run.unread.subjects());
-        self.add_outside(run.outside.list());
+        // A run that has failed before it removed anything has taken no operator away.
+        let has_removed = self.items().any(|it| it.status == Fate::Done && !it.change);
+        let has_failed = self.steps.iter().any(Step::fails_the_run);
+        if has_removed || !has_failed || run.target.is_deleting() {
+            self.add_outside(run.outside.list());
+        }
     }
 
     pub(crate) fn add_outside(&mut self, resources: Vec<Unfinalized>) {
@@ -317,6 +322,10 @@ impl From<item::Item> for Item {
             data: subject.holds_data,
             cost: subject.cost,
             tags: subject.tags,
+            last_chance: match veto {
+                Some(Veto::LastChance { set, .. }) => Some(set.to_string()),
+                _ => None,
+            },
             brief: veto.and_then(Veto::in_brief),
             id: subject.id,
             kind: subject.kind.into_owned(),

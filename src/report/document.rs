@@ -313,6 +313,9 @@ pub struct Item {
     /// The reason in a few words, for a list that gives its advice once for all items.
     #[serde(skip)]
     pub brief: Option<String>,
+    /// The `--set` that would remove it, if it is kept and no later run could prove whose it is.
+    #[serde(skip)]
+    pub last_chance: Option<String>,
     /// Whether it is kept only because it is not in the cluster's VPC.
     #[serde(skip)]
     pub is_in_other_vpc: bool,

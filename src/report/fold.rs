@@ -213,6 +213,7 @@ mod tests {
                         cost: Cost::FREE,
                         tags: Labels::default(),
                         brief: None,
+                        last_chance: None,
                         is_in_other_vpc: false,
                         is_left_on_purpose: false,
                         status,

@@ -1,5 +1,7 @@
 //! A report for a terminal or a log. What went wrong comes last, where a cut log still shows it.
 
+use std::collections::BTreeMap;
+
 use console::Style as Ink;
 use jiff::Timestamp;
 
@@ -207,10 +209,21 @@ impl Page {
         }
     }
 
-    /// Repeats what a preview began with.
+    /// Repeats what a reviewer must not miss, and may have scrolled away.
     fn reminders(&mut self, report: &Report) {
         let Sheet { data, blocked, .. } = Sheet::new(report, true, |_| true);
         let ink = || Ink::new().red().bold();
+        let mut last_chances = BTreeMap::<_, Vec<_>>::new();
+        for (set, item) in report.items().filter_map(|it| Some((it.last_chance.as_ref()?, it))) {
+            last_chances.entry(set).or_default().push(item);
+        }
+        for (set, items) in last_chances {
+            let kinds = by_kind(items.into_iter());
+            self.add(
+                Ink::new().yellow(),
+                &format!("This keeps {kinds}, which only this run could remove ({set})."),
+            );
+        }
         if !data.is_empty() {
             let ids: Vec<_> = data.iter().map(|row| row.first.id.as_str()).collect();
             let kinds = by_kind(data.iter().map(|row| row.first));

@@ -169,7 +169,7 @@ def test_a_failure_has_outputs_annotations_and_a_summary(world):
     assert (step.code, step.counts) == (1, ["false", "0", "12"])
     annotations = re.findall(r"^::error title=lastout::(.*)$", step.err, re.MULTILINE)
     assert len(annotations) == 10
-    assert "disableApiTermination" in annotations[1]
+    assert "termination protection" in annotations[1]
     assert "```mermaid" in step.summary
     assert all(machine.instance in step.summary for machine in machines)
 

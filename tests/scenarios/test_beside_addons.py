@@ -1,5 +1,8 @@
 """lastout beside add-ons that were installed from charts. `tests/addons` runs the same scenarios on the real ones."""
 
+import re
+import shlex
+
 import pytest
 from test_addon_balancers import admitted, made
 from test_addon_dns import OF_APEX, OF_WEB, records
@@ -90,7 +93,7 @@ def test_a_policy_that_hears_of_every_pods_deletion_holds_up_no_drain(world, add
         # Its chart pins its delete hooks to the same machine.
         refused = world.apply(plan)
         assert (refused.code, "release/kyverno/kyverno" in refused.out) == (3, True)
-        flags = ["--set=step.resources.ignore_hooks=['kyverno/kyverno']"]
+        flags = shlex.split(re.search(r"--set '[^']*ignore_hooks=[^']*'", refused.report["error"]["help"])[0])
 
     preview, run = world.plan(plan, *flags), world.apply(plan, *flags)
 

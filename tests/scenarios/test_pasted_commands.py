@@ -7,7 +7,7 @@ from lab.aws_cli import AwsCli
 from lab.karpenter import is_frozen
 from lab.manual import paste
 from lab.operators import install_operator
-from lab.plumbing import until
+from lab.plumbing import Server, until
 from lab.runs import steps
 from lab.screens import commands, printed, prose, shown
 from lab.terminal import Terminal
@@ -45,9 +45,9 @@ def test_what_the_plan_terraform_keeps_goes_by_its_commands_once_the_cluster_is_
     said = shown(world, "plan", "terraform", "--cluster=c1")
     world.delete_cluster()
 
-    assert "goes if Terraform or anybody deletes its claim or namespace" in prose(said)
+    assert "kept: only until Terraform or anybody deletes its claim or namespace" in prose(said)
     advised = commands(said, "lastout ")
-    assert {it.partition(" --set ")[0] for it in advised} == {"lastout apply orphans --cluster c1 --region eu-west-1"}
+    assert {it.partition(" --set ")[0] for it in advised} == {f"lastout apply orphans --cluster {world.arn}"}
     assert all(map(world.cloud.exists, kept))
     assert [run.wait().code for run in [paste(world, it, types="c1") for it in advised]] == [0, 0, 0]
     assert list(filter(world.cloud.exists, kept)) == []
@@ -74,6 +74,51 @@ def test_the_command_beside_each_blocker_lifts_it(world, monkeypatch):
         aws.paste(command)
 
     assert (len(lifts), world.plan("full").items("blocked")) == (3, {})
+
+
+def test_after_a_refused_termination_the_command_and_the_rerun_finish_the_teardown(world):
+    aws = AwsCli(world)
+    world.cloud.protect(world.machine().instance)
+    world.cloud.protect_from_stop(world.machine().instance)
+
+    said = shown(world, "apply", world.plan_file("full"), "--cluster=c1", "--yes", code=1)
+
+    lifts, (rerun,) = commands(said, "aws ec2 modify-instance-attribute "), commands(said, "lastout apply ")
+    for command in lifts:
+        aws.paste(command)
+    lastout(world, rerun)
+    assert (len(lifts), world.cloud.has_cluster("c1")) == (2, False)
+
+
+def test_the_command_beside_a_file_system_or_an_access_point_deletes_just_that(world, monkeypatch):
+    aws, asked = AwsCli(world), []
+    server = Server(lambda it: asked.append(it.path + it.body.decode()) or (200, {}, b"{}"))
+    world.closers.append(server.close)
+    system, point, volume = (f"{it}-0123456789abcdef0" for it in ("fs", "fsap", "fsvol"))
+    world.volume("app/files", "Retain", driver="efs.csi.aws.com", handle=f"{system}::{point}")
+    world.volume("app/scratch", "Retain", driver="fsx.csi.aws.com", handle=system)
+    world.volume("app/home", "Retain", driver="fsx.openzfs.csi.aws.com", handle=volume)
+    said = shown(world, "plan", "full", "--cluster=c1")
+
+    # The lab has neither service, so the commands go to a server that only listens.
+    with monkeypatch.context() as patch:
+        patch.setattr(world.gateway, "url", server.url)
+        for command in commands(said, "aws "):
+            aws.paste(command)
+
+    assert sorted(re.findall(r"fs\w*-\w+", it) for it in asked) == [[system], [point], [volume]]
+
+
+def test_the_rerun_of_a_cluster_that_reap_has_failed_on_works(world):
+    world.create_cluster({"env": "ci"})
+    world.cloud.protect(world.machine().instance)
+
+    said = shown(world, "reap", world.plan_file("full"), "--tag=env=ci", "--yes", code=1)
+
+    (lift,), (rerun,) = commands(said, "aws ec2 modify-instance-attribute "), commands(said, "lastout apply ")
+    AwsCli(world).paste(lift)
+    lastout(world, rerun)
+    assert not world.cloud.has_cluster("c1")
 
 
 def test_the_command_for_a_failed_and_protected_cluster_deletes_it(world):
@@ -107,6 +152,7 @@ def test_the_rerun_gets_past_each_obstacle_with_the_advised_setting(world):
 
     assert first.wait() == 1
     (rerun,), (webhook,) = commands(printed(first), "lastout apply "), settings(printed(first), "remove_dead_webhooks")
+    assert "remain outside the cluster" not in prose(printed(first))
     # The line that stays from the progress has the advice too.
     progress = prose("\n".join(first.lines())).partition("freeze: failed")[0]
     assert webhook in progress

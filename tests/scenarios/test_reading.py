@@ -37,9 +37,10 @@ def test_data_loss_and_blockers_stand_just_above_the_prompt_and_no_kind_of_note_
     terminal.type("no")
 
     assert (terminal.wait(), terminal.run.writes(), overflowing(printed(terminal))) == (3, [], [])
-    nearest = prose("\n".join(terminal.lines(is_masked=False)[: len(lines)][-12:]))
+    nearest = prose("\n".join(terminal.lines(is_masked=False)[: len(lines)][-14:]))
     assert f"destroys the data of 1 volume: {volume}" in nearest
     assert f"{machines[1].instance} is blocked: it has termination protection" in nearest
+    assert re.search(r"This keeps 1 DNS record, which only this run could remove \(--set .*dns-records", nearest)
     assert [it for it in ("(and 11 more like this)", OUTLIVE) if it not in prose(printed(terminal))] == []
     removing = shown(world, "plan", world.plan_file(with_also("ephemeral", "dns-records")), "--cluster=c1")
     assert ("dns/" in removing, OUTLIVE in prose(removing)) == (True, False)

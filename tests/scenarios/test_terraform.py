@@ -52,7 +52,7 @@ def test_a_failed_teardown_stops_the_destroy_and_the_next_one_runs_it_again(worl
 
     failed = terraform.run("destroy", plan=plan)
     assert (failed.code, terraform.resources()) == (1, ["cluster", "teardown"])
-    assert "disableApiTermination" in failed.err
+    assert "termination protection" in failed.err
 
     world.cloud.protect(machine.instance, False)
     assert (terraform.run("destroy", plan=plan).code, terraform.resources()) == (0, [])

@@ -61,7 +61,7 @@ async fn list(ctx: &PassContext<'_>) -> Observed {
         let (name, command) = (&volume.meta.name, volume::command(id, scope));
         let caveat = volume::caveat(id, scope);
         let reason =
-            format!("{why}{caveat} (PersistentVolume {name}{claim}). To remove it: `{command}`");
+            format!("{caveat}{why} (PersistentVolume {name}{claim}). To remove it: `{command}`");
         reasons.insert(id.to_owned(), reason);
     }
 

@@ -124,6 +124,7 @@ impl Stages<'_, '_> {
         let session = self.session;
         let mut execution = session.execute(run, steps).await;
         if execution.has_handed_over() {
+            self.say_how_to_go_on();
             let began = begin(session, Infrastructure.step());
             let ended = Box::pin(self.destroy_the_rest(run, &mut execution)).await;
             if self.end(Infrastructure.step(), began, ended) || run.target.is_deleting() {
@@ -151,7 +152,6 @@ impl Stages<'_, '_> {
             let message = "Terraform can make no plan while its state has what was in the cluster";
             return Err(TargetError::unverified(message, "").into());
         }
-        self.say_how_to_go_on();
         let Review { workspace, split, preparation, plans, .. } = &mut self.review;
         if workspace.cluster.resource.is_none() && !workspace.cluster.others.is_empty() {
             return Ok(());

@@ -119,14 +119,16 @@ pub fn check_cascade(
             }
         }
         let what = if write.deleted_object().is_some() { "delete" } else { "goes" };
-        (!is_safe).then(|| (Status::Queued, format!("{what}, once the volumes are safe").into()))
+        (!is_safe)
+            .then(|| (Status::Queued, format!("{what}, once no volume would go with it").into()))
     });
 
     let mut first = Findings::default();
     for (volume, Ref { namespace, name, .. }) in to_retain.into_values() {
         let claim = format!("{}/{name}", namespace.as_deref().unwrap_or_default());
-        let reason =
-            format!("set its reclaim policy to Retain, or its data would go with claim {claim}");
+        let reason = format!(
+            "set its reclaim policy to Retain, so that only a step that deletes volumes can delete the data of claim {claim}"
+        );
         let subject = kind::VOLUME.subject(volume).changing();
         first.ready(subject, reason, Write::RetainVolume(volume.clone()));
     }

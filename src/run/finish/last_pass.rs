@@ -94,7 +94,7 @@ impl Step for LastPass {
             findings.merge(rerun_tags::unwritten(ctx).await?);
         }
         if is_deleting || (self.has_run_through && ctx.run.kind == PlanKind::Teardown) {
-            findings.merge(verdict::unanswered(ctx, &findings).await?);
+            findings.merge(verdict::unanswered(ctx, &findings, self.has_run_through).await?);
         } else if self.has_run_through && ctx.run.kind == PlanKind::Sleep {
             findings.merge(verdict::still_awake(ctx, &findings).await?);
         }

@@ -80,8 +80,14 @@ impl Closing {
         let is_whole = report.left.iter().all(|item| item.status == Status::Kept);
         if report.outcome != Outcome::Done {
             let is_program = run.programs.place_of(&report.step).is_some();
+            // Instances do not go with the cluster, and any step that never started may be theirs.
+            let has_instances = self
+                .report
+                .left
+                .iter()
+                .any(|it| it.status != Status::Kept && it.subject.instance_id().is_some());
             let went_with_the_cluster =
-                !report.has_started && !is_program && run.target.scope.is_gone();
+                !report.has_started && !is_program && run.target.scope.is_gone() && !has_instances;
             let was_observed = self.revisited.contains(&report.step) || went_with_the_cluster;
             report.is_moot = self.has_seen_everything && was_observed && is_whole;
             return;

@@ -20,9 +20,15 @@ use crate::words::some_of;
 
 /// The reason given for an instance that turned up too late to be retired.
 pub const LAUNCHED_LATE: &str = "it was launched after the closing check; run again to retire it";
+const HELD_UP: &str = "a failed step has held up its retirement; mend that and run again";
 
 /// What is left, and is not among the `answered` items that the steps have listed.
-pub async fn unanswered(ctx: &PassContext<'_>, answered: &Findings<Write>) -> Observed {
+/// `has_run_through` says whether every step has had its turn.
+pub async fn unanswered(
+    ctx: &PassContext<'_>,
+    answered: &Findings<Write>,
+    has_run_through: bool,
+) -> Observed {
     let Target { aws, scope, .. } = ctx.target;
     let is_deleting = ctx.target.is_deleting();
     let families = leftovers::families(&scope.options.also);
@@ -60,6 +66,9 @@ pub async fn unanswered(ctx: &PassContext<'_>, answered: &Findings<Write>) -> Ob
             (Readiness::Stays(Status::Kept, _), _) => {}
             // `verify` does not fail on what goes only on request, and a step has said why this stays.
             (_, Some(it)) if it.kind().request.is_some() && kept.contains(&it.id) => {}
+            (Readiness::Free { .. }, None) if !has_run_through => {
+                findings.blocked(subject, HELD_UP);
+            }
             (Readiness::Free { .. }, None) => note_latecomer(ctx, subject, &mut findings).await,
             (Readiness::Stays(status, reason), None) => {
                 findings.add(Item { subject, status, reason });

@@ -53,7 +53,12 @@ impl Run {
         for instance in instances.iter().filter(|it| !failures.contains_key(&it.id)) {
             states.note_shutdown(&instance.id, scope, clock.now().steady);
         }
-        failures.into_iter().collect()
+        let advised = |(id, fault): (String, Fault)| {
+            let Cause::Protected(protection) = fault.cause else { return (id, fault) };
+            let words = protection.words(&id, &scope.cluster.region);
+            (id, fault.worded(|_| words))
+        };
+        failures.into_iter().map(advised).collect()
     }
 }
 

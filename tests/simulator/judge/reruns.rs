@@ -119,8 +119,9 @@ impl World {
     }
 
     fn is_truly_held(&self, run: usize, Item { id, reason, .. }: &Item) -> bool {
-        let waits_its_turn =
-            ["`max_parallel`", "hosts a controller"].iter().any(|it| reason.contains(it));
+        let waits_its_turn = ["`max_parallel`", "hosts a controller", "a failed step has held up"]
+            .iter()
+            .any(|it| reason.contains(it));
         let RunRecord { terms, had_api, .. } = &self.judge.runs[run];
         let is_to_be_skipped = !had_api && terms.has("delete-cluster");
         let gives_no_cluster = terms.leaves_kubernetes_out || !self.has_api();

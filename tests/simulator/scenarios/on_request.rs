@@ -277,6 +277,6 @@ fn a_plan_that_ends_before_the_cluster_advises_another_for_what_it_keeps() {
     let run = it.apply("terraform");
     let says = |words| run.items().any(|it| it.reason.contains(words));
     run.exits(0);
-    assert!(says("if Terraform or anybody deletes its claim"), "{}", run.text());
-    assert!(says("`lastout apply orphans --cluster c1 --region "), "{}", run.text());
+    assert!(says("only until Terraform or anybody deletes its claim"), "{}", run.text());
+    assert!(says("`lastout apply orphans --cluster arn:aws:eks:"), "{}", run.text());
 }

@@ -43,6 +43,30 @@ fn a_workload_that_names_its_node_is_chased_neither_before_nor_after_the_end() {
 }
 
 #[test]
+fn a_rerun_does_not_chase_a_workload_that_names_a_node_which_somebody_holds() {
+    let (it, machine) = given(World::machine);
+    it.world().workload("Deployment", "app/pinned", &machine, &[pinned_to(&machine)]);
+    let hold = json!({"metadata": {"finalizers": ["example.com/hold"]}});
+    it.world().patch("Node", &machine.node, &hold);
+    let plan = &retire("", "");
+    assert_eq!(it.apply(plan).exits(0).terminated(), 1);
+    assert!(it.world().list("Pod").iter().any(|pod| pod.node_name() == machine.node));
+    assert_eq!(it.apply(plan).exits(0).writes.len(), 0);
+}
+
+#[test]
+fn an_instance_that_a_failed_step_has_held_up_is_not_called_late() {
+    let (it, machine) = given(World::machine);
+    let [balancer, ..] = it.world().balancer("Service", "app/web", "c1");
+    it.world().thing(&balancer).is_protected = true;
+    it.world().destroy(CLUSTER);
+    it.world().finish(CLUSTER);
+    let run = it.apply(&steps("", &["delete-load-balancers", "drain-nodes", "terminate-orphans"]));
+    assert_eq!(run.exits(1).reason(&machine.instance), "its step did not get to it");
+    assert!(!run.text().contains("nothing of its work is left"), "{}", run.text());
+}
+
+#[test]
 fn stuck_volumes() {
     let (it, machine) = given(World::machine);
     it.world().settings.detach_takes = seconds(30);
@@ -267,7 +291,7 @@ fn an_instance_that_cannot_be_terminated_holds_up_no_other() {
     it.world().thing(&protected.instance).is_protected = true;
     let run = it.apply(&bare("", ""));
     assert!(
-        run.exits(1).reason(&protected.instance).contains("disableApiTermination")
+        run.exits(1).reason(&protected.instance).contains("--no-disable-api-termination")
             && run.terminated() == 4
             && it.exists(CLUSTER)
     );
