@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+import pytest
+
 from .plumbing import until
 from .runs import BINARY, Run
 from .terraform import Terraform
@@ -17,6 +19,11 @@ HURRY = ('defaults.settle="500ms"', 'defaults.backoff="50ms"', 'step.balancers.t
 ADVICE = re.compile(r"If this run is cut short, go on with: (.*)")
 # The AWS provider idles for up to a minute before it deletes a cluster.
 PATIENCE = 400
+
+
+def run_by(program: str) -> pytest.MarkDecorator:
+    """Gives a scenario to this program, and in tests/differential to both."""
+    return pytest.mark.parametrize("program", ["terraform", "tofu"] if os.environ.get("LAB_EVERY_STACK") else [program])
 
 
 class Destroyer:

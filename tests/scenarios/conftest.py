@@ -53,6 +53,8 @@ def rank_of(item):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A change of flavour costs a new control plane, so one worker takes all the scenarios of an uncommon one."""
+    if not os.environ.get("LAB_EVERY_STACK"):
+        items[:] = [it for it in items if not it.get_closest_marker("long")]
     items.sort(key=lambda it: (flavour_of(it) == "v1", flavour_of(it), rank_of(it)))
     for item in [it for it in items if flavour_of(it) != "v1" and not it.get_closest_marker("xdist_group")]:
         item.add_marker(pytest.mark.xdist_group(flavour_of(item)))

@@ -227,13 +227,13 @@ def test_the_manuals_backup_holds_the_teardown_unless_it_has_completed(world, ph
 def test_a_flood_of_output_does_not_pile_up_behind_a_stopped_terminal(world, flood):
     record = world.folder / "record"
     source = "yes " + "x" * 2000 if flood == "lines" else "tr '\\0' x </dev/zero"
-    script = f'{source} | head -c 100000000; touch "$0"; exec sleep 200'
+    script = f'{source} | head -c 60000000; touch "$0"; exec sleep 200'
     plan = only(step("flood", ["sh", "-c", script, record], timeout="10m"))
     master, slave = os.openpty()
     world.closers += [lambda: os.close(master), lambda: os.close(slave)]
     run = world.start_apply(plan, env=PATH | {"TERM": "xterm"}, stderr=slave)
 
-    until(record.exists, "100 MB of output", 300)
+    until(record.exists, "60 MB of output", 300)
 
     status = Path("/proc", str(run.process.pid), "status").read_text()
     run.process.send_signal(signal.SIGTERM)

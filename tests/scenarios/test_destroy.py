@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from lab import plugins
-from lab.destroyer import Destroyer
+from lab.destroyer import Destroyer, run_by
 from lab.plumbing import until
 from lab.provider import ClusterRules, provider_block
 from lab.runs import Run
@@ -20,7 +20,6 @@ from lab.stacks import CLUSTER
 from lab.terraform import Terraform, words
 
 pytestmark = pytest.mark.xdist_group("destroy")
-under_both = pytest.mark.parametrize("program", ["terraform", "tofu"])
 
 SECRET = "hunter2-of-the-lab"
 # Its deletion lasts for as long as the file `hold` does, and fails if there is a file `fail`.
@@ -95,7 +94,7 @@ def hold(destroyer, *arguments):
     return run
 
 
-@under_both
+@run_by("tofu")
 def test_each_obstacle_has_its_next_step_and_changes_nothing(world, destroyer, program):
     world.machine()
     terraform, text = destroyer.terraform, provider_block(world) + CLUSTER
@@ -142,7 +141,7 @@ def test_a_backend_that_cannot_save_a_plan_and_a_wrapper_that_talks_are_explaine
         assert (said in told, SECRET in told) == (True, False)
 
 
-@under_both
+@run_by("terraform")
 def test_terraform_gets_one_signal_and_its_secrets_stay_private(world, destroyer, program):
     machine, folder = world.machine(), destroyer.terraform.folder
     volume = world.stateful("app/db", machine)
@@ -186,7 +185,7 @@ def test_terraform_gets_one_signal_and_its_secrets_stay_private(world, destroyer
     assert (pasted.code, "local-exec provisioner error" in pasted.out) == (1, True), pasted.said
 
 
-@under_both
+@run_by("terraform")
 def test_a_cluster_that_is_gone_is_swept_and_the_printed_lines_empty_the_state(world, program):
     ClusterRules(world)
     config = world.plane.kubeconfig("lab")

@@ -3,14 +3,13 @@
 CI gives each stack to Terraform or to OpenTofu. With LAB_EVERY_STACK, both get every one.
 """
 
-import os
 import re
 from functools import partial
 
 import pytest
 
 from lab import judge, plugins
-from lab.destroyer import PATIENCE, Destroyer
+from lab.destroyer import PATIENCE, Destroyer, run_by
 from lab.eks_stack import DEAD_API, EksStack
 from lab.provider import INFRASTRUCTURE, ProviderRules, provider_block, wreck
 from lab.snapshot import managed_by_terraform
@@ -30,10 +29,6 @@ module "lastout" {
 """
 PLATFORM = {"helm_release.karpenter", "helm_release.nodes", "kubernetes_namespace_v1.platform"}
 NETWORK = {"aws_vpc.vpc", "aws_subnet.subnet[0]", "aws_subnet.subnet[1]"}
-
-
-def run_by(program):
-    return pytest.mark.parametrize("program", ["terraform", "tofu"] if os.environ.get("LAB_EVERY_STACK") else [program])
 
 
 def destroyed_in(run, stage):
@@ -101,6 +96,7 @@ def test_a_wrecked_stack_goes_with_what_its_node_group_leaks(world, program):
 
 
 @run_by("terraform")
+@pytest.mark.long
 def test_a_half_applied_stack_goes_with_its_failed_release(world, program):
     stack = EksStack.with_shop(world, program)
     stack.add_broken_releases()
@@ -114,6 +110,7 @@ def test_a_half_applied_stack_goes_with_its_failed_release(world, program):
 
 
 @run_by("tofu")
+@pytest.mark.long
 def test_a_root_application_may_hold_both_the_shop_and_the_node_pool(world, program):
     stack = EksStack.with_root_application(world, program).apply()
     assert stack.left() >= {"the database", "the volume", world.karpenter.launched[0].instance}

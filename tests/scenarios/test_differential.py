@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.flavour("addons"), pytest.mark.xdist_group("differenti
 SAMPLE = [
     Shape("pinned", "argo", "first"),
     Shape("pinned", "argo", "between"),
-    Shape("pinned", "flux", "destroy"),
+    Shape("pinned", "argo", "destroy"),
     Shape("tainted", "address", "first"),
 ]
 # A plain destroy does not depend on the hook, so each worker makes it once.
