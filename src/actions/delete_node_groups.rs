@@ -202,7 +202,8 @@ impl DeleteNodeGroups {
             let has_had_its_try =
                 self.fails_from.get(&subject.id).is_some_and(|from| *from <= Instant::now());
             if child.is_deleting {
-                self.fails_from.insert(subject.id.clone(), Instant::now());
+                // If an earlier run has begun this deletion, this run has yet to have its try.
+                self.fails_from.entry(subject.id.clone()).and_modify(|it| *it = Instant::now());
                 findings.waiting(subject, deleting::IN_EKS);
             } else if let Some(cause) = child.failure.as_ref().filter(|_| has_had_its_try) {
                 findings.blocked(subject, format!("EKS failed to delete it: {cause}"));

@@ -127,9 +127,7 @@ impl Step for SweepLeftovers {
                 findings.add(Item { subject: resource.subject(), status, reason });
             }
         }
-        if target.is_deleting() {
-            run.programs.withhold_data(scope, pass.preview, &mut findings);
-        }
+        withhold_data(ctx, &mut findings);
         // What the preview calls kept must stay, even if what holds it lets go before the cluster
         // has gone.
         let is_promised = |Item { subject, status, .. }: &&Item| {
@@ -179,6 +177,8 @@ impl SweepLeftovers {
             let stage = if security_group::is_ekss(resource) { &mut last } else { &mut *findings };
             resources::list(stage, resource, readiness);
         }
+        // Data that is withheld must not hold up what goes after the rest.
+        withhold_data(ctx, findings);
         // A stack counts on the cluster's other leftovers going first.
         for stack in its_stacks {
             let holder = staying.iter().find(|it| it.vpc.is_some() && it.vpc == stack.vpc);
@@ -221,6 +221,13 @@ impl SweepLeftovers {
             }
             None => readiness,
         }
+    }
+}
+
+/// Keeps the data that a program of the plan may have failed to back up.
+fn withhold_data(ctx: &PassContext<'_>, findings: &mut Findings<Write>) {
+    if ctx.target.is_deleting() {
+        ctx.run.programs.withhold_data(&ctx.target.scope, ctx.pass.preview, findings);
     }
 }
 

@@ -28,6 +28,8 @@ pub enum Stage {
     Moving,
     /// Its retirement has begun, and is blocked.
     Stuck,
+    /// It is blocked, and shows no mark. If the brake has just let it start, one may be on its way.
+    Barred,
     /// It will not be begun, or nothing is left to do.
     Aside,
 }
@@ -70,7 +72,8 @@ fn stage(machine: &Machine, next: &Next, is_refused: bool) -> Stage {
     let is_intact = machine.is_alive() && !machine.has_lost_pods;
     match machine.mark() {
         _ if matches!(next, Next::Kept(_) | Next::Retired) => Stage::Aside,
-        None if is_blocked => Stage::Aside,
+        None if is_refused => Stage::Aside,
+        None if is_blocked => Stage::Barred,
         None if is_intact => Stage::Untouched,
         Some(_) if is_blocked => Stage::Stuck,
         Some(mark) if is_intact && is_mine(&mark) && !mark.has_lost_pods => Stage::OnlyMarked,
@@ -102,11 +105,13 @@ impl MaxParallel {
     pub fn turns(&mut self, candidates: &[Candidate<'_>], most: NonZeroU32) -> Vec<Turn> {
         let most = most.get() as usize;
         let is_begun = |it: &Candidate<'_>| match it.stage {
-            Stage::Untouched => self.0.contains(it.id),
+            Stage::Untouched | Stage::Barred => self.0.contains(it.id),
             Stage::OnlyMarked | Stage::Moving | Stage::Stuck => true,
             Stage::Aside => false,
         };
-        let is_moving = |it: &Candidate<'_>| !it.refuses_eviction && it.stage != Stage::Stuck;
+        let is_moving = |it: &Candidate<'_>| {
+            !it.refuses_eviction && !matches!(it.stage, Stage::Stuck | Stage::Barred)
+        };
         let serves = |it: &Candidate<'_>| it.role != MachineRole::ServesNothing;
         let begun = || candidates.iter().filter(|it| is_begun(it));
         let mut moving = begun().filter(|it| is_moving(it)).count();
@@ -115,8 +120,10 @@ impl MaxParallel {
         let mut queue: Vec<_> =
             candidates.iter().filter(|it| it.stage == Stage::Untouched && !is_begun(it)).collect();
         queue.sort_by_key(|it| (it.refuses_eviction, it.role));
-        let mut started: BTreeSet<_> =
-            begun().filter(|it| it.stage == Stage::Untouched).map(|it| it.id).collect();
+        let mut started: BTreeSet<_> = begun()
+            .filter(|it| matches!(it.stage, Stage::Untouched | Stage::Barred))
+            .map(|it| it.id)
+            .collect();
         let mut waiting_to_go = 0;
         for candidate in queue {
             let can_move = !candidate.refuses_eviction;
@@ -185,7 +192,20 @@ mod tests {
 
     #[test]
     fn one_that_is_never_begun_takes_no_place() {
-        assert_eq!(turns(1, &[(Aside, Worker, false), (Untouched, Worker, false)]), [Go, Go]);
+        for stage in [Aside, Stage::Barred] {
+            assert_eq!(turns(1, &[(stage, Worker, false), (Untouched, Worker, false)]), [Go, Go]);
+        }
+    }
+
+    #[test]
+    fn one_that_is_blocked_before_its_mark_shows_keeps_its_place() {
+        let mut brake = MaxParallel::default();
+        let turns = [Untouched, Stage::Barred, Stage::Barred].map(|stage| {
+            let candidate =
+                |id, stage| Candidate { id, stage, role: Worker, refuses_eviction: false };
+            brake.turns(&[candidate("a", stage), candidate("b", Untouched)], NonZeroU32::MIN)
+        });
+        assert_eq!(turns, [[Go, Wait]; 3]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Which nodes outlast a plan, and whether a pod has a place among them.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use crate::k8s::workloads::Workload;
@@ -25,6 +26,8 @@ pub struct Nodes {
     pub loss: Loss,
     /// Whether the node groups are gone already. Their Nodes and pods look healthy for a while yet.
     pub has_lost_groups: bool,
+    /// The names of the Nodes that have outlived the groups, such as the members of one that is kept.
+    pub survivors: Rc<BTreeSet<String>>,
 }
 
 impl Nodes {
@@ -74,14 +77,15 @@ impl Nodes {
         self.has_lost_groups && !self.keeps(pod)
     }
 
-    pub(super) fn host_of(&self, pod: &PodState) -> Option<&Node> {
+    pub fn host_of(&self, pod: &PodState) -> Option<&Node> {
         self.all.iter().find(|node| node.meta.name == pod.spec.node_name)
     }
 
     pub fn outlasts(&self, node: &Node) -> bool {
-        let compute = node.meta.label("eks.amazonaws.com/compute-type");
+        let compute = node.compute_type();
         match self.loss {
             _ if karpenter::is_auto_mode_node(&node.meta) || compute == Some("hybrid") => true,
+            _ if self.survivors.contains(&node.meta.name) => true,
             Loss::Nothing => true,
             Loss::Pools => karpenter::pool_of(&node.meta.labels).is_none(),
             Loss::Groups => compute == Some("fargate"),

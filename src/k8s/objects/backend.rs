@@ -52,6 +52,13 @@ pub struct Backend {
     pub answers: bool,
 }
 
+impl Backend {
+    /// The labels of its pods.
+    pub fn selector(&self) -> Labels {
+        self.service.as_ref().map(|it| it.spec.selector.clone()).unwrap_or_default()
+    }
+}
+
 impl fmt::Display for ServiceRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)

@@ -120,6 +120,11 @@ impl Node {
         self.written_mark().filter(|_| self.spec.unschedulable && self.has_taint())
     }
 
+    /// What EKS runs it on, such as `fargate` or `hybrid`.
+    pub fn compute_type(&self) -> Option<&str> {
+        self.meta.label("eks.amazonaws.com/compute-type")
+    }
+
     pub fn has_trace_of_mark(&self) -> bool {
         self.meta.annotation(ANNOTATION).is_some() || self.has_taint()
     }

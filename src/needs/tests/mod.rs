@@ -123,6 +123,7 @@ impl Scene {
                 all: Rc::new(parsed(&json!(self.nodes))),
                 loss: Loss::Pools,
                 has_lost_groups: false,
+                survivors: Rc::default(),
             },
             namespaces: &[],
             reconcilers: &[],

@@ -1,11 +1,14 @@
 //! Whether one webhook or APIService is dead, and whether the plan may remove it.
 
 use super::dead_webhooks::DeadWebhooks;
+use crate::aws::InstanceState;
 use crate::engine::Fault;
 use crate::k8s::backend::{Backend, ServiceRef};
 use crate::k8s::extension::Role;
-use crate::k8s::{Extension, Meta};
+use crate::k8s::provider_id::instance_id;
+use crate::k8s::{Extension, Meta, PodState, pod_state};
 use crate::needs::{Health, Nodes, Standing};
+use crate::run::Presence;
 use crate::run::read::context::PassContext;
 
 /// What is to be done about an extension that is in the way.
@@ -57,6 +60,13 @@ pub async fn judge(
         _ if !is_named && has_a_home && ctx.run.plan.settlings.is_empty() => Verdict::Stays,
         Health::Dead(_) => remove(format!("the backend of its Service {service} {health}")),
         Health::Unsettled => Verdict::Undecided,
+        Health::Running
+            if has_failed_a_call
+                && !backend.answers
+                && has_lost_its_hosts(ctx, extension).await? =>
+        {
+            remove(format!("the backend of its Service {service} has lost its node"))
+        }
         Health::Running => Verdict::Answers,
     })
 }
@@ -72,12 +82,32 @@ pub async fn loses_its_backend(
     Ok(!standing(ctx, service, &backend, nodes).await?.has_a_home)
 }
 
+/// Whether each pod of the extension's backend has lost its Node or its instance. Such a pod still
+/// says that it is ready: for a minute, or for ever if its own webhook refuses its deletion.
+pub async fn has_lost_its_hosts(
+    ctx: &PassContext<'_>,
+    extension: &Extension,
+) -> Result<bool, Fault> {
+    let Some(service) = &extension.service else { return Ok(false) };
+    let selector = ctx.backend(service).await?.selector();
+    let pods = pod_state::selected(ctx.target.kube()?, &service.namespace, &selector);
+    let (pods, nodes) = futures::try_join!(pods, ctx.nodes())?;
+    let states = &ctx.run.instances.lock().await.states;
+    let is_down = |it: &Presence| it.seen().is_none_or(|it| it.state != InstanceState::Running);
+    let is_lost = |pod: &PodState| match nodes.host_of(pod) {
+        Some(node) => instance_id(&node.spec.provider_id)
+            .and_then(|id| states.presence(id))
+            .is_some_and(is_down),
+        None => !pod.spec.node_name.is_empty(),
+    };
+    Ok(!pods.is_empty() && pods.iter().all(is_lost))
+}
+
 async fn standing(
     ctx: &PassContext<'_>,
     service: &ServiceRef,
     backend: &Backend,
     nodes: &Nodes,
 ) -> Result<Standing, Fault> {
-    let selector = backend.service.as_ref().map(|it| it.spec.selector.clone()).unwrap_or_default();
-    ctx.standing(&service.namespace, &selector, nodes).await
+    ctx.standing(&service.namespace, &backend.selector(), nodes).await
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::dead_ends::{Verdict, judge, loses_its_backend};
+use super::dead_ends::{Verdict, has_lost_its_hosts, judge, loses_its_backend};
 use super::dead_webhooks::DeadWebhooks;
 use super::in_the_way::{self, Duty, Obstruction};
 use crate::cause::{Cause, Webhook};
@@ -278,14 +278,14 @@ impl Webhooks {
         let (mut class, mut advice) = (Class::Transient, "");
         for extension in webhook.locate(ctx.target.kube()?).await? {
             match judge(ctx, &self.allowed, &extension, true).await? {
-                Verdict::Answers => {}
+                Verdict::Answers if !has_lost_its_hosts(ctx, &extension).await? => {}
                 Verdict::Stays => {
                     return Ok(WebhookDiagnosis {
                         class: Class::Permanent,
                         advice: self.advice(&extension),
                     });
                 }
-                Verdict::Undecided => {
+                Verdict::Answers | Verdict::Undecided => {
                     (class, advice) =
                         (Class::Waiting, "; its backend is down, and gets a minute to come back");
                 }

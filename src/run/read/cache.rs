@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use tokio::sync::OnceCell;
@@ -54,6 +55,7 @@ pub struct Surveys {
     pub census: Recent<Census>,
     pub grants: Recent<Grants>,
     pub nodes: Recent<Vec<Node>>,
+    pub survivors: Recent<BTreeSet<String>>,
     pub capabilities: Recent<Vec<Capability>>,
     /// The last graph, and when it was worked out.
     pub needs: RefCell<Option<(Rc<Needs>, Instant)>>,

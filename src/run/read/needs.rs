@@ -15,7 +15,7 @@ use crate::cluster::Api;
 use crate::engine::Fault;
 use crate::k8s::extension::Backends;
 use crate::k8s::finalized::{Census, Finalized};
-use crate::k8s::{Grants, Meta, PodState, karpenter, kind, pod_state};
+use crate::k8s::{Grants, Meta, Node, PodState, karpenter, kind, pod_state, provider_id};
 use crate::labels::Labels;
 use crate::leftovers::volume;
 use crate::needs::{self, Ancestry, Inputs, Needs, Nodes, Standing, Terms};
@@ -57,7 +57,28 @@ impl PassContext<'_> {
     pub async fn nodes(&self) -> Result<Nodes, Fault> {
         let all =
             self.run.surveys.nodes.get(NODES_LAST, self.target.kube()?.list(&kind::NODE)).await?;
-        Ok(Nodes { all, loss: self.run.plan.loss, has_lost_groups: self.run.has_lost_groups.get() })
+        let has_lost_groups = self.run.has_lost_groups.get();
+        let mut survivors = Rc::default();
+        if has_lost_groups {
+            survivors = self.run.surveys.survivors.get(NODES_LAST, self.survivors(&all)).await?;
+        }
+        Ok(Nodes { all, loss: self.run.plan.loss, has_lost_groups, survivors })
+    }
+
+    /// The names of those Nodes that no group or Fargate profile has taken along. Only EC2 tells
+    /// them from the others, which look healthy for a while yet.
+    async fn survivors(&self, nodes: &[Node]) -> Result<BTreeSet<String>, Fault> {
+        let instance =
+            |node: &Node| provider_id::instance_id(&node.spec.provider_id).map(str::to_owned);
+        let ids: Vec<_> = nodes.iter().filter_map(instance).collect();
+        let mut alive = self.target.aws.instances_by_id(&ids).await?;
+        alive.retain(|it| !it.is_deleting());
+        let survives = |node: &&Node| match instance(node) {
+            _ if karpenter::pool_of(&node.meta.labels).is_some() => false,
+            Some(id) => alive.iter().any(|it| it.id == id),
+            None => node.compute_type() != Some("fargate"),
+        };
+        Ok(nodes.iter().filter(survives).map(|it| it.meta.name.clone()).collect())
     }
 
     /// How the program stands whose pods have these labels, given what becomes of `nodes`.

@@ -84,7 +84,8 @@ impl World {
         // Only a run that deletes the cluster can pass on that the backup was made, or whose a thing is.
         let was_released =
             matches!(self.judge.destroyed.get(CLUSTER), Some((Actor::Lastout { .. }, _)));
-        let has_failed = terms.wants_a_backup() && !(self.judge.is_backed_up && was_released);
+        let has_failed = (terms.has("run") && !was_released)
+            || (terms.wants_a_backup() && !self.judge.is_backed_up);
         let is_provable = was_released || !thing.tags.is_empty() || thing.sort == Sort::LogGroup;
         thing.awaits_cluster
             && terms.has("sweep-leftovers")

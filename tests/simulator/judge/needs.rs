@@ -9,9 +9,10 @@ use super::record::Promise;
 use crate::model::{Actor, OPERATORS, Object, RETAIN, World, each, text};
 
 impl World {
-    /// The names of the workloads that run now.
+    /// The names of the workloads that run now, on a node that can be heard.
     pub fn running(&self) -> BTreeSet<String> {
-        let names = self.processes.values().map(|it| it.pod.label("app"));
+        let heard = self.processes.values().filter(|it| self.kubelets[it.pod.node_name()].reports);
+        let names = heard.map(|it| it.pod.label("app"));
         names.filter(|name| self.runs(name)).map(str::to_owned).collect()
     }
 

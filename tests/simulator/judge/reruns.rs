@@ -183,16 +183,31 @@ impl World {
         at_the_start: &BTreeSet<String>,
     ) {
         let (here, there) = (&self.contents() & at_the_start, &twin.contents() & at_the_start);
-        let (taken, mut left) = (&there - &here, &here - &there);
+        let (mut taken, mut left) = (&there - &here, &here - &there);
+        // external-dns may use the pause to remove the record of a Service that is gone.
+        let mut writes = self.judge.runs.iter().flat_map(|it| &it.writes);
+        if !writes.any(|it| it.name.starts_with("route53:")) {
+            taken.retain(|id| !id.starts_with("dns/"));
+        }
         left.retain(|id| self.things.get(id).is_none_or(|it| !self.may_be_a_namesakes(it)));
         // A program that has failed is skipped once the cluster is going, and then fails nothing.
         let mut items = whole.report.iter().flat_map(Report::items);
         let has_a_failed_program = items.any(|it| it.id.starts_with("run/") && it.is_left());
         let codes = [last, whole].map(|it| it.code() == Some(0));
-        if !taken.is_empty() || !left.is_empty() || (codes[0] != codes[1] && !has_a_failed_program)
-        {
-            let (code, culprits) = (last.code(), last.culprits());
-            self.rule(Promise::RunItAgain, format!("unlike an unbroken run, it has lost {taken:?}, left {left:?}, and exits {code:?}: {culprits}"));
+        // Nor can a rerun fail on what it must take for a namesake's.
+        let mut blocked = whole
+            .report
+            .iter()
+            .flat_map(Report::items)
+            .filter(|it| it.status == Fate::Blocked)
+            .peekable();
+        let is_a_namesakes =
+            |it: &Item| self.things.get(&it.id).is_some_and(|it| self.may_be_a_namesakes(it));
+        let is_excused =
+            has_a_failed_program || (blocked.peek().is_some() && blocked.all(is_a_namesakes));
+        if !taken.is_empty() || !left.is_empty() || (codes[0] != codes[1] && !is_excused) {
+            let (code, culprits, unbroken) = (last.code(), last.culprits(), whole.culprits());
+            self.rule(Promise::RunItAgain, format!("unlike an unbroken run, it has lost {taken:?}, left {left:?}, and exits {code:?}: {culprits}; that one blames: {unbroken}"));
         }
     }
 }

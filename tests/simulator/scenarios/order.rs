@@ -12,6 +12,21 @@ fn a_node_group_that_fails_on_a_leaked_interface_is_freed_and_deleted_in_the_sam
 }
 
 #[test]
+fn a_node_group_whose_earlier_deletion_fails_during_the_run_gets_a_try_of_its_own() {
+    let (it, (group, holder)) = given(|world| {
+        world.node_group("system");
+        let group = world.alive().find(|it| it.sort == Sort::NodeGroup).unwrap().id.clone();
+        let holder = world.leaked_interface("c2");
+        world.thing(&holder).uses.push(group.clone());
+        (group, holder)
+    });
+    it.world().settings.eks_takes = seconds(40);
+    it.world().destroy(&group);
+    it.world().before("eks:DeleteNodegroup", move |world| world.finish(&holder));
+    assert_eq!(it.apply("full").exits(0).sent("eks:DeleteNodegroup").len(), 1);
+}
+
+#[test]
 fn a_node_group_that_fails_on_a_strangers_interface_is_blocked_with_it() {
     let (it, stranger) = given(|world| {
         world.node_group("system");

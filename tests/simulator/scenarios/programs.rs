@@ -73,3 +73,16 @@ fn a_guard_that_has_tripped_keeps_a_program_from_starting() {
         it.wait(running).exits(1).says("deletion protection") && it.world().programs.len() == 1
     );
 }
+
+#[test]
+fn data_that_is_withheld_holds_up_no_other_leftover() {
+    let (it, (logs, group)) = given(|world| {
+        let [logs, ..] = world.remains("c1");
+        world.finish(CLUSTER);
+        let tags = [("aws:eks:cluster-name", "c1"), ("kubernetes.io/cluster/c1", "owned")];
+        (logs, world.make(Sort::SecurityGroup, "eks-cluster-sg-c1-1", &tags).id.clone())
+    });
+    let plan = asking_for("full", &["log-groups"])
+        + "\n[step.backup]\naction = 'run'\nbefore = ['balancers']\ncommand = ['backup']";
+    assert!(it.apply(&plan).exits(0).lists(&logs, Kept) && !it.exists(&group));
+}

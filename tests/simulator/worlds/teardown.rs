@@ -35,7 +35,23 @@ impl Case {
         match world.rng.u8(..16) {
             0 => world.dead_webhook(),
             1 => drop(world.guard(&machine)),
-            2 => world.silence(&machine, 600),
+            2 => {
+                world.silence(&machine, 600);
+                // An operator that cannot be heard cannot be trusted to destroy anything.
+                let is_asked = self.command.plan.contains("outside = 'delete'");
+                for (app, id) in
+                    [("operator", "widget/app/database"), ("ack", "dbinstance/app/orders")]
+                {
+                    let pods = world.list("Pod");
+                    if is_asked
+                        && pods
+                            .iter()
+                            .any(|it| it.label("app") == app && it.node_name() == machine.node)
+                    {
+                        world.judge.blockers.insert(id.to_owned());
+                    }
+                }
+            }
             3 => {
                 world.settings.csi_runs = false;
                 self.command.plan =
