@@ -25,7 +25,7 @@ class Terminal:
         self.master, slave = os.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", ROWS, COLUMNS, 0, 0))
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
-        env = {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
+        env = {"TERM": "xterm-256color", "LANG": "C.UTF-8"} | options.pop("env", {})
         world.await_pods()
         # Under the name that a user would type, since lastout prints its own command line.
         options |= streams | {"executable": BINARY, "start_new_session": True}

@@ -12,11 +12,12 @@ from pathlib import Path
 import pytest
 
 from lab import plugins
-from lab.destroyer import Destroyer, run_by
+from lab.destroyer import HURRY, PATIENCE, Destroyer, run_by
 from lab.plumbing import until
 from lab.provider import ClusterRules, provider_block
 from lab.runs import Run
 from lab.stacks import CLUSTER
+from lab.terminal import Terminal
 from lab.terraform import Terraform, words
 
 pytestmark = pytest.mark.xdist_group("destroy")
@@ -124,6 +125,20 @@ def test_each_obstacle_has_its_next_step_and_changes_nothing(world, destroyer, p
     assert "--aws-only" in refusal(destroyer, 1, "--set=defaults.retries=0")
     world.plane.accepts_token = accepts
     assert "no confirmation was given" in destroyer.launch([], terraform.folder).wait().err
+
+
+@pytest.mark.long
+def test_a_destroy_leaves_no_dead_line_of_progress_in_a_terminal(world, destroyer):
+    apply(destroyer)
+    world.machine()
+    terraform, settings = destroyer.terraform, [f"--set={it}" for it in HURRY]
+
+    terminal = Terminal(world, "destroy", "--yes", *settings, env=terraform.env, cwd=terraform.folder)
+
+    terminal.run.wait(PATIENCE)
+    assert terminal.wait() == 0, terminal.lines()
+    assert sum(it.startswith("If this run is cut short") for it in terminal.lines()) == 2
+    assert [it for it in terminal.lines() if re.match("[⠀-⣿]", it)] == []
 
 
 def test_a_backend_that_cannot_save_a_plan_and_a_wrapper_that_talks_are_explained(world, destroyer):
