@@ -182,6 +182,14 @@ impl World {
         (twin, whole): (&Self, &Ended),
         at_the_start: &BTreeSet<String>,
     ) {
+        // A dead webhook that the plan keeps stops a run rightly. In the pause before a rerun,
+        // Kubernetes may itself remove the pod records that it has guarded.
+        let is_stopped_rightly = whole.culprits().contains("or set remove_dead_webhooks")
+            && !twin.runs("policy")
+            && !twin.judge.runs[whole.run].running.contains("policy");
+        if is_stopped_rightly && last.code() == Some(0) {
+            return;
+        }
         let (here, there) = (&self.contents() & at_the_start, &twin.contents() & at_the_start);
         let (mut taken, mut left) = (&there - &here, &here - &there);
         // external-dns may use the pause to remove the record of a Service that is gone.
