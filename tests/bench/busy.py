@@ -46,7 +46,10 @@ def teardown(gateway: Gateway, name: str, nodes: int) -> measure.Teardown:
         # lastout goes on when a read that is only informative fails, and the time would then be of less work.
         # Only hundreds of zones that external-dns may write in are meant to go unread.
         said = cluster.runs[-1].said
-        assert ("Not looked at" not in said) == account.has_domain_filter, said[-4000:]
+        if account.has_domain_filter:
+            assert "did not look at" not in said, said[-4000:]
+        else:
+            assert "Not looked at" in said, said[-4000:]
         if path := os.environ.get("BENCH_CALLS"):
             with Path(path).open("a") as file:
                 file.write(f"\n{name}\n{_calls(cluster)}")
