@@ -61,7 +61,7 @@ pub fn remove_records(machine: &Machine, warnings: &mut Vec<String>) -> Next {
             warnings.push(format!(
                 "{id}: a workload names node {node}, which is gone; its new pods are left"
             ));
-        } else if bound.pod.is_past_deletion() {
+        } else if bound.pod.is_held_by_a_finalizer() {
             held.extend(held_by(&pod, &bound.pod.traits.meta));
         } else {
             stale.pods.push(pod);

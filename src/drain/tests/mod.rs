@@ -329,6 +329,11 @@ fn the_node_claim_goes_last_and_what_others_hold_is_named() {
             "remove node/n, pod/p",
         ),
         (Machine { pods: hosting(Tier::Daemon, json!({})).pods, ..gone.clone() }, "remove pod/p"),
+        // Its first delete has failed halfway.
+        (
+            Machine { pods: hosting(Tier::Daemon, stopping(0, 0)).pods, ..gone.clone() },
+            "remove pod/p",
+        ),
         (Machine { pods: vec![returned.clone()], ..gone.clone() }, "remove job/c"),
         (
             Machine { attachments: attachment("ebs.csi.aws.com"), ..gone.clone() },

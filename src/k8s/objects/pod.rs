@@ -179,10 +179,15 @@ impl Pod {
         Some(deadline).max(earliest)
     }
 
-    /// Whether the pod is deleted with no grace left: the kubelet is done with it, and only a
-    /// finalizer holds it.
+    /// Whether the pod is deleted with no grace left, so that the kubelet is done with it.
     pub fn is_past_deletion(&self) -> bool {
         self.granted() == Some(Duration::ZERO)
+    }
+
+    /// Whether another delete would change nothing. A pod can also be past deletion without any
+    /// finalizer: the API server deletes it in two stages, and a webhook may fail the second.
+    pub fn is_held_by_a_finalizer(&self) -> bool {
+        self.is_past_deletion() && !self.traits.meta.finalizers.is_empty()
     }
 
     pub fn has_finished(&self) -> bool {
