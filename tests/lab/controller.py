@@ -1,5 +1,6 @@
 """What a scenario can do with Karpenter, be it played or real."""
 
+import threading
 import time
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,8 @@ class Controller:
         # "dead", "alive", or "dying": alive until the first instance begins to shut down.
         self.state = "dead"
         self.launched: list[Host] = []
+        # Held while it is started or killed, and while the played one takes a turn.
+        self.lock = threading.RLock()
 
     def start(self, state: str = "alive") -> None:
         self.state = state

@@ -90,7 +90,6 @@ class Karpenter(Controller):
         # As 1.8 does, and the current release does not.
         self.refills_deleted_pools = False
         self.termination_seconds = 0
-        self.lock = threading.Lock()
         self.next_tick, self.next_collection = 0.0, time.time() + COLLECTION_SECONDS
         # By claim: its `CreateFleet` call. By pool: when pending pods count again. By instance: when it was drained.
         self.launching: dict[str, threading.Thread] = {}

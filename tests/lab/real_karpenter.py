@@ -4,7 +4,6 @@ import os
 import re
 import socket
 import subprocess
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,7 +42,6 @@ class RealKarpenter(Controller):
         super().__init__(world)
         require_loopback_only()
         self.process: subprocess.Popen | None = None
-        self.lock = threading.RLock()
         self.log_file = world.folder / "karpenter.log"
         self.log_file.touch()
         self.is_furnished = False

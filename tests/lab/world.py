@@ -184,9 +184,11 @@ class World(Workloads):
         if claim and generation.claim:
             status = {"providerID": self.provider_id(host), "nodeName": f"node-{number}" if node else ""}
             owners = {"ownerReferences": [owner(parent)] if parent else []}
-            parent = self.kube.create(
-                generation.claim, f"claim-{number}", meta=meta | owners, spec=generation.claim_spec(), status=status
-            )
+            # The status takes a second call, and Karpenter would launch for a claim that it saw without one.
+            with self.karpenter.lock:
+                parent = self.kube.create(
+                    generation.claim, f"claim-{number}", meta=meta | owners, spec=generation.claim_spec(), status=status
+                )
             host.claim, host.recorded_at = f"claim-{number}", time.time()
         if node:
             self.register(host, f"node-{number}", meta | {"ownerReferences": [owner(parent)] if parent else []})
