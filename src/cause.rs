@@ -24,6 +24,10 @@ pub enum Cause {
     SeveralBudgets,
     /// The API server could not call this webhook.
     Webhook(Webhook),
+    /// No source has given AWS credentials. The fault's message ends with this advice.
+    NoCredentials {
+        advice: String,
+    },
     /// A guard has tripped.
     Guard {
         advice: String,

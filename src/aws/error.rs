@@ -100,6 +100,7 @@ pub fn no_credentials(error: &CredentialsError, advice: &str) -> Fault {
         || passing.any(|code| cause.contains(code));
     let class = if is_passing { Class::Transient } else { Class::Fatal };
     Fault::new(class, format!("no AWS credentials ({cause}); {advice}"))
+        .because(Cause::NoCredentials { advice: advice.to_owned() })
 }
 
 /// The fault for a call that AWS answered with an error code.

@@ -88,9 +88,10 @@ impl Login {
         let name = self.profile.clone().map(Into::into);
         let all = aws_config::profile::load(&files, &environment, &paths, name).await.ok()?;
         let Some(selected) = all.get_profile(all.selected_profile()) else {
-            return self.profile.is_some().then(|| {
-                "`aws configure list-profiles` lists the profiles that there are".to_owned()
-            });
+            return self
+                .profile
+                .is_some()
+                .then(|| "there is no such profile; see `aws configure list-profiles`".to_owned());
         };
         let sources = successors(Some(selected), |it| all.get_profile(it.get("source_profile")?));
         // Profiles can name each other in a circle.

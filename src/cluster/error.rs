@@ -43,6 +43,9 @@ impl From<Fault> for TargetError {
         let help = "nothing was changed; mend the cause and run again";
         match &fault.cause {
             Cause::Guard { advice } => Self::refused(fault.to_string(), advice),
+            Cause::NoCredentials { advice } => {
+                Self::unverified(fault.to_string().trim_end_matches(&format!("; {advice}")), advice)
+            }
             _ => Self::unverified(fault.to_string(), help),
         }
     }

@@ -83,7 +83,7 @@ def test_an_expired_sso_session_is_said_at_once(world, serve):
 
     for profile, signs_in in [("dev", "dev"), ("chained", "dev"), ("revoked", "revoked")]:
         said = failure(world, f"--profile={profile}", env=env)
-        assert commands(said, "aws ") == [f"aws sso login --profile {signs_in}"]
+        assert commands(said.partition("help:")[2], "aws ") == [f"aws sso login --profile {signs_in}"]
 
     assert (len(asked), world.gateway.calls) == (1, [])
     assert max(run.ended - run.started for run in world.runs) < 10
@@ -94,6 +94,7 @@ def test_other_failures_name_their_cause_and_the_way_round(world):
     configure(
         world,
         f"[profile me]\n{keys}\n[profile broken]\ncredential_process = /bin/false\n"
+        "[profile console]\nlogin_session = arn:aws:iam::123456789012:user/me\n"
         f"[profile mfa]\nsource_profile = me\nrole_arn = {ROLE}\nmfa_serial = arn:aws:iam::123456789012:mfa/me\n",
     )
     denial = world.fail_aws("sts:AssumeRole", "AccessDenied", 403, message="me may not assume it")
@@ -108,6 +109,8 @@ def test_other_failures_name_their_cause_and_the_way_round(world):
 
     broken = failure(world, "--profile=broken", env=NO_KEYS | {"PATH": "/bin"})
     assert commands(broken, "aws ") == ["aws sts get-caller-identity --profile broken"]
+
+    assert commands(failure(world, "--profile=console"), "aws ") == ["aws login --profile console"]
 
     unknown = failure(world, "--profile=nope")
     assert ("nope" in unknown, commands(unknown, "aws ")) == (True, ["aws configure list-profiles"])
