@@ -75,13 +75,17 @@ impl Context {
     /// Builds a fresh, runnable step for each step of the plan.
     pub fn steps(&self, plan: &Plan) -> Steps {
         let finished = Rc::default();
-        let job = |_, PlanStep { name, policy, on_failure, action, .. }: &PlanStep<Action>| {
+        let job = |_,
+                   PlanStep { name, policy, on_failure, action, action_name, .. }: &PlanStep<
+            Action,
+        >| {
             let step = (action.build)(&self.drains);
             Job {
                 name: name.clone(),
                 policy: Policy { yields_after: self.interval, ..*policy },
                 on_failure: *on_failure,
-                step: StepLoop::new(name, step, action.dead_webhooks.clone(), &finished),
+                step: StepLoop::new(name, step, action.dead_webhooks.clone(), &finished)
+                    .of_action(action_name),
             }
         };
         Steps { dag: plan.graph.map(job, |_, ()| ()), finished }

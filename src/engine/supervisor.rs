@@ -88,11 +88,11 @@ impl Supervisor {
         directive
     }
 
-    /// How long the step may rest now. That grows by half with each idle pass, up to the step's `pace`.
+    /// How long the step may rest now. That doubles with each idle pass, up to the step's `pace`.
     /// If it `backs_off`, it goes on growing for as long as nothing changes.
     pub fn rest(&mut self, pace: Duration, backs_off: bool) -> Duration {
         let backoff = (self.changed_at.elapsed() / IDLE_TIME_PER_REST).min(LONGEST_REST);
-        self.pause = (self.pause * 3 / 2).min(if backs_off { pace.max(backoff) } else { pace });
+        self.pause = (self.pause * 2).min(if backs_off { pace.max(backoff) } else { pace });
         self.pause.saturating_sub(self.earned)
     }
 

@@ -163,7 +163,7 @@ async fn independent_steps_run_side_by_side_and_a_dependent_waits_for_both() {
     let ran = rig.step("c", &["a", "b"], &[slow("c", 10)]).run().await;
     assert_eq!(ran.outcomes(), ["done"; 3]);
     assert_eq!(ran.writes, ["a", "b", "c"]);
-    assert!((secs(110)..secs(115)).contains(&ran.took), "{:?}", ran.took);
+    assert!((secs(110)..secs(113)).contains(&ran.took), "{:?}", ran.took);
 }
 
 #[tokio::test(start_paused = true)]

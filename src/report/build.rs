@@ -212,9 +212,8 @@ impl Report {
         // A run that has failed before it removed anything has taken no operator away.
         let has_removed = self.items().any(|it| it.status == Fate::Done && !it.change);
         let has_failed = self.steps.iter().any(Step::fails_the_run);
-        if has_removed || !has_failed || run.target.is_deleting() {
-            self.add_outside(run.outside.list());
-        }
+        let names_all = has_removed || !has_failed || run.target.is_deleting();
+        self.add_outside(if names_all { run.outside.list() } else { run.outside.abandoned() });
     }
 
     pub(crate) fn add_outside(&mut self, resources: Vec<Unfinalized>) {

@@ -25,6 +25,7 @@
 //! | `outside` | The record of what custom resources may leave outside the cluster. |
 //! | `finished_steps` | The steps that have ended, and can be asked what has come back. |
 //! | `plan_summary` | What a step may know of the rest of the plan. |
+//! | `running` | Which actions are at work at this moment. |
 //! | `programs` | Which of the plan's `run` steps have succeeded. |
 
 mod check;
@@ -37,6 +38,7 @@ mod outside;
 mod plan_summary;
 mod programs;
 mod read;
+mod running;
 mod state;
 mod step;
 mod step_loop;

@@ -29,6 +29,7 @@ struct Entry {
     /// `None` if it stands for nothing outside.
     what: Option<Unfinalized>,
     is_retained: bool,
+    is_abandoned: bool,
     /// Whether the run answers for it. A partial plan does only for what it has abandoned.
     is_named: bool,
 }
@@ -45,6 +46,7 @@ impl Outside {
                 object: resource.reference(),
                 what: stake.reaches_outside.then(what),
                 is_retained: stake.effect == Effect::Retains || resource.object.is_abandoned(),
+                is_abandoned: resource.object.is_abandoned(),
                 is_named: kind == PlanKind::Teardown || resource.object.is_abandoned(),
             };
             (resource.meta().uid.clone(), entry)
@@ -78,6 +80,12 @@ impl Outside {
         let present = self.present.borrow();
         let retained = present.values().filter(|it| it.is_named && it.is_retained);
         retained.filter_map(|it| it.what.clone()).collect()
+    }
+
+    /// Those that this run or an earlier one has marked as abandoned.
+    pub fn abandoned(&self) -> Vec<Unfinalized> {
+        let present = self.present.borrow();
+        present.values().filter(|it| it.is_abandoned).filter_map(|it| it.what.clone()).collect()
     }
 
     /// The resources that are named only until their operators have finalized them.

@@ -20,6 +20,7 @@ use super::read::instance_poller::InstancePoller;
 use super::read::pods::Pods;
 use super::read::recreation::RecreationWindow;
 use super::read::settle::SettleTimer;
+use super::running::Running;
 use crate::cluster::Target;
 use crate::engine::{Fault, Findings, Unread};
 use crate::k8s::extension::Backends;
@@ -35,6 +36,7 @@ pub struct Run {
     pub kind: PlanKind,
     pub plan: PlanSummary,
     pub programs: Programs,
+    pub running: Running,
     /// The informational reads that all passes have tried, and which of them failed.
     pub unread: Unread,
     pub outside: Outside,
@@ -95,6 +97,7 @@ impl Run {
             stopping: StoppingPods::default(),
             shared_reads: RefCell::default(),
             programs: Programs::default(),
+            running: Running::default(),
             unread: Unread::default(),
             outside: Outside::default(),
             is_attended: true,

@@ -19,6 +19,8 @@ use crate::engine::{
 /// A step, with the run's checks around each of its passes. `finish` runs in one too.
 pub struct StepLoop {
     name: String,
+    /// The name of the step's action. The loops that are no step of the plan have none.
+    action: Option<&'static str>,
     pub(super) step: SharedStep,
     pub(super) checks: Checks,
     finished: Rc<FinishedSteps>,
@@ -39,6 +41,7 @@ impl StepLoop {
     ) -> Self {
         Self {
             name: name.to_owned(),
+            action: None,
             step,
             checks: Checks::new(dead_webhooks),
             finished: Rc::clone(finished),
@@ -48,12 +51,17 @@ impl StepLoop {
         }
     }
 
+    pub fn of_action(self, action: &'static str) -> Self {
+        Self { action: Some(action), ..self }
+    }
+
     /// Runs the step until it has ended or failed.
     pub(super) async fn drive(
         &mut self,
         run: &Run,
         supervisor: &mut Supervisor,
     ) -> Result<Outcome, Fault> {
+        let _running = self.action.map(|it| run.running.enter(it));
         loop {
             let observe = async |pass: &Pass| {
                 let mut findings = self.retry_limit.over(self.pass(run, pass)).await?;

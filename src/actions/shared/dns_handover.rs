@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::engine::Fault;
 use crate::k8s::ExternalDns;
+use crate::leftovers::balancing;
 use crate::leftovers::dns_record::{self, DnsRecord};
 use crate::run::PassContext;
 use crate::words::span;
@@ -69,8 +70,13 @@ impl DnsHandover {
         }
         // An earlier run may have deleted the last balancer source a moment ago.
         let mut since = || went_at.unwrap_or(*self.began.get_or_insert_with(Instant::now));
+        let mut wait = dns.interval + SYNC_TAKES;
+        // A step beside this one is still deleting the sources. This step must have time left to end in.
+        if source.is_some() && ctx.run.running.has(balancing::REMOVED_BY) {
+            wait = wait.max(ctx.run.plan.policy.timeout / 2);
+        }
         // A preview starts no wait: the time at the prompt must not count towards it.
-        if ctx.pass.preview || since().elapsed() < dns.interval + SYNC_TAKES {
+        if ctx.pass.preview || since().elapsed() < wait {
             let what = format!("external-dns to remove its records; it looks every {interval}");
             return Ok(Some(Delay::Awaits(what)));
         }

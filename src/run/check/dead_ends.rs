@@ -93,7 +93,11 @@ pub async fn has_lost_its_hosts(
     let pods = pod_state::selected(ctx.target.kube()?, &service.namespace, &selector);
     let (pods, nodes) = futures::try_join!(pods, ctx.nodes())?;
     let states = &ctx.run.instances.lock().await.states;
-    let is_down = |it: &Presence| it.seen().is_none_or(|it| it.state != InstanceState::Running);
+    // An instance that EC2 leaves out of a listing may well be running.
+    let is_down = |it: &Presence| {
+        *it == Presence::Terminated
+            || it.seen().is_some_and(|it| it.state != InstanceState::Running)
+    };
     let is_lost = |pod: &PodState| match nodes.host_of(pod) {
         Some(node) => instance_id(&node.spec.provider_id)
             .and_then(|id| states.presence(id))

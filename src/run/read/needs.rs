@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::context::PassContext;
 use super::owners::Parents;
-use crate::aws::Capability;
+use crate::aws::{Capability, Instance};
 use crate::cause::Cause;
 use crate::cluster::Api;
 use crate::engine::Fault;
@@ -66,16 +66,16 @@ impl PassContext<'_> {
     }
 
     /// The names of those Nodes that no group or Fargate profile has taken along. Only EC2 tells
-    /// them from the others, which look healthy for a while yet.
+    /// them from the others, which look healthy for a while yet. Its silence shows no loss.
     async fn survivors(&self, nodes: &[Node]) -> Result<BTreeSet<String>, Fault> {
         let instance =
             |node: &Node| provider_id::instance_id(&node.spec.provider_id).map(str::to_owned);
         let ids: Vec<_> = nodes.iter().filter_map(instance).collect();
-        let mut alive = self.target.aws.instances_by_id(&ids).await?;
-        alive.retain(|it| !it.is_deleting());
+        let mut lost = self.target.aws.instances_by_id(&ids).await?;
+        lost.retain(Instance::is_deleting);
         let survives = |node: &&Node| match instance(node) {
             _ if karpenter::pool_of(&node.meta.labels).is_some() => false,
-            Some(id) => alive.iter().any(|it| it.id == id),
+            Some(id) => lost.iter().all(|it| it.id != id),
             None => node.compute_type() != Some("fargate"),
         };
         Ok(nodes.iter().filter(survives).map(|it| it.meta.name.clone()).collect())

@@ -146,6 +146,15 @@ fn a_database_is_abandoned_and_named_if_its_operator_is_dead_or_the_cluster_goes
 }
 
 #[test]
+fn a_run_that_fails_at_once_still_names_what_an_earlier_one_has_abandoned() {
+    let (it, (_, arn)) = with_a_database(false);
+    it.world().crash("ack", 600);
+    it.apply("prepare").exits(0);
+    it.world().refuse("PATCH nodepools", 403, "Forbidden");
+    assert!(it.apply("terraform").exits(1).names_outside(&arn));
+}
+
+#[test]
 fn thaw_gives_an_abandoned_database_back_to_its_operator() {
     let (it, (_, arn)) = with_a_database(false);
     it.world().crash("ack", 600);

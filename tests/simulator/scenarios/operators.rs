@@ -163,3 +163,15 @@ fn the_time_at_the_prompt_does_not_count_towards_the_wait_for_external_dns() {
     });
     assert!(run.exits(0).lists("deployment/app/external-dns", Done) && !it.exists(&record));
 }
+
+#[test]
+fn external_dns_waits_for_a_service_that_a_step_beside_its_own_is_slow_to_delete() {
+    let (it, record) = with_external_dns("app", 5);
+    let holding = |names: &[&str]| json!({"metadata": {"finalizers": names}});
+    it.world().patch("Service", "app/web", &holding(&["service.k8s.aws/resources", "a.test/slow"]));
+    it.world().later(seconds(25), move |world| world.patch("Service", "app/web", &holding(&[])));
+    let actions = ["delete-load-balancers", "delete-workloads", "drain-nodes", "terminate-orphans"];
+    let plan = steps("", &actions).replace(r#"["delete-load-balancers"]"#, "[]");
+    assert!(it.apply(&plan).exits(0).lists("deployment/app/external-dns", Done));
+    assert!(it.went_at("deployment/app/external-dns") > seconds(25) && !it.exists(&record));
+}

@@ -55,21 +55,24 @@ fn a_webhook_that_refuses_the_deletion_of_its_own_dead_pod_is_removed() {
 
 #[test]
 fn a_webhook_on_a_member_of_a_kept_group_outlasts_the_other_groups() {
-    let (it, _) = given(|world| {
-        let [group, member] = <[_; 2]>::try_from(world.scaling_group("c1", 1)).unwrap();
-        world.thing(&group).tags.insert("lastout.sh/keep".to_owned(), "true".to_owned());
-        world.disown(&group);
-        world.disown(&member);
-        let host = world.foreign_node("kept", &member);
-        world.policy_engine(&host);
-        (world.machine(), world.node_group("system"))
-    });
-    let plan = steps(
-        "",
-        &["finalize-resources", "drain-nodes", "terminate-orphans", "delete-node-groups"],
-    );
-    assert!(it.apply(&plan).exits(0).lists("node-group/system", Done));
-    assert_eq!(it.names(WEBHOOKS), ["policy.test"]);
+    for is_unlisted in [false, true] {
+        let (it, _) = given(|world| {
+            let [group, member] = <[_; 2]>::try_from(world.scaling_group("c1", 1)).unwrap();
+            world.thing(&group).tags.insert("lastout.sh/keep".to_owned(), "true".to_owned());
+            world.disown(&group);
+            world.disown(&member);
+            world.thing(&member).is_hidden = is_unlisted;
+            let host = world.foreign_node("kept", &member);
+            world.policy_engine(&host);
+            (world.machine(), world.node_group("system"))
+        });
+        let plan = steps(
+            "",
+            &["finalize-resources", "drain-nodes", "terminate-orphans", "delete-node-groups"],
+        );
+        assert!(it.apply(&plan).exits(0).lists("node-group/system", Done));
+        assert_eq!(it.names(WEBHOOKS), ["policy.test"]);
+    }
 }
 
 #[test]

@@ -7,6 +7,8 @@ mod needs;
 mod sleep;
 mod teardown;
 
+use std::fmt::Write;
+
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
@@ -45,7 +47,9 @@ pub fn any_case(seed: u64) -> Case {
         case.command.plan =
             case.command.plan.replace("# takeover_after = \"30s\"", "takeover_after = '4s'");
     }
-    case.command.plan += "\n[defaults]\ntimeout = '150s'\nsettle = '4s'\n";
+    // A program that has crashed may get a new pod, and lastout gives that five minutes to start.
+    let timeout = if case.world.crashed.is_empty() { "150s" } else { "400s" };
+    writeln!(case.command.plan, "\n[defaults]\ntimeout = '{timeout}'\nsettle = '4s'").unwrap();
     case
 }
 
