@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -15,7 +14,6 @@ use super::shared::action::{Action, Definition};
 use super::shared::permissions::{BALANCER_SOURCES, ROUTES};
 use super::shared::removal::{CONTROLLERS_CHANCE, IfLingering, Removal, finalizers};
 use super::shared::{resources, stage, terraforms};
-use crate::cause::Cause;
 use crate::engine::{Fault, Findings};
 use crate::item::{Reason, Status};
 use crate::k8s::balancers::{BalancerSource, is_balancer_finalizer};
@@ -72,7 +70,7 @@ impl Step for DeleteLoadBalancers {
         let objects = ctx.sources().await?;
         let mut sources: Vec<_> = objects.items.iter().collect();
         let is_needed = sources.iter().any(|it| it.needs_the_balancer_controller());
-        let health = if is_needed { controller(ctx).await? } else { None };
+        let health = if is_needed { ctx.health_of(Controller::Balancers).await? } else { None };
         if self.only_if_dead {
             sources.retain(|it| it.needs_the_balancer_controller());
             if !health.is_some_and(Health::is_dead) && !self.has_replaced_the_controller {
@@ -290,23 +288,4 @@ fn list_terraforms(
 
 fn is_a_lattice_route(kind: &Kind, object: &Meta) -> bool {
     kind.is_custom && object.finalizers.iter().any(|name| is_lattices(name))
-}
-
-/// Whether the AWS Load Balancer Controller runs. `None` if the role may not see that.
-async fn controller(ctx: &PassContext<'_>) -> Result<Option<Health>, Fault> {
-    let read = async {
-        let (workloads, nodes) = futures::try_join!(ctx.workloads(), ctx.nodes())?;
-        let its_own = workloads
-            .whole()?
-            .iter()
-            .filter(|it| it.is_lasting() && it.controller == Some(Controller::Balancers));
-        let standings = its_own.map(|it| {
-            ctx.standing(it.meta.namespace.as_deref().unwrap_or_default(), &it.labels, &nodes)
-        });
-        Ok::<_, Fault>(try_join_all(standings).await?.into_iter().map(|it| it.health).min())
-    };
-    match read.await {
-        Err(fault) if fault.cause == Cause::Denied => Ok(None),
-        best => Ok(Some(best?.unwrap_or(Health::ABSENT))),
-    }
 }

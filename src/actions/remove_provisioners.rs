@@ -15,11 +15,12 @@ use super::shared::{resources, stage};
 use crate::aws::Scope;
 use crate::aws::tag::CLASS_TAG;
 use crate::drain::Drain;
-use crate::engine::Findings;
-use crate::item::Veto;
+use crate::engine::{Fault, Findings};
+use crate::item::{Item, Reason, Status, Veto};
 use crate::k8s::karpenter::{CLASS_FINALIZER, Pool};
-use crate::k8s::{Crd, Meta, opt_in};
-use crate::leftovers::{Family, Inventory, instance_profile, launch_template};
+use crate::k8s::{Controller, Crd, Meta, opt_in};
+use crate::leftovers::{Family, Inventory, Readiness, instance_profile, launch_template};
+use crate::needs::Health;
 use crate::plan::key;
 use crate::run::{Observed, PassContext, Receipt, Run, Step};
 
@@ -104,6 +105,7 @@ impl RemoveProvisioners {
             }
         }
         let made = ctx.inventory(MADE_FOR_CLASSES).await?;
+        let doubt = doubt(ctx, &made).await?;
         for (kind, class) in &node_classes {
             // A kept class is recorded, since a later listing may fail, and would then show no
             // reason.
@@ -113,6 +115,10 @@ impl RemoveProvisioners {
             }
             if let Some(kept) = ctx.run.kept.recall(&subject).filter(|_| !class.is_deleting()) {
                 findings.add(kept);
+                continue;
+            }
+            if let Some(reason) = doubt.clone().filter(|_| is_cleaned_up_after(class)) {
+                findings.add(Item { subject, status: Status::Unread, reason });
                 continue;
             }
             let stage = if class.is_deleting() { &mut finalizing } else { &mut classes };
@@ -128,9 +134,31 @@ impl RemoveProvisioners {
     }
 }
 
+/// Whether deleting this class would have a living Karpenter delete its profiles and templates.
+fn is_cleaned_up_after(class: &Meta) -> bool {
+    !class.is_deleting() && class.has_finalizer(CLASS_FINALIZER)
+}
+
+/// Why no class may be deleted yet, if Karpenter may be alive and a failed read hides who uses what
+/// it would delete.
+async fn doubt(ctx: &PassContext<'_>, made: &Inventory) -> Result<Option<Reason>, Fault> {
+    let unexamined = made.owned.iter().find_map(|it| match made.readiness(it) {
+        Readiness::Stays(Status::Unread, _) => Some(it.kind().family),
+        _ => None,
+    });
+    let unknown = made.unknown.first().map(|(family, _)| *family).or(unexamined);
+    let Some(Family(what)) = unknown.filter(|_| ctx.target.api().is_some()) else {
+        return Ok(None);
+    };
+    let is_dead = ctx.health_of(Controller::Karpenter).await?.is_some_and(Health::is_dead);
+    let reason =
+        format!("Karpenter would delete its {what} with it, and who uses those is unknown");
+    Ok((!is_dead).then(|| reason.into()))
+}
+
 /// Why `class` stays, if Karpenter's clean-up after it would delete something that must stay.
 fn would_take_along(class: &Meta, made: &Inventory, scope: &Scope) -> Option<String> {
-    if class.is_deleting() || !class.has_finalizer(CLASS_FINALIZER) {
+    if !is_cleaned_up_after(class) {
         return None;
     }
     let (resource, veto) = made.near_misses.iter().find(|(resource, veto)| {

@@ -12,6 +12,10 @@ use crate::run::{PassContext, RecreationWindow, Write};
 
 /// How long somebody else's finalizer is waited for, where nothing slow stands behind it.
 const FINALIZER_WAIT: Duration = Duration::from_secs(30);
+/// Kubernetes' own finalizer, which holds a claim for as long as the record of a pod names it.
+const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
+/// Kubernetes takes up to a minute to remove the records of the pods on a Node that is gone.
+const CLAIM_PROTECTION_WAIT: Duration = Duration::from_secs(90);
 /// How long a controller may make no progress before lastout does its work.
 pub const CONTROLLERS_CHANCE: Duration = Duration::from_secs(30);
 const MOST_DELETES: usize = 3;
@@ -90,6 +94,11 @@ impl Removal {
             };
         }
         let holders = seen.finalizers.join(", ");
+        let (patience, why) = if seen.has_finalizer(CLAIM_PROTECTION) {
+            (CLAIM_PROTECTION_WAIT, "since a pod still uses it; stop that pod, and run again")
+        } else {
+            (FINALIZER_WAIT, "which is not lastout's to remove")
+        };
         match if_lingering {
             IfLingering::RemoveFinalizers(names) if !names.is_empty() => {
                 let reason = format!("remove the finalizer {}", names.join(", "));
@@ -97,13 +106,10 @@ impl Removal {
                 findings.ready(subject, reason, write);
             }
             IfLingering::Wait(reason) => findings.waiting(subject, reason),
-            _ if self.deleting_for(seen) < FINALIZER_WAIT => {
+            _ if self.deleting_for(seen) < patience => {
                 findings.waiting(subject, format!("waiting for the finalizer {holders}"));
             }
-            _ => findings.blocked(
-                subject,
-                format!("held by the finalizer {holders}, which is not lastout's to remove"),
-            ),
+            _ => findings.blocked(subject, format!("held by the finalizer {holders}, {why}")),
         }
     }
 

@@ -172,6 +172,12 @@ async fn admission_webhooks(kube: &Kube) -> Result<Vec<Extension>, Fault> {
     Ok(all)
 }
 
+/// Whether the labels pass a webhook's selector. One that cannot be read lets all pass.
+fn passes(selector: Option<&LabelSelector>, labels: &Labels) -> bool {
+    let selector = selector.cloned().and_then(|it| Selector::try_from(it).ok());
+    selector.is_none_or(|it| it.matches(&labels.to_map()))
+}
+
 fn conversion(crd: &Meta, conversion: Conversion) -> Option<Extension> {
     Some(Extension::new(&kind::CRD, crd, conversion.webhook?.client_config, Role::Conversion))
 }
@@ -240,12 +246,13 @@ impl Extension {
     /// Whether its selectors let it hear of an object with these labels, in a namespace with those.
     pub fn selects(&self, object: &Labels, namespace: Option<&Labels>) -> bool {
         let Role::Admission { selectors, .. } = &self.role else { return false };
-        let passes = |selector: &Option<LabelSelector>, labels: &Labels| {
-            let selector = selector.clone().and_then(|it| Selector::try_from(it).ok());
-            selector.is_none_or(|it| it.matches(&labels.to_map()))
-        };
-        passes(&selectors.object_selector, object)
-            && namespace.is_none_or(|labels| passes(&selectors.namespace_selector, labels))
+        passes(selectors.object_selector.as_ref(), object) && self.selects_namespace(namespace)
+    }
+
+    /// Whether it may hear of any object in a namespace with these labels, or in none.
+    pub fn selects_namespace(&self, namespace: Option<&Labels>) -> bool {
+        let Role::Admission { selectors, .. } = &self.role else { return false };
+        namespace.is_none_or(|labels| passes(selectors.namespace_selector.as_ref(), labels))
     }
 
     /// Whether a destroy can hang on it. A destroy deletes objects, their controllers then remove

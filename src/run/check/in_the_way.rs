@@ -1,12 +1,14 @@
 //! Which webhooks and APIServices would be in the way if they were dead, though no call of lastout's
 //! has failed on them. Most deletions are finished by others: a kubelet, an operator, or Terraform.
 
+use std::collections::BTreeSet;
+
 use super::dead_ends::loses_its_backend;
 use crate::cause::Webhook;
 use crate::engine::{Fault, Findings};
-use crate::item::{Item, Status};
+use crate::item::{Item, Status, Subject};
 use crate::k8s::namespace::Namespace;
-use crate::k8s::{Extension, Kind, kind};
+use crate::k8s::{Extension, Kind, Ref, kind};
 use crate::plan::PlanKind;
 use crate::run::read::context::PassContext;
 use crate::run::write::Write;
@@ -86,7 +88,9 @@ pub async fn find<'a>(
             Obstruction::Destroy
         } else if cleans_up && loses_its_backend(ctx, extension, &ctx.nodes().await?).await? {
             Obstruction::Orphaned
-        } else if hears(extension, &items) {
+        } else if hears(extension, &items)
+            && (ctx.pass.preview || holds_up(ctx, extension, &items).await?)
+        {
             Obstruction::Items
         } else {
             continue;
@@ -96,15 +100,57 @@ pub async fn find<'a>(
     Ok(found)
 }
 
-/// Whether the webhook may hear of a write that one of these items needs, from lastout or others.
+/// Whether, by its rules alone, the webhook may hear of a write that one of these items needs, from
+/// lastout or others.
 fn hears(webhook: &Extension, items: &[&Item]) -> bool {
-    let changes = |kind: &Kind| ["UPDATE", "DELETE"].iter().any(|it| webhook.may_block(it, kind));
+    items.iter().any(|Item { subject, .. }| hears_of(webhook, subject))
+}
+
+fn hears_of(webhook: &Extension, subject: &Subject) -> bool {
     let holds_pods = webhook.may_block("DELETE", &kind::POD);
-    items.iter().any(|Item { subject, .. }| match subject.object() {
+    match subject.object() {
         // An operator may wait for the pods of its resource to go.
         Some(object) => {
-            changes(&object.kind) || (object.kind.is_custom && holds_pods && subject.pool.is_none())
+            hears_changes(webhook, &object.kind)
+                || (object.kind.is_custom && holds_pods && subject.pool.is_none())
         }
-        None => subject.instance_id().is_some() && (holds_pods || changes(&kind::NODE)),
-    })
+        None => {
+            subject.instance_id().is_some() && (holds_pods || hears_changes(webhook, &kind::NODE))
+        }
+    }
+}
+
+fn hears_changes(webhook: &Extension, kind: &Kind) -> bool {
+    ["UPDATE", "DELETE"].iter().any(|it| webhook.may_block(it, kind))
+}
+
+/// Whether the webhook holds up one of these items, now that its selectors count too. Most leave out
+/// `kube-system`, and a drain that waits for something else is no reason to remove one.
+async fn holds_up(
+    ctx: &PassContext<'_>,
+    webhook: &Extension,
+    items: &[&Item],
+) -> Result<bool, Fault> {
+    let kube = ctx.target.kube()?;
+    let namespaces = kube.list_metadata(&kind::NAMESPACE).await?;
+    let labels_of = |name: Option<&str>| {
+        namespaces.iter().find(|it| Some(it.name.as_str()) == name).map(|it| &it.labels)
+    };
+    let heard = items.iter().map(|it| &it.subject).filter(|it| hears_of(webhook, it));
+    let (objects, machines): (Vec<_>, Vec<_>) =
+        heard.map(Subject::object).partition(Option::is_some);
+    let is_selected = |it: &Ref| webhook.selects_namespace(labels_of(it.namespace.as_deref()));
+    if objects.into_iter().flatten().any(is_selected) {
+        return Ok(true);
+    }
+    if machines.is_empty() || hears_changes(webhook, &kind::NODE) {
+        return Ok(!machines.is_empty());
+    }
+    // A kubelet's last delete of a pod that it has stopped goes through admission too.
+    let (nodes, pods) = futures::try_join!(ctx.nodes(), ctx.run.pods.read(kube))?;
+    let draining = nodes.all.iter().filter(|it| it.mark().is_some());
+    let draining: BTreeSet<_> = draining.map(|it| &it.meta.name).collect();
+    let mut stopping =
+        pods.iter().flatten().filter(|it| it.is_deleting() && draining.contains(&*it.node_name));
+    Ok(stopping.any(|pod| webhook.selects(&pod.labels, labels_of(pod.namespace()))))
 }

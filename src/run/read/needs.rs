@@ -15,10 +15,13 @@ use crate::cluster::Api;
 use crate::engine::Fault;
 use crate::k8s::extension::Backends;
 use crate::k8s::finalized::{Census, Finalized};
-use crate::k8s::{Grants, Meta, Node, PodState, karpenter, kind, pod_state, provider_id};
+use crate::k8s::workloads::Workload;
+use crate::k8s::{
+    Controller, Grants, Meta, Node, PodState, karpenter, kind, pod_state, provider_id,
+};
 use crate::labels::Labels;
 use crate::leftovers::volume;
-use crate::needs::{self, Ancestry, Inputs, Needs, Nodes, Standing, Terms};
+use crate::needs::{self, Ancestry, Health, Inputs, Needs, Nodes, Standing, Terms};
 use crate::plan::PlanKind;
 
 /// How long the roles, and the list of kinds that have finalizers, are used.
@@ -93,6 +96,22 @@ impl PassContext<'_> {
         let behind: Vec<_> =
             workloads.whole()?.iter().filter(|it| it.is_behind(namespace, selector)).collect();
         Ok(Standing::of(&behind, &Vec::from_iter(&pods), nodes, self.target.clock.now().kubernetes))
+    }
+
+    /// How the best of a controller's installations is. `None` if the role may not see that.
+    pub async fn health_of(&self, controller: Controller) -> Result<Option<Health>, Fault> {
+        let read = async {
+            let (workloads, nodes) = futures::try_join!(self.workloads(), self.nodes())?;
+            let is_its = |it: &&Workload| it.is_lasting() && it.controller == Some(controller);
+            let standings = workloads.whole()?.iter().filter(is_its).map(|it| {
+                self.standing(it.meta.namespace.as_deref().unwrap_or_default(), &it.labels, &nodes)
+            });
+            Ok::<_, Fault>(try_join_all(standings).await?.into_iter().map(|it| it.health).min())
+        };
+        match read.await {
+            Err(fault) if fault.cause == Cause::Denied => Ok(None),
+            best => Ok(Some(best?.unwrap_or(Health::ABSENT))),
+        }
     }
 
     async fn read_needs(&self, api: &Api) -> Result<Needs, Fault> {

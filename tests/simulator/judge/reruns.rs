@@ -119,9 +119,10 @@ impl World {
     }
 
     fn is_truly_held(&self, run: usize, Item { id, reason, .. }: &Item) -> bool {
-        let waits_its_turn = ["`max_parallel`", "hosts a controller", "a failed step has held up"]
-            .iter()
-            .any(|it| reason.contains(it));
+        // A stack that is deleted while something holds its VPC would fail halfway.
+        let turns = ["`max_parallel`", "hosts a controller", "a failed step has held up"];
+        let stacks_turns = ["after the other leftovers", "after stack/"];
+        let waits_its_turn = turns.iter().chain(&stacks_turns).any(|it| reason.contains(it));
         let RunRecord { terms, had_api, .. } = &self.judge.runs[run];
         let is_to_be_skipped = !had_api && terms.has("delete-cluster");
         let gives_no_cluster = terms.leaves_kubernetes_out || !self.has_api();
@@ -139,7 +140,11 @@ impl World {
 
     /// Whether the plan, as far as it has come, could not have removed this leftover.
     fn has_no_step_for(&self, run: usize, id: &str) -> bool {
-        self.things.contains_key(id) && !self.judge.runs[run].has_swept
+        let RunRecord { terms, has_swept, .. } = &self.judge.runs[run];
+        self.things.get(id).is_some_and(|it| match it.sort {
+            Sort::ScalingGroup => !has_swept || !terms.has("delete-node-groups"),
+            _ => !has_swept,
+        })
     }
 
     /// Whether a reviewer has seen this item stay, or could not have seen it. Churn is no excuse.

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use super::extensions::NAMESPACE_FINALIZER;
+use super::extensions::{NAMESPACE_FINALIZER, NAMESPACE_NAME};
 use super::machines::{Machine, base};
 use super::object::KINDS;
 use super::operators::{OPERATORS, PRUNING_FINALIZER};
@@ -157,7 +157,13 @@ impl World {
     pub fn webhook(&mut self, name: &str, service: &Value, resources: &[&str]) {
         let rule =
             json!({"apiGroups": ["*"], "operations": ["UPDATE", "DELETE"], "resources": resources});
-        let webhook = json!({"name": name, "clientConfig": {"service": service}, "rules": [rule]});
+        let others = json!({"key": NAMESPACE_NAME, "operator": "NotIn", "values": ["kube-system"]});
+        let webhook = json!({
+            "name": name,
+            "clientConfig": {"service": service},
+            "rules": [rule],
+            "namespaceSelector": {"matchExpressions": [others]},
+        });
         self.create("ValidatingWebhookConfiguration", name, &json!({"webhooks": [webhook]}));
     }
 }

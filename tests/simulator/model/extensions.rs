@@ -11,6 +11,8 @@ use super::world::World;
 
 /// It stands for the finalizer in a namespace's spec.
 pub const NAMESPACE_FINALIZER: &str = "model/namespace";
+/// The label that the API server gives each namespace.
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 impl World {
     pub(super) fn run_extensions(&mut self) {

@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
+use super::extensions::NAMESPACE_NAME;
 use super::generation::Generation;
 use super::karpenter::{CLASS_FINALIZER, FINALIZER};
 use super::kubelet::Kubelet;
@@ -28,7 +29,11 @@ impl World {
         let tags = [("kubernetes.io/cluster/c2", "owned"), (self.generation.pool_label, "default")];
         self.make(Sort::Instance, "", &tags).is_ours = false;
         for name in ["kube-system", "app"] {
-            let namespace = self.create("Namespace", name, &json!({}));
+            let namespace = self.create(
+                "Namespace",
+                name,
+                &json!({"metadata": {"labels": {NAMESPACE_NAME: name}}}),
+            );
             self.judge.untouchable.insert(namespace.id());
         }
         self.install(self.generation);

@@ -343,3 +343,15 @@ fn owners_that_own_each_other_do_not_hide_a_claim_or_hold_the_run() {
     it.pass_time(seconds(60));
     assert!(it.exists(&volume));
 }
+
+#[test]
+fn a_claim_is_awaited_until_kubernetes_removes_the_pod_of_a_node_that_is_gone() {
+    let (it, machine) = given(World::machine);
+    it.world().with_volume("StatefulSet", "kube-system/data", &machine, "Delete");
+    it.world().judge.erased.insert(machine.node.clone());
+    it.world().erase("Node", &machine.node);
+    it.world().erase("NodeClaim", &machine.claim);
+    let run = it.apply(&steps("", &["drain-nodes", "terminate-orphans", "delete-volumes"]));
+    assert!(run.exits(0).lists("persistentvolumeclaim/kube-system/data", Done));
+    assert!(it.world().now > seconds(60));
+}

@@ -152,6 +152,20 @@ fn a_node_class_stays_if_karpenter_would_delete_a_neighbours_profile_with_it() {
 }
 
 #[test]
+fn a_living_karpenter_gets_no_node_class_to_delete_while_its_profiles_users_are_unknown() {
+    for (plan, denied) in
+        [("terraform", "iam:"), ("full", "iam:ListInstanceProfiles"), ("full", "iam:GetInstance")]
+    {
+        let (it, [profile, _]) = given(World::borrowed_launch_resources);
+        it.world().settings.karpenter_runs = true;
+        it.world().refuse(denied, 403, "AccessDenied");
+        it.apply(plan).exits(1);
+        it.pass_time(seconds(30));
+        assert!(it.exists(&profile) && it.exists(CLUSTER) == (plan != "full"), "{plan} {denied}");
+    }
+}
+
+#[test]
 fn a_provider_stays_if_a_living_cluster_has_its_issuer() {
     let (it, [.., provider]) = given(|world| world.remains("c2"));
     it.world()

@@ -34,6 +34,18 @@ fn a_dead_webhook_in_the_way_is_previewed_and_removed() {
 }
 
 #[test]
+fn a_dead_webhook_goes_only_if_it_hears_of_a_pod_that_the_drain_waits_for() {
+    for (namespace, is_in_the_way) in [("app", true), ("kube-system", false)] {
+        let (it, machine) = given(|world| (world.machine(), world.policy_engine(&base())).0);
+        it.world().pod(&format!("{namespace}/slow"), &machine, &[stops_in(20)]);
+        it.world().delete("Pod", &format!("{namespace}/slow"));
+        it.world().crash("policy", 600);
+        it.apply("terraform").exits(0);
+        assert_eq!(it.names(WEBHOOKS).is_empty(), is_in_the_way, "{namespace}");
+    }
+}
+
+#[test]
 fn a_webhook_whose_backend_keeps_its_node_stays_even_through_a_restart() {
     let (it, _) = given(|world| (world.machine(), world.policy_engine(&base())));
     it.world().pod("app/bare", &base(), &[]);
