@@ -310,9 +310,11 @@ impl From<item::Item> for Item {
     fn from(item::Item { subject, status, reason }: item::Item) -> Self {
         let namespace = subject.object().and_then(|it| it.namespace.as_ref());
         let veto = reason.veto();
-        let is_the_clusters = veto.map_or(subject.holds_data, |it| {
-            it.has_advice() || matches!(it, Veto::Data | Veto::InUse(_))
-        });
+        let is_the_clusters = match veto {
+            // Data that may be a namesake's may just as well be this cluster's, so "Clean" is unproved.
+            None | Some(Veto::Namesake(_)) => subject.holds_data,
+            Some(it) => it.has_advice() || matches!(it, Veto::Data | Veto::InUse(_)),
+        };
         Self {
             is_left_on_purpose: status == Status::Kept
                 && (is_the_clusters

@@ -21,6 +21,7 @@ pub const ANYWHERE: &[(&str, Meddling)] = &[
         }
         if world.things[&machine.instance].is_ours {
             world.judge.erased.insert(machine.node.clone());
+            world.distrust_operators_on(machine);
             world.erase("Node", &machine.node);
             world.erase(world.generation.claim, &machine.claim);
         }

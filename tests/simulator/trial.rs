@@ -140,6 +140,9 @@ fn broken_and_unbroken(seed: u64) -> Simulation {
         simulation.pass_time(seconds(120));
     }
     let mut twin = unbroken.world();
+    // The unbroken run's journal follows, since a ruling compares the two.
+    broken.world().note("the unbroken run went as follows");
+    broken.world().journal.append(&mut twin.journal);
     broken.world().judge.broken.append(&mut twin.judge.broken);
     broken.world().judge_same_world(&last, (&twin, &whole), &at_the_start);
     broken

@@ -61,7 +61,7 @@ pub async fn judge(
         Health::Dead(_) => remove(format!("the backend of its Service {service} {health}")),
         Health::Unsettled => Verdict::Undecided,
         Health::Running
-            if has_failed_a_call
+            if (has_failed_a_call || !has_a_home)
                 && !backend.answers
                 && has_lost_its_hosts(ctx, extension).await? =>
         {

@@ -7,7 +7,7 @@ use lastout::{Fate, Item, Outcome, Report};
 
 use super::record::{Promise, RunRecord};
 use crate::command::Ended;
-use crate::model::{CLUSTER, Sort, Thing, World};
+use crate::model::{CLUSTER, Process, Sort, Thing, World, seconds};
 
 impl World {
     /// Checks that a run without faults has done everything that no true obstacle prevents.
@@ -41,6 +41,8 @@ impl World {
                 && it.host.is_none()
                 && has_started("drain-nodes")
                 && has_started("terminate-orphans")
+                // What is launched during the run may come after the drain has ended.
+                && (it.since <= self.judge.runs[ended.run].started || has_started("closing-check"))
                 && !self.judge.undecided.contains(&it.id);
             let by_finish = !self.exists(CLUSTER)
                 && has_started("sweep-leftovers")
@@ -111,7 +113,15 @@ impl World {
             terms.max_instances().is_some_and(|most| may_go.count() as u64 > most)
         } else {
             self.names_a_blocker(words)
+                || (words.contains("deployment/app/ack") && self.may_be_starting("ack"))
         }
+    }
+
+    /// Whether a program that has crashed has got a new pod, which nothing yet shows to be dead.
+    fn may_be_starting(&self, name: &str) -> bool {
+        let is_new = |it: &Process| !it.started.is_zero() && self.now < it.started + seconds(300);
+        self.crashed.contains(name)
+            && self.processes.values().any(|it| it.pod.label("app") == name && is_new(it))
     }
 
     fn names_a_blocker(&self, words: &str) -> bool {
@@ -179,6 +189,11 @@ impl World {
         self.alive().map(|it| it.id.clone()).chain(objects).collect()
     }
 
+    fn has_forced_a_widget(&self) -> bool {
+        let forcing = self.judge.runs.iter().filter(|it| it.terms.has("delete-resources"));
+        forcing.flat_map(|it| &it.writes).any(|it| it.name.starts_with("PATCH widgets"))
+    }
+
     /// Checks that this world, whose run was cut off and ran again as `last`, has ended up like its
     /// twin, whose run was unbroken.
     pub fn judge_same_world(
@@ -201,6 +216,12 @@ impl World {
         let mut writes = self.judge.runs.iter().flat_map(|it| &it.writes);
         if !writes.any(|it| it.name.starts_with("route53:")) {
             taken.retain(|id| !id.starts_with("dns/"));
+        }
+        // `force_after` lets time decide whether an operator gets to delete its resource's claim.
+        if self.has_forced_a_widget() != twin.has_forced_a_widget() {
+            for ids in [&mut taken, &mut left] {
+                ids.remove("persistentvolumeclaim/app/data");
+            }
         }
         left.retain(|id| self.things.get(id).is_none_or(|it| !self.may_be_a_namesakes(it)));
         // A program that has failed is skipped once the cluster is going, and then fails nothing.

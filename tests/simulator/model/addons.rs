@@ -126,6 +126,17 @@ impl World {
         namespace.id()
     }
 
+    /// Tells the judge that the operators on this machine cannot be heard, and so cannot be relied
+    /// on to destroy anything.
+    pub fn distrust_operators_on(&mut self, machine: &Machine) {
+        let pods = self.list("Pod");
+        for (app, id) in [("operator", "widget/app/database"), ("ack", "dbinstance/app/orders")] {
+            if pods.iter().any(|it| it.label("app") == app && it.node_name() == machine.node) {
+                self.judge.blockers.insert(id.to_owned());
+            }
+        }
+    }
+
     /// Makes a workload's pods fail, as if they had since so many seconds ago.
     pub fn crash(&mut self, name: &str, seconds_ago: i64) {
         self.crashed.insert(name.to_owned());

@@ -38,6 +38,7 @@ pub use self::call::{Call, Fate, Request};
 pub use self::generation::{ALPHA, ALPHA_WITHOUT_CLAIMS, BETA, Generation, V1};
 pub use self::karpenter::FINALIZER;
 pub use self::kube_request::KubeRequest;
+pub use self::kubelet::Process;
 pub use self::machines::{HOUR, Machine, base};
 pub use self::object::{Object, each, merged, text};
 pub use self::operators::{OPERATORS, PRUNING_FINALIZER, RETAIN, WIDGET_FINALIZER};

@@ -165,6 +165,23 @@ fn a_rerun_beside_a_living_namesake_takes_what_the_first_run_has_released() {
 }
 
 #[test]
+fn data_that_may_be_a_namesakes_or_the_clusters_is_not_called_clean() {
+    let (it, snapshot) = given(|world| {
+        let control_plane =
+            world.make(Sort::Instance, "", &[(CLUSTER_TAG, "owned"), ("k8s.io/role/master", "1")]);
+        (control_plane.vpc, control_plane.is_ours) = ("vpc-2", false);
+        world.snapshot("c1")
+    });
+    let plan = asking_for("full", &["snapshots"]);
+    it.world().kill_at("eks:DeleteCluster");
+    assert_eq!(it.apply(&plan).code(), None);
+    it.until(|world| !world.exists(CLUSTER));
+    let run = it.run(Command { is_pinned: true, ..Command::new(Verb::Apply, &plan) });
+    let summary = run.exits(0).summary();
+    assert!(!summary.contains("Clean") && summary.contains(&snapshot), "{summary}");
+}
+
+#[test]
 fn a_backup_made_within_a_second_of_the_start_outlives_a_rerun() {
     let plan = asking_for("full", &["snapshots"]);
     for delay in (0..1000).step_by(200).map(Duration::from_millis) {

@@ -107,6 +107,16 @@ fn an_aggregated_api_goes_with_its_servers_last_node_so_that_namespaces_still_go
 }
 
 #[test]
+fn an_aggregated_api_goes_with_an_orphan_whose_pods_still_look_ready() {
+    let (it, machine) = given(World::machine);
+    it.world().metrics_server(&machine);
+    it.world().judge.erased.insert(machine.node.clone());
+    it.world().erase("Node", &machine.node);
+    it.world().erase("NodeClaim", &machine.claim);
+    assert!(it.apply("terraform").exits(0).lists("apiservice/v1.metrics.test", Done));
+}
+
+#[test]
 fn thaw_names_the_webhook_that_it_cannot_bring_back() {
     let (it, _) = with_a_policy_engine();
     it.apply("terraform").exits(0);

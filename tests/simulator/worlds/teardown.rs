@@ -37,19 +37,8 @@ impl Case {
             1 => drop(world.guard(&machine)),
             2 => {
                 world.silence(&machine, 600);
-                // An operator that cannot be heard cannot be trusted to destroy anything.
-                let is_asked = self.command.plan.contains("outside = 'delete'");
-                for (app, id) in
-                    [("operator", "widget/app/database"), ("ack", "dbinstance/app/orders")]
-                {
-                    let pods = world.list("Pod");
-                    if is_asked
-                        && pods
-                            .iter()
-                            .any(|it| it.label("app") == app && it.node_name() == machine.node)
-                    {
-                        world.judge.blockers.insert(id.to_owned());
-                    }
+                if self.command.plan.contains("outside = 'delete'") {
+                    world.distrust_operators_on(&machine);
                 }
             }
             3 => {
