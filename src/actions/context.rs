@@ -75,10 +75,8 @@ impl Context {
     /// Builds a fresh, runnable step for each step of the plan.
     pub fn steps(&self, plan: &Plan) -> Steps {
         let finished = Rc::default();
-        let job = |_,
-                   PlanStep { name, policy, on_failure, action, action_name, .. }: &PlanStep<
-            Action,
-        >| {
+        let job = |_, planned: &PlanStep<Action>| {
+            let PlanStep { name, policy, on_failure, action, action_name, .. } = planned;
             let step = (action.build)(&self.drains);
             Job {
                 name: name.clone(),
