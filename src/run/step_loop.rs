@@ -51,6 +51,7 @@ impl StepLoop {
         }
     }
 
+    /// Has `Run::running` show this action for as long as the step runs.
     pub fn of_action(self, action: &'static str) -> Self {
         Self { action: Some(action), ..self }
     }

@@ -20,8 +20,7 @@ pub struct Namespaces(BTreeMap<String, Labels>);
 
 impl Namespaces {
     pub async fn read(ctx: &PassContext<'_>) -> Result<Self, Fault> {
-        let all = ctx.target.kube()?.list_metadata(&kind::NAMESPACE).await?;
-        Ok(Self(all.into_iter().map(|it| (it.name, it.labels)).collect()))
+        ctx.namespace_labels().await.map(Self)
     }
 
     /// Whether the operation fails on this object while the webhook does not answer.

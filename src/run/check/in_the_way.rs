@@ -124,18 +124,16 @@ fn hears_changes(webhook: &Extension, kind: &Kind) -> bool {
     ["UPDATE", "DELETE"].iter().any(|it| webhook.may_block(it, kind))
 }
 
-/// Whether the webhook holds up one of these items, now that its selectors count too. Most leave out
-/// `kube-system`, and a drain that waits for something else is no reason to remove one.
+/// Whether the webhook holds up one of these items, going by its selectors as well as its rules. Most
+/// webhooks leave out `kube-system`, and a drain that waits for a pod there is no reason to remove one.
 async fn holds_up(
     ctx: &PassContext<'_>,
     webhook: &Extension,
     items: &[&Item],
 ) -> Result<bool, Fault> {
     let kube = ctx.target.kube()?;
-    let namespaces = kube.list_metadata(&kind::NAMESPACE).await?;
-    let labels_of = |name: Option<&str>| {
-        namespaces.iter().find(|it| Some(it.name.as_str()) == name).map(|it| &it.labels)
-    };
+    let namespaces = ctx.namespace_labels().await?;
+    let labels_of = |name: Option<&str>| namespaces.get(name?);
     let heard = items.iter().map(|it| &it.subject).filter(|it| hears_of(webhook, it));
     let (objects, machines): (Vec<_>, Vec<_>) =
         heard.map(Subject::object).partition(Option::is_some);

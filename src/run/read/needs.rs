@@ -98,6 +98,12 @@ impl PassContext<'_> {
         Ok(Standing::of(&behind, &Vec::from_iter(&pods), nodes, self.target.clock.now().kubernetes))
     }
 
+    /// The labels of each namespace, by its name. A webhook's selector goes by them.
+    pub async fn namespace_labels(&self) -> Result<BTreeMap<String, Labels>, Fault> {
+        let all = self.target.kube()?.list_metadata(&kind::NAMESPACE).await?;
+        Ok(all.into_iter().map(|it| (it.name, it.labels)).collect())
+    }
+
     /// How the best of a controller's installations is. `None` if the role may not see that.
     pub async fn health_of(&self, controller: Controller) -> Result<Option<Health>, Fault> {
         let read = async {
